@@ -1,0 +1,81 @@
+"""Every error that Tenure raises on purpose."""
+
+from typing import ClassVar
+
+
+class Error(Exception):
+    """The base of all of Tenure's errors."""
+
+    @property
+    def detail(self) -> str:
+        """The message without any status prefix."""
+        return super().__str__()
+
+
+class _Status(Error):
+    """An error that onnxruntime has too. Callers parse its text, so the prefix is the same."""
+
+    status: ClassVar[str]
+
+    def __str__(self) -> str:
+        return f"[ONNXRuntimeError] : {self.status} : {self.detail}"
+
+
+class Fail(_Status):
+    """A node could not compute its result, or the model needs something unknown."""
+
+    status = "1 : FAIL"
+
+
+class InvalidArgument(_Status):
+    """A feed, a name, an index or an option is wrong."""
+
+    status = "2 : INVALID_ARGUMENT"
+
+
+class NoSuchFile(_Status):
+    """The model or one of its data files cannot be read."""
+
+    status = "3 : NO_SUCHFILE"
+
+
+class InvalidProtobuf(_Status):
+    """The bytes are not an ONNX model."""
+
+    status = "7 : INVALID_PROTOBUF"
+
+
+class NotImplemented(_Status):
+    """A node is valid ONNX, but no provider runs it."""
+
+    status = "9 : NOT_IMPLEMENTED"
+
+
+class InvalidGraph(_Status):
+    """The model breaks a rule of the ONNX standard."""
+
+    status = "10 : INVALID_GRAPH"
+
+
+class MissingInput(Error, ValueError):
+    """A required input was not fed. onnxruntime raises a plain `ValueError` for this."""
+
+
+class Closed(Error):
+    """The object was closed before the call."""
+
+
+class Cancelled(Fail):
+    """The run was stopped on request. onnxruntime raises `Fail` for this."""
+
+
+class DeadlineExceeded(Error, TimeoutError):
+    """The run outlasted its timeout."""
+
+
+class ResourceExhausted(Error):
+    """Memory, disk space or threads ran out, or a stated limit was passed."""
+
+
+class Internal(Error):
+    """Tenure or a provider broke one of its own rules."""

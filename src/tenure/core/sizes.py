@@ -1,0 +1,296 @@
+"""Symbolic sizes: integer polynomials over symbols, floor divisions, minima and maxima.
+
+A `Size` is a plain `int` wherever it can be. Expressions are kept in a normal form, so `==` means
+"provably equal"; two expressions that differ may still agree for some or all inputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
+
+
+class Symbol(NamedTuple):
+    """The length of one axis of a named value. Never negative."""
+
+    value: str
+    axis: int
+
+    def __str__(self) -> str:
+        return f"{self.value}[{self.axis}]"
+
+
+class Quotient(NamedTuple):
+    dividend: Size
+    divisor: Size
+
+    def __str__(self) -> str:
+        return f"(({self.dividend}) // ({self.divisor}))"
+
+
+class Extreme(NamedTuple):
+    which: Literal["min", "max"]
+    among: frozenset[Size]
+
+    def __str__(self) -> str:
+        return f"{self.which}({', '.join(sorted(map(str, self.among)))})"
+
+
+Atom: TypeAlias = Symbol | Quotient | Extreme
+Monomial: TypeAlias = frozenset[tuple[Atom, int]]  # each atom with its power
+Bounds: TypeAlias = tuple[float, float]
+_UNIT: Monomial = frozenset()
+
+
+class Expr:
+    """A size that is not a constant. Immutable; built by arithmetic, starting from `symbol`."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = terms
+        self._hash = hash(frozenset(terms.items()))
+
+    def __reduce__(self) -> tuple[type[Expr], tuple[Mapping[Monomial, int]]]:
+        return Expr, (self.terms,)  # hashes of strings differ between processes
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
+
+    def __add__(self, other: Size) -> Size:
+        return _polynomial([*self.terms.items(), *terms(other).items()])
+
+    def __mul__(self, other: Size) -> Size:
+        return _polynomial(
+            (_times(left, right), a * b)
+            for left, a in self.terms.items()
+            for right, b in terms(other).items()
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __floordiv__(self, other: Size) -> Size:
+        return floor_div(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return floor_div(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return self - self // other * other
+
+    def __rmod__(self, other: Size) -> Size:
+        return other - other // self * self
+
+    def __repr__(self) -> str:
+        def spell(monomial: Monomial, coefficient: int) -> str:
+            factors = sorted(str(atom) for atom, power in monomial for _ in range(power))
+            return "*".join(factors if coefficient == 1 else [str(coefficient), *factors]) or "1"
+
+        ordered = sorted((not monomial, spell(monomial, c)) for monomial, c in self.terms.items())
+        return " + ".join(text for _, text in ordered).replace("+ -", "- ")
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        found: set[Symbol] = set()
+        for atom in self.atoms():
+            found |= {atom} if isinstance(atom, Symbol) else symbols(*operands(atom))
+        return frozenset(found)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        low: float = 0
+        high: float = 0
+        for monomial, coefficient in self.terms.items():
+            term: Bounds = coefficient, coefficient
+            for atom, power in monomial:
+                for _ in range(power):
+                    corners = [a and b and a * b for a in term for b in _atom_bounds(atom)]
+                    term = min(corners), max(corners)
+            low, high = low + term[0], high + term[1]
+        return low, high
+
+    def atoms(self) -> Iterator[Atom]:
+        return (atom for monomial in self.terms for atom, _ in monomial)
+
+
+Size: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Size, ...]
+
+
+def symbol(value: str, axis: int) -> Expr:
+    return of_atom(Symbol(value, axis))
+
+
+def of_atom(atom: Atom) -> Expr:
+    return Expr({frozenset({(atom, 1)}): 1})
+
+
+def as_atom(size: Size) -> Atom | None:
+    """The atom that `size` consists of, if that is all there is to it."""
+    if isinstance(size, int):
+        return None
+    atom = next(size.atoms())
+    return atom if size == of_atom(atom) else None
+
+
+def operands(atom: Quotient | Extreme) -> Iterable[Size]:
+    return atom.among if isinstance(atom, Extreme) else atom
+
+
+def terms(size: Size) -> Mapping[Monomial, int]:
+    return size.terms if isinstance(size, Expr) else {_UNIT: size}
+
+
+def symbols(*sizes: Size) -> frozenset[Symbol]:
+    return frozenset().union(*(size.symbols for size in sizes if isinstance(size, Expr)))
+
+
+def bounds(size: Size) -> Bounds:
+    """Limits that hold for all inputs. They are safe, not tight."""
+    return size.bounds if isinstance(size, Expr) else (size, size)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    total: Size = 1
+    for size in sizes:
+        total = total * size
+    return total
+
+
+def minimum(*sizes: Size) -> Size:
+    return _extreme("min", sizes)
+
+
+def maximum(*sizes: Size) -> Size:
+    return _extreme("max", sizes)
+
+
+def clamp(size: Size, low: Size, high: Size) -> Size:
+    return maximum(low, minimum(size, high))
+
+
+def ceil_div(dividend: Size, divisor: Size) -> Size:
+    """For a positive divisor."""
+    return floor_div(dividend + divisor - 1, divisor)
+
+
+def floor_div(dividend: Size, divisor: Size) -> Size:
+    """Division by zero gives zero: sizes are evaluated even for steps with nothing to do."""
+    if dividend == 0 or divisor == 0:
+        return 0
+    if isinstance(divisor, Expr):
+        exact = exact_quotient(dividend, divisor) if divisor.bounds[0] > 0 else None
+        return of_atom(Quotient(dividend, divisor)) if exact is None else exact
+    if isinstance(dividend, int):
+        return dividend // divisor
+    if divisor < 0:
+        return floor_div(-dividend, -divisor)
+    whole = _polynomial(
+        (monomial, coefficient // divisor)
+        for monomial, coefficient in dividend.terms.items()
+        if coefficient % divisor == 0 or not monomial
+    )
+    rest = dividend - whole * divisor
+    if isinstance(rest, int):
+        return whole
+    # A chain of strided layers stays one division: (a // m + c) // n == (a + c*m) // (m*n).
+    constant = rest.terms.get(_UNIT, 0)
+    inner = as_atom(rest - constant)
+    if isinstance(inner, Quotient) and isinstance(inner.divisor, int):
+        return whole + floor_div(inner.dividend + constant * inner.divisor, inner.divisor * divisor)
+    return whole + of_atom(Quotient(rest, divisor))
+
+
+def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
+    """A size that gives `dividend` when multiplied by `divisor`, if one is easy to see."""
+    if divisor == 0:
+        return None
+    leading, scale = max(terms(divisor).items(), key=lambda term: sum(p for _, p in term[0]))
+    factors = Counter(dict(leading))
+    quotient = _polynomial(
+        (frozenset((powers - factors).items()), coefficient // scale)
+        for monomial, coefficient in terms(dividend).items()
+        if (powers := Counter(dict(monomial))) >= factors
+    )
+    return quotient if quotient * divisor == dividend else None
+
+
+def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) -> Size:
+    """Replace atoms, at any depth. With a number for every symbol, this evaluates `size`."""
+    replacements: Mapping[Atom, Size] = known  # type: ignore[assignment]  # keys are invariant
+    done: dict[Size, Size] = {}
+
+    def replace(atom: Atom) -> Size:
+        if atom in replacements:
+            return replacements[atom]
+        if isinstance(atom, Quotient):
+            return floor_div(visit(atom.dividend), visit(atom.divisor))
+        if isinstance(atom, Extreme):
+            return _extreme(atom.which, map(visit, atom.among))
+        return of_atom(atom)
+
+    def visit(size: Size) -> Size:
+        if isinstance(size, Expr) and size not in done:
+            done[size] = sum(
+                coefficient * product(replace(a) for a, power in monomial for _ in range(power))
+                for monomial, coefficient in size.terms.items()
+            )
+        return done.get(size, size)
+
+    return visit(size)
+
+
+def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Size:
+    totals: dict[Monomial, int] = {}
+    for monomial, coefficient in summands:
+        totals[monomial] = totals.get(monomial, 0) + coefficient
+    kept = {monomial: total for monomial, total in totals.items() if total}
+    return Expr(kept) if any(kept) else kept.get(_UNIT, 0)
+
+
+def _times(left: Monomial, right: Monomial) -> Monomial:
+    if not left or not right:
+        return left or right
+    return frozenset((Counter(dict(left)) + Counter(dict(right))).items())
+
+
+def _extreme(which: Literal["min", "max"], sizes: Iterable[Size]) -> Size:
+    def beats(a: Size, b: Size) -> bool:
+        return bounds(b - a if which == "min" else a - b)[0] >= 0
+
+    kept: list[Size] = []
+    for size in sizes:
+        atom = as_atom(size)
+        for candidate in atom.among if isinstance(atom, Extreme) and atom.which == which else [size]:
+            if not any(beats(other, candidate) for other in kept):
+                kept = [other for other in kept if not beats(candidate, other)] + [candidate]
+    return kept[0] if len(kept) == 1 else of_atom(Extreme(which, frozenset(kept)))
+
+
+def _atom_bounds(atom: Atom) -> Bounds:
+    if isinstance(atom, Symbol):
+        return 0, math.inf
+    if isinstance(atom, Extreme):
+        pick = min if atom.which == "min" else max
+        lows, highs = zip(*map(bounds, atom.among), strict=True)
+        return pick(lows), pick(highs)
+    low, high = bounds(atom.dividend)
+    if isinstance(atom.divisor, int):
+        divisor = atom.divisor
+        low, high = (end if math.isinf(end) else end // divisor for end in (low, high))
+        return low, high
+    return (0, high) if low >= 0 and bounds(atom.divisor)[0] >= 0 else (-math.inf, math.inf)

@@ -1,0 +1,88 @@
+"""The table of reference operators, keyed by domain, name and opset."""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+Attributes: TypeAlias = Mapping[str, Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+OWN_DOMAIN = "tenure"  # operators that rewrites and lowering introduce
+
+
+class OperatorId(NamedTuple):
+    domain: str
+    name: str
+    since: int
+
+
+@dataclass(frozen=True)
+class Operator:
+    """What one version of an operator means.
+
+    `function` takes inputs by position (None for an omitted one) and attributes by keyword, and
+    returns an array, or a tuple with one entry per output. Attributes are plain: int, float, str,
+    an array, or a tuple of those. A function that declares the keyword `num_outputs` is told how
+    many outputs its node has. It never writes to an input, but may return a view of one.
+    """
+
+    id: OperatorId
+    function: Callable[..., Any]
+    deterministic: bool = True
+    choices: Mapping[str, Sequence[object]] = field(default_factory=dict)
+
+    @cached_property
+    def _keywords(self) -> frozenset[str]:
+        parameters = inspect.signature(self.function).parameters.values()
+        return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+
+    def refusal(self, attributes: Attributes) -> str | None:
+        """Why a node with these attributes cannot run, if it cannot."""
+        for name, value in attributes.items():
+            if name not in self._keywords:
+                return f"its attribute {name!r} is not supported"
+            if name in self.choices and value not in self.choices[name]:
+                return f"{name}={value!r} is not supported, only {list(self.choices[name])}"
+        return None
+
+    def __call__(self, inputs: Sequence[Any], attributes: Attributes, outputs: int) -> list[Any]:
+        if "num_outputs" in self._keywords:
+            attributes = {"num_outputs": outputs, **attributes}
+        with np.errstate(all="ignore"):  # NaN and infinity are results, not warnings
+            result = self.function(*inputs, **attributes)
+        results = result[:outputs] if isinstance(result, tuple) else (result,)
+        return [np.asarray(r) if isinstance(r, np.generic) else r for r in results]
+
+
+_operators: defaultdict[tuple[str, str], list[Operator]] = defaultdict(list)
+
+
+def reference(
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    deterministic: bool = True,
+    choices: Mapping[str, Sequence[object]] | None = None,
+) -> Callable[[Function], Function]:
+    """Register an operator for opset `since` and later, until another entry takes over.
+
+    `choices` lists the supported values of attributes, so that others are refused at load.
+    """
+
+    def register(function: Function) -> Function:
+        operator = Operator(OperatorId(domain, name, since), function, deterministic, choices or {})
+        _operators[domain, name].append(operator)
+        return function
+
+    return register
+
+
+def find(domain: str, name: str, opset: int) -> Operator | None:
+    versions = [o for o in _operators.get((domain, name), ()) if o.id.since <= opset]
+    return max(versions, key=lambda operator: operator.id.since, default=None)

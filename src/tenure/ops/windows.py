@@ -1,0 +1,57 @@
+"""Where the windows of a convolution or a pooling lie, for plain and symbolic sizes alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenure.core.sizes import Size, ceil_div, maximum, minimum
+
+
+class Slide(NamedTuple):
+    """One spatial axis. Tap t of window w reads position `w * stride - before + t * dilation`."""
+
+    taps: int
+    stride: int
+    dilation: int
+    before: Size
+    after: Size
+    windows: Size
+
+
+def slides(
+    lengths: Sequence[Size],
+    kernel_shape: Sequence[int],
+    *,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+) -> tuple[Slide, ...]:
+    """Resolve the attributes that ONNX's windowed operators share. Plain sizes give plain sizes."""
+    rank = len(lengths)
+    strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
+    pads = pads if pads and auto_pad == "NOTSET" else (0,) * (2 * rank)
+    if not rank == len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2:
+        raise ValueError(f"its window attributes do not all describe {rank} spatial axes")
+    if min(*kernel_shape, *strides, *dilations, 1) < 1 or min(*pads, 0, 0) < 0:
+        raise ValueError("kernel sizes, strides and dilations must be positive, pads not negative")
+
+    def slide(axis: int) -> Slide:
+        length, taps, stride = lengths[axis], kernel_shape[axis], strides[axis]
+        reach = (taps - 1) * dilations[axis] + 1
+        before: Size = pads[axis]
+        after: Size = pads[rank + axis]
+        if auto_pad.startswith("SAME"):
+            windows = ceil_div(length, stride)
+            total = maximum(0, (windows - 1) * stride + reach - length)
+            before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            after = total - before
+        elif ceil_mode:  # a last window that would start in the padding is dropped
+            rounded_up = ceil_div(length + before + after - reach, stride) + 1
+            last_inside = ceil_div(length + before, stride)
+            windows = maximum(rounded_up - 1, minimum(rounded_up, last_inside))
+        else:
+            windows = (length + before + after - reach) // stride + 1
+        return Slide(taps, stride, dilations[axis], before, after, windows)
+
+    return tuple(map(slide, range(rank)))
