@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 import warnings
 from functools import cache
 from typing import NamedTuple
@@ -20,12 +21,16 @@ ELEMENT_TYPES = {
     *(TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE),
 }
 SKIPPED_GENERATORS = {"lppool"}  # a third of the time to generate, and no supported case
-RANDOM_CASES = {  # Dropout learns only from its inputs that it is asked to train
-    "test_training_dropout",
-    "test_training_dropout_default",
-    "test_training_dropout_default_mask",
-    "test_training_dropout_mask",
-}
+EXCLUDED = (
+    # Random, and Dropout learns only from its inputs that it is asked to train.
+    r"test_training_dropout(_default)?(_mask)?",
+    # Out of reach for the expanded graph, whose sum of 1 and a tiny number rounds to 1.
+    r"test_logsoftmax_small_log_probability_.*_expanded.*",
+    # Counts what `ceil_mode` puts past the padding as padding. onnxruntime does not, nor do we.
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+)
+# Expects the rounding errors of a Softmax that computes in float16.
+LOOSER_RTOL = {"test_attention_4d_causal_fp16_expanded": 2e-3}
 
 
 class Case(NamedTuple):
@@ -39,9 +44,9 @@ class Case(NamedTuple):
 @cache
 def node_cases() -> tuple[Case, ...]:
     return tuple(
-        Case(case.name, case.model, _data_sets(case), case.rtol, case.atol)
+        Case(case.name, case.model, _data_sets(case), _rtol(case), case.atol)
         for case in _generate()
-        if case.name not in RANDOM_CASES and _is_supported(case.model)
+        if not re.fullmatch("|".join(EXCLUDED), case.name) and _is_supported(case.model)
     )
 
 
@@ -71,6 +76,10 @@ def _is_supported(model):
     graph, opsets = model.graph, opsets_of(model)
     types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     return types <= ELEMENT_TYPES and not any(refusal(node, opsets) for node in graph.node)
+
+
+def _rtol(case):
+    return LOOSER_RTOL.get(case.name, case.rtol)
 
 
 def _data_sets(case):

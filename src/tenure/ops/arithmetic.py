@@ -1,0 +1,145 @@
+"""Elementwise arithmetic and the elementary functions. Integers wrap around."""
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from tenure.core.dtypes import Array
+from tenure.core.errors import Fail
+from tenure.ops import error_function
+from tenure.ops.arguments import check_same_dtype, check_shape
+from tenure.ops.precision import as_float, is_integer, narrow, widen
+from tenure.ops.registry import reference
+
+
+def _unary(name: str, function: np.ufunc, *, since: int) -> None:
+    @reference(name, since=since)
+    def apply(x: Array) -> Array:
+        return narrow(function(widen(x)), x)
+
+
+_unary("Abs", np.abs, since=6)
+_unary("Neg", np.negative, since=6)
+_unary("Sign", np.sign, since=9)
+_unary("Ceil", np.ceil, since=6)
+_unary("Floor", np.floor, since=6)
+_unary("Round", np.rint, since=11)  # halves go to the even neighbour
+_unary("Reciprocal", np.reciprocal, since=6)
+_unary("Sqrt", np.sqrt, since=6)
+_unary("Exp", np.exp, since=6)
+_unary("Log", np.log, since=6)
+_unary("Sin", np.sin, since=7)
+_unary("Cos", np.cos, since=7)
+_unary("Tan", np.tan, since=7)
+_unary("Asin", np.arcsin, since=7)
+_unary("Acos", np.arccos, since=7)
+_unary("Atan", np.arctan, since=7)
+_unary("Sinh", np.sinh, since=9)
+_unary("Cosh", np.cosh, since=9)
+_unary("Tanh", np.tanh, since=6)
+_unary("Asinh", np.arcsinh, since=9)
+_unary("Acosh", np.arccosh, since=9)
+_unary("Atanh", np.arctanh, since=9)
+
+
+@reference("Erf", since=9)
+def erf(x: Array) -> Array:
+    return narrow(error_function.erf(as_float(x)), x)
+
+
+def _combine(function: np.ufunc, *inputs: Array) -> Array:
+    check_same_dtype(*inputs)
+    return narrow(reduce(function, map(widen, inputs)), inputs[0])
+
+
+@reference("Add", since=7)
+def add(a: Array, b: Array) -> Array:
+    return _combine(np.add, a, b)
+
+
+@reference("Sub", since=7)
+def sub(a: Array, b: Array) -> Array:
+    return _combine(np.subtract, a, b)
+
+
+@reference("Mul", since=7)
+def mul(a: Array, b: Array) -> Array:
+    return _combine(np.multiply, a, b)
+
+
+@reference("Div", since=7)
+def div(a: Array, b: Array) -> Array:
+    if not is_integer(a):
+        return _combine(np.divide, a, b)
+    # Without its remainder the division is exact, so flooring it truncates.
+    return narrow((a - mod(a, b, fmod=1)) // b, a)
+
+
+@reference("Mod", since=28, choices={"fmod": (0, 1)})
+def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
+    """The remainder has the sign of `b`, or with `fmod` that of `a`."""
+    remainder = _combine(np.fmod if fmod else np.mod, a, b)
+    if is_integer(b) and remainder.size and not b.all():
+        raise Fail("integer division or modulo by zero")
+    return remainder
+
+
+@reference("Mod", since=10, choices={"fmod": (0, 1)})
+def mod_10(a: Array, b: Array, *, fmod: int = 0) -> Array:
+    if not fmod and not is_integer(a):
+        raise ValueError(f"{a.dtype} inputs need fmod=1 before opset 28")
+    return mod(a, b, fmod=fmod)
+
+
+@reference("Pow", since=7)
+def power(base: Array, exponent: Array) -> Array:
+    if is_integer(base) and is_integer(exponent):
+        return _integer_power(base, exponent)
+    return narrow(np.power(as_float(base), as_float(exponent)), base)
+
+
+def _integer_power(base: Array, exponent: Array) -> Array:
+    inverted = exponent < 0
+    if np.any(inverted & (base == 0)):
+        raise Fail("integer division by zero: 0 is raised to a negative power")
+    # Unsigned products wrap to the same bits as signed ones. A wrapped negative exponent keeps its
+    # parity, which is all that matters to 1 and -1; every other base then truncates to 0.
+    wrapped = narrow(np.power(base.astype(np.uint64), exponent.astype(np.uint64)), base)
+    return np.where(inverted & (np.abs(base) != 1), 0, wrapped)
+
+
+def _variadic(name: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
+    """Register an operator of any number of inputs. They broadcast only from opset 8."""
+
+    def register(function: Callable[..., Array]) -> Callable[..., Array]:
+        @reference(name, since=6)
+        def without_broadcasting(*inputs: Array) -> Array:
+            for x in inputs:
+                check_shape("before opset 8, every input", x, inputs[0].shape)
+            return function(*inputs)
+
+        return reference(name, since=8)(function)
+
+    return register
+
+
+@_variadic("Max")
+def maximum(*inputs: Array) -> Array:
+    return _combine(np.maximum, *inputs)
+
+
+@_variadic("Min")
+def minimum(*inputs: Array) -> Array:
+    return _combine(np.minimum, *inputs)
+
+
+@_variadic("Sum")
+def total(*inputs: Array) -> Array:
+    return _combine(np.add, *inputs)
+
+
+@_variadic("Mean")
+def mean(*inputs: Array) -> Array:
+    check_same_dtype(*inputs)
+    return narrow(reduce(np.add, map(widen, inputs)) / len(inputs), inputs[0])

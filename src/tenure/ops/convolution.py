@@ -1,0 +1,143 @@
+"""Convolutions over any number of spatial axes, as one matrix product per image and group."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tenure.core.dtypes import Array
+from tenure.ops.arguments import check_rank, check_same_dtype, check_shape
+from tenure.ops.precision import narrow, widen
+from tenure.ops.registry import reference
+from tenure.ops.taps import AUTO_PADS, plain_sizes, tap_slices, tap_views
+from tenure.ops.windows import Slide, slides
+
+
+@reference("Conv", choices={"auto_pad": AUTO_PADS})
+def conv(
+    x: Array,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    """`x` is (N, C, *lengths) and `weights` is (M, C / group, *kernel)."""
+    kernel = _kernel_of(x, weights, kernel_shape, group)
+    _check_channels(x, weights, group, expected=weights.shape[1] * group)
+    geometry = slides(
+        x.shape[2:], kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
+    )
+    views = tap_views(widen(x), geometry, fill=0)
+    windows = views[0].shape[2:]
+    filters, depth = len(weights), math.prod(weights.shape[1:])
+    rows = widen(weights).reshape(group, filters // group, depth)
+    result = np.empty((len(x), filters, *windows), rows.dtype)
+    for image in range(len(x)):  # one at a time, since unfolding copies it once per tap
+        unfolded = np.stack([view[image] for view in views], axis=1)
+        columns = unfolded.reshape(group, depth, math.prod(windows))
+        result[image] = (rows @ columns).reshape(filters, *windows)
+    return _with_bias(result, bias, x)
+
+
+@reference("ConvTranspose", choices={"auto_pad": AUTO_PADS})
+def conv_transpose(
+    x: Array,
+    weights: Array,
+    bias: Array | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    """`x` is (N, C, *lengths) and `weights` is (C, M / group, *kernel).
+
+    Each element of `x` is one window: it adds a multiple of the kernel to a canvas, from which
+    the padding is then cut.
+    """
+    kernel = _kernel_of(x, weights, kernel_shape, group)
+    _check_channels(x, weights, group, expected=len(weights))
+    lengths = x.shape[2:]
+    if any(given and len(given) != len(lengths) for given in (output_padding, output_shape)):
+        raise ValueError(f"output_padding and output_shape must describe {len(lengths)} axes")
+    explicit_pads = pads if auto_pad == "NOTSET" else None
+    geometry = slides(lengths, kernel, strides=strides, dilations=dilations, pads=explicit_pads)
+    extents, kept, slices = [], [], []
+    for axis, (length, slide) in enumerate(zip(lengths, geometry, strict=True)):
+        extra = output_padding[axis] if output_padding else 0
+        wanted = output_shape[axis] if output_shape else None
+        extent, region = _transposed_axis(length, slide, extra, wanted, auto_pad)
+        extents.append(extent)
+        kept.append(region)
+        slices.append(tap_slices(slide.taps, slide.dilation, length, slide.stride))
+
+    filters, depth = weights.shape[1] * group, len(weights) // group
+    rows = widen(weights).reshape(group, depth, math.prod(weights.shape[1:])).mT
+    canvas = np.zeros((len(x), filters, *extents), rows.dtype)
+    for image, target in zip(widen(x), canvas, strict=True):
+        products = rows @ image.reshape(group, depth, math.prod(lengths))
+        products = products.reshape(filters, math.prod(kernel), *lengths)
+        for tap, positions in enumerate(itertools.product(*slices)):
+            target[:, *positions] += products[:, tap]
+    return _with_bias(canvas[:, :, *kept], bias, x)
+
+
+def _transposed_axis(
+    length: int, slide: Slide, extra: int, wanted: int | None, auto_pad: str
+) -> tuple[int, slice]:
+    """The length of the canvas along one axis, and the part of it that is the output."""
+    if not 0 <= extra < max(slide.stride, slide.dilation):
+        raise ValueError(f"output_padding {extra} must be less than the stride or the dilation")
+    extent = (length - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1 + extra
+    if wanted is None and auto_pad.startswith("SAME"):
+        wanted = length * slide.stride
+    if wanted is None:
+        before, after, _ = plain_sizes(slide)
+        wanted = extent - before - after
+    else:
+        # The text of opset 1 has the halves swapped, against its own account of `auto_pad`.
+        surplus = max(extent - wanted, 0)
+        before = surplus // 2 if auto_pad == "SAME_UPPER" else surplus - surplus // 2
+    if wanted < 0:
+        raise ValueError(f"its padding leaves an output of length {wanted}")
+    return max(extent, before + wanted), slice(before, before + wanted)
+
+
+def _kernel_of(
+    x: Array, weights: Array, declared: Sequence[int] | None, group: int
+) -> tuple[int, ...]:
+    check_same_dtype(x, weights)
+    check_rank("the input", x, at_least=3)
+    if weights.ndim != x.ndim:
+        raise ValueError(f"the input {x.shape} and the weights {weights.shape} differ in rank")
+    if declared and tuple(declared) != weights.shape[2:]:
+        raise ValueError(f"kernel_shape {list(declared)} is not that of weights {weights.shape}")
+    if group < 1 or len(weights) % group:
+        raise ValueError(f"weights of shape {weights.shape} do not divide into {group} groups")
+    return weights.shape[2:]
+
+
+def _check_channels(x: Array, weights: Array, group: int, expected: int) -> None:
+    if x.shape[1] != expected:
+        raise ValueError(
+            f"the input has {x.shape[1]} channels, but weights of shape {weights.shape} with "
+            f"group={group} need {expected}"
+        )
+
+
+def _with_bias(result: Array, bias: Array | None, x: Array) -> Array:
+    if bias is not None:
+        check_same_dtype(x, bias)
+        check_shape("the bias", bias, result.shape[1:2])
+        result = result + widen(bias).reshape(len(bias), *(1,) * (x.ndim - 2))
+    return narrow(result, x)

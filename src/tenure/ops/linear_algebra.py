@@ -1,0 +1,79 @@
+"""Products of matrices and tensors."""
+
+import numpy as np
+
+from tenure.core.dtypes import Array
+from tenure.ops.arguments import check_broadcasts_to, check_same_dtype
+from tenure.ops.precision import is_integer, narrow, widen
+from tenure.ops.registry import reference
+
+
+@reference("MatMul")
+def matmul(a: Array, b: Array) -> Array:
+    check_same_dtype(a, b)
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
+        raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied as matrices")
+    return narrow(widen(a) @ widen(b), a)
+
+
+@reference("Gemm", since=29)
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    """alpha * a @ b + beta * c, where `a` may have any rank. With beta 0, `c` is not read."""
+    check_same_dtype(a, b, c)
+    if b.ndim != 2:
+        raise ValueError(f"B must be a matrix, but has shape {b.shape}")
+    left = a.mT if transA and a.ndim > 1 else a
+    result = _scaled(matmul(widen(left), widen(b.T if transB else b)), alpha)
+    if c is not None:
+        check_broadcasts_to("C", c, result.shape)
+        if beta:
+            result = result + _scaled(widen(c), beta)
+    return narrow(result, a)
+
+
+@reference("Gemm", since=7)
+def gemm_7(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    if a.ndim != 2:
+        raise ValueError(f"A must be a matrix before opset 29, but has shape {a.shape}")
+    return gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+
+
+def _scaled(x: Array, factor: float) -> Array:
+    if is_integer(x) and float(factor).is_integer():  # float64 would lose the low bits
+        return np.asarray(x * narrow(int(factor), x))
+    return np.asarray(x * factor)
+
+
+@reference("Einsum", since=12)
+def einsum(*inputs: Array, equation: str) -> Array:
+    check_same_dtype(*inputs)
+    equation = equation.replace(" ", "")
+    terms = equation.partition("->")[0].split(",")
+    if len(terms) != len(inputs):
+        raise ValueError(f"{equation!r} has {len(terms)} terms for {len(inputs)} inputs")
+    ellipsis_ranks = {
+        x.ndim - len(term.replace("...", ""))
+        for term, x in zip(terms, inputs, strict=True)
+        if "..." in term
+    }
+    if len(ellipsis_ranks) > 1:
+        raise ValueError(f"each ellipsis in {equation!r} must stand for the same number of axes")
+    return narrow(np.einsum(equation, *map(widen, inputs), optimize=True), inputs[0])

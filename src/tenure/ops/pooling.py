@@ -1,0 +1,115 @@
+"""Pooling over any number of spatial axes. Inputs are (N, C, *lengths)."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+
+from tenure.core.dtypes import INT64, Array
+from tenure.ops.arguments import check_rank
+from tenure.ops.precision import extremes, narrow, widen
+from tenure.ops.reductions import reduce_max, reduce_mean
+from tenure.ops.registry import reference
+from tenure.ops.taps import AUTO_PADS, plain_sizes, tap_views
+from tenure.ops.windows import Slide, slides
+
+
+@reference("AveragePool", choices={"auto_pad": AUTO_PADS})
+def average_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    totals = reduce(np.add, tap_views(widen(x), geometry, fill=0))
+    counts = [
+        _taps_counted(length, slide, include_padding=bool(count_include_pad))
+        for length, slide in zip(x.shape[2:], geometry, strict=True)
+    ]
+    return narrow(totals / narrow(reduce(np.multiply.outer, counts), totals), x)
+
+
+def _taps_counted(length: int, slide: Slide, *, include_padding: bool) -> Array:
+    """For each window along an axis. Taps that `ceil_mode` puts past the padding never count."""
+    before, after, windows = plain_sizes(slide)
+    starts = np.arange(windows) * slide.stride - before
+    positions = starts[:, None] + np.arange(slide.taps) * slide.dilation
+    low, high = (-before, length + after) if include_padding else (0, length)
+    return np.asarray(np.sum((low <= positions) & (positions < high), axis=1))
+
+
+@reference("MaxPool", choices={"auto_pad": AUTO_PADS, "storage_order": (0, 1)})
+def max_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    num_outputs: int = 1,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    storage_order: int = 0,
+    strides: Sequence[int] | None = None,
+) -> Array | tuple[Array, Array]:
+    """Indices are into the flattened input, and name the first maximum of each window."""
+    geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    lowest, _ = extremes(x.dtype)
+    views = tap_views(widen(x), geometry, fill=lowest)
+    peaks = reduce(np.maximum, views)
+    if num_outputs < 2:
+        return narrow(peaks, x)
+    positions = tap_views(_flat_positions(x.shape, storage_order), geometry, fill=-1)
+    indices = np.full(peaks.shape, -1, INT64)
+    for values, position in zip(views, positions, strict=True):
+        is_peak = (values == peaks) | np.isnan(values)
+        indices = np.where(is_peak & (indices < 0), position, indices)
+    return narrow(peaks, x), indices
+
+
+def _flat_positions(shape: tuple[int, ...], column_major: int) -> Array:
+    positions = np.arange(math.prod(shape), dtype=INT64)
+    if not column_major:
+        return positions.reshape(shape)
+    # Only the spatial axes change their order.
+    mirrored = positions.reshape(*shape[:2], *reversed(shape[2:]))
+    return mirrored.transpose(0, 1, *reversed(range(2, len(shape))))
+
+
+def _geometry(
+    x: Array,
+    kernel_shape: Sequence[int],
+    auto_pad: str,
+    ceil_mode: int,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    strides: Sequence[int] | None,
+) -> tuple[Slide, ...]:
+    check_rank("the input", x, at_least=3)
+    return slides(
+        x.shape[2:],
+        kernel_shape,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+    )
+
+
+@reference("GlobalAveragePool")
+def global_average_pool(x: Array) -> Array:
+    check_rank("the input", x, at_least=2)
+    return narrow(reduce_mean(widen(x), tuple(range(2, x.ndim))), x)
+
+
+@reference("GlobalMaxPool")
+def global_max_pool(x: Array) -> Array:
+    check_rank("the input", x, at_least=2)
+    return narrow(reduce_max(widen(x), tuple(range(2, x.ndim))), x)

@@ -1,0 +1,230 @@
+"""Resizing. Every mode is separable, so the axes are resampled one after another."""
+
+import math
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from tenure.core.dtypes import Array
+from tenure.ops.arguments import check_shape, lengths, resolve_axes
+from tenure.ops.precision import as_float, extremes, is_integer, narrow
+from tenure.ops.registry import reference
+
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+_TRANSFORMATIONS = (
+    "half_pixel",
+    "pytorch_half_pixel",
+    "align_corners",
+    "asymmetric",
+    "tf_crop_and_resize",
+)
+_EARLY_MODES = {"mode": ("nearest", "linear")}
+
+
+def _choices(*further_transformations: str) -> dict[str, Sequence[str]]:
+    return {
+        "mode": ("nearest", "linear", "cubic"),
+        "nearest_mode": tuple(_ROUNDINGS),
+        "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
+        "coordinate_transformation_mode": _TRANSFORMATIONS + further_transformations,
+    }
+
+
+class _Stretch(NamedTuple):
+    """What becomes of one axis. The scale is exact, so that ties between pixels are true ties."""
+
+    axis: int
+    original: int
+    resized: int
+    scale: Fraction
+
+
+class _Filter(NamedTuple):
+    radius: int
+    weight: Callable[[Array], Array]  # by distance
+
+
+@reference("Resize", since=11, choices=_choices("tf_half_pixel_for_nn"))
+@reference("Resize", since=13, choices=_choices())
+@reference("Resize", since=19, choices=_choices("half_pixel_symmetric"))
+def resize(
+    x: Array,
+    roi: Array | None = None,
+    scales: Array | None = None,
+    sizes: Array | None = None,
+    *,
+    antialias: int = 0,
+    axes: Sequence[int] | None = None,
+    coordinate_transformation_mode: str = "half_pixel",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0.0,
+    keep_aspect_ratio_policy: str = "stretch",
+    mode: str = "nearest",
+    nearest_mode: str = "round_prefer_floor",
+) -> Array:
+    named = resolve_axes(axes or range(x.ndim), x.ndim)
+    stretches = _stretches(x, named, scales, sizes, keep_aspect_ratio_policy)
+    cropping = coordinate_transformation_mode == "tf_crop_and_resize"
+    regions = _regions(roi if cropping else None, len(named))
+    filter_ = _Filter(2, partial(_cubic, a=cubic_coeff_a)) if mode == "cubic" else _Filter(1, _tent)
+
+    result = x if mode == "nearest" else as_float(x)
+    outside = np.array(False)
+    for stretch, region in zip(stretches, regions, strict=True):
+        if stretch.scale == 1 and region == (0, 1):
+            continue
+        positions = _positions(stretch, coordinate_transformation_mode, region)
+        if mode == "nearest":
+            result = _sample(result, stretch, _ROUNDINGS[nearest_mode](positions))
+        else:
+            width = float(1 / stretch.scale) if antialias and 0 < stretch.scale < 1 else 1.0
+            result = _interpolate(result, stretch, positions, filter_, width, exclude_outside)
+        if cropping:
+            beyond = (positions < 0) | (positions > stretch.original - 1)
+            outside = outside | _along(stretch.axis, x.ndim, beyond)
+    if is_integer(x) and mode != "nearest":  # a cubic overshoots
+        result = np.clip(np.rint(result), *extremes(x.dtype))
+    result = narrow(result, x)
+    return np.where(outside, narrow(extrapolation_value, x), result) if cropping else result
+
+
+@reference("Resize", since=10, choices=_EARLY_MODES)
+def resize_10(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
+    """The standard names no rounding. Its examples round down to enlarge, and up to shrink."""
+    asymmetric = partial(resize, mode=mode, coordinate_transformation_mode="asymmetric")
+    if mode == "linear":
+        return asymmetric(x, scales=scales)
+    shrunk = asymmetric(x, scales=np.minimum(scales, 1), nearest_mode="ceil")
+    return asymmetric(shrunk, scales=np.maximum(scales, 1), nearest_mode="floor")
+
+
+@reference("Upsample", since=9, choices=_EARLY_MODES)
+def upsample(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
+    if np.any(scales < 1):
+        raise ValueError(f"scales {scales.tolist()} must all be 1 or more")
+    return resize_10(x, scales, mode=mode)
+
+
+@reference("Upsample", since=7, choices=_EARLY_MODES)
+def upsample_7(x: Array, *, scales: Sequence[float], mode: str = "nearest") -> Array:
+    return upsample(x, np.array(scales, np.float32), mode=mode)
+
+
+def _stretches(
+    x: Array, axes: Sequence[int], scales: Array | None, sizes: Array | None, policy: str
+) -> list[_Stretch]:
+    # Opset 11 has no way to omit `scales` but to leave it empty.
+    scales, sizes = (
+        None if given is None or not given.size else given for given in (scales, sizes)
+    )
+    originals = [x.shape[axis] for axis in axes]
+    if scales is not None and sizes is None:
+        check_shape("scales", scales, (len(axes),))
+        if not np.all(np.isfinite(scales) & (scales > 0)):
+            raise ValueError(f"scales {scales.tolist()} must all be positive and finite")
+        factors = [Fraction(float(scale)) for scale in scales]
+        resized = [math.floor(n * factor) for n, factor in zip(originals, factors, strict=True)]
+    elif sizes is not None and scales is None:
+        check_shape("sizes", sizes, (len(axes),))
+        resized = list(lengths("sizes", sizes))
+        pairs = list(zip(originals, resized, strict=True))
+        if any(new and not old for old, new in pairs):
+            raise ValueError(f"an empty axis of shape {x.shape} cannot grow to sizes {resized}")
+        factors = [Fraction(new, old) if old else Fraction(1) for old, new in pairs]
+        if policy != "stretch":
+            common = min(factors) if policy == "not_larger" else max(factors)
+            factors = [common] * len(axes)
+            resized = [math.floor(n * common + Fraction(1, 2)) for n in originals]
+    else:
+        raise ValueError("exactly one of scales and sizes must be given")
+    return list(map(_Stretch, axes, originals, resized, factors))
+
+
+def _regions(roi: Array | None, count: int) -> list[tuple[float, float]]:
+    """The start and the end of what is read of each axis, as fractions of its length."""
+    if roi is None or not roi.size:
+        return [(0, 1)] * count
+    check_shape("roi", roi, (2 * count,))
+    if not np.isfinite(roi).all():
+        raise ValueError(f"roi {roi.tolist()} must be finite")
+    return [(float(roi[i]), float(roi[count + i])) for i in range(count)]
+
+
+def _positions(stretch: _Stretch, transformation: str, region: tuple[float, float]) -> Array:
+    """Where each pixel of the result lies in the original."""
+    _, original, resized, scale = stretch
+    pixels = np.arange(resized, dtype=np.float64)
+    if not resized:
+        return pixels
+
+    def unscaled(coordinates: Array) -> Array:
+        return coordinates * float(scale.denominator) / float(scale.numerator)
+
+    match transformation:
+        case "asymmetric":
+            return unscaled(pixels)
+        case "tf_half_pixel_for_nn":
+            return unscaled(pixels + 0.5)
+        case "half_pixel_symmetric":  # the centres of both coincide
+            return unscaled(pixels + 0.5 - resized / 2) + (original - 1) / 2
+        case "pytorch_half_pixel" | "align_corners" if resized == 1:
+            return np.zeros(1)
+        case "align_corners":
+            return pixels * (original - 1) / (resized - 1)
+        case "tf_crop_and_resize":
+            start, end = (bound * (original - 1) for bound in region)
+            return (
+                np.linspace(start, end, resized) if resized > 1 else np.full(1, (start + end) / 2)
+            )
+    return unscaled(pixels + 0.5) - 0.5
+
+
+def _sample(x: Array, stretch: _Stretch, pixels: Array) -> Array:
+    """Pixels beyond an edge repeat the edge."""
+    return np.asarray(x.take(np.clip(pixels, 0, stretch.original - 1).astype(int), stretch.axis))
+
+
+def _interpolate(
+    x: Array,
+    stretch: _Stretch,
+    positions: Array,
+    filter_: _Filter,
+    width: float,
+    exclude_outside: int,
+) -> Array:
+    """Weigh the pixels around each position with a filter that is widened by `width`."""
+    reach = filter_.radius * width
+    pixels = np.floor(positions - reach) + 1 + np.arange(math.ceil(2 * reach))[:, None]
+    weights = filter_.weight(np.abs(pixels - positions) / width)
+    if exclude_outside:
+        weights = np.where((pixels >= 0) & (pixels < stretch.original), weights, 0)
+    weights = narrow(weights / weights.sum(axis=0), x)
+    terms = (
+        _sample(x, stretch, tap) * _along(stretch.axis, x.ndim, weight)
+        for tap, weight in zip(pixels, weights, strict=True)
+    )
+    return np.asarray(sum(terms))
+
+
+def _tent(distance: Array) -> Array:
+    return np.asarray(np.maximum(1 - distance, 0))
+
+
+def _cubic(distance: Array, a: float) -> Array:
+    """Keys' cubic convolution kernel."""
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (distance - 1) * (distance - 2) ** 2
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
+
+
+def _along(axis: int, rank: int, vector: Array) -> Array:
+    return vector.reshape(len(vector), *(1,) * (rank - 1 - axis))

@@ -1,0 +1,38 @@
+"""What each tap of a sliding window reads: the common ground of convolution and pooling."""
+
+import itertools
+from collections.abc import Sequence
+from typing import cast
+
+import numpy as np
+
+from tenure.core.dtypes import Array
+from tenure.ops.windows import Slide
+
+AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
+
+
+def plain_sizes(slide: Slide) -> tuple[int, int, int]:
+    """`before`, `after` and `windows`, which are never symbolic for an actual array."""
+    return cast(tuple[int, int, int], (slide.before, slide.after, slide.windows))
+
+
+def tap_slices(taps: int, dilation: int, windows: int, stride: int) -> list[slice]:
+    """For each tap along a padded axis, the positions that it visits."""
+    return [slice(tap * dilation, tap * dilation + windows * stride, stride) for tap in range(taps)]
+
+
+def tap_views(x: Array, geometry: Sequence[Slide], fill: float) -> list[Array]:
+    """For each tap in row-major order, what it reads of (N, C, *lengths), as (N, C, *windows)."""
+    margins = [(0, 0), (0, 0)]
+    slices = []
+    for length, slide in zip(x.shape[2:], geometry, strict=True):
+        before, _, windows = plain_sizes(slide)
+        if windows < 0:
+            raise ValueError(f"its window is larger than the padded input of shape {x.shape}")
+        # With `ceil_mode`, the last window may reach beyond the padding that was asked for.
+        end = (windows - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1
+        margins.append((before, max(end - before - length, 0)))
+        slices.append(tap_slices(slide.taps, slide.dilation, windows, slide.stride))
+    padded = np.pad(x, margins, constant_values=fill) if np.any(margins) else x
+    return [padded[:, :, *region] for region in itertools.product(*slices)]
