@@ -1,7 +1,8 @@
 """The error function, which NumPy lacks.
 
 The standard library gives erf and erfc on a fine grid, and a Taylor series covers the step from the
-nearest grid point. Both functions are within 4 ULPs in float64, tails included, and 1 in float32.
+nearest grid point. Results are within 8 ULPs of the standard library's in float64, tails included,
+and within 1 in float32.
 """
 
 import math

@@ -85,8 +85,8 @@ def pad_2(
 def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
     check_rank("the input", x, at_least=2)
     diagonal = 0 if k is None else scalar("k", k)
-    rows, columns = np.indices(x.shape[-2:], sparse=True)
-    kept = columns - rows >= diagonal if upper else columns - rows <= diagonal
+    offsets = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
+    kept = offsets >= diagonal if upper else offsets <= diagonal
     return np.where(kept, x, _zero_of(x))
 
 

@@ -1,0 +1,40 @@
+"""The table of operators, against ONNX's schemas and against the tests."""
+
+import inspect
+
+import pytest
+from onnx import defs
+
+from tenure import ops
+from tests.ops.cases import node_cases
+from tests.ops.oracle import opsets_of
+from tests.ops.single import NEWEST
+from tests.ops.test_examples import EXAMPLES
+
+OPSETS = range(7, NEWEST + 1)
+NAMES = sorted({s.name for s in defs.get_all_schemas() if ops.find("", s.name, NEWEST)})
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_version_takes_what_its_schema_has(name):
+    for opset in OPSETS:
+        operator = ops.find("", name, opset)
+        assert (operator is not None) == defs.has(name, opset)
+        if operator:
+            schema, signature = defs.get_schema(name, opset), inspect.signature(operator.function)
+            keywords = {p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY}
+            assert keywords >= schema.attributes.keys()
+            for count in (schema.min_input, len(schema.inputs)):
+                signature.bind(*range(count), **dict.fromkeys(keywords))
+
+
+def test_every_entry_is_tested():
+    used = {(example.operator, example.opset) for example, _ in EXAMPLES}
+    for case in node_cases():
+        used |= {(node.op_type, opsets_of(case.model)[""]) for node in case.model.graph.node}
+    registered = {(name, opset) for name in NAMES for opset in OPSETS}
+    assert entries(registered) - entries(used) == set()
+
+
+def entries(versions):
+    return {found.id for name, opset in versions if (found := ops.find("", name, opset))}
