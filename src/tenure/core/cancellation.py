@@ -32,4 +32,6 @@ class Cancellation:
         if self._switch is not None and self._switch.terminate:
             raise Cancelled("the run was cancelled because its terminate flag is set")
         if self._deadline is not None and time.monotonic() >= self._deadline:
-            raise DeadlineExceeded(f"the run did not finish within its timeout of {self._timeout} s")
+            raise DeadlineExceeded(
+                f"the run did not finish within its timeout of {self._timeout} s"
+            )

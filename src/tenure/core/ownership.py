@@ -45,10 +45,15 @@ class Lease:
 
 
 class Owner:
-    """Releases what it owns, in reverse order, once it is closed and its last lease has ended."""
+    """Releases what it owns, in reverse order, once it is closed and its last lease has ended.
 
-    def __init__(self, name: str, parent: Owner | None = None) -> None:
+    Closing a `parent` closes its dependents first. A `part` is one of another owner's resources,
+    and is left open until that owner releases it, because its runs may still need it.
+    """
+
+    def __init__(self, name: str, parent: Owner | None = None, *, part: bool = False) -> None:
         self.name = name
+        self._is_part = part
         self.closed = False
         self._holders: dict[Lease | Owner, None] = {}
         self._resources = ExitStack()
@@ -144,7 +149,7 @@ def _this_thread_is_busy() -> bool:
 
 
 def _close_all() -> None:
-    owners = list(_unreleased)
+    owners = [owner for owner in list(_unreleased) if not owner._is_part]
     with ExitStack() as pending:
         if owners and not _this_thread_is_busy():
             for owner in owners:

@@ -254,6 +254,13 @@ def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) ->
     return visit(size)
 
 
+def estimate(size: Size) -> int:
+    """The size for inputs of middling length. Good for ranking sizes, and nothing else."""
+    number = substitute(size, dict.fromkeys(symbols(size), 64))
+    assert isinstance(number, int)
+    return number
+
+
 def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Size:
     totals: dict[Monomial, int] = {}
     for monomial, coefficient in summands:
@@ -275,7 +282,9 @@ def _extreme(which: Literal["min", "max"], sizes: Iterable[Size]) -> Size:
     kept: list[Size] = []
     for size in sizes:
         atom = as_atom(size)
-        for candidate in atom.among if isinstance(atom, Extreme) and atom.which == which else [size]:
+        for candidate in (
+            atom.among if isinstance(atom, Extreme) and atom.which == which else [size]
+        ):
             if not any(beats(other, candidate) for other in kept):
                 kept = [other for other in kept if not beats(candidate, other)] + [candidate]
     return kept[0] if len(kept) == 1 else of_atom(Extreme(which, frozenset(kept)))

@@ -1,6 +1,7 @@
 """Tenure's own operators: what rewrites fuse a subgraph into, and how weights are packed."""
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from tenure.core.dtypes import Array
 from tenure.ops.registry import OWN_DOMAIN, reference
@@ -30,6 +31,23 @@ def attention(
     return result
 
 
+@reference("Restride", domain=OWN_DOMAIN)
+def restride(
+    x: Array,
+    *,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    offset: int,
+    result: tuple[int, ...],
+) -> Array:
+    """A strided view of the elements of `x` in row-major order, reshaped to `result`."""
+    if 0 in shape:
+        return np.empty(result, x.dtype)
+    elements = np.ascontiguousarray(x).reshape(-1)[offset:]
+    steps = [stride * x.itemsize for stride in strides]
+    return as_strided(elements, shape, steps, writeable=False).reshape(result)
+
+
 @reference("Panels", domain=OWN_DOMAIN)
 def panels(matrices: Array, *, width: int) -> Array:
     """(..., depth, columns) as (..., panels, depth, width), with zeros after the last column."""
@@ -38,3 +56,16 @@ def panels(matrices: Array, *, width: int) -> Array:
     if spare := count * width - columns:
         matrices = np.pad(matrices, [(0, 0)] * len(leading) + [(0, spare)])
     return matrices.reshape(*leading, count, width).swapaxes(-2, -3)
+
+
+@reference("Normalize", domain=OWN_DOMAIN)
+def normalize(x: Array, *, axis: int, epsilon: float, centre: int = 1) -> Array:
+    """Scale to unit mean square over the axes from `axis` on, after centring if `centre`."""
+    axes = tuple(range(x.ndim)[axis:])
+    wide = x.astype(np.float64)
+    count = np.prod(x.shape[axis:])
+    if centre:
+        wide -= wide.sum(axes, keepdims=True) / count
+    spread = np.sqrt(np.square(wide).sum(axes, keepdims=True) / count + epsilon)
+    result: Array = (wide / spread).astype(x.dtype)
+    return result

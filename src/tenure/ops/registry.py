@@ -86,3 +86,7 @@ def reference(
 def find(domain: str, name: str, opset: int) -> Operator | None:
     versions = [o for o in _operators.get((domain, name), ()) if o.id.since <= opset]
     return max(versions, key=lambda operator: operator.id.since, default=None)
+
+
+def get(identifier: OperatorId) -> Operator:
+    return next(o for o in _operators[identifier.domain, identifier.name] if o.id == identifier)

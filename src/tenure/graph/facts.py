@@ -1,0 +1,171 @@
+"""What is known about each value and node, and the accessors that every later stage reads it by."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from tenure import ops
+from tenure.core.dtypes import Array, DType
+from tenure.core.sizes import Shape, Symbol
+from tenure.runtime.constants import Evaluator, Recipe
+from tenure.runtime.plan import Origin
+
+_KEY = "tenure"
+
+
+class Constants:
+    """Evaluates constants, and records the weights whose values a plan comes to depend on."""
+
+    def __init__(self, weights: Mapping[str, Array]) -> None:
+        self.peek = Evaluator(weights)  # only for what a guard or a recipe will check or redo
+        self.relied_on: set[str] = set()
+
+    def forget(self) -> None:
+        """Let go of the weights, and of all that was folded."""
+        self.peek = Evaluator({})
+
+    def value(self, recipe: Recipe) -> ir.Value:
+        return new_value(ValueFacts(recipe.dtype, recipe.shape, recipe, self))
+
+
+@dataclass
+class ValueFacts:
+    dtype: DType | None = None
+    shape: Shape | None = None
+    recipe: Recipe | None = None  # of a constant
+    constants: Constants | None = None
+    elements: Shape | None = None  # of a small tensor that follows from sizes alone
+    binds: tuple[Symbol, ...] = ()  # axes whose length depends on data
+
+
+@dataclass
+class NodeFacts:
+    opset: int = 0
+    attributes: ops.Attributes = field(default_factory=dict)  # plain, with defaults filled in
+    operator: ops.Operator | None = None
+    origins: tuple[Origin, ...] = ()
+    added: bool = False  # by a rewrite, so not in the user's model
+    has_closed_form: bool = False  # a shape rule vouches for its inputs and outputs
+    geometry: Any = None  # what the shape rule worked out, for lowering to reuse
+
+
+def facts(value: ir.Value) -> ValueFacts:
+    if _KEY not in value.meta:
+        value.meta[_KEY] = ValueFacts()
+    found: ValueFacts = value.meta[_KEY]
+    return found
+
+
+def about(node: ir.Node) -> NodeFacts:
+    if _KEY not in node.meta:
+        node.meta[_KEY] = NodeFacts(origins=(Origin(node.name or "", node.op_type),))
+    found: NodeFacts = node.meta[_KEY]
+    return found
+
+
+def new_value(known: ValueFacts) -> ir.Value:
+    value = ir.Value()
+    value.meta[_KEY] = known
+    return value
+
+
+def kind(node: ir.Node) -> str:
+    """The operator's name, behind its domain unless that is the standard one."""
+    return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
+
+
+def operand(node: ir.Node, position: int) -> ir.Value | None:
+    return node.inputs[position] if position < len(node.inputs) else None
+
+
+def operands(node: ir.Node) -> list[ir.Value]:
+    """The inputs that are present."""
+    return [value for value in node.inputs if value is not None]
+
+
+def shape(value: ir.Value) -> Shape:
+    """Shape rules, rewrites and lowering only see values whose rank is known."""
+    known = facts(value).shape
+    assert known is not None
+    return known
+
+
+def dtype(value: ir.Value) -> DType:
+    known = facts(value).dtype
+    assert known is not None
+    return known
+
+
+def is_typed(node: ir.Node) -> bool:
+    """Whether the dtypes and shapes of all its inputs and outputs are known, and consistent."""
+    return about(node).has_closed_form
+
+
+def binds_sizes(node: ir.Node) -> bool:
+    return any(facts(output).binds for output in node.outputs)
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def has_one_reader(value: ir.Value) -> bool:
+    return len(value.consumers()) == 1 and not value.is_graph_output()
+
+
+def produced_by(operator: str, value: ir.Value | None) -> ir.Node | None:
+    node = value.producer() if value is not None else None
+    matches = node is not None and kind(node) == operator and node.outputs[0] is value
+    return node if node is not None and matches and is_typed(node) else None
+
+
+def read(value: ir.Value | None) -> Array | None:
+    """A constant's value. The plan now depends on it, and that is recorded."""
+    known = ValueFacts() if value is None else facts(value)
+    if known.recipe is None or known.constants is None:
+        return None
+    known.constants.relied_on |= known.recipe.weights
+    return known.constants.peek(known.recipe)
+
+
+def read_scalar(value: ir.Value | None) -> float | None:
+    """The number in a constant with one element, of any rank."""
+    recipe = None if value is None else facts(value).recipe
+    array = read(value) if recipe and np.prod(recipe.shape) == 1 else None
+    return None if array is None else float(array.item())
+
+
+def read_sizes(value: ir.Value | None) -> Shape | None:
+    """The elements of an integer tensor that is constant, or follows from sizes."""
+    if value is None or dtype(value).kind not in "iub":
+        return None
+    array = read(value)
+    return facts(value).elements if array is None else tuple(map(int, array.flat))
+
+
+class DependsOnData(Exception):
+    """An input that decides a node's shapes is not known while planning."""
+
+
+def argument(node: ir.Node, name: str, position: int) -> Shape | None:
+    """A list that older opsets give as an attribute and newer ones as an input, if it is given."""
+    if name in about(node).attributes:
+        return tuple(about(node).attributes[name])
+    if (value := operand(node, position)) is None:
+        return None
+    if (sizes := read_sizes(value)) is None:
+        raise DependsOnData
+    return sizes
+
+
+def fixed_argument(node: ir.Node, name: str, position: int) -> tuple[int, ...] | None:
+    sizes = argument(node, name, position)
+    fixed = tuple(size for size in sizes or () if isinstance(size, int))
+    if sizes is not None and len(fixed) != len(sizes):
+        raise DependsOnData
+    return None if sizes is None else fixed

@@ -1,0 +1,152 @@
+"""The load stage: from a file, bytes or a ModelProto to a `Source`."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from tenure.core import dtypes
+from tenure.core.dtypes import Array
+from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
+from tenure.graph.tensors import read_tensor
+from tenure.graph.validation import validate
+from tenure.runtime.source import ModelMetadata, Port, Source
+from tenure.runtime.weights import store_weights
+
+Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+_LARGEST_FILE = 2**31 - 1  # protobuf's limit
+_LARGEST_INLINE_CONSTANT = 4096
+
+
+def load(model: object) -> Source:
+    proto, path = _parse(model)
+    graph = proto.graph
+    for node in graph.node:
+        node.name = node.name or next(filter(None, node.output), node.op_type)
+    validate(proto)
+    value_names = {name for node in graph.node for name in node.output if name}
+    weights = store_weights(_take_weights(graph, path))
+    inputs = [_port(value) for value in graph.input]
+    return Source(
+        skeleton=proto.SerializeToString(),
+        weights=weights,
+        inputs=tuple(port for port in inputs if port.name not in weights),
+        # Before IR version 4, every initializer had to be listed as an input.
+        overridable=tuple(p for p in inputs if p.name in weights and proto.ir_version >= 4),
+        outputs=tuple(_port(value) for value in graph.output),
+        value_names=frozenset({*value_names, *weights, *(port.name for port in inputs)}),
+        metadata=_metadata(proto),
+    )
+
+
+def _parse(model: object) -> tuple[onnx.ModelProto, Path | None]:
+    proto, path = onnx.ModelProto(), None
+    if isinstance(model, onnx.ModelProto):
+        proto.CopyFrom(model)
+        what = "the ModelProto"
+    else:
+        if isinstance(model, str | os.PathLike):
+            path = Path(os.fsdecode(model))
+            what, content = f"the file {str(path)!r}", _read(path)
+        elif isinstance(model, bytes):
+            what, content = "the given bytes object", model
+        else:
+            kind = type(model).__name__
+            raise TypeError(f"a model must be a path, bytes or an onnx.ModelProto, not {kind}")
+        if not content:
+            raise InvalidArgument(f"{what} is empty, so it holds no model")
+        try:
+            proto.ParseFromString(content)
+        except DecodeError:
+            raise InvalidProtobuf(f"{what} {_diagnose(content)}") from None
+    if not proto.HasField("graph"):
+        raise InvalidProtobuf(f"{what} holds no graph: it is cut short, or is not an ONNX model")
+    return proto, path
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise InvalidProtobuf(
+                f"the file {str(path)!r} is larger than the 2 GiB that an ONNX file can be. "
+                "Save the model with its weights as external data."
+            )
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise NoSuchFile(f"the model {str(path)!r} cannot be read: {cause}") from None
+
+
+def _diagnose(content: bytes) -> str:
+    start = content[:256].lstrip().lower()
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it."
+    if start.startswith((b"<!doctype html", b"<html")):
+        return "is an HTML page, not a model. Download the raw file, not the page that shows it."
+    if content.startswith(b"\x08"):  # the tag of ir_version, which writers put first
+        return f"starts like an ONNX model, but is cut short or damaged ({len(content):,} bytes)"
+    return "is not an ONNX model"
+
+
+def _take_weights(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, Array]]:
+    """Yield each weight, and leave only its name and type in the graph."""
+    for index in reversed(range(len(graph.node))):
+        node = graph.node[index]
+        if node.op_type == "Constant" and not node.domain and len(node.attribute) == 1:
+            tensor = node.attribute[0].t
+            if tensor.external_data or tensor.ByteSize() > _LARGEST_INLINE_CONSTANT:
+                tensor.name = node.output[0]
+                graph.initializer.append(tensor)
+                del graph.node[index]
+    for tensor in graph.initializer:
+        yield tensor.name, read_tensor(tensor, path)
+        tensor.CopyFrom(
+            onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+        )
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    tensor = value.type.tensor_type
+    shape = tuple(
+        axis.dim_value
+        if axis.HasField("dim_value") and axis.dim_value >= 0
+        else axis.dim_param or None
+        for axis in tensor.shape.dim
+    )
+    return Port(
+        value.name,
+        _type_name(value.name, value.type),
+        dtypes.BY_CODE.get(tensor.elem_type),
+        shape if tensor.HasField("shape") else None,
+    )
+
+
+def _type_name(owner: str, type_: onnx.TypeProto) -> str:
+    match type_.WhichOneof("value"):
+        case "tensor_type" if code := type_.tensor_type.elem_type:
+            if code not in dtypes.BY_CODE:
+                raise InvalidGraph(f"{owner!r} has the unknown element type {code}")
+            return dtypes.TYPE_NAMES[dtypes.BY_CODE[code]]
+        case "sequence_type":
+            return f"seq({_type_name(owner, type_.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({_type_name(owner, type_.optional_type.elem_type)})"
+        case "map_type" | "sparse_tensor_type" as kind:
+            return str(kind).removesuffix("_type")
+    return ""
+
+
+def _metadata(proto: onnx.ModelProto) -> ModelMetadata:
+    return ModelMetadata(
+        producer_name=proto.producer_name,
+        graph_name=proto.graph.name,
+        graph_description=proto.graph.doc_string,
+        domain=proto.domain,
+        description=proto.doc_string,
+        custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
+        version=proto.model_version if proto.HasField("model_version") else 2**63 - 1,
+    )

@@ -1,0 +1,39 @@
+"""Recognises activations that exporters spell out."""
+
+import math
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32
+from tenure.graph.facts import dtype, operands, produced_by, shape
+from tenure.graph.rewrites.rule import Outcome, Patch, either_way, rewrite, scaled, shifted
+
+
+@rewrite("Mul", "Div")
+def recognise_gelu(node: ir.Node, patch: Patch) -> Outcome:
+    """x * (1 + erf(x / sqrt(2))) / 2, with the half applied at any point. Rounds differently."""
+    result = node.outputs[0]
+    if dtype(result) != FLOAT32:
+        return None
+    candidates = []
+    if (whole := _unhalved(result)) is not None:
+        candidates += either_way(produced_by("Mul", whole))
+    for a, b in either_way(produced_by("Mul", result)):
+        if (whole := _unhalved(a)) is not None:
+            candidates += [(whole, b), (b, whole)]
+    for x, gate in candidates:
+        if _is_one_plus_erf(gate, x) and shape(x) == shape(result):
+            return patch.op("Gelu", x)
+    return None
+
+
+def _unhalved(value: ir.Value) -> ir.Value | None:
+    found = scaled(value)
+    return found[0] if found and found[1] == 0.5 else None
+
+
+def _is_one_plus_erf(gate: ir.Value, x: ir.Value) -> bool:
+    shift = shifted(gate)
+    erf = produced_by("Erf", shift[0]) if shift and shift[1] == 1 else None
+    inner = scaled(operands(erf)[0]) if erf else None
+    return inner is not None and inner[0] is x and math.isclose(inner[1], 0.5**0.5, rel_tol=2e-7)

@@ -1,0 +1,154 @@
+"""Operators spelled as simpler ones, whose elementwise parts a provider can then fuse."""
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import CODES, FLOAT32
+from tenure.core.sizes import product
+from tenure.graph.facts import about, dtype, facts, operand, operands, read_scalar, shape
+from tenure.graph.rewrites.rule import Outcome, Patch, Purpose, rewrite
+
+EXPAND = Purpose.EXPAND
+
+
+def _all_float32(node: ir.Node) -> bool:
+    """Narrower types round at each step, so for them the parts would not add up to the whole."""
+    return all(dtype(value) == FLOAT32 for value in operands(node))
+
+
+def _per_channel(patch: Patch, parameter: ir.Value, like: ir.Value) -> ir.Value:
+    return patch.reshape(parameter, (*shape(parameter), *[1] * (len(shape(like)) - 2)))
+
+
+@rewrite("Identity", "Cast", "Dropout", purpose=EXPAND)
+def drop_identity(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact. Dropout does nothing unless it is told to train."""
+    x, training = operands(node)[0], operand(node, 2)
+    if training is not None and read_scalar(training) != 0:
+        return None
+    return x if dtype(x) == dtype(node.outputs[0]) else None
+
+
+@rewrite("CastLike", purpose=EXPAND)
+def expand_cast_like(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact."""
+    x, like = operands(node)
+    return patch.op("Cast", x, to=CODES[dtype(like)], **about(node).attributes)
+
+
+@rewrite("ConstantOfShape", purpose=EXPAND)
+def expand_constant_of_shape(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact. An expanded scalar takes no memory."""
+    result, fill = node.outputs[0], about(node).attributes.get("value")
+    if fill is not None and fill.size != 1:
+        return None
+    scalar = patch.constant(0 if fill is None else fill.reshape(()), dtype(result))
+    return patch.op("Expand", scalar, patch.sizes(shape(result)))
+
+
+@rewrite("Pow", purpose=EXPAND)
+def expand_power(node: ir.Node, patch: Patch) -> Outcome:
+    """Small whole powers are products. A cube rounds twice; the others are exact."""
+    x, exponent = operands(node)
+    if dtype(x) != FLOAT32 or shape(x) != shape(node.outputs[0]):
+        return None
+    match read_scalar(exponent):
+        case 1:
+            return x
+        case 2:
+            return patch.op("Mul", x, x)
+        case 3:
+            return patch.op("Mul", patch.op("Mul", x, x), x)
+        case -1:
+            return patch.op("Reciprocal", x)
+    return None
+
+
+@rewrite("Gemm", purpose=EXPAND)
+def expand_gemm(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact."""
+    if not _all_float32(node):
+        return None
+    attributes, (a, b, *addends) = about(node).attributes, operands(node)
+
+    def times(value: ir.Value, factor: float) -> ir.Value:
+        return value if factor == 1 else patch.op("Mul", value, patch.constant(factor, FLOAT32))
+
+    a = patch.op("Transpose", a) if attributes["transA"] else a
+    b = patch.op("Transpose", b) if attributes["transB"] else b
+    result = times(patch.op("MatMul", a, b), attributes["alpha"])
+    if addends and attributes["beta"] != 0:
+        result = patch.op("Add", result, times(addends[0], attributes["beta"]))
+    return result
+
+
+@rewrite("Conv", purpose=EXPAND)
+def expand_bias(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact."""
+    x, weights, *biases = operands(node)
+    if not biases or not _all_float32(node):
+        return None
+    plain = patch.op("Conv", x, weights, **about(node).attributes)
+    return patch.op("Add", plain, _per_channel(patch, biases[0], x))
+
+
+@rewrite("Softmax", "LogSoftmax", purpose=EXPAND)
+def expand_old_softmax(node: ir.Node, patch: Patch) -> Outcome:
+    """Before opset 13, softmax covers all axes from `axis` on. Exact."""
+    if about(node).opset >= 13:
+        return None
+    (x,), axis = operands(node), about(node).geometry
+    if axis == len(shape(x)) - 1:
+        return patch.op(node.op_type, x, axis=-1)
+    rows = patch.reshape(x, (*shape(x)[:axis], product(shape(x)[axis:])))
+    return patch.reshape(patch.op(node.op_type, rows, axis=-1), shape(x))
+
+
+@rewrite("GlobalAveragePool", "GlobalMaxPool", purpose=EXPAND)
+def expand_global_pool(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact."""
+    reduction = "ReduceMean" if node.op_type == "GlobalAveragePool" else "ReduceMax"
+    axes = patch.sizes(about(node).geometry)
+    return patch.op(reduction, operands(node)[0], axes, noop_with_empty_axes=1)
+
+
+@rewrite("BatchNormalization", purpose=EXPAND)
+def expand_batch_normalization(node: ir.Node, patch: Patch) -> Outcome:
+    """Rounds differently. The mean goes first, so that a large one cancels exactly."""
+    if not _all_float32(node) or about(node).attributes.get("training_mode"):
+        return None
+    x, *parameters = operands(node)
+    scale, bias, mean, variance = (_per_channel(patch, p, x) for p in parameters)
+    epsilon = patch.constant(about(node).attributes["epsilon"], FLOAT32)
+    gain = patch.op("Div", scale, patch.op("Sqrt", patch.op("Add", variance, epsilon)))
+    return patch.op("Add", patch.op("Mul", patch.op("Sub", x, mean), gain), bias)
+
+
+@rewrite("LayerNormalization", "RMSNormalization", "InstanceNormalization", purpose=EXPAND)
+def expand_normalization(node: ir.Node, patch: Patch) -> Outcome:
+    """Rounds differently."""
+    x, *parameters = operands(node)
+    axis = about(node).geometry
+    if not _all_float32(node) or (axis is None and len(shape(x)) < 3):
+        return None
+    if node.op_type == "InstanceNormalization":
+        axis, parameters = 2, [_per_channel(patch, p, x) for p in parameters]
+    epsilon, centre = about(node).attributes["epsilon"], int(node.op_type != "RMSNormalization")
+    result = patch.op("tenure::Normalize", x, axis=axis, epsilon=epsilon, centre=centre)
+    for operator, parameter in zip(("Mul", "Add"), parameters, strict=False):
+        result = patch.op(operator, result, parameter)
+    return result
+
+
+@rewrite("Gather", purpose=EXPAND)
+def gather_one_as_slice(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact. Picking one entry, such as a class token, needs no copy."""
+    (x, indices), axis = operands(node), about(node).geometry
+    length = shape(x)[axis]
+    if not isinstance(length, int) or facts(indices).recipe is None:
+        return None
+    index = read_scalar(indices)
+    if index is None or not -length <= index < length:
+        return None
+    start = int(index) % length
+    picked = patch.op("Slice", x, *(patch.sizes([n]) for n in (start, start + 1, axis)))
+    return patch.reshape(picked, shape(node.outputs[0]))

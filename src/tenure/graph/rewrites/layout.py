@@ -1,0 +1,51 @@
+"""Rewrites that save moving data. All are exact, and other readers of a value are unaffected."""
+
+import onnx_ir as ir
+
+from tenure.core.sizes import product
+from tenure.graph.facts import about, operands, produced_by, shape
+from tenure.graph.rewrites.rule import Outcome, Patch, rewrite
+from tenure.graph.shapes import ELEMENTWISE
+
+
+@rewrite("Transpose")
+def merge_transposes(node: ir.Node, patch: Patch) -> Outcome:
+    """Two transposes in a row are one, or none."""
+    (x,), order = operands(node), about(node).geometry
+    if order == tuple(sorted(order)):
+        return x
+    if (inner := produced_by("Transpose", x)) is None:
+        return None
+    first = about(inner).geometry
+    return patch.op("Transpose", operands(inner)[0], perm=[first[axis] for axis in order])
+
+
+@rewrite("Reshape")
+def transpose_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
+    """PyTorch merges the leading axes, swaps the last two, and splits the leading ones again."""
+    swap = produced_by("Transpose", node.inputs[0])
+    merge = swap and produced_by("Reshape", swap.inputs[0])
+    if swap is None or merge is None or about(swap).geometry != (0, 2, 1):
+        return None
+    x = operands(merge)[0]
+    before, after, rank = shape(x), shape(node.outputs[0]), len(shape(x))
+    if rank < 2 or shape(merge.outputs[0])[1:] != before[-2:]:
+        return None
+    if after != (*before[:-2], before[-1], before[-2]):
+        return None
+    return patch.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
+
+
+# Division is left out: a zero divisor is no error if it is expanded to no elements.
+@rewrite(*ELEMENTWISE - {"Div", "Mod", "Identity", "Pow"})
+def compute_before_expanding(node: ir.Node, patch: Patch) -> Outcome:
+    """A mask that is the same for every row is converted once, or folded away."""
+    compact = [
+        operands(expansion)[0] if (expansion := produced_by("Expand", value)) else value
+        for value in operands(node)
+    ]
+    wide = [value for value in compact if product(shape(value)) != 1]
+    if compact == operands(node) or any(value in node.inputs for value in wide):
+        return None
+    result = patch.op(node.op_type, *compact, **about(node).attributes)
+    return patch.op("Expand", result, patch.sizes(shape(node.outputs[0])))

@@ -1,0 +1,47 @@
+"""The simplify stage: inference, folding, and the one driver that applies rewrites."""
+
+from collections import deque
+from collections.abc import Collection
+
+import onnx_ir as ir
+
+from tenure.graph.facts import about, is_typed, is_used, kind
+from tenure.graph.inference import Inference
+from tenure.graph.model import Graph
+from tenure.graph.rewrites import REWRITES, Declined, Patch, Purpose
+
+
+def simplify(graph: Graph, purposes: Collection[Purpose]) -> None:
+    infer = Inference(graph)
+    for node in list(graph):
+        infer(node)
+    graph.sweep()  # rewrites count readers, and many read only a shape
+    graph.refresh_all()
+    pending = deque(graph)
+    while pending:
+        node = pending.popleft()
+        if node.graph is not None and is_typed(node) and not any(map(is_used, node.outputs[1:])):
+            pending.extendleft(reversed(_rewrite(node, graph, infer, purposes)))
+    graph.refresh_all()
+
+
+def _rewrite(
+    node: ir.Node, graph: Graph, infer: Inference, purposes: Collection[Purpose]
+) -> list[ir.Node]:
+    """Apply the first rewrite that matches, and return the nodes that it added."""
+    for rewrite in REWRITES.get(kind(node), ()):
+        if rewrite.purpose not in purposes:
+            continue
+        patch = Patch(graph, infer, node)
+        outcome = rewrite.propose(node, patch)
+        if isinstance(outcome, Declined):
+            graph.notes.append(
+                f"{rewrite.name} skipped {about(node).origins[-1]}: {outcome.reason}"
+            )
+        elif outcome is not None:
+            graph.replace(node.outputs[0], outcome)
+            replaced = graph.remove_if_dead(node)
+            if (last := outcome.producer()) in patch.nodes and last is not None and replaced:
+                about(last).origins = tuple(dict.fromkeys(replaced))
+            return patch.nodes
+    return []

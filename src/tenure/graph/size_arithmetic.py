@@ -1,0 +1,122 @@
+"""Carries out, while planning, the arithmetic that exporters write on shapes.
+
+Shape, Gather, Concat and their like then cost nothing in a run, and a Reshape's result has a
+closed form.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+import onnx_ir as ir
+
+from tenure.core.dtypes import BOOL, INT32, INT64, Array
+from tenure.core.sizes import Shape, Size, maximum, minimum, product
+from tenure.graph.assumptions import Assumptions
+from tenure.graph.facts import DependsOnData, about, facts, kind, operands, read, read_sizes
+
+_MOST_ELEMENTS = 64
+# These only move the elements of their first input, so the reference operator does it.
+_MOVES = frozenset(
+    {"Gather", "Slice", "Split", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Transpose"}
+    | {"Expand", "Tile", "Identity"}
+)
+
+
+def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
+    """The node's outputs as arrays of sizes, if they follow from sizes alone."""
+    name, inputs, details = kind(node), operands(node), about(node)
+    if name in ("Shape", "Size") and (whole := facts(inputs[0]).shape) is not None:
+        part = whole[details.attributes.get("start") : details.attributes.get("end")]
+        return [_array(part, (len(part),)) if name == "Shape" else _array((product(whole),), ())]
+    if not any(facts(value).elements is not None for value in inputs) or not details.operator:
+        return None
+    if any(facts(output).dtype not in (INT64, INT32, BOOL) for output in node.outputs):
+        return None
+    try:
+        if name == "Concat":
+            return details.operator([*map(_contents, inputs)], details.attributes, 1)
+        if name in _MOVES:
+            rest = [value and _numbers(value) for value in node.inputs[1:]]
+            if name in ("Expand", "Tile") and np.prod(rest[0], dtype=float) > _MOST_ELEMENTS:
+                return None
+            moved = [_contents(inputs[0]), *rest]
+            return details.operator(moved, details.attributes, len(node.outputs))
+        if name == "ReduceProd" and len(inputs) == 1 and (x := _contents(inputs[0])).ndim == 1:
+            return [_array((product(x),), (1,) * details.attributes["keepdims"])]
+        if function := _arithmetic(node, sizes):
+            result = np.frompyfunc(function, len(inputs), 1)(*map(_contents, inputs))
+            return [np.asarray(result, object)]
+    except Exception:  # whatever is wrong, the run will report with real numbers
+        return None
+    return None
+
+
+def _arithmetic(node: ir.Node, sizes: Assumptions) -> Callable[..., Size] | None:
+    def less(a: Size, b: Size) -> int:
+        if sizes.at_least(a, b):
+            return 0
+        return 1 if sizes.at_least(b, a + 1) else _undecided()
+
+    def equal(a: Size, b: Size) -> int:
+        if a != b and (sizes.at_least(a, b + 1) or sizes.at_least(b, a + 1)):
+            return 0
+        return 1 if sizes.equal(a, b) else _undecided()
+
+    def where_not_negative(function: Callable[[Size, Size], Size]) -> Callable[..., Size]:
+        # There, rounding down and rounding towards zero agree.
+        return lambda a, b: (
+            function(a, b) if sizes.at_least(a, 0) and sizes.at_least(b, 1) else _undecided()
+        )
+
+    def cast(size: Size) -> Size:
+        target = facts(node.outputs[0]).dtype
+        if target == INT64:
+            return size
+        fits = (
+            target == INT32 and sizes.at_least(size, -(2**31)) and sizes.at_least(2**31 - 1, size)
+        )
+        return size if fits else _undecided()
+
+    functions: dict[str, Callable[..., Size]] = {
+        "Add": operator.add,
+        "Sub": operator.sub,
+        "Mul": operator.mul,
+        "Neg": operator.neg,
+        "Abs": lambda size: maximum(size, -size),
+        "Div": where_not_negative(operator.floordiv),
+        "Mod": where_not_negative(operator.mod),
+        "Min": lambda *among: reduce(minimum, among),
+        "Max": lambda *among: reduce(maximum, among),
+        "Cast": cast,
+        "Equal": equal,
+        "Less": less,
+        "Greater": lambda a, b: less(b, a),
+        "Where": lambda condition, a, b: a if condition else b,  # conditions are always decided
+    }
+    return functions.get(kind(node))
+
+
+def _contents(value: ir.Value) -> Array:
+    shape = facts(value).shape
+    fixed = tuple(n for n in shape or () if isinstance(n, int))
+    small = fixed == shape and product(fixed) in range(_MOST_ELEMENTS + 1)
+    elements = read_sizes(value) if small else None
+    if elements is None:
+        raise DependsOnData
+    return _array(elements, fixed)
+
+
+def _numbers(value: ir.Value) -> Array:
+    if (array := read(value)) is None:
+        raise DependsOnData
+    return array
+
+
+def _array(elements: Shape, shape: tuple[int, ...]) -> Array:
+    return np.array(elements, object).reshape(shape)
+
+
+def _undecided() -> int:
+    raise DependsOnData

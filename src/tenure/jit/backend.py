@@ -1,0 +1,99 @@
+"""From LLVM text to object code, and from object code to addresses."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tenure.jit.target import Target, host
+
+# llvmlite takes this re-entrant lock around each call into LLVM. Holding it across a fork keeps
+# the child from inheriting it locked, or LLVM's state half changed.
+_llvm_lock = llvm.ffi.lib._lock
+os.register_at_fork(
+    before=_llvm_lock.__enter__,
+    after_in_parent=lambda: _llvm_lock.__exit__(None, None, None),
+    after_in_child=lambda: _llvm_lock.__exit__(None, None, None),
+)
+
+
+@dataclass(frozen=True)
+class ObjectCode:
+    """One compiled function, as plain data. Its symbol is a digest of its source and target."""
+
+    symbol: str
+    image: bytes
+    callees: tuple[ObjectCode, ...] = ()
+
+
+def compile_text(text: str, target: Target) -> bytes:
+    # Kernels are vectorised and unrolled as written, so they need only tidying.
+    with (
+        _llvm_lock,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+        llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
+        llvm.create_pass_builder(_machine(target), tuning) as builder,
+        llvm.create_new_module_pass_manager() as passes,
+    ):
+        module.data_layout = str(_machine(target).target_data)
+        module.verify()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, builder)
+        image: bytes = _machine(target).emit_object(module)
+        return image
+
+
+class Library:
+    """Object code linked into this process. Its addresses are valid until it is closed."""
+
+    def __init__(self, functions: Iterable[ObjectCode]) -> None:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        pending, linked = list(functions), set()
+        while pending:
+            code = pending.pop()
+            if code.symbol not in linked:
+                linked.add(code.symbol)
+                builder.add_object_img(code.image).export_symbol(code.symbol)
+                pending += code.callees
+        with _llvm_lock:
+            _initialise(host().triple)
+            # A linker never forgets a library's name, so each library has a linker of its own.
+            self._linker = llvm.create_lljit_compiler()
+            self._tracker = builder.link(self._linker, "kernels")
+
+    def address(self, symbol: str) -> int:
+        address: int = self._tracker[symbol]
+        return address
+
+    def close(self) -> None:
+        if hasattr(self, "_tracker"):
+            self._tracker.close()
+            self._linker.close()
+
+    __del__ = close  # the tracker must go before its linker, which the collector cannot know
+
+
+@cache
+def _initialise(triple: str) -> None:
+    if triple == host().triple:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+    else:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+
+
+@cache
+def _machine(target: Target) -> Any:
+    _initialise(target.triple)
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )

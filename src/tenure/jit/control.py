@@ -1,0 +1,127 @@
+"""Loops, conditions and variables in generated code. Python's own `for` and `if` unroll."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tenure.core.dtypes import INT32
+from tenure.jit.emitter import out
+from tenure.jit.values import Index, Operand, Value, as_value, lane_numbers, lanes, select
+
+_MOST_UNROLLED_SPANS = 4
+
+
+class Variable:
+    """A scalar or vector that changes in a loop or a branch. It ends up in a register."""
+
+    def __init__(self, initial: Operand) -> None:
+        self._like = as_value(initial)
+        self._slot = out().allocate(self._like.type)
+        self.value = self._like
+
+    @property
+    def value(self) -> Value:
+        like = self._like
+        return Value(out().compute(f"load {like.type}, ptr {self._slot}"), like.dtype, like.width)
+
+    @value.setter
+    def value(self, new: Operand) -> None:
+        value = as_value(new)
+        if value.type != self._like.type:
+            raise TypeError(f"a variable of {self._like.type} cannot hold {value.type}")
+        out().do(f"store {value}, ptr {self._slot}")
+
+
+def loop(start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Index]:
+    """Like `range`, for a positive step. The body is emitted once."""
+    if stop is None:
+        start, stop = 0, start
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+        if len(indices := range(start, stop, step)) <= 1:
+            yield from indices
+            return
+    counter = Variable(start)
+    with when(counter.value < stop), repeat() as leave_if:
+        index = counter.value
+        yield index
+        counter.value = Value(out().compute(f"add nsw {index}, {as_value(step).name}"), index.dtype)
+        leave_if(counter.value >= stop)
+
+
+@contextmanager
+def repeat() -> Iterator[Callable[[Value], None]]:
+    """Repeat the block until the condition given to the yielded function holds."""
+    emitter = out()
+    top, done = emitter.label(), emitter.label()
+
+    def leave_if(condition: Value) -> None:
+        onward = emitter.label()
+        emitter.branch(str(condition), done, onward)
+        emitter.begin(onward)
+
+    emitter.jump(top)
+    emitter.begin(top)
+    yield leave_if
+    emitter.jump(top)
+    emitter.begin(done)
+
+
+@contextmanager
+def when(condition: Value | bool) -> Iterator[None]:
+    emitter = out()
+    taken, done = emitter.label(), emitter.label()
+    emitter.branch(str(as_value(condition)), taken, done)
+    emitter.begin(taken)
+    yield
+    emitter.jump(done)
+    emitter.begin(done)
+
+
+class Span(NamedTuple):
+    """One vector's worth of consecutive indices. `mask` marks the lanes in use, if not all are."""
+
+    start: Index
+    mask: Value | None = None
+
+    def keep(self, vector: Value, otherwise: Operand) -> Value:
+        """`vector` in the lanes in use, and `otherwise` beyond them."""
+        return vector if self.mask is None else select(self.mask, vector, otherwise)
+
+
+def span_until(start: Index, stop: Index) -> Span:
+    """The span at `start`, cut short if it passes `stop`. It may be wholly empty."""
+    count = stop - start
+    if isinstance(count, int) and count >= lanes():
+        return Span(start)
+    return Span(start, lane_numbers(INT32) < _saturated(as_value(count)).astype(INT32))
+
+
+def spans(start: Index, stop: Index | None = None) -> Iterator[Span]:
+    """Cover a range with vectors. The body is emitted for whole vectors, then for the tail."""
+    if stop is None:
+        start, stop = 0, start
+    whole = stop - (stop - start) % lanes()
+    if isinstance(start, int) and isinstance(whole, int):
+        starts = range(start, whole, lanes())
+        unrolled = len(starts) <= _MOST_UNROLLED_SPANS
+        yield from map(Span, starts if unrolled else loop(start, whole, lanes()))
+        if whole != stop:
+            yield span_until(whole, stop)
+        return
+    yield from map(Span, loop(start, whole, lanes()))
+    with when(as_value(whole) < stop):
+        yield span_until(whole, stop)
+
+
+def unravel(index: Index, shape: Sequence[Index]) -> tuple[Index, ...]:
+    """The coordinates of a row-major position, which must lie within `shape`."""
+    coordinates: list[Index] = []
+    for length in reversed(shape[1:]):
+        trivial = isinstance(length, int) and length == 1
+        coordinates.append(0 if trivial else index % length)
+        index = index // length
+    return (index, *reversed(coordinates)) if shape else ()
+
+
+def _saturated(count: Value) -> Value:
+    return select(count < lanes(), count, lanes())

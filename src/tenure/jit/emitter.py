@@ -1,0 +1,92 @@
+"""Collects the LLVM text of the one function that the current thread is generating."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tenure.jit.backend import ObjectCode
+    from tenure.jit.target import Target
+
+_current: ContextVar[Emitter] = ContextVar("emitter")
+
+
+class Emitter:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.callees: dict[str, ObjectCode] = {}
+        self._declarations: dict[str, None] = {}
+        self._allocations: list[str] = []
+        self._body: list[str] = []
+        self._numbers = itertools.count()
+
+    def compute(self, instruction: str) -> str:
+        """Emit an instruction, and return the name of its result."""
+        name = f"%v{next(self._numbers)}"
+        self._body.append(f"{name} = {instruction}")
+        return name
+
+    def do(self, instruction: str) -> None:
+        self._body.append(instruction)
+
+    def allocate(self, type_: str, count: int = 1, alignment: int = 64) -> str:
+        """Reserve stack space, once for the whole function."""
+        name = f"%v{next(self._numbers)}"
+        self._allocations.append(f"{name} = alloca {type_}, i32 {count}, align {alignment}")
+        return name
+
+    def label(self) -> str:
+        return f"b{next(self._numbers)}"
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def branch(self, condition: str, if_true: str, if_false: str) -> None:
+        self.do(f"br {condition}, label %{if_true}, label %{if_false}")
+
+    def begin(self, label: str) -> None:
+        self.do(f"{label}:")
+
+    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
+        """Call a function that lives elsewhere. Each argument is a type and an operand."""
+        types = ", ".join(type_ for type_, _ in arguments)
+        self._declarations[f"declare {result} @{function}({types})"] = None
+        instruction = f"call {result} @{function}({', '.join(map(' '.join, arguments))})"
+        if result == "void":
+            self.do(instruction)
+            return ""
+        return self.compute(instruction)
+
+    def module(self, symbol: str, parameters: str) -> str:
+        # Without the width attributes, LLVM splits 512-bit vectors on most Intel CPUs.
+        bits = 32 * self.target.lanes
+        attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        return "\n".join(
+            [
+                f'target triple = "{self.target.triple}"',
+                *self._declarations,
+                f"define i64 @{symbol}({parameters}) {attributes} {{",
+                *self._allocations,
+                *self._body,
+                "ret i64 0",
+                "}",
+            ]
+        )
+
+
+@contextmanager
+def emitting(target: Target) -> Iterator[Emitter]:
+    emitter = Emitter(target)
+    token = _current.set(emitter)
+    try:
+        yield emitter
+    finally:
+        _current.reset(token)
+
+
+def out() -> Emitter:
+    return _current.get()

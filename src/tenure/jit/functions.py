@@ -1,0 +1,192 @@
+"""Kernels and routines: Python functions that are traced once, and compiled.
+
+Keyword arguments are fixed at compile time, and must be hashable. Positional arguments arrive at
+run time, except that a size or stride of 0 or 1 is fixed too, which is how one source gives
+broadcast, dense and strided code.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache
+from typing import Any, Generic, NamedTuple, ParamSpec, Protocol
+
+from tenure.core.dtypes import INT64, DType
+from tenure.core.sizes import Expr, Shape, Size
+from tenure.jit.backend import ObjectCode, compile_text
+from tenure.jit.control import when
+from tenure.jit.emitter import emitting, out
+from tenure.jit.memory import Atomic, Pointer, Tensor
+from tenure.jit.target import Target
+from tenure.jit.values import Index, Value, as_value
+
+P = ParamSpec("P")
+Body = Callable[..., None]
+Constants = tuple[tuple[str, Hashable], ...]
+
+# Where a task reports a fault, in words before its first argument.
+FAULTED, CULPRIT = -2, -1
+_CACHED_FUNCTIONS = 2048  # of a few kilobytes each
+
+
+class Strided(Protocol):
+    """What the planner knows of a tensor argument."""
+
+    @property
+    def dtype(self) -> DType: ...
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def strides(self) -> Shape: ...
+
+
+class Task:
+    """Which share of a step's work this call does, and on which of the pool's threads."""
+
+    def __init__(self, arguments: Pointer, index: Value, thread: Value) -> None:
+        self._arguments = arguments
+        self.index = index
+        self.thread = thread
+
+    def fail_if(self, condition: Value, culprit: Index = 0) -> None:
+        """Make the step fail. The task goes on, so it must still keep to its own memory."""
+        with when(condition):
+            Atomic(self._arguments + CULPRIT).write(culprit)
+            Atomic(self._arguments + FAULTED).write(1)
+
+
+class Launch(NamedTuple):
+    """A kernel with its arguments. Each of `words` is a size, or a tensor whose address it is."""
+
+    body: Body
+    signature: tuple[Hashable, ...]
+    constants: Constants
+    words: tuple[Size | Strided, ...]
+
+    def compile(self, target: Target) -> ObjectCode:
+        return _compile_kernel(self.body, self.signature, self.constants, target)
+
+
+def kernel(body: Body) -> Callable[..., Launch]:
+    """Define the work of one task. `body` takes a `Task` first.
+
+    Call the result with the remaining arguments: sizes, tensors, None, or tuples of those.
+    """
+
+    def launch(*arguments: Any, **constants: Hashable) -> Launch:
+        words: list[Size | Strided] = []
+        signature = tuple(_flatten(argument, words) for argument in arguments)
+        return Launch(body, signature, tuple(constants.items()), tuple(words))
+
+    return launch
+
+
+class Routine(Generic[P]):
+    """Code that is compiled once for all its callers. It takes pointers and 64-bit integers."""
+
+    def __init__(self, body: Callable[P, None]) -> None:
+        self._body = body
+
+    def __call__(self, *arguments: P.args, **constants: P.kwargs) -> None:
+        passed: tuple[Any, ...] = arguments
+        kinds = tuple(a.dtype if isinstance(a, Pointer) else None for a in passed)
+        code = self.compile(kinds, out().target, **constants)
+        out().callees[code.symbol] = code
+        out().call("i64", code.symbol, *map(_typed, passed))
+
+    def compile(
+        self, kinds: tuple[DType | None, ...], target: Target, **constants: Any
+    ) -> ObjectCode:
+        """`kinds` has the dtype of each pointer, and None for each integer."""
+        return _compile_routine(self._body, kinds, tuple(constants.items()), target)
+
+
+def call_libc(function: str, *arguments: Pointer | Index) -> None:
+    out().call("i32", function, *map(_typed, arguments))
+
+
+def call_kernel(address: Pointer, arguments: Pointer, index: Index, thread: Index) -> None:
+    operands = ", ".join(" ".join(_typed(x)) for x in (arguments, index, thread))
+    out().compute(f"call i64 {address.name}({operands})")
+
+
+def relax() -> None:
+    """Tell the core that this thread is spinning."""
+    if out().target.triple.startswith("x86"):
+        out().call("void", "llvm.x86.sse2.pause")
+    else:
+        out().call("void", "llvm.aarch64.hint", ("i32", "1"))  # yield
+
+
+class _TensorSignature(NamedTuple):
+    dtype: DType
+    shape: Hashable
+    strides: Hashable
+
+
+_WORD = "word"
+
+
+def _flatten(argument: Any, words: list[Size | Strided]) -> Hashable:
+    if argument is None or (isinstance(argument, int) and argument in (0, 1)):
+        return argument
+    if isinstance(argument, tuple):
+        return tuple(_flatten(part, words) for part in argument)
+    words.append(argument)
+    if isinstance(argument, int | Expr):
+        return _WORD
+    shape, strides = _flatten(argument.shape, words), _flatten(argument.strides, words)
+    return _TensorSignature(argument.dtype, shape, strides)
+
+
+def _unflatten(signature: Any, words: Pointer, positions: Iterator[int]) -> Any:
+    if isinstance(signature, _TensorSignature):
+        start = words.load_pointer(next(positions), signature.dtype)
+        return Tensor(start, *_unflatten(signature[1:], words, positions))
+    if isinstance(signature, tuple):
+        return tuple(_unflatten(part, words, positions) for part in signature)
+    return words[next(positions)] if signature == _WORD else signature
+
+
+@lru_cache(_CACHED_FUNCTIONS)
+def _compile_kernel(
+    body: Body, signature: tuple[Hashable, ...], constants: Constants, target: Target
+) -> ObjectCode:
+    def trace(words: Pointer, index: Value, thread: Value) -> None:
+        arguments = _unflatten(signature, words, itertools.count())
+        body(Task(words, index, thread), *arguments, **dict(constants))
+
+    return _compile(body.__name__, trace, (INT64, None, None), target)
+
+
+@lru_cache(_CACHED_FUNCTIONS)
+def _compile_routine(
+    body: Body, kinds: tuple[DType | None, ...], constants: Constants, target: Target
+) -> ObjectCode:
+    def trace(*arguments: Pointer | Value) -> None:
+        body(*arguments, **dict(constants))
+
+    return _compile(body.__name__, trace, kinds, target)
+
+
+def _compile(name: str, trace: Body, kinds: tuple[DType | None, ...], target: Target) -> ObjectCode:
+    parameters: list[Pointer | Value] = [
+        Value(f"%a{i}", INT64) if dtype is None else Pointer(f"%a{i}", dtype)
+        for i, dtype in enumerate(kinds)
+    ]
+    with emitting(target) as emitter:
+        trace(*parameters)
+    declared = ", ".join(" ".join(_typed(parameter)) for parameter in parameters)
+    digest = hashlib.sha256(f"{target}{emitter.module(name, declared)}".encode()).hexdigest()
+    symbol = f"{name}_{digest[:24]}"
+    image = compile_text(emitter.module(symbol, declared), target)
+    return ObjectCode(symbol, image, tuple(emitter.callees.values()))
+
+
+def _typed(argument: Pointer | Index) -> tuple[str, str]:
+    if isinstance(argument, Pointer):
+        return "ptr", argument.name
+    value = as_value(argument)
+    return value.type, value.name

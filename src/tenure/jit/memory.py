@@ -1,0 +1,196 @@
+"""Pointers and strided tensors in generated code. Offsets count elements, never bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tenure.core.dtypes import BOOL, INT64, UINT8, DType
+from tenure.jit.control import Span
+from tenure.jit.emitter import out
+from tenure.jit.values import (
+    Index,
+    Operand,
+    Value,
+    as_value,
+    constant,
+    from_lanes,
+    lane_numbers,
+    lanes,
+    splat,
+    type_text,
+)
+
+
+class Pointer:
+    __slots__ = ("_stored", "dtype", "name")
+
+    def __init__(self, name: str, dtype: DType) -> None:
+        self.name = name
+        self.dtype = dtype
+        self._stored = UINT8 if dtype == BOOL else dtype  # a bool is a bit only in a register
+
+    def __add__(self, offset: Index) -> Pointer:
+        if isinstance(offset, int) and offset == 0:
+            return self
+        return Pointer(self._offset_by(as_value(offset)), self.dtype)
+
+    def __getitem__(self, index: Index) -> Value:
+        return (self + index)._read(1)
+
+    def __setitem__(self, index: Index, scalar: Operand) -> None:
+        (self + index)._write(self._to_stored(scalar))
+
+    def view(self, dtype: DType) -> Pointer:
+        return Pointer(self.name, dtype)
+
+    def load(self, span: Span, stride: Index = 1) -> Value:
+        """Lanes outside the span touch no memory, and hold zero or a copy of another lane."""
+        first = self + span.start * stride
+        if isinstance(stride, int) and stride == 0:
+            return splat(self[0])
+        dense = isinstance(stride, int) and stride == 1
+        if span.mask is None:
+            if dense:
+                return first._read(lanes())
+            return from_lanes([first[lane * stride] for lane in range(lanes())])
+        zeros = constant(0, self._stored, lanes())
+        name = out().call(
+            zeros.type,
+            f"llvm.masked.{'load' if dense else 'gather'}.{zeros.suffix}.{_addressing(dense)}",
+            first._lane_addresses(stride, dense),
+            (span.mask.type, span.mask.name),
+            (zeros.type, zeros.name),
+        )
+        return Value(name, self._stored, lanes()).astype(self.dtype)
+
+    def store(self, span: Span, vector: Operand, stride: Index = 1) -> None:
+        stored = splat(self._to_stored(vector))
+        first = self + span.start * stride
+        dense = isinstance(stride, int) and stride == 1
+        if span.mask is not None:
+            out().call(
+                "void",
+                f"llvm.masked.{'store' if dense else 'scatter'}.{stored.suffix}.{_addressing(dense)}",
+                (stored.type, stored.name),
+                first._lane_addresses(stride, dense),
+                (span.mask.type, span.mask.name),
+            )
+        elif dense:
+            first._write(stored)
+        else:
+            for lane in range(lanes()):
+                (first + lane * stride)._write(stored.lane(lane))
+
+    def load_pointer(self, index: Index, dtype: DType) -> Pointer:
+        """Follow entry `index` of a table of 64-bit words."""
+        return Pointer(out().compute(f"load ptr, ptr {(self + index).name}"), dtype)
+
+    def store_pointer(self, index: Index, pointer: Pointer) -> None:
+        out().do(f"store ptr {pointer.name}, ptr {(self + index).name}")
+
+    def prefetch(self) -> None:
+        """Start bringing this line into the second-level cache. Any address is allowed."""
+        read, second_level, data = ("i32", "0"), ("i32", "2"), ("i32", "1")
+        out().call("void", "llvm.prefetch.p0", ("ptr", self.name), read, second_level, data)
+
+    def _offset_by(self, offset: Value) -> str:
+        return out().compute(f"getelementptr {type_text(self._stored)}, ptr {self.name}, {offset}")
+
+    def _lane_addresses(self, stride: Index, dense: bool) -> tuple[str, str]:
+        if dense:
+            return "ptr", self.name
+        return f"<{lanes()} x ptr>", self._offset_by(lane_numbers() * stride)
+
+    def _to_stored(self, operand: Operand) -> Value:
+        value = operand if isinstance(operand, Value) else constant(operand, self.dtype)
+        if value.dtype != self.dtype:
+            raise TypeError(f"cannot store {value.dtype} in an array of {self.dtype}")
+        return value.astype(self._stored)
+
+    def _read(self, width: int) -> Value:
+        type_, alignment = type_text(self._stored, width), self.dtype.itemsize
+        name = out().compute(f"load {type_}, ptr {self.name}, align {alignment}")
+        return Value(name, self._stored, width).astype(self.dtype)
+
+    def _write(self, value: Value) -> None:
+        out().do(f"store {value}, ptr {self.name}, align {self.dtype.itemsize}")
+
+
+class Tensor:
+    """A pointer with a shape and strides. Indexing fixes leading axes, as in NumPy."""
+
+    __slots__ = ("shape", "start", "strides")
+
+    def __init__(self, start: Pointer, shape: Sequence[Index], strides: Sequence[Index]) -> None:
+        self.start = start
+        self.shape = tuple(shape)
+        self.strides = tuple(strides)
+
+    @property
+    def dtype(self) -> DType:
+        return self.start.dtype
+
+    @property
+    def transposed(self) -> Tensor:
+        return Tensor(self.start, self.shape[::-1], self.strides[::-1])
+
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Tensor:
+        indices = index if isinstance(index, tuple) else (index,)
+        start = self.start
+        for position, stride in zip(indices, self.strides[: len(indices)], strict=True):
+            start += position * stride
+        return Tensor(start, self.shape[len(indices) :], self.strides[len(indices) :])
+
+    def after(self, count: Index) -> Tensor:
+        """All but the first `count` entries of the first axis."""
+        shape = (self.shape[0] - count, *self.shape[1:])
+        return Tensor(self[count].start, shape, self.strides)
+
+    def item(self) -> Value:
+        return self.start[0]
+
+    def load(self, span: Span) -> Value:
+        (stride,) = self.strides
+        return self.start.load(span, stride)
+
+    def store(self, span: Span, vector: Operand) -> None:
+        (stride,) = self.strides
+        self.start.store(span, vector, stride)
+
+
+def on_stack(dtype: DType, count: int) -> Pointer:
+    """A small array that lasts for one task. Callers' threads may have little stack."""
+    return Pointer(out().allocate(type_text(dtype), count), dtype)
+
+
+def choose(condition: Value, if_true: Pointer, if_false: Pointer) -> Pointer:
+    name = out().compute(f"select {condition}, ptr {if_true.name}, ptr {if_false.name}")
+    return Pointer(name, if_true.dtype)
+
+
+class Atomic:
+    """A 64-bit word that threads share. Writes release, and reads acquire."""
+
+    def __init__(self, word: Pointer) -> None:
+        self._address = f"ptr {word.name}"
+
+    def read(self) -> Value:
+        return Value(out().compute(f"load atomic i64, {self._address} acquire, align 8"), INT64)
+
+    def write(self, new: Index) -> None:
+        out().do(f"store atomic {as_value(new)}, {self._address} release, align 8")
+
+    def add(self, amount: Index) -> Value:
+        """Returns the value from before."""
+        return self._update("add", amount)
+
+    def exchange(self, new: Index) -> Value:
+        return self._update("xchg", new)
+
+    def _update(self, how: str, operand: Index) -> Value:
+        instruction = f"atomicrmw {how} {self._address}, {as_value(operand)} acq_rel"
+        return Value(out().compute(instruction), INT64)
+
+
+def _addressing(dense: bool) -> str:
+    return "p0" if dense else f"v{lanes()}p0"

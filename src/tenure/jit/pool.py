@@ -1,0 +1,118 @@
+"""The process's one pool of native threads. `scheduler` has what those threads run."""
+
+import ctypes
+import mmap
+import os
+import signal
+import threading
+from functools import cache
+
+from tenure.core.dtypes import INT64
+from tenure.core.errors import ResourceExhausted
+from tenure.jit import scheduler
+from tenure.jit.backend import Library
+from tenure.jit.cores import usable_cores
+from tenure.jit.scheduler import Counter, Pool
+from tenure.jit.target import host
+
+_libc = ctypes.CDLL(None)
+
+
+class _Code:
+    def __init__(self) -> None:
+        walk = scheduler.walk.compile((INT64, INT64), host())
+        work = scheduler.work.compile((INT64,), host())
+        stop = scheduler.stop.compile((INT64,), host())
+        library = Library([walk, work, stop])
+        # A daemon thread may be in this code while the interpreter clears its modules.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(library))
+        pointer = ctypes.c_void_p
+        self.walk = ctypes.CFUNCTYPE(None, pointer, pointer)(library.address(walk.symbol))
+        self.stop = ctypes.CFUNCTYPE(None, pointer)(library.address(stop.symbol))
+        self.work = pointer(library.address(work.symbol))
+
+
+_code = cache(_Code)
+
+
+class _Crew:
+    """One generation of workers, and the memory that they share with callers."""
+
+    def __init__(self, threads: int) -> None:
+        self.code = _code()
+        words = Pool.COUNTERS + threads * Counter.SIZE
+        memory = mmap.mmap(-1, 8 * words, flags=mmap.MAP_PRIVATE)
+        self._state = (ctypes.c_int64 * words).from_buffer(memory)
+        self._state[Pool.THREADS] = threads
+        self.address = ctypes.addressof(self._state)
+        self.vacancies = threads - 1
+        self._workers: list[ctypes.c_void_p] = []
+        _libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * Pool.MUTEX), None)
+        _libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * Pool.CONDITION), None)
+
+    def start_workers(self) -> None:
+        # Workers inherit this mask, so signals go to threads that can act on them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+        try:
+            while self.vacancies:
+                worker, state = ctypes.c_void_p(), ctypes.c_void_p(self.address)
+                self._workers.append(worker)
+                self.vacancies -= 1
+                if error := _libc.pthread_create(ctypes.byref(worker), None, self.code.work, state):
+                    self._workers.pop()
+                    self.vacancies += 1
+                    raise ResourceExhausted(
+                        f"a worker thread could not be started: {os.strerror(error)}. "
+                        "Set intra_op_num_threads=1 to run without workers."
+                    )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def stop_workers(self) -> None:
+        self.code.stop(self.address)
+        for worker in filter(None, self._workers):
+            _libc.pthread_join(worker, None)
+
+
+class ThreadPool:
+    """Workers start with the first run that can use them, and end when the last user leaves."""
+
+    def __init__(self) -> None:
+        self.threads = 1  # with the caller; fixed for as long as there is a user
+        self._users: set[object] = set()
+        self._lock = threading.RLock()  # a finaliser may leave on a thread that holds it
+        self._crew: _Crew | None = None
+
+    def join(self, user: object) -> object:
+        _code()
+        with self._lock:
+            self._users.add(user)
+            if len(self._users) == 1 and self._crew is None:
+                self.threads = usable_cores()
+        return user
+
+    def leave(self, user: object) -> None:
+        with self._lock:
+            self._users.discard(user)
+            if not self._users and (crew := self._crew):
+                self._crew = None
+                crew.stop_workers()
+
+    def walk(self, job: int, threads: int) -> None:
+        """Advance the job at this address by one time slice. Only a user may call this."""
+        crew = self._crew
+        if crew is None or (threads > 1 and crew.vacancies):
+            with self._lock:
+                crew = self._crew = self._crew or _Crew(self.threads)
+                if threads > 1:
+                    crew.start_workers()
+        crew.code.walk(crew.address, job)
+
+    def _forget_workers(self) -> None:
+        """A forked child has none of the workers, and their mutex may be locked for good."""
+        self._lock = threading.RLock()
+        self._crew = None
+
+
+POOL = ThreadPool()
+os.register_at_fork(after_in_child=POOL._forget_workers)

@@ -1,0 +1,239 @@
+"""The native half of the thread pool: how a caller walks a step table, and how workers help.
+
+A caller offers each step's tasks at a *counter*, as numbered tickets, and takes tickets itself.
+It waits only for tickets that were taken, never for a worker to turn up. A worker touches a
+job's memory only while it holds a ticket, and the caller does not return until every ticket is
+back. So no worker can see a job after its run has ended.
+
+A step table is an int32 array. It starts with one offset per step, and one more for the end.
+Between two offsets lie pairs of register numbers; each pair adds up to one word. The words of a
+step are its kernel's address, its number of tasks, and the kernel's arguments.
+"""
+
+import time
+from enum import IntEnum
+
+from tenure.core.dtypes import INT32, INT64
+from tenure.jit.control import Variable, loop, repeat, when
+from tenure.jit.functions import CULPRIT, FAULTED, Routine, call_kernel, call_libc, relax
+from tenure.jit.memory import Atomic, Pointer, choose, on_stack
+from tenure.jit.values import Index, Value, constant, maximum, minimum, select
+
+IDLE_SPIN_NS = 50_000  # long enough to bridge two calls made back to back
+BUSY_SPIN_NS = 500_000  # while a run is under way, its next step is about to come
+
+
+# Positions in 64-bit words. Words that different threads write have cache lines to themselves.
+class Counter(IntEnum):
+    LEFT = 0  # tickets not yet taken
+    JOB = 1
+    SEATS = 2  # how many workers may help
+    SEATED = 3
+    RETURNED = 16  # tickets that workers have finished
+    IN_USE = 32
+    SIZE = 48
+
+
+class Pool(IntEnum):
+    THREADS = 0  # workers, plus one
+    STOPPING = 1
+    STARTED = 2
+    RUNNING = 16  # callers and seated workers
+    LOOKING = 32  # workers that are awake and not seated
+    ASLEEP = 48
+    PERMITS = 49  # wake-ups granted and not yet used
+    MUTEX = 64
+    CONDITION = 80
+    COUNTERS = 96  # one per thread: more callers than that leave no core for a worker
+
+
+class Job(IntEnum):
+    PRIVATE_COUNTER = 0
+    TABLE = 48
+    REGISTERS = 49
+    STEP = 50  # advances as the walk goes
+    LAST_STEP = 51  # exclusive
+    TICKET = 52  # where a paused step resumes
+    THREADS = 53
+    SLICE_NS = 54
+    KERNEL = 64
+    TASKS = 65
+    ARGUMENTS = 68
+
+
+JOB_FAULTED, JOB_CULPRIT = Job.ARGUMENTS + FAULTED, Job.ARGUMENTS + CULPRIT
+
+
+@Routine
+def walk(pool: Pointer, job: Pointer) -> None:
+    """Run steps until the last one ends, a task faults, or the time slice is over."""
+    until = _now() + job[Job.SLICE_NS]
+    Atomic(pool + Pool.RUNNING).add(1)
+    counter = _open_counter(pool, job)
+    with repeat() as leave_if:
+        leave_if(job[Job.STEP] >= job[Job.LAST_STEP])
+        _read_step(job)
+        with when(job[Job.TASKS] > 0):
+            _share(pool, job, counter, until)
+        leave_if((job[Job.TICKET] < job[Job.TASKS]) | (job[JOB_FAULTED] != 0))
+        job[Job.TICKET] = 0
+        job[Job.STEP] += 1
+        leave_if(_now() > until)
+    Atomic(counter + Counter.IN_USE).write(0)
+    Atomic(pool + Pool.RUNNING).add(-1)
+
+
+@Routine
+def work(pool: Pointer) -> None:
+    """A worker thread's whole life."""
+    thread = Atomic(pool + Pool.STARTED).add(1) + 1
+    Atomic(pool + Pool.LOOKING).add(1)
+    idle_since = Variable(_now())
+    with repeat() as leave_if:
+        leave_if(Atomic(pool + Pool.STOPPING).read() != 0)
+        for index in loop(pool[Pool.THREADS]):
+            counter = _counter(pool, index)
+            with when(_can_help(pool, counter)):
+                _help(pool, counter, thread)
+                idle_since.value = _now()
+        relax()
+        patience = select(Atomic(pool + Pool.RUNNING).read() > 0, BUSY_SPIN_NS, IDLE_SPIN_NS)
+        with when(_now() - idle_since.value > patience):
+            _sleep(pool)
+            idle_since.value = _now()
+
+
+def _open_counter(pool: Pointer, job: Pointer) -> Pointer:
+    """A counter that workers watch or, failing that, the job's private one."""
+    found = Variable(-1)
+    for index in loop(select(job[Job.THREADS] > 1, pool[Pool.THREADS], 0)):
+        with when(found.value < 0):
+            free = Atomic(_counter(pool, index) + Counter.IN_USE).exchange(1) == 0
+            found.value = select(free, index, -1)
+    public = found.value >= 0
+    counter = choose(public, _counter(pool, found.value), job + Job.PRIVATE_COUNTER)
+    counter.store_pointer(Counter.JOB, job)
+    Atomic(counter + Counter.SEATS).write(select(public, job[Job.THREADS] - 1, 0))
+    return counter
+
+
+def _read_step(job: Pointer) -> None:
+    table = job.load_pointer(Job.TABLE, INT32)
+    registers = job.load_pointer(Job.REGISTERS, INT64)
+    start, stop = (table[job[Job.STEP] + i].astype(INT64) for i in (0, 1))
+
+    def word(number: Index) -> Value:
+        first, second = (table[start + 2 * number + i].astype(INT64) for i in (0, 1))
+        return registers[first] + registers[second]
+
+    job[Job.KERNEL], job[Job.TASKS] = word(0), word(1)
+    for argument in loop((stop - start) // 2 - 2):
+        job[Job.ARGUMENTS + argument] = word(2 + argument)
+
+
+def _share(pool: Pointer, job: Pointer, counter: Pointer, until: Value) -> None:
+    """The caller's part in one step. It keeps the first ticket, so a lone task stays with it."""
+    tasks, first = job[Job.TASKS], job[Job.TICKET]
+    left, returned = Atomic(counter + Counter.LEFT), Atomic(counter + Counter.RETURNED)
+    ticket, mine = Variable(first), Variable(0)
+    returned.write(0)
+    left.write(tasks - first - 1)
+    with repeat() as leave_if:
+        _recruit(pool, counter)
+        _run(job, ticket.value, 0)
+        mine.value += 1
+        leave_if((Atomic(job + JOB_FAULTED).read() != 0) | (_now() > until))
+        remaining = left.add(-1)
+        leave_if(remaining <= 0)
+        ticket.value = tasks - remaining
+    taken = tasks - maximum(left.exchange(0), 0)
+    waiting_since = _now()
+    with repeat() as leave_if:
+        leave_if(returned.read() == taken - first - mine.value)
+        relax()
+        with when(_now() - waiting_since > IDLE_SPIN_NS):
+            call_libc("sched_yield")  # the worker that holds a ticket may need this core
+    job[Job.TICKET] = taken
+
+
+def _can_help(pool: Pointer, counter: Pointer) -> Value:
+    return (Atomic(counter + Counter.LEFT).read() > 0) & (_vacancies(pool, counter) > 0)
+
+
+def _vacancies(pool: Pointer, counter: Pointer) -> Value:
+    """How many more workers a job may have, without more threads running than there are cores."""
+    seats = Atomic(counter + Counter.SEATS).read() - Atomic(counter + Counter.SEATED).read()
+    return minimum(seats, pool[Pool.THREADS] - Atomic(pool + Pool.RUNNING).read())
+
+
+def _help(pool: Pointer, counter: Pointer, thread: Value) -> None:
+    seated, running = Atomic(counter + Counter.SEATED), Atomic(pool + Pool.RUNNING)
+    with when(seated.add(1) < Atomic(counter + Counter.SEATS).read()):
+        running.add(1)
+        Atomic(pool + Pool.LOOKING).add(-1)
+        finished = Variable(0)
+        with repeat() as leave_if:
+            remaining = Atomic(counter + Counter.LEFT).add(-1)
+            leave_if(remaining <= 0)
+            job = counter.load_pointer(Counter.JOB, INT64)
+            _run(job, job[Job.TASKS] - remaining, thread)
+            finished.value += 1
+        Atomic(counter + Counter.RETURNED).add(finished.value)
+        Atomic(pool + Pool.LOOKING).add(1)
+        running.add(-1)
+    seated.add(-1)
+
+
+def _run(job: Pointer, ticket: Value, thread: Index) -> None:
+    # Tickets deal from as many runs of consecutive tasks as there are threads. Threads that take
+    # turns then each move through neighbouring tasks, whose data their own cache holds.
+    tasks, runs = job[Job.TASKS], job[Job.THREADS]
+    run = ticket % runs
+    task = run * (tasks // runs) + minimum(run, tasks % runs) + ticket // runs
+    call_kernel(job.load_pointer(Job.KERNEL, INT64), job + Job.ARGUMENTS, task, thread)
+
+
+def _recruit(pool: Pointer, counter: Pointer) -> None:
+    """Wake workers if there is work for them. One that falls asleep just now is woken next time."""
+    asleep, looking = Atomic(pool + Pool.ASLEEP), Atomic(pool + Pool.LOOKING)
+    with when(asleep.read() > 0):
+        useful = minimum(_vacancies(pool, counter), Atomic(counter + Counter.LEFT).read())
+        wanted = useful - looking.read()
+        with when(wanted > 0):
+            call_libc("pthread_mutex_lock", pool + Pool.MUTEX)
+            woken = minimum(wanted, asleep.read())
+            asleep.add(-woken)
+            looking.add(woken)
+            pool[Pool.PERMITS] += woken
+            call_libc("pthread_mutex_unlock", pool + Pool.MUTEX)
+            for _ in loop(woken):
+                call_libc("pthread_cond_signal", pool + Pool.CONDITION)
+
+
+def _sleep(pool: Pointer) -> None:
+    call_libc("pthread_mutex_lock", pool + Pool.MUTEX)
+    Atomic(pool + Pool.LOOKING).add(-1)
+    Atomic(pool + Pool.ASLEEP).add(1)
+    with repeat() as leave_if:
+        leave_if((pool[Pool.PERMITS] > 0) | (Atomic(pool + Pool.STOPPING).read() != 0))
+        call_libc("pthread_cond_wait", pool + Pool.CONDITION, pool + Pool.MUTEX)
+    pool[Pool.PERMITS] -= 1
+    call_libc("pthread_mutex_unlock", pool + Pool.MUTEX)
+
+
+@Routine
+def stop(pool: Pointer) -> None:
+    call_libc("pthread_mutex_lock", pool + Pool.MUTEX)
+    Atomic(pool + Pool.STOPPING).write(1)
+    call_libc("pthread_mutex_unlock", pool + Pool.MUTEX)
+    call_libc("pthread_cond_broadcast", pool + Pool.CONDITION)
+
+
+def _counter(pool: Pointer, index: Index) -> Pointer:
+    return pool + Pool.COUNTERS + index * Counter.SIZE
+
+
+def _now() -> Value:
+    seconds_and_nanoseconds = on_stack(INT64, 2)
+    call_libc("clock_gettime", constant(time.CLOCK_MONOTONIC, INT32), seconds_and_nanoseconds)
+    return seconds_and_nanoseconds[0] * 1_000_000_000 + seconds_and_nanoseconds[1]

@@ -1,0 +1,318 @@
+"""Scalars and vectors in generated code, and arithmetic on them.
+
+Operators on a `Value` emit code. Python numbers mix in as constants, and a scalar that meets a
+vector is copied to every lane. Where all operands are Python integers, nothing is emitted.
+Floating-point arithmetic is IEEE, in the order written: nothing is reassociated.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, overload
+
+import numpy as np
+
+from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from tenure.jit.emitter import out
+
+INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
+DTYPES = frozenset({BOOL, FLOAT32, FLOAT64, *INTEGERS})
+
+
+def lanes() -> int:
+    """The length of every vector, whatever its dtype."""
+    return out().target.lanes
+
+
+def type_text(dtype: DType, width: int = 1) -> str:
+    if dtype.kind == "f":
+        element = "float" if dtype == FLOAT32 else "double"
+    else:
+        element = "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
+    return element if width == 1 else f"<{width} x {element}>"
+
+
+class Value:
+    __slots__ = ("dtype", "name", "width")
+
+    def __init__(self, name: str, dtype: DType, width: int = 1) -> None:
+        self.name = name
+        self.dtype = dtype
+        self.width = width
+
+    @property
+    def type(self) -> str:
+        return type_text(self.dtype, self.width)
+
+    @property
+    def suffix(self) -> str:
+        """How LLVM spells this type in the name of an intrinsic."""
+        element = f"f{8 * self.dtype.itemsize}" if self.dtype.kind == "f" else type_text(self.dtype)
+        return element if self.width == 1 else f"v{self.width}{element}"
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def __bool__(self) -> bool:
+        raise TypeError("a generated value has no truth at compile time: use `when` or `select`")
+
+    def __add__(self, other: Operand) -> Value:
+        return self if _is(other, 0) else _binary(self, other, "fadd", "add", "add")
+
+    def __sub__(self, other: Operand) -> Value:
+        return _binary(self, other, "fsub", "sub", "sub")
+
+    def __rsub__(self, other: Operand) -> Value:
+        return _binary(other, self, "fsub", "sub", "sub")
+
+    def __mul__(self, other: Operand) -> Value:
+        return self if _is(other, 1) else _binary(self, other, "fmul", "mul", "mul")
+
+    def __truediv__(self, other: Operand) -> Value:
+        """Integers round towards zero. The caller rules out a zero divisor and overflow."""
+        return _binary(self, other, "fdiv", "sdiv", "udiv")
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return _binary(other, self, "fdiv", "sdiv", "udiv")
+
+    def __floordiv__(self, other: Index) -> Value:
+        """For counts and indices, which are not negative."""
+        return self if _is(other, 1) else _binary(self, other, "", "udiv", "udiv")
+
+    def __rfloordiv__(self, other: Index) -> Value:
+        return _binary(other, self, "", "udiv", "udiv")
+
+    def __mod__(self, other: Index) -> Value:
+        """For counts and indices, which are not negative."""
+        return _binary(self, other, "", "urem", "urem")
+
+    def __rmod__(self, other: Index) -> Value:
+        return _binary(other, self, "", "urem", "urem")
+
+    def __and__(self, other: Operand) -> Value:
+        return _binary(self, other, "", "and", "and")
+
+    def __or__(self, other: Operand) -> Value:
+        return _binary(self, other, "", "or", "or")
+
+    def __xor__(self, other: Operand) -> Value:
+        return _binary(self, other, "", "xor", "xor")
+
+    def __lshift__(self, bits: int) -> Value:
+        return _binary(self, bits, "", "shl", "shl")
+
+    def __rshift__(self, bits: int) -> Value:
+        return _binary(self, bits, "", "ashr", "lshr")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __rand__ = __and__
+    __ror__ = __or__
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __neg__(self) -> Value:
+        return self._derive(f"fneg {self}") if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Value:
+        return intrinsic("fabs", self) if self.dtype.kind == "f" else select(self < 0, -self, self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return _compare(self, other, "olt", "slt", "ult")
+
+    def __le__(self, other: Operand) -> Value:
+        return _compare(self, other, "ole", "sle", "ule")
+
+    def __gt__(self, other: Operand) -> Value:
+        return _compare(self, other, "ogt", "sgt", "ugt")
+
+    def __ge__(self, other: Operand) -> Value:
+        return _compare(self, other, "oge", "sge", "uge")
+
+    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
+        return _compare(self, other, "oeq", "eq", "eq")
+
+    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
+        return _compare(self, other, "une", "ne", "ne")
+
+    def astype(self, dtype: DType) -> Value:
+        """Convert as C does. A float that an integer type cannot hold gives an arbitrary value."""
+        source = self.dtype
+        if dtype == BOOL:
+            return self if source == BOOL else self != 0
+        if source.kind == "f" and dtype.kind != "f":
+            through = dtype if dtype.itemsize == 8 else INT64 if dtype == np.uint32 else INT32
+            whole = self._convert("fptoui" if through.kind == "u" else "fptosi", through)
+            return whole._derive(f"freeze {whole}").astype(dtype)
+        if dtype.kind == "f" and source.kind != "f":
+            return self._convert("sitofp" if source.kind == "i" else "uitofp", dtype)
+        if type_text(dtype) == type_text(source):
+            return Value(self.name, dtype, self.width)
+        if dtype.itemsize < source.itemsize:
+            return self._convert("fptrunc" if source.kind == "f" else "trunc", dtype)
+        return self._convert({"f": "fpext", "i": "sext"}.get(source.kind, "zext"), dtype)
+
+    def view(self, dtype: DType) -> Value:
+        """The same bits as another dtype of the same size."""
+        return self._convert("bitcast", dtype)
+
+    def lane(self, index: int) -> Value:
+        return Value(out().compute(f"extractelement {self}, i32 {index}"), self.dtype)
+
+    def _convert(self, instruction: str, dtype: DType) -> Value:
+        name = out().compute(f"{instruction} {self} to {type_text(dtype, self.width)}")
+        return Value(name, dtype, self.width)
+
+    def _derive(self, instruction: str) -> Value:
+        return Value(out().compute(instruction), self.dtype, self.width)
+
+
+Index: TypeAlias = int | Value
+Operand: TypeAlias = float | Value
+
+
+def constant(number: float, dtype: DType, width: int = 1) -> Value:
+    if dtype.kind == "f":  # LLVM spells both float types as the bits of a double
+        text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
+    else:
+        text = str(bool(number)).lower() if dtype == BOOL else str(int(number))
+    return Value(text if width == 1 else f"splat ({type_text(dtype)} {text})", dtype, width)
+
+
+def as_value(x: Operand) -> Value:
+    """Python's own numbers stand for bool, int64 and float32."""
+    if isinstance(x, Value):
+        return x
+    return constant(x, BOOL if isinstance(x, bool) else INT64 if isinstance(x, int) else FLOAT32)
+
+
+def splat(x: Operand) -> Value:
+    """A vector with `x` in every lane."""
+    value = as_value(x)
+    if value.width > 1:
+        return value
+    return shuffle(from_lanes([value]), None, [0] * lanes())
+
+
+def from_lanes(scalars: Sequence[Value]) -> Value:
+    vector = Value("poison", scalars[0].dtype, lanes())
+    for index, scalar in enumerate(scalars):
+        vector = vector._derive(f"insertelement {vector}, {scalar}, i32 {index}")
+    return vector
+
+
+def lane_numbers(dtype: DType = INT64) -> Value:
+    """The vector 0, 1, 2, ..."""
+    elements = ", ".join(str(constant(number, dtype)) for number in range(lanes()))
+    return Value(f"<{elements}>", dtype, lanes())
+
+
+def shuffle(first: Value, second: Value | None, picks: Sequence[int]) -> Value:
+    """Lane i of the result is lane `picks[i]` of the two vectors laid end to end."""
+    other = f"{first.type} poison" if second is None else second
+    mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+    return Value(out().compute(f"shufflevector {first}, {other}, {mask}"), first.dtype, len(picks))
+
+
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """Transpose a square of vectors, by swapping ever smaller blocks across the diagonal."""
+    square, width = list(rows), len(rows)
+    for level in range(width.bit_length() - 1):
+        gap = 1 << level
+        upper = [lane - gap + width if lane & gap else lane for lane in range(width)]
+        lower = [lane + width if lane & gap else lane + gap for lane in range(width)]
+        for row in (row for row in range(width) if not row & gap):
+            a, b = square[row], square[row + gap]
+            square[row], square[row + gap] = shuffle(a, b, upper), shuffle(a, b, lower)
+    return square
+
+
+def across_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
+    """Combine all lanes in a fixed tree. Every lane of the result holds the outcome."""
+    for level in reversed(range(vector.width.bit_length() - 1)):
+        partners = [lane ^ (1 << level) for lane in range(vector.width)]
+        vector = combine(vector, shuffle(vector, None, partners))
+    return vector
+
+
+def any_lane(mask: Value) -> Value:
+    name = out().call("i1", f"llvm.vector.reduce.or.{mask.suffix}", (mask.type, mask.name))
+    return Value(name, BOOL)
+
+
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    a, b = _alike(if_true, if_false)
+    if condition.width > a.width:
+        a, b = splat(a), splat(b)
+    return a._derive(f"select {condition}, {a}, {b}")
+
+
+@overload
+def minimum(x: Index, limit: Index) -> Any: ...
+@overload
+def minimum(x: Value, limit: Operand) -> Value: ...
+def minimum(x: Operand, limit: Operand) -> Operand:
+    """NaN in `x` passes through; NaN in `limit` is ignored."""
+    if isinstance(x, Value) or isinstance(limit, Value):
+        x, limit = _alike(x, limit)
+        return select(limit < x, limit, x)
+    return min(x, limit)
+
+
+@overload
+def maximum(x: Index, limit: Index) -> Any: ...
+@overload
+def maximum(x: Value, limit: Operand) -> Value: ...
+def maximum(x: Operand, limit: Operand) -> Operand:
+    """NaN in `x` passes through; NaN in `limit` is ignored."""
+    if isinstance(x, Value) or isinstance(limit, Value):
+        x, limit = _alike(x, limit)
+        return select(limit > x, limit, x)
+    return max(x, limit)
+
+
+def ceil_div(count: Index, divisor: Index) -> Index:
+    return (count + (divisor - 1)) // divisor
+
+
+def multiply_add(a: Operand, b: Operand, total: Operand) -> Value:
+    """a * b + total, with one rounding where the CPU has the instruction."""
+    return intrinsic("fmuladd", *_alike(a, b, total))
+
+
+def intrinsic(name: str, *operands: Value) -> Value:
+    """An LLVM intrinsic whose operands and result share one type."""
+    first = operands[0]
+    arguments = [(operand.type, operand.name) for operand in operands]
+    result = out().call(first.type, f"llvm.{name}.{first.suffix}", *arguments)
+    return Value(result, first.dtype, first.width)
+
+
+def _is(operand: Operand, number: int) -> bool:
+    return isinstance(operand, int) and operand == number
+
+
+def _alike(*operands: Operand) -> list[Value]:
+    """Bring operands to one type. Dtypes are never converted silently."""
+    values = [x for x in operands if isinstance(x, Value)] or [as_value(operands[0])]
+    dtype, width = values[0].dtype, max(value.width for value in values)
+    if any(value.dtype != dtype for value in values):
+        raise TypeError(f"operands of different dtypes: {[value.dtype for value in values]}")
+    return [
+        (x if x.width == width else splat(x)) if isinstance(x, Value) else constant(x, dtype, width)
+        for x in operands
+    ]
+
+
+def _binary(left: Operand, right: Operand, floating: str, signed: str, unsigned: str) -> Value:
+    a, b = _alike(left, right)
+    instruction = {"f": floating, "i": signed}.get(a.dtype.kind, unsigned)
+    return a._derive(f"{instruction} {a}, {b.name}")
+
+
+def _compare(left: Operand, right: Operand, floating: str, signed: str, unsigned: str) -> Value:
+    a, b = _alike(left, right)
+    test = {"f": f"fcmp {floating}", "i": f"icmp {signed}"}.get(a.dtype.kind, f"icmp {unsigned}")
+    return Value(out().compute(f"{test} {a}, {b.name}"), BOOL, a.width)

@@ -1,0 +1,93 @@
+"""The place stage: providers claim nodes in priority order, and the sets are put in order."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+import onnx_ir as ir
+
+from tenure.core.errors import Fail, InvalidGraph, NotImplemented
+from tenure.graph.facts import about, binds_sizes
+from tenure.graph.model import Graph, Problem
+from tenure.graph.schemas import schema_of
+from tenure.providers.contract import Provider
+
+LOCAL_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
+_MOST_NAMED = 3  # nodes listed for each cause
+
+
+@dataclass(eq=False)
+class Region:
+    """A set of nodes that one provider lowers together."""
+
+    provider: Provider
+    nodes: Sequence[ir.Node]
+    device: str
+    reason: str  # why the providers before it did not take them
+
+
+def place(graph: Graph, providers: Sequence[Provider]) -> list[Region]:
+    faulty = {problem.subject for problem in graph.problems}
+    free = dict.fromkeys(node for node in graph if str(about(node).origins[0]) not in faulty)
+    regions: list[Region] = []
+    for rank, provider in enumerate(providers):
+        for nodes in provider.claim(list(free)) if free else ():
+            if nodes and all(node in free for node in nodes):
+                reason = providers[rank - 1].refusal(nodes[0]) if rank else None
+                regions.append(Region(provider, nodes, LOCAL_CPU, reason or ""))
+                for node in nodes:
+                    free.pop(node, None)
+    _report([*graph.problems, *(_unclaimed(node, providers[-1]) for node in free)])
+    return _in_order(graph, regions)
+
+
+def _unclaimed(node: ir.Node, last_resort: Provider) -> Problem:
+    subject = str(about(node).origins[0])
+    if schema_of(node) is None:
+        return Problem(Fail, subject, f"the domain {node.domain!r} has no such operator in Tenure")
+    return Problem(NotImplemented, subject, last_resort.refusal(node) or "no provider claims it")
+
+
+def _report(problems: Sequence[Problem]) -> None:
+    """One error for all of them, of the kind that onnxruntime would meet first."""
+    if not problems:
+        return
+    subjects: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for problem in problems:
+        subjects[problem.cause, problem.subject.rpartition(" (")[2]].append(problem.subject)
+    lines = [
+        f"  {', '.join(names[:_MOST_NAMED])}"
+        + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")
+        + f": {cause}"
+        for (cause, _), names in subjects.items()
+    ]
+    error = min((p.error for p in problems), key=[InvalidGraph, Fail, NotImplemented].index)
+    raise error("\n".join(["the model has parts that cannot run:", *lines]))
+
+
+def _in_order(graph: Graph, regions: Sequence[Region]) -> list[Region]:
+    """As near to the graph's order as the sets allow."""
+    owners = {node: region for region in regions for node in region.nodes}
+    sorter: TopologicalSorter[Region] = TopologicalSorter()
+    positions: dict[Region, int] = {}
+    binder: list[ir.Node] = []  # any later node may use the sizes that it binds
+    for position, node in enumerate(graph):
+        region = owners[node]
+        positions[region] = position
+        sorter.add(region, *{owners[other] for other in (*node.predecessors(), *binder)} - {region})
+        binder = [node] if binds_sizes(node) else binder
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        names = sorted({region.provider.name for region in error.args[1] if len(region.nodes) > 1})
+        raise Fail(f"{' and '.join(names)} claimed a set that depends on its own results") from None
+    ordered: list[Region] = []
+    ready: list[tuple[int, Region]] = []
+    while sorter.is_active():
+        for region in sorter.get_ready():
+            heapq.heappush(ready, (positions[region], region))
+        ordered.append(heapq.heappop(ready)[1])
+        sorter.done(ordered[-1])
+    return ordered

@@ -1,0 +1,48 @@
+"""What a provider is. This contract is provisional: it may change between releases."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, ClassVar
+
+from tenure.core.errors import Internal
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from tenure.providers.draft import Draft
+    from tenure.runtime.plan import PrivateStep
+    from tenure.runtime.program import Function
+
+
+class Provider(ABC):
+    """One instance serves one context. It gets no call after `close`, which comes exactly once."""
+
+    name: ClassVar[str]
+
+    def __init__(self, options: Mapping[str, str]) -> None:
+        self.options = dict(options)
+
+    @abstractmethod
+    def refusal(self, node: ir.Node) -> str | None:
+        """Why this provider does not run the node, or None if it does."""
+
+    def claim(self, nodes: Sequence[ir.Node]) -> Iterable[Sequence[ir.Node]]:
+        """Sets of nodes to lower together, out of those that no earlier provider holds.
+
+        A set is granted whole, or not at all if any of its nodes is already held.
+        """
+        return [[node] for node in nodes if self.refusal(node) is None]
+
+    @abstractmethod
+    def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
+        """Add the steps for one granted set, and say where its outputs are."""
+
+    def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
+        """Ready a step that `lower` added with `draft.add_private`. It exits before `close`."""
+        raise Internal(f"{self.name} added a private step, but cannot load one")
+
+    def close(self) -> None:  # noqa: B027  # most providers hold nothing
+        """Release what the provider holds."""

@@ -1,0 +1,43 @@
+"""Runs nodes on code that it generates for this CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tenure.core.errors import InvalidArgument
+from tenure.jit.target import VECTOR_UNITS, host
+from tenure.providers.contract import Provider
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from tenure.providers.draft import Draft
+
+
+class CpuProvider(Provider):
+    """Its methods import what planning needs, so that merely making one does not import ONNX."""
+
+    name = "CPUExecutionProvider"
+
+    def __init__(self, options: Mapping[str, str]) -> None:
+        super().__init__(options)
+        unit = options.get("vector_unit")
+        if unit is not None and unit not in VECTOR_UNITS:
+            raise InvalidArgument(f"vector_unit is {unit!r}, but must be in {list(VECTOR_UNITS)}")
+        self.target = host().shaped_like(unit) if unit else host()
+
+    def refusal(self, node: ir.Node) -> str | None:
+        from tenure.providers.cpu.lowering import refusal
+
+        return refusal(node)
+
+    def claim(self, nodes: Sequence[ir.Node]) -> Iterable[Sequence[ir.Node]]:
+        from tenure.providers.cpu.fusion import fuse
+
+        return fuse([node for node in nodes if self.refusal(node) is None])
+
+    def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
+        from tenure.providers.cpu.lowering import lower
+
+        lower(nodes, draft, self.target)

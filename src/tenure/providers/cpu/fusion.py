@@ -1,0 +1,56 @@
+"""Decides which nodes share a kernel.
+
+A set is a chain of elementwise nodes of one shape, of which only the last result is stored. It
+may begin with a node whose kernel takes an epilogue, or end in a reduction.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32
+from tenure.core.sizes import Shape
+from tenure.graph.facts import dtype, operands, shape
+from tenure.providers.cpu.lowering import Role, role
+
+_MOST_NODES = 32  # keeps each kernel quick to compile
+
+
+@dataclass(eq=False)
+class _Chain:
+    nodes: list[ir.Node]  # last first
+    shape: Shape
+    takes_head: bool
+
+
+def fuse(nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
+    sets: list[list[ir.Node]] = []
+    chains: dict[ir.Node, _Chain] = {}  # by each node whose inputs the chain may compute
+    heads: dict[_Chain, ir.Node] = {}
+    for node in reversed(nodes):
+        result, part = node.outputs[0], role(node)
+        chain = _only_chain_reading(result, chains)
+        if chain and part is Role.ELEMENTWISE:
+            chain.nodes.append(node)
+            chains[node] = chain
+        elif chain and part is Role.HEAD and chain.takes_head and chain not in heads:
+            heads[chain] = node
+        else:
+            sets.append([node])
+            if part is Role.ELEMENTWISE:
+                chains[node] = _Chain(sets[-1], shape(result), dtype(result) == FLOAT32)
+            elif part is Role.REDUCTION:
+                chains[node] = _Chain(sets[-1], shape(operands(node)[0]), takes_head=False)
+    for chain, head in heads.items():
+        chain.nodes.append(head)
+    return [members[::-1] for members in sets]
+
+
+def _only_chain_reading(value: ir.Value, chains: dict[ir.Node, _Chain]) -> _Chain | None:
+    readers = {chains.get(reader) for reader in value.consumers()}
+    chain = readers.pop() if len(readers) == 1 and not value.is_graph_output() else None
+    # Values of a smaller shape are stored instead, or they would be computed many times over.
+    return (
+        chain if chain and chain.shape == shape(value) and len(chain.nodes) < _MOST_NODES else None
+    )

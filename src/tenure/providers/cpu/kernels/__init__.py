@@ -1,0 +1,1 @@
+"""The kernels, a file per family. They know layouts and arithmetic, and no graph."""

@@ -1,0 +1,190 @@
+"""Fused attention, in memory that does not grow with the sequence.
+
+A task takes one panel of queries, with a query in each lane, and works on the transposed problem:
+scores are keys @ queries.T, and results are values.T @ weights. Keys and values are then read where
+they lie, softmax needs no sums across lanes, and the weights come out as the panel that the
+second product wants. Keys are taken a block at a time, with a running peak and total.
+"""
+
+import math
+from collections.abc import Iterator
+
+from tenure.core.dtypes import BOOL
+from tenure.core.sizes import Size
+from tenure.jit import maths
+from tenure.jit.language import (
+    Index,
+    Pointer,
+    Span,
+    Task,
+    Tensor,
+    Value,
+    Variable,
+    any_lane,
+    as_value,
+    ceil_div,
+    constant,
+    kernel,
+    lanes,
+    loop,
+    maximum,
+    minimum,
+    multiply_add,
+    repeat,
+    select,
+    span_until,
+    spans,
+    splat,
+    transpose,
+    unravel,
+    when,
+)
+from tenure.providers.cpu.kernels.tiles import multiply_strided_tile, tiles
+
+_BLOCK_KEYS = 96
+
+
+def scratch_rows(key_depth: Size, value_depth: Size, lanes_: int) -> Size:
+    """How many panel rows a thread needs. Transposing goes by whole squares, hence the spare."""
+    return _BLOCK_KEYS + key_depth + value_depth + 2 * lanes_
+
+
+@kernel
+def attention(
+    task: Task,
+    out: Tensor,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    scratch: Tensor,
+    *,
+    scale: float,
+    zero_nan: bool,
+    vectors: int,
+) -> None:
+    """All are (batch..., positions, depth), except that `mask` is (batch..., keys, queries)."""
+    width = vectors * lanes()
+    *batch, number = unravel(task.index, (*out.shape[:-2], ceil_div(out.shape[-2], width)))
+    out, queries = (tensor[*batch].after(number * width) for tensor in (out, queries))
+    keys, values = keys[*batch], values[*batch]
+    weights = scratch[task.thread].start
+    panel = weights + _BLOCK_KEYS * width
+    results = panel + (queries.shape[1] + lanes()) * width
+    columns = [Span(vector * lanes()) for vector in range(vectors)]
+    _transpose_in(queries, panel, width)
+
+    # With `zero_nan`, a query whose softmax turns out NaN is done again with weights of zero.
+    dead = [Variable(constant(False, BOOL, lanes())) for _ in columns]
+    with repeat() as leave_if:
+        softmaxes = [_RunningSoftmax(flags.value) for flags in dead]
+        for first, count in _blocks(keys.shape[0]):
+            _multiply(weights, 0, keys.after(first), count, keys.shape[1], panel, vectors)
+            for key in loop(count):
+                row = weights + key * width
+                for span, softmax in zip(columns, softmaxes, strict=True):
+                    if mask is None:
+                        score = row.load(span) * scale
+                    else:
+                        addends = mask[*batch, first + key].after(number * width)
+                        addend = addends.load(span_until(span.start, addends.shape[0]))
+                        score = multiply_add(row.load(span), scale, addend)
+                    row.store(span, softmax.see(score))
+            shrinks = [softmax.settle() for softmax in softmaxes]
+            for key in loop(count):
+                row = weights + key * width
+                for span, softmax in zip(columns, softmaxes, strict=True):
+                    row.store(span, softmax.weigh(row.load(span)))
+            with when(as_value(first) > 0):
+                for depth in loop(values.shape[1]):
+                    row = results + depth * width
+                    for span, shrink in zip(columns, shrinks, strict=True):
+                        row.store(span, row.load(span) * shrink)
+            across = values.after(first).transposed
+            _multiply(results, first, across, values.shape[1], count, weights, vectors)
+        again = as_value(False)
+        for flags, softmax in zip(dead, softmaxes, strict=True) if zero_nan else ():
+            broken = ~(softmax.total.value > 0.0) & ~flags.value
+            flags.value |= broken
+            again |= any_lane(broken)
+        leave_if(~again)
+
+    totals = weights  # whose place is free now
+    for span, flags, softmax in zip(columns, dead, softmaxes, strict=True):
+        totals.store(span, select(flags.value | (keys.shape[0] == 0), 1.0, softmax.total.value))
+    _transpose_out(results, totals, out, width)
+
+
+class _RunningSoftmax:
+    """The softmax of a vector of queries, over keys that come in blocks."""
+
+    def __init__(self, dead: Value) -> None:
+        self._dead = dead
+        self._peak, self._old_peak = Variable(splat(-math.inf)), Variable(splat(-math.inf))
+        self._shift = splat(0.0)
+        self.total = Variable(splat(0.0))
+
+    def see(self, score: Value) -> Value:
+        self._peak.value = maximum(self._peak.value, score)
+        return score
+
+    def settle(self) -> Value:
+        """After seeing a block: the factor by which all that was summed before must shrink."""
+        peak = self._peak.value
+        self._shift = select(peak == -math.inf, 0.0, peak)  # so far, every key is masked
+        shrink = select(self._dead, 1.0, maths.decay(self._old_peak.value - self._shift))
+        self._old_peak.value = peak
+        self.total.value *= shrink
+        return shrink
+
+    def weigh(self, score: Value) -> Value:
+        weight = select(self._dead, 0.0, maths.decay(score - self._shift))
+        self.total.value += weight
+        return weight
+
+
+def _blocks(keys: Index) -> Iterator[tuple[Index, Index]]:
+    """Blocks of even size. Even no keys make one block, which sets the results to zero."""
+    at_least_one = maximum(keys, 1)
+    size = ceil_div(at_least_one, ceil_div(at_least_one, _BLOCK_KEYS))
+    for first in loop(0, at_least_one, size):
+        yield first, minimum(size, keys - first)
+
+
+def _multiply(
+    totals: Pointer,
+    resume: Index,
+    left: Tensor,
+    rows: Index,
+    depth: Index,
+    panel: Pointer,
+    vectors: int,
+) -> None:
+    with when(as_value(rows) > 0):
+        for first, height in tiles(as_value(rows)):
+            target, (row_stride, stride) = totals + first * vectors * lanes(), left.strides
+            start = left[first].start
+            multiply_strided_tile(
+                target, resume, height, start, row_stride, stride, depth, panel, vectors=vectors
+            )
+
+
+def _transpose_in(queries: Tensor, panel: Pointer, width: int) -> None:
+    """Lanes beyond the last query repeat it."""
+    last = queries.shape[0] - 1
+    for column in loop(0, width, lanes()):
+        rows = [queries[minimum(column + lane, last)] for lane in range(lanes())]
+        for span in spans(queries.shape[1]):
+            for depth, vector in enumerate(transpose([row.load(span) for row in rows])):
+                (panel + (span.start + depth) * width).store(Span(column), vector)
+
+
+def _transpose_out(results: Pointer, totals: Pointer, out: Tensor, width: int) -> None:
+    for column in loop(0, minimum(width, out.shape[0]), lanes()):
+        gain = 1 / totals.load(Span(column))
+        for span in spans(out.shape[1]):
+            rows = [results + (span.start + depth) * width for depth in range(lanes())]
+            square = transpose([row.load(Span(column)) * gain for row in rows])
+            for lane, vector in enumerate(square):
+                with when(as_value(column + lane) < out.shape[0]):
+                    out[column + lane].store(span, vector)

@@ -1,0 +1,161 @@
+"""Elementwise operators on vectors, and chains of them that any kernel can apply."""
+
+import math
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+from tenure.core.dtypes import BY_CODE
+from tenure.jit import maths
+from tenure.jit.language import (
+    Span,
+    Task,
+    Tensor,
+    Value,
+    any_lane,
+    maximum,
+    minimum,
+    multiply_add,
+    select,
+)
+
+
+def larger(a: Value, b: Value) -> Value:
+    """NaN wins, on either side."""
+    return select((b > a) | maths.is_nan(b), b, a)
+
+
+def smaller(a: Value, b: Value) -> Value:
+    return select((b < a) | maths.is_nan(b), b, a)
+
+
+def clip(x: Value, low: Value | None = None, high: Value | None = None, **bounds: float) -> Value:
+    for bound, limit in ((maximum, bounds.get("min")), (minimum, bounds.get("max"))):
+        x = x if limit is None else bound(x, limit)
+    x = x if low is None else larger(x, low)
+    return x if high is None else smaller(x, high)
+
+
+def divide(a: Value, b: Value) -> Value:
+    if a.dtype.kind != "i":
+        return a / b
+    return select(b == -1, -a, a / select(b == -1, 1, b))  # the least integer over -1 would trap
+
+
+def modulo(a: Value, b: Value, *, fmod: int) -> Value:
+    remainder = a - divide(a, b) * b
+    if fmod or a.dtype.kind == "u":
+        return remainder
+    return select((remainder != 0) & ((remainder ^ b) < 0), remainder + b, remainder)
+
+
+def sign(x: Value) -> Value:
+    return select(x > 0, 1, select(x < 0, -1, x))
+
+
+def is_infinite(x: Value, *, detect_negative: int, detect_positive: int) -> Value:
+    return ((x == -math.inf) & detect_negative) | ((x == math.inf) & detect_positive)
+
+
+def gelu(x: Value, *, approximate: str) -> Value:
+    if approximate == "none":
+        return x * maths.normal_cdf(x)
+    slope = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(y)) / 2 is sigmoid(2 * y)
+    return x * maths.sigmoid(x * multiply_add(x * x, 0.044715 * slope, slope))
+
+
+def hard_sigmoid(x: Value, *, alpha: float = 1 / 6, beta: float = 0.5) -> Value:
+    return minimum(maximum(x * alpha + beta, 0), 1)
+
+
+def elu(x: Value, *, alpha: float) -> Value:
+    half = maths.tanh(x * 0.5)  # exp(x) - 1 by way of tanh stays accurate near zero
+    return select(x < 0, half * (2 * alpha) / (1 - half), x)
+
+
+FOR_ANY_DTYPE: dict[str, Callable[..., Value]] = {
+    "Abs": abs,
+    "Add": operator.add,
+    "And": operator.and_,
+    "BitwiseAnd": operator.and_,
+    "BitwiseNot": operator.invert,
+    "BitwiseOr": operator.or_,
+    "BitwiseXor": operator.xor,
+    "Cast": lambda x, *, to, **_: x.astype(BY_CODE[to]),
+    "Ceil": maths.ceil,
+    "Clip": clip,
+    "Div": divide,
+    "Equal": operator.eq,
+    "Floor": maths.floor,
+    "Greater": operator.gt,
+    "GreaterOrEqual": operator.ge,
+    "IsInf": is_infinite,
+    "IsNaN": maths.is_nan,
+    "Less": operator.lt,
+    "LessOrEqual": operator.le,
+    "Max": lambda *xs: reduce(larger, xs),
+    "Mean": lambda *xs: reduce(operator.add, xs) / len(xs),
+    "Min": lambda *xs: reduce(smaller, xs),
+    "Mul": operator.mul,
+    "Neg": operator.neg,
+    "Not": operator.invert,
+    "Or": operator.or_,
+    "PRelu": lambda x, slope: select(x < 0, x * slope, x),
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": lambda x: maximum(x, 0),
+    "Round": maths.round_to_even,
+    "Sign": sign,
+    "Sqrt": maths.sqrt,
+    "Sub": operator.sub,
+    "Sum": lambda *xs: reduce(operator.add, xs),
+    "Where": select,
+    "Xor": operator.xor,
+}
+FOR_INTEGERS: dict[str, Callable[..., Value]] = {"Mod": modulo}
+FOR_FLOAT32: dict[str, Callable[..., Value]] = {
+    "Elu": elu,
+    "Erf": maths.erf,
+    "Exp": maths.exp,
+    "Gelu": gelu,
+    "HardSigmoid": hard_sigmoid,
+    "HardSwish": lambda x: x * hard_sigmoid(x),
+    "LeakyRelu": lambda x, *, alpha: select(x < 0, x * alpha, x),
+    "Log": maths.log,
+    "Mish": lambda x: x * maths.tanh(maths.softplus(x)),
+    "Selu": lambda x, *, alpha, gamma: elu(x, alpha=alpha) * gamma,
+    "Sigmoid": maths.sigmoid,
+    "Softplus": maths.softplus,
+    "Softsign": lambda x: x / (abs(x) + 1),
+    "Swish": lambda x, *, alpha: x * maths.sigmoid(x * alpha),
+    "Tanh": maths.tanh,
+    "ThresholdedRelu": lambda x, *, alpha: select(x > alpha, x, 0),
+}
+FUNCTIONS = FOR_ANY_DTYPE | FOR_INTEGERS | FOR_FLOAT32
+DIVISIONS = frozenset({"Div", "Mod"})
+
+
+class Term(NamedTuple):
+    operator: str
+    inputs: tuple[int | None, ...]  # positions among the values so far
+    attributes: tuple[tuple[str, Hashable], ...] = ()
+
+
+class Formula(NamedTuple):
+    """Values are the kernel's own result if it has one, the operands, and then each term's.
+
+    The last value is the result, so a formula without terms copies.
+    """
+
+    terms: tuple[Term, ...] = ()
+
+    def __call__(self, task: Task, span: Span, operands: Sequence[Tensor], *own: Value) -> Value:
+        values = [*own, *(operand.load(span) for operand in operands)]
+        for term in self.terms:
+            inputs = [None if position is None else values[position] for position in term.inputs]
+            divisor = inputs[-1]
+            if term.operator in DIVISIONS and divisor is not None and divisor.dtype.kind != "f":
+                task.fail_if(any_lane(span.keep(divisor == 0, False)))
+                inputs[-1] = select(divisor == 0, 1, divisor)
+            values.append(FUNCTIONS[term.operator](*inputs, **dict(term.attributes)))
+        return values[-1]

@@ -1,0 +1,143 @@
+"""Matrix products against packed panels, with any epilogue."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tenure.core.dtypes import FLOAT32, INT64
+from tenure.jit.language import (
+    Index,
+    Pointer,
+    Span,
+    Task,
+    Tensor,
+    as_value,
+    ceil_div,
+    kernel,
+    lanes,
+    loop,
+    minimum,
+    on_stack,
+    select,
+    span_until,
+    spans,
+    unravel,
+)
+from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.formulas import Formula
+from tenure.providers.cpu.kernels.tiles import TILE_ROWS, multiply_tile, tiles
+
+MOST_BLOCK_ROWS = 96
+_LINE = 16  # float32 elements in a cache line
+
+
+class Panelling(NamedTuple):
+    vectors: int  # in a row of a panel
+    ragged: bool  # whether the last panel may have spare columns
+
+
+class Rows(NamedTuple):
+    """The left-hand side: entry `tap * pitch + row` of `table` points at `depth` elements."""
+
+    table: Pointer
+    pitch: Index
+    taps: Index
+    depth: Index
+
+
+@kernel
+def matmul(
+    task: Task,
+    out: Tensor,
+    left: Tensor,
+    panels: Tensor,
+    operands: tuple[Tensor, ...],
+    block: tuple[Index, Index],
+    *,
+    epilogue: Formula,
+    panelling: Panelling,
+) -> None:
+    """`out` is (batch..., rows, columns) and `left` is (batch..., rows, depth), with dense rows."""
+
+    def find_rows(batch: tuple[Index, ...], first: Index, count: Index) -> Rows:
+        table = on_stack(INT64, MOST_BLOCK_ROWS)
+        for row in loop(count):
+            table.store_pointer(row, left[*batch, first + row].start)
+        return Rows(table, 0, 1, left.shape[-1])
+
+    multiply_block(task, out, find_rows, panels, operands, block, epilogue, panelling)
+
+
+def multiply_block(
+    task: Task,
+    out: Tensor,
+    find_rows: Callable[[tuple[Index, ...], Index, Index], Rows],
+    panels: Tensor,
+    operands: tuple[Tensor, ...],
+    block: tuple[Index, Index],
+    epilogue: Formula,
+    panelling: Panelling,
+) -> None:
+    """One task: `block` rows by `block` panels. `panels` is (batch..., panels, depth * width).
+
+    The rows stay in cache while each panel in turn meets all their tiles.
+    """
+    (*batches, all_rows, columns), (block_rows, block_panels) = out.shape, block
+    all_panels, panel_size = panels.shape[-2:]
+    grid = (*batches, ceil_div(all_rows, block_rows), ceil_div(all_panels, block_panels))
+    *batch, down, across = unravel(task.index, grid)
+    top = down * block_rows
+    count = minimum(block_rows, all_rows - top)
+    rows = find_rows(tuple(batch), top, count)
+    tensors = [tensor[*batch].after(top) for tensor in (out, *operands)]
+
+    width = panelling.vectors * lanes()
+    totals = on_stack(FLOAT32, TILE_ROWS * width)
+    # The tiles share the job of prefetching the next panel.
+    share = panel_size // count
+    pace = minimum(ceil_div(2 * width * TILE_ROWS, count), _LINE)
+    first_panel = across * block_panels
+    for number in loop(first_panel, minimum(first_panel + block_panels, all_panels)):
+        panel = panels[*batch, number].start
+        following = panels[*batch, select(as_value(number + 1) < all_panels, number + 1, 0)].start
+        left_edge = number * width
+        filled = minimum(width, columns - left_edge) if panelling.ragged else width
+        for first, height in tiles(count):
+            for row in loop(first, first + height):
+                for tensor in filter(_is_matrix, tensors):
+                    for column in range(0, width, _LINE):
+                        tensor[row, left_edge + column].start.prefetch()
+            multiply_tile(
+                totals,
+                height,
+                rows.table + first,
+                rows.pitch,
+                rows.taps,
+                rows.depth,
+                panel,
+                following + first * share,
+                pace,
+                vectors=panelling.vectors,
+            )
+            for row in loop(height):
+                target, *sources = (tensor[first + row].after(left_edge) for tensor in tensors)
+                for span in spans(filled):
+                    total = (totals + row * width).load(Span(span.start))
+                    target.store(span, epilogue(task, span, sources, total))
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    """As opposed to a bias, which is the same for all rows or all columns, and so in cache."""
+    return not any(isinstance(stride, int) and stride == 0 for stride in tensor.strides)
+
+
+@kernel
+def pack(
+    task: Task, panels: Tensor, matrices: Tensor, block: tuple[Index, Index], *, vectors: int
+) -> None:
+    """(batch..., depth, columns) to (batch..., panels, depth, width), for a side that varies."""
+    for (*batch, number), start, stop in rows_of_block(task.index, panels.shape[:-1], block):
+        for k in loop(start, stop):
+            source = matrices[*batch, k].after(number * vectors * lanes())
+            for column in range(0, vectors * lanes(), lanes()):
+                vector = source.load(span_until(column, source.shape[0]))
+                panels[*batch, number, k].store(Span(column), vector)

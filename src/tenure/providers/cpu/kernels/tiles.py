@@ -1,0 +1,150 @@
+"""The register tile behind every matrix product, convolution and attention.
+
+The right-hand matrix comes as *panels*: (depth, width) strips, a few vectors wide. The left-hand
+one comes as a table of pointers to its rows, so the rows may be pixels under a window, padding,
+or the columns of another matrix, and nothing is ever copied to suit the tile.
+"""
+
+from collections.abc import Iterator
+
+from tenure.core.dtypes import FLOAT32
+from tenure.jit.language import (
+    Index,
+    Pointer,
+    Routine,
+    Span,
+    Variable,
+    as_value,
+    ceil_div,
+    lanes,
+    loop,
+    multiply_add,
+    splat,
+    when,
+)
+from tenure.jit.target import Target
+
+TILE_ROWS = 6
+_UNROLL = 4
+
+
+def widest_tile(target: Target) -> int:
+    """In vectors. The totals, one row of the panel and one broadcast must all be in registers."""
+    return (target.registers - 1) // (TILE_ROWS + 1)
+
+
+def tiles(rows: Index) -> Iterator[tuple[Index, Index]]:
+    """Loop over tiles of even height: 49 rows are 4 × 6 + 5 × 5, never 8 × 6 + 1."""
+    count = ceil_div(rows, TILE_ROWS)
+    height, taller = rows // count, rows % count
+    first = Variable(0)
+    for number in loop(count):
+        start, extra = first.value, as_value(number) < taller
+        first.value = start + height + extra.astype(start.dtype)
+        yield start, first.value - start
+
+
+@Routine
+def multiply_tile(
+    totals: Pointer,
+    height: Index,
+    rows: Pointer,
+    pitch: Index,
+    taps: Index,
+    depth: Index,
+    panel: Pointer,
+    ahead: Pointer,
+    pace: Index,
+    *,
+    vectors: int,
+) -> None:
+    """totals[i] = sum over t and k of rows[t * pitch + i][k] * panel[t * depth + k].
+
+    Meanwhile it prefetches from `ahead`, `pace` elements further for every two steps of k, so
+    that weights which are not in cache arrive behind the arithmetic.
+    """
+    width = vectors * lanes()
+    for tile in _Tile.of_height(height, vectors):
+        fetched = Variable(0)
+        for tap in loop(taps):
+            starts = [rows.load_pointer(tap * pitch + i, FLOAT32) for i in range(tile.height)]
+            strip = panel + tap * depth * width
+            for k, unrolled in _steps(depth):
+                if unrolled % 2:
+                    (ahead + fetched.value).prefetch()
+                    fetched.value += pace
+                tile.add_products(starts, k, strip + k * width)
+        tile.store(totals)
+
+
+@Routine
+def multiply_strided_tile(
+    totals: Pointer,
+    resume: Index,
+    height: Index,
+    first_row: Pointer,
+    row_stride: Index,
+    stride: Index,
+    depth: Index,
+    panel: Pointer,
+    *,
+    vectors: int,
+) -> None:
+    """totals[i] = sum over k of first_row[i * row_stride + k * stride] * panel[k].
+
+    If `resume` is not zero, the sum is added to what `totals` holds.
+    """
+    width = vectors * lanes()
+    for tile in _Tile.of_height(height, vectors):
+        with when(resume != 0):
+            tile.load(totals)
+        starts = [first_row + i * row_stride for i in range(tile.height)]
+        for k in loop(depth):
+            tile.add_products(starts, k * stride, panel + k * width)
+        tile.store(totals)
+
+
+def _steps(depth: Index) -> Iterator[tuple[Index, int]]:
+    """Loop over k, several at a time. Yields each k and its place among the unrolled."""
+    whole = depth - depth % _UNROLL
+    for k in loop(0, whole, _UNROLL):
+        for unrolled in range(_UNROLL):
+            yield k + unrolled, unrolled
+    for k in loop(whole, depth):
+        yield k, 0
+
+
+class _Tile:
+    """A few rows of totals, each a few vectors wide, that stay in registers."""
+
+    def __init__(self, height: int, vectors: int) -> None:
+        self.height = height
+        self._spans = [Span(vector * lanes()) for vector in range(vectors)]
+        self._totals = [[Variable(splat(0.0)) for _ in self._spans] for _ in range(height)]
+
+    @staticmethod
+    def of_height(height: Index, vectors: int) -> Iterator["_Tile"]:
+        """Emit the body once for each height, and branch to the one that is wanted."""
+        for candidate in range(TILE_ROWS, 0, -1):
+            with when(height == candidate):
+                yield _Tile(candidate, vectors)
+
+    def add_products(self, rows: list[Pointer], offset: Index, panel_row: Pointer) -> None:
+        right = [panel_row.load(span) for span in self._spans]
+        for row, totals in zip(rows, self._totals, strict=True):
+            left = splat(row[offset])
+            for total, vector in zip(totals, right, strict=True):
+                total.value = multiply_add(left, vector, total.value)
+
+    def load(self, memory: Pointer) -> None:
+        for total, row, span in self._places(memory):
+            total.value = row.load(span)
+
+    def store(self, memory: Pointer) -> None:
+        for total, row, span in self._places(memory):
+            row.store(span, total.value)
+
+    def _places(self, memory: Pointer) -> Iterator[tuple[Variable, Pointer, Span]]:
+        for i, totals in enumerate(self._totals):
+            for total, span in zip(totals, self._spans, strict=True):
+                yield total, memory + i * len(totals) * lanes(), span

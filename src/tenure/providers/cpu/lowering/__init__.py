@@ -1,0 +1,52 @@
+"""From sets of nodes to kernel launches: a table of rules, with a file for each family."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import STRING
+from tenure.graph.facts import about, dtype, facts, is_typed, is_used, kind, operands
+from tenure.jit.target import Target
+from tenure.providers.cpu.lowering import (  # noqa: F401  # importing a family registers it
+    elementwise,
+    movement,
+    products,
+    reductions,
+    rows,
+    windows,
+)
+from tenure.providers.cpu.lowering.launcher import Launcher
+from tenure.providers.cpu.lowering.table import RULES, Role
+from tenure.providers.draft import Draft
+from tenure.runtime.plan import Temporary
+
+__all__ = ["Role", "lower", "refusal", "role"]
+
+
+def role(node: ir.Node) -> Role:
+    return RULES[kind(node)].role
+
+
+def refusal(node: ir.Node) -> str | None:
+    rule, values = RULES.get(kind(node)), (*operands(node), *node.outputs)
+    if rule is None or about(node).operator is None:
+        return "there is no kernel for this operator"
+    if not is_typed(node) or any(facts(value).dtype is None for value in values):
+        return "its shapes are not known until it runs"
+    if any(dtype(value) == STRING or dtype(value).itemsize > 8 for value in values):
+        return "there are no kernels for strings and complex128"
+    if rule.role is not Role.ALONE and any(map(is_used, node.outputs[1:])):
+        return "its kernel gives only the first output"
+    return rule.refusal(node)
+
+
+def lower(nodes: Sequence[ir.Node], draft: Draft, target: Target) -> None:
+    launcher = Launcher(draft, target, nodes)
+    leader = nodes[0] if role(nodes[0]) is Role.HEAD else nodes[-1]
+    RULES[kind(leader)].lower(leader, launcher)
+    for output in filter(ir.Value.is_graph_output, nodes[-1].outputs):
+        view = draft.view(output)  # kernels write results straight into the caller's array
+        if not view.is_dense() or draft.buffers[view.buffer] != Temporary(view.nbytes):
+            result = draft.temporary(view.dtype, view.shape)
+            launcher.copy(view, result)
+            draft.define(output, result)

@@ -1,0 +1,167 @@
+"""What every lowering rule works with: launching kernels, and getting data into shape for them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from tenure import ops
+from tenure.core.dtypes import DType
+from tenure.core.errors import Fail
+from tenure.core.sizes import Shape, Size, ceil_div, estimate
+from tenure.graph.facts import about, dtype, kind, shape
+from tenure.jit.functions import Launch
+from tenure.jit.target import Target
+from tenure.providers.cpu.kernels import loops
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
+from tenure.providers.cpu.kernels.formulas import DIVISIONS, Formula, Term
+from tenure.providers.draft import Draft
+from tenure.runtime.constants import Derived, Recipe, literal
+from tenure.runtime.memory import ALIGNMENT
+from tenure.runtime.plan import THREADS, Constant, Fault
+from tenure.runtime.views import View, coalesce
+
+_STRIDED_COLUMNS = 256  # so that lines read across rows are still cached when the next row comes
+_LARGEST_BROADCAST_CONSTANT = 1 << 20
+
+
+class Chain(NamedTuple):
+    formula: Formula
+    operands: list[View]  # all broadcast to the chain's shape
+
+
+class Launcher:
+    """Lowers one set of nodes."""
+
+    def __init__(self, draft: Draft, target: Target, nodes: Sequence[ir.Node]) -> None:
+        self.draft = draft
+        self.target = target
+        self.nodes = nodes
+
+    def view(self, node: ir.Node, position: int = 0) -> View:
+        value = node.inputs[position]
+        assert value is not None
+        return self.draft.view(value)
+
+    def output(self, order: Sequence[int] | None = None) -> View:
+        """Make room for the set's result."""
+        value = self.nodes[-1].outputs[0]
+        view = self.draft.temporary(dtype(value), shape(value), order)
+        self.draft.define(value, view)
+        return view
+
+    def chain(self, nodes: Sequence[ir.Node], result: ir.Value, *own: ir.Value) -> Chain:
+        """Elementwise nodes that compute `result`, given the kernel's `own` value."""
+        inner = [node.outputs[0] for node in nodes]
+        read = [value for node in nodes for value in node.inputs] or [result]
+        outer = [v for v in dict.fromkeys(read) if v is not None and v not in (*own, *inner)]
+        positions = {value: position for position, value in enumerate([*own, *outer, *inner])}
+        terms = tuple(
+            Term(
+                kind(node),
+                tuple(value and positions[value] for value in node.inputs),
+                tuple(about(node).attributes.items()),
+            )
+            for node in nodes
+        )
+        return Chain(Formula(terms), [self.draft.view(v).broadcast(shape(result)) for v in outer])
+
+    def epilogue(self) -> Chain:
+        head, *rest = self.nodes
+        return self.chain(rest, self.nodes[-1].outputs[0], head.outputs[0])
+
+    def launch(self, launch: Launch, tasks: Size, fault: Fault | None = None) -> None:
+        words: Any = launch.words  # the tensors among them are views
+        self.draft.add_native(launch.compile(self.target), words, tasks, fault or self._division())
+
+    def scratch(self, dtype_: DType, count: Size) -> View:
+        """(threads, at least `count`), with no cache line shared between threads."""
+        line = ALIGNMENT // dtype_.itemsize
+        return self.draft.temporary(dtype_, (THREADS, ceil_div(count, line) * line))
+
+    def filled(self, number: float, dtype_: DType, count: int = 1) -> View:
+        return self.draft.constant(literal(np.full(count, number, dtype_)))
+
+    def compute(self, chain: Chain, out: View) -> None:
+        views = coalesce([view.permuted(out.order()) for view in (out, *chain.operands)])
+        if views[0].rank == 0:
+            views = [view.inserted(0) for view in views]
+        lengths = [estimate(length) for length in views[0].shape[-2:]]
+        if lengths[-1] < self.target.lanes // 2 < lengths[0]:  # such as the channels of an image
+            views = [view.moved(-1, -2) for view in views]
+        dense = all(view.strides[-1] in (0, 1) for view in views)
+        block, tasks = cut(views[0].shape, TASK_ELEMENTS if dense else _STRIDED_COLUMNS)
+        self.launch(loops.elementwise(views[0], (*views[1:],), block, formula=chain.formula), tasks)
+
+    def copy(self, source: View, target: View) -> None:
+        self.compute(Chain(Formula(), [as_bits(source)]), as_bits(target))
+
+    def arranged(self, view: View, order: Sequence[int] | None = None) -> View:
+        """`view` if it is dense in this order of axes, and otherwise a copy that is."""
+        if view.is_dense(order):
+            return view
+        order = tuple(range(view.rank) if order is None else order)
+        if (view, order) not in self.draft.memo:
+            rows = view.permuted(order)
+            if recipe := self.recipe(rows, rows.shape):
+                copy = View.dense(self.draft.constant(recipe).buffer, view.dtype, view.shape, order)
+            else:
+                copy = self.draft.temporary(view.dtype, view.shape, order)
+                self.copy(view, copy)
+            self.draft.memo[view, order] = copy
+        found: View = self.draft.memo[view, order]
+        return found
+
+    def with_dense_axis(self, view: View, axis: int) -> View:
+        """`view` or a copy of it, in which this axis has stride 1."""
+        if view.strides[axis] == 1 or view.shape[axis] == 1:
+            return view
+        return self.arranged(view, last(axis, view.rank))
+
+    def reshaped(self, view: View, shape_: Shape) -> View:
+        reshaped = view.reshaped(shape_) or self.arranged(view).reshaped(shape_)
+        assert reshaped is not None
+        return reshaped
+
+    def recipe(self, view: View, result: Shape) -> Recipe | None:
+        """For a view of a constant, how to make it at load, as a dense array of shape `result`."""
+        buffer = self.draft.buffers[view.buffer]
+        fixed = tuple(n for n in result if isinstance(n, int))
+        geometry = {"shape": view.shape, "strides": view.strides, "offset": view.offset}
+        numbers = (*view.shape, *view.strides, view.offset)
+        if not isinstance(buffer, Constant) or not all(isinstance(n, int) for n in numbers):
+            return None
+        if estimate(view.nbytes) > max(buffer.recipe.nbytes, _LARGEST_BROADCAST_CONSTANT):
+            return None
+        return derive("Restride", buffer.recipe, fixed, **geometry, result=fixed)
+
+    def _division(self) -> Fault | None:
+        divisions = [
+            str(about(node).origins[-1])
+            for node in self.nodes
+            if kind(node) in DIVISIONS and dtype(node.outputs[0]).kind != "f"
+        ]
+        message = f"{' or '.join(divisions)}: integer division by zero"
+        return Fault(Fail, (message,)) if divisions else None
+
+
+def derive(operator: str, source: Recipe, shape_: tuple[int, ...], /, **attributes: Any) -> Recipe:
+    identifier = ops.OperatorId(ops.OWN_DOMAIN, operator, 1)
+    return Derived(source.dtype, shape_, identifier, attributes, (source,))
+
+
+def as_bits(view: View) -> View:
+    """Moving data takes one kernel for each size of element, whatever the dtype."""
+    return replace(view, dtype=np.dtype(f"u{view.dtype.itemsize}"))
+
+
+def last(axis: int, rank: int) -> tuple[int, ...]:
+    """The row-major order of axes, but with this one fastest."""
+    return (*(other for other in range(rank) if other != axis % rank), axis % rank)
+
+
+def leading_order(views: Sequence[View]) -> tuple[int, ...]:
+    """The order of the first view that is not broadcast, so that layouts persist in a network."""
+    return min(views, key=lambda view: view.strides.count(0)).order()

@@ -1,0 +1,125 @@
+"""Matrix products and attention."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32
+from tenure.core.sizes import Shape, Size, bounds, ceil_div, clamp, maximum, product
+from tenure.graph.facts import about, operand, shape
+from tenure.providers.cpu.kernels import attention, matmul
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut
+from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS, Panelling
+from tenure.providers.cpu.kernels.tiles import TILE_ROWS, widest_tile
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
+from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
+from tenure.runtime.views import View, coalesce
+
+_BLOCK_ELEMENTS = 64 * 1024  # of the left-hand side: half of a small second-level cache
+_FEWEST_BLOCK_ROWS = 8 * TILE_ROWS  # with fewer, reading the panels takes longer than using them
+_TASK_PRODUCTS = 1 << 20  # some tens of microseconds
+
+
+@lowers("MatMul", role=Role.HEAD, refusal=unless_float32)
+def lower_matmul(node: ir.Node, launcher: Launcher) -> None:
+    left, right = launcher.view(node), launcher.view(node, 1)
+    epilogue, operands = launcher.epilogue()
+    results = [launcher.output(), *operands]
+    if right.rank == 1:
+        right, results = right.inserted(-1), [view.inserted(-1) for view in results]
+    if left.rank == 1:
+        left, results = left.inserted(0), [view.inserted(-2) for view in results]
+    multiply(launcher, results[0], left, right, Chain(epilogue, results[1:]))
+
+
+def multiply(launcher: Launcher, out: View, left: View, right: View, epilogue: Chain) -> None:
+    panels, panelling = packed(launcher, right, right.shape)
+    leading = out.shape[:-1]
+    left = launcher.with_dense_axis(left, -1).broadcast((*leading, left.shape[-1]))
+    panels = panels.inserted(-3).broadcast((*leading, *panels.shape[-2:]))
+    # Leading axes along which the right-hand side stays the same become one axis of rows.
+    views = coalesce([out, left, panels, *epilogue.operands], 0, len(leading))
+    if views[0].rank == 1 or views[2].strides[-3] != 0:
+        views = [view.inserted(views[0].rank - 1) for view in views]
+    out, left, panels, *operands = views
+    panels = panels.permuted([*range(panels.rank - 3), -2, -1])
+    block, tasks = cut_product(out.shape, panels, left.shape[-1])
+    launch = matmul.matmul(
+        out, left, panels, (*operands,), block, epilogue=epilogue.formula, panelling=panelling
+    )
+    launcher.launch(launch, tasks)
+
+
+def cut_product(out: Shape, panels: View, row_elements: Size, least_panels: Size = 1) -> Cut:
+    """Blocks of rows that stay in cache, by as many panels as make a task worth its overhead."""
+    (*batch, rows, _), (count, panel_size) = out, panels.shape[-2:]
+    most = clamp(_BLOCK_ELEMENTS // maximum(row_elements, 1), _FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS)
+    height = _even_share(rows, most)
+    # A panel costs at least its trip from memory, however few rows use it.
+    cost = maximum(height, 2 * TILE_ROWS) * maximum(panel_size, 1)
+    width = _even_share(count, maximum(least_panels, _TASK_PRODUCTS // cost))
+    return Cut((height, width), product(batch) * ceil_div(rows, height) * ceil_div(count, width))
+
+
+def _even_share(total: Size, most: Size) -> Size:
+    return maximum(1, ceil_div(total, maximum(1, ceil_div(total, most))))
+
+
+def packed(launcher: Launcher, right: View, as_matrices: Shape) -> tuple[View, Panelling]:
+    """Panels as (batch..., panels, depth * width). A constant is packed once, at load."""
+    (*batch, depth, columns), draft = as_matrices, launcher.draft
+    vectors = _vectors_for(launcher, columns)
+    width = vectors * launcher.target.lanes
+    count = ceil_div(columns, width)
+    if source := launcher.recipe(right, as_matrices):
+        *fixed_batch, fixed_depth, fixed_columns = source.shape
+        packed_shape = (*fixed_batch, -(-fixed_columns // width), fixed_depth, width)
+        panels = draft.constant(derive("Panels", source, packed_shape, width=width))
+    else:
+        matrices = launcher.reshaped(right, as_matrices)
+        panels = draft.temporary(FLOAT32, (*batch, count, depth, width))
+        block, tasks = cut(panels.shape[:-1], TASK_ELEMENTS // width, TASK_ELEMENTS // width)
+        launcher.launch(matmul.pack(panels, matrices, block, vectors=vectors), tasks)
+    panels = launcher.reshaped(panels, (*batch, count, depth * width))
+    return panels, Panelling(vectors, ragged=columns % width != 0)
+
+
+def _vectors_for(launcher: Launcher, columns: Size) -> int:
+    needed = bounds(ceil_div(columns, launcher.target.lanes))[1]
+    return int(max(1, min(needed, widest_tile(launcher.target))))
+
+
+@lowers("tenure::Attention", refusal=unless_float32)
+def lower_attention(node: ir.Node, launcher: Launcher) -> None:
+    *batch, count, value_depth = shape(node.outputs[0])
+    queries, keys, values = (launcher.view(node, position) for position in range(3))
+    out = launcher.output(_order_for_reader(node.outputs[0], len(batch) + 2))
+    views = [out, queries, keys.moved(-1, -2), values]
+    if (mask := operand(node, 3)) is not None:
+        given = launcher.draft.view(mask)
+        given = given.broadcast((*[1] * (2 - given.rank), *given.shape))
+        if given.strides[-2] != 0:  # vectors run along the queries
+            given = launcher.with_dense_axis(given, -2)
+        views.append(given.broadcast((*batch, count, keys.shape[-1])).moved(-1, -2))
+    views = coalesce([v.broadcast((*batch, *v.shape[-2:])) for v in views], 0, len(batch))
+
+    vectors, lanes = _vectors_for(launcher, count), launcher.target.lanes
+    rows = attention.scratch_rows(queries.shape[-1], value_depth, lanes)
+    launch = attention.attention(
+        *views,
+        *[None] * (mask is None),
+        launcher.scratch(FLOAT32, rows * vectors * lanes),
+        scale=about(node).attributes["scale"],
+        zero_nan=bool(about(node).attributes["zero_nan"]),
+        vectors=vectors,
+    )
+    launcher.launch(launch, product(batch) * ceil_div(count, vectors * lanes))
+
+
+def _order_for_reader(value: ir.Value, rank: int) -> Sequence[int] | None:
+    """The order in which a Transpose that reads the value, to merge the heads, finds it dense."""
+    for reader in value.consumers():
+        order: Sequence[int] | None = about(reader).geometry
+        if reader.op_type == "Transpose" and order and order[-1] == rank - 1:
+            return order
+    return None

@@ -1,0 +1,81 @@
+"""Reductions, with the elementwise chain that leads up to them."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Size, bounds, estimate, maximum, product
+from tenure.graph.facts import about, dtype, kind, operands
+from tenure.jit.values import DTYPES
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
+from tenure.providers.cpu.kernels.formulas import Formula
+from tenure.providers.cpu.kernels.reductions import REDUCERS, Reducer, reduce_across, reduce_along
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher, leading_order
+from tenure.providers.cpu.lowering.table import Role, lowers
+from tenure.runtime.views import View, coalesce
+
+_LONGEST_RUN = 1024  # additions in a row to one lane, which bounds both rounding and task length
+
+
+def _refusal(node: ir.Node) -> str | None:
+    element = dtype(node.outputs[0])
+    kinds = "f" if REDUCERS[kind(node)].finish else "fiu"
+    return (
+        None if element in DTYPES and element.kind in kinds else f"it has no kernel for {element}"
+    )
+
+
+@lowers(*REDUCERS, role=Role.REDUCTION, refusal=_refusal)
+def lower_reduction(node: ir.Node, launcher: Launcher) -> None:
+    formula, views = launcher.chain(launcher.nodes[:-1], operands(node)[0])
+    order, axes = leading_order(views), about(node).geometry
+    kept = [axis for axis in order if axis not in axes]
+    reduced = [axis for axis in order if axis in axes]
+    if about(node).attributes["keepdims"]:
+        out = launcher.output(order).permuted(kept)
+    else:
+        places = [sorted(kept).index(axis) for axis in kept]
+        out = launcher.output(places).permuted(places)
+    views = _simplified([view.permuted([*kept, *reduced]) for view in views], len(kept), None)
+    out, *views = _simplified([out, *views], 0, len(kept))
+    count = product(views[0].shape[out.rank :])
+    _reduce(launcher, out, Chain(formula, views), REDUCERS[kind(node)], count, may_split=True)
+
+
+def _simplified(views: Sequence[View], start: int, stop: int | None) -> list[View]:
+    """Coalesce some axes, leaving at least one."""
+    others = views[0].rank - len(range(views[0].rank)[start:stop])
+    merged = coalesce(views, start, stop)
+    return merged if merged[0].rank > others else [view.inserted(start) for view in merged]
+
+
+def _reduce(
+    launcher: Launcher, out: View, chain: Chain, reducer: Reducer, count: Size, *, may_split: bool
+) -> None:
+    """`out` is (kept...), and the operands are (kept..., reduced...)."""
+    views, lanes = chain.operands, launcher.target.lanes
+    reduced = views[0].shape[out.rank :]
+    main = min(views, key=lambda view: view.strides.count(0))
+    across = main.strides[-1] != 1 and estimate(out.shape[-1]) >= lanes // 2
+    longest = (_LONGEST_RUN if across else _LONGEST_RUN * lanes) if may_split else 2**62
+    part, parts = cut(reduced, longest, longest)
+    whole = not may_split or bounds(parts)[1] <= 1
+    totals = out.inserted(0)
+    if not whole:
+        totals = launcher.draft.temporary(out.dtype, (maximum(parts, 1), *out.shape))
+    per_output = maximum(1, product(reduced) // totals.shape[0])
+    outputs = maximum(1, TASK_ELEMENTS // (per_output * lanes)) * lanes
+    block, tasks = cut(totals.shape, outputs, outputs)
+    launch = (reduce_across if across else reduce_along)(
+        totals,
+        tuple(view.moved(out.rank - 1, -1) if across else view for view in views),
+        block,
+        part,
+        count,
+        formula=chain.formula,
+        reducer=reducer if whole else reducer._replace(finish=None),
+    )
+    launcher.launch(launch, tasks)
+    if not whole:
+        joined = Chain(Formula(), [totals.moved(0, -1)])
+        _reduce(launcher, out, joined, reducer._replace(prepare=None), count, may_split=False)

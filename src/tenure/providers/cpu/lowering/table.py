@@ -1,0 +1,45 @@
+"""Which operators have kernels, and how each can be fused."""
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32
+from tenure.graph.facts import dtype, operands
+from tenure.providers.cpu.lowering.launcher import Launcher
+
+Lower: TypeAlias = Callable[[ir.Node, Launcher], None]
+Refusal: TypeAlias = Callable[[ir.Node], str | None]
+
+
+class Role(enum.Enum):
+    ELEMENTWISE = "can be part of any chain"
+    HEAD = "takes the chain that follows it as its epilogue"
+    REDUCTION = "takes the chain that precedes it"
+    ALONE = "is never fused"
+
+
+class Rule(NamedTuple):
+    role: Role
+    refusal: Refusal
+    lower: Lower
+
+
+RULES: dict[str, Rule] = {}
+
+
+def unless_float32(node: ir.Node) -> str | None:
+    others = {dtype(value).name for value in operands(node) if dtype(value) != FLOAT32}
+    return f"its kernel is for float32, not {' or '.join(sorted(others))}" if others else None
+
+
+def lowers(
+    *operators: str, role: Role = Role.ALONE, refusal: Refusal = lambda _: None
+) -> Callable[[Lower], Lower]:
+    def register(lower: Lower) -> Lower:
+        RULES.update(dict.fromkeys(operators, Rule(role, refusal, lower)))
+        return lower
+
+    return register

@@ -1,0 +1,155 @@
+"""Convolution and pooling. They leave their result channels-last, and so it stays."""
+
+import math
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.sizes import Size, ceil_div, maximum, product
+from tenure.graph.facts import about, operands, shape
+from tenure.ops.windows import Slide
+from tenure.providers.cpu.kernels import windows
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
+from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher, last
+from tenure.providers.cpu.lowering.movement import pad
+from tenure.providers.cpu.lowering.products import cut_product, multiply, packed
+from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
+from tenure.runtime.views import View
+
+_FEW_CHANNELS = 16  # below this, a tap is too short a run for the tile
+_TABLE_WORTH = 256  # products per entry of the table that pay for filling it
+
+
+def _refusal(node: ir.Node) -> str | None:
+    if len(operands(node)) > 2:
+        return "its bias is not float32"
+    return unless_float32(node)
+
+
+@lowers("Conv", role=Role.HEAD, refusal=_refusal)
+def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
+    axes: Sequence[Slide] = about(node).geometry
+    x, groups = launcher.view(node).moved(1, -1), about(node).attributes["group"]
+    weights = launcher.view(node, 1).moved(1, -1)  # (filters, taps..., channels)
+    filters, channels = weights.shape[0] // groups, weights.shape[-1]
+    taps = math.prod(axis.taps for axis in axes)
+    if channels == filters == 1:
+        by_tap = launcher.arranged(launcher.reshaped(weights.moved(0, -1), (taps, groups)))
+        _slide(node, launcher, weights=by_tap)
+        return
+
+    grid, (formula, views) = _grid(node), _results(launcher)
+    out, *extras = (
+        launcher.reshaped(view, (product(grid), groups, filters)).moved(1, 0) for view in views
+    )
+    right = launcher.reshaped(weights, (groups, filters, *weights.shape[1:])).moved(1, -1)
+    if taps == 1 and all(axis.stride == 1 and axis.before == axis.after == 0 for axis in axes):
+        pixels = launcher.reshaped(
+            launcher.with_dense_axis(x, -1), (product(grid), groups, channels)
+        )
+        right = launcher.reshaped(right, (groups, channels, filters))
+        multiply(launcher, out, pixels.moved(1, 0), right, Chain(formula, extras))
+        return
+
+    panels, panelling = packed(launcher, right, (groups, taps * channels, filters))
+    if groups == 1 and isinstance(channels, int) and channels < _FEW_CHANNELS:
+        x, axes = _padded(launcher, x, axes)
+    x = launcher.with_dense_axis(x, -1)
+    images = launcher.reshaped(x, (*x.shape[:-1], groups, channels)).moved(-2, 0)
+    *others, final = axes
+    if x.strides[-2] == channels and final.dilation == 1 and final.before == final.after == 0:
+        # Neighbouring pixels lie end to end, so a whole row of the window is one tap.
+        images = images.sliced(-1, 0, channels * final.taps)
+        images = View(
+            images.buffer, FLOAT32, images.shape, (*images.strides[:-1], 1), images.offset
+        )
+        axes = [*others, final._replace(taps=1)]
+
+    depth, entries = images.shape[-1], math.prod(axis.taps for axis in axes)
+    least_panels = ceil_div(_TABLE_WORTH, maximum(depth, 1))
+    block, tasks = cut_product(out.shape, panels, channels * axes[0].taps, least_panels)
+    launch = windows.convolve(
+        out,
+        images,
+        panels,
+        (*extras,),
+        block,
+        grid,
+        tuple(axis.before for axis in axes),
+        _padding(launcher, 0.0, depth),
+        launcher.scratch(INT64, entries * MOST_BLOCK_ROWS),
+        window=_window(axes),
+        epilogue=formula,
+        panelling=panelling,
+    )
+    launcher.launch(launch, tasks)
+
+
+@lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=unless_float32)
+def lower_pooling(node: ir.Node, launcher: Launcher) -> None:
+    _slide(node, launcher, weights=None)
+
+
+def _slide(node: ir.Node, launcher: Launcher, weights: View | None) -> None:
+    axes: Sequence[Slide] = about(node).geometry
+    x = launcher.with_dense_axis(launcher.view(node).moved(1, -1), -1)
+    grid, (formula, views) = _grid(node), _results(launcher)
+    channels, taps = x.shape[-1], math.prod(axis.taps for axis in axes)
+    out, *extras = (launcher.reshaped(view, (product(grid), channels)) for view in views)
+    with_pads, take_max = about(node).attributes.get("count_include_pad"), node.op_type == "MaxPool"
+    counted = tuple(
+        (-axis.before, length + axis.after) if with_pads else (0, length)
+        for axis, length in zip(axes, x.shape[1:-1], strict=True)
+        if node.op_type == "AveragePool"
+    )
+    height = maximum(1, 8 * TASK_ELEMENTS // (taps * maximum(channels, launcher.target.lanes)))
+    launch = windows.slide(
+        out,
+        x,
+        weights,
+        (*extras,),
+        height,
+        grid,
+        tuple(axis.before for axis in axes),
+        counted,
+        _padding(launcher, -math.inf if take_max else 0.0, channels),
+        launcher.scratch(INT64, taps),
+        window=_window(axes),
+        epilogue=formula,
+        take_max=take_max,
+    )
+    launcher.launch(launch, ceil_div(product(grid), height))
+
+
+def _grid(node: ir.Node) -> tuple[Size, ...]:
+    batch, _, *spatial = shape(node.outputs[0])
+    return batch, *spatial
+
+
+def _results(launcher: Launcher) -> Chain:
+    """The epilogue, with the output before its operands, all with their channels last."""
+    formula, extras = launcher.epilogue()
+    out = launcher.output(last(1, len(shape(launcher.nodes[0].outputs[0]))))
+    return Chain(formula, [view.moved(1, -1) for view in (out, *extras)])
+
+
+def _window(axes: Sequence[Slide]) -> windows.Window:
+    return windows.Window(*zip(*(axis[:3] for axis in axes), strict=True))
+
+
+def _padding(launcher: Launcher, number: float, channels: Size) -> View:
+    """The one pixel that every tap outside the image reads."""
+    if isinstance(channels, int):
+        return launcher.filled(number, FLOAT32, channels)
+    return launcher.arranged(launcher.filled(number, FLOAT32).broadcast((channels,)))
+
+
+def _padded(launcher: Launcher, x: View, axes: Sequence[Slide]) -> tuple[View, Sequence[Slide]]:
+    if all(axis.before == axis.after == 0 for axis in axes):
+        return x, axes
+    lengths = (n + a.before + a.after for n, a in zip(x.shape[1:-1], axes, strict=True))
+    out = launcher.draft.temporary(FLOAT32, (x.shape[0], *lengths, x.shape[-1]))
+    pad(launcher, x, launcher.filled(0, FLOAT32), [0, *(axis.before for axis in axes), 0], out)
+    return out, [axis._replace(before=0, after=0) for axis in axes]

@@ -1,0 +1,123 @@
+"""A plan under construction, as providers see it."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import STRING, DType
+from tenure.core.sizes import Shape, Size, Symbol, product
+from tenure.graph.facts import about, facts
+from tenure.jit.backend import ObjectCode
+from tenure.runtime.constants import Recipe
+from tenure.runtime.plan import (
+    Buffer,
+    Computed,
+    Constant,
+    Fault,
+    Fed,
+    HostStep,
+    NativeStep,
+    PrivateStep,
+    Returned,
+    Step,
+    Temporary,
+)
+from tenure.runtime.views import Opaque, Operand, View
+
+
+class Draft:
+    def __init__(self) -> None:
+        self.buffers: list[Buffer] = []
+        self.steps: list[Step] = []
+        self.memo: dict[Hashable, Any] = {}  # for a provider to reuse work between its sets
+        self._operands: dict[ir.Value, Operand] = {}
+        self._constants: dict[bytes, int] = {}
+        self._heading: dict[str, Any] = {}
+
+    def begin(self, provider: str, device: str, nodes: Sequence[ir.Node], reason: str) -> None:
+        """Steps added from now on are for these nodes."""
+        origins = tuple(dict.fromkeys(origin for node in nodes for origin in about(node).origins))
+        self._heading = {
+            "provider": provider,
+            "device": device,
+            "origins": origins,
+            "reason": reason,
+        }
+
+    def feed(self, name: str, value: ir.Value, symbols: tuple[Symbol, ...]) -> None:
+        self.define(value, self._whole(value, self._add(Fed(name, symbols))))
+
+    def define(self, value: ir.Value, operand: Operand) -> None:
+        self._operands[value] = operand
+
+    def operand(self, value: ir.Value) -> Operand:
+        if value not in self._operands:
+            known = facts(value)
+            if known.recipe is not None:
+                self.define(value, self._whole(value, self._constant_buffer(known.recipe)))
+            elif known.elements is not None and known.dtype is not None:
+                shape = tuple(n for n in known.shape or () if isinstance(n, int))
+                buffer = self._add(Computed(known.dtype, shape, known.elements))
+                self.define(value, self._whole(value, buffer))
+        return self._operands[value]
+
+    def view(self, value: ir.Value) -> View:
+        operand = self.operand(value)
+        assert isinstance(operand, View)
+        return operand
+
+    def constant(self, recipe: Recipe) -> View:
+        return View.dense(self._constant_buffer(recipe), recipe.dtype, recipe.shape)
+
+    def temporary(self, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
+        buffer = self._add(Temporary(product(shape) * dtype.itemsize))
+        return View.dense(buffer, dtype, shape, order)
+
+    def add_native(
+        self, code: ObjectCode, arguments: Sequence[Size | View], tasks: Size, fault: Fault | None
+    ) -> None:
+        self.steps.append(
+            NativeStep(
+                **self._heading, code=code, arguments=tuple(arguments), tasks=tasks, fault=fault
+            )
+        )
+
+    def add_host(self, node: ir.Node) -> None:
+        operator, attributes = about(node).operator, about(node).attributes
+        assert operator is not None
+        wiring = self._wire(node.inputs, node.outputs)
+        self.steps.append(HostStep(**wiring, operator=operator.id, attributes=attributes))
+
+    def add_private(
+        self, payload: object, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]
+    ) -> None:
+        """A step that the provider's `load` turns into a function from arrays to arrays."""
+        self.steps.append(PrivateStep(**self._wire(inputs, outputs), payload=payload))
+
+    def _wire(
+        self, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]
+    ) -> dict[str, Any]:
+        for value in outputs:
+            self.define(value, self._whole(value, self._add(Returned())))
+        return {
+            **self._heading,
+            "inputs": tuple(value and self.operand(value) for value in inputs),
+            "outputs": tuple(map(self.operand, outputs)),
+            "binds": tuple((s, i) for i, value in enumerate(outputs) for s in facts(value).binds),
+        }
+
+    def _whole(self, value: ir.Value, buffer: int) -> Operand:
+        known = facts(value)
+        if known.dtype is None or known.dtype == STRING or known.shape is None:
+            return Opaque(buffer)
+        return View.dense(buffer, known.dtype, known.shape)
+
+    def _constant_buffer(self, recipe: Recipe) -> int:
+        if recipe.key not in self._constants:
+            self._constants[recipe.key] = self._add(Constant(recipe))
+        return self._constants[recipe.key]
+
+    def _add(self, buffer: Buffer) -> int:
+        self.buffers.append(buffer)
+        return len(self.buffers) - 1

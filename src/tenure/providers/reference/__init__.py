@@ -1,0 +1,29 @@
+"""Runs nodes one by one on the NumPy operators. It also takes all that no other provider claims."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tenure.providers.contract import Provider
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from tenure.providers.draft import Draft
+
+
+class ReferenceProvider(Provider):
+    name = "ReferenceExecutionProvider"
+
+    def refusal(self, node: ir.Node) -> str | None:
+        from tenure.graph.facts import about
+
+        details = about(node)
+        if details.operator is None:
+            return f"Tenure does not implement this operator at opset {details.opset}"
+        return details.operator.refusal(details.attributes)
+
+    def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
+        for node in nodes:
+            draft.add_host(node)

@@ -1,0 +1,20 @@
+"""The providers that a session can ask for by name."""
+
+from tenure.core.errors import InvalidArgument
+from tenure.providers.contract import Provider
+from tenure.providers.cpu import CpuProvider
+from tenure.providers.reference import ReferenceProvider
+
+PROVIDERS: dict[str, type[Provider]] = {p.name: p for p in (CpuProvider, ReferenceProvider)}
+
+
+def register_provider(provider: type[Provider]) -> None:
+    """Make a subclass of `Provider` available under its `name`. Provisional."""
+    if PROVIDERS.setdefault(provider.name, provider) is not provider:
+        raise InvalidArgument(f"another provider is already called {provider.name!r}")
+
+
+def get_available_providers() -> list[str]:
+    """Registered providers first, since a provider listed after the built-in ones gets nothing."""
+    built_in = [CpuProvider.name, ReferenceProvider.name]
+    return [name for name in PROVIDERS if name not in built_in] + built_in

@@ -1,0 +1,1 @@
+"""Plans, and all that runs them: binding, memory, constants and the executor."""

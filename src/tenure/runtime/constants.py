@@ -1,0 +1,152 @@
+"""Constants as recipes: each remembers how it follows from the model's weights."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tenure import ops
+from tenure.core.dtypes import STRING, Array, DType
+from tenure.runtime import memory
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Recipes with one key give the same array from the same weights."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @cached_property
+    def key(self) -> bytes:
+        return hashlib.sha256(repr((self.dtype, self.shape, self._identity())).encode()).digest()
+
+    @cached_property
+    def weights(self) -> frozenset[str]:
+        """The names of the weights that it depends on."""
+        return frozenset()
+
+    @property
+    def nbytes(self) -> int:
+        return int(np.prod(self.shape, dtype=object)) * self.dtype.itemsize
+
+    def _identity(self) -> object:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Weight(Recipe):
+    name: str
+
+    @cached_property
+    def weights(self) -> frozenset[str]:
+        return frozenset({self.name})
+
+    def _identity(self) -> object:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Recipe):
+    array: Array
+
+    def _identity(self) -> object:
+        return fingerprint(self.array)
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Recipe):
+    """Output `index` of the `outputs` that a reference operator computes."""
+
+    operator: ops.OperatorId
+    attributes: ops.Attributes
+    inputs: tuple[Recipe | None, ...]
+    index: int = 0
+    outputs: int = 1
+
+    def __post_init__(self) -> None:
+        _ = self.key, self.weights  # now, one link at a time, or a long chain would recurse
+
+    @cached_property
+    def weights(self) -> frozenset[str]:
+        return frozenset().union(*(recipe.weights for recipe in self.inputs if recipe))
+
+    def _identity(self) -> object:
+        inputs = [recipe and recipe.key for recipe in self.inputs]
+        return self.operator, fingerprint(self.attributes), inputs, self.index, self.outputs
+
+
+def literal(array: Array) -> Literal:
+    return Literal(array.dtype, array.shape, array)
+
+
+def fingerprint(plain: object) -> object:
+    """A hashable stand-in for attributes or an array. It tells 0.0 from -0.0, and NaN is NaN."""
+    if isinstance(plain, Mapping):
+        return tuple((name, fingerprint(plain[name])) for name in sorted(plain))
+    if isinstance(plain, np.ndarray):
+        content = repr(plain.tolist()).encode() if plain.dtype == STRING else plain.tobytes()
+        return plain.dtype.name, plain.shape, hashlib.sha256(content).digest()
+    return repr(plain)
+
+
+class Evaluator:
+    """Follows recipes, and keeps every result for as long as it is kept itself."""
+
+    def __init__(self, weights: Mapping[str, Array]) -> None:
+        self._weights = weights
+        self._arrays: dict[bytes, Array] = {}
+
+    def remember(self, recipe: Recipe, array: Array) -> None:
+        self._arrays[recipe.key] = array
+
+    def __call__(self, recipe: Recipe) -> Array:
+        arrays, pending = self._arrays, [recipe]
+        while pending:
+            step = pending[-1]
+            if step.key in arrays:
+                pending.pop()
+            elif isinstance(step, Weight):
+                arrays[step.key] = self._weights[step.name]
+            elif isinstance(step, Literal):
+                arrays[step.key] = step.array
+            elif isinstance(step, Derived):
+                if missing := [r for r in step.inputs if r and r.key not in arrays]:
+                    pending += missing
+                    continue
+                inputs = [r and arrays[r.key] for r in step.inputs]
+                results = ops.get(step.operator)(inputs, step.attributes, step.outputs)
+                arrays[step.key] = results[step.index]
+        return arrays[recipe.key]
+
+
+class ConstantStore:
+    """The finished constants of one set of weights. Plans that need the same one share it."""
+
+    def __init__(self, weights: Mapping[str, Array]) -> None:
+        self._weights = weights
+        self._finished: WeakValueDictionary[bytes, Array] = WeakValueDictionary()
+
+    def fetch(self, recipes: Sequence[Recipe]) -> list[Array]:
+        """A read-only, row-major array for each recipe."""
+        found: dict[bytes, Array] = {}
+        missing: dict[bytes, Recipe] = {}
+        for recipe in recipes:
+            if isinstance(recipe, Weight) or recipe.dtype == STRING:
+                found[recipe.key] = Evaluator(self._weights)(recipe)
+            elif (array := self._finished.get(recipe.key)) is not None:
+                found[recipe.key] = array
+            else:
+                missing[recipe.key] = recipe
+        pieces = memory.carve([recipe.nbytes for recipe in missing.values()])
+        for piece, recipe in zip(pieces, missing.values(), strict=True):
+            array = piece.view(recipe.dtype).reshape(recipe.shape)
+            array[...] = Evaluator(self._weights)(recipe)
+            array.flags.writeable = False
+            found[recipe.key] = self._finished[recipe.key] = array
+        return [found[recipe.key] for recipe in recipes]

@@ -1,0 +1,98 @@
+"""What every run of a plan shares: the step table, and which register holds what.
+
+The table names registers instead of values, so it never changes. To bind a run, it is enough to
+fill the registers: sizes, and the addresses of buffers.
+"""
+
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import accumulate, chain
+
+from tenure.core.sizes import Size, maximum
+from tenure.runtime.calculator import Calculator
+from tenure.runtime.plan import (
+    CallStep,
+    Computed,
+    Guard,
+    NativeStep,
+    Phases,
+    Plan,
+    Result,
+    Temporary,
+)
+from tenure.runtime.views import View
+
+
+@dataclass
+class Phase:
+    """What can be settled once a phase's symbols are known. Sizes are given by their cells."""
+
+    guards: list[tuple[int, Guard]] = field(default_factory=list)
+    sizes: list[tuple[int, int]] = field(default_factory=list)  # register, cell
+    slots: list[tuple[int, int]] = field(default_factory=list)  # register, cell of its bytes
+    computed: list[tuple[int, Computed]] = field(default_factory=list)  # register, buffer
+    results: list[tuple[int, Result]] = field(default_factory=list)  # register, buffer
+
+
+class Layout:
+    def __init__(self, plan: Plan) -> None:
+        self._timing = Phases(plan.steps)
+        self.calculator = Calculator(self._timing)
+        self.phases = [Phase() for _ in range(self._timing.count)]
+        self._registers: dict[object, int] = {}
+        self.homes = self._place_buffers(plan)  # the register of each buffer
+
+        for guard in plan.guards:
+            self._phase(guard.excess).guards.append((self.calculator.cell(guard.excess), guard))
+        exposed = [o for step in plan if isinstance(step, CallStep) for o in step.operands]
+        for view in (o for o in (*exposed, *plan.outputs.values()) if isinstance(o, View)):
+            for size in (*view.shape, *view.strides, view.offset):
+                self.calculator.cell(size)
+
+        self.native_steps = [step for step in plan if isinstance(step, NativeStep)]
+        self.kernels = {step.code.symbol: self._register(step.code) for step in self.native_steps}
+        records = [self._record(step) for step in self.native_steps]
+        offsets = accumulate(map(len, records), initial=len(records) + 1)
+        self.table = array("i", chain(offsets, *records))
+        self.most_arguments = max((len(step.arguments) for step in self.native_steps), default=0)
+        self.register_count = len(self._registers)
+
+    def _place_buffers(self, plan: Plan) -> list[int]:
+        homes = []
+        tenants: defaultdict[int, set[Size]] = defaultdict(set)
+        for index, buffer in enumerate(plan.buffers):
+            key = ("slot", buffer.slot) if isinstance(buffer, Temporary) else ("buffer", index)
+            homes.append(home := self._register(key))
+            if isinstance(buffer, Temporary):
+                tenants[home].add(buffer.nbytes)
+            elif isinstance(buffer, Result):
+                self._phase(*buffer.shape).results.append((home, buffer))
+            elif isinstance(buffer, Computed):
+                self._phase(*buffer.elements).computed.append((home, buffer))
+                for size in buffer.elements:
+                    self.calculator.cell(size)
+        for home, sizes in tenants.items():
+            self._phase(*sizes).slots.append((home, self.calculator.cell(maximum(*sizes))))
+        return homes
+
+    def _record(self, step: NativeStep) -> list[int]:
+        zero = self._size(0)
+        pairs = [self.kernels[step.code.symbol], zero]
+        for word in (step.tasks, *step.arguments):
+            if isinstance(word, View):
+                pairs += self.homes[word.buffer], self._size(word.offset * word.dtype.itemsize)
+            else:
+                pairs += self._size(word), zero
+        return pairs
+
+    def _size(self, size: Size) -> int:
+        if size not in self._registers:
+            self._phase(size).sizes.append((self._register(size), self.calculator.cell(size)))
+        return self._registers[size]
+
+    def _register(self, key: object) -> int:
+        return self._registers.setdefault(key, len(self._registers))
+
+    def _phase(self, *sizes: Size) -> Phase:
+        return self.phases[self._timing.of(*sizes)]

@@ -1,0 +1,102 @@
+"""Memory that comes from the system and goes back to it: each mapping ends with its last view."""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+
+import numpy as np
+
+from tenure.core.dtypes import UINT8, Array
+from tenure.core.errors import ResourceExhausted
+
+ALIGNMENT = 64
+MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+_HUGE_PAGE = 2 << 20
+_OVERSIZED_RUNS = 16  # in a row, before a block that is four times too large is given back
+_libc = ctypes.CDLL(None)
+
+
+def address_of(array: Array) -> int:
+    """Valid for as long as the caller keeps `array`."""
+    return array.ctypes.data
+
+
+def as_bytes(array: Array) -> Array:
+    """The elements in row-major order: a view if they are laid out so."""
+    return np.ascontiguousarray(array).reshape(-1).view(UINT8)
+
+
+def check_room(nbytes: int, limit: int | None, purpose: str) -> None:
+    if nbytes > (MACHINE_BYTES if limit is None else min(limit, MACHINE_BYTES)):
+        bound = "the machine's memory" if nbytes > MACHINE_BYTES else f"memory_limit={limit:,}"
+        raise ResourceExhausted(f"{purpose} would take {nbytes:,} bytes, more than {bound}")
+
+
+def carve(sizes: Sequence[int]) -> list[Array]:
+    """Aligned byte arrays in one new mapping, so that small ones share huge pages."""
+    return Block().carve(sizes)
+
+
+class Block:
+    """A mapping that is carved up again and again, and follows the demand up and down."""
+
+    def __init__(self) -> None:
+        self._bytes: Array = np.empty(0, UINT8)
+        self._needed = 0
+        self._oversized_runs = 0
+
+    def carve(self, sizes: Sequence[int]) -> list[Array]:
+        """Pieces from earlier calls must be out of use."""
+        *offsets, needed = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
+        self._needed = needed
+        if needed > self._bytes.size or self._oversized_runs > _OVERSIZED_RUNS:
+            # Room to grow costs nothing until it is touched.
+            roomy = needed + needed // 2 if self._bytes.size else needed
+            self._bytes = np.frombuffer(_map(min(roomy, max(needed, MACHINE_BYTES))), UINT8)
+            self._oversized_runs = 0
+        return [self._bytes[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
+
+    def wants_to_shrink(self) -> bool:
+        """Count one more run with the present pieces. If true, carve again."""
+        oversized = self._bytes.size > max(4 * self._needed, _HUGE_PAGE)
+        self._oversized_runs = self._oversized_runs + 1 if oversized else 0
+        return self._oversized_runs > _OVERSIZED_RUNS
+
+
+def fenced(nbytes: int) -> Array:
+    """Bytes in a mapping of their own that ends at a guard page. They start out as NaN or -1."""
+    page = mmap.PAGESIZE
+    usable = nbytes + -nbytes % page
+    whole = np.frombuffer(_map(page + usable + page), UINT8)
+    whole[page:-page] = 0xFF
+    for guard in (whole[:page], whole[-page:]):
+        if _libc.mprotect(ctypes.c_void_p(address_of(guard)), ctypes.c_size_t(page), 0):
+            raise ResourceExhausted("the system has no room for another guard page")
+    return whole[page + usable - nbytes : page + usable]
+
+
+def fenced_copy(array: Array) -> Array:
+    copy: Array = fenced(array.nbytes).view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
+def return_heap() -> None:
+    """Have glibc give back what parsing and compiling left free in its heap."""
+    with suppress(AttributeError):
+        _libc.malloc_trim(0)
+
+
+def _map(nbytes: int) -> mmap.mmap:
+    try:  # private, so that a forked child does not write into its parent's tensors
+        pages = mmap.mmap(-1, max(nbytes, 1), flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise ResourceExhausted(f"could not allocate {nbytes:,} bytes: {error.strerror}") from None
+    if nbytes >= _HUGE_PAGE:
+        with suppress(AttributeError, OSError):  # only some systems have huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages

@@ -1,0 +1,210 @@
+"""A plan: steps, buffers, guards and object code. It is plain data, and holds no graph node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, TypeAlias
+
+from tenure import ops
+from tenure.core.dtypes import DType
+from tenure.core.errors import Error
+from tenure.core.sizes import Shape, Size, Symbol, substitute, symbol, symbols
+from tenure.jit.backend import ObjectCode
+from tenure.runtime.constants import Recipe
+from tenure.runtime.views import Operand, View
+
+# Two symbols that no model can name, since no value has an axis -1.
+THREADS = symbol("threads", -1)  # of the pool
+CULPRIT = symbol("culprit", -1)  # the number that a kernel reported with its fault
+
+Message: TypeAlias = tuple[str | Size | Shape, ...]
+
+
+def spell(message: Message, known: Mapping[Symbol, int]) -> str:
+    def text(part: str | Size | Shape) -> str:
+        if isinstance(part, tuple):
+            return str(tuple(substitute(size, known) for size in part))
+        return part if isinstance(part, str) else str(substitute(part, known))
+
+    return "".join(map(text, message))
+
+
+class Origin(NamedTuple):
+    """A node of the user's model."""
+
+    name: str
+    operator: str
+
+    def __str__(self) -> str:
+        return f"node {self.name!r} ({self.operator})"
+
+
+class Guard(NamedTuple):
+    """The plan is valid only if `excess` is zero.
+
+    With a `violation`, the model is invalid otherwise. Without one, another plan will serve.
+    """
+
+    excess: Size
+    violation: Message | None = None
+
+
+class Fault(NamedTuple):
+    """What it means when a kernel reports a fault."""
+
+    error: type[Error]
+    message: Message
+
+
+class Fed(NamedTuple):
+    name: str
+    symbols: tuple[Symbol, ...]  # the axes of the feed that the plan left open
+
+
+class Constant(NamedTuple):
+    recipe: Recipe
+
+
+class Computed(NamedTuple):
+    """A small tensor that follows from sizes alone."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    elements: Shape
+
+
+class Temporary(NamedTuple):
+    """Lives in a slot of the run's arena, which it shares with others that live at other times."""
+
+    nbytes: Size
+    slot: int = -1
+
+
+class Result(NamedTuple):
+    """Made anew for each run, written by kernels, and handed to the caller."""
+
+    dtype: DType
+    shape: Shape
+
+
+class Returned(NamedTuple):
+    """Whatever a step that is not native returns."""
+
+
+Buffer: TypeAlias = Fed | Constant | Computed | Temporary | Result | Returned
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    kind: ClassVar[str]
+    provider: str
+    device: str
+    origins: tuple[Origin, ...]
+    reason: str = ""  # why a preferred provider did not take these nodes
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the model's nodes that this step computes, or prepares data for."""
+        return tuple(origin.name for origin in self.origins)
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(origin.operator for origin in self.origins)
+
+    @property
+    def action(self) -> str:
+        """The kernel or operator that does the work."""
+        return self.provider
+
+    @property
+    def operands(self) -> Sequence[Operand]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class NativeStep(Step):
+    kind = "native"
+    code: ObjectCode
+    arguments: tuple[Size | View, ...]  # a view stands for the address of its first element
+    tasks: Size
+    fault: Fault | None = None
+
+    @property
+    def action(self) -> str:
+        return self.code.symbol.rpartition("_")[0]
+
+    @property
+    def operands(self) -> Sequence[Operand]:
+        return [argument for argument in self.arguments if isinstance(argument, View)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallStep(Step):
+    """A step that takes and returns Python objects."""
+
+    inputs: tuple[Operand | None, ...]
+    outputs: tuple[Operand, ...]
+    binds: tuple[tuple[Symbol, int], ...] = ()  # sizes that depend on data, and their outputs
+
+    @property
+    def operands(self) -> Sequence[Operand]:
+        return [operand for operand in (*self.inputs, *self.outputs) if operand is not None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostStep(CallStep):
+    kind = "host"
+    operator: ops.OperatorId
+    attributes: ops.Attributes
+
+    @property
+    def action(self) -> str:
+        return self.operator.name
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivateStep(CallStep):
+    kind = "private"
+    payload: object  # plain data that only its provider understands
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """Iterate over it for its steps, or print it."""
+
+    steps: tuple[Step, ...]
+    buffers: tuple[Buffer, ...]
+    guards: tuple[Guard, ...]
+    outputs: Mapping[str, Operand]
+    relied_on: frozenset[str]  # weights whose values shaped the plan
+    notes: tuple[str, ...] = ()  # rewrites that nearly matched, and why they did not
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.steps)
+
+    def __len__(self) -> int:
+        return len(self.steps)
+
+    def __str__(self) -> str:
+        lines = [f"assuming {guard.excess} == 0" for guard in self.guards if not guard.violation]
+        for number, step in enumerate(self.steps):
+            covered = ", ".join(f"{origin.operator} {origin.name!r}" for origin in step.origins)
+            reason = f"  [{step.reason}]" if step.reason else ""
+            lines.append(f"{number:4}  {step.provider}  {step.action}: {covered}{reason}")
+        return "\n".join([*lines, *self.notes])
+
+    def __repr__(self) -> str:
+        return f"<Plan of {len(self)} steps>"
+
+
+class Phases:
+    """When sizes become known. Phase 0 begins with a run, and another after each binding step."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        binders = [step for step in steps if isinstance(step, CallStep) and step.binds]
+        self.count = len(binders) + 1
+        self._births = {s: n for n, step in enumerate(binders, 1) for s, _ in step.binds}
+
+    def of(self, *sizes: Size) -> int:
+        return max((self._births.get(s, 0) for s in symbols(*sizes)), default=0)

@@ -1,0 +1,56 @@
+"""A private file for a model's original weights.
+
+Most weights are read once, to be packed. In a file they cost no memory after that, yet are at
+hand for the next plan. Those that are used in place, like embeddings, are paged in as needed.
+"""
+
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from typing import IO
+
+import numpy as np
+
+from tenure.core.dtypes import STRING, Array
+from tenure.core.errors import ResourceExhausted
+from tenure.runtime.memory import ALIGNMENT, as_bytes
+
+
+def store_weights(weights: Iterable[tuple[str, Array]]) -> dict[str, Array]:
+    """Write each array as it comes, and return read-only views. The last view closes the file."""
+    stored: dict[str, Array] = {}
+    places = {}
+    try:
+        with _private_file() as file:
+            for name, array in weights:
+                if array.dtype == STRING or not array.size:
+                    stored[name] = array.copy()
+                    stored[name].flags.writeable = False
+                else:
+                    offset = file.seek(-file.tell() % ALIGNMENT, os.SEEK_CUR)
+                    places[name] = array.shape, array.dtype, offset
+                    file.write(as_bytes(array).data)
+            file.flush()
+            pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if places else None
+    except OSError as error:
+        raise ResourceExhausted(
+            f"the model's weights could not be copied to a temporary file: {error.strerror}. "
+            "Make room, or point TMPDIR at another folder."
+        ) from None
+    for name, (shape, dtype, offset) in places.items():
+        stored[name] = np.ndarray(shape, dtype, pages, offset)
+    return stored
+
+
+def page_out(weights: Mapping[str, Array]) -> None:
+    """Stop counting the file's pages as resident. Reading a weight brings its pages back."""
+    for pages in {array.base for array in weights.values() if isinstance(array.base, mmap.mmap)}:
+        pages.madvise(mmap.MADV_DONTNEED)
+
+
+def _private_file() -> IO[bytes]:
+    try:
+        return tempfile.TemporaryFile(prefix="tenure-")
+    except OSError:  # some containers have no writable folder
+        return os.fdopen(os.memfd_create("tenure"), "w+b")
