@@ -1,0 +1,42 @@
+"""The `tenure` command. It uses only the public API."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import tenure
+from tenure.cli import terminal
+from tenure.cli.bench import bench
+from tenure.cli.failure import explain
+from tenure.cli.inspect import inspect
+from tenure.cli.run import run
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+app.command()(run)
+app.command()(inspect)
+app.command()(bench)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        terminal.say(f"tenure {tenure.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _tenure(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Run, inspect and time ONNX models."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 on success, 1 on failure, and 2 if the command line cannot be parsed."""
+    try:
+        app(arguments, prog_name="tenure")
+    except Exception as error:
+        terminal.remark(*f"error: {explain(error)}".split("\n"))
+        raise SystemExit(1) from None

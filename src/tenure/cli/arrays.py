@@ -1,0 +1,86 @@
+"""Element types: their NumPy names, and conversion that changes no value unnoticed."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tenure import NodeArg
+from tenure.cli.failure import CommandError
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Feeds: TypeAlias = dict[str, Array]
+
+_SPELLED_DIFFERENTLY: dict[str, Any] = {
+    "float": np.float32,
+    "string": object,
+    "float4e2m1": ml_dtypes.float4_e2m1fn,
+    "float6e2m3": ml_dtypes.float6_e2m3fn,
+    "float6e3m2": ml_dtypes.float6_e3m2fn,
+    "float8e4m3fn": ml_dtypes.float8_e4m3fn,
+    "float8e4m3fnuz": ml_dtypes.float8_e4m3fnuz,
+    "float8e5m2": ml_dtypes.float8_e5m2,
+    "float8e5m2fnuz": ml_dtypes.float8_e5m2fnuz,
+    "float8e8m0": ml_dtypes.float8_e8m0fnu,
+}
+
+
+def dtype_of(port: NodeArg) -> DType:
+    if not port.type.startswith("tensor("):
+        raise CommandError(
+            f"input {port.name!r} has the type {port.type!r}. Commands can feed only tensors."
+        )
+    element = port.type.removeprefix("tensor(").removesuffix(")")
+    dtype: DType = np.dtype(_SPELLED_DIFFERENTLY.get(element, element))
+    return dtype
+
+
+def is_native(dtype: DType) -> bool:
+    """Whether NumPy itself defines the type, unlike bfloat16 and the other narrow ones."""
+    return dtype.type.__module__ == "numpy"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return "float" in dtype.name or dtype.kind == "c"
+
+
+def describe(array: Array) -> str:
+    return f"{'string' if array.dtype == object else array.dtype}{list(array.shape)}"
+
+
+def convert(array: Array, port: NodeArg) -> Array:
+    """`array` in the input's type. Floats may round; nothing may be truncated or overflow."""
+    dtype = dtype_of(port)
+    if array.dtype.kind not in "biufc":
+        array = array.astype(object)
+        _check_elements(array, port, (str,) if dtype.kind == "O" else (int, float))
+    elif dtype.kind == "O" or (array.dtype.kind == "c" and dtype.kind != "c"):
+        raise CommandError(f"input {port.name!r} is a {port.type}, but was given {array.dtype}")
+    try:
+        with np.errstate(all="ignore"):
+            if is_inexact(dtype):
+                array = array.astype(np.float64) if array.dtype == object else array
+                converted = array.astype(dtype)
+                changed = np.isfinite(array) != np.isfinite(converted)
+            else:
+                converted = array.astype(dtype)
+                changed = converted != array
+    except (OverflowError, ValueError) as error:
+        raise CommandError(f"input {port.name!r} does not fit a {port.type}: {error}") from None
+    if np.any(changed):
+        raise CommandError(
+            f"input {port.name!r} is a {port.type}, which cannot hold {array[changed][0]}"
+        )
+    return converted
+
+
+def _check_elements(array: Array, port: NodeArg, allowed: tuple[type, ...]) -> None:
+    for element in array.ravel():
+        if isinstance(element, list):
+            raise CommandError(f"the rows of input {port.name!r} differ in length")
+        if not isinstance(element, allowed):
+            raise CommandError(
+                f"input {port.name!r} is a {port.type}, which cannot hold {element!r:.80}"
+            )

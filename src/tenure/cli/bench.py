@@ -1,0 +1,101 @@
+"""`tenure bench`: how long a run takes, alone or beside other engines."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from tenure.cli import contest, options, terminal
+from tenure.cli.engines import Tenure
+from tenure.cli.feeds import Signature, gather
+from tenure.cli.models import locate
+
+# The key in the JSON, and the heading and format in the table.
+_COLUMNS = {
+    "engine": ("engine", ""),
+    "version": ("version", ""),
+    "load_s": ("load s", ".2f"),
+    "median_ms": ("median ms", ".3f"),
+    "p95_ms": ("p95 ms", ".3f"),
+    "max_ms": ("max ms", ".3f"),
+    "ratio": ("tenure/this", ".2f"),
+    "difference": ("difference", ".1e"),
+}
+
+
+class Peer(StrEnum):
+    ONNXRUNTIME = "onnxruntime"
+    OPENVINO = "openvino"
+
+
+def bench(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    dims: options.Dims = None,
+    seed: options.Seed = 0,
+    against: Annotated[
+        list[Peer] | None,
+        typer.Option(metavar="ENGINE", help=f"Also time {' or '.join(Peer)}. Repeatable."),
+    ] = None,
+    runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs of each engine.")] = 50,
+    threads: options.Threads = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Time a model, alone or against other engines."""
+    path, threads = locate(model), threads or _cores()
+    engines = ["tenure", *dict.fromkeys(peer.value for peer in against or ())]
+    with (
+        terminal.progress("starting") as show,
+        contest.start(engines, path, threads, show) as workers,
+    ):
+        feeds, remarks = gather(workers[0].call(_signature), inputs or (), dims or (), seed)
+        results = contest.race(workers, feeds, [feeds] * runs, show)
+    terminal.remark(*remarks)
+    rows = [_row(result, ours=results[0]) for result in results]
+    if as_json:
+        shapes = {name: feed.shape for name, feed in feeds.items()}
+        report = {"model": model, "inputs": shapes, "threads": threads, "runs": runs}
+        terminal.say(json.dumps({**report, "engines": [*map(_without_infinity, rows)]}))
+    else:
+        terminal.say(f"runs: {runs}, threads: {threads}", *_table(rows))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _signature(engine: Tenure) -> Signature:
+    return Signature.of(engine.session)
+
+
+def _row(result: contest.Result, ours: contest.Result) -> dict[str, Any]:
+    row = {
+        "engine": result.engine,
+        "version": result.version,
+        "load_s": result.load_seconds,
+        "median_ms": result.milliseconds(),
+        "p95_ms": result.milliseconds(95),
+        "max_ms": result.milliseconds(100),
+    }
+    if result is not ours:
+        row["ratio"] = ours.milliseconds() / result.milliseconds()
+        row["difference"] = contest.difference(ours.outputs, result.outputs)
+    return row
+
+
+def _without_infinity(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: None if value == math.inf else value for key, value in row.items()}
+
+
+def _table(rows: Sequence[dict[str, Any]]) -> list[str]:
+    shown = {key: _COLUMNS[key] for key in rows[-1]}
+    headings = [heading for heading, _ in shown.values()]
+    cells = [
+        [format(row[key], style) if key in row else "" for key, (_, style) in shown.items()]
+        for row in rows
+    ]
+    return terminal.columns([headings, *cells])

@@ -1,0 +1,120 @@
+"""Times engines in alternating turns, so that a machine's drift falls on all of them alike."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tenure.cli.arrays import Feeds
+from tenure.cli.engines import Engine
+from tenure.cli.failure import CommandError
+from tenure.cli.worker import Worker
+
+WARM_UP_RUNS = 3
+RUNS_PER_TURN = 10
+
+Progress: TypeAlias = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Result:
+    engine: str
+    version: str
+    load_seconds: float
+    outputs: list[Any]  # of the warm-up feeds
+    seconds: list[float] = field(default_factory=list)  # of each timed run, in order
+
+    def milliseconds(self, percentile: float = 50) -> float:
+        return 1000 * float(np.percentile(self.seconds, percentile))
+
+
+@contextmanager
+def start(
+    engines: Sequence[str], model: Path, threads: int, progress: Progress
+) -> Iterator[list[Worker]]:
+    """A worker for each engine, with the model loaded."""
+    for engine in engines:
+        if find_spec(engine) is None:
+            raise CommandError(f"{engine} is not installed. Install it with: pip install {engine}")
+    with ExitStack() as stack:
+        workers = []
+        for engine in engines:
+            progress(f"loading the model in {engine}")
+            workers.append(stack.enter_context(Worker(engine, model, threads)))
+        yield workers
+
+
+def race(
+    workers: Sequence[Worker], warm_up: Feeds, runs: Sequence[Feeds], progress: Progress
+) -> list[Result]:
+    """Time every worker on each of `runs`. Only `warm_up` is ever run untimed."""
+    results = []
+    for worker in workers:
+        progress(f"warming up {worker.engine}")
+        outputs = worker.call(_warm_up, warm_up)
+        results.append(Result(worker.engine, worker.version, worker.load_seconds, outputs))
+    order = list(zip(workers, results, strict=True))
+    for first in range(0, len(runs), RUNS_PER_TURN):
+        turn = runs[first : first + RUNS_PER_TURN]
+        for worker, result in order:
+            progress(f"timing {worker.engine} ({first} of {len(runs)} runs done)")
+            result.seconds.extend(worker.call(_take_turn, warm_up, turn))
+        order.reverse()
+    return results
+
+
+def difference(actual: Any, expected: Any) -> float:
+    """The largest difference in any output, over the largest magnitude expected in that output.
+
+    It is infinite where shapes, strings, NaNs or infinities disagree.
+    """
+    if isinstance(expected, list):
+        if len(actual) != len(expected):
+            return math.inf
+        return max(map(difference, actual, expected), default=0.0)
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if actual.shape != expected.shape or expected.dtype.kind in "OSU":
+        return 0.0 if np.array_equal(actual, expected) else math.inf
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    actual, expected = actual.astype(wide), expected.astype(wide)
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    gap = np.abs(actual[finite] - expected[finite]).max(initial=0)
+    return float(gap / (np.abs(expected[finite]).max(initial=0) or 1))
+
+
+# The rest runs in the workers.
+
+
+def _warm_up(engine: Engine, feeds: Feeds) -> list[Any]:
+    for _ in range(WARM_UP_RUNS):
+        outputs = engine.run(feeds)
+    _settle()
+    return outputs
+
+
+def _take_turn(engine: Engine, warm_up: Feeds, runs: Sequence[Feeds]) -> list[float]:
+    engine.run(warm_up)  # another engine's turn has emptied the caches
+    seconds = []
+    for feeds in runs:
+        begun = time.perf_counter()
+        engine.run(feeds)
+        seconds.append(time.perf_counter() - begun)
+    _settle()
+    return seconds
+
+
+def _settle(window: float = 0.02, patience: float = 2.0) -> None:
+    """Wait for this process's threads to stop spinning: they would slow the next engine."""
+    for _ in range(round(patience / window)):
+        used = time.process_time()
+        time.sleep(window)
+        if time.process_time() - used < window / 10:
+            return

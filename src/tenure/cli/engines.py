@@ -1,0 +1,66 @@
+"""Tenure and its peers behind one interface. Each is imported only in its own worker."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+import tenure
+from tenure.cli.arrays import Feeds
+from tenure.cli.models import open_session
+
+
+class Engine(Protocol):
+    version: str
+
+    def run(self, feeds: Feeds) -> list[Any]: ...
+
+
+class Tenure:
+    def __init__(self, model: Path, threads: int) -> None:
+        self.version = tenure.__version__
+        self.session = open_session(model, threads)
+
+    def run(self, feeds: Feeds) -> list[Any]:
+        return self.session.run(None, feeds)
+
+
+class OnnxRuntime:
+    def __init__(self, model: Path, threads: int) -> None:
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self.version: str = onnxruntime.__version__
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def run(self, feeds: Feeds) -> list[Any]:
+        return list(self._session.run(None, feeds))
+
+
+class OpenVino:
+    def __init__(self, model: Path, threads: int) -> None:
+        # Importing openvino reports an event, unless importing this module fails.
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+        import openvino
+
+        settings = {
+            "INFERENCE_NUM_THREADS": threads,
+            "INFERENCE_PRECISION_HINT": "f32",
+            "PERFORMANCE_HINT": "LATENCY",
+        }
+        self.version: str = openvino.__version__.partition("-")[0]
+        self._request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+
+    def run(self, feeds: Feeds) -> list[Any]:
+        return list(self._request.infer(feeds, share_inputs=True).to_tuple())
+
+
+# By the name of the package that each needs.
+ENGINES: dict[str, Callable[[Path, int], Engine]] = {
+    "tenure": Tenure,
+    "onnxruntime": OnnxRuntime,
+    "openvino": OpenVino,
+}

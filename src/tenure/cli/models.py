@@ -1,0 +1,43 @@
+"""From a model's name on the command line to its file, and to a session."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import tenure
+from tenure.cli.failure import CommandError
+
+_HUB = "hf://"
+
+
+def locate(model: str) -> Path:
+    """The model's file on this machine. A model on the hub is downloaded, once."""
+    return _download(model) if model.startswith(_HUB) else Path(model)
+
+
+def open_session(path: Path, threads: int | None = None) -> tenure.InferenceSession:
+    options = tenure.SessionOptions()
+    options.intra_op_num_threads = threads or 0
+    return tenure.InferenceSession(path, options)
+
+
+def _download(address: str) -> Path:
+    parts = address.removeprefix(_HUB).split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise CommandError(f"{address!r} names no file. The form is {_HUB}OWNER/REPO/FILE.")
+    owner, name, file = parts
+    try:
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.errors import EntryNotFoundError
+    except ImportError:
+        raise CommandError(
+            f"{_HUB} models need huggingface_hub. Install it with: pip install 'tenure[hub]'"
+        ) from None
+    try:
+        path = Path(hf_hub_download(f"{owner}/{name}", file))
+        for weights in (f"{file}_data", f"{file}.data"):  # where exporters put external data
+            with suppress(EntryNotFoundError):
+                hf_hub_download(f"{owner}/{name}", weights)
+    except Exception as error:  # the hub's errors and its HTTP client's have no common base
+        cause = " ".join(str(error).split())
+        raise CommandError(f"{address!r} cannot be downloaded: {cause}") from None
+    return path

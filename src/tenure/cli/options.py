@@ -1,0 +1,31 @@
+"""The arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An ONNX file, or hf://OWNER/REPO/FILE.")
+]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="[NAME=]FILE",
+        help="A .npy, .npz or .json file with one input, or several by name. Repeatable. "
+        "Inputs that no file gives are generated.",
+    ),
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--dim",
+        metavar="AXIS=N",
+        help="The length of an open axis of generated inputs. Repeatable. "
+        "By default it is the length in the given inputs, or else 1.",
+    ),
+]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of generated inputs.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="How many threads. By default, one a core.")
+]

@@ -1,0 +1,68 @@
+"""`tenure run`: one run of a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from tenure.cli import files, options, terminal
+from tenure.cli.arrays import describe
+from tenure.cli.failure import CommandError
+from tenure.cli.feeds import Signature, gather
+from tenure.cli.models import locate, open_session
+
+_SHOWN = 6  # elements of each value in a summary
+
+
+def run(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    dims: options.Dims = None,
+    seed: options.Seed = 0,
+    fetch: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="An output or inner value to compute. Repeatable. By default, all outputs.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.npz", help="Save the values instead of summarising them."),
+    ] = None,
+    threads: options.Threads = None,
+) -> None:
+    """Run a model once, and summarise or save its outputs."""
+    if output and output.suffix.lower() != ".npz":
+        raise CommandError(f"--output writes a .npz file, so it cannot be named {str(output)!r}")
+    path = locate(model)
+    with terminal.progress("loading"):
+        session = open_session(path, threads)
+    with session:
+        feeds, remarks = gather(Signature.of(session), inputs or (), dims or (), seed)
+        terminal.remark(*remarks)
+        names = fetch or [port.name for port in session.get_outputs()]
+        with terminal.progress("running"):
+            values = dict(zip(names, session.run(names, feeds), strict=True))
+    if output:
+        files.write(output, values)
+    else:
+        for name, value in values.items():
+            terminal.say(*_summarise(name, value))
+
+
+def _summarise(name: str, value: object) -> list[str]:
+    if not isinstance(value, np.ndarray):
+        return [f"{name}: {value!r:.200}"]
+    first = [repr(item) if isinstance(item, str) else str(item) for item in value.flat[:_SHOWN]]
+    lines = [f"{name}: {describe(value)}"]
+    if value.size > _SHOWN:
+        first.append("...")
+    if first:
+        lines.append(f"  {', '.join(first)}")
+    if value.size > _SHOWN and value.dtype.kind not in "Oc":
+        numbers = value.astype(np.float64)
+        with np.errstate(all="ignore"):
+            lines.append(f"  min {numbers.min():g}, mean {numbers.mean():g}, max {numbers.max():g}")
+    return lines

@@ -1,0 +1,59 @@
+"""Results go to stdout and all else to stderr, as text that a terminal will not act on."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import typer
+from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.text import Text
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        typer.echo(_printable(line))
+
+
+def remark(*lines: str) -> None:
+    for line in lines:
+        typer.echo(_printable(line), err=True)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Lines with their cells aligned. Nothing is cut or wrapped, so any name can be copied."""
+    cells = [[*map(_printable, row)] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
+
+
+@contextmanager
+def progress(first: str) -> Iterator[Callable[[str], None]]:
+    """A status line on a terminal. The yielded function updates it, and so does Tenure's log."""
+    with Console(stderr=True).status(Text(_printable(first))) as status:
+
+        def show(message: str) -> None:
+            status.update(Text(_printable(message)))
+
+        log, relay = logging.getLogger("tenure"), _Relay(show)
+        level = log.level
+        log.addHandler(relay)
+        log.setLevel(logging.INFO)
+        try:
+            yield show
+        finally:
+            log.setLevel(level)
+            log.removeHandler(relay)
+
+
+class _Relay(logging.Handler):
+    def __init__(self, show: Callable[[str], None]) -> None:
+        super().__init__()
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._show(record.getMessage())
+
+
+def _printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

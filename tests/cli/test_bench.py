@@ -1,0 +1,124 @@
+import json
+import math
+import sys
+import textwrap
+
+import numpy as np
+import psutil
+import pytest
+
+from tenure.cli import contest
+
+
+@pytest.fixture(autouse=True)
+def _no_process_is_left_behind():
+    before = psutil.Process().children()
+    yield
+    assert psutil.Process().children() == before
+
+
+@pytest.fixture
+def peer(monkeypatch, tmp_path):
+    """Puts a stand-in for onnxruntime where workers find it. Its `run` is the given statement."""
+
+    def install(statement):
+        source = f"""
+            import os, sys, types
+            assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+            __version__ = "0"
+            SessionOptions = types.SimpleNamespace
+
+            class InferenceSession:
+                def __init__(self, model, options, providers):
+                    assert options.intra_op_num_threads == 1
+
+                def run(self, names, feeds):
+                    {statement}
+        """
+        (tmp_path / "onnxruntime.py").write_text(textwrap.dedent(source))
+        monkeypatch.syspath_prepend(tmp_path)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+        return "--against", "onnxruntime", "--threads", "1"
+
+    return install
+
+
+def test_alone_it_prints_a_table(cli, adder):
+    outcome = cli("bench", adder, "--runs", "2", "--threads", "1")
+    title, headings, row = outcome.out.splitlines()
+    assert title == "runs: 2, threads: 1"
+    assert "median ms" in headings
+    assert row.startswith("tenure")
+    assert "generated a: float32[1, 2]" in outcome.err
+
+
+def test_a_peer_is_compared(cli, adder, peer):
+    against = peer("print('chatter'); return [-2 * (feeds['a'] + feeds['b'])]")
+    report = json.loads(cli("bench", adder, *against, "--dim", "n=3", "--runs", "2", "--json").out)
+    ours, theirs = report["engines"]
+    assert report["inputs"] == {"a": [3, 2], "b": [3, 2]}
+    assert theirs["ratio"] == ours["median_ms"] / theirs["median_ms"]
+    assert theirs["difference"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("raise RuntimeError('no kernel')", "onnxruntime failed: RuntimeError: no kernel"),
+        ("print('oh', file=sys.stderr); os._exit(3)", "onnxruntime crashed (exit status 3): oh"),
+    ],
+)
+def test_a_broken_peer_is_named(cli, adder, peer, statement, message):
+    assert message in cli("bench", adder, *peer(statement)).error
+
+
+def test_a_missing_peer_is_named(cli, adder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    assert "pip install openvino" in cli("bench", adder, "--against", "openvino").error
+
+
+def test_engines_warm_up_and_then_alternate(monkeypatch):
+    log = []
+
+    class Recorder:
+        version, load_seconds = "0", 0
+
+        def __init__(self, engine):
+            self.engine = engine
+
+        def call(self, function, *arguments):
+            return function(self, *arguments)
+
+        def run(self, feeds):
+            log.append(self.engine if feeds else ".")
+
+    runs = [{"x": 1}] * (contest.RUNS_PER_TURN + 2)
+    monkeypatch.setattr(contest, "_settle", lambda: log.append("|"))
+    results = contest.race([Recorder("a"), Recorder("b")], {}, runs, lambda _: None)
+    assert "".join(log) == "...|...|.aaaaaaaaaa|.bbbbbbbbbb|.bb|.aa|"
+    assert [len(result.seconds) for result in results] == [12, 12]
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "difference"),
+    [
+        ([1, 3], [1, 4], 0.25),
+        ([np.nan, np.inf, 1], [np.nan, np.inf, 2], 0.5),
+        ([0.5], [0], 0.5),
+        ([], [], 0),
+        (["a"], ["a"], 0),
+        (["a"], ["b"], math.inf),
+        ([np.nan], [1], math.inf),
+        ([1, 1], [1], math.inf),
+    ],
+)
+def test_difference(actual, expected, difference):
+    assert contest.difference([np.array(actual)], [np.array(expected)]) == difference
+
+
+@pytest.mark.full
+def test_the_real_peers_agree(cli, adder):
+    peers = ["--against", "onnxruntime", "--against", "openvino"]
+    _, *theirs = json.loads(cli("bench", adder, *peers, "--runs", "2", "--json").out)["engines"]
+    assert {row["engine"]: row["difference"] for row in theirs} == {"onnxruntime": 0, "openvino": 0}

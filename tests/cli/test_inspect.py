@@ -1,0 +1,26 @@
+import tenure
+
+
+def test_ports_and_steps_are_listed(cli, save):
+    model = save("(float[batch, ?] x) => (float[batch, ?] y) { [flip] y = Neg(x) }")
+    lines = [" ".join(line.split()) for line in cli("inspect", model).out.splitlines()]
+    assert lines == [
+        "Inputs",
+        "x tensor(float) [batch, x.1]",
+        "Outputs",
+        "y tensor(float) [batch, ?]",
+        "Plan",
+        "0 CPUExecutionProvider elementwise flip",
+        "Falls back to NumPy",
+        "none",
+        "Rewrites that declined",
+        "none",
+    ]
+
+
+def test_a_fallback_comes_with_its_reason(cli, save):
+    model = save("(string[1] a, string[1] b) => (bool[1] y) { y = Equal(a, b) }")
+    with tenure.InferenceSession(model) as session:
+        (step,) = session.plan
+    assert step.reason
+    assert f"Falls back to NumPy\n  1 x Equal  {step.reason}\n" in cli("inspect", model).out
