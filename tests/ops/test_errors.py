@@ -68,7 +68,6 @@ BAD_ARGUMENTS = [
     (node("GatherND", zeros(2, 2), [[0]], batch_dims=1), "batch axes"),
     (node("GatherND", zeros(2), [[0, 0]]), "more axes"),
     (node("ScatterElements", zeros(2), [0, 1], zeros(1)), "updates must have shape (2,)"),
-    (node("ScatterND", zeros(2), [[0], [-2]], f32([1, 2])), "same element"),
     (node("MatMul", zeros(2, 3), zeros(2, 3)), "(2, 3) and (2, 3)"),
     (node("Gemm", zeros(1, 1), zeros(1, 1), zeros(2)), "does not broadcast"),
     (node("Gemm-13", zeros(1, 1, 1), zeros(1, 1)), "before opset 29"),

@@ -50,6 +50,7 @@ OLD_OPSETS = [
     (node("Upsample-7", ramp(2), scales=[2.0], mode="linear"), f32([0, 0.5, 1, 1])),
     (node("Resize-10", ramp(2, 4), f32([1.5, 0.6])), f32([[0, 2], [0, 2], [4, 6]])),
     (node("Resize-11", ramp(2), f32([]), f32([]), [4], mode="linear"), f32([0, 0.25, 0.75, 1])),
+    (node("ScatterND", zeros(2), [[0], [-2]], f32([1, 2])), f32([2, 0])),  # the last update wins
     (node("Resize-13", ramp(2), None, f32([2])), f32([0, 0, 1, 1])),
     (
         node(
@@ -213,7 +214,7 @@ BORDERS = [
         node("ConvTranspose", f32([[[1, 2]]]), f32([[[1]]]), strides=[2], auto_pad="SAME_UPPER"),
         f32([[[1, 0, 2, 0]]]),
     ),
-    (node("Resize", zeros(10), None, f32([0.7])), zeros(6)),  # 0.7 is a little less in float32
+    (node("Resize", zeros(10), None, f32([0.7])), zeros(7)),  # as in onnxruntime
 ]
 
 EXAMPLES = OLD_OPSETS + INTEGERS + NOT_FINITE + NARROW_FLOATS + EMPTY + RANK_ZERO + BORDERS

@@ -28,7 +28,7 @@ def choose_providers(
     providers: ProviderList | None, provider_options: Sequence[Options] | None
 ) -> dict[str, dict[str, str]]:
     """The options of each provider, in priority order, by onnxruntime's rules."""
-    entries = [providers] if isinstance(providers, str) else list(providers or ())
+    entries: list[object] = [providers] if isinstance(providers, str) else list(providers or ())
     if providers and provider_options:
         if len(provider_options) != len(entries) or not all(isinstance(e, str) for e in entries):
             raise ValueError("provider_options needs one dict for each name in providers")

@@ -48,9 +48,10 @@ def _as_array(port: Port, feed: Any) -> Array:
             raise InvalidArgument(f"input {port.name!r} is not a {port.type}: {error}") from None
     if feed.dtype != port.dtype:
         if not (port.dtype == STRING and feed.dtype.kind in "UST"):
+            given = TYPE_NAMES.get(feed.dtype, f"tensor of {feed.dtype}")
             raise InvalidArgument(
-                f"input {port.name!r} is a {TYPE_NAMES.get(feed.dtype, f'tensor of {feed.dtype}')}, "
-                f"but the model expects {port.type}. Convert it with .astype({str(port.dtype)!r})."
+                f"input {port.name!r} is a {given}, but the model expects {port.type}. "
+                f"Convert it with .astype({str(port.dtype)!r})."
             )
         feed = feed.astype(str).astype(STRING)
     flags = feed.flags

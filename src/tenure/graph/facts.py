@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,8 @@ from tenure.core.dtypes import Array, DType
 from tenure.core.sizes import Shape, Symbol
 from tenure.runtime.constants import Evaluator, Recipe
 from tenure.runtime.plan import Origin
+
+T = TypeVar("T")
 
 _KEY = "tenure"
 
@@ -86,6 +88,11 @@ def operand(node: ir.Node, position: int) -> ir.Value | None:
 def operands(node: ir.Node) -> list[ir.Value]:
     """The inputs that are present."""
     return [value for value in node.inputs if value is not None]
+
+
+def per_input(node: ir.Node, get: Callable[[ir.Value], T]) -> tuple[T | None, ...]:
+    """Something about each input, and None for each that is omitted."""
+    return tuple(None if value is None else get(value) for value in node.inputs)
 
 
 def shape(value: ir.Value) -> Shape:

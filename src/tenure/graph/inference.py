@@ -14,7 +14,7 @@ from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented, Resour
 from tenure.core.sizes import Size, Symbol, product
 from tenure.graph import schemas, size_arithmetic
 from tenure.graph.assumptions import Violation
-from tenure.graph.facts import DependsOnData, about, facts, kind, operands, read
+from tenure.graph.facts import DependsOnData, about, facts, kind, operands, per_input, read
 from tenure.graph.model import Graph, Problem
 from tenure.graph.schemas import Guess
 from tenure.graph.shapes import RULES
@@ -59,7 +59,7 @@ class Inference:
         self, node: ir.Node, schema: onnx.defs.OpSchema | None, signature: Hashable
     ) -> bool:
         """False if no more can be learnt about the node."""
-        inputs = tuple(value and facts(value).dtype for value in node.inputs)
+        inputs = per_input(node, lambda value: facts(value).dtype)
         key = signature, inputs
         if node.domain == ops.OWN_DOMAIN and about(node).added:
             self._dtypes[key] = [inputs[0]]
@@ -93,7 +93,7 @@ class Inference:
         # Only the file's own nodes come in order, so that the twin is sure to be the earlier.
         if operator is None or not operator.deterministic or about(node).added:
             return None
-        key = signature, tuple(value and identity(value) for value in node.inputs)
+        key = signature, per_input(node, identity)
         twin = self._seen.setdefault(key, node)
         return twin.outputs if twin is not node and twin.graph is not None else None
 
@@ -109,7 +109,7 @@ class Inference:
         arrays = size_arithmetic.evaluate(node, graph.sizes)
         kinds = [facts(output).dtype or INT64 for output in node.outputs]
         with suppress(OverflowError):
-            return arrays and [*map(graph.sizes_value, arrays, kinds)]
+            return [*map(graph.sizes_value, arrays, kinds)] if arrays else None
         return None
 
     def _shapes(
@@ -141,7 +141,7 @@ class Inference:
         self, node: ir.Node, shapes: Sequence[Guess], exact: bool
     ) -> Sequence[ir.Value] | None:
         constants, details = self._graph.constants, about(node)
-        recipes = tuple(value and facts(value).recipe for value in node.inputs)
+        recipes = per_input(node, lambda value: facts(value).recipe)
         operator, count = details.operator, len(node.outputs)
         if operator is None or not operator.deterministic or operator.refusal(details.attributes):
             return None

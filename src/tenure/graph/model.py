@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -86,9 +87,7 @@ class Graph:
         """A value for an array of sizes: a constant, unless one of them is symbolic."""
         sizes: Shape = tuple(map(self.sizes.resolve, elements.flat))
         if all(isinstance(size, int) for size in sizes):
-            array = elements.copy()
-            array.flat = sizes
-            return self.constants.value(literal(array.astype(dtype)))
+            return self.constants.value(literal(np.array(sizes, dtype).reshape(elements.shape)))
         return new_value(ValueFacts(dtype, elements.shape, elements=sizes))
 
     def refresh(self, value: ir.Value) -> None:

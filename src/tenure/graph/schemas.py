@@ -11,7 +11,7 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from tenure.core import dtypes
 from tenure.core.dtypes import DType
 from tenure.core.sizes import Size
-from tenure.graph.facts import about, facts
+from tenure.graph.facts import about, facts, per_input
 from tenure.graph.tensors import read_tensor
 
 Guess = tuple[Size | None, ...] | None
@@ -39,7 +39,7 @@ def output_dtypes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[DType | Non
     """Raises `ValueError` if the node's inputs or attributes break its schema."""
     types = [
         helper.make_tensor_type_proto(dtypes.CODES[dtype], None) if dtype is not None else None
-        for dtype in (value and facts(value).dtype for value in node.inputs)
+        for dtype in per_input(node, lambda value: facts(value).dtype)
     ]
     try:
         inferred = _infer(node, schema, types, {})
@@ -57,11 +57,12 @@ def guess_shapes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[Guess]:
         if value is None or (known := facts(value)).dtype is None:
             types.append(None)
             continue
-        axes = known.shape and [
+        axes = [
             n if isinstance(n, int) else names.setdefault(n, f"size{len(names)}")
-            for n in known.shape
+            for n in known.shape or ()
         ]
-        types.append(helper.make_tensor_type_proto(dtypes.CODES[known.dtype], axes))
+        code = dtypes.CODES[known.dtype]
+        types.append(helper.make_tensor_type_proto(code, None if known.shape is None else axes))
         if known.recipe and known.constants and known.recipe.nbytes <= 8 * _MOST_ELEMENTS_SHOWN:
             contents[f"in{position}"] = numpy_helper.from_array(known.constants.peek(known.recipe))
     try:

@@ -1,6 +1,8 @@
 """Closed-form output shapes, for the operators that kernels implement.
 
 A rule also states, as requirements, all that a kernel relies on to stay within its buffers.
+A requirement must follow from the operator and earlier guards alone: that the plan's example
+failed a test is no ground for one.
 Operators without a rule get the guess of ONNX's inference, which is checked when they have run.
 """
 
@@ -17,6 +19,7 @@ from tenure.core.sizes import (
     ceil_div,
     clamp,
     exact_quotient,
+    floor_div,
     maximum,
     minimum,
     product,
@@ -80,8 +83,9 @@ def broadcast(sizes: Assumptions, *shapes: Shape) -> Shape:
             sizes.require_zero((a - b) * (a - 1) * (b - 1), *failure)
             if sizes.equal(a, b) or sizes.equal(b, 1):
                 return a
-            sizes.require_equal(a, 1, *failure)
-            return b
+            if sizes.equal(a, 1):
+                return b
+            raise Violation(*failure)
 
         rank = max(len(left), len(right))
         return tuple(map(axis, *((1,) * (rank - len(s)) + s for s in (left, right))))
@@ -191,10 +195,12 @@ def matmul(node: ir.Node, sizes: Assumptions) -> Shape:
 @rule("Gemm")
 def gemm(node: ir.Node, sizes: Assumptions) -> Shape:
     a, b, *addends = map(shape, operands(node))
-    if len(a) != 2 or len(b) != 2:
+    if len(b) != 2 or (len(a) != 2 and about(node).opset < 29):
         raise Violation("it needs two matrices, but has shapes ", a, " and ", b)
     flip_a, flip_b = about(node).attributes["transA"], about(node).attributes["transB"]
-    result = _matrix_product(sizes, a[::-1] if flip_a else a, b[::-1] if flip_b else b)
+    result = _matrix_product(
+        sizes, (*a[:-2], *a[-2:][::-1]) if flip_a else a, b[::-1] if flip_b else b
+    )
     for addend in addends:
         _fits_into(sizes, addend, result)
     return result
@@ -217,8 +223,11 @@ def _windows(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> Shape:
     except ValueError as error:
         raise Violation(f"{error}, for an input of shape ", x) from None
     about(node).geometry = axes
+    fewest = 1 if node.op_type == "Conv" else 0
     for axis in axes:
-        sizes.require_at_least(axis.windows, 1, "its window does not fit an input of shape ", x)
+        sizes.require_at_least(
+            axis.windows, fewest, "its window does not fit an input of shape ", x
+        )
     return tuple(axis.windows for axis in axes)
 
 
@@ -262,15 +271,16 @@ def reshape(node: ir.Node, sizes: Assumptions) -> Shape:
             return size
         if axis < len(x) and sizes.equal(size, 0):
             return x[axis]
-        sizes.require_equal(size, -1, *failure)
-        return None
+        if sizes.equal(size, -1):
+            return None
+        raise Violation(*failure)
 
     lengths = [length(axis, size) for axis, size in enumerate(asked)]
     if lengths.count(None) > 1:
         raise Violation(*failure)
     total, given = product(x), product(n for n in lengths if n is not None)
     rest = exact_quotient(total, given)
-    rest = total // given if rest is None else rest
+    rest = floor_div(total, given) if rest is None else rest
     result = tuple(rest if n is None else n for n in lengths)
     sizes.require_equal(product(result), total, *failure)
     return result
@@ -368,8 +378,9 @@ def slice_(node: ir.Node, sizes: Assumptions) -> Shape:
             return index
         if sizes.at_least(-1, index):
             return index + length
-        sizes.require_equal(index, 0, "a bound of the slice has no sign")
-        return 0
+        if sizes.equal(index, 0):
+            return 0
+        raise DependsOnData
 
     cuts = []
     for axis, first, last, step in zip(axes, starts, ends, steps, strict=True):

@@ -1,5 +1,6 @@
 """The simplify stage: inference, folding, and the one driver that applies rewrites."""
 
+import logging
 from collections import deque
 from collections.abc import Collection
 
@@ -9,6 +10,8 @@ from tenure.graph.facts import about, is_typed, is_used, kind
 from tenure.graph.inference import Inference
 from tenure.graph.model import Graph
 from tenure.graph.rewrites import REWRITES, Declined, Patch, Purpose
+
+_log = logging.getLogger("tenure.rewrites")
 
 
 def simplify(graph: Graph, purposes: Collection[Purpose]) -> None:
@@ -39,6 +42,7 @@ def _rewrite(
                 f"{rewrite.name} skipped {about(node).origins[-1]}: {outcome.reason}"
             )
         elif outcome is not None:
+            _log.debug("%s replaces %s", rewrite.name, about(node).origins[-1])
             graph.replace(node.outputs[0], outcome)
             replaced = graph.remove_if_dead(node)
             if (last := outcome.producer()) in patch.nodes and last is not None and replaced:

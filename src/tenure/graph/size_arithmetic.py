@@ -4,6 +4,7 @@ Shape, Gather, Concat and their like then cost nothing in a run, and a Reshape's
 closed form.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from functools import reduce
@@ -38,8 +39,11 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
         if name == "Concat":
             return details.operator([*map(_contents, inputs)], details.attributes, 1)
         if name in _MOVES:
-            rest = [value and _numbers(value) for value in node.inputs[1:]]
-            if name in ("Expand", "Tile") and np.prod(rest[0], dtype=float) > _MOST_ELEMENTS:
+            rest = [None if value is None else _numbers(value) for value in node.inputs[1:]]
+            if (
+                name in ("Expand", "Tile")
+                and math.prod(_numbers(inputs[1]).tolist()) > _MOST_ELEMENTS
+            ):
                 return None
             moved = [_contents(inputs[0]), *rest]
             return details.operator(moved, details.attributes, len(node.outputs))

@@ -37,7 +37,8 @@ def loop(start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[I
     if stop is None:
         start, stop = 0, start
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
-        if len(indices := range(start, stop, step)) <= 1:
+        indices = range(start, stop, step)
+        if len(indices) <= 1:
             yield from indices
             return
     counter = Variable(start)
@@ -117,9 +118,11 @@ def unravel(index: Index, shape: Sequence[Index]) -> tuple[Index, ...]:
     """The coordinates of a row-major position, which must lie within `shape`."""
     coordinates: list[Index] = []
     for length in reversed(shape[1:]):
-        trivial = isinstance(length, int) and length == 1
-        coordinates.append(0 if trivial else index % length)
-        index = index // length
+        if isinstance(length, int) and length <= 1:
+            coordinates.append(0)
+        else:
+            coordinates.append(index % length)
+            index = index // length
     return (index, *reversed(coordinates)) if shape else ()
 
 

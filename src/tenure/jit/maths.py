@@ -81,11 +81,15 @@ def log(x: Value) -> Value:
     return select(x > 0.0, positive, select(x == 0.0, -math.inf, math.nan))
 
 
+def log1p(x: Value) -> Value:
+    """log(1 + x), for finite x >= 0. 5 ULP."""
+    rounded = x + 1.0  # the quotient below undoes this rounding
+    return select(rounded == 1.0, x, log(rounded) * (x / (rounded - 1.0)))
+
+
 def softplus(x: Value) -> Value:
     """log(1 + exp(x)). 5 ULP, down to the smallest normal number."""
-    small = decay(-abs(x))
-    rounded = small + 1.0  # the quotient below undoes this rounding
-    return maximum(x, 0.0) + select(rounded == 1.0, small, log(rounded) * small / (rounded - 1.0))
+    return maximum(x, 0.0) + log1p(decay(-abs(x)))
 
 
 def sigmoid(x: Value) -> Value:

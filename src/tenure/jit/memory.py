@@ -68,9 +68,10 @@ class Pointer:
         first = self + span.start * stride
         dense = isinstance(stride, int) and stride == 1
         if span.mask is not None:
+            how = "store" if dense else "scatter"
             out().call(
                 "void",
-                f"llvm.masked.{'store' if dense else 'scatter'}.{stored.suffix}.{_addressing(dense)}",
+                f"llvm.masked.{how}.{stored.suffix}.{_addressing(dense)}",
                 (stored.type, stored.name),
                 first._lane_addresses(stride, dense),
                 (span.mask.type, span.mask.name),

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, overload
+from typing import TypeAlias, overload
 
 import numpy as np
 
@@ -77,18 +77,17 @@ class Value:
         return _binary(other, self, "fdiv", "sdiv", "udiv")
 
     def __floordiv__(self, other: Index) -> Value:
-        """For counts and indices, which are not negative."""
-        return self if _is(other, 1) else _binary(self, other, "", "udiv", "udiv")
+        """For counts and indices, which are not negative. A count of 0 divides like 1."""
+        return self if _is(other, 1) else _binary(self, maximum(other, 1), "", "udiv", "udiv")
 
     def __rfloordiv__(self, other: Index) -> Value:
-        return _binary(other, self, "", "udiv", "udiv")
+        return _binary(other, maximum(self, 1), "", "udiv", "udiv")
 
     def __mod__(self, other: Index) -> Value:
-        """For counts and indices, which are not negative."""
-        return _binary(self, other, "", "urem", "urem")
+        return _binary(self, maximum(other, 1), "", "urem", "urem")
 
     def __rmod__(self, other: Index) -> Value:
-        return _binary(other, self, "", "urem", "urem")
+        return _binary(other, maximum(self, 1), "", "urem", "urem")
 
     def __and__(self, other: Operand) -> Value:
         return _binary(self, other, "", "and", "and")
@@ -250,9 +249,9 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
 
 
 @overload
-def minimum(x: Index, limit: Index) -> Any: ...
-@overload
 def minimum(x: Value, limit: Operand) -> Value: ...
+@overload
+def minimum(x: Index, limit: Index) -> Index: ...
 def minimum(x: Operand, limit: Operand) -> Operand:
     """NaN in `x` passes through; NaN in `limit` is ignored."""
     if isinstance(x, Value) or isinstance(limit, Value):
@@ -262,9 +261,9 @@ def minimum(x: Operand, limit: Operand) -> Operand:
 
 
 @overload
-def maximum(x: Index, limit: Index) -> Any: ...
-@overload
 def maximum(x: Value, limit: Operand) -> Value: ...
+@overload
+def maximum(x: Index, limit: Index) -> Index: ...
 def maximum(x: Operand, limit: Operand) -> Operand:
     """NaN in `x` passes through; NaN in `limit` is ignored."""
     if isinstance(x, Value) or isinstance(limit, Value):

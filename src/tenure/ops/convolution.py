@@ -35,6 +35,8 @@ def conv(
     )
     views = tap_views(widen(x), geometry, fill=0)
     windows = views[0].shape[2:]
+    if 0 in windows:
+        raise ValueError(f"its window is larger than the padded input of shape {x.shape}")
     filters, depth = len(weights), math.prod(weights.shape[1:])
     rows = widen(weights).reshape(group, filters // group, depth)
     result = np.empty((len(x), filters, *windows), rows.dtype)

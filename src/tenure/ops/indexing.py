@@ -122,10 +122,8 @@ def _scatter(data: Array, coordinates: list[Array], updates: Array, reduction: s
 
 
 def _replace(rows: Array, targets: Array, new_rows: Array) -> None:
+    """The standard forbids repeated targets, but exports have them. The last update wins."""
     rows[targets] = new_rows
-    # Exported masks often repeat an index with the same value, which leaves no doubt.
-    if not np.array_equal(rows[targets], new_rows, equal_nan=rows.dtype.kind in "fc"):
-        raise ValueError("different updates go to the same element, and there is no reduction")
 
 
 def _means(rows: Array, targets: Array, new_rows: Array) -> Array:

@@ -132,7 +132,8 @@ def _stretches(
         if not np.all(np.isfinite(scales) & (scales > 0)):
             raise ValueError(f"scales {scales.tolist()} must all be positive and finite")
         factors = [Fraction(float(scale)) for scale in scales]
-        resized = [math.floor(n * factor) for n, factor in zip(originals, factors, strict=True)]
+        # In float32, like onnxruntime, so that 10 × 0.7 is 7 although that 0.7 is a little less.
+        resized = [math.floor(length) for length in np.array(originals, np.float32) * scales]
     elif sizes is not None and scales is None:
         check_shape("sizes", sizes, (len(axes),))
         resized = list(lengths("sizes", sizes))

@@ -63,7 +63,8 @@ def _report(problems: Sequence[Problem]) -> None:
         + f": {cause}"
         for (cause, _), names in subjects.items()
     ]
-    error = min((p.error for p in problems), key=[InvalidGraph, Fail, NotImplemented].index)
+    kinds = {problem.error for problem in problems}
+    error = next(kind for kind in (InvalidGraph, Fail, NotImplemented) if kind in kinds)
     raise error("\n".join(["the model has parts that cannot run:", *lines]))
 
 

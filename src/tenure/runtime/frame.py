@@ -92,7 +92,7 @@ class Frame:
     def write(self, operand: Operand, value: Any) -> None:
         register = self._layout.homes[operand.buffer]
         if isinstance(operand, View):
-            self.hold(register, np.require(value, requirements="CAE"))
+            self.hold(register, np.require(value, requirements=["C", "A"]))
         else:
             self.objects[register] = value
 

@@ -45,8 +45,10 @@ def store_weights(weights: Iterable[tuple[str, Array]]) -> dict[str, Array]:
 
 def page_out(weights: Mapping[str, Array]) -> None:
     """Stop counting the file's pages as resident. Reading a weight brings its pages back."""
-    for pages in {array.base for array in weights.values() if isinstance(array.base, mmap.mmap)}:
-        pages.madvise(mmap.MADV_DONTNEED)
+    bases: dict[int, object] = {id(array.base): array.base for array in weights.values()}
+    for pages in bases.values():
+        if isinstance(pages, mmap.mmap):
+            pages.madvise(mmap.MADV_DONTNEED)
 
 
 def _private_file() -> IO[bytes]:

@@ -15,7 +15,7 @@ def recognise_gelu(node: ir.Node, patch: Patch) -> Outcome:
     result = node.outputs[0]
     if dtype(result) != FLOAT32:
         return None
-    candidates = []
+    candidates: list[tuple[ir.Value, ir.Value]] = []
     if (whole := _unhalved(result)) is not None:
         candidates += either_way(produced_by("Mul", whole))
     for a, b in either_way(produced_by("Mul", result)):

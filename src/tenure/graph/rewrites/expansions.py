@@ -73,8 +73,12 @@ def expand_gemm(node: ir.Node, patch: Patch) -> Outcome:
     def times(value: ir.Value, factor: float) -> ir.Value:
         return value if factor == 1 else patch.op("Mul", value, patch.constant(factor, FLOAT32))
 
-    a = patch.op("Transpose", a) if attributes["transA"] else a
-    b = patch.op("Transpose", b) if attributes["transB"] else b
+    def flipped(value: ir.Value) -> ir.Value:
+        axes = list(range(len(shape(value))))
+        return patch.op("Transpose", value, perm=axes[:-2] + axes[-2:][::-1])
+
+    a = flipped(a) if attributes["transA"] else a
+    b = flipped(b) if attributes["transB"] else b
     result = times(patch.op("MatMul", a, b), attributes["alpha"])
     if addends and attributes["beta"] != 0:
         result = patch.op("Add", result, times(addends[0], attributes["beta"]))

@@ -15,7 +15,7 @@ class Cut(NamedTuple):
     """The height and width of each block, and how many blocks there are."""
 
     block: tuple[Size, Size]
-    count: Size
+    blocks: Size
 
 
 def cut(shape: Shape, widest: Size = TASK_ELEMENTS, elements: Size = TASK_ELEMENTS) -> Cut:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
+import numpy as np
+
 from tenure.core.dtypes import BY_CODE
 from tenure.jit import maths
 from tenure.jit.language import (
@@ -31,10 +33,10 @@ def smaller(a: Value, b: Value) -> Value:
 
 
 def clip(x: Value, low: Value | None = None, high: Value | None = None, **bounds: float) -> Value:
-    for bound, limit in ((maximum, bounds.get("min")), (minimum, bounds.get("max"))):
-        x = x if limit is None else bound(x, limit)
-    x = x if low is None else larger(x, low)
-    return x if high is None else smaller(x, high)
+    """Older opsets give the bounds as attributes. An omitted one is the largest finite number."""
+    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    x = maximum(x, bounds.get("min", limits.min)) if low is None else larger(x, low)
+    return minimum(x, bounds.get("max", limits.max)) if high is None else smaller(x, high)
 
 
 def divide(a: Value, b: Value) -> Value:

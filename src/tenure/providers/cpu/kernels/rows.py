@@ -2,13 +2,12 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from tenure.core.dtypes import FLOAT32
 from tenure.jit import maths
 from tenure.jit.language import (
     Index,
-    Span,
     Task,
     Tensor,
     Value,
@@ -20,6 +19,7 @@ from tenure.jit.language import (
     maximum,
     minimum,
     multiply_add,
+    select,
     spans,
     splat,
     unravel,
@@ -44,7 +44,7 @@ def normalize(
     share = 1 / as_value(length).astype(FLOAT32)
     for row in _rows(task, x, height):
         line = x[row]
-        mean = _sum(length, line.load) * share if centre else splat(0.0)
+        mean = _sum(line) * share if centre else splat(0.0)
         # A large mean is only roughly known. What is left of it is measured, and taken off too.
         rest, squares = Variable(splat(0.0)), Variable(splat(0.0))
         for span in spans(length):
@@ -70,24 +70,43 @@ def softmax(
     height: Index,
     *,
     epilogue: Formula,
-    logarithm: bool,
 ) -> None:
     length = x.shape[-1]
     for row in _rows(task, x, height):
         line, target, sources = x[row], out[row], [operand[row] for operand in operands]
-        peaks, totals = Variable(splat(-math.inf)), Variable(splat(0.0))
-        for span in spans(length):
-            peaks.value = maximum(peaks.value, span.keep(line.load(span), -math.inf))
-        peak = across_lanes(maximum, peaks.value)
+        peak, total = _peak(line), Variable(splat(0.0))
         for span in spans(length):
             weights = maths.decay(line.load(span) - peak)
             target.store(span, weights)
-            totals.value += span.keep(weights, 0.0)
-        total = across_lanes(operator.add, totals.value)
-        scale = maths.log(total) if logarithm else 1 / total
+            total.value += span.keep(weights, 0.0)
+        gain = 1 / across_lanes(operator.add, total.value)
         for span in spans(length):
-            result = line.load(span) - peak - scale if logarithm else target.load(span) * scale
-            target.store(span, epilogue(task, span, sources, result))
+            target.store(span, epilogue(task, span, sources, target.load(span) * gain))
+
+
+@kernel
+def log_softmax(
+    task: Task,
+    out: Tensor,
+    x: Tensor,
+    operands: tuple[Tensor, ...],
+    height: Index,
+    *,
+    epilogue: Formula,
+) -> None:
+    length = x.shape[-1]
+    for row in _rows(task, x, height):
+        line, target, sources = x[row], out[row], [operand[row] for operand in operands]
+        # A peak weighs exactly 1. Leaving one out of the sum keeps the digits of a result near 0.
+        peak, ties, rest = _peak(line), Variable(splat(0.0)), Variable(splat(0.0))
+        for span in spans(length):
+            gap = span.keep(line.load(span) - peak, -math.inf)
+            ties.value += select(gap == 0.0, 1.0, 0.0)
+            rest.value += select(gap == 0.0, 0.0, maths.decay(gap))
+        other_peaks = across_lanes(operator.add, ties.value) - 1.0
+        log_total = maths.log1p(across_lanes(operator.add, rest.value) + other_peaks)
+        for span in spans(length):
+            target.store(span, epilogue(task, span, sources, line.load(span) - peak - log_total))
 
 
 def _rows(task: Task, x: Tensor, height: Index) -> Iterator[tuple[Index, ...]]:
@@ -96,8 +115,15 @@ def _rows(task: Task, x: Tensor, height: Index) -> Iterator[tuple[Index, ...]]:
         yield unravel(row, leading)
 
 
-def _sum(length: Index, load: Callable[[Span], Value]) -> Value:
+def _sum(line: Tensor) -> Value:
     total = Variable(splat(0.0))
-    for span in spans(length):
-        total.value += span.keep(load(span), 0.0)
+    for span in spans(line.shape[0]):
+        total.value += span.keep(line.load(span), 0.0)
     return across_lanes(operator.add, total.value)
+
+
+def _peak(line: Tensor) -> Value:
+    peak = Variable(splat(-math.inf))
+    for span in spans(line.shape[0]):
+        peak.value = maximum(peak.value, span.keep(line.load(span), -math.inf))
+    return across_lanes(maximum, peak.value)

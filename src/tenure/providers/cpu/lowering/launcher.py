@@ -11,7 +11,7 @@ from tenure import ops
 from tenure.core.dtypes import DType
 from tenure.core.errors import Fail
 from tenure.core.sizes import Shape, Size, ceil_div, estimate
-from tenure.graph.facts import about, dtype, kind, shape
+from tenure.graph.facts import about, dtype, kind, per_input, shape
 from tenure.jit.functions import Launch
 from tenure.jit.target import Target
 from tenure.providers.cpu.kernels import loops
@@ -61,7 +61,7 @@ class Launcher:
         terms = tuple(
             Term(
                 kind(node),
-                tuple(value and positions[value] for value in node.inputs),
+                per_input(node, positions.__getitem__),
                 tuple(about(node).attributes.items()),
             )
             for node in nodes
@@ -74,7 +74,9 @@ class Launcher:
 
     def launch(self, launch: Launch, tasks: Size, fault: Fault | None = None) -> None:
         words: Any = launch.words  # the tensors among them are views
-        self.draft.add_native(launch.compile(self.target), words, tasks, fault or self._division())
+        if tasks != 0:
+            code = launch.compile(self.target)
+            self.draft.add_native(code, words, tasks, fault or self._division())
 
     def scratch(self, dtype_: DType, count: Size) -> View:
         """(threads, at least `count`), with no cache line shared between threads."""

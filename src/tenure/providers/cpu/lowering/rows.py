@@ -23,8 +23,8 @@ def lower_normalize(node: ir.Node, launcher: Launcher) -> None:
 
 @lowers("Softmax", "LogSoftmax", role=Role.HEAD, refusal=unless_float32)
 def lower_softmax(node: ir.Node, launcher: Launcher) -> None:
-    logarithm = node.op_type == "LogSoftmax"
-    _by_rows(node, launcher, [about(node).geometry], rows.softmax, logarithm=logarithm)
+    kernel = rows.softmax if node.op_type == "Softmax" else rows.log_softmax
+    _by_rows(node, launcher, [about(node).geometry], kernel)
 
 
 def _by_rows(

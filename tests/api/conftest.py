@@ -1,0 +1,11 @@
+import pytest
+
+from tenure.providers.registry import PROVIDERS
+
+
+@pytest.fixture(autouse=True)
+def forget_registered_providers():
+    before = dict(PROVIDERS)
+    yield
+    for name in PROVIDERS.keys() - before.keys():
+        del PROVIDERS[name]

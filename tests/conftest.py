@@ -1,0 +1,15 @@
+from hypothesis import HealthCheck, settings
+
+# Seeded, and without deadlines, since an example may compile a kernel.
+settings.register_profile(
+    "tenure",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "long", settings.get_profile("tenure"), derandomize=False, max_examples=500
+)
+settings.load_profile("tenure")

@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from tests.support import SEEDS, UNITS, check, model, normal, whole
+
+SIZES = st.integers(0, 70)  # empty, under one vector, and several tiles with a tail
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(m=SIZES, k=SIZES, n=SIZES, seed=SEEDS)
+@example(m=1, k=0, n=17, seed=0)  # nothing to sum, yet the output must be written
+@example(m=200, k=1400, n=130, seed=0)  # several blocks of rows and of panels
+def test_packed_matmul_with_epilogue(unit, m, k, n, seed):
+    rng = np.random.default_rng(seed)
+    proto = model(
+        f"""(float[B, M, {k}] a, float[B, M, {n}] skip) => (float y) {{
+            p = MatMul(a, w)  q = Add(bias, p)  r = Add(q, skip)  y = Relu(r)
+        }}""",
+        w=whole(rng, k, n),
+        bias=whole(rng, n),
+    )
+    feeds = {"a": whole(rng, 2, m, k), "skip": whole(rng, 2, m, n)}
+    assert check(proto, feeds, unit=unit) == ["matmul"]
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(m=SIZES, k=SIZES, n=SIZES, seed=SEEDS)
+def test_batched_matmul(unit, m, k, n, seed):
+    rng = np.random.default_rng(seed)
+    proto = model(
+        """(float[2, 1, M, K] a, float[3, N, K] b) => (float y) {
+            t = Transpose<perm = [0, 2, 1]>(b)  y = MatMul(a, t)
+        }"""
+    )
+    feeds = {"a": whole(rng, 2, 1, m, k), "b": whole(rng, 3, n, k)}
+    assert check(proto, feeds, unit=unit) == ["pack", "matmul"]
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((5,), (5,)), ((5,), (5, 3)), ((2, 3, 5), (5,)), ((5,), (2, 5, 19)), ((2, 1, 5), (2, 5, 1))],
+)
+def test_vectors_and_single_rows(left, right, constant):
+    rng = np.random.default_rng(0)
+    a, b = whole(rng, *left), whole(rng, *right)
+    fed = "" if constant else f", float{list(right)} b"
+    text = f"(float{list(left)} a{fed}) => (float y) {{ p = MatMul(a, b)  y = Neg(p) }}"
+    if constant:
+        assert check(model(text, b=b), {"a": a}) == ["matmul"]
+    else:
+        assert check(model(text), {"a": a, "b": b}) == ["pack", "matmul"]
+
+
+@pytest.mark.parametrize("operand", [(), (7, 1), (3, 1, 1), (1, 7, 20), (3, 1, 20)])
+def test_an_epilogue_operand_may_broadcast_along_any_axis(operand):
+    rng = np.random.default_rng(0)
+    text = "(float[3, 7, 9] a) => (float y) { p = MatMul(a, w)  y = Mul(p, c) }"
+    proto = model(text, w=whole(rng, 9, 20), c=whole(rng, *operand))
+    assert check(proto, {"a": whole(rng, 3, 7, 9)}) == ["matmul"]
+
+
+def test_a_product_that_is_read_twice_is_stored():
+    rng = np.random.default_rng(0)
+    text = "(float[4, 9] a) => (float y, float p) { p = MatMul(a, w)  y = Relu(p) }"
+    assert check(model(text, w=whole(rng, 9, 5)), {"a": whole(rng, 4, 9)}) == [
+        "matmul",
+        "elementwise",
+    ]
+
+
+def attention(guard_nan=False, mask="[B, 1, 1, S]"):
+    guard = "bad = IsNaN(p)  w = Where(bad, zero, p)" if guard_nan else "w = Identity(p)"
+    return model(
+        f"""(float[B, T, H, D] q, float[B, S, H, D] k, float[B, S, H, E] v, float{mask} mask)
+            => (float y) {{
+            qt = Transpose<perm = [0, 2, 1, 3]>(q)
+            kt = Transpose<perm = [0, 2, 3, 1]>(k)
+            vt = Transpose<perm = [0, 2, 1, 3]>(v)
+            s = MatMul(qt, kt)  scaled = Div(s, root)  masked = Add(scaled, mask)
+            p = Softmax<axis = -1>(masked)  {guard}
+            heads = MatMul(w, vt)  y = Transpose<perm = [0, 2, 1, 3]>(heads)
+        }}""",
+        root=3.0,
+        zero=0.0,
+    )
+
+
+def attention_feeds(rng, queries, keys, depth=8, value_depth=8, mask_rows=1):
+    return {
+        "q": normal(rng, 2, queries, 3, depth),
+        "k": normal(rng, 2, keys, 3, depth),
+        "v": normal(rng, 2, keys, 3, value_depth),
+        "mask": np.where(
+            rng.random((2, 1, mask_rows, keys)) < 0.3, np.float32(-3e38), np.float32(0)
+        ),
+    }
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(queries=SIZES, keys=st.integers(0, 250), depth=SIZES, value_depth=SIZES, seed=SEEDS)
+@example(queries=3, keys=0, depth=4, value_depth=4, seed=0)
+def test_attention(unit, queries, keys, depth, value_depth, seed):
+    feeds = attention_feeds(np.random.default_rng(seed), queries, keys, depth, value_depth)
+    assert check(attention(), feeds, unit=unit, tolerance=5e-6) == ["attention"]
+
+
+@pytest.mark.parametrize("guard_nan", [False, True])
+def test_attention_keeps_nan_and_infinity_where_the_graph_has_them(guard_nan):
+    feeds = attention_feeds(np.random.default_rng(0), 20, 200, mask_rows=20)
+    feeds["mask"][0, 0, 3] = -np.inf  # every key masked
+    feeds["mask"][0, 0, 4, :150] = -np.inf  # the whole first block of keys masked
+    feeds["mask"][0, 0, 5, 170] = np.inf
+    feeds["q"][1, 7, 1, 2] = feeds["q"][1, 8, 2, 0] = np.nan
+    feeds["v"][1, 9, 2, 4] = np.nan
+    kernels = check(attention(guard_nan, "[B, 1, T, S]"), feeds, tolerance=5e-6)
+    assert kernels == ["elementwise", "attention"]  # the first transposes the mask

@@ -1,0 +1,71 @@
+"""Every kernel compiles for the CPUs that this machine is not."""
+
+import pkgutil
+from importlib import import_module
+from itertools import chain
+
+import numpy as np
+import pytest
+
+from tenure.core.dtypes import INT64
+from tenure.graph.load import load
+from tenure.jit import scheduler
+from tenure.jit.target import describe
+from tenure.planner.stages import build_plan
+from tenure.providers.cpu import CpuProvider, kernels
+from tenure.providers.cpu.kernels.formulas import FOR_FLOAT32
+from tenure.runtime.source import Request
+from tests.support import model
+
+X86, ARM = 62, 183  # as an ELF header numbers them
+TARGETS = {
+    "sse2": (describe("x86_64-unknown-linux-gnu", "x86-64", "+sse2"), X86),
+    "avx2": (describe("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma"), X86),
+    "avx512": (describe("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), X86),
+    "neon": (describe("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), ARM),
+}
+ACTIVATIONS = " ".join(f"f{i + 1} = {name}(f{i})" for i, name in enumerate(FOR_FLOAT32))
+EVERY_KERNEL = model(
+    f"""(float[N, 3, H, W] image, float[B, S, D] x, int64[S] ids, int32[S] n) => (pooled) {{
+        c = Conv<pads = [1, 1, 1, 1]>(image, w)  pooled = MaxPool<kernel_shape = [2, 2]>(c)
+        mean = GlobalAveragePool(pooled)  total = ReduceSum(x)
+        t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)  mixed = MatMul(p, x)
+        gram = MatMul(t, x)  soft = Softmax(x)  logs = LogSoftmax(x)
+        f0 = LayerNormalization(x, one)  {ACTIVATIONS}
+        picked = Gather(x, ids)  quotient = Div(n, n)
+        size = Size(ids)  counted = Range(zero, size, step)
+    }}""",
+    opset=24,
+    w=np.ones((20, 3, 3, 3), np.float32),
+    one=1.0,
+    zero=0,
+    step=1,
+)
+RESULTS = ("mean", "total", "mixed", "gram", "soft", "logs", "picked", "quotient", "counted")
+
+
+def all_kernels():
+    modules = [
+        import_module(m.name)
+        for m in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}.")
+    ]
+    members = chain.from_iterable(vars(module).items() for module in modules)
+    return {
+        name for name, f in members if getattr(f, "__qualname__", "") == "kernel.<locals>.launch"
+    }
+
+
+@pytest.mark.parametrize(("target", "machine"), TARGETS.values(), ids=TARGETS)
+def test_every_kernel_compiles(target, machine):
+    provider = CpuProvider({})
+    provider.target = target
+    request = Request((*RESULTS, f"f{len(FOR_FLOAT32)}"))
+    plan = build_plan(load(EVERY_KERNEL), request, {}, [provider], optimise=True)
+    assert {step.action for step in plan} == all_kernels()
+    pool = [
+        scheduler.walk.compile((INT64, INT64), target),
+        scheduler.work.compile((INT64,), target),
+    ]
+    for code in (*pool, *(c for step in plan for c in (step.code, *step.code.callees))):
+        assert code.image[:4] == b"\x7fELF"
+        assert int.from_bytes(code.image[18:20], "little") == machine

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from tests.support import SEEDS, UNITS, check, model, normal, whole
+
+
+@st.composite
+def windows(draw):
+    """Attributes as text, the taps of each axis, and an image's lengths that they fit."""
+    rank = draw(st.sampled_from([1, 2, 2, 2, 3]))
+
+    def per_axis(low, high):
+        return draw(st.lists(st.integers(low, high), min_size=rank, max_size=rank))
+
+    taps, strides, dilations = per_axis(1, 3), per_axis(1, 3), per_axis(1, 2)
+    pads = [min(pad, count - 1) for pad, count in zip(per_axis(0, 2) * 2, taps * 2, strict=True)]
+    padding = draw(
+        st.sampled_from([f"pads = {pads}", 'auto_pad = "SAME_LOWER"', 'auto_pad = "VALID"'])
+    )
+    spare = per_axis(0, 30 // rank**2)
+    lengths = [(t - 1) * d + 1 + s for t, d, s in zip(taps, dilations, spare, strict=True)]
+    text = f"kernel_shape = {taps}, strides = {strides}, dilations = {dilations}, {padding}"
+    return text, taps, lengths
+
+
+def image_type(channels, rank):
+    return f"float[N, {channels}, {', '.join('DHW'[:rank])}]"
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(
+    window=windows(),
+    groups=st.sampled_from([1, 1, 3]),
+    channels=st.sampled_from([1, 3, 20]),
+    filters=st.sampled_from([2, 16, 70]),
+    seed=SEEDS,
+)
+def test_convolution(unit, window, groups, channels, filters, seed):
+    rng, (attributes, taps, lengths) = np.random.default_rng(seed), window
+    proto = model(
+        f"""({image_type(groups * channels, len(taps))} x) => (float y) {{
+            c = Conv<{attributes}, group = {groups}>(x, w, bias)  y = Relu(c)
+        }}""",
+        w=whole(rng, groups * filters, channels, *taps),
+        bias=whole(rng, groups * filters),
+    )
+    kernels = check(proto, {"x": whole(rng, 2, groups * channels, *lengths)}, unit=unit)
+    assert {"convolve", "matmul"} & set(kernels)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(window=windows(), channels=st.sampled_from([1, 5, 35]), seed=SEEDS)
+def test_depthwise_convolution(unit, window, channels, seed):
+    rng, (attributes, taps, lengths) = np.random.default_rng(seed), window
+    proto = model(
+        f"""({image_type(channels, len(taps))} x) => (float y) {{
+            c = Conv<{attributes}, group = {channels}>(x, w, bias)  y = Relu(c)
+        }}""",
+        w=whole(rng, channels, 1, *taps),
+        bias=whole(rng, channels),
+    )
+    assert "slide" in check(proto, {"x": whole(rng, 2, channels, *lengths)}, unit=unit)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(
+    window=windows(),
+    operator=st.sampled_from(["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1, "]),
+    ceil_mode=st.integers(0, 1),
+    channels=st.integers(0, 35),
+    seed=SEEDS,
+)
+def test_pooling(unit, window, operator, ceil_mode, channels, seed):
+    rng, (attributes, taps, lengths) = np.random.default_rng(seed), window
+    assume("pads" in attributes or not ceil_mode)
+    node = f"{operator}{attributes}, ceil_mode = {ceil_mode}>"
+    proto = model(f"({image_type('C', len(taps))} x) => (float y) {{ y = {node}(x) }}")
+    x = normal(rng, 2, channels, *lengths)
+    x[rng.random(x.shape) < 0.01] = np.nan
+    assert "slide" in check(proto, {"x": x}, unit=unit, tolerance=1e-6)
+
+
+def test_weights_that_are_fed_are_packed_in_the_run():
+    rng = np.random.default_rng(0)
+    text = "(float[1, 20, 6, 6] x, float[F, 20, 3, 3] w) => (float y) { y = Conv(x, w) }"
+    assert "pack" in check(
+        model(text), {"x": whole(rng, 1, 20, 6, 6), "w": whole(rng, 19, 20, 3, 3)}
+    )
+
+
+def test_a_network_stays_channels_last_and_fuses_its_residual():
+    rng = np.random.default_rng(0)
+    proto = model(
+        """(float[N, 16, H, W] x) => (float y) {
+            a = Conv<pads = [1, 1, 1, 1]>(x, wide)  b = Relu(a)
+            c = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+            d = Conv(c, point)  e = BatchNormalization(d, scale, scale, scale, variance)
+            f = Add(e, c)  g = Relu(f)  h = GlobalAveragePool(g)  y = Flatten(h)
+        }""",
+        wide=normal(rng, 32, 16, 3, 3),
+        point=normal(rng, 32, 32, 1, 1),
+        scale=normal(rng, 32),
+        variance=np.ones(32, np.float32),
+    )
+    kernels = check(proto, {"x": normal(rng, 2, 16, 9, 11)}, tolerance=2e-6)
+    assert kernels[:4] == ["elementwise", "convolve", "slide", "matmul"]
+    assert "elementwise" not in kernels[1:]
