@@ -10,7 +10,7 @@ from tenure.cli.models import locate, open_session
 
 
 def inspect(model: options.Model) -> None:
-    """Show a model's inputs, outputs and plan, and what falls back to NumPy."""
+    """Show a model's inputs, outputs, plan and fallbacks."""
     path = locate(model)
     with terminal.progress("loading"), open_session(path) as session:
         sections: dict[str, list[Sequence[str]]] = {
