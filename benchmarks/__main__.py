@@ -1,0 +1,46 @@
+"""Measure Tenure beside onnxruntime. The exit status is 1 if any figure misses its target."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from benchmarks import report
+from benchmarks.cases import CASES, THREADS
+from tenure.cli.failure import CommandError
+
+RESULTS = Path(__file__).with_name("results.json")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument(
+        "--only",
+        action="append",
+        choices=CASES,
+        metavar="NAME",
+        help="run this case; repeatable (%(choices)s)",
+    )
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="check that the benchmarks work, with too few runs to trust or save their times",
+    )
+    arguments = parser.parse_args()
+
+    results = {}
+    for case in arguments.only or CASES:
+        print(case, flush=True)
+        results[case] = list(CASES[case](quick=arguments.quick))
+        print(*(f"  {figure}" for figure in results[case]), sep="\n")
+    if not arguments.quick:
+        report.write(RESULTS, results, THREADS)
+    misses = sum(figure.missed for figures in results.values() for figure in figures)
+    print(f"Targets missed: {misses}")
+    return 1 if misses else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except CommandError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,50 @@
+"""Figures, as lines to read and as JSON."""
+
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import llvmlite.binding
+
+_PACKAGES = ("tenure", "onnxruntime", "numpy", "llvmlite", "torch", "transformers")
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    at_most: float | None = None  # the target, if it has one
+
+    @property
+    def missed(self) -> bool:
+        return self.at_most is not None and not self.value <= self.at_most
+
+    def __str__(self) -> str:
+        line = f"{self.name:42}{self.value:10.4g}"
+        if self.at_most is None:
+            return line
+        return f"{line}  at most {self.at_most:<8g}{'MISS' if self.missed else 'pass'}"
+
+
+def write(path: Path, results: Mapping[str, Sequence[Figure]], threads: int) -> None:
+    report = {
+        "date": datetime.now(UTC).isoformat(timespec="seconds"),
+        "cpu": _cpu(),
+        "threads": threads,
+        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "cases": {
+            case: [figure._asdict() | {"missed": figure.missed} for figure in figures]
+            for case, figures in results.items()
+        },
+    }
+    path.write_text(json.dumps(report, indent=2) + "\n")
+
+
+def _cpu() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return f"{next(names, platform.machine())} ({llvmlite.binding.get_host_cpu_name()})"

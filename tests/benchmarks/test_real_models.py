@@ -1,0 +1,48 @@
+import onnx
+import pytest
+
+import tenure
+from benchmarks import models
+from tenure.cli.contest import difference
+from tests.ops.oracle import evaluate
+
+
+def assert_native_and_right(path, feed_sets, oracle):
+    with tenure.InferenceSession(path) as session:
+        assert {step.provider for step in session.plan} == {"CPUExecutionProvider"}
+        for feeds in feed_sets:
+            assert difference(session.run(None, feeds), oracle(feeds)) <= 1e-4
+
+
+@pytest.fixture
+def onnxruntime_on(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    def oracle(path):
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        return lambda feeds: session.run(None, feeds)
+
+    return oracle
+
+
+def test_minilm_matches_the_plain_interpreter():
+    path = models.minilm()
+    model = onnx.load(path)
+    feed_sets = [models.tokens(1, 1), models.tokens(3, 21)]
+    assert_native_and_right(path, feed_sets, lambda feeds: evaluate(model, feeds))
+
+
+@pytest.mark.full
+def test_minilm_matches_onnxruntime(onnxruntime_on):
+    path = models.minilm()
+    feed_sets = [models.tokens(*shape) for shape in [(1, 16), (1, 128), (16, 128), (2, 509)]]
+    assert_native_and_right(path, feed_sets, onnxruntime_on(path))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("model", [models.resnet50, models.dinov2])
+@pytest.mark.parametrize("batches", [[1], [1, 3]], ids=["static", "dynamic"])
+def test_vision_models_match_onnxruntime(onnxruntime_on, model, batches):
+    path = model(dynamic_batch=len(batches) > 1)
+    assert_native_and_right(path, map(models.images, batches), onnxruntime_on(path))
