@@ -1,0 +1,42 @@
+# Each target sets up the virtual environment that it needs.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint test-full bench
+
+demo: $(VENV)/dev.stamp
+	$(BIN)/python examples/semantic_search.py
+
+test: $(VENV)/dev.stamp
+	$(BIN)/pytest
+
+lint: $(VENV)/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-full: $(VENV)/peers.stamp
+	$(BIN)/pytest -m full
+
+bench: $(VENV)/peers.stamp
+	$(BIN)/python -m benchmarks
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tenure needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/dev.stamp: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -e '.[dev]'
+	touch $@
+
+# With openvino-telemetry installed, importing OpenVINO sends a report.
+$(VENV)/peers.stamp: pyproject.toml | $(VENV)/dev.stamp
+	$(BIN)/pip install -e '.[dev,peers]'
+	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
+	touch $@
