@@ -1,11 +1,13 @@
 """Tenure's exceptions. Those that onnxruntime also has carry its names."""
 
 from tenure.core.errors import (
+    Aborted,
     Cancelled,
     Closed,
     DeadlineExceeded,
     Error,
     Fail,
+    FailedPrecondition,
     Internal,
     InvalidArgument,
     InvalidGraph,
@@ -17,11 +19,13 @@ from tenure.core.errors import (
 )
 
 __all__ = [
+    "Aborted",
     "Cancelled",
     "Closed",
     "DeadlineExceeded",
     "Error",
     "Fail",
+    "FailedPrecondition",
     "Internal",
     "InvalidArgument",
     "InvalidGraph",

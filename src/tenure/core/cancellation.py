@@ -1,9 +1,26 @@
-"""The one place that a run looks to learn whether it should stop."""
+"""The one place that a run looks to learn whether it should stop.
 
+`cancel` is called from finalisers, which run on any thread between any two statements, so it
+never waits for a lock. Popping a callback from a dictionary settles who gets to run it.
+"""
+
+from __future__ import annotations
+
+import threading
 import time
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from tenure.core.errors import Cancelled, DeadlineExceeded
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+T = TypeVar("T")
+
+_POLL_S = 0.02  # neither the deadline nor the switch can announce itself
 
 
 class Switch(Protocol):
@@ -12,19 +29,33 @@ class Switch(Protocol):
     terminate: bool
 
 
+class Registration:
+    """Names a registered callback, and is good for one `deregister` or `try_deregister`."""
+
+    __slots__ = ("running",)
+
+    def __init__(self) -> None:
+        self.running = threading.RLock()  # reentrant, so that a callback can deregister itself
+
+
 class Cancellation:
     """A run's deadline and its stop request. The run calls `check` between pieces of work."""
 
-    __slots__ = ("_deadline", "_reason", "_switch", "_timeout")
+    __slots__ = ("_callbacks", "_deadline", "_reason", "_switch", "_timeout")
 
     def __init__(self, timeout: float | None = None, switch: Switch | None = None) -> None:
         self._timeout = timeout
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._switch = switch
         self._reason: str | None = None
+        self._callbacks: dict[Registration, Callable[[], object]] = {}
 
     def cancel(self, reason: str) -> None:
+        """Run each registered callback once, on this thread. The first reason stays."""
         self._reason = self._reason or reason
+        with ExitStack() as pending:  # runs every callback, even if one raises
+            for registration in reversed(list(self._callbacks)):
+                pending.callback(self._fire, registration)
 
     def check(self) -> None:
         if self._reason is not None:
@@ -35,3 +66,71 @@ class Cancellation:
             raise DeadlineExceeded(
                 f"the run did not finish within its timeout of {self._timeout} s"
             )
+
+    def register(self, callback: Callable[[], object]) -> Registration | None:
+        """Have `cancel` run the callback. After `cancel` the answer is None, and it never runs.
+
+        The deadline and the switch run no callbacks. Only `check` and `wait` notice them.
+        """
+        if self._reason is not None:
+            return None
+        # Enter first and look again, while `cancel` does the opposite: one sees the other.
+        registration = Registration()
+        self._callbacks[registration] = callback
+        if self._reason is not None and self.try_deregister(registration):
+            return None
+        return registration
+
+    def deregister(self, registration: Registration) -> bool:
+        """True if the callback will never run. Otherwise wait for it to end, and return False."""
+        with registration.running:
+            return self.try_deregister(registration)
+
+    def try_deregister(self, registration: Registration) -> bool:
+        """Like `deregister`, but the callback may still be running when this returns False."""
+        return self._callbacks.pop(registration, None) is not None
+
+    @contextmanager
+    def child(self) -> Iterator[Cancellation]:
+        """A cancellation that stops whenever this one does, and can also be cancelled alone."""
+        child = Cancellation(None, self._switch)
+        child._timeout, child._deadline = self._timeout, self._deadline
+        with self._watching(lambda: child.cancel(str(self._reason))):
+            yield child
+
+    def wait(self, future: Future[T]) -> T:
+        """The future's result, unless `check` raises before there is one."""
+        if not future.done():
+            alarm: SimpleQueue[None] = SimpleQueue()  # its `put` is safe in a finaliser
+            future.add_done_callback(lambda _: alarm.put(None))
+            with self._watching(lambda: alarm.put(None)):
+                while not future.done():
+                    self.check()
+                    with suppress(Empty):
+                        alarm.get(timeout=_POLL_S)
+        try:
+            return future.result()
+        finally:
+            del future  # or its error and this frame would keep each other alive
+
+    @contextmanager
+    def _watching(self, callback: Callable[[], object]) -> Iterator[None]:
+        """Run the callback if this is cancelled before the block ends, or was already."""
+        registration = self.register(callback)
+        try:
+            if registration is None:
+                callback()
+            yield
+        finally:
+            if registration is not None:
+                self.try_deregister(registration)
+
+    def _fire(self, registration: Registration) -> None:
+        # Whoever else holds the lock is running the callback or removing it.
+        if registration.running.acquire(blocking=False):
+            try:
+                callback = self._callbacks.pop(registration, None)
+                if callback is not None:
+                    callback()
+            finally:
+                registration.running.release()

@@ -79,3 +79,11 @@ class ResourceExhausted(Error):
 
 class Internal(Error):
     """Tenure or a provider broke one of its own rules."""
+
+
+class Aborted(Error):
+    """A peer failed or was lost."""
+
+
+class FailedPrecondition(Error):
+    """The call is valid, but what it relies on has failed or was restarted."""
