@@ -97,7 +97,7 @@ def test_a_numpy_step_that_fails_names_its_node():
     proto = model('(float[N] x, int64[1] k) => (y) { ["best"] y, i = TopK(x, k) }')
     with (
         tenure.InferenceSession(proto) as session,
-        pytest.raises(errors.Fail, match="'best' .TopK"),
+        pytest.raises(errors.Fail, match=r"'best' \(TopK"),
     ):
         session.run(None, {"x": [1, 2], "k": [3]})
 

@@ -193,7 +193,8 @@ def test_a_forked_child_gets_workers_of_its_own_even_in_the_middle_of_a_run():
         warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
         pool.usable_cores = lambda: 3
         w = np.ones((512, 512), np.float32)
-        session = tenure.InferenceSession(model("(float[N, 512] x) => (y) { p = MatMul(x, w)  y = Neg(p) }", w=w))
+        proto = model("(float[N, 512] x) => (y) { p = MatMul(x, w)  y = Neg(p) }", w=w)
+        session = tenure.InferenceSession(proto)
         stop, right = threading.Event(), []
 
         def keep_running():

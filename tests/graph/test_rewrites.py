@@ -32,7 +32,6 @@ WEIGHTS = {
     "last_two": [-2, -1],
     "third": [2],
     "index": -2,
-    "merged": [-1, 0, 0],
     "yes": np.array([True]),
 }
 GATE = "s = Div(x, root2)  e = Erf(s)  g = Add(e, one)"
@@ -41,8 +40,11 @@ SPREAD = "q = Pow(d, two)  v = ReduceMean(q, last)  w = Add(v, tiny)  r = Sqrt(w
 SCORES = "k = Transpose<perm = [0, 1, 3, 2]>(z)  s = MatMul(x, k)"
 MIX = "p = Softmax(l)  y = MatMul(p, z)"
 MATRICES = "a = Flatten<axis = 3>(x)  b = Flatten<axis = 3>(z)"
-TORCH_KEYS = """lead = Shape<end = 2>(z)  rows = Shape<start = 2, end = 3>(z)  depth = Shape<start = 3>(z)
-    flat = Concat<axis = 0>(last, rows, depth)  r = Reshape(z, flat)  t = Transpose<perm = [0, 2, 1]>(r)"""
+TORCH_KEYS = """
+    lead = Shape<end = 2>(z)  rows = Shape<start = 2, end = 3>(z)  depth = Shape<start = 3>(z)
+    flat = Concat<axis = 0>(last, rows, depth)  r = Reshape(z, flat)
+    t = Transpose<perm = [0, 2, 1]>(r)
+"""
 
 MATCHES = [
     ("recognise_gelu", f"{GATE}  p = Mul(x, g)  y = Mul(p, half)"),

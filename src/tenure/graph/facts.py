@@ -156,7 +156,7 @@ def read_sizes(value: ir.Value | None) -> Shape | None:
 
 
 class DependsOnData(Exception):
-    """An input that decides a node's shapes is not known while planning."""
+    """An input that decides a node's shapes is not known while planning, or is malformed."""
 
 
 def argument(node: ir.Node, name: str, position: int) -> Shape | None:
@@ -165,7 +165,7 @@ def argument(node: ir.Node, name: str, position: int) -> Shape | None:
         return tuple(about(node).attributes[name])
     if (value := operand(node, position)) is None:
         return None
-    if (sizes := read_sizes(value)) is None:
+    if len(shape(value)) > 1 or (sizes := read_sizes(value)) is None:
         raise DependsOnData
     return sizes
 

@@ -41,6 +41,13 @@ def output_dtypes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[DType | Non
         helper.make_tensor_type_proto(dtypes.CODES[dtype], None) if dtype is not None else None
         for dtype in per_input(node, lambda value: facts(value).dtype)
     ]
+    variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
+    if (
+        schema.inputs
+        and schema.inputs[-1].option == variadic
+        and None in types[len(schema.inputs) - 1 :]
+    ):
+        raise ValueError(f"one of its inputs {schema.inputs[-1].name!r} is left empty")
     try:
         inferred = _infer(node, schema, types, {})
     except _REFUSALS as error:

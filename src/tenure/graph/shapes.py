@@ -400,6 +400,8 @@ def slice_(node: ir.Node, sizes: Assumptions) -> Shape:
 def split(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     x, axis, count = _input(node), _axis(node), len(node.outputs)
     lengths = argument(node, "split", 1)
+    if about(node).attributes.get("num_outputs", count) != count:
+        raise Violation(f"its attribute num_outputs does not match its {count} outputs")
     if not lengths:
         share = ceil_div(x[axis], count)
         last = x[axis] - share * (count - 1) if "num_outputs" in about(node).attributes else share

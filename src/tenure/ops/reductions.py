@@ -119,7 +119,7 @@ def reduce_min(x: Array, axes: Axes) -> ArrayLike:
 
 
 def _search(name: str, first_index: Callable[..., Array]) -> None:
-    @reference(name)
+    @reference(name, choices={"keepdims": (0, 1)})
     def search(x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Array:
         axis = resolve_axis(axis, x.ndim)
         if not x.shape[axis]:

@@ -69,7 +69,7 @@ class Frame:
             self._settle_sizes(number, phase)
             self._bound_to[number] = sizes
         for register, result in phase.results:
-            self.hold(register, np.empty(self.shape(result.shape), result.dtype))
+            self.hold(register, memory.empty(self.shape(result.shape), result.dtype))
 
     def size(self, size: Size) -> int:
         return size if isinstance(size, int) else self._cells[self._layout.calculator.cell(size)]
@@ -84,7 +84,7 @@ class Frame:
             return held
         shape, itemsize = self.shape(operand.shape), operand.dtype.itemsize
         if 0 in shape:
-            return np.empty(shape, operand.dtype)
+            return memory.empty(shape, operand.dtype)
         strides = [stride * itemsize for stride in self.shape(operand.strides)]
         offset = self.size(operand.offset) * itemsize
         return np.ndarray(shape, operand.dtype, memory.as_bytes(held), offset, strides)

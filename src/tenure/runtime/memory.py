@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from tenure.core.dtypes import UINT8, Array
+from tenure.core.dtypes import UINT8, Array, DType
 from tenure.core.errors import ResourceExhausted
 
 ALIGNMENT = 64
@@ -34,6 +34,13 @@ def check_room(nbytes: int, limit: int | None, purpose: str) -> None:
     if nbytes > (MACHINE_BYTES if limit is None else min(limit, MACHINE_BYTES)):
         bound = "the machine's memory" if nbytes > MACHINE_BYTES else f"memory_limit={limit:,}"
         raise ResourceExhausted(f"{purpose} would take {nbytes:,} bytes, more than {bound}")
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    try:
+        return np.empty(shape, dtype)
+    except ValueError:  # NumPy multiplies the lengths up even if one of them is zero
+        raise ResourceExhausted(f"a tensor of shape {shape} is too large") from None
 
 
 def carve(sizes: Sequence[int]) -> list[Array]:

@@ -189,8 +189,8 @@ def _call(
         raise blame(step.origins[0], error, inputs) from error
     if len(values) != len(step.outputs):
         raise Internal(f"{step.origins[0]} gave {len(values)} of {len(step.outputs)} outputs")
-    for symbol, output in step.binds:
-        frame.known[symbol] = values[output].shape[symbol.axis]
+    for symbol, output in step.binds:  # a wrong rank is reported below
+        frame.known[symbol] = dict(enumerate(values[output].shape)).get(symbol.axis, 0)
     if step.binds:
         frame.bind(phase)
     for operand, value in zip(step.outputs, values, strict=True):
