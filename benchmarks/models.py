@@ -28,10 +28,10 @@ def dinov2(*, dynamic_batch: bool = False) -> Path:
 
 
 def tokens(batch: int, length: int) -> Feeds:
-    """A padded batch as a tokenizer makes it: one row is full, and the others at least half."""
+    """A padded batch as a tokenizer makes it: each row is at least half full, and one nearly."""
     rng = np.random.default_rng([batch, length])
     lengths = rng.integers((length + 1) // 2, length, batch, endpoint=True)
-    lengths[0] = length
+    lengths[0] = length - length // 8
     mask = (np.arange(length) < lengths[:, None]).astype(np.int64)
     return {
         "input_ids": rng.integers(*_WORD_IDS, mask.shape) * mask,

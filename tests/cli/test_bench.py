@@ -90,7 +90,7 @@ def test_engines_warm_up_and_then_alternate(monkeypatch):
         def call(self, function, *arguments):
             return function(self, *arguments)
 
-        def run(self, feeds):
+        def run(self, fetches, feeds):
             log.append(self.engine if feeds else ".")
 
     runs = [{"x": 1}] * (contest.RUNS_PER_TURN + 2)

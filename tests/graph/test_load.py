@@ -161,5 +161,5 @@ def test_functions_are_inlined_and_nodes_may_come_in_any_order():
 
 def test_a_function_that_calls_itself():
     text = "(float[2] x) => (y) { y = local.Twice(x) }" + FUNCTION.format("r = local.Twice(v)")
-    with pytest.raises(errors.InvalidGraph, match="Twice -> Twice"):
+    with pytest.raises(errors.InvalidGraph, match="local::Twice -> local::Twice"):
         tenure.InferenceSession(model(text))

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tenure.jit.cores import usable_cores
+from tenure.jit import cores
 
 V1 = "sys/fs/cgroup/cpu"
 
@@ -39,4 +39,5 @@ def test_the_tightest_limit_wins(tmp_path, monkeypatch, files, omp, expected):
     for name, content in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    assert usable_cores(tmp_path) == expected
+    monkeypatch.setattr(cores, "_ROOT", tmp_path)
+    assert cores.usable_cores() == expected

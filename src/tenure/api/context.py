@@ -1,53 +1,133 @@
-"""A context leases the thread pool and owns providers. Sessions lease their context."""
+"""A context: devices, providers and a function library, for sessions and eager tensors."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, get_args
 
-from tenure.core.ownership import Owner
-from tenure.jit.pool import POOL
-from tenure.providers.contract import Provider
-from tenure.providers.cpu import CpuProvider
-from tenure.providers.reference import ReferenceProvider
-from tenure.providers.registry import PROVIDERS, get_available_providers
+import numpy as np
+from numpy.typing import DTypeLike
 
-Options: TypeAlias = Mapping[Any, Any]
-ProviderList: TypeAlias = Sequence[str | tuple[str, Options]]
+from tenure.api.eager import Eager, Operators, as_array
+from tenure.api.functions import FunctionLibrary, identify
+from tenure.api.groups import Group
+from tenure.api.resources import Options, ProviderList, Resources, choose_providers
+from tenure.api.tensors import Tensor
+from tenure.core.errors import InvalidArgument
+from tenure.runtime.devices import Device, DeviceList
+from tenure.runtime.functions import reachable
+
+if TYPE_CHECKING:
+    from tenure.api.functions import Name
+
+CopyPolicy: TypeAlias = Literal["silent", "explicit"]
 
 
 class Context:
-    def __init__(self, owner: Owner, wanted: Mapping[str, Mapping[str, str]]) -> None:
-        """If this raises, `owner` still releases what was made so far."""
-        owner.own(POOL.join(owner), POOL.leave)
-        self.providers: dict[str, Provider] = {}
-        for name, options in {**wanted, ReferenceProvider.name: {}}.items():
-            self.providers[name] = owner.own(PROVIDERS[name](options), PROVIDERS[name].close)
+    """Its sessions and tensors keep it alive. Closing it closes its sessions first.
+
+    An operator copies an input from another device by itself if `copy_policy` is "silent", and
+    refuses it if that is "explicit".
+    """
+
+    def __init__(
+        self,
+        cpu_devices: int = 1,
+        providers: ProviderList | None = None,
+        provider_options: Sequence[Options] | None = None,
+        *,
+        copy_policy: CopyPolicy = "silent",
+    ) -> None:
+        self._policy, self._this_thread = _checked(copy_policy), threading.local()
+        self._choice = choose_providers(providers, provider_options)
+        self._functions, self._eager = FunctionLibrary(), Eager()
+        self._resources = Resources("the context", cpu_devices)
+        self._resources.owner.close_with(self)
+
+    @property
+    def devices(self) -> DeviceList:
+        """The list stays readable after the context has closed."""
+        return self._resources.devices
+
+    @property
+    def functions(self) -> FunctionLibrary:
+        """Changes reach `call`, and sessions that load afterwards."""
+        return self._functions
+
+    @property
+    def ops(self) -> Operators:
+        return Operators(self)
+
+    def tensor(
+        self, data: Any, device: str | Device | None = None, dtype: DTypeLike | None = None
+    ) -> Tensor:
+        """A copy of an array, of nested lists, or of anything that has `__dlpack__`."""
+        with self._resources.owner.lease():
+            target = self.devices[0] if device is None else self.devices.find(device)
+            array = as_array(data, None if dtype is None else np.dtype(dtype))
+            return Tensor(array.copy(), target, self)
+
+    def call(self, name: "Name", /, *inputs: Any, **keywords: Any) -> list[Tensor]:
+        """Call a function of `functions`. Keywords are its attributes, `device` and `timeout`."""
+        callee = identify(name)
+        functions = reachable(self._functions.snapshot(), [callee])
+        if not functions:
+            raise InvalidArgument(f"there is no function {callee}, only {[*self._functions]}")
+        signature = functions[callee].signature
+        unknown = keywords.keys() - signature.attributes - {"device", "timeout"}
+        if unknown or len(inputs) > signature.inputs:
+            given = f"{len(inputs)} inputs and {sorted(keywords)}"
+            raise InvalidArgument(f"{callee} has {signature}, but was given {given}")
+        return self._eager.call(self, callee, functions, inputs, keywords)
+
+    def group(self, devices: Sequence[str | Device] | None = None) -> Group:
+        """These devices in this order, or all of them."""
+        with self._resources.owner.lease():
+            return Group(
+                self, self.devices if devices is None else [*map(self.devices.find, devices)]
+            )
+
+    @contextmanager
+    def copy_policy(self, policy: CopyPolicy) -> Iterator[None]:
+        """Use another policy on this thread, for the length of the block."""
+        before = getattr(self._this_thread, "policy", self._policy)
+        self._this_thread.policy = _checked(policy)
+        try:
+            yield
+        finally:
+            self._this_thread.policy = before
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Refuse new work, wait for what is under way or cancel it, and free all. Repeatable."""
+        self._resources.owner.close(cancel=cancel)
+
+    def __enter__(self) -> Self:
+        with self._resources.owner.lease():
+            return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _fetch(self, given: Any, device: Device) -> Tensor:
+        """An input, on the device that needs it."""
+        if not isinstance(given, Tensor):
+            return Tensor(as_array(given), device, self)
+        if given._context is not self:
+            raise InvalidArgument(
+                "a tensor belongs to another context: copy it with context.tensor"
+            )
+        if (
+            given._device is not device
+            and getattr(self._this_thread, "policy", self._policy) == "explicit"
+        ):
+            raise InvalidArgument(
+                f"a tensor is on {given.device}, but is needed on {device.name}. "
+                "The copy policy is 'explicit', so move it with .to(device)."
+            )
+        return given.to(device)
 
 
-def choose_providers(
-    providers: ProviderList | None, provider_options: Sequence[Options] | None
-) -> dict[str, dict[str, str]]:
-    """The options of each provider, in priority order, by onnxruntime's rules."""
-    entries: list[object] = [providers] if isinstance(providers, str) else list(providers or ())
-    if providers and provider_options:
-        if len(provider_options) != len(entries) or not all(isinstance(e, str) for e in entries):
-            raise ValueError("provider_options needs one dict for each name in providers")
-        entries = list(zip(map(str, entries), provider_options, strict=True))
-    chosen: dict[str, dict[str, str]] = {}
-    for entry in entries:
-        match entry:
-            case str(name):
-                options: Options = {}
-            case (str(name), Mapping() as options):
-                pass
-            case _:
-                raise ValueError(f"a provider is a name or a (name, dict) pair, not {entry!r}")
-        if name not in PROVIDERS:
-            message = f"provider {name!r} is not available, only {get_available_providers()}"
-            warnings.warn(message, stacklevel=3)
-        elif name in chosen:
-            warnings.warn(f"provider {name!r} is listed twice; the first counts", stacklevel=3)
-        else:
-            chosen[name] = {str(key): str(value) for key, value in options.items()}
-    chosen.setdefault(CpuProvider.name, {})
-    return chosen
+def _checked(policy: CopyPolicy) -> CopyPolicy:
+    if policy not in get_args(CopyPolicy):
+        raise InvalidArgument(f"a copy policy is 'silent' or 'explicit', not {policy!r}")
+    return policy

@@ -1,46 +1,49 @@
-"""onnxruntime's `InferenceSession`, with an end to its life."""
+"""onnxruntime's `InferenceSession`, with an end to its life and weights that can change."""
 
 import copy
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
-from tenure.api.context import Context, Options, ProviderList, choose_providers
+from tenure.api import weights as weight_files
+from tenure.api.background import Background
+from tenure.api.context import Context
+from tenure.api.descriptions import NodeArg, node_args, with_inference
 from tenure.api.feeds import FeedChecker
-from tenure.api.options import GraphOptimizationLevel, RunOptions, SessionOptions
-from tenure.api.version import Version
+from tenure.api.functions import BoundLibrary, Change, FunctionLibrary
+from tenure.api.options import RunOptions, SessionOptions
+from tenure.api.resources import Options, ProviderList, Resources, choose_providers
+from tenure.api.runner import Runner
+from tenure.api.settings import Settings
+from tenure.api.weights import WeightInfo
 from tenure.core.cancellation import Cancellation
-from tenure.core.dtypes import TYPE_NAMES
 from tenure.core.errors import InvalidArgument
 from tenure.core.ownership import Owner
-from tenure.core.sizes import Size, Symbol, as_atom
-from tenure.jit.pool import POOL
-from tenure.runtime.frame import Limits
+from tenure.runtime import memory
+from tenure.runtime.devices import Device
 from tenure.runtime.plan import Plan
-from tenure.runtime.source import ModelMetadata, Port, Source
-from tenure.runtime.views import View
+from tenure.runtime.source import ModelMetadata, Source
 
 if TYPE_CHECKING:
     from tenure.graph.load import Model
 
+Names = Sequence[str] | None
+Feeds = Mapping[str, Any]
+
 _log = logging.getLogger("tenure")
-
-
-@dataclass(frozen=True)
-class NodeArg:
-    """An input or output. An axis is a length, a name, or None."""
-
-    name: str
-    type: str
-    shape: list[int | str | None]
+_PICKLE_FORMAT = 1
 
 
 class InferenceSession:
     """A loaded model. Any number of threads may run it at once.
 
     `close`, or the end of a `with` block, gives its memory back. So does dropping it.
+
+    Without a `context`, it has one of its own. It runs on the first of `devices`, which are all
+    the context's by default, or with `split="pipeline"` in a stage on each.
     """
 
     def __init__(
@@ -51,53 +54,53 @@ class InferenceSession:
         provider_options: Sequence[Options] | None = None,
         *,
         memory_limit: int | None = None,
+        context: Context | None = None,
+        devices: Sequence[str | Device] | None = None,
+        split: str | None = None,
         **_: object,  # onnxruntime, too, ignores keywords that it does not know
     ) -> None:
-        if not isinstance(sess_options, SessionOptions | None):
-            raise TypeError(
-                f"sess_options must be a tenure.SessionOptions, not {type(sess_options)}"
-            )
-        self._options = copy.deepcopy(sess_options or SessionOptions())
-        self._providers = choose_providers(providers, provider_options)
-        is_path = isinstance(path_or_bytes, str | os.PathLike)
-        self._model_path = str(path_or_bytes) if is_path else None
-        self._context_owner = Owner("the session")
-        try:
-            self._context_owner.close_with(self)
-            self._owner = Owner("the session", parent=self._context_owner)
-            with self._owner.lease():
-                self._open(path_or_bytes, memory_limit)
-        except BaseException:
-            self._context_owner.close(wait=False)
-            raise
-
-    def _open(self, model: object, memory_limit: int | None) -> None:
         from tenure.graph.load import load
 
-        options = self._options
-        if options.intra_op_num_threads < 0:
-            raise InvalidArgument("intra_op_num_threads must be 0, for all cores, or more")
-        _log.info("reading the model")
-        source = load(model)
-        context = Context(self._context_owner, self._providers)
-        limits = Limits(
-            threads=min(options.intra_op_num_threads or POOL.threads, POOL.threads),
-            memory=memory_limit,
-            checked=options._entries.get("tenure.checked") == "1",
+        if not isinstance(context, Context | None):
+            raise TypeError(f"context must be a tenure.Context, not {type(context).__name__}")
+        chosen = choose_providers(providers, provider_options)
+        chosen = context._choice if context and not providers else chosen
+        settings = Settings.of(sess_options, chosen, memory_limit, context, devices, split)
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = str(path_or_bytes) if is_path else None
+        library = context.functions.snapshot() if context else {}
+        self._open(partial(load, path_or_bytes, library), settings, context)
+
+    def _open(
+        self, read: Callable[[], Source], settings: Settings, context: Context | None
+    ) -> None:
+        self._settings, self._context = settings, context
+        resources = (
+            context._resources if context else Resources("the session", settings.cpu_devices)
         )
-        optimise = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
-        self._version = self._owner.own(Version(source, context, limits, optimise), Version.release)
-        self._plan = self._version.first_plan()
-        self._feeds = FeedChecker(source)
+        owner = Owner("the session", resources.owner)
+        self._outermost = owner if context else resources.owner
+        try:
+            self._outermost.close_with(self)
+            with owner.lease():
+                owner.own(None, lambda _: memory.return_heap())
+                _log.info("reading the model")
+                source = read()
+                setup = settings.setup(resources)
+                self._runner = Runner(source, setup, owner)
+                self._background = Background(owner, threads=max(2, setup.limits.threads))
+        except BaseException:
+            self._outermost.close(wait=False)
+            raise
+        self._feeds, self._weights = FeedChecker(source), weight_files.describe(source)
         self._inputs, self._overridable = source.inputs, source.overridable
-        self._outputs = tuple(_with_inference(port, self._plan, source) for port in source.outputs)
+        self._outputs, self._metadata = source.outputs, source.metadata
         self._output_names = tuple(port.name for port in source.outputs)
-        self._metadata = source.metadata
 
     def run(
         self,
-        output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Any],
+        output_names: Names,
+        input_feed: Feeds,
         run_options: RunOptions | None = None,
         *,
         timeout: float | None = None,
@@ -106,69 +109,157 @@ class InferenceSession:
 
         Any value of the model's main graph can be named. `timeout` is in seconds.
         """
-        if isinstance(output_names, str):
-            raise TypeError(f"output_names is a list of names: try [{output_names!r}]")
-        cancellation = Cancellation(timeout, run_options)
-        with self._owner.lease(cancellation):
+        cancellation, runner = Cancellation(timeout, run_options), self._runner
+        with runner.owner.lease(cancellation):
             feeds = self._feeds.check(input_feed)
-            fetches = tuple(output_names) if output_names else self._output_names
-            return self._version.run(fetches, feeds, self._feeds.ranks(feeds), cancellation)
+            fetches = self._fetches(output_names)
+            return runner.run(fetches, feeds, self._feeds.ranks(feeds), cancellation)
+
+    async def arun(
+        self,
+        output_names: Names,
+        input_feed: Feeds,
+        run_options: RunOptions | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> list[Any]:
+        """`run`, on another thread. Cancelling the task cancels the run, and waits for its end."""
+        import asyncio
+
+        cancellation = Cancellation(timeout, run_options)
+        work = self._prepare(output_names, input_feed, cancellation)
+        outcome = asyncio.wrap_future(self._background.submit(work, cancellation))
+        try:
+            return await asyncio.shield(outcome)
+        except asyncio.CancelledError:
+            cancellation.cancel("its task was cancelled")
+            await asyncio.shield(asyncio.gather(outcome, return_exceptions=True))
+            raise
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Feeds,
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
+    ) -> None:
+        """Return at once. Another thread calls `callback(results, user_data, error)`.
+
+        `error` is "" on success, and otherwise `results` is empty. The feeds are copied, and the
+        session stays open until the callback has returned.
+        """
+        cancellation = Cancellation(None, run_options)
+        work = self._prepare(output_names, input_feed, cancellation, copies=True)
+
+        def run_and_report(_keeps_alive: object = self) -> None:
+            try:
+                results, problem = work(), ""
+            except Exception as error:
+                results, problem = [], str(error)
+            try:
+                callback(results, user_data, problem)
+            except Exception:
+                _log.exception("the callback of run_async failed")
+
+        self._background.submit(run_and_report, cancellation)
+
+    def _prepare(
+        self, names: Names, given: Feeds, cancellation: Cancellation, *, copies: bool = False
+    ) -> Callable[[], list[Any]]:
+        feeds = {name: a.copy() if copies else a for name, a in self._feeds.check(given).items()}
+        ranks = self._feeds.ranks(feeds)
+        return partial(self._runner.run, self._fetches(names), feeds, ranks, cancellation)
+
+    def _fetches(self, names: Names) -> tuple[str, ...]:
+        if isinstance(names, str):
+            raise TypeError(f"output_names is a list of names: try [{names!r}]")
+        return tuple(names) if names else self._output_names
+
+    @property
+    def weights(self) -> Mapping[str, WeightInfo]:
+        """The name, shape and dtype of each weight, by name."""
+        return MappingProxyType(self._weights)
+
+    def update_weights(self, weights: "Mapping[str, Any] | Model") -> None:
+        """Replace some or all weights, while runs go on. If this raises, nothing has changed.
+
+        They come as a dict, a .npz or .safetensors file, or another export of the same graph. A
+        run sees wholly the old weights or the new, and the new if it begins after this returns.
+        """
+        with self._runner.owner.lease():
+            if isinstance(weights, Mapping):
+                self._runner.update_weights(weight_files.from_mapping(weights, self._weights))
+            else:
+                with self._runner.source() as source:
+                    self._runner.update_weights(weight_files.from_file(weights, source))
+                memory.return_heap()
+
+    @property
+    def functions(self) -> FunctionLibrary:
+        """The model's own functions, over a copy of its context's from the time of the load."""
+
+        def commit(change: Change) -> None:
+            with self._runner.owner.lease():
+                self._runner.change_functions(change)
+
+        return BoundLibrary(lambda: self._runner.functions, commit)
 
     def close(self, *, cancel: bool = False) -> None:
         """Refuse new runs, wait for those under way or cancel them, and free all. Repeatable."""
-        self._context_owner.close(cancel=cancel)
+        self._outermost.close(cancel=cancel)
 
     def __enter__(self) -> Self:
-        with self._owner.lease():
+        with self._runner.owner.lease():
             return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles may be stored, so this is ONNX, arrays and built-in types, and is versioned."""
+        from tenure.graph.load import skeleton_with_functions
+
+        with self._runner.owner.lease(), self._runner.source() as source:
+            return {
+                "format": _PICKLE_FORMAT,
+                "model": skeleton_with_functions(source),
+                "weights": dict(source.weights),
+                "path": self._model_path,
+                "settings": self._settings.to_plain(),
+            }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from tenure.graph.load import restore
+
+        if state["format"] > _PICKLE_FORMAT:
+            raise InvalidArgument("the session was pickled by a newer release of Tenure")
+        self._model_path = state["path"]
+        read = partial(restore, state["model"], state["weights"])
+        self._open(read, Settings.from_plain(state["settings"]), None)
+
     @property
     def plan(self) -> Plan:
         """The steps that compute the model's outputs. Print it, or iterate over it."""
-        return self._plan
+        return self._runner.plan
 
     def get_inputs(self) -> list[NodeArg]:
-        return _node_args(self._inputs)
+        return node_args(self._inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return _node_args(self._outputs)
+        return node_args(with_inference(self._outputs, self._inputs, self.plan))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return _node_args(self._overridable)
+        return node_args(self._overridable)
 
     def get_modelmeta(self) -> ModelMetadata:
         return copy.deepcopy(self._metadata)
 
     def get_session_options(self) -> SessionOptions:
-        return copy.deepcopy(self._options)
+        return copy.deepcopy(self._settings.options)
 
     def get_providers(self) -> list[str]:
-        return list(self._providers)
+        return list(self._settings.providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return copy.deepcopy(self._providers)
-
-
-def _node_args(ports: Sequence[Port]) -> list[NodeArg]:
-    return [NodeArg(port.name, port.type, list(port.shape or ())) for port in ports]
-
-
-def _with_inference(port: Port, plan: Plan, source: Source) -> Port:
-    """Fill in what the model leaves undeclared about an output."""
-    view = plan.outputs[port.name]
-    if not isinstance(view, View):
-        return port
-    names = {Symbol(p.name, axis): n for p in source.inputs for axis, n in enumerate(p.shape or ())}
-    certain = all(guard.violation for guard in plan.guards)
-
-    def axis(declared: int | str | None, size: Size) -> int | str | None:
-        if isinstance(size, int):
-            return size if certain or declared is None else declared
-        atom = as_atom(size)
-        return names.get(atom) if declared is None and isinstance(atom, Symbol) else declared
-
-    declared = port.shape if port.shape and len(port.shape) == view.rank else (None,) * view.rank
-    return replace(port, type=TYPE_NAMES[view.dtype], shape=tuple(map(axis, declared, view.shape)))
+        return copy.deepcopy(self._settings.providers)

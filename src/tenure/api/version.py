@@ -1,123 +1,80 @@
-"""A version: one source, and the plans that runs have needed from it so far."""
+"""A version: one source, and plans built from it. Once runs can see it, it never changes."""
 
 import logging
-import os
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import NamedTuple
 
-from tenure.api.context import Context
-from tenure.core.cancellation import Cancellation
-from tenure.core.dtypes import Array
-from tenure.core.errors import Closed, InvalidArgument
 from tenure.core.ownership import Owner
 from tenure.core.sizes import Symbol
+from tenure.providers.contract import Provider
 from tenure.runtime import memory, weights
 from tenure.runtime.constants import ConstantStore
-from tenure.runtime.frame import Limits, Unmet
-from tenure.runtime.plan import Plan
-from tenure.runtime.program import Program
+from tenure.runtime.executor import Executor
+from tenure.runtime.frame import Limits, PlacedConstants
+from tenure.runtime.plan import PrivateStep
+from tenure.runtime.program import Function
 from tenure.runtime.source import Request, Source
-
-MOST_PLANS = 32  # past this, the oldest goes, other than the first
+from tenure.runtime.team import Team
 
 _log = logging.getLogger("tenure")
+_WORTH_TRIMMING = 1 << 20  # bytes of weights, from which planning leaves much heap behind
 
 
-class _Entry(NamedTuple):
+class Setup(NamedTuple):
+    """What all versions of a model have in common."""
+
+    providers: Mapping[str, Provider]
+    devices: Sequence[str]  # one for each stage
+    team: Team
+    limits: Limits
+    optimise: bool = True
+
+    def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
+        return self.providers[step.provider].load(step)
+
+
+class Variant(NamedTuple):
+    """One plan, ready to run with this version's weights."""
+
     request: Request
-    program: Program
-    owner: Owner
+    executor: Executor
+    constants: list[PlacedConstants]
 
 
 class Version:
-    """Its caller holds a lease on whatever owns it, and calls `release` after the last."""
+    def __init__(self, source: Source, store: ConstantStore) -> None:
+        self.source = source
+        self.store = store
+        self.variants: list[Variant] = []
+        self.owner = Owner("this version of the model", part=True)
+        self.owner.own(self, Version._forget)
 
-    def __init__(self, source: Source, context: Context, limits: Limits, optimise: bool) -> None:
-        self._source = source
-        self._context = context
-        self._limits = limits
-        self._optimise = optimise
-        self._store = ConstantStore(source.weights)
-        self._outputs = tuple(dict.fromkeys(port.name for port in source.outputs))
-        self._declared = frozenset(self._outputs)
-        self._entries: tuple[_Entry, ...] = ()  # replaced whole, so that runs need no lock
-        self._planning: dict[int, threading.RLock] = {}
-
-    def first_plan(self) -> Plan:
-        """The plan for the declared outputs, on optimistic assumptions about sizes."""
-        first = self._entries[0] if self._entries else self._add(Request(self._outputs), {})
-        return first.program.plan
-
-    def run(
-        self,
-        fetches: Sequence[str],
-        feeds: Mapping[str, Array],
-        ranks: tuple[tuple[str, int], ...],
-        cancellation: Cancellation,
-    ) -> list[Any]:
-        request = Request(self._plan_outputs(fetches), ranks)
-        example: Mapping[Symbol, int] = {}
-        while True:
-            # Always in one order, so that the same feeds get the same plan, and the same bits.
-            entries = self._entries
-            for entry in entries:
-                if entry.request == request:
-                    try:
-                        with entry.owner.lease():
-                            return entry.program.run(feeds, fetches, cancellation)
-                    except Unmet as unmet:
-                        example = max(example, unmet.sizes, key=len)
-                    except Closed:
-                        if entry in self._entries:
-                            raise
-            cancellation.check()
-            # A forked child gets a lock of its own, since the parent's may be held for good.
-            with self._planning.setdefault(os.getpid(), threading.RLock()):
-                if self._entries is entries:
-                    self._add(request, example)
-            example = {}
-
-    def release(self) -> None:
-        entries, self._entries = self._entries, ()
-        with ExitStack() as pending:
-            pending.callback(memory.return_heap)
-            for entry in entries:
-                pending.callback(entry.owner.close, wait=False)
-            del self._source, self._store
-
-    def _plan_outputs(self, fetches: Sequence[str]) -> tuple[str, ...]:
-        if self._declared.issuperset(fetches):
-            return self._outputs
-        if unknown := [name for name in fetches if name not in self._source.value_names]:
-            raise InvalidArgument(
-                f"the model has no value named {unknown[0]!r}. Its outputs are {[*self._outputs]}."
-            )
-        return tuple(sorted(set(fetches)))
-
-    def _add(self, request: Request, example: Mapping[Symbol, int]) -> _Entry:
+    def plan(self, request: Request, example: Mapping[Symbol, int], setup: Setup) -> None:
         from tenure.planner.stages import build_plan
 
-        providers = self._context.providers
+        providers = [*setup.providers.values()]
         plan = build_plan(
-            self._source, request, example, [*providers.values()], optimise=self._optimise
+            self.source, request, example, providers, setup.devices, optimise=setup.optimise
         )
+        owner = self.owner.share(Owner("a plan", part=True))
         _log.info("packing weights")
-        owner = Owner("a plan", part=True)
-        try:
-            program = Program(
-                plan, self._store, self._limits, lambda s: providers[s.provider].load(s), owner
-            )
-            entry = _Entry(request, program, owner)
-            entries = [*self._entries, entry]
-            evicted = entries.pop(1) if len(entries) > MOST_PLANS else None
-            self._entries = tuple(entries)
-        except BaseException:
-            owner.close(wait=False)
-            raise
-        if evicted:
-            evicted.owner.close(wait=False)
-        weights.page_out(self._source.weights)
-        memory.return_heap()
-        return entry
+        self._add(request, Executor(plan, setup.team, setup.limits, setup.load, owner))
+        if sum(array.nbytes for array in self.source.weights.values()) > _WORTH_TRIMMING:
+            weights.page_out(self.source.weights)
+            memory.return_heap()
+
+    def inherit(self, variant: Variant) -> None:
+        """Take over another version's plan and code. Only constants that differ are made anew."""
+        self.owner.share(variant.executor.owner)
+        self._add(variant.request, variant.executor)
+
+    def _add(self, request: Request, executor: Executor) -> None:
+        self.variants.append(Variant(request, executor, executor.constants(self.store)))
+
+    def _forget(self) -> None:
+        """Let go of the weights now, even if a traceback keeps this version."""
+        for variant in self.variants:
+            for placed in variant.constants:
+                placed.arrays.clear()
+        del self.source, self.store

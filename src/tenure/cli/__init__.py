@@ -8,6 +8,7 @@ import typer
 import tenure
 from tenure.cli import terminal
 from tenure.cli.bench import bench
+from tenure.cli.devices import devices
 from tenure.cli.failure import explain
 from tenure.cli.inspect import inspect
 from tenure.cli.run import run
@@ -16,6 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 app.command()(run)
 app.command()(inspect)
 app.command()(bench)
+app.command()(devices)
 
 
 def _show_version(wanted: bool) -> None:

@@ -2,13 +2,13 @@
 
 import json
 import math
-import os
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
+import tenure
 from tenure.cli import contest, options, terminal
 from tenure.cli.engines import Tenure
 from tenure.cli.feeds import Signature, gather
@@ -46,7 +46,7 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Time a model, alone or against other engines."""
-    path, threads = locate(model), threads or _cores()
+    path, threads = locate(model), threads or tenure.usable_cores()
     engines = ["tenure", *dict.fromkeys(peer.value for peer in against or ())]
     with (
         terminal.progress("starting") as show,
@@ -62,10 +62,6 @@ def bench(
         terminal.say(json.dumps({**report, "engines": [*map(_without_infinity, rows)]}))
     else:
         terminal.say(f"runs: {runs}, threads: {threads}", *_table(rows))
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _signature(engine: Tenure) -> Signature:

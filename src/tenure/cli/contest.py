@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+import tenure
 from tenure.cli.arrays import Feeds
 from tenure.cli.engines import Engine
 from tenure.cli.failure import CommandError
@@ -95,20 +96,16 @@ def difference(actual: Any, expected: Any) -> float:
 
 def _warm_up(engine: Engine, feeds: Feeds) -> list[Any]:
     for _ in range(WARM_UP_RUNS):
-        outputs = engine.run(feeds)
+        outputs = engine.run(None, feeds)
     _settle()
     return outputs
 
 
-def _take_turn(engine: Engine, warm_up: Feeds, runs: Sequence[Feeds]) -> list[float]:
-    engine.run(warm_up)  # another engine's turn has emptied the caches
-    seconds = []
-    for feeds in runs:
-        begun = time.perf_counter()
-        engine.run(feeds)
-        seconds.append(time.perf_counter() - begun)
+def _take_turn(engine: Engine, warm_up: Feeds, runs: Sequence[Feeds]) -> Sequence[float]:
+    engine.run(None, warm_up)  # another engine's turn has emptied the caches
+    timings = tenure.benchmark(engine, runs, runs=len(runs), warm_up=0)
     _settle()
-    return seconds
+    return timings.seconds
 
 
 def _settle(window: float = 0.02, patience: float = 2.0) -> None:

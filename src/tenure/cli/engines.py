@@ -2,19 +2,18 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 import tenure
-from tenure.cli.arrays import Feeds
 from tenure.cli.models import open_session
 
 
 class Engine(Protocol):
     version: str
 
-    def run(self, feeds: Feeds) -> list[Any]: ...
+    def run(self, fetches: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]: ...
 
 
 class Tenure:
@@ -22,8 +21,8 @@ class Tenure:
         self.version = tenure.__version__
         self.session = open_session(model, threads)
 
-    def run(self, feeds: Feeds) -> list[Any]:
-        return self.session.run(None, feeds)
+    def run(self, fetches: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        return self.session.run(fetches, feeds)
 
 
 class OnnxRuntime:
@@ -36,8 +35,8 @@ class OnnxRuntime:
         self.version: str = onnxruntime.__version__
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
-    def run(self, feeds: Feeds) -> list[Any]:
-        return list(self._session.run(None, feeds))
+    def run(self, fetches: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        return list(self._session.run(fetches, feeds))
 
 
 class OpenVino:
@@ -54,8 +53,9 @@ class OpenVino:
         self.version: str = openvino.__version__.partition("-")[0]
         self._request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
 
-    def run(self, feeds: Feeds) -> list[Any]:
-        return list(self._request.infer(feeds, share_inputs=True).to_tuple())
+    def run(self, fetches: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+        results = self._request.infer(feeds, share_inputs=True)
+        return [results[name] for name in fetches] if fetches else list(results.to_tuple())
 
 
 # By the name of the package that each needs.

@@ -30,7 +30,7 @@ def _download(address: str) -> Path:
         from huggingface_hub.errors import EntryNotFoundError
     except ImportError:
         raise CommandError(
-            f"{_HUB} models need huggingface_hub. Install it with: pip install 'tenure[hub]'"
+            f"{_HUB} models need huggingface_hub. Install it with: pip install huggingface_hub"
         ) from None
     try:
         path = Path(hf_hub_download(f"{owner}/{name}", file))

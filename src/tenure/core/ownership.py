@@ -35,7 +35,7 @@ class Lease:
     def __init__(self, owner: Owner, cancellation: Cancellation | None) -> None:
         self._owner = owner
         self.cancellation = cancellation
-        self.thread = threading.get_ident()
+        self.thread: int | None = threading.get_ident()  # None while it waits to be handed over
 
     def __enter__(self) -> None:
         self._owner._admit(self)
@@ -56,6 +56,7 @@ class Owner:
         self._is_part = part
         self.closed = False
         self._holders: dict[Lease | Owner, None] = {}
+        self._sharers: dict[Owner, None] = {}
         self._resources = ExitStack()
         self._unclaimed = [True]  # whoever pops this does the release
         self._releasing_thread: int | None = None
@@ -69,6 +70,15 @@ class Owner:
         """Take charge of a resource. The caller holds a lease, or has not shared the owner yet."""
         self._resources.callback(release, resource)
         return resource
+
+    def share(self, part: Owner) -> Owner:
+        """Own a part jointly with others: the last to let go closes it.
+
+        The part is new, or the caller holds a lease on one of those others.
+        """
+        part._sharers[self] = None
+        self._resources.callback(part._lose_sharer, self)
+        return part
 
     def close_with(self, handle: object) -> None:
         """Close when `handle`, the object that the user holds, is collected."""
@@ -110,6 +120,11 @@ class Owner:
         self._holders.pop(holder, None)
         if self.closed:
             self._release_if_idle()
+
+    def _lose_sharer(self, sharer: Owner) -> None:
+        del self._sharers[sharer]
+        if not self._sharers:
+            self.close(wait=False)
 
     def _release_if_idle(self) -> None:
         if self._holders:

@@ -30,8 +30,10 @@ class Violation(Exception):
 
 
 class Assumptions:
-    def __init__(self, example: Mapping[Symbol, int]) -> None:
+    def __init__(self, example: Mapping[Symbol, int], *, restartable: bool) -> None:
+        """A guard that breaks in mid-run restarts the run, which one that has peers cannot do."""
         self.example = example
+        self._restartable = restartable
         self.guards: list[Guard] = []
         self.guessing = False  # whether anything was assumed that the example does not confirm
         self._phases: dict[Symbol, int] = {}
@@ -91,6 +93,9 @@ class Assumptions:
         phase = self._phase(excess)
         if phase < self._last_assumed_phase:
             violation = None  # it may only follow from an assumption that is not yet checked
+        if violation is None and phase and not self._restartable:
+            self.guessing = True  # so that the node is left to find out when it runs
+            return False
         if violation is None:
             self.guessing |= isinstance(in_example, Expr)
             self._last_assumed_phase = max(self._last_assumed_phase, phase)

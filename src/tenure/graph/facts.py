@@ -25,7 +25,7 @@ class Constants:
 
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self.peek = Evaluator(weights)  # only for what a guard or a recipe will check or redo
-        self.relied_on: set[str] = set()
+        self.relied_on: list[frozenset[str]] = []  # an entry for each read
 
     def forget(self) -> None:
         """Let go of the weights, and of all that was folded."""
@@ -136,7 +136,7 @@ def read(value: ir.Value | None) -> Array | None:
     known = ValueFacts() if value is None else facts(value)
     if known.recipe is None or known.constants is None:
         return None
-    known.constants.relied_on |= known.recipe.weights
+    known.constants.relied_on.append(known.recipe.weights)
     return known.constants.peek(known.recipe)
 
 

@@ -17,7 +17,7 @@ from tenure.graph.assumptions import Violation
 from tenure.graph.facts import DependsOnData, about, facts, kind, operands, per_input, read
 from tenure.graph.model import Graph, Problem
 from tenure.graph.schemas import Guess
-from tenure.graph.shapes import RULES
+from tenure.graph.shapes import COLLECTIVES, RULES
 from tenure.runtime.constants import Derived, fingerprint, literal
 from tenure.runtime.plan import Guard, spell
 
@@ -61,7 +61,9 @@ class Inference:
         """False if no more can be learnt about the node."""
         inputs = per_input(node, lambda value: facts(value).dtype)
         key = signature, inputs
-        if node.domain == ops.OWN_DOMAIN and about(node).added:
+        if kind(node) in COLLECTIVES and (len(operands(node)), len(node.outputs)) != (1, 1):
+            return self._refuse(node, InvalidGraph, "it takes one input and gives one output")
+        if kind(node) in COLLECTIVES or (node.domain == ops.OWN_DOMAIN and about(node).added):
             self._dtypes[key] = [inputs[0]]
         elif schema is None or any(facts(value).dtype is None for value in operands(node)):
             if schema is None and node.domain in schemas.STANDARD_DOMAINS:
@@ -119,6 +121,7 @@ class Inference:
         sizes, details = self._graph.sizes, about(node)
         rule, first_guard = RULES.get(kind(node)), len(sizes.guards)
         runnable = details.operator is not None and not details.operator.refusal(details.attributes)
+        runnable |= kind(node) in COLLECTIVES
         subject = f"{details.origins[0]} cannot run: "
         try:
             if rule and runnable and all(facts(v).shape is not None for v in operands(node)):

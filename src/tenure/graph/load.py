@@ -1,7 +1,7 @@
 """The load stage: from a file, bytes or a ModelProto to a `Source`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,8 +11,10 @@ from google.protobuf.message import DecodeError
 from tenure.core import dtypes
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
+from tenure.graph import functions
 from tenure.graph.tensors import read_tensor
 from tenure.graph.validation import validate
+from tenure.runtime.functions import Definition, Definitions, FunctionId, recursion
 from tenure.runtime.source import ModelMetadata, Port, Source
 from tenure.runtime.weights import store_weights
 
@@ -22,23 +24,48 @@ _LARGEST_FILE = 2**31 - 1  # protobuf's limit
 _LARGEST_INLINE_CONSTANT = 4096
 
 
-def load(model: object) -> Source:
+def load(model: object, library: Definitions | None = None) -> Source:
+    """The model's own functions are added to `library`, in place of their namesakes."""
     proto, path = _parse(model)
-    graph = proto.graph
-    for node in graph.node:
+    for node in proto.graph.node:
         node.name = node.name or next(filter(None, node.output), node.op_type)
     validate(proto)
-    value_names = {name for node in graph.node for name in node.output if name}
-    weights = store_weights(_take_weights(graph, path))
+    return _source(proto, store_weights(_take_weights(proto.graph, path)), library or {})
+
+
+def skeleton_with_functions(source: Source) -> bytes:
+    proto = onnx.ModelProto.FromString(source.skeleton)
+    proto.functions.extend(map(functions.to_proto, source.functions.values()))
+    return bytes(proto.SerializeToString())
+
+
+def restore(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
+    """From `skeleton_with_functions`, and the weights that go with it."""
+    return _source(_parse(skeleton)[0], store_weights(weights.items()), {})
+
+
+def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Definitions) -> Source:
+    own: dict[FunctionId, Definition] = {}
+    for definition in map(functions.define, proto.functions):
+        if own.setdefault(definition.id, definition) != definition:
+            raise InvalidGraph(f"the model has two different functions called {definition.id}")
+    library = {**library, **own}
+    if problem := recursion(library):
+        raise InvalidGraph(problem)
+    del proto.functions[:]
+    graph = proto.graph
     inputs = [_port(value) for value in graph.input]
+    produced = (name for node in graph.node for name in node.output if name)
     return Source(
         skeleton=proto.SerializeToString(),
+        functions=library,
+        calls=functions.calls(graph.node),
         weights=weights,
         inputs=tuple(port for port in inputs if port.name not in weights),
         # Before IR version 4, every initializer had to be listed as an input.
         overridable=tuple(p for p in inputs if p.name in weights and proto.ir_version >= 4),
         outputs=tuple(_port(value) for value in graph.output),
-        value_names=frozenset({*value_names, *weights, *(port.name for port in inputs)}),
+        value_names=frozenset({*produced, *weights, *(port.name for port in inputs)}),
         metadata=_metadata(proto),
     )
 

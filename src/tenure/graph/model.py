@@ -19,10 +19,14 @@ from tenure.graph.facts import (
     binds_sizes,
     facts,
     is_used,
+    kind,
     new_value,
     operands,
 )
+from tenure.graph.functions import to_proto
+from tenure.graph.shapes import COLLECTIVES
 from tenure.runtime.constants import Weight, literal
+from tenure.runtime.functions import reachable
 from tenure.runtime.plan import Origin
 from tenure.runtime.source import Port, Request, Source
 
@@ -39,10 +43,12 @@ class Graph:
     """The nodes that a request needs, in an order in which they can run."""
 
     def __init__(self, source: Source, request: Request, example: Mapping[Symbol, int]) -> None:
-        model = _deserialise(source.skeleton)
+        model = _deserialise(source)
         self.body = model.graph
         self.opsets = {"" if d == "ai.onnx" else d: v for d, v in self.body.opset_imports.items()}
-        self.sizes = Assumptions(example)
+        self.sizes = Assumptions(
+            example, restartable=not any(kind(node) in COLLECTIVES for node in self)
+        )
         self.constants = Constants(source.weights)
         self.problems: list[Problem] = []
         self.notes: list[str] = []
@@ -143,9 +149,15 @@ class Graph:
             )
 
 
-def _deserialise(skeleton: bytes) -> ir.Model:
+def _deserialise(source: Source) -> ir.Model:
+    proto = onnx.ModelProto.FromString(source.skeleton)
+    proto.functions.extend(map(to_proto, reachable(source.functions, source.calls).values()))
     try:
-        model = ir.serde.deserialize_model(onnx.ModelProto.FromString(skeleton))
+        model = ir.serde.deserialize_model(proto)
+        for function in model.functions.values():  # each keeps the opsets that it was written for
+            for node in function.all_nodes():
+                node.version = function.opset_imports.get(node.domain)
+            function.opset_imports.clear()
         if model.functions:
             InlinePass()(model)
         model.graph.sort()

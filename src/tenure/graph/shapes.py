@@ -36,6 +36,7 @@ from tenure.graph.facts import (
     shape,
 )
 from tenure.ops.windows import slides
+from tenure.runtime.collectives import Kind
 
 Rule: TypeAlias = Callable[[ir.Node, Assumptions], Shape | list[Shape]]
 RULES: dict[str, Rule] = {}
@@ -62,6 +63,11 @@ REDUCTIONS = frozenset(
         "SumSquare",
     )
 )
+COLLECTIVES = {
+    "com.microsoft::AllReduce": Kind.ALL_REDUCE,
+    "com.microsoft::AllGather": Kind.ALL_GATHER,
+    "com.microsoft::AllToAll": Kind.ALL_TO_ALL,
+}
 _BEYOND_ANY_AXIS = 2**62
 
 
@@ -137,7 +143,7 @@ def with_parameters(node: ir.Node, sizes: Assumptions) -> Shape:
     return _input(node)
 
 
-@rule("CastLike", "Dropout")
+@rule("CastLike", "Dropout", "com.microsoft::AllReduce", "com.microsoft::AllToAll")
 def like_input(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     return [_input(node)] * len(node.outputs)
 
@@ -438,6 +444,13 @@ def pad(node: ir.Node, sizes: Assumptions) -> Shape:
     for length in result:
         sizes.require_at_least(length, 0, "pads of ", pads, " remove more than all of ", x)
     return result
+
+
+@rule("com.microsoft::AllGather")
+def all_gather(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, attributes = _input(node), about(node).attributes
+    (axis,) = axes_of([attributes.get("axis", 0)], len(x))
+    return _with(x, axis, x[axis] * attributes.get("group_size", 1))
 
 
 @rule("Gather")

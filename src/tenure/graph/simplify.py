@@ -36,7 +36,10 @@ def _rewrite(
         if rewrite.purpose not in purposes:
             continue
         patch = Patch(graph, infer, node)
+        reads_before = len(graph.constants.relied_on)
         outcome = rewrite.propose(node, patch)
+        if not isinstance(outcome, ir.Value):  # then the plan is right whatever the rule read
+            del graph.constants.relied_on[reads_before:]
         if isinstance(outcome, Declined):
             graph.notes.append(
                 f"{rewrite.name} skipped {about(node).origins[-1]}: {outcome.reason}"

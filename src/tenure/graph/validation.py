@@ -5,15 +5,11 @@ checked node by node, during inference.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeVar
 
 import onnx
 
 from tenure.core.errors import Fail, InvalidGraph, InvalidProtobuf
-
-T = TypeVar("T")
 
 
 def validate(model: onnx.ModelProto) -> None:
@@ -26,12 +22,6 @@ def validate(model: onnx.ModelProto) -> None:
     if sparse := [tensor.values.name for tensor in model.graph.sparse_initializer]:
         raise NotImplementedError(f"sparse initializers are not supported: {sparse}")
     _check_values(model.graph)
-    calls = {
-        (function.domain, function.name): [(node.domain, node.op_type) for node in function.node]
-        for function in model.functions
-    }
-    if cycle := _cycle(calls):
-        raise InvalidGraph(f"functions call themselves: {' -> '.join(name for _, name in cycle)}")
 
 
 def _check_values(graph: onnx.GraphProto) -> None:
@@ -48,13 +38,10 @@ def _check_values(graph: onnx.GraphProto) -> None:
                 raise InvalidGraph(f"node {node.name!r} reads {name!r}, which nothing defines")
     if undefined := [value.name for value in graph.output if value.name not in definitions]:
         raise InvalidGraph(f"nothing defines the outputs {undefined}")
-    if cycle := _cycle({name: node.input for node in graph.node for name in node.output if name}):
-        raise InvalidGraph(f"the graph has a cycle: {' -> '.join(map(repr, cycle))}")
-
-
-def _cycle(edges: Mapping[T, Iterable[T]]) -> list[T]:
+    reads = {name: node.input for node in graph.node for name in node.output if name}
     try:
-        TopologicalSorter(edges).prepare()
+        TopologicalSorter(reads).prepare()
     except CycleError as error:
-        return list(error.args[1])
-    return []
+        raise InvalidGraph(
+            f"the graph has a cycle: {' -> '.join(map(repr, error.args[1]))}"
+        ) from None

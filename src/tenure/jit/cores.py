@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+_ROOT = Path("/")
 
-def usable_cores(root: Path = Path("/")) -> int:
+
+def usable_cores() -> int:
     """The least of the CPU affinity, the cgroup quotas and `OMP_NUM_THREADS`."""
     limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()]
-    limits += _quotas(root)
+    limits += _quotas(_ROOT)
     with suppress(ValueError):  # OpenMP allows a list, of which the first entry is the outer level
         limits.append(int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0]))
     return min((limit for limit in limits if limit and limit > 0), default=1)

@@ -14,7 +14,6 @@ from tenure.graph.model import Graph, Problem
 from tenure.graph.schemas import schema_of
 from tenure.providers.contract import Provider
 
-LOCAL_CPU = "/job:localhost/replica:0/task:0/device:CPU:0"
 _MOST_NAMED = 3  # nodes listed for each cause
 
 
@@ -24,8 +23,8 @@ class Region:
 
     provider: Provider
     nodes: Sequence[ir.Node]
-    device: str
     reason: str  # why the providers before it did not take them
+    device: str = ""
 
 
 def place(graph: Graph, providers: Sequence[Provider]) -> list[Region]:
@@ -36,7 +35,7 @@ def place(graph: Graph, providers: Sequence[Provider]) -> list[Region]:
         for nodes in provider.claim(list(free)) if free else ():
             if nodes and all(node in free for node in nodes):
                 reason = providers[rank - 1].refusal(nodes[0]) if rank else None
-                regions.append(Region(provider, nodes, LOCAL_CPU, reason or ""))
+                regions.append(Region(provider, nodes, reason or ""))
                 for node in nodes:
                     free.pop(node, None)
     _report([*graph.problems, *(_unclaimed(node, providers[-1]) for node in free)])

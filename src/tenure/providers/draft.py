@@ -9,9 +9,11 @@ from tenure.core.dtypes import STRING, DType
 from tenure.core.sizes import Shape, Size, Symbol, product
 from tenure.graph.facts import about, facts
 from tenure.jit.backend import ObjectCode
+from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
 from tenure.runtime.plan import (
     Buffer,
+    CollectiveStep,
     Computed,
     Constant,
     Fault,
@@ -19,7 +21,9 @@ from tenure.runtime.plan import (
     HostStep,
     NativeStep,
     PrivateStep,
+    RecvStep,
     Returned,
+    SendStep,
     Step,
     Temporary,
 )
@@ -27,7 +31,10 @@ from tenure.runtime.views import Opaque, Operand, View
 
 
 class Draft:
-    def __init__(self) -> None:
+    """One device's partition."""
+
+    def __init__(self, device: str) -> None:
+        self.device = device
         self.buffers: list[Buffer] = []
         self.steps: list[Step] = []
         self.memo: dict[Hashable, Any] = {}  # for a provider to reuse work between its sets
@@ -35,12 +42,12 @@ class Draft:
         self._constants: dict[bytes, int] = {}
         self._heading: dict[str, Any] = {}
 
-    def begin(self, provider: str, device: str, nodes: Sequence[ir.Node], reason: str) -> None:
+    def begin(self, provider: str, nodes: Sequence[ir.Node], reason: str) -> None:
         """Steps added from now on are for these nodes."""
         origins = tuple(dict.fromkeys(origin for node in nodes for origin in about(node).origins))
         self._heading = {
             "provider": provider,
-            "device": device,
+            "device": self.device,
             "origins": origins,
             "reason": reason,
         }
@@ -94,6 +101,45 @@ class Draft:
     ) -> None:
         """A step that the provider's `load` turns into a function from arrays to arrays."""
         self.steps.append(PrivateStep(**self._wire(inputs, outputs), payload=payload))
+
+    def add_collective(self, node: ir.Node, operation: Kind) -> None:
+        attributes, wiring = about(node).attributes, self._wire(node.inputs, node.outputs)
+        wiring["reason"] = ""
+        self.steps.append(
+            CollectiveStep(
+                **wiring,
+                operation=operation,
+                number=sum(isinstance(step, CollectiveStep) for step in self.steps),
+                group_size=None
+                if operation is Kind.ALL_REDUCE
+                else attributes.get("group_size", 1),
+                axis=attributes.get("axis", 0),
+            )
+        )
+
+    def send(self, value: ir.Value, receiver: "Draft", *, shape_only: bool = False) -> None:
+        """Add a Send here and its Recv there. The value travels in the layout that it has."""
+        sent, buffer = self.operand(value), receiver._add(Returned())
+        received: Operand = Opaque(buffer)
+        if not shape_only:
+            receiver.define(value, received)
+        if not shape_only and isinstance(sent, View):
+            order = sent.order()
+            receiver.define(value, there := View.dense(buffer, sent.dtype, sent.shape, order))
+            sent, received = sent.permuted(order), there.permuted(order)
+        edge = f"{len(self.steps)}:{value.name}"
+        both: dict[str, Any] = {
+            **self._heading,
+            "reason": "",
+            "edge": edge,
+            "shape_only": shape_only,
+        }
+        binds = tuple((symbol, 0) for symbol in facts(value).binds if shape_only)
+        self.steps.append(SendStep(**both, peer=receiver.device, inputs=(sent,), outputs=()))
+        both["device"] = receiver.device
+        receiver.steps.append(
+            RecvStep(**both, peer=self.device, inputs=(), outputs=(received,), binds=binds)
+        )
 
     def _wire(
         self, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]

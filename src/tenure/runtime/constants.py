@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tenure import ops
 from tenure.core.dtypes import STRING, Array, DType
+from tenure.core.errors import Error, InvalidArgument
 from tenure.runtime import memory
+
+_Entry: TypeAlias = tuple[bytes, frozenset[str]]  # a recipe's key, and the weights it depends on
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,23 +134,41 @@ class ConstantStore:
 
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self._weights = weights
-        self._finished: WeakValueDictionary[bytes, Array] = WeakValueDictionary()
+        self._finished: WeakValueDictionary[_Entry, Array] = WeakValueDictionary()
+
+    def updated(self, weights: Mapping[str, Array], changed: Set[str]) -> ConstantStore:
+        """A store for new weights, which starts with all that does not depend on `changed`."""
+        store = ConstantStore(weights)
+        store._finished.update(
+            {k: a for k, a in self._finished.items() if k[1].isdisjoint(changed)}
+        )
+        return store
 
     def fetch(self, recipes: Sequence[Recipe]) -> list[Array]:
         """A read-only, row-major array for each recipe."""
         found: dict[bytes, Array] = {}
         missing: dict[bytes, Recipe] = {}
         for recipe in recipes:
-            if isinstance(recipe, Weight) or recipe.dtype == STRING:
-                found[recipe.key] = Evaluator(self._weights)(recipe)
-            elif (array := self._finished.get(recipe.key)) is not None:
+            if isinstance(recipe, Weight):
+                found[recipe.key] = self._weights[recipe.name]
+            elif recipe.dtype == STRING:
+                found[recipe.key] = self._evaluate(recipe)
+            elif (array := self._finished.get((recipe.key, recipe.weights))) is not None:
                 found[recipe.key] = array
             else:
                 missing[recipe.key] = recipe
         pieces = memory.carve([recipe.nbytes for recipe in missing.values()])
         for piece, recipe in zip(pieces, missing.values(), strict=True):
             array = piece.view(recipe.dtype).reshape(recipe.shape)
-            array[...] = Evaluator(self._weights)(recipe)
+            array[...] = self._evaluate(recipe)
             array.flags.writeable = False
-            found[recipe.key] = self._finished[recipe.key] = array
+            found[recipe.key] = self._finished[recipe.key, recipe.weights] = array
         return [found[recipe.key] for recipe in recipes]
+
+    def _evaluate(self, recipe: Recipe) -> Array:
+        try:
+            return Evaluator(self._weights)(recipe)
+        except (ValueError, Error) as error:  # it worked for the weights that it was planned with
+            cause = error.detail if isinstance(error, Error) else error
+            names = sorted(recipe.weights)
+            raise InvalidArgument(f"the model cannot work with these {names}: {cause}") from None

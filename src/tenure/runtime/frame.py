@@ -2,19 +2,20 @@
 
 import math
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from tenure.core.dtypes import Array
+from tenure.core.dtypes import STRING, Array, DType
 from tenure.core.errors import Fail, ResourceExhausted
 from tenure.core.sizes import Shape, Size, Symbol
+from tenure.jit.pool import POOL
 from tenure.jit.scheduler import Job
 from tenure.runtime import memory
-from tenure.runtime.layout import Layout, Phase
-from tenure.runtime.plan import spell
+from tenure.runtime.layout import Layout
+from tenure.runtime.plan import THREADS, spell
 from tenure.runtime.views import Opaque, Operand, View
 
 _SLICE_NS = 25_000_000  # how long native code runs before Python looks at signals and deadlines
@@ -31,7 +32,17 @@ class Unmet(Exception):
     """The sizes of this run break an assumption of the plan, so it needs another."""
 
     def __init__(self, sizes: Mapping[Symbol, int]) -> None:
-        self.sizes = dict(sizes)
+        self.sizes = sizes
+
+
+class PlacedConstants:
+    """A program's constants for one set of weights, by register."""
+
+    def __init__(self, arrays: dict[int, Array]) -> None:
+        self.arrays = arrays
+        # A frame keeps this between runs, to see that its registers are still right. It owns
+        # nothing, so an idle frame holds no weights.
+        self.addresses = [(home, memory.address_of(array)) for home, array in arrays.items()]
 
 
 class Frame:
@@ -40,36 +51,46 @@ class Frame:
     def __init__(self, layout: Layout, limits: Limits, constant_bytes: int) -> None:
         self._layout = layout
         self._limits = limits
-        self.known: dict[Symbol, int] = {}
+        self.known: dict[Symbol, int] = dict.fromkeys(THREADS.symbols, POOL.threads)
         self.objects: dict[int, Any] = {}  # by register
+        self.constants: Mapping[int, Array] | None = None  # only during a run
+        self._constant_addresses: object = None
         self.registers = array("q", bytes(8 * layout.register_count))
         self._cells = list(layout.calculator.blank)
         self._blocks = [memory.Block() for _ in layout.phases]
-        self._bound_to: list[object] = [None] * len(layout.phases)
-        self._bytes_before = [constant_bytes] * (len(layout.phases) + 1)
+        self._bindings: list[_Binding] = []  # of the first so many phases
+        self._constant_bytes = constant_bytes
         self.job = array("q", bytes(8 * (Job.ARGUMENTS + layout.most_arguments)))
         self.job[Job.TABLE] = layout.table.buffer_info()[0]
         self.job[Job.REGISTERS] = self.registers.buffer_info()[0]
         self.job[Job.THREADS] = limits.threads
         self.job[Job.SLICE_NS] = _SLICE_NS
+        self.job_address = self.job.buffer_info()[0]
+        self.threads = limits.threads
+
+    def use(self, constants: PlacedConstants) -> None:
+        self.constants = constants.arrays
+        if self._constant_addresses is not constants.addresses:
+            self._constant_addresses = None
+            for register, address in constants.addresses:
+                self.registers[register] = address
+            self._constant_addresses = constants.addresses
 
     def hold(self, register: int, tensor: Array) -> None:
         """Put a row-major, aligned array where kernels will look for it."""
-        if self._limits.checked:
+        if self._limits.checked and tensor.dtype != STRING:
             tensor = memory.fenced_copy(tensor)
         self.objects[register] = tensor
         self.registers[register] = memory.address_of(tensor)
 
-    def bind(self, number: int) -> None:
-        """Begin a phase, whose symbols are in `known`."""
-        phase, sizes = self._layout.phases[number], tuple(self.known.values())
-        shrink = self._blocks[number].wants_to_shrink()
-        if sizes != self._bound_to[number] or shrink or self._limits.checked:
-            self._bound_to[number] = None
-            self._settle_sizes(number, phase)
-            self._bound_to[number] = sizes
-        for register, result in phase.results:
-            self.hold(register, memory.empty(self.shape(result.shape), result.dtype))
+    def bind(self, number: int, shapes: Sequence[tuple[int, ...]]) -> None:
+        """Begin a phase, given the shapes of the feeds, or of the outputs of its binding step."""
+        bindings = self._bindings
+        if number >= len(bindings) or bindings[number].shapes != shapes:
+            del bindings[number:]
+            bindings.append(self._settle(number, shapes))
+        for register, shape, dtype in bindings[number].results:
+            self.hold(register, memory.empty(shape, dtype))
 
     def size(self, size: Size) -> int:
         return size if isinstance(size, int) else self._cells[self._layout.calculator.cell(size)]
@@ -79,7 +100,10 @@ class Frame:
 
     def read(self, operand: Operand) -> Any:
         """The value itself, not a copy: it is valid only until the next step."""
-        held = self.objects[self._layout.homes[operand.buffer]]
+        register = self._layout.homes[operand.buffer]
+        held = (
+            self.objects[register] if register in self.objects else (self.constants or {})[register]
+        )
         if isinstance(operand, Opaque):
             return held
         shape, itemsize = self.shape(operand.shape), operand.dtype.itemsize
@@ -96,35 +120,47 @@ class Frame:
         else:
             self.objects[register] = value
 
-    def _settle_sizes(self, number: int, phase: Phase) -> None:
-        cells = self._cells
+    def release(self) -> None:
+        """Give the memory back now, even if a traceback keeps this frame."""
+        self.objects.clear()
+        self._blocks.clear()
+
+    def _settle(self, number: int, shapes: Sequence[tuple[int, ...]]) -> "_Binding":
+        phase, cells = self._layout.phases[number], self._cells
+        for symbol, source in phase.symbols:  # a wrong rank is reported by the step
+            self.known[symbol] = dict(enumerate(shapes[source])).get(symbol.axis, 0)
         self._layout.calculator.fill(number, cells, self.known)
         for cell, guard in phase.guards:
+            if cells[cell] and guard.violation:
+                raise Fail(spell(guard.violation, self.known))
             if cells[cell]:
-                raise (
-                    Fail(spell(guard.violation, self.known))
-                    if guard.violation
-                    else Unmet(self.known)
-                )
+                so_far = self._layout.phases[: number + 1]
+                raise Unmet({s: self.known[s] for earlier in so_far for s, _ in earlier.symbols})
+
         slots = [cells[cell] for _, cell in phase.slots]
-        results = sum(math.prod(self.shape(r.shape)) * r.dtype.itemsize for _, r in phase.results)
-        total = self._bytes_before[number + 1] = self._bytes_before[number] + sum(slots) + results
+        results = [(register, self.shape(r.shape), r.dtype) for register, r in phase.results]
+        total = self._bindings[-1].total_bytes if number else self._constant_bytes
+        total += sum(slots) + sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in results)
         memory.check_room(total, self._limits.memory, "a run with inputs of these sizes")
         try:
             for register, cell in phase.sizes:
                 self.registers[register] = cells[cell]
         except OverflowError:
             raise ResourceExhausted("a tensor would have more than 2**63 elements") from None
-        checked = self._limits.checked
-        pieces = map(memory.fenced, slots) if checked else self._blocks[number].carve(slots)
+
+        block, checked = self._blocks[number], self._limits.checked
+        pieces = map(memory.fenced, slots) if checked else block.carve(slots)
         for (register, _), piece in zip(phase.slots, pieces, strict=True):
             self.objects[register] = piece
             self.registers[register] = memory.address_of(piece)
         for register, buffer in phase.computed:
             elements = np.array(self.shape(buffer.elements)).astype(buffer.dtype)
             self.hold(register, elements.reshape(buffer.shape))
+        return _Binding(None if checked or block.is_oversized else shapes, results, total)
 
-    def release(self) -> None:
-        """Give the memory back now, even if a traceback keeps this frame."""
-        self.objects.clear()
-        self._blocks.clear()
+
+@dataclass(slots=True)
+class _Binding:
+    shapes: Sequence[tuple[int, ...]] | None  # None if the next run must bind again in any case
+    results: list[tuple[int, tuple[int, ...], DType]]
+    total_bytes: int

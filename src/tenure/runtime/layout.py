@@ -9,15 +9,16 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import accumulate, chain
 
-from tenure.core.sizes import Size, maximum
+from tenure.core.sizes import Size, Symbol, maximum
 from tenure.runtime.calculator import Calculator
 from tenure.runtime.plan import (
     CallStep,
     Computed,
+    Fed,
     Guard,
     NativeStep,
+    Partition,
     Phases,
-    Plan,
     Result,
     Temporary,
 )
@@ -28,6 +29,7 @@ from tenure.runtime.views import View
 class Phase:
     """What can be settled once a phase's symbols are known. Sizes are given by their cells."""
 
+    symbols: list[tuple[Symbol, int]] = field(default_factory=list)  # and which shape has each
     guards: list[tuple[int, Guard]] = field(default_factory=list)
     sizes: list[tuple[int, int]] = field(default_factory=list)  # register, cell
     slots: list[tuple[int, int]] = field(default_factory=list)  # register, cell of its bytes
@@ -36,21 +38,27 @@ class Phase:
 
 
 class Layout:
-    def __init__(self, plan: Plan) -> None:
-        self._timing = Phases(plan.steps)
+    def __init__(self, partition: Partition) -> None:
+        self._timing = Phases(partition.steps)
         self.calculator = Calculator(self._timing)
         self.phases = [Phase() for _ in range(self._timing.count)]
         self._registers: dict[object, int] = {}
-        self.homes = self._place_buffers(plan)  # the register of each buffer
+        self.homes = self._place_buffers(partition)  # the register of each buffer
 
-        for guard in plan.guards:
+        feeds = [buffer for buffer in partition.buffers if isinstance(buffer, Fed)]
+        self.phases[0].symbols += [(s, n) for n, fed in enumerate(feeds) for s in fed.symbols]
+        for phase, binder in zip(self.phases[1:], self._timing.binders, strict=True):
+            phase.symbols += binder.binds
+        for guard in partition.guards:
             self._phase(guard.excess).guards.append((self.calculator.cell(guard.excess), guard))
-        exposed = [o for step in plan if isinstance(step, CallStep) for o in step.operands]
-        for view in (o for o in (*exposed, *plan.outputs.values()) if isinstance(o, View)):
+        exposed = [
+            o for step in partition.steps if isinstance(step, CallStep) for o in step.operands
+        ]
+        for view in (o for o in (*exposed, *partition.outputs.values()) if isinstance(o, View)):
             for size in (*view.shape, *view.strides, view.offset):
                 self.calculator.cell(size)
 
-        self.native_steps = [step for step in plan if isinstance(step, NativeStep)]
+        self.native_steps = [step for step in partition.steps if isinstance(step, NativeStep)]
         self.kernels = {step.code.symbol: self._register(step.code) for step in self.native_steps}
         records = [self._record(step) for step in self.native_steps]
         offsets = accumulate(map(len, records), initial=len(records) + 1)
@@ -58,10 +66,10 @@ class Layout:
         self.most_arguments = max((len(step.arguments) for step in self.native_steps), default=0)
         self.register_count = len(self._registers)
 
-    def _place_buffers(self, plan: Plan) -> list[int]:
+    def _place_buffers(self, partition: Partition) -> list[int]:
         homes = []
         tenants: defaultdict[int, set[Size]] = defaultdict(set)
-        for index, buffer in enumerate(plan.buffers):
+        for index, buffer in enumerate(partition.buffers):
             key = ("slot", buffer.slot) if isinstance(buffer, Temporary) else ("buffer", index)
             homes.append(home := self._register(key))
             if isinstance(buffer, Temporary):

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -17,12 +18,18 @@ MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
 _HUGE_PAGE = 2 << 20
 _OVERSIZED_RUNS = 16  # in a row, before a block that is four times too large is given back
+_OBJECT_HEADER = object.__basicsize__
 _libc = ctypes.CDLL(None)
+_word_at = ctypes.c_int64.from_address
 
 
 def address_of(array: Array) -> int:
-    """Valid for as long as the caller keeps `array`."""
-    return array.ctypes.data
+    """Valid for as long as the caller keeps `array`.
+
+    NumPy's ABI puts the data pointer first in the object. `array.ctypes` takes five times as long,
+    and a small run asks for several addresses.
+    """
+    return _word_at(id(array) + _OBJECT_HEADER).value
 
 
 def as_bytes(array: Array) -> Array:
@@ -44,8 +51,18 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
 
 
 def carve(sizes: Sequence[int]) -> list[Array]:
-    """Aligned byte arrays in one new mapping, so that small ones share huge pages."""
-    return Block().carve(sizes)
+    """Aligned byte arrays that share one mapping, and so huge pages, yet are freed one by one."""
+    *offsets, total = _offsets(sizes)
+    pages = _map(total)
+    pieces = [
+        np.frombuffer(pages, UINT8, size, at) for at, size in zip(offsets, sizes, strict=True)
+    ]
+    for at, piece in zip(offsets, pieces, strict=True):
+        start = at + -at % mmap.PAGESIZE
+        length = (at + piece.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+        if length > 0:
+            weakref.finalize(piece, pages.madvise, mmap.MADV_DONTNEED, start, length).atexit = False
+    return pieces
 
 
 class Block:
@@ -53,25 +70,24 @@ class Block:
 
     def __init__(self) -> None:
         self._bytes: Array = np.empty(0, UINT8)
-        self._needed = 0
         self._oversized_runs = 0
+
+    @property
+    def is_oversized(self) -> bool:
+        """If so, carve it for every run, so that it can tell when to shrink."""
+        return self._oversized_runs > 0
 
     def carve(self, sizes: Sequence[int]) -> list[Array]:
         """Pieces from earlier calls must be out of use."""
-        *offsets, needed = accumulate((size + -size % ALIGNMENT for size in sizes), initial=0)
-        self._needed = needed
+        *offsets, needed = _offsets(sizes)
+        oversized = self._bytes.size > max(4 * needed, _HUGE_PAGE)
+        self._oversized_runs = self._oversized_runs + 1 if oversized else 0
         if needed > self._bytes.size or self._oversized_runs > _OVERSIZED_RUNS:
             # Room to grow costs nothing until it is touched.
             roomy = needed + needed // 2 if self._bytes.size else needed
             self._bytes = np.frombuffer(_map(min(roomy, max(needed, MACHINE_BYTES))), UINT8)
             self._oversized_runs = 0
         return [self._bytes[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
-
-    def wants_to_shrink(self) -> bool:
-        """Count one more run with the present pieces. If true, carve again."""
-        oversized = self._bytes.size > max(4 * self._needed, _HUGE_PAGE)
-        self._oversized_runs = self._oversized_runs + 1 if oversized else 0
-        return self._oversized_runs > _OVERSIZED_RUNS
 
 
 def fenced(nbytes: int) -> Array:
@@ -96,6 +112,11 @@ def return_heap() -> None:
     """Have glibc give back what parsing and compiling left free in its heap."""
     with suppress(AttributeError):
         _libc.malloc_trim(0)
+
+
+def _offsets(sizes: Sequence[int]) -> list[int]:
+    """Of each piece, and of the end."""
+    return list(accumulate((size + -size % ALIGNMENT for size in sizes), initial=0))
 
 
 def _map(nbytes: int) -> mmap.mmap:

@@ -11,6 +11,7 @@ from tenure.core.dtypes import DType
 from tenure.core.errors import Error
 from tenure.core.sizes import Shape, Size, Symbol, substitute, symbol, symbols
 from tenure.jit.backend import ObjectCode
+from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
 from tenure.runtime.views import Operand, View
 
@@ -169,29 +170,86 @@ class PrivateStep(CallStep):
     payload: object  # plain data that only its provider understands
 
 
-@dataclass(frozen=True, repr=False)
-class Plan:
-    """Iterate over it for its steps, or print it."""
+@dataclass(frozen=True, kw_only=True)
+class TransferStep(CallStep):
+    kind = "transfer"
 
+
+@dataclass(frozen=True, kw_only=True)
+class _EdgeStep(TransferStep):
+    peer: str  # the device at the other end
+    edge: str
+    shape_only: bool  # for a device that needs sizes which depend on data, but not the data
+
+
+@dataclass(frozen=True, kw_only=True)
+class SendStep(_EdgeStep):
+    @property
+    def action(self) -> str:
+        return "Send"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecvStep(_EdgeStep):
+    @property
+    def action(self) -> str:
+        return "Recv"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectiveStep(TransferStep):
+    operation: Kind
+    number: int  # among the partition's collectives, by which members pair them up
+    group_size: int | None  # that the model expects
+    axis: int
+
+    @property
+    def action(self) -> str:
+        return self.operation.value
+
+
+@dataclass(frozen=True)
+class Partition:
+    """One device's share of a plan."""
+
+    device: str
     steps: tuple[Step, ...]
     buffers: tuple[Buffer, ...]
     guards: tuple[Guard, ...]
     outputs: Mapping[str, Operand]
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """Iterate over it for its steps, device by device, or print it."""
+
+    partitions: tuple[Partition, ...]
     relied_on: frozenset[str]  # weights whose values shaped the plan
     notes: tuple[str, ...] = ()  # rewrites that nearly matched, and why they did not
 
+    @property
+    def outputs(self) -> dict[str, Operand]:
+        return {name: o for part in self.partitions for name, o in part.outputs.items()}
+
+    @property
+    def assumptions(self) -> list[Size]:
+        """Sizes that must be zero for this plan to serve, though another plan could if not."""
+        return [guard.excess for guard in self.partitions[0].guards if not guard.violation]
+
     def __iter__(self) -> Iterator[Step]:
-        return iter(self.steps)
+        return (step for partition in self.partitions for step in partition.steps)
 
     def __len__(self) -> int:
-        return len(self.steps)
+        return sum(len(partition.steps) for partition in self.partitions)
 
     def __str__(self) -> str:
-        lines = [f"assuming {guard.excess} == 0" for guard in self.guards if not guard.violation]
-        for number, step in enumerate(self.steps):
-            covered = ", ".join(f"{origin.operator} {origin.name!r}" for origin in step.origins)
-            reason = f"  [{step.reason}]" if step.reason else ""
-            lines.append(f"{number:4}  {step.provider}  {step.action}: {covered}{reason}")
+        lines = [f"assuming {excess} == 0" for excess in self.assumptions]
+        for partition in self.partitions:
+            lines.append(f"on {partition.device}:")
+            for number, step in enumerate(partition.steps):
+                covered = ", ".join(f"{origin.operator} {origin.name!r}" for origin in step.origins)
+                reason = f"  [{step.reason}]" if step.reason else ""
+                lines.append(f"{number:4}  {step.provider}  {step.action}: {covered}{reason}")
         return "\n".join([*lines, *self.notes])
 
     def __repr__(self) -> str:
@@ -202,9 +260,9 @@ class Phases:
     """When sizes become known. Phase 0 begins with a run, and another after each binding step."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
-        binders = [step for step in steps if isinstance(step, CallStep) and step.binds]
-        self.count = len(binders) + 1
-        self._births = {s: n for n, step in enumerate(binders, 1) for s, _ in step.binds}
+        self.binders = [step for step in steps if isinstance(step, CallStep) and step.binds]
+        self.count = len(self.binders) + 1
+        self._births = {s: n for n, step in enumerate(self.binders, 1) for s, _ in step.binds}
 
     def of(self, *sizes: Size) -> int:
         return max((self._births.get(s, 0) for s in symbols(*sizes)), default=0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tenure.core.dtypes import Array, DType
+from tenure.runtime.functions import Definitions, FunctionId
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class ModelMetadata:
 class Source:
     """Immutable, and independent of the user's file, which may be overwritten after the load."""
 
-    skeleton: bytes  # the serialised model, less its weights
+    skeleton: bytes  # the serialised model, less its weights and functions
+    functions: Definitions
+    calls: frozenset[FunctionId]  # what the main graph's nodes are
     weights: Mapping[str, Array]  # read-only views of a file of our own
     inputs: tuple[Port, ...]
     overridable: tuple[Port, ...]  # inputs that a weight stands in for unless they are fed

@@ -14,7 +14,9 @@ import numpy as np
 
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import ResourceExhausted
-from tenure.runtime.memory import ALIGNMENT, as_bytes
+from tenure.runtime.memory import ALIGNMENT, as_bytes, carve
+
+_LARGEST_UPDATE_IN_MEMORY = 16 << 20
 
 
 def store_weights(weights: Iterable[tuple[str, Array]]) -> dict[str, Array]:
@@ -25,8 +27,7 @@ def store_weights(weights: Iterable[tuple[str, Array]]) -> dict[str, Array]:
         with _private_file() as file:
             for name, array in weights:
                 if array.dtype == STRING or not array.size:
-                    stored[name] = array.copy()
-                    stored[name].flags.writeable = False
+                    stored[name] = _frozen_copy(array)
                 else:
                     offset = file.seek(-file.tell() % ALIGNMENT, os.SEEK_CUR)
                     places[name] = array.shape, array.dtype, offset
@@ -43,12 +44,29 @@ def store_weights(weights: Iterable[tuple[str, Array]]) -> dict[str, Array]:
     return stored
 
 
+def store_update(weights: Mapping[str, Array]) -> dict[str, Array]:
+    """Like `store_weights`, but a small update stays in memory: each file takes a descriptor."""
+    if sum(array.nbytes for array in weights.values()) > _LARGEST_UPDATE_IN_MEMORY:
+        return store_weights(weights.items())
+    return {name: _frozen_copy(array) for name, array in weights.items()}
+
+
 def page_out(weights: Mapping[str, Array]) -> None:
     """Stop counting the file's pages as resident. Reading a weight brings its pages back."""
     bases: dict[int, object] = {id(array.base): array.base for array in weights.values()}
     for pages in bases.values():
         if isinstance(pages, mmap.mmap):
             pages.madvise(mmap.MADV_DONTNEED)
+
+
+def _frozen_copy(array: Array) -> Array:
+    if array.dtype == STRING:
+        copy = array.copy()
+    else:
+        copy = carve([array.nbytes])[0].view(array.dtype).reshape(array.shape)
+        copy[...] = array
+    copy.flags.writeable = False
+    return copy
 
 
 def _private_file() -> IO[bytes]:

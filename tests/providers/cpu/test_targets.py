@@ -60,7 +60,7 @@ def test_every_kernel_compiles(target, machine):
     provider = CpuProvider({})
     provider.target = target
     request = Request((*RESULTS, f"f{len(FOR_FLOAT32)}"))
-    plan = build_plan(load(EVERY_KERNEL), request, {}, [provider], optimise=True)
+    plan = build_plan(load(EVERY_KERNEL), request, {}, [provider], ["CPU:0"], optimise=True)
     assert {step.action for step in plan} == all_kernels()
     pool = [
         scheduler.walk.compile((INT64, INT64), target),

@@ -17,13 +17,22 @@ class ReferenceProvider(Provider):
     name = "ReferenceExecutionProvider"
 
     def refusal(self, node: ir.Node) -> str | None:
-        from tenure.graph.facts import about
+        from tenure.graph.facts import about, kind
+        from tenure.graph.shapes import COLLECTIVES
 
+        if kind(node) in COLLECTIVES:
+            return None
         details = about(node)
         if details.operator is None:
             return f"Tenure does not implement this operator at opset {details.opset}"
         return details.operator.refusal(details.attributes)
 
     def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
+        from tenure.graph.facts import kind
+        from tenure.graph.shapes import COLLECTIVES
+
         for node in nodes:
-            draft.add_host(node)
+            if operation := COLLECTIVES.get(kind(node)):
+                draft.add_collective(node, operation)
+            else:
+                draft.add_host(node)

@@ -1,0 +1,230 @@
+"""Eager calls. Each is a model of one node, planned once for its dtypes and ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tenure import ops
+from tenure.api.runner import Runner
+from tenure.api.tensors import Tensor
+from tenure.api.version import Setup
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import CODES, FLOAT32, STRING, Array, DType
+from tenure.core.errors import Closed, InvalidArgument
+from tenure.core.ownership import Owner
+from tenure.jit.pool import POOL
+from tenure.runtime.constants import fingerprint
+from tenure.runtime.devices import Device
+from tenure.runtime.frame import Limits
+from tenure.runtime.functions import Definitions, FunctionId
+
+if TYPE_CHECKING:
+    from tenure.api.context import Context
+
+MOST_CACHED_CALLS = 512
+_NEWEST = 2**31
+_NAMES = tuple(map(str, range(1024)))  # of inputs
+_LONGEST_CONSTANT_LIST = 32
+
+
+class _UnknownOperator(InvalidArgument, AttributeError):
+    """Also an `AttributeError`, so that `hasattr` works."""
+
+
+class Operators:
+    """`context.ops.Name(*inputs, device=None, num_outputs=None, timeout=None, **attributes)`.
+
+    It gives a tensor, or a list of them if the operator has several outputs.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if ops.find("", name, _NEWEST) is None:
+            raise _UnknownOperator(f"Tenure has no operator {name!r}")
+        callee = FunctionId("", name)
+
+        def operator(self: Operators, *inputs: Any, **keywords: Any) -> Tensor | list[Tensor]:
+            results = self._context._eager.call(self._context, callee, {}, inputs, keywords)
+            return results[0] if len(results) == 1 else results
+
+        setattr(Operators, name, operator)  # so that the next use is a plain method call
+        return MethodType(operator, self)
+
+
+class _Call(NamedTuple):
+    runner: Runner
+    outputs: tuple[str, ...]
+
+
+class Eager:
+    """The calls that a context has planned. A function is keyed by content, never by name."""
+
+    def __init__(self) -> None:
+        self._calls: dict[Hashable, _Call] = {}
+
+    def call(
+        self,
+        context: Context,
+        callee: FunctionId,
+        functions: Definitions,
+        inputs: Sequence[Any],
+        attributes: dict[str, Any],
+    ) -> list[Tensor]:
+        """`functions` has the callee and all that it calls, unless it is an operator."""
+        device, timeout, count = None, None, None
+        if attributes:
+            timeout, count = attributes.pop("timeout", None), attributes.pop("num_outputs", None)
+            if (name := attributes.pop("device", None)) is not None:
+                device = context.devices.find(name)
+        key: list[Hashable] = [callee, count, *functions.values()]
+        feeds, constants = {}, {}
+        if len(inputs) > len(_NAMES):
+            raise InvalidArgument(f"an eager call takes at most {len(_NAMES)} inputs")
+        for position, given in enumerate(inputs):
+            if type(given) is Tensor:
+                device = device or given._device
+                moved = given._device is not device or given._context is not context
+                array = (context._fetch(given, device) if moved else given)._array
+            elif given is None:
+                key.append(None)
+                continue
+            else:
+                array, is_constant = _convert(callee, functions, inputs, position)
+                if is_constant:
+                    constants[position] = array
+                    key.append(fingerprint(array))
+                    continue
+            feeds[_NAMES[position]] = array
+            key.append((array.dtype, array.ndim))
+        device = device or context.devices[0]
+        whole_key = (*key, device.name, fingerprint(attributes) if attributes else None)
+
+        cancellation = Cancellation(timeout)
+        while True:
+            if (call := self._calls.get(whole_key)) is None:
+                given_inputs = [
+                    (feeds[name].dtype, feeds[name].ndim)
+                    if name in feeds
+                    else constants.get(number)
+                    for number, name in enumerate(_NAMES[: len(inputs)])
+                ]
+                planned = _plan(context, device, callee, functions, given_inputs, attributes, count)
+                call = self._remember(whole_key, planned)
+            try:
+                with call.runner.owner.lease(cancellation):
+                    arrays = call.runner.run(call.outputs, feeds, (), cancellation)
+                return [Tensor(array, device, context) for array in arrays]
+            except Closed:
+                if context._resources.owner.closed:
+                    raise  # otherwise it was evicted just now
+
+    def _remember(self, key: Hashable, planned: _Call) -> _Call:
+        call = self._calls.setdefault(key, planned)
+        excess = list(self._calls)[:-MOST_CACHED_CALLS]
+        for spare in (
+            planned if call is not planned else None,
+            *(self._calls.pop(k, None) for k in excess),
+        ):
+            if spare is not None:
+                spare.runner.owner.close(wait=False)
+        return call
+
+
+def _plan(
+    context: Context,
+    device: Device,
+    callee: FunctionId,
+    functions: Definitions,
+    inputs: Sequence[tuple[DType, int] | Array | None],
+    attributes: Mapping[str, Any],
+    count: int | None,
+) -> _Call:
+    from tenure.graph import one_node
+    from tenure.graph.load import load
+
+    if functions:
+        count = functions[callee].signature.outputs
+    elif callee.name == "Split":  # the one operator whose inputs or attributes give the count
+        if len(inputs) < 2 and count is not None:
+            attributes = {**attributes, "num_outputs": count}
+        elif isinstance(inputs[-1], np.ndarray):
+            count = inputs[-1].size
+    outputs = tuple(
+        f"output{number}" for number in range(count or one_node.fewest_outputs(callee.name))
+    )
+    resources = context._resources
+    owner = Owner(resources.owner.name, resources.owner)
+    try:
+        with owner.lease():
+            source = load(one_node.one_node_model(callee, inputs, attributes, outputs), functions)
+            providers = resources.providers(context._choice)
+            setup = Setup(providers, [device.name], resources.team, Limits(POOL.threads))
+            return _Call(Runner(source, setup, owner), outputs)
+    except BaseException:
+        owner.close(wait=False)
+        raise
+
+
+def _convert(
+    callee: FunctionId, functions: Definitions, inputs: Sequence[Any], position: int
+) -> tuple[Array, bool]:
+    """An input that is no tensor as an array, and whether to plan with it as a constant.
+
+    Numbers take the dtype that the operator implies. Axes, shapes and the like are constants.
+    """
+    given = inputs[position]
+    if functions:
+        return as_array(given), False
+    from tenure.graph.one_node import parameters
+
+    formals = parameters(callee.name)
+    types = [formals[min(number, len(formals) - 1)] for number in range(len(inputs))]
+    formal = types[position]
+    alike = (
+        x.dtype
+        for x, other in zip(inputs, types, strict=True)
+        if other.type == formal.type and hasattr(x, "__array__")
+    )
+    array = as_array(given, None if hasattr(given, "__array__") else next(alike, formal.only))
+    describes = formal.type != types[0].type and formal.name != "indices"
+    return array, describes and array.size <= _LONGEST_CONSTANT_LIST
+
+
+def as_array(given: Any, dtype: DType | None = None) -> Array:
+    """A row-major array. Python's floats become float32, and nothing is silently truncated."""
+    try:
+        exports_only = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
+        array = np.from_dlpack(given) if exports_only else np.asarray(given)
+        if (
+            dtype is None
+            and array.dtype.kind == "f"
+            and not hasattr(given, "dtype")
+            and not exports_only
+        ):
+            dtype = FLOAT32
+        elif array.dtype.kind in "UST":
+            array, dtype = array.astype(str), STRING
+        converted = np.require(array, dtype, ["C", "A"])
+    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
+        raise InvalidArgument(
+            f"a {type(given).__name__} cannot be made a tensor: {error}"
+        ) from None
+    if converted.dtype not in CODES or (
+        converted.dtype == STRING and not all(isinstance(x, str) for x in converted.flat)
+    ):
+        raise InvalidArgument(
+            f"ONNX has no element type for this {type(given).__name__} of {converted.dtype}"
+        )
+    if (
+        converted.dtype.kind in "iub"
+        and array.dtype != converted.dtype
+        and not np.array_equal(array, converted)
+    ):
+        raise InvalidArgument(f"{given!r} does not fit {converted.dtype}")
+    return converted

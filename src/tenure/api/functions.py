@@ -1,0 +1,113 @@
+"""The function library, as users see it."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, TypeAlias
+
+from tenure.core.locks import ProcessLock
+from tenure.runtime.functions import Definitions, FunctionId, reachable, with_added, with_replaced
+
+if TYPE_CHECKING:
+    from tenure.graph.functions import FunctionProto
+
+    Name: TypeAlias = str | tuple[str, str] | tuple[str, str, str] | FunctionProto
+
+Change: TypeAlias = Callable[[Definitions], Definitions]
+
+
+class FunctionLibrary:
+    """ONNX functions by name. Any thread may use it, and a call that fails changes nothing.
+
+    A name is "domain::name", with ":overload" after it if there is one, or a tuple of those parts.
+    """
+
+    def __init__(self) -> None:
+        self._definitions: Definitions = {}
+        self._lock = ProcessLock()
+
+    def add(self, *functions: FunctionProto | FunctionLibrary) -> None:
+        """Add all of them or none. One that is there already is skipped."""
+        from tenure.graph.functions import define
+
+        new = [
+            definition
+            for f in functions
+            for definition in (
+                f.snapshot().values() if isinstance(f, FunctionLibrary) else [define(f)]
+            )
+        ]
+        self._change(lambda library: with_added(library, new))
+
+    def replace(self, function: FunctionProto) -> None:
+        """Give a function another body with the same signature.
+
+        A call sees wholly the old body or the new, and the new if it begins after this returns.
+        """
+        from tenure.graph.functions import define
+
+        definition = define(function)
+        self._change(lambda library: with_replaced(library, definition))
+
+    def find(self, name: Name, *more: str) -> FunctionProto | None:
+        """A copy of the function, or None. The parts of the name may also be given one by one."""
+        from tenure.graph.functions import to_proto
+
+        key = FunctionId(name, *more) if more and isinstance(name, str) else identify(name)
+        definition = self.snapshot().get(key)
+        return None if definition is None else to_proto(definition)
+
+    def copy(self, *roots: Name) -> FunctionLibrary:
+        """An independent library: all of this one, or the named functions and all they call."""
+        library, now = FunctionLibrary(), self.snapshot()
+        library._definitions = reachable(now, map(identify, roots)) if roots else now
+        return library
+
+    def unique_name(self, prefix: str) -> str:
+        """The prefix with the lowest number that is free just now. It is not reserved."""
+        return next(name for n in itertools.count() if (name := f"{prefix}{n}") not in self)
+
+    def __contains__(self, name: Name) -> bool:
+        return identify(name) in self.snapshot()
+
+    def __iter__(self) -> Iterator[str]:
+        return map(str, self.snapshot())
+
+    def __len__(self) -> int:
+        return len(self.snapshot())
+
+    def __repr__(self) -> str:
+        return f"FunctionLibrary({list(self)})"
+
+    def snapshot(self) -> Definitions:
+        """For Tenure's own use."""
+        return self._definitions
+
+    def _change(self, change: Change) -> None:
+        with self._lock.held():
+            self._definitions = change(self._definitions)
+
+
+class BoundLibrary(FunctionLibrary):
+    """A library whose contents live elsewhere: in the current version of a session."""
+
+    def __init__(self, read: Callable[[], Definitions], change: Callable[[Change], None]) -> None:
+        self._read = read
+        self._commit = change
+
+    def snapshot(self) -> Definitions:
+        return self._read()
+
+    def _change(self, change: Change) -> None:
+        self._commit(change)
+
+
+def identify(name: Name) -> FunctionId:
+    if isinstance(name, str):
+        return FunctionId.parse(name)
+    return (
+        FunctionId(*name)
+        if isinstance(name, tuple)
+        else FunctionId(name.domain, name.name, name.overload)
+    )

@@ -1,0 +1,74 @@
+"""How a session was asked to run: checked once, and plain enough to be pickled."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from tenure.api.context import Context
+from tenure.api.options import ExecutionMode, GraphOptimizationLevel, SessionOptions
+from tenure.api.resources import ProviderChoice, Resources, choose_providers
+from tenure.api.version import Setup
+from tenure.core.errors import InvalidArgument
+from tenure.jit.pool import POOL
+from tenure.runtime.devices import Device, local_devices
+from tenure.runtime.frame import Limits
+
+_ENUMS = {"graph_optimization_level": GraphOptimizationLevel, "execution_mode": ExecutionMode}
+
+
+@dataclass(frozen=True)
+class Settings:
+    options: SessionOptions
+    providers: ProviderChoice
+    memory_limit: int | None
+    cpu_devices: int  # of the context
+    stages: list[str]  # the device of each
+
+    @classmethod
+    def of(
+        cls,
+        options: SessionOptions | None,
+        providers: ProviderChoice,
+        memory_limit: int | None,
+        context: Context | None,
+        devices: Sequence[str | Device] | None,
+        split: str | None,
+    ) -> Self:
+        if not isinstance(options, SessionOptions | None):
+            raise TypeError(f"sess_options must be a tenure.SessionOptions, not {type(options)}")
+        options = copy.deepcopy(options or SessionOptions())
+        if options.intra_op_num_threads < 0:
+            raise InvalidArgument("intra_op_num_threads must be 0, for all cores, or more")
+        if split not in (None, "pipeline"):
+            raise InvalidArgument(f"split is {split!r}, but the only way to split is 'pipeline'")
+        available = context.devices if context else local_devices(1)
+        wanted = [devices] if isinstance(devices, str | Device) else devices
+        names = [d.name for d in (available if wanted is None else map(available.find, wanted))]
+        if not names or len(set(names)) != len(names):
+            raise InvalidArgument(f"devices must be one or more different devices, not {names}")
+        return cls(options, providers, memory_limit, len(available), names if split else names[:1])
+
+    def setup(self, resources: Resources) -> Setup:
+        options = self.options
+        limits = Limits(
+            threads=min(options.intra_op_num_threads or POOL.threads, POOL.threads),
+            memory=self.memory_limit,
+            checked=options._entries.get("tenure.checked") == "1",
+        )
+        optimise = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers = resources.providers(self.providers)
+        return Setup(providers, self.stages, resources.team, limits, optimise)
+
+    def to_plain(self) -> dict[str, Any]:
+        plain = asdict(self)
+        plain["options"].update({name: int(plain["options"][name]) for name in _ENUMS})
+        return plain
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        options = SessionOptions()
+        for name, value in plain["options"].items():
+            setattr(options, name, _ENUMS[name](value) if name in _ENUMS else value)
+        providers = choose_providers(list(plain["providers"].items()), None)
+        return cls(**{**plain, "options": options, "providers": providers})

@@ -1,0 +1,117 @@
+"""Eager tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tenure.core.dtypes import BOOL, Array, DType
+from tenure.runtime.devices import Device
+
+if TYPE_CHECKING:
+    from tenure.api.context import Context
+
+
+def _binary(name: str, *, swapped: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def apply(self: Tensor, other: Any) -> Tensor:
+        return self._apply(name, other, self) if swapped else self._apply(name, self, other)
+
+    return apply
+
+
+def _logical(name: str) -> Callable[..., Tensor]:
+    def apply(self: Tensor, *others: Any) -> Tensor:
+        return self._apply(name if self.dtype == BOOL else f"Bitwise{name}", self, *others)
+
+    return apply
+
+
+class Tensor:
+    """An immutable value on one device of a context. Get one from `Context.tensor`.
+
+    Its operators mean what ONNX's do: `/` on integers rounds towards zero, and dtypes must agree.
+    """
+
+    __slots__ = ("__weakref__", "_array", "_context", "_device")
+    __array_ufunc__ = None  # so that `array + tensor` comes here too
+
+    def __init__(self, array: Array, device: Device, context: Context) -> None:
+        self._array = array
+        self._device = device
+        self._context = context
+
+    @property
+    def device(self) -> str:
+        """The full name of the device that computed it."""
+        return self._device.name
+
+    @property
+    def backing_device(self) -> str:
+        """The full name of the device whose memory holds it. CPU devices hold what they compute."""
+        return self._device.name
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._array.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._array.dtype
+
+    def numpy(self) -> Array:
+        """A copy, which belongs to the caller. It works after the context has closed, too."""
+        return self._array.copy()
+
+    def to(self, device: str | Device) -> Tensor:
+        """A copy on another device, or a tensor that shares this one's memory on the same."""
+        resources = self._context._resources
+        with resources.owner.lease():
+            target = resources.devices.find(device)
+            array = self._array if target is self._device else self._array.copy()
+            return Tensor(array, target, self._context)
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        view = self._array.view()
+        view.flags.writeable = False
+        return np.array(view, dtype, copy=copy)
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        """The consumer shares the tensor's memory, keeps it alive, and must not write to it."""
+        return self._array.__dlpack__(**keywords)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._array.__dlpack_device__()
+
+    def __bool__(self) -> bool:
+        return bool(self._array)
+
+    def __repr__(self) -> str:
+        return (
+            f"Tensor({np.array2string(self._array, prefix='Tensor(')}, {self.dtype}, {self.device})"
+        )
+
+    def __neg__(self) -> Tensor:
+        return self._apply("Neg", self)
+
+    def __abs__(self) -> Tensor:
+        return self._apply("Abs", self)
+
+    __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
+    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
+    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
+    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
+    __mod__, __rmod__ = _binary("Mod"), _binary("Mod", swapped=True)
+    __pow__, __rpow__ = _binary("Pow"), _binary("Pow", swapped=True)
+    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", swapped=True)
+    __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
+    __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
+    __and__ = __rand__ = _logical("And")
+    __or__ = __ror__ = _logical("Or")
+    __xor__ = __rxor__ = _logical("Xor")
+    __invert__ = _logical("Not")
+
+    def _apply(self, operator: str, *inputs: Any) -> Tensor:
+        result: Tensor = getattr(self._context.ops, operator)(*inputs)
+        return result

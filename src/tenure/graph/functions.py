@@ -1,0 +1,65 @@
+"""Between ONNX's FunctionProto and the plain definitions that a library holds."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+import onnx
+
+from tenure.runtime.functions import Definition, FunctionId, Signature
+
+FunctionProto: TypeAlias = onnx.FunctionProto
+
+
+def define(function: object) -> Definition:
+    if not isinstance(function, onnx.FunctionProto):
+        raise TypeError(f"a function must be an onnx.FunctionProto, not {type(function).__name__}")
+    return Definition(
+        id=_identify(function.domain, function.name, function.overload),
+        digest=hashlib.sha256(_structure(function)).digest(),
+        serialised=function.SerializeToString(),
+        signature=Signature(
+            len(function.input),
+            len(function.output),
+            frozenset({*function.attribute, *(a.name for a in function.attribute_proto)}),
+        ),
+        calls=calls(function.node),
+        is_operator=onnx.defs.has(function.name, _identify(function.domain, "", "").domain),
+    )
+
+
+def to_proto(definition: Definition) -> onnx.FunctionProto:
+    function = onnx.FunctionProto()
+    function.ParseFromString(definition.serialised)
+    return function
+
+
+def calls(nodes: Iterable[onnx.NodeProto]) -> frozenset[FunctionId]:
+    return frozenset(_identify(n.domain, n.op_type, n.overload) for n in _with_nested(nodes))
+
+
+def _identify(domain: str, name: str, overload: str) -> FunctionId:
+    return FunctionId("" if domain == "ai.onnx" else domain, name, overload)
+
+
+def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            for graph in (attribute.g, *attribute.graphs):
+                yield from _with_nested(graph.node)
+
+
+def _structure(function: onnx.FunctionProto) -> bytes:
+    bare = onnx.FunctionProto.FromString(function.SerializeToString())
+    del bare.value_info[:], bare.metadata_props[:]
+    bare.doc_string, bare.overload = "", bare.overload
+    bare.attribute.sort()
+    bare.attribute_proto.sort(key=lambda attribute: attribute.name)
+    bare.opset_import.sort(key=lambda opset: opset.domain)
+    for node in _with_nested(bare.node):
+        node.name = node.doc_string = ""
+        node.domain, node.overload = node.domain, node.overload  # absent is the same as empty
+        del node.metadata_props[:]
+        node.attribute.sort(key=lambda attribute: attribute.name)
+    return bytes(bare.SerializeToString(deterministic=True))

@@ -1,0 +1,56 @@
+"""How one device of a run carries out its transfer steps."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tenure.core.cancellation import Cancellation
+from tenure.core.errors import InvalidArgument
+from tenure.runtime.devices import Device
+from tenure.runtime.plan import CollectiveStep, RecvStep, SendStep, TransferStep
+from tenure.runtime.rendezvous import Key, Rendezvous
+from tenure.runtime.team import Meeting, Team
+
+
+@dataclass
+class Exchange:
+    devices: Mapping[str, Device]
+    rendezvous: Rendezvous
+    team: Team
+    device: Device
+    until_the_end: ExitStack
+    _meeting: Meeting | None = None
+
+    def attend(self) -> None:
+        """From here on, the team's other members learn of it if this run fails."""
+        rank = self.team.devices.index(self.device)
+        self._meeting = self.until_the_end.enter_context(self.team.attend(rank))
+
+    def __call__(self, step: TransferStep, inputs: Sequence[Any], stop: Cancellation) -> list[Any]:
+        if isinstance(step, SendStep):
+            # The sender's slot is reused at once, and devices share no memory.
+            message = np.shape(inputs[0]) if step.shape_only else np.array(inputs[0], order="C")
+            self.rendezvous.send(self._key(step.device, step.peer, step.edge), message)
+            return []
+        if isinstance(step, RecvStep):
+            message = self.rendezvous.recv(self._key(step.peer, step.device, step.edge), stop)
+            return [np.broadcast_to(False, message) if step.shape_only else message]
+        assert isinstance(step, CollectiveStep)
+        assert self._meeting is not None
+        members = self.team.devices
+        if step.group_size not in (None, len(members)):
+            raise InvalidArgument(
+                f"its group_size is {step.group_size}, but the context has {len(members)} devices"
+            )
+        rank = members.index(self.device)
+        return [
+            self._meeting.perform(
+                rank, step.number, step.operation, inputs[0], stop, axis=step.axis
+            )
+        ]
+
+    def _key(self, source: str, destination: str, edge: str) -> Key:
+        return Key(source, self.devices[source].incarnation, destination, edge)

@@ -1,0 +1,61 @@
+"""Runs a plan: a program for each device, side by side, joined by a rendezvous."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+from tenure.core.cancellation import Cancellation
+from tenure.core.ownership import Owner
+from tenure.runtime.constants import ConstantStore
+from tenure.runtime.exchange import Exchange
+from tenure.runtime.frame import Limits, PlacedConstants
+from tenure.runtime.plan import Plan, TransferStep
+from tenure.runtime.program import Loader, Program
+from tenure.runtime.rendezvous import Rendezvous
+from tenure.runtime.team import Team
+from tenure.runtime.together import together
+
+
+class Executor:
+    """It holds no weights, so versions that differ only in those share it, with its arenas."""
+
+    def __init__(self, plan: Plan, team: Team, limits: Limits, load: Loader, owner: Owner) -> None:
+        """`team` is all the devices of the context."""
+        self.plan = plan
+        self.owner = owner
+        self._team = team
+        self._devices = {device.name: device for device in team.devices}
+        self._programs = [Program(part, limits, load, owner) for part in plan.partitions]
+        self._transfers = any(isinstance(step, TransferStep) for step in plan)
+
+    def constants(self, store: ConstantStore) -> list[PlacedConstants]:
+        return [program.constants(store) for program in self._programs]
+
+    def run(
+        self,
+        constants: Sequence[PlacedConstants],
+        feeds: Mapping[str, Any],
+        fetches: Sequence[str],
+        cancellation: Cancellation,
+    ) -> list[Any]:
+        """Raises `Unmet` if the sizes of the feeds need another plan."""
+        if not self._transfers:
+            return self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
+
+        def run_partition(number: int, stop: Cancellation) -> dict[str, list[Any]]:
+            partition = self.plan.partitions[number]
+            names = [name for name in fetches if name in partition.outputs]
+            found: dict[str, list[Any]] = {name: [] for name in names}
+            with ExitStack() as until_the_end:
+                device = self._devices[partition.device]
+                exchange = Exchange(self._devices, rendezvous, self._team, device, until_the_end)
+                arrays = self._programs[number].run(constants[number], feeds, names, stop, exchange)
+            for name, array in zip(names, arrays, strict=True):
+                found[name].append(array)
+            return found
+
+        with closing(Rendezvous()) as rendezvous:
+            parts = [partial(run_partition, number) for number in range(len(self._programs))]
+            results = {k: v for found in together(parts, cancellation) for k, v in found.items()}
+        return [results[name].pop() for name in fetches]
