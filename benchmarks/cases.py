@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks import models, probes
+from benchmarks import live, models, probes
 from benchmarks.report import Figure
 from tenure.cli import contest, terminal
 from tenure.cli.arrays import Feeds
@@ -47,6 +47,39 @@ def new_shapes(count: int, *, quick: bool) -> Iterator[Figure]:
     yield Figure("planning records after the load", records, 0)
 
 
+def hot_swap(*, quick: bool) -> Iterator[Figure]:
+    feeds = models.tokens(1, 128)
+    seen = probes.in_fresh_process(
+        live.swaps, models.minilm(), feeds, THREADS, 10 if quick else 1000
+    )
+    yield Figure("one swap, ms", seen.swap_seconds * 1e3)
+    yield Figure("swap over load", seen.swap_seconds / seen.load_seconds, 0.1)
+    yield Figure("swaps under load", seen.swaps)
+    yield Figure("p99 without swaps, ms", seen.quiet_p99 * 1e3)
+    yield Figure("p99 with swaps over that", seen.swapping_p99 / seen.quiet_p99, 1.5)
+    yield Figure("runs that failed or mixed versions", seen.bad_runs, 0)
+    yield Figure("memory growth, MB", seen.grown_bytes / 1e6, 10)
+
+
+def forked_workers(*, quick: bool) -> Iterator[Figure]:
+    seen = probes.in_fresh_process(live.forks, models.minilm(), models.tokens(1, 128), THREADS)
+    yield Figure("private memory of each of four, MB", seen.private_bytes / 1e6, 30)
+    yield Figure("a child's time over the parent's", seen.slowdown, 1.1)
+
+
+def stopping(*, quick: bool) -> Iterator[Figure]:
+    for way, seconds in probes.in_fresh_process(live.stops, 1 if quick else 10).items():
+        yield Figure(f"longest delay after {way}, ms", seconds * 1e3, 100)
+
+
+def small_calls(*, quick: bool) -> Iterator[Figure]:
+    seconds = probes.in_fresh_process(live.small_calls, QUICK_RUNS if quick else 30)
+    peer = seconds.pop("onnxruntime")
+    yield Figure("onnxruntime: a one-node session, µs", peer * 1e6)
+    for name, ours in seconds.items():
+        yield Figure(f"{name}: time over onnxruntime's", ours / peer, 3)
+
+
 def _race(model: Path, warm_up: Feeds, runs: Sequence[Feeds]) -> list[contest.Result]:
     with (
         terminal.progress("starting") as show,
@@ -62,4 +95,8 @@ CASES: dict[str, Callable[..., Iterator[Figure]]] = {
     "minilm-new-shapes": partial(new_shapes, count=120),
     "resnet-50": partial(steady, models.resnet50, models.images(1), runs=100),
     "dinov2-small": partial(steady, models.dinov2, models.images(1), runs=60),
+    "hot-swap": hot_swap,
+    "forked-workers": forked_workers,
+    "stopping": stopping,
+    "small-calls": small_calls,
 }

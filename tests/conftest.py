@@ -1,3 +1,6 @@
+import logging
+
+import pytest
 from hypothesis import HealthCheck, settings
 
 # Seeded, and without deadlines, since an example may compile a kernel.
@@ -13,3 +16,10 @@ settings.register_profile(
     "long", settings.get_profile("tenure"), derandomize=False, max_examples=500
 )
 settings.load_profile("tenure")
+
+
+@pytest.fixture
+def plans_built(caplog):
+    """Counts the plans built so far in this test."""
+    caplog.set_level(logging.INFO, "tenure")
+    return lambda: caplog.messages.count("simplifying the graph")

@@ -23,7 +23,7 @@ UNITS = list(VECTOR_UNITS)
 
 def model(text, opset=21, **weights):
     """From a graph in ONNX's text form, less its name. Lists become int64, and floats float32."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> test '
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]> test '
     proto = onnx.parser.parse_model(header + text)
     for name, weight in weights.items():
         array = np.float32(weight) if isinstance(weight, float) else np.asarray(weight)
@@ -98,3 +98,14 @@ def wait_until(condition, seconds=10):
     while not condition() and time.monotonic() < deadline:
         time.sleep(0.001)
     return condition()
+
+
+def function(text, opset=21):
+    """From ONNX's text form, in the domain `local`."""
+    header = f'<domain: "local", opset_import: ["": {opset}, "local": 1]> '
+    return onnx.parser.parse_function(header + text)
+
+
+def with_functions(proto, *functions):
+    proto.functions.extend(functions)
+    return proto

@@ -14,8 +14,11 @@ FEEDS = {"x": np.linspace(0, 1, 50_000, dtype=np.float32)}
 EXPECTED = -np.cos(np.sin(FEEDS["x"] + 1))
 
 
-def recording_provider(name, record, **hooks):
-    """`hooks` are called just after the call of the same name is recorded."""
+def recording_provider(name, record, *, apart=False, **hooks):
+    """`hooks` are called just after the call of the same name is recorded.
+
+    It claims its nodes as one set, unless `apart`.
+    """
 
     def note(call):
         record(call)
@@ -31,7 +34,8 @@ def recording_provider(name, record, **hooks):
 
         def claim(self, nodes):
             note("claim")
-            return [[node for node in nodes if self.refusal(node) is None]]
+            singles = super().claim(nodes)
+            return singles if apart else [[node for (node,) in singles]]
 
         def lower(self, nodes, draft):
             note("lower")

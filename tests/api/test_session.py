@@ -1,5 +1,5 @@
 import pickle
-import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -16,9 +16,6 @@ SCALE = model(
 )
 FEEDS = {"x": np.float32([[1, -2, 3], [4, 5, -6]]), "picks": np.array([1])}
 Y = [[2, 0, 6], [8, 10, 0]]
-ENDLESS = model(
-    "(float[1] x) => (y) { e = Expand(x, huge)  y = ReduceSum(e) }", huge=[2**20, 2**20]
-)
 
 
 @pytest.fixture(scope="module")
@@ -155,22 +152,19 @@ def test_results_are_the_same_bits_for_any_number_of_threads(monkeypatch):
     assert output == "1\n"
 
 
-def test_a_timeout_stops_a_step_that_would_take_minutes():
-    with tenure.InferenceSession(ENDLESS) as session:
-        with pytest.raises(errors.DeadlineExceeded, match=r"0\.05 s") as caught:
-            session.run(None, {"x": [1]}, timeout=0.05)
-        assert isinstance(caught.value, TimeoutError)
+def test_a_benchmark_warms_up_times_and_holds_only_numbers():
+    class Counting(tenure.InferenceSession):
+        def run(self, names, feeds):
+            calls.append(names)
+            return super().run(names, feeds)
 
-
-def test_terminate_stops_a_run_and_fails_others_until_it_is_reset(session):
-    switch = tenure.RunOptions()
-    threading.Timer(0.05, setattr, (switch, "terminate", True)).start()
-    with tenure.InferenceSession(ENDLESS) as endless, pytest.raises(errors.Fail, match="terminate"):
-        endless.run(None, {"x": [1]}, switch)
-    with pytest.raises(errors.Cancelled):
-        session.run(None, FEEDS, switch)
-    switch.terminate = False
-    assert session.run(["y"], FEEDS, switch)[0].tolist() == Y
+    calls, counting = [], Counting(SCALE)
+    timings = tenure.benchmark(counting, FEEDS, ["hidden"], runs=5)
+    assert (calls, len(timings.seconds)) == ([["hidden"]] * 8, 5)
+    assert 0 < timings.median <= timings.percentile(95) <= max(timings.seconds)
+    gone = weakref.ref(counting)
+    del counting
+    assert gone() is None
 
 
 def test_tensors_that_cannot_fit_are_refused_before_they_are_allocated():

@@ -1,7 +1,5 @@
 """Symbolic sizes: one plan serves all sizes, and a broken guard selects another."""
 
-import logging
-
 import numpy as np
 import pytest
 
@@ -12,12 +10,6 @@ from tests.ops.oracle import evaluate
 from tests.support import CPU, REFERENCE, assert_close, checked_session, model, whole
 
 ADD = model('(float[N, 4] a, float[N, 4] b) => (y) { ["sum"] y = Add(a, b) }')
-
-
-@pytest.fixture
-def plans_built(caplog):
-    caplog.set_level(logging.INFO, "tenure")
-    return lambda: caplog.messages.count("simplifying the graph")
 
 
 def run_and_compare(session, proto, **shapes):

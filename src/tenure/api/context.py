@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tenure.api.eager import Eager, Operators, as_array
+from tenure.api.eager import Eager, Operators
 from tenure.api.functions import FunctionLibrary, identify
 from tenure.api.groups import Group
 from tenure.api.resources import Options, ProviderList, Resources, choose_providers
-from tenure.api.tensors import Tensor
+from tenure.api.tensors import Tensor, as_array
 from tenure.core.errors import InvalidArgument
 from tenure.runtime.devices import Device, DeviceList
 from tenure.runtime.functions import reachable

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import lru_cache
 from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,10 +11,10 @@ import numpy as np
 
 from tenure import ops
 from tenure.api.runner import Runner
-from tenure.api.tensors import Tensor
+from tenure.api.tensors import Tensor, as_array
 from tenure.api.version import Setup
 from tenure.core.cancellation import Cancellation
-from tenure.core.dtypes import CODES, FLOAT32, STRING, Array, DType
+from tenure.core.dtypes import Array, DType
 from tenure.core.errors import Closed, InvalidArgument
 from tenure.core.ownership import Owner
 from tenure.jit.pool import POOL
@@ -174,57 +175,29 @@ def _plan(
 def _convert(
     callee: FunctionId, functions: Definitions, inputs: Sequence[Any], position: int
 ) -> tuple[Array, bool]:
-    """An input that is no tensor as an array, and whether to plan with it as a constant.
-
-    Numbers take the dtype that the operator implies. Axes, shapes and the like are constants.
-    """
+    """An input that is no tensor as an array, and whether to plan with it as a constant."""
     given = inputs[position]
     if functions:
         return as_array(given), False
-    from tenure.graph.one_node import parameters
-
-    formals = parameters(callee.name)
-    types = [formals[min(number, len(formals) - 1)] for number in range(len(inputs))]
-    formal = types[position]
-    alike = (
-        x.dtype
-        for x, other in zip(inputs, types, strict=True)
-        if other.type == formal.type and hasattr(x, "__array__")
-    )
-    array = as_array(given, None if hasattr(given, "__array__") else next(alike, formal.only))
-    describes = formal.type != types[0].type and formal.name != "indices"
+    dtypes = tuple(x.dtype if isinstance(x, Tensor | np.ndarray) else None for x in inputs)
+    dtype, describes = _role(callee.name, dtypes, position)
+    array = as_array(given, None if hasattr(given, "__array__") else dtype)
     return array, describes and array.size <= _LONGEST_CONSTANT_LIST
 
 
-def as_array(given: Any, dtype: DType | None = None) -> Array:
-    """A row-major array. Python's floats become float32, and nothing is silently truncated."""
-    try:
-        exports_only = hasattr(given, "__dlpack__") and not hasattr(given, "__array__")
-        array = np.from_dlpack(given) if exports_only else np.asarray(given)
-        if (
-            dtype is None
-            and array.dtype.kind == "f"
-            and not hasattr(given, "dtype")
-            and not exports_only
-        ):
-            dtype = FLOAT32
-        elif array.dtype.kind in "UST":
-            array, dtype = array.astype(str), STRING
-        converted = np.require(array, dtype, ["C", "A"])
-    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
-        raise InvalidArgument(
-            f"a {type(given).__name__} cannot be made a tensor: {error}"
-        ) from None
-    if converted.dtype not in CODES or (
-        converted.dtype == STRING and not all(isinstance(x, str) for x in converted.flat)
-    ):
-        raise InvalidArgument(
-            f"ONNX has no element type for this {type(given).__name__} of {converted.dtype}"
-        )
-    if (
-        converted.dtype.kind in "iub"
-        and array.dtype != converted.dtype
-        and not np.array_equal(array, converted)
-    ):
-        raise InvalidArgument(f"{given!r} does not fit {converted.dtype}")
-    return converted
+@lru_cache(MOST_CACHED_CALLS)
+def _role(
+    operator: str, dtypes: tuple[DType | None, ...], position: int
+) -> tuple[DType | None, bool]:
+    """The dtype that the operator implies for an input, and whether it is axes, a shape or such."""
+    from tenure.graph.one_node import parameters
+
+    declared = parameters(operator)
+    formals = [declared[min(number, len(declared) - 1)] for number in range(len(dtypes))]
+    formal = formals[position]
+    alike = (
+        d
+        for d, other in zip(dtypes, formals, strict=True)
+        if d is not None and other.type == formal.type
+    )
+    return next(alike, formal.only), formal.type != formals[0].type and formal.name != "indices"

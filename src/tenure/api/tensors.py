@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tenure.core.dtypes import BOOL, Array, DType
+from tenure.core.dtypes import BOOL, CODES, FLOAT32, STRING, Array, DType
+from tenure.core.errors import InvalidArgument
 from tenure.runtime.devices import Device
 
 if TYPE_CHECKING:
@@ -95,6 +96,9 @@ class Tensor:
     def __neg__(self) -> Tensor:
         return self._apply("Neg", self)
 
+    def __rpow__(self, base: Any) -> Tensor:
+        return self._apply("Pow", as_array(base, self.dtype), self)  # Pow keeps its base's dtype
+
     def __abs__(self) -> Tensor:
         return self._apply("Abs", self)
 
@@ -103,7 +107,7 @@ class Tensor:
     __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
     __mod__, __rmod__ = _binary("Mod"), _binary("Mod", swapped=True)
-    __pow__, __rpow__ = _binary("Pow"), _binary("Pow", swapped=True)
+    __pow__ = _binary("Pow")
     __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", swapped=True)
     __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
     __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
@@ -115,3 +119,27 @@ class Tensor:
     def _apply(self, operator: str, *inputs: Any) -> Tensor:
         result: Tensor = getattr(self._context.ops, operator)(*inputs)
         return result
+
+
+def as_array(given: Any, dtype: DType | None = None) -> Array:
+    """A row-major array. Python's floats become float32, and nothing is silently truncated."""
+    kind = type(given).__name__
+    try:
+        if hasattr(given, "__dlpack__") and not hasattr(given, "__array__"):
+            given = np.from_dlpack(given)
+        array = np.asarray(given)
+        if array.dtype.kind in "UST":
+            array, dtype = array.astype(str), STRING
+        elif dtype is None:
+            plain_floats = array.dtype.kind == "f" and not hasattr(given, "__array__")
+            dtype = FLOAT32 if plain_floats else array.dtype
+        converted = array.astype(dtype, order="C", copy=not array.flags.aligned)
+    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
+        raise InvalidArgument(f"this {kind} cannot be made a tensor: {error}") from None
+    if dtype not in CODES or (
+        dtype == STRING and not all(isinstance(x, str) for x in converted.flat)
+    ):
+        raise InvalidArgument(f"ONNX has no element type for this {kind} of {dtype}")
+    if dtype.kind in "iub" and array.dtype != dtype and not np.array_equal(array, converted):
+        raise InvalidArgument(f"this {kind} has values that do not fit {dtype}")
+    return converted

@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 import onnx
 
+from tenure.core.errors import InvalidArgument, InvalidGraph
+from tenure.graph.validation import check_values
 from tenure.runtime.functions import Definition, FunctionId, Signature
 
 FunctionProto: TypeAlias = onnx.FunctionProto
@@ -14,6 +16,10 @@ FunctionProto: TypeAlias = onnx.FunctionProto
 def define(function: object) -> Definition:
     if not isinstance(function, onnx.FunctionProto):
         raise TypeError(f"a function must be an onnx.FunctionProto, not {type(function).__name__}")
+    try:
+        check_values(function.input, function.node, function.output)
+    except InvalidGraph as error:
+        raise InvalidArgument(f"function {function.name!r} is malformed: {error.detail}") from None
     return Definition(
         id=_identify(function.domain, function.name, function.overload),
         digest=hashlib.sha256(_structure(function)).digest(),

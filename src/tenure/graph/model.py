@@ -161,7 +161,7 @@ def _deserialise(source: Source) -> ir.Model:
         if model.functions:
             InlinePass()(model)
         model.graph.sort()
-    except (ir.serde.SerdeError, ir.passes.PassError, ValueError) as error:
+    except (RuntimeError, ValueError) as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__

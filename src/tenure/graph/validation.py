@@ -5,6 +5,7 @@ checked node by node, during inference.
 """
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
@@ -21,24 +22,31 @@ def validate(model: onnx.ModelProto) -> None:
             raise Fail(f"the model uses opset {opset.version}, but the newest known is {newest}")
     if sparse := [tensor.values.name for tensor in model.graph.sparse_initializer]:
         raise NotImplementedError(f"sparse initializers are not supported: {sparse}")
-    _check_values(model.graph)
-
-
-def _check_values(graph: onnx.GraphProto) -> None:
+    graph = model.graph
     weights = [tensor.name for tensor in graph.initializer]
-    produced = [name for node in graph.node for name in node.output if name]
     stood_in_for = set(weights)
     fed = [value.name for value in graph.input if value.name not in stood_in_for]
-    definitions = Counter([*weights, *fed, *produced])
+    check_values([*weights, *fed], graph.node, [value.name for value in graph.output])
+    for function in model.functions:
+        check_values(function.input, function.node, function.output)
+
+
+def check_values(
+    given: Iterable[str], nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
+) -> None:
+    """Each value is defined once, and none depends on itself."""
+    definitions = Counter([*given, *(name for node in nodes for name in node.output if name)])
     if repeated := [name for name, count in definitions.items() if count > 1]:
         raise InvalidGraph(f"these values are defined more than once: {repeated}")
-    for node in graph.node:
+    for node in nodes:
         for name in filter(None, node.input):
             if name not in definitions:
-                raise InvalidGraph(f"node {node.name!r} reads {name!r}, which nothing defines")
-    if undefined := [value.name for value in graph.output if value.name not in definitions]:
+                raise InvalidGraph(
+                    f"node {node.name or node.op_type!r} reads {name!r}, which nothing defines"
+                )
+    if undefined := [name for name in outputs if name not in definitions]:
         raise InvalidGraph(f"nothing defines the outputs {undefined}")
-    reads = {name: node.input for node in graph.node for name in node.output if name}
+    reads = {name: node.input for node in nodes for name in node.output if name}
     try:
         TopologicalSorter(reads).prepare()
     except CycleError as error:

@@ -27,7 +27,8 @@ class Executor:
         self._team = team
         self._devices = {device.name: device for device in team.devices}
         self._programs = [Program(part, limits, load, owner) for part in plan.partitions]
-        self._transfers = any(isinstance(step, TransferStep) for step in plan)
+        transfers = any(isinstance(step, TransferStep) for step in plan)
+        self._alone = len(plan.partitions) == 1 and not transfers
 
     def constants(self, store: ConstantStore) -> list[PlacedConstants]:
         return [program.constants(store) for program in self._programs]
@@ -40,7 +41,7 @@ class Executor:
         cancellation: Cancellation,
     ) -> list[Any]:
         """Raises `Unmet` if the sizes of the feeds need another plan."""
-        if not self._transfers:
+        if self._alone:
             return self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
 
         def run_partition(number: int, stop: Cancellation) -> dict[str, list[Any]]:
