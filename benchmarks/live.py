@@ -118,32 +118,37 @@ def stops(repeats: int) -> dict[str, float]:
     model = onnx.parser.parse_model(_HEADER + "(float[1, 256, H, W] x) => (y) { y = Conv(x, w) }")
     weights = np.ones((256, 256, 7, 7), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
-    feeds, after = {"x": np.ones((1, 256, 400, 400), np.float32)}, 0.4
+    feeds = {"x": np.ones((1, 256, 400, 400), np.float32)}
 
-    def terminate() -> None:
+    def terminate(after: float) -> None:
         options = tenure.RunOptions()
         threading.Timer(after, setattr, (options, "terminate", True)).start()
         session.run(None, feeds, options)
 
-    def ctrl_c() -> None:
+    def ctrl_c(after: float) -> None:
         threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
         session.run(None, feeds)
 
-    def delay(run: Callable[[], object]) -> float:
+    def delay(run: Callable[[float], object], after: float) -> float:
         begun = time.perf_counter()
         with suppress(TimeoutError, tenure.errors.Cancelled, KeyboardInterrupt):
-            run()
+            run(after)
             raise AssertionError("the run ended by itself, so nothing was measured")
         return time.perf_counter() - begun - after
 
     ways = {
-        "timeout": lambda: session.run(None, feeds, timeout=after),
+        "timeout": lambda after: session.run(None, feeds, timeout=after),
         "terminate": terminate,
         "Ctrl-C": ctrl_c,
-        "a cancelled task": lambda: asyncio.run(asyncio.wait_for(session.arun(None, feeds), after)),
+        "a cancelled task": lambda after: asyncio.run(
+            asyncio.wait_for(session.arun(None, feeds), after)
+        ),
     }
     with tenure.InferenceSession(model) as session:
-        return {name: max(delay(way) for _ in range(repeats)) for name, way in ways.items()}
+        moments = np.random.default_rng(0).uniform(0.3, 0.5, repeats)
+        return {
+            name: max(delay(way, float(after)) for after in moments) for name, way in ways.items()
+        }
 
 
 def small_calls(turns: int) -> dict[str, float]:

@@ -84,7 +84,8 @@ def test_partitions_run_at_the_same_time():
 
 LOOKUPS = model(
     """(int64[N] early, int64[N] late) => (y) {
-        ["first"] a = Gather(w, early)  b = MatMul(a, w)  c = MatMul(b, w)  ["last"] y = Gather(c, late)
+        ["first"] a = Gather(w, early)  b = MatMul(a, w)  c = MatMul(b, w)
+        ["last"] y = Gather(c, late)
     }""",
     w=np.eye(8, dtype=np.float32),
 )
@@ -119,7 +120,9 @@ def test_an_abort_while_one_of_four_recvs_waits_fails_the_run(monkeypatch):
         f"{name} = Gather<axis = {n % 2}>(x, i{n // 2})" for n, name in enumerate("abcd")
     )
     proto = model(
-        f"(float[48, 48] x, int48[48] i0, int48[48] i1) => (y) {{ {products}  s = Sum(a, b, c, d)  y = MatMul(x, s) }}"
+        f"""(float[48, 48] x, int64[48] i0, int64[48] i1) => (y) {{
+            {products}  s = Sum(a, b, c, d)  y = MatMul(x, s)
+        }}"""
     )
     picks = np.arange(48)
     with split(proto) as session, pytest.raises(errors.Aborted, match="lost"):

@@ -82,10 +82,12 @@ def test_arun_runs_fails_and_times_out(session):
 
 def test_cancelling_tasks_ends_their_runs_whether_started_or_waiting(session):
     async def main():
-        with pytest.raises(TimeoutError):
-            async with asyncio.timeout(0.05), asyncio.TaskGroup() as tasks:
-                for _ in range(5):
-                    tasks.create_task(session.arun(None, ENDLESS))
+        tasks = [asyncio.create_task(session.arun(None, ENDLESS)) for _ in range(5)]
+        await asyncio.sleep(0.05)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        assert all(task.cancelled() for task in tasks)
         assert not session._runner.owner._holders
 
     asyncio.run(main())
