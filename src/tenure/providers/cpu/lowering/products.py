@@ -17,7 +17,7 @@ from tenure.runtime.views import View, coalesce
 
 _BLOCK_ELEMENTS = 64 * 1024  # of the left-hand side: half of a small second-level cache
 _FEWEST_BLOCK_ROWS = 8 * TILE_ROWS  # with fewer, reading the panels takes longer than using them
-_TASK_PRODUCTS = 1 << 20  # some tens of microseconds
+_TASK_PRODUCTS = 1 << 18  # several microseconds
 
 
 @lowers("MatMul", role=Role.HEAD, refusal=unless_float32)
