@@ -45,7 +45,7 @@ def conduct(model: Path, feeds: Feeds, threads: int) -> Conduct:
     """Everything about a session but its speed."""
     with tenure.InferenceSession(onnx.parser.parse_model(_ONE_NODE)) as session:
         session.run(None, {"x": np.zeros(1, np.float32)})  # pays for the one-time imports
-    before = psutil.Process().memory_info().rss
+    before = psutil.Process().memory_info()
     digests, idle = [], []
     with open_session(model, threads) as session:
         fallbacks = sum(step.provider != "CPUExecutionProvider" for step in session.plan)
@@ -54,7 +54,9 @@ def conduct(model: Path, feeds: Feeds, threads: int) -> Conduct:
             idle.append(_idle_cpu_seconds())
             digests.append(_digest(outputs))
     del outputs
-    retained = psutil.Process().memory_info().rss - before
+    after = psutil.Process().memory_info()
+    # A load pages out library code, which must not hide what it keeps elsewhere.
+    retained = after.rss - before.rss + max(before.shared - after.shared, 0)
     for fewer in range(1, threads):
         with open_session(model, fewer) as session:
             digests.append(_digest(session.run(None, feeds)))

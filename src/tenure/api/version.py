@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tenure.core.ownership import Owner
 from tenure.core.sizes import Symbol
+from tenure.jit.backend import page_out_compiler
 from tenure.providers.contract import Provider
 from tenure.runtime import memory, weights
 from tenure.runtime.constants import ConstantStore
@@ -18,7 +19,7 @@ from tenure.runtime.source import Request, Source
 from tenure.runtime.team import Team
 
 _log = logging.getLogger("tenure")
-_WORTH_TRIMMING = 1 << 20  # bytes of weights, from which planning leaves much heap behind
+_WORTH_TRIMMING = 1 << 20  # bytes of weights, from which it pays to tidy up after planning
 
 
 class Setup(NamedTuple):
@@ -62,6 +63,7 @@ class Version:
         self._add(request, Executor(plan, setup.team, setup.limits, setup.load, owner))
         if sum(array.nbytes for array in self.source.weights.values()) > _WORTH_TRIMMING:
             weights.page_out(self.source.weights)
+            page_out_compiler()
             memory.return_heap()
 
     def inherit(self, variant: Variant) -> None:

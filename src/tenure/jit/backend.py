@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -79,6 +83,20 @@ class Library:
             self._linker.close()
 
     __del__ = close  # the tracker must go before its linker, which the collector cannot know
+
+
+def page_out_compiler() -> None:
+    """Stop counting LLVM's own code, some 40 MB, as resident. The next use brings it back.
+
+    Only pages of code go: they are never written, so the file has all that they held.
+    """
+    with suppress(FileNotFoundError):  # only Linux has this list
+        for mapping in Path("/proc/self/maps").read_bytes().splitlines():
+            addresses, permissions, *_ = mapping.split()
+            if permissions == b"r-xp" and mapping.endswith(b"/libllvmlite.so"):
+                start, stop = (int(address, 16) for address in addresses.split(b"-"))
+                length = ctypes.c_size_t(stop - start)
+                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), length, mmap.MADV_DONTNEED)
 
 
 @cache

@@ -98,6 +98,7 @@ def test_a_chain_that_broadcasts_is_one_loop(unit, shape, order, seed):
 )
 @example(operator="ReduceMean", shape=(3, 50, 9000), order=[0, 1, 2], axes=[1, 2], keep=0, seed=0)
 @example(operator="ReduceMax", shape=(2, 5000, 9), order=[0, 1, 2], axes=[1], keep=1, seed=0)
+@example(operator="ReduceL2", shape=(2, 30, 700), order=[0, 1, 2], axes=[1], keep=1, seed=0)
 @example(operator="ReduceMin", shape=(0, 3, 9), order=[0, 1, 2], axes=[0], keep=1, seed=0)
 def test_reductions(unit, operator, shape, order, axes, keep, seed):
     proto = model(
@@ -109,6 +110,15 @@ def test_reductions(unit, operator, shape, order, axes, keep, seed):
     x = normal(np.random.default_rng(seed), *shape) * np.float32(0.01) + 1
     kernels = check(proto, {"x": x}, unit=unit, tolerance=1e-5)
     assert kernels[0] in ("reduce_along", "reduce_across")
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(shape=SHAPES, order=st.sampled_from([[0, 2, 1], [2, 0, 1], [2, 1, 0]]), seed=SEEDS)
+@example(shape=(3, 150, 70), order=[0, 2, 1], seed=0)  # several blocks each way
+def test_transposing_copies(unit, shape, order, seed):
+    proto = model(f"(float[A, B, C] x) => (y) {{ y = Transpose<perm = {order}>(x) }}")
+    x = normal(np.random.default_rng(seed), *shape)
+    assert check(proto, {"x": x}, unit=unit) == ["transpose_copy"]
 
 
 def test_integer_sums_keep_all_64_bits():

@@ -116,4 +116,4 @@ def test_attention_keeps_nan_and_infinity_where_the_graph_has_them(guard_nan):
     feeds["q"][1, 7, 1, 2] = feeds["q"][1, 8, 2, 0] = np.nan
     feeds["v"][1, 9, 2, 4] = np.nan
     kernels = check(attention(guard_nan, "[B, 1, T, S]"), feeds, tolerance=5e-6)
-    assert kernels == ["elementwise", "attention"]  # the first transposes the mask
+    assert kernels == ["transpose_copy", "attention"]  # the first is for the mask

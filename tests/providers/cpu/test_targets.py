@@ -41,7 +41,7 @@ EVERY_KERNEL = model(
     zero=0,
     step=1,
 )
-RESULTS = ("mean", "total", "mixed", "gram", "soft", "logs", "picked", "quotient", "counted")
+RESULTS = ("t", "mean", "total", "mixed", "gram", "soft", "logs", "picked", "quotient", "counted")
 
 
 def all_kernels():

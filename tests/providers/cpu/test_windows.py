@@ -105,5 +105,5 @@ def test_a_network_stays_channels_last_and_fuses_its_residual():
         variance=np.ones(32, np.float32),
     )
     kernels = check(proto, {"x": normal(rng, 2, 16, 9, 11)}, tolerance=2e-6)
-    assert kernels[:4] == ["elementwise", "convolve", "slide", "matmul"]
-    assert "elementwise" not in kernels[1:]
+    assert kernels[:4] == ["transpose_copy", "convolve", "slide", "matmul"]
+    assert set(kernels[4:]) == {"reduce_across"}

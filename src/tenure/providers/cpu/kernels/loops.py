@@ -5,10 +5,15 @@ from tenure.jit.language import (
     Index,
     Task,
     Tensor,
+    ceil_div,
     kernel,
     lane_numbers,
+    lanes,
+    minimum,
     select,
     spans,
+    transpose,
+    unravel,
     when,
 )
 from tenure.providers.cpu.kernels.blocks import rows_of_block
@@ -29,6 +34,22 @@ def elementwise(
         target, sources = out[row], [operand[row] for operand in operands]
         for span in spans(start, stop):
             target.store(span, formula(task, span, sources))
+
+
+@kernel
+def transpose_copy(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index]) -> None:
+    """`out` is dense along its last axis and `x` along the one before. It goes by squares."""
+    (*batches, rows, columns), (height, width) = out.shape, block
+    grid = (*batches, ceil_div(rows, height), ceil_div(columns, width))
+    *batch, down, across = unravel(task.index, grid)
+    target, source = out[*batch], x[*batch].transposed
+    for along in spans(down * height, minimum((down + 1) * height, rows)):
+        for span in spans(across * width, minimum((across + 1) * width, columns)):
+            picks = [span.start + lane for lane in range(lanes())]
+            picks = picks if span.mask is None else [minimum(pick, columns - 1) for pick in picks]
+            for lane, vector in enumerate(transpose([source[pick].load(along) for pick in picks])):
+                with when(along.mask is None or along.mask.lane(lane)):
+                    target[along.start + lane].store(span, vector)
 
 
 @kernel

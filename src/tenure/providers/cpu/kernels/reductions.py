@@ -22,10 +22,13 @@ from tenure.jit.language import (
     kernel,
     lanes,
     loop,
+    on_stack,
     spans,
 )
 from tenure.providers.cpu.kernels.blocks import rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula, larger, smaller
+
+MOST_COLUMNS = 256  # in a block of `reduce_across`
 
 
 def _lowest(dtype: DType) -> float:
@@ -41,6 +44,16 @@ class Reducer(NamedTuple):
     neutral: Callable[[DType], float] = lambda _: 0
     prepare: Callable[[Value], Value] | None = None
     finish: Callable[[Value, Value], Value] | None = None  # of the total and the count
+
+    def start(self, dtype: DType) -> Value:
+        return constant(self.neutral(dtype), dtype, lanes())
+
+    def add(self, total: Value, vector: Value, span: Span) -> Value:
+        prepared = self.prepare(vector) if self.prepare else vector
+        return self.combine(total, span.keep(prepared, self.start(total.dtype)))
+
+    def finished(self, total: Value, count: Index) -> Value:
+        return self.finish(total, as_value(count).astype(total.dtype)) if self.finish else total
 
 
 REDUCERS = {
@@ -74,12 +87,13 @@ def reduce_along(
     for (number, *row), start, stop in rows_of_block(task.index, out.shape, block):
         for column in loop(start, stop):
             sources = [operand[*row, column] for operand in operands]
-            total = _Total(reducer, out.dtype)
+            total = Variable(reducer.start(out.dtype))
             for line, first, last in rows_of_block(number, sources[0].shape, part):
                 for span in spans(first, last):
-                    total.add(formula(task, span, [source[line] for source in sources]), span)
+                    vector = formula(task, span, [source[line] for source in sources])
+                    total.value = reducer.add(total.value, vector, span)
             whole = across_lanes(reducer.combine, total.value).lane(0)
-            out[number, *row, column].start[0] = total.finished(whole, count)
+            out[number, *row, column].start[0] = reducer.finished(whole, count)
 
 
 @kernel
@@ -94,30 +108,21 @@ def reduce_across(
     formula: Formula,
     reducer: Reducer,
 ) -> None:
-    """Vectors run along the last kept axis, which each operand has last, after the reduced."""
+    """Vectors run along the last kept axis, which each operand has last, after the reduced.
+
+    A whole block's totals stay in cache, so that the operands are read in the order they lie in.
+    """
+    totals = on_stack(out.dtype, MOST_COLUMNS)
     for (number, *row), start, stop in rows_of_block(task.index, out.shape, block):
         sources = [operand[*row] for operand in operands]
+        for column in loop(0, stop - start, lanes()):
+            totals.store(Span(column), reducer.start(out.dtype))
+        for line, first, last in rows_of_block(number, sources[0].shape[:-1], part):
+            for step in loop(first, last):
+                for span in spans(start, stop):
+                    vector = formula(task, span, [source[*line, step] for source in sources])
+                    place = Span(span.start - start)
+                    totals.store(place, reducer.add(totals.load(place), vector, place))
         for span in spans(start, stop):
-            total = _Total(reducer, out.dtype)
-            for line, first, last in rows_of_block(number, sources[0].shape[:-1], part):
-                for step in loop(first, last):
-                    total.add(
-                        formula(task, span, [source[*line, step] for source in sources]), span
-                    )
-            out[number, *row].store(span, total.finished(total.value, count))
-
-
-class _Total(Variable):
-    def __init__(self, reducer: Reducer, dtype: DType) -> None:
-        self._reducer = reducer
-        self._neutral = constant(reducer.neutral(dtype), dtype, lanes())
-        super().__init__(self._neutral)
-
-    def add(self, vector: Value, span: Span) -> None:
-        prepare, combine = self._reducer.prepare, self._reducer.combine
-        prepared = prepare(vector) if prepare else vector
-        self.value = combine(self.value, span.keep(prepared, self._neutral))
-
-    def finished(self, total: Value, count: Index) -> Value:
-        finish = self._reducer.finish
-        return finish(total, as_value(count).astype(total.dtype)) if finish else total
+            total = totals.load(Span(span.start - start))
+            out[number, *row].store(span, reducer.finished(total, count))

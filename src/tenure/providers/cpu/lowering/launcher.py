@@ -10,7 +10,7 @@ import onnx_ir as ir
 from tenure import ops
 from tenure.core.dtypes import DType
 from tenure.core.errors import Fail
-from tenure.core.sizes import Shape, Size, ceil_div, estimate
+from tenure.core.sizes import Shape, Size, ceil_div, estimate, product
 from tenure.graph.facts import about, dtype, kind, per_input, shape
 from tenure.jit.functions import Launch
 from tenure.jit.target import Target
@@ -24,6 +24,7 @@ from tenure.runtime.plan import THREADS, Constant, Fault
 from tenure.runtime.views import View, coalesce
 
 _STRIDED_COLUMNS = 256  # so that lines read across rows are still cached when the next row comes
+_TRANSPOSED_BLOCK = 64, 128
 _LARGEST_BROADCAST_CONSTANT = 1 << 20
 
 
@@ -98,7 +99,20 @@ class Launcher:
         self.launch(loops.elementwise(views[0], (*views[1:],), block, formula=chain.formula), tasks)
 
     def copy(self, source: View, target: View) -> None:
-        self.compute(Chain(Formula(), [as_bits(source)]), as_bits(target))
+        out, x = coalesce([as_bits(view).permuted(target.order()) for view in (target, source)])
+        if 1 in x.strides[:-1] and out.strides[-1] == 1:
+            out, x = (view.moved(x.strides.index(1), -2) for view in (out, x))
+            if min(map(estimate, out.shape[-2:])) >= self.target.lanes and x.dtype.itemsize == 4:
+                squares = product(
+                    ceil_div(n, side)
+                    for n, side in zip(out.shape[-2:], _TRANSPOSED_BLOCK, strict=True)
+                )
+                self.launch(
+                    loops.transpose_copy(out, x, _TRANSPOSED_BLOCK),
+                    product(out.shape[:-2]) * squares,
+                )
+                return
+        self.compute(Chain(Formula(), [x]), out)
 
     def arranged(self, view: View, order: Sequence[int] | None = None) -> View:
         """`view` if it is dense in this order of axes, and otherwise a copy that is."""

@@ -9,7 +9,13 @@ from tenure.graph.facts import about, dtype, kind, operands
 from tenure.jit.values import DTYPES
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.kernels.formulas import Formula
-from tenure.providers.cpu.kernels.reductions import REDUCERS, Reducer, reduce_across, reduce_along
+from tenure.providers.cpu.kernels.reductions import (
+    MOST_COLUMNS,
+    REDUCERS,
+    Reducer,
+    reduce_across,
+    reduce_along,
+)
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, leading_order
 from tenure.providers.cpu.lowering.table import Role, lowers
 from tenure.runtime.views import View, coalesce
@@ -65,7 +71,8 @@ def _reduce(
         totals = launcher.draft.temporary(out.dtype, (maximum(parts, 1), *out.shape))
     per_output = maximum(1, product(reduced) // totals.shape[0])
     outputs = maximum(1, TASK_ELEMENTS // (per_output * lanes)) * lanes
-    block, tasks = cut(totals.shape, outputs, outputs)
+    widest = MOST_COLUMNS if across else outputs
+    block, tasks = cut(totals.shape, widest, outputs)
     launch = (reduce_across if across else reduce_along)(
         totals,
         tuple(view.moved(out.rank - 1, -1) if across else view for view in views),
