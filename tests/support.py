@@ -78,7 +78,7 @@ def normal(rng, *shape):
     return np.asarray(rng.standard_normal(shape), np.float32)
 
 
-def run_script(text, **environment):
+def run_script(text, *, quiet=True, **environment):
     """Run Python in a process of its own, and return what it printed. It must end cleanly."""
     done = subprocess.run(
         [sys.executable, "-X", "faulthandler", "-c", textwrap.dedent(text)],
@@ -88,7 +88,8 @@ def run_script(text, **environment):
         cwd=Path(__file__).parent.parent,
         env=os.environ | environment,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    assert not (quiet and done.stderr), done.stderr
     return done.stdout
 
 

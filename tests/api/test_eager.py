@@ -106,7 +106,10 @@ def test_dlpack_both_ways_and_the_consumer_keeps_the_memory():
 @pytest.mark.parametrize(
     "expression",
     [
-        *(f"x {operator} x" for operator in ("+", "-", "*", "/", "@", "<", "<=", ">", ">=")),
+        *(
+            f"x {operator} x"
+            for operator in ("+", "-", "*", "/", "@", "<", "<=", ">", ">=", "==", "!=")
+        ),
         *("2 - x", "x * 0.5", "12 / x", "x ** 2", "2 ** x", "-x", "abs(-x)", "A + x", "x - A[0]"),
         *("i % 3", "i & 6", "i | 1", "~i", "(x > 1) & (x < 4)", "~(x > 1) ^ True"),
     ],
@@ -126,6 +129,7 @@ def test_operators_take_attributes_lists_and_gaps(context):
     same(ops.Clip(x, None, 2), A.clip(None, 2))
     same(ops.Where(x > 2, x, 0), np.where(A > 2, A, 0))
     same(ops.Gather(x, [1]), A[1:])
+    same(context.tensor(np.float64([3])) ** 0.1, np.float64([3]) ** 0.1)
     same(ops.TopK(x, [1])[1], np.array([[1], [1]]))
     for parts in (ops.Split(x, num_outputs=2), ops.Split(x, [1, 1])):
         assert [part.numpy().tolist() for part in parts] == [[[1, 2]], [[3, 4]]]
@@ -140,6 +144,8 @@ def test_mistakes_are_explained_and_the_context_lives(context):
         (lambda: x + context.tensor([1.0, 2, 3]), errors.Fail, r"\(2, 2\) and \(3,\)"),
         (lambda: context.tensor([1]) * 0.5, errors.InvalidArgument, "do not fit int64"),
         (lambda: context.ops.Relu(x, colour=1), errors.InvalidGraph, "colour"),
+        (context.ops.Split, errors.InvalidGraph, "Split"),
+        (lambda: context.ops.Split(x, num_outputs=-1), errors.InvalidArgument, "num_outputs"),
         (lambda: context.ops.Elu(x, alpha="a"), errors.InvalidArgument, "alpha='a'"),
         (lambda: context.ops.Relu(x, device="CPU:7"), errors.InvalidArgument, "'CPU:7'"),
         (lambda: x + tenure.Context().tensor(A), errors.InvalidArgument, "another context"),

@@ -124,6 +124,21 @@ def test_a_member_that_fails_wakes_the_others_and_the_next_run_works(context):
     np.testing.assert_array_equal(run_all(sessions), [sum(ROWS)] * 3)
 
 
+def test_a_run_that_fails_before_it_begins_is_still_that_members_turn(context):
+    sessions = members(context, "y = com.microsoft.AllReduce(g)")
+    outcomes = run_all(sessions, [PARTS[0].astype(int), *PARTS[1:]])
+    assert [*map(type, outcomes)] == [errors.InvalidArgument, errors.Aborted, errors.Aborted]
+    sessions[0].run(["g"], {"x": PARTS[0], "pick": [0]})
+    assert all("needed no collective" in str(error) for error in run_all(sessions[1:]))
+    np.testing.assert_array_equal(run_all(sessions), [sum(ROWS)] * 3)
+
+
+def test_a_model_with_collectives_cannot_be_split(context):
+    proto = model("(float[N] x) => (y) { n = Neg(x)  y = com.microsoft.AllReduce(n) }")
+    with pytest.raises(errors.InvalidArgument, match="cannot be split"):
+        tenure.InferenceSession(proto, context=context, split="pipeline")
+
+
 def test_a_member_whose_peers_never_come_obeys_its_deadline_and_the_close(context):
     session = members(context, "y = com.microsoft.AllReduce(g)")[0]
     with pytest.raises(errors.DeadlineExceeded):

@@ -3,13 +3,13 @@
 import onnx
 import pytest
 
-from tests.ops.cases import assert_matches, node_cases
+from tests.ops.cases import assert_matches, function_cases, node_cases
 from tests.support import checked_session
 
 # The hundreds of expanded attention graphs are much alike, and each compiles a dozen kernels.
 CASES = [
     case
-    for number, case in enumerate(node_cases())
+    for number, case in enumerate((*node_cases(), *function_cases()))
     if "attention" not in case.name or number % 8 == 0
 ]
 

@@ -3,6 +3,7 @@
 import threading
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 
@@ -93,12 +94,12 @@ LOOKUPS = model(
 
 @pytest.mark.parametrize(("early", "late", "node"), [(99, 0, "first"), (0, 99, "last")])
 def test_the_first_failure_names_its_node_and_the_session_lives(early, late, node):
-    before = threading.active_count()
+    before = psutil.Process().num_threads()
     with split(LOOKUPS) as session:
         with pytest.raises(errors.InvalidArgument, match=f"node '{node}'"):
             session.run(None, {"early": [early], "late": [late]})
         assert session.run(None, {"early": [2], "late": [0]})[0].argmax() == 2
-    assert wait_until(lambda: threading.active_count() <= before)
+    assert wait_until(lambda: psutil.Process().num_threads() <= before)
 
 
 def test_a_value_of_the_wrong_dtype_at_a_recv(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 import tenure
 from tenure import errors
 from tests.api.recording import EXPECTED, FEEDS, WAVE, recording_provider
-from tests.support import CPU, REFERENCE
+from tests.support import CPU, REFERENCE, model
 
 
 def placement(providers, proto=WAVE):
@@ -66,6 +66,23 @@ def test_a_set_with_a_held_node_is_refused_whole():
         REFERENCE,
         second,
     ]
+
+
+def test_an_operator_is_replaced_by_its_definition_only_if_nobody_claims_it():
+    class Whole(tenure.Provider):
+        name = "Whole"
+
+        def refusal(self, node):
+            return None
+
+        def lower(self, nodes, draft):
+            draft.define(nodes[0].outputs[0], draft.operand(nodes[0].inputs[0]))
+
+    tenure.register_provider(Whole)
+    proto = model("(float[2] x) => (y) { y = MeanVarianceNormalization<axes = [0]>(x) }")
+    for providers, expected in [(None, [-1, 1]), (["Whole"], [2, 6])]:
+        with tenure.InferenceSession(proto, providers=providers) as session:
+            np.testing.assert_allclose(session.run(None, {"x": [2, 6]})[0], expected)
 
 
 def test_a_set_that_cannot_be_ordered_is_refused():

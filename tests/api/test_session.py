@@ -65,8 +65,11 @@ def test_a_weight_that_is_an_input_may_be_fed(session):
 def test_strings_pass_through():
     proto = model("(string[N] s) => (y) { y = Gather(s, last) }", last=[-1])
     with tenure.InferenceSession(proto) as session:
-        (y,) = session.run(None, {"s": np.array(["a", "ü"])})
-    assert (y.dtype, y.tolist()) == (object, ["ü"])
+        for feed in (["a", "ü"], np.array(["a", "ü"]), np.array([b"a", "ü".encode()])):
+            (y,) = session.run(None, {"s": feed})
+            assert (y.dtype, y.tolist()) == (object, ["ü"])
+        with pytest.raises(errors.InvalidArgument, match="'s' must hold str"):
+            session.run(None, {"s": [None]})
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 import tenure
 from tenure import errors
-from tests.support import model, options, wait_until
+from tests.support import model, options, run_script, wait_until
 
 # The work grows with the square of the feed's length.
 WORK = model(
@@ -91,6 +91,63 @@ def test_cancelling_tasks_ends_their_runs_whether_started_or_waiting(session):
         assert not session._runner.owner._holders
 
     asyncio.run(main())
+
+
+def test_a_run_that_waits_its_turn_stops_without_waiting_for_those_ahead(session):
+    async def main():
+        ahead = [asyncio.create_task(session.arun(None, ENDLESS)) for _ in range(2)]
+        await asyncio.sleep(0)
+        with pytest.raises(errors.DeadlineExceeded):
+            await session.arun(None, SHORT, timeout=0.02)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(session.arun(None, SHORT), 0.02)
+        assert [task.cancel() for task in ahead] == [True, True]
+        await asyncio.wait(ahead)
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_ctrl_c_at_any_moment_leaves_nothing_held(stages):
+    output = run_script(
+        f"""
+        import gc, random, signal, threading, numpy as np, tenure
+        from tests.api.recording import recording_provider
+        from tests.support import model
+
+        calls, w = [], np.eye(4, dtype=np.float32)
+        text = "(float[N, 4] x) => (y) {{ h = MatMul(x, w)  s = Sin(h)  y = MatMul(s, w) }}"
+        session = tenure.InferenceSession(
+            model(text, w=w),
+            providers=[recording_provider("R", calls.append)],
+            context=(context := tenure.Context({stages})),
+            split="pipeline",
+        )
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        random.seed(0)
+        for _ in range(1500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
+                for _ in range(50):
+                    session.run(None, {{"x": w}})
+                    session.update_weights({{"w": w}})
+            except KeyboardInterrupt:
+                pass
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        gc.collect()
+
+        def finish():
+            print((session.run(["s"], {{"x": w}})[0] == np.sin(w)).all())
+            context.close()
+
+        thread = threading.Thread(target=finish)
+        thread.start()
+        thread.join()
+        print(calls.count("load") - calls.count("unload"), calls[-1])
+    """,
+        quiet=False,
+    )
+    assert output == "True\n0 close\n"
 
 
 def test_run_async_owns_its_arguments_and_its_session():

@@ -50,7 +50,7 @@ def assert_has(session, named):
 
 
 def constants(session):
-    (variant,) = session._runner._current.variants
+    (variant,) = session._runner.current.variants
     return list(variant.constants[0].arrays.values())
 
 
@@ -157,6 +157,23 @@ def test_values_that_the_model_cannot_work_with_are_refused(update):
         with pytest.raises(errors.InvalidArgument):
             session.update_weights(update | {"table": [7, 7]})
         assert session.run(None, {"x": [0, 0]})[0].tolist() == [2, 1]
+
+
+def test_a_weight_that_sets_the_shape_of_a_folded_constant():
+    proto = model("(float[1] x) => (y) { r = Range(a, b, c)  y = Add(r, x) }", a=0.0, b=4.0, c=1.0)
+    with tenure.InferenceSession(proto) as session:
+        session.update_weights({"a": 3})
+        assert session.run(None, {"x": [0]})[0].tolist() == [3]
+
+
+def test_an_update_from_a_signal_handler_is_not_lost_to_the_planning_that_it_interrupts():
+    pending = []
+    name = recording_provider("R", [].append, lower=lambda: pending and pending.pop()())
+    proto = model("(float[1] x) => (y) { s = Sin(x)  y = Add(s, w) }", w=np.float32([0]))
+    with tenure.InferenceSession(proto, providers=[name]) as session:
+        pending.append(lambda: session.update_weights({"w": [7]}))
+        assert session.run(["s", "y"], {"x": [0]})[1] == 7
+        assert (session.run(None, {"x": [0]})[0], pending) == (7, [])
 
 
 def test_a_run_keeps_its_version_which_is_freed_when_it_ends():

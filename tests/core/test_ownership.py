@@ -70,6 +70,30 @@ def test_closing_with_cancel_reaches_the_leases_of_dependents():
             cancellation.check()
 
 
+def test_a_lease_that_was_never_exited_ends_when_it_is_collected():
+    log = []
+    owner = owner_of(log, "released")
+    lease = owner.lease()
+    lease.__enter__()
+    owner.close()
+    assert log == []
+    del lease
+    assert log == ["released"]
+
+
+def test_a_shared_part_goes_with_its_last_sharer_or_with_the_whole():
+    log = []
+    whole = owner_of(log, "whole")
+    first, second, shared, stray = (Owner("part", part_of=whole) for _ in range(4))
+    second.share(first.share(shared)).own("shared", log.append)
+    stray.own("stray", log.append)
+    first.close()
+    assert log == []
+    second.close()
+    whole.close()
+    assert log == ["shared", "stray", "whole"]
+
+
 def test_a_release_that_raises_does_not_stop_the_others():
     log = []
     parent = owner_of(log, "provider")

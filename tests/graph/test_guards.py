@@ -66,6 +66,14 @@ def test_arithmetic_on_shapes_takes_no_step():
         assert len(session.plan) == 1
 
 
+def test_a_fixed_length_stays_constant_beside_open_ones_even_as_a_float():
+    body = "s = Shape(a)  f = Cast<to = 1>(s)  d = Gather(f, last)  r = Sqrt(d)  y = Div(a, r)"
+    proto = model(f"(float[N, 4] a) => (y, f) {{ {body} }}", last=-1)
+    with checked_session(proto) as session:
+        run_and_compare(session, proto, a=(3, 4))
+        assert [step.operators for step in session.plan] == [("Div",)]
+
+
 def test_kernels_run_on_sizes_that_depend_on_data(plans_built):
     proto = model(
         "(float[N] a, float[M] b) => (y) { i = NonZero(a)  f = Cast<to = 1>(i)  y = Add(f, b) }"

@@ -159,6 +159,18 @@ def test_functions_are_inlined_and_nodes_may_come_in_any_order():
         assert len(session.plan) == 1
 
 
+def test_a_function_may_hand_back_its_argument():
+    text = "(float[2] x) => (y) { y = local.Twice(x) }" + FUNCTION.replace("(r)", "(v)").format("")
+    with tenure.InferenceSession(model(text)) as session:
+        assert session.run(None, {"x": [1, 2]})[0].tolist() == [1, 2]
+
+
+def test_layer_normalization_before_its_opset():
+    proto = model("(float[2] x) => (y) { y = LayerNormalization(x, one) }", opset=13, one=1.0)
+    with tenure.InferenceSession(proto) as session:
+        np.testing.assert_allclose(session.run(None, {"x": [0, 200]})[0], [-1, 1], rtol=1e-6)
+
+
 def test_a_function_that_calls_itself():
     text = "(float[2] x) => (y) { y = local.Twice(x) }" + FUNCTION.format("r = local.Twice(v)")
     with pytest.raises(errors.InvalidGraph, match="local::Twice -> local::Twice"):

@@ -33,6 +33,7 @@ WEIGHTS = {
     "third": [2],
     "index": -2,
     "yes": np.array([True]),
+    "some": np.array([True, False, True]).reshape(3, 1, 1),
 }
 GATE = "s = Div(x, root2)  e = Erf(s)  g = Add(e, one)"
 CENTRE = "m = ReduceMean(x, last)  d = Sub(x, m)"
@@ -88,6 +89,8 @@ MATCHES = [
         "s = Shape(x)  e = Expand(yes, s)  w = Where(e, one, two)  y = Add(x, w)",
     ),
     ("drop_identity", "c = Cast<to = 1>(x)  d = Dropout(c)  y = Neg(d)"),
+    ("drop_foregone_choice", "y = Where(yes, z, one)"),
+    ("drop_foregone_choice", "no = Not(yes)  y = Where(no, z, x)"),
     ("expand_cast_like", "i = Greater(x, zero)  y = CastLike(i, z)"),
     ("expand_constant_of_shape", "s = Shape(x)  y = ConstantOfShape<value = float[1] {3}>(s)"),
     *(("expand_power", f"y = Pow(x, {n})") for n in ("one", "two", "three", "minus_one")),
@@ -126,6 +129,8 @@ NEAR_MISSES = [
         f"{TORCH_KEYS}  to = Concat<axis = 0>(lead, rows, depth)  y = Reshape(t, to)",
     ),
     ("compute_before_expanding", "s = Shape(x)  e = Expand(one, s)  y = Add(e, x)"),
+    ("drop_foregone_choice", "y = Where(yes, one, z)"),
+    ("drop_foregone_choice", "y = Where(some, x, z)"),
     ("drop_identity", "c = Cast<to = 6>(x)  y = Cast<to = 1>(c)"),
 ]
 LENGTHS = st.integers(2, 20)

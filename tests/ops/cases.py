@@ -30,7 +30,7 @@ EXCLUDED = (
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 )
 # Expects the rounding errors of a Softmax that computes in float16.
-LOOSER_RTOL = {"test_attention_4d_causal_fp16_expanded": 2e-3}
+LOOSER_RTOL = {"test_attention_4d_causal_fp16": 2e-3}
 
 
 class Case(NamedTuple):
@@ -44,9 +44,20 @@ class Case(NamedTuple):
 @cache
 def node_cases() -> tuple[Case, ...]:
     return tuple(
-        Case(case.name, case.model, _data_sets(case), _rtol(case), case.atol)
+        _as_case(case)
         for case in _generate()
         if not re.fullmatch("|".join(EXCLUDED), case.name) and _is_supported(case.model)
+    )
+
+
+def function_cases() -> tuple[Case, ...]:
+    """Cases of operators that have no reference, but a definition in operators that do."""
+    expanded = {case.name.partition("_expanded")[0] for case in node_cases()}
+    return tuple(
+        _as_case(case)
+        for case in _generate()
+        if case.name in expanded and not _is_supported(case.model)
+        if not case.model.graph.node[0].domain
     )
 
 
@@ -78,8 +89,9 @@ def _is_supported(model):
     return types <= ELEMENT_TYPES and not any(refusal(node, opsets) for node in graph.node)
 
 
-def _rtol(case):
-    return LOOSER_RTOL.get(case.name, case.rtol)
+def _as_case(case):
+    rtol = LOOSER_RTOL.get(case.name.removesuffix("_expanded"), case.rtol)
+    return Case(case.name, case.model, _data_sets(case), rtol, case.atol)
 
 
 def _data_sets(case):

@@ -4,14 +4,16 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import TypeVar
 
 from tenure.core.cancellation import Cancellation
-from tenure.core.errors import ResourceExhausted
+from tenure.core.errors import Error, ResourceExhausted
 from tenure.core.ownership import Owner
 
 T = TypeVar("T")
+
+_POLL_S = 0.02
 
 
 class Background:
@@ -24,28 +26,47 @@ class Background:
         owner.own(self, Background._stop)
 
     def submit(self, work: Callable[[], T], cancellation: Cancellation) -> Future[T]:
-        """The owner stays open from now until `work` returns. Do not cancel the future."""
-        lease = self._owner.lease(cancellation)
+        """The owner stays open from now until `work` returns, which it does at once if stopped."""
+        lease, held = self._owner.lease(cancellation), ExitStack()
 
         def under_lease() -> T:
             lease.thread = threading.get_ident()
             with held:
                 return work()
 
-        with ExitStack() as unless_submitted:
-            held = unless_submitted.enter_context(ExitStack())
-            held.enter_context(lease)
-            lease.thread = None
-            threads = self._by_process.setdefault(
-                os.getpid(), ThreadPoolExecutor(self._threads, "tenure")
-            )
-            try:
-                future = threads.submit(under_lease)
-            except RuntimeError as error:
-                cancellation.cancel("no thread could be started")  # in case one comes to it later
-                raise ResourceExhausted(f"the run could not be started: {error}") from None
-            unless_submitted.pop_all()
+        def wind_up_if_skipped(future: Future[T]) -> None:
+            if future.cancelled():
+                with suppress(Error):
+                    under_lease()
+
+        held.enter_context(lease)
+        lease.thread = None
+        spare = ThreadPoolExecutor(self._threads, "tenure")
+        try:
+            future = self._by_process.setdefault(os.getpid(), spare).submit(under_lease)
+        except RuntimeError as error:
+            cancellation.cancel("no thread could be started")  # in case one comes to it later
+            held.close()
+            raise ResourceExhausted(f"the run could not be started: {error}") from None
+        future.add_done_callback(wind_up_if_skipped)
         return future
+
+    async def wait_for(self, work: Callable[[], T], cancellation: Cancellation) -> T:
+        """Cancelling the task cancels the work. This ends only once the work has."""
+        import asyncio
+
+        future = self.submit(work, cancellation)
+        outcome = asyncio.wrap_future(future)
+        try:
+            while not (await asyncio.wait([outcome], timeout=_POLL_S))[0]:
+                if not future.running() and not future.done():
+                    cancellation.check()  # nobody else does while it waits its turn
+        except (asyncio.CancelledError, Error):
+            cancellation.cancel("its task was cancelled")
+            future.cancel()
+            await asyncio.shield(asyncio.gather(outcome, return_exceptions=True))
+            raise
+        return outcome.result()
 
     def _stop(self) -> None:
         if threads := self._by_process.get(os.getpid()):

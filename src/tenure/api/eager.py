@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tenure import ops
 from tenure.api.runner import Runner
 from tenure.api.tensors import Tensor, as_array
 from tenure.api.version import Setup
 from tenure.core.cancellation import Cancellation
-from tenure.core.dtypes import Array, DType
+from tenure.core.dtypes import FLOAT64, Array, DType
 from tenure.core.errors import Closed, InvalidArgument
 from tenure.core.ownership import Owner
 from tenure.jit.pool import POOL
@@ -27,7 +26,6 @@ if TYPE_CHECKING:
     from tenure.api.context import Context
 
 MOST_CACHED_CALLS = 512
-_NEWEST = 2**31
 _NAMES = tuple(map(str, range(1024)))  # of inputs
 _LONGEST_CONSTANT_LIST = 32
 
@@ -46,8 +44,10 @@ class Operators:
         self._context = context
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        if ops.find("", name, _NEWEST) is None:
-            raise _UnknownOperator(f"Tenure has no operator {name!r}")
+        from tenure.graph.one_node import is_operator
+
+        if not is_operator(name):
+            raise _UnknownOperator(f"ONNX has no operator {name!r}")
         callee = FunctionId("", name)
 
         def operator(self: Operators, *inputs: Any, **keywords: Any) -> Tensor | list[Tensor]:
@@ -149,13 +149,15 @@ def _plan(
     from tenure.graph import one_node
     from tenure.graph.load import load
 
+    if count is not None and count not in range(1, len(_NAMES) + 1):
+        raise InvalidArgument(f"num_outputs is {count!r}, not from 1 to {len(_NAMES)}")
     if functions:
         count = functions[callee].signature.outputs
     elif callee.name == "Split":  # the one operator whose inputs or attributes give the count
         if len(inputs) < 2 and count is not None:
             attributes = {**attributes, "num_outputs": count}
-        elif isinstance(inputs[-1], np.ndarray):
-            count = inputs[-1].size
+        elif len(inputs) > 1 and isinstance(inputs[1], np.ndarray):
+            count = inputs[1].size
     outputs = tuple(
         f"output{number}" for number in range(count or one_node.fewest_outputs(callee.name))
     )
@@ -181,6 +183,12 @@ def _convert(
         return as_array(given), False
     dtypes = tuple(x.dtype if isinstance(x, Tensor | np.ndarray) else None for x in inputs)
     dtype, describes = _role(callee.name, dtypes, position)
+    if (
+        dtype is None
+        and isinstance(given, float)
+        and FLOAT64 in [d for d in dtypes if d is not None]
+    ):
+        dtype = FLOAT64  # such as an exponent, whose dtype is free
     array = as_array(given, None if hasattr(given, "__array__") else dtype)
     return array, describes and array.size <= _LONGEST_CONSTANT_LIST
 

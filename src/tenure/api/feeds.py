@@ -44,20 +44,28 @@ def _as_array(port: Port, feed: Any) -> Array:
     if type(feed) is not np.ndarray:
         try:  # as in onnxruntime, lists take the declared dtype, and arrays keep theirs
             feed = np.asarray(feed, None if hasattr(feed, "__array__") else port.dtype)
-        except (ValueError, TypeError, OverflowError) as error:
+        except (ValueError, TypeError, OverflowError, RuntimeError) as error:
             raise InvalidArgument(f"input {port.name!r} is not a {port.type}: {error}") from None
+    if port.dtype == STRING and feed.dtype.kind in "OUST":
+        return _as_strings(port, feed)
     if feed.dtype != port.dtype:
-        if not (port.dtype == STRING and feed.dtype.kind in "UST"):
-            given = TYPE_NAMES.get(feed.dtype, f"tensor of {feed.dtype}")
-            raise InvalidArgument(
-                f"input {port.name!r} is a {given}, but the model expects {port.type}. "
-                f"Convert it with .astype({str(port.dtype)!r})."
-            )
-        feed = feed.astype(str).astype(STRING)
+        given = TYPE_NAMES.get(feed.dtype, f"tensor of {feed.dtype}")
+        raise InvalidArgument(
+            f"input {port.name!r} is a {given}, but the model expects {port.type}. "
+            f"Convert it with .astype({str(port.dtype)!r})."
+        )
     flags = feed.flags
     # A view of its own, so that nobody can change the shape between its check and its use.
     array: Array = feed.view() if flags.c_contiguous and flags.aligned else feed.copy()
     return array
+
+
+def _as_strings(port: Port, feed: Array) -> Array:
+    try:
+        texts = [x if isinstance(x, str) else str(x, "utf-8") for x in feed.ravel().tolist()]
+    except (TypeError, UnicodeDecodeError) as error:
+        raise InvalidArgument(f"input {port.name!r} must hold str, or UTF-8: {error}") from None
+    return np.array(texts, STRING).reshape(feed.shape)
 
 
 def _check_shape(port: Port, shape: tuple[int, ...]) -> None:

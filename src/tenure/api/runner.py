@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tenure.api.version import Setup, Version
@@ -17,6 +18,7 @@ from tenure.runtime.frame import Unmet
 from tenure.runtime.functions import Definitions, reachable
 from tenure.runtime.plan import Plan
 from tenure.runtime.source import Request, Source
+from tenure.runtime.team import Seat
 from tenure.runtime.views import View
 from tenure.runtime.weights import store_update
 
@@ -30,10 +32,6 @@ class Runner:
     and then switches in one assignment. Runs take no lock, and the last run frees an old version.
     """
 
-    plan: Plan  # for the declared outputs, on optimistic assumptions about sizes
-    functions: Definitions
-    _current: Version
-
     def __init__(self, source: Source, setup: Setup, owner: Owner) -> None:
         self.owner = owner
         self._setup = setup
@@ -41,9 +39,17 @@ class Runner:
         self._value_names = source.value_names
         self._usual = Request(tuple(dict.fromkeys(port.name for port in source.outputs)))
         self._declared = frozenset(self._usual.fetches)
-        with self._next_version(source, ConstantStore(source.weights)) as version:
-            version.plan(self._usual, {}, setup)
-        owner.own(self, lambda runner: runner._current.owner.close(wait=False))
+        self._versions: set[Version] = set()  # that are not closed yet
+        self.current = self._new_version(source, ConstantStore(source.weights))
+        self.current.plan(self._usual, {}, setup)
+
+    def source(self) -> Source:
+        with self._changing.held():
+            return self.current.source
+
+    def take_seat(self) -> Seat:
+        """This device's next turn among its peers, for a run of a model with collectives."""
+        return Seat(self._setup.team, self._setup.devices[0])
 
     def run(
         self,
@@ -51,13 +57,16 @@ class Runner:
         feeds: Mapping[str, Array],
         ranks: tuple[tuple[str, int], ...],
         cancellation: Cancellation,
+        seat: Seat | None = None,
     ) -> list[Any]:
+        if seat is None and self.current.has_peers:
+            with self.take_seat() as seat:
+                return self.run(fetches, feeds, ranks, cancellation, seat)
         request = self._usual
         if ranks or not self._declared.issuperset(fetches):
             request = Request(self._outputs_to_plan(fetches), ranks)
         while True:
-            version, example = self._current, None
-            admitted = False
+            version, example, admitted = self.current, None, False
             try:
                 with version.owner.lease():
                     admitted = True
@@ -65,80 +74,94 @@ class Runner:
                     for wanted, executor, constants in version.variants:
                         if wanted == request:
                             try:
-                                return executor.run(constants, feeds, fetches, cancellation)
+                                return executor.run(constants, feeds, fetches, cancellation, seat)
                             except Unmet as unmet:
                                 example = max(example or {}, unmet.sizes, key=len)
             except Closed:
-                if admitted or version is self._current:
+                if admitted or version is self.current:
                     raise
                 continue  # it was replaced just now
-            self._add_plan(version, request, example or {}, cancellation)
+            cancellation.check()
+            self._changing.wait_until_free(cancellation)
+            self._change(partial(self._add_plan, version.plans, request, example or {}))
 
-    @contextmanager
-    def source(self) -> Iterator[Source]:
-        """The current source, which stays current for the length of the block."""
-        with self._changing.held():
-            yield self._current.source
+    def update_weights(self, read: Callable[[Source], Mapping[str, Array]]) -> None:
+        """`read` gives arrays with the names, dtypes and shapes of the source's weights."""
 
-    def update_weights(self, arrays: Mapping[str, Array]) -> None:
-        """`arrays` have the names, dtypes and shapes of weights."""
-        stored = store_update(arrays)
-        with self.source() as source, _refusing("the weights"):
-            old, weights = self._current, {**source.weights, **stored}
-            shaping = frozenset().union(*(v.executor.plan.relied_on for v in old.variants))
-            reshaped = {
-                name
-                for name in shaping & stored.keys()
-                if fingerprint(stored[name]) != fingerprint(source.weights[name])
-            }
-            store = old.store.updated(weights, stored.keys())
-            with self._next_version(replace(source, weights=weights), store) as version:
-                self._carry_over(version, lambda plan: plan.relied_on.isdisjoint(reshaped))
+        def fill(old: Version, new: Version) -> None:
+            stored, before = store_update(read(old.source)), old.source.weights
+            shaping = frozenset().union(*(plan.relied_on for plan in old.plans)) & stored.keys()
+            reshaped = {n for n in shaping if fingerprint(stored[n]) != fingerprint(before[n])}
+            new.source = replace(old.source, weights={**before, **stored})
+            new.store = old.store.updated(new.source.weights, stored.keys())
+            with _refusing("the weights"):
+                self._carry_over(old, new, lambda plan: plan.relied_on.isdisjoint(reshaped))
+
+        self._change(fill)
 
     def change_functions(self, change: Callable[[Definitions], Definitions]) -> None:
-        with self.source() as source:
-            library = change(source.functions)
-            same = reachable(library, source.calls) == reachable(source.functions, source.calls)
-            changed = replace(source, functions=library)
-            with _refusing("the function"), self._next_version(changed, self._current.store) as new:
-                self._carry_over(new, lambda _: same)
+        def fill(old: Version, new: Version) -> None:
+            before, calls = old.source.functions, old.source.calls
+            new.source = replace(old.source, functions=change(before))
+            same = reachable(new.source.functions, calls) == reachable(before, calls)
+            with _refusing("the function"):
+                self._carry_over(old, new, lambda _: same)
 
-    def _carry_over(self, version: Version, still_valid: Callable[[Plan], bool]) -> None:
+        self._change(fill)
+
+    def _carry_over(self, old: Version, new: Version, valid: Callable[[Plan], bool]) -> None:
         """Other plans that have gone stale are built again when a run needs them."""
-        first, *others = self._current.variants
-        if still_valid(first.executor.plan):
-            version.inherit(first)
+        first, *others = old.variants
+        if valid(first.executor.plan):
+            new.inherit(first)
         else:
-            version.plan(self._usual, {}, self._setup)
-            _check_outputs(first.executor.plan, version.variants[0].executor.plan)
+            new.plan(self._usual, {}, self._setup)
+            _check_outputs(old.plans[0], new.plans[0])
         for variant in others:
-            if still_valid(variant.executor.plan):
-                version.inherit(variant)
+            if valid(variant.executor.plan):
+                new.inherit(variant)
 
     def _add_plan(
-        self, tried: Version, request: Request, example: Mapping[Symbol, int], stop: Cancellation
+        self,
+        tried: Sequence[Plan],
+        request: Request,
+        example: Mapping[Symbol, int],
+        old: Version,
+        new: Version,
     ) -> None:
-        stop.check()
-        with self._changing.held(stop):
-            if self._current is tried:
-                with self._next_version(tried.source, tried.store) as version:
-                    first, *others = tried.variants
-                    for variant in (first, *others[len(tried.variants) >= MOST_PLANS :]):
-                        version.inherit(variant)
-                    version.plan(request, example, self._setup)
+        """If another thread has added a plan in the meantime, the run tries that one first."""
+        needed = [*map(id, old.plans)] == [*map(id, tried)]
+        first, *others = old.variants
+        for variant in (first, *others[needed and len(old.variants) >= MOST_PLANS :]):
+            new.inherit(variant)
+        if needed:
+            new.plan(request, example, self._setup)
 
-    @contextmanager
-    def _next_version(self, source: Source, store: ConstantStore) -> Iterator[Version]:
-        """If the block fails, nothing has changed."""
-        version, old = Version(source, store), getattr(self, "_current", None)
-        try:
-            yield version
-            self.plan, self.functions = version.variants[0].executor.plan, source.functions
-            self._current = version
-        finally:
-            unwanted = old if getattr(self, "_current", None) is version else version
-            if unwanted is not None:
-                unwanted.owner.close(wait=False)
+    def _change(self, fill: Callable[[Version, Version], None]) -> None:
+        """`fill` completes a new version that starts with the old one's source, and no plans."""
+        with self._changing.held():
+            try:
+                while True:
+                    old = self.current
+                    with old.owner.lease():
+                        new = self._new_version(old.source, old.store)
+                        with new.owner.lease():
+                            fill(old, new)
+                    # A signal handler or a finaliser may have made a change in the middle of this.
+                    if self.current is old and not new.owner.closed:
+                        self.current = new
+                        return
+            finally:
+                self._close_spare_versions()
+
+    def _new_version(self, source: Source, store: ConstantStore) -> Version:
+        self._versions.add(version := Version(source, store, self.owner))
+        return version
+
+    def _close_spare_versions(self) -> None:
+        for version in self._versions - {self.current}:
+            version.owner.close(wait=False)
+            self._versions.discard(version)
 
     def _outputs_to_plan(self, fetches: Sequence[str]) -> tuple[str, ...]:
         if self._declared.issuperset(fetches):

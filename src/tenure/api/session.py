@@ -4,6 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
@@ -109,8 +110,10 @@ class InferenceSession:
 
         Any value of the model's main graph can be named. `timeout` is in seconds.
         """
-        cancellation, runner = Cancellation(timeout, run_options), self._runner
+        cancellation, runner = _cancellation(timeout, run_options), self._runner
         with runner.owner.lease(cancellation):
+            if runner.current.has_peers:
+                return self._prepare(output_names, input_feed, cancellation)()
             feeds = self._feeds.check(input_feed)
             fetches = self._fetches(output_names)
             return runner.run(fetches, feeds, self._feeds.ranks(feeds), cancellation)
@@ -124,17 +127,9 @@ class InferenceSession:
         timeout: float | None = None,
     ) -> list[Any]:
         """`run`, on another thread. Cancelling the task cancels the run, and waits for its end."""
-        import asyncio
-
-        cancellation = Cancellation(timeout, run_options)
+        cancellation = _cancellation(timeout, run_options)
         work = self._prepare(output_names, input_feed, cancellation)
-        outcome = asyncio.wrap_future(self._background.submit(work, cancellation))
-        try:
-            return await asyncio.shield(outcome)
-        except asyncio.CancelledError:
-            cancellation.cancel("its task was cancelled")
-            await asyncio.shield(asyncio.gather(outcome, return_exceptions=True))
-            raise
+        return await self._background.wait_for(work, cancellation)
 
     def run_async(
         self,
@@ -149,7 +144,7 @@ class InferenceSession:
         `error` is "" on success, and otherwise `results` is empty. The feeds are copied, and the
         session stays open until the callback has returned.
         """
-        cancellation = Cancellation(None, run_options)
+        cancellation = _cancellation(None, run_options)
         work = self._prepare(output_names, input_feed, cancellation, copies=True)
 
         def run_and_report(_keeps_alive: object = self) -> None:
@@ -167,9 +162,22 @@ class InferenceSession:
     def _prepare(
         self, names: Names, given: Feeds, cancellation: Cancellation, *, copies: bool = False
     ) -> Callable[[], list[Any]]:
-        feeds = {name: a.copy() if copies else a for name, a in self._feeds.check(given).items()}
-        ranks = self._feeds.ranks(feeds)
-        return partial(self._runner.run, self._fetches(names), feeds, ranks, cancellation)
+        """A run to be made later. It takes its turn among peers now, so even bad feeds count."""
+        runner = self._runner
+        with runner.owner.lease(), ExitStack() as turn:
+            seat = turn.enter_context(runner.take_seat()) if runner.current.has_peers else None
+            feeds = {
+                name: a.copy() if copies else a for name, a in self._feeds.check(given).items()
+            }
+            fetches, ranks = self._fetches(names), self._feeds.ranks(feeds)
+            rest_of_turn = turn.pop_all()
+
+        def work() -> list[Any]:
+            with rest_of_turn:
+                cancellation.check()
+                return runner.run(fetches, feeds, ranks, cancellation, seat)
+
+        return work
 
     def _fetches(self, names: Names) -> tuple[str, ...]:
         if isinstance(names, str):
@@ -189,10 +197,10 @@ class InferenceSession:
         """
         with self._runner.owner.lease():
             if isinstance(weights, Mapping):
-                self._runner.update_weights(weight_files.from_mapping(weights, self._weights))
+                arrays = weight_files.from_mapping(weights, self._weights)
+                self._runner.update_weights(lambda _: arrays)
             else:
-                with self._runner.source() as source:
-                    self._runner.update_weights(weight_files.from_file(weights, source))
+                self._runner.update_weights(partial(weight_files.from_file, weights))
                 memory.return_heap()
 
     @property
@@ -203,7 +211,7 @@ class InferenceSession:
             with self._runner.owner.lease():
                 self._runner.change_functions(change)
 
-        return BoundLibrary(lambda: self._runner.functions, commit)
+        return BoundLibrary(lambda: self._runner.current.functions, commit)
 
     def close(self, *, cancel: bool = False) -> None:
         """Refuse new runs, wait for those under way or cancel them, and free all. Repeatable."""
@@ -220,7 +228,8 @@ class InferenceSession:
         """Pickles may be stored, so this is ONNX, arrays and built-in types, and is versioned."""
         from tenure.graph.load import skeleton_with_functions
 
-        with self._runner.owner.lease(), self._runner.source() as source:
+        with self._runner.owner.lease():
+            source = self._runner.source()
             return {
                 "format": _PICKLE_FORMAT,
                 "model": skeleton_with_functions(source),
@@ -241,7 +250,7 @@ class InferenceSession:
     @property
     def plan(self) -> Plan:
         """The steps that compute the model's outputs. Print it, or iterate over it."""
-        return self._runner.plan
+        return self._runner.current.plans[0]
 
     def get_inputs(self) -> list[NodeArg]:
         return node_args(self._inputs)
@@ -263,3 +272,9 @@ class InferenceSession:
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return copy.deepcopy(self._settings.providers)
+
+
+def _cancellation(timeout: float | None, run_options: RunOptions | None) -> Cancellation:
+    if run_options is not None and not hasattr(run_options, "terminate"):
+        raise TypeError(f"run_options is {run_options!r}, not a RunOptions. Did you mean timeout=?")
+    return Cancellation(timeout, run_options)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -96,6 +96,14 @@ class Tensor:
     def __neg__(self) -> Tensor:
         return self._apply("Neg", self)
 
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return ~self._apply("Equal", self, other)
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a tensor belongs to its context, and does not pickle: use .numpy()")
+
     def __rpow__(self, base: Any) -> Tensor:
         return self._apply("Pow", as_array(base, self.dtype), self)  # Pow keeps its base's dtype
 
@@ -108,6 +116,7 @@ class Tensor:
     __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
     __mod__, __rmod__ = _binary("Mod"), _binary("Mod", swapped=True)
     __pow__ = _binary("Pow")
+    __eq__ = _binary("Equal")  # type: ignore[assignment]
     __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", swapped=True)
     __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
     __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")

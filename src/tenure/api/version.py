@@ -13,7 +13,7 @@ from tenure.runtime import memory, weights
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits, PlacedConstants
-from tenure.runtime.plan import PrivateStep
+from tenure.runtime.plan import Plan, PrivateStep
 from tenure.runtime.program import Function
 from tenure.runtime.source import Request, Source
 from tenure.runtime.team import Team
@@ -44,11 +44,16 @@ class Variant(NamedTuple):
 
 
 class Version:
-    def __init__(self, source: Source, store: ConstantStore) -> None:
+    def __init__(self, source: Source, store: ConstantStore, whole: Owner) -> None:
+        self._whole = whole
         self.source = source
         self.store = store
         self.variants: list[Variant] = []
-        self.owner = Owner("this version of the model", part=True)
+        # These three stay readable after the release.
+        self.plans: list[Plan] = []  # first for the declared outputs, on optimistic assumptions
+        self.functions = source.functions
+        self.has_peers = False
+        self.owner = Owner("this version of the model", part_of=whole)
         self.owner.own(self, Version._forget)
 
     def plan(self, request: Request, example: Mapping[Symbol, int], setup: Setup) -> None:
@@ -58,9 +63,9 @@ class Version:
         plan = build_plan(
             self.source, request, example, providers, setup.devices, optimise=setup.optimise
         )
-        owner = self.owner.share(Owner("a plan", part=True))
+        owner = self.owner.share(Owner("a plan", part_of=self._whole))
         _log.info("packing weights")
-        self._add(request, Executor(plan, setup.team, setup.limits, setup.load, owner))
+        self._add(request, Executor(plan, setup.team.devices, setup.limits, setup.load, owner))
         if sum(array.nbytes for array in self.source.weights.values()) > _WORTH_TRIMMING:
             weights.page_out(self.source.weights)
             page_out_compiler()
@@ -73,6 +78,9 @@ class Version:
 
     def _add(self, request: Request, executor: Executor) -> None:
         self.variants.append(Variant(request, executor, executor.constants(self.store)))
+        self.plans.append(executor.plan)
+        self.functions = self.source.functions
+        self.has_peers |= executor.has_peers
 
     def _forget(self) -> None:
         """Let go of the weights now, even if a traceback keeps this version."""

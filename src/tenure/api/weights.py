@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +63,7 @@ def _read_archive(path: Path) -> dict[str, Array]:
             return dict(archive)
     except OSError as error:
         raise NoSuchFile(f"{str(path)!r} cannot be read: {error.strerror or error}") from None
-    except (ValueError, TypeError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
+    except Exception as error:  # each reader fails in many ways on a damaged file
         raise InvalidArgument(f"{str(path)!r} is no readable {path.suffix} file: {error}") from None
 
 

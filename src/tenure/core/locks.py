@@ -2,8 +2,6 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from tenure.core.cancellation import Cancellation
 
@@ -19,13 +17,17 @@ class ProcessLock:
     def __init__(self) -> None:
         self._by_process: dict[int, threading.RLock] = {}
 
-    @contextmanager
-    def held(self, cancellation: Cancellation | None = None) -> Iterator[None]:
-        lock = self._by_process.setdefault(os.getpid(), threading.RLock())
-        while not lock.acquire(timeout=_POLL_S):
-            if cancellation is not None:
-                cancellation.check()
+    def held(self) -> threading.RLock:
+        """For a `with`. It is the bare lock, whose exit is not Python, so Ctrl-C cannot skip it."""
+        return self._by_process.setdefault(os.getpid(), threading.RLock())
+
+    def wait_until_free(self, cancellation: Cancellation) -> None:
+        lock = self.held()
         try:
-            yield
+            while not lock.acquire(timeout=_POLL_S):
+                cancellation.check()
         finally:
-            lock.release()
+            try:  # noqa: SIM105  # `suppress` would be one more place for Ctrl-C to land
+                lock.release()
+            except RuntimeError:
+                pass

@@ -16,7 +16,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import Closed
@@ -25,12 +25,17 @@ T = TypeVar("T")
 
 _EXIT_PATIENCE_S = 5.0  # for a daemon thread to leave a NumPy step; its resources stay otherwise
 _unreleased: dict[Owner, None] = {}  # in order of creation
+_this_thread = threading.local()
 
 
 class Lease:
-    """Holds an owner open for the length of a `with` block."""
+    """Holds an owner open for the length of a `with` block.
 
-    __slots__ = ("_owner", "cancellation", "thread")
+    Ctrl-C can land on the way into `__exit__`. So the owner holds a lease weakly, and one that was
+    never exited ends when it is collected.
+    """
+
+    __slots__ = ("__weakref__", "_owner", "cancellation", "thread")
 
     def __init__(self, owner: Owner, cancellation: Cancellation | None) -> None:
         self._owner = owner
@@ -38,32 +43,39 @@ class Lease:
         self.thread: int | None = threading.get_ident()  # None while it waits to be handed over
 
     def __enter__(self) -> None:
-        self._owner._admit(self)
+        self._owner._admit(weakref.ref(self, self._owner._dismiss))
 
     def __exit__(self, *_: object) -> None:
-        self._owner._dismiss(self)
+        self._owner._dismiss(weakref.ref(self))  # equal to the other while the lease lives
+
+
+_Holder: TypeAlias = "weakref.ref[Lease] | Owner"
 
 
 class Owner:
     """Releases what it owns, in reverse order, once it is closed and its last lease has ended.
 
-    Closing a `parent` closes its dependents first. A `part` is one of another owner's resources,
-    and is left open until that owner releases it, because its runs may still need it.
+    Closing a `parent` closes its dependents at once. An owner that is `part_of` another stays open
+    for as long as that one has leases, and is closed with it at the latest.
     """
 
-    def __init__(self, name: str, parent: Owner | None = None, *, part: bool = False) -> None:
+    def __init__(
+        self, name: str, parent: Owner | None = None, *, part_of: Owner | None = None
+    ) -> None:
         self.name = name
-        self._is_part = part
+        self._whole = part_of
         self.closed = False
-        self._holders: dict[Lease | Owner, None] = {}
+        self._holders: dict[_Holder, None] = {}
         self._sharers: dict[Owner, None] = {}
+        self._parts: dict[Owner, None] = {}
         self._resources = ExitStack()
-        self._unclaimed = [True]  # whoever pops this does the release
-        self._releasing_thread: int | None = None
-        self._released = _Latch()
+        self._releaser: dict[None, tuple[int]] = {}  # the first thread to enter itself releases
+        self._released = Latch()
         if parent is not None:
             parent._admit(self)
             self._resources.callback(parent._dismiss, self)
+        if part_of is not None:
+            part_of._parts[self] = None
         _unreleased[self] = None
 
     def own(self, resource: T, release: Callable[[T], object]) -> T:
@@ -101,12 +113,12 @@ class Owner:
             for holder in list(self._holders):
                 if isinstance(holder, Owner):
                     pending.callback(holder.close, cancel=cancel, wait=False)
-                elif cancel and holder.cancellation is not None:
-                    holder.cancellation.cancel(f"{self.name} was closed")
+                elif cancel and (lease := holder()) and lease.cancellation:
+                    lease.cancellation.cancel(f"{self.name} was closed")
         if wait and self in _unreleased and not _this_thread_is_busy():
             self._released.wait()
 
-    def _admit(self, holder: Lease | Owner) -> None:
+    def _admit(self, holder: _Holder) -> None:
         # Enter first and look second, while `close` does the opposite: one sees the other.
         try:
             self._holders[holder] = None
@@ -116,7 +128,7 @@ class Owner:
             self._dismiss(holder)
             raise
 
-    def _dismiss(self, holder: Lease | Owner) -> None:
+    def _dismiss(self, holder: _Holder) -> None:
         self._holders.pop(holder, None)
         if self.closed:
             self._release_if_idle()
@@ -129,19 +141,36 @@ class Owner:
     def _release_if_idle(self) -> None:
         if self._holders:
             return
+        claim = (threading.get_ident(),)
         try:
-            self._unclaimed.pop()
-        except IndexError:
-            return
+            self._releaser.setdefault(None, claim)
+        finally:  # so that Ctrl-C cannot come between the claim and the release
+            if self._releaser.get(None) is claim:
+                self._release()
+
+    def _release(self) -> None:
         try:
-            self._releasing_thread = threading.get_ident()
+            for part in list(self._parts):
+                self._resources.callback(part.close, wait=False)
             self._resources.close()
         finally:
+            if self._whole is not None:
+                self._whole._parts.pop(self, None)
             _unreleased.pop(self, None)
             self._released.open()
 
+    def _threads_inside(self) -> dict[_Holder | None, int | None]:
+        """The thread of each lease and, under None, the one that is releasing."""
+        leases = [(h, h()) for h in list(self._holders) if not isinstance(h, Owner)]
+        threads: dict[_Holder | None, int | None] = {
+            h: lease.thread for h, lease in leases if lease
+        }
+        if claim := self._releaser.get(None):
+            threads[None] = claim[0]
+        return threads
 
-class _Latch:
+
+class Latch:
     """A one-way gate. Unlike `threading.Event`, opening it never blocks."""
 
     def __init__(self) -> None:
@@ -149,22 +178,27 @@ class _Latch:
         self._shut.acquire()
         self.open = self._shut.release
 
-    def wait(self, timeout: float = -1) -> None:
-        if self._shut.acquire(timeout=timeout):
+    def wait(self, timeout: float | None = None) -> None:
+        if timeout is None:
+            with self._shut:  # which, unlike the two calls below, Ctrl-C cannot leave locked
+                pass
+        elif self._shut.acquire(timeout=timeout):
             self._shut.release()
+
+
+def work_under_anothers_lease() -> None:
+    """Declare that some lease holder waits for this thread, which so must never wait in `close`."""
+    _this_thread.is_awaited = True
 
 
 def _this_thread_is_busy() -> bool:
     me = threading.get_ident()
-    return any(
-        owner._releasing_thread == me
-        or any(isinstance(h, Lease) and h.thread == me for h in list(owner._holders))
-        for owner in list(_unreleased)
-    )
+    inside = (owner._threads_inside().values() for owner in list(_unreleased))
+    return hasattr(_this_thread, "is_awaited") or any(me in threads for threads in inside)
 
 
 def _close_all() -> None:
-    owners = [owner for owner in list(_unreleased) if not owner._is_part]
+    owners = [owner for owner in list(_unreleased) if owner._whole is None]
     with ExitStack() as pending:
         if owners and not _this_thread_is_busy():
             for owner in owners:
@@ -176,11 +210,11 @@ def _close_all() -> None:
 def _forget_other_threads() -> None:
     """In a forked child, end the leases and releases of the threads that did not come along."""
     me = threading.get_ident()
-    for owner in reversed(list(_unreleased)):
-        if owner._releasing_thread not in (None, me):
-            owner._unclaimed.append(True)
-        for holder in list(owner._holders):
-            if isinstance(holder, Lease) and holder.thread != me:
+    for owner in list(_unreleased):
+        for holder, thread in owner._threads_inside().items():
+            if thread != me and holder is None:
+                owner._releaser.clear()
+            elif thread != me and holder is not None:
                 del owner._holders[holder]
 
 

@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
+
+from tenure.core.lazy import lazy
 
 
 class Symbol(NamedTuple):
@@ -103,14 +104,14 @@ class Expr:
         ordered = sorted((not monomial, spell(monomial, c)) for monomial, c in self.terms.items())
         return " + ".join(text for _, text in ordered).replace("+ -", "- ")
 
-    @cached_property
+    @lazy
     def symbols(self) -> frozenset[Symbol]:
         found: set[Symbol] = set()
         for atom in self.atoms():
             found |= {atom} if isinstance(atom, Symbol) else symbols(*operands(atom))
         return frozenset(found)
 
-    @cached_property
+    @lazy
     def bounds(self) -> Bounds:
         low: float = 0
         high: float = 0

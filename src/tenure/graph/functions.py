@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import onnx
 
-from tenure.core.errors import InvalidArgument, InvalidGraph
-from tenure.graph.validation import check_values
+from tenure.core.errors import Fail, InvalidArgument, InvalidGraph
+from tenure.graph.validation import validate_function
 from tenure.runtime.functions import Definition, FunctionId, Signature
 
 FunctionProto: TypeAlias = onnx.FunctionProto
@@ -17,9 +17,11 @@ def define(function: object) -> Definition:
     if not isinstance(function, onnx.FunctionProto):
         raise TypeError(f"a function must be an onnx.FunctionProto, not {type(function).__name__}")
     try:
-        check_values(function.input, function.node, function.output)
-    except InvalidGraph as error:
-        raise InvalidArgument(f"function {function.name!r} is malformed: {error.detail}") from None
+        validate_function(function)
+    except (InvalidGraph, Fail) as error:
+        raise InvalidArgument(
+            f"function {function.name!r} cannot be used: {error.detail}"
+        ) from None
     return Definition(
         id=_identify(function.domain, function.name, function.overload),
         digest=hashlib.sha256(_structure(function)).digest(),

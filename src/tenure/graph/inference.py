@@ -1,6 +1,6 @@
 """Works out all that can be known of a node before a run: dtypes, shapes, perhaps its result."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,7 +12,7 @@ from tenure.core import dtypes
 from tenure.core.dtypes import FLOAT32, INT64, STRING, DType
 from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented, ResourceExhausted
 from tenure.core.sizes import Size, Symbol, product
-from tenure.graph import schemas, size_arithmetic
+from tenure.graph import bodies, schemas, size_arithmetic
 from tenure.graph.assumptions import Violation
 from tenure.graph.facts import DependsOnData, about, facts, kind, operands, per_input, read
 from tenure.graph.model import Graph, Problem
@@ -27,8 +27,9 @@ _FOLDING_ALLOWANCE, _FOLDING_GROWTH = 16 << 20, 8
 
 
 class Inference:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, is_claimable: Callable[[ir.Node], bool]) -> None:
         self._graph = graph
+        self._is_claimable = is_claimable
         self._seen: dict[Hashable, ir.Node] = {}
         self._dtypes: dict[Hashable, list[DType | None]] = {}
 
@@ -36,6 +37,8 @@ class Inference:
         """Returns the node's outputs or, if the node proved needless and is gone, its results."""
         graph, details = self._graph, about(node)
         details.opset = node.version or graph.opsets.get(node.domain, 0)
+        if kind(node) == "LayerNormalization":  # files have it before the standard did
+            details.opset = max(details.opset, 17)
         schema = schemas.schema_of(node)
         details.attributes = schemas.plain_attributes(node, schema)
         if details.added or node.domain != ops.OWN_DOMAIN:
@@ -46,6 +49,8 @@ class Inference:
         if not self._infer_dtypes(node, schema, signature):
             return node.outputs
         results = self._earlier_twin(node, signature) or self._known_results(node)
+        if results is None and schema and not details.operator and not self._is_claimable(node):
+            results = self._inlined(node, schema)
         if results is None:
             shapes, exact = self._shapes(node, schema)
             results = self._fold(node, shapes, exact)
@@ -114,6 +119,16 @@ class Inference:
             return [*map(graph.sizes_value, arrays, kinds)] if arrays else None
         return None
 
+    def _inlined(self, node: ir.Node, schema: onnx.defs.OpSchema) -> Sequence[ir.Value] | None:
+        if (body := bodies.inline(node, schema)) is None:
+            return None
+        nodes, results = body
+        for inner in nodes:
+            outputs = inner.outputs
+            now = dict(zip(outputs, self(inner), strict=True))
+            results = [now.get(result, result) for result in results]
+        return results
+
     def _shapes(
         self, node: ir.Node, schema: onnx.defs.OpSchema | None
     ) -> tuple[Sequence[Guess], bool]:
@@ -160,10 +175,11 @@ class Inference:
             arrays = operator([r and constants.peek(r) for r in recipes], details.attributes, count)
         except Exception:  # the run reports it, if it gets this far
             return None
-        if not exact:  # the result's shape may depend on these values
+        if not exact:  # the result's shape may depend on the values that the guess saw, or on any
             open_ended = any(shape is None or None in shape for shape in shapes)
-            for value in operands(node)[0 if open_ended else 1 :]:
-                read(value)
+            for value in operands(node):
+                if open_ended or schemas.is_shown(facts(value)):
+                    read(value)
         results = []
         for index, array in enumerate(arrays):
             recipe = Derived(

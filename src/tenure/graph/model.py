@@ -46,9 +46,8 @@ class Graph:
         model = _deserialise(source)
         self.body = model.graph
         self.opsets = {"" if d == "ai.onnx" else d: v for d, v in self.body.opset_imports.items()}
-        self.sizes = Assumptions(
-            example, restartable=not any(kind(node) in COLLECTIVES for node in self)
-        )
+        self.has_peers = any(kind(node) in COLLECTIVES for node in self)
+        self.sizes = Assumptions(example, restartable=not self.has_peers)
         self.constants = Constants(source.weights)
         self.problems: list[Problem] = []
         self.notes: list[str] = []
@@ -155,6 +154,11 @@ def _deserialise(source: Source) -> ir.Model:
     try:
         model = ir.serde.deserialize_model(proto)
         for function in model.functions.values():  # each keeps the opsets that it was written for
+            for position, result in enumerate(function.outputs):
+                # The inliner renames each result, so it must not be an argument, or another result.
+                if result.producer() is None or result in function.outputs[:position]:
+                    function.append(copy := ir.node("Identity", [result]))
+                    function.outputs[position] = copy.outputs[0]
             for node in function.all_nodes():
                 node.version = function.opset_imports.get(node.domain)
             function.opset_imports.clear()

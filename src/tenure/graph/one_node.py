@@ -32,6 +32,10 @@ def parameters(operator: str) -> Sequence[Parameter]:
     ]
 
 
+def is_operator(name: str) -> bool:
+    return onnx.defs.has(name)
+
+
 def fewest_outputs(operator: str) -> int:
     return onnx.defs.get_schema(operator).min_output
 

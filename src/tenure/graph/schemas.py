@@ -11,7 +11,7 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from tenure.core import dtypes
 from tenure.core.dtypes import DType
 from tenure.core.sizes import Size
-from tenure.graph.facts import about, facts, per_input
+from tenure.graph.facts import ValueFacts, about, facts, per_input
 from tenure.graph.tensors import read_tensor
 
 Guess = tuple[Size | None, ...] | None
@@ -55,23 +55,41 @@ def output_dtypes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[DType | Non
     return [dtypes.BY_CODE.get(type_.tensor_type.elem_type) for type_ in inferred]
 
 
+def function_body(node: ir.Node, schema: onnx.defs.OpSchema) -> onnx.FunctionProto | None:
+    """The operator's definition in simpler ones, for this node's attributes and input types."""
+    details: Any = schema  # these members lack stubs
+    proto, function = _proto(node), onnx.FunctionProto()
+    proto.output[:] = [
+        name if value.name else "" for name, value in zip(proto.output, node.outputs, strict=True)
+    ]
+    try:
+        # Each version of the body means the same, and its nodes keep their own opset.
+        if opsets := details.function_opset_versions:
+            function.ParseFromString(details.get_function_with_opset_version(max(opsets)))
+        elif opsets := details.context_dependent_function_opset_versions:
+            types = [(t or onnx.TypeProto()).SerializeToString() for t in _types(node, {})]
+            build = details.get_context_dependent_function_with_opset_version
+            function.ParseFromString(build(max(opsets), proto.SerializeToString(), types))
+    except _REFUSALS:
+        return None
+    has_control_flow = any(a.HasField("g") for inner in function.node for a in inner.attribute)
+    return function if function.node and not has_control_flow else None
+
+
+def is_shown(known: ValueFacts) -> bool:
+    """Whether `guess_shapes` shows a constant's value to ONNX's inference."""
+    return known.recipe is not None and known.recipe.nbytes <= 8 * _MOST_ELEMENTS_SHOWN
+
+
 def guess_shapes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[Guess]:
     """ONNX's own inference. Its sizes are only hints, to be guarded."""
     names: dict[Size, str] = {}
-    types: list[onnx.TypeProto | None] = []
-    contents = {}
-    for position, value in enumerate(node.inputs):
-        if value is None or (known := facts(value)).dtype is None:
-            types.append(None)
-            continue
-        axes = [
-            n if isinstance(n, int) else names.setdefault(n, f"size{len(names)}")
-            for n in known.shape or ()
-        ]
-        code = dtypes.CODES[known.dtype]
-        types.append(helper.make_tensor_type_proto(code, None if known.shape is None else axes))
-        if known.recipe and known.constants and known.recipe.nbytes <= 8 * _MOST_ELEMENTS_SHOWN:
-            contents[f"in{position}"] = numpy_helper.from_array(known.constants.peek(known.recipe))
+    types = _types(node, names)
+    contents = {
+        f"in{position}": numpy_helper.from_array(known.constants.peek(known.recipe))
+        for position, known in enumerate(per_input(node, facts))
+        if known and known.recipe and known.constants and is_shown(known)
+    }
     try:
         inferred = _infer(node, schema, types, contents)
     except _REFUSALS:
@@ -85,6 +103,22 @@ def guess_shapes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[Guess]:
         if type_.tensor_type.HasField("shape")
         else None
         for type_ in inferred
+    ]
+
+
+def _types(node: ir.Node, names: dict[Size, str]) -> list[onnx.TypeProto | None]:
+    """Of the inputs. `names` gains a name for each symbolic size."""
+
+    def name(size: Size) -> int | str:
+        return size if isinstance(size, int) else names.setdefault(size, f"size{len(names)}")
+
+    return [
+        helper.make_tensor_type_proto(
+            dtypes.CODES[known.dtype], None if known.shape is None else [*map(name, known.shape)]
+        )
+        if known and known.dtype is not None
+        else None
+        for known in per_input(node, facts)
     ]
 
 

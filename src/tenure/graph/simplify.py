@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import onnx_ir as ir
 
@@ -14,8 +14,11 @@ from tenure.graph.rewrites import REWRITES, Declined, Patch, Purpose
 _log = logging.getLogger("tenure.rewrites")
 
 
-def simplify(graph: Graph, purposes: Collection[Purpose]) -> None:
-    infer = Inference(graph)
+def simplify(
+    graph: Graph, purposes: Collection[Purpose], is_claimable: Callable[[ir.Node], bool]
+) -> None:
+    """An operator that no provider would claim is replaced by its definition, if it has one."""
+    infer = Inference(graph, is_claimable)
     for node in list(graph):
         infer(node)
     graph.sweep()  # rewrites count readers, and many read only a shape

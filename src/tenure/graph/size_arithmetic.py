@@ -12,12 +12,13 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import BOOL, INT32, INT64, Array
+from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array
 from tenure.core.sizes import Shape, Size, maximum, minimum, product
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, facts, kind, operands, read, read_sizes
 
 _MOST_ELEMENTS = 64
+_EXACT = (INT64, INT32, BOOL)
 # These only move the elements of their first input, so the reference operator does it.
 _MOVES = frozenset(
     {"Gather", "Slice", "Split", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Transpose"}
@@ -33,7 +34,9 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
         return [_array(part, (len(part),)) if name == "Shape" else _array((product(whole),), ())]
     if not any(facts(value).elements is not None for value in inputs) or not details.operator:
         return None
-    if any(facts(output).dtype not in (INT64, INT32, BOOL) for output in node.outputs):
+    # Sizes may be cast to floats and then picked from, but arithmetic on those would round.
+    allowed = (*_EXACT, FLOAT32, FLOAT64) if name in _MOVES or name == "Cast" else _EXACT
+    if any(facts(value).dtype not in allowed for value in (*inputs, *node.outputs)):
         return None
     try:
         if name == "Concat":
@@ -76,7 +79,9 @@ def _arithmetic(node: ir.Node, sizes: Assumptions) -> Callable[..., Size] | None
 
     def cast(size: Size) -> Size:
         target = facts(node.outputs[0]).dtype
-        if target == INT64:
+        if facts(operands(node)[0]).dtype not in _EXACT:
+            return _undecided()
+        if target in (INT64, FLOAT32, FLOAT64):
             return size
         fits = (
             target == INT32 and sizes.at_least(size, -(2**31)) and sizes.at_least(2**31 - 1, size)
@@ -106,7 +111,7 @@ def _contents(value: ir.Value) -> Array:
     shape = facts(value).shape
     fixed = tuple(n for n in shape or () if isinstance(n, int))
     small = fixed == shape and product(fixed) in range(_MOST_ELEMENTS + 1)
-    elements = read_sizes(value) if small else None
+    elements = (facts(value).elements or read_sizes(value)) if small else None
     if elements is None:
         raise DependsOnData
     return _array(elements, fixed)

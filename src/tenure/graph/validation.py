@@ -16,22 +16,31 @@ from tenure.core.errors import Fail, InvalidGraph, InvalidProtobuf
 def validate(model: onnx.ModelProto) -> None:
     if not model.opset_import:
         raise InvalidProtobuf("the model imports no operator set: its file may be cut short")
-    newest = onnx.defs.onnx_opset_version()
-    for opset in model.opset_import:
-        if opset.domain in ("", "ai.onnx") and opset.version > newest:
-            raise Fail(f"the model uses opset {opset.version}, but the newest known is {newest}")
+    _check_opsets(model.opset_import)
     if sparse := [tensor.values.name for tensor in model.graph.sparse_initializer]:
         raise NotImplementedError(f"sparse initializers are not supported: {sparse}")
     graph = model.graph
     weights = [tensor.name for tensor in graph.initializer]
     stood_in_for = set(weights)
     fed = [value.name for value in graph.input if value.name not in stood_in_for]
-    check_values([*weights, *fed], graph.node, [value.name for value in graph.output])
+    _check_values([*weights, *fed], graph.node, [value.name for value in graph.output])
     for function in model.functions:
-        check_values(function.input, function.node, function.output)
+        validate_function(function)
 
 
-def check_values(
+def validate_function(function: onnx.FunctionProto) -> None:
+    _check_opsets(function.opset_import)
+    _check_values(function.input, function.node, function.output)
+
+
+def _check_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> None:
+    newest = onnx.defs.onnx_opset_version()
+    for opset in imports:
+        if opset.domain in ("", "ai.onnx") and opset.version > newest:
+            raise Fail(f"opset {opset.version} is used, but the newest known is {newest}")
+
+
+def _check_values(
     given: Iterable[str], nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
 ) -> None:
     """Each value is defined once, and none depends on itself."""

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, INT64, Array
+from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, INT64, STRING, Array
 from tenure.ops.arguments import check_same_dtype, check_shape, lengths, resolve_axis, scalar
 from tenure.ops.precision import NARROW_FLOATS, is_integer, narrow, widen
 from tenure.ops.registry import reference
@@ -18,8 +18,8 @@ _CASTABLE = tuple(
 
 @reference("Cast", since=6, choices={"to": _CASTABLE})
 def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    """`saturate` and `round_mode` concern only the 8-bit floats, which are not supported."""
-    if CODES[x.dtype] not in _CASTABLE or to not in _CASTABLE:
+    """`saturate` and `round_mode` concern only casts to 8-bit floats, which are not supported."""
+    if x.dtype == STRING or to not in _CASTABLE:
         raise ValueError(f"a cast from {x.dtype} to {BY_CODE[to]} is not supported")
     return widen(x).astype(BY_CODE[to], copy=False)
 

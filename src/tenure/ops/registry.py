@@ -4,10 +4,11 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
+
+from tenure.core.lazy import lazy
 
 Attributes: TypeAlias = Mapping[str, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -36,7 +37,7 @@ class Operator:
     deterministic: bool = True
     choices: Mapping[str, Sequence[object]] = field(default_factory=dict)
 
-    @cached_property
+    @lazy
     def _keywords(self) -> frozenset[str]:
         parameters = inspect.signature(self.function).parameters.values()
         return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 
+from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import Symbol
 from tenure.graph.model import Graph
 from tenure.graph.rewrites import Purpose
@@ -29,9 +30,12 @@ def build_plan(
     """`example` has the sizes of a run that the plans so far could not serve, if there is one."""
     _log.info("simplifying the graph")
     graph = Graph(source, request, example)
+    if graph.has_peers and len(devices) > 1:
+        raise InvalidArgument("a model with collectives cannot be split: it is one member's share")
     _log.debug("loaded:\n%s", graph)
     try:
-        simplify(graph, set(Purpose) if optimise else {Purpose.EXPAND})
+        purposes = set(Purpose) if optimise else {Purpose.EXPAND}
+        simplify(graph, purposes, lambda node: any(p.refusal(node) is None for p in providers))
         _log.debug("simplified:\n%s", graph)
         regions = place(graph, providers)
         assign_stages(regions, devices)

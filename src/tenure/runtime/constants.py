@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
@@ -14,6 +13,7 @@ import numpy as np
 from tenure import ops
 from tenure.core.dtypes import STRING, Array, DType
 from tenure.core.errors import Error, InvalidArgument
+from tenure.core.lazy import lazy
 from tenure.runtime import memory
 
 _Entry: TypeAlias = tuple[bytes, frozenset[str]]  # a recipe's key, and the weights it depends on
@@ -26,11 +26,11 @@ class Recipe:
     dtype: DType
     shape: tuple[int, ...]
 
-    @cached_property
+    @lazy
     def key(self) -> bytes:
         return hashlib.sha256(repr((self.dtype, self.shape, self._identity())).encode()).digest()
 
-    @cached_property
+    @lazy
     def weights(self) -> frozenset[str]:
         """The names of the weights that it depends on."""
         return frozenset()
@@ -47,7 +47,7 @@ class Recipe:
 class Weight(Recipe):
     name: str
 
-    @cached_property
+    @lazy
     def weights(self) -> frozenset[str]:
         return frozenset({self.name})
 
@@ -76,7 +76,7 @@ class Derived(Recipe):
     def __post_init__(self) -> None:
         _ = self.key, self.weights  # now, one link at a time, or a long chain would recurse
 
-    @cached_property
+    @lazy
     def weights(self) -> frozenset[str]:
         return frozenset().union(*(recipe.weights for recipe in self.inputs if recipe))
 
@@ -125,6 +125,8 @@ class Evaluator:
                     continue
                 inputs = [r and arrays[r.key] for r in step.inputs]
                 results = ops.get(step.operator)(inputs, step.attributes, step.outputs)
+                if results[step.index].shape != step.shape:
+                    raise ValueError(f"{step.operator.name} no longer gives shape {step.shape}")
                 arrays[step.key] = results[step.index]
         return arrays[recipe.key]
 

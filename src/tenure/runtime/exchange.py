@@ -1,7 +1,6 @@
-"""How one device of a run carries out its transfer steps."""
+"""How a run carries out its transfer steps."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,22 +11,14 @@ from tenure.core.errors import InvalidArgument
 from tenure.runtime.devices import Device
 from tenure.runtime.plan import CollectiveStep, RecvStep, SendStep, TransferStep
 from tenure.runtime.rendezvous import Key, Rendezvous
-from tenure.runtime.team import Meeting, Team
+from tenure.runtime.team import Seat
 
 
-@dataclass
+@dataclass(frozen=True)
 class Exchange:
     devices: Mapping[str, Device]
     rendezvous: Rendezvous
-    team: Team
-    device: Device
-    until_the_end: ExitStack
-    _meeting: Meeting | None = None
-
-    def attend(self) -> None:
-        """From here on, the team's other members learn of it if this run fails."""
-        rank = self.team.devices.index(self.device)
-        self._meeting = self.until_the_end.enter_context(self.team.attend(rank))
+    seat: Seat | None
 
     def __call__(self, step: TransferStep, inputs: Sequence[Any], stop: Cancellation) -> list[Any]:
         if isinstance(step, SendStep):
@@ -39,18 +30,13 @@ class Exchange:
             message = self.rendezvous.recv(self._key(step.peer, step.device, step.edge), stop)
             return [np.broadcast_to(False, message) if step.shape_only else message]
         assert isinstance(step, CollectiveStep)
-        assert self._meeting is not None
-        members = self.team.devices
-        if step.group_size not in (None, len(members)):
+        if (seat := self.seat) is None:
+            raise InvalidArgument("a collective must be needed for one of the model's outputs")
+        if step.group_size not in (None, seat.team_size):
             raise InvalidArgument(
-                f"its group_size is {step.group_size}, but the context has {len(members)} devices"
+                f"its group_size is {step.group_size}, but the context has {seat.team_size} devices"
             )
-        rank = members.index(self.device)
-        return [
-            self._meeting.perform(
-                rank, step.number, step.operation, inputs[0], stop, axis=step.axis
-            )
-        ]
+        return [seat.perform(step.number, step.operation, inputs[0], stop, step.axis)]
 
     def _key(self, source: str, destination: str, edge: str) -> Key:
         return Key(source, self.devices[source].incarnation, destination, edge)

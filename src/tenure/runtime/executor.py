@@ -1,34 +1,35 @@
 """Runs a plan: a program for each device, side by side, joined by a rendezvous."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import partial
 from typing import Any
 
 from tenure.core.cancellation import Cancellation
 from tenure.core.ownership import Owner
 from tenure.runtime.constants import ConstantStore
+from tenure.runtime.devices import Device
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Limits, PlacedConstants
-from tenure.runtime.plan import Plan, TransferStep
+from tenure.runtime.plan import CollectiveStep, Plan
 from tenure.runtime.program import Loader, Program
 from tenure.runtime.rendezvous import Rendezvous
-from tenure.runtime.team import Team
+from tenure.runtime.team import Seat
 from tenure.runtime.together import together
 
 
 class Executor:
     """It holds no weights, so versions that differ only in those share it, with its arenas."""
 
-    def __init__(self, plan: Plan, team: Team, limits: Limits, load: Loader, owner: Owner) -> None:
-        """`team` is all the devices of the context."""
+    def __init__(
+        self, plan: Plan, devices: Sequence[Device], limits: Limits, load: Loader, owner: Owner
+    ) -> None:
         self.plan = plan
         self.owner = owner
-        self._team = team
-        self._devices = {device.name: device for device in team.devices}
+        self.has_peers = any(isinstance(step, CollectiveStep) for step in plan)
+        self._devices = {device.name: device for device in devices}
         self._programs = [Program(part, limits, load, owner) for part in plan.partitions]
-        transfers = any(isinstance(step, TransferStep) for step in plan)
-        self._alone = len(plan.partitions) == 1 and not transfers
+        self._alone = len(plan.partitions) == 1 and not self.has_peers
 
     def constants(self, store: ConstantStore) -> list[PlacedConstants]:
         return [program.constants(store) for program in self._programs]
@@ -39,6 +40,7 @@ class Executor:
         feeds: Mapping[str, Any],
         fetches: Sequence[str],
         cancellation: Cancellation,
+        seat: Seat | None,
     ) -> list[Any]:
         """Raises `Unmet` if the sizes of the feeds need another plan."""
         if self._alone:
@@ -48,15 +50,13 @@ class Executor:
             partition = self.plan.partitions[number]
             names = [name for name in fetches if name in partition.outputs]
             found: dict[str, list[Any]] = {name: [] for name in names}
-            with ExitStack() as until_the_end:
-                device = self._devices[partition.device]
-                exchange = Exchange(self._devices, rendezvous, self._team, device, until_the_end)
-                arrays = self._programs[number].run(constants[number], feeds, names, stop, exchange)
+            arrays = self._programs[number].run(constants[number], feeds, names, stop, exchange)
             for name, array in zip(names, arrays, strict=True):
                 found[name].append(array)
             return found
 
         with closing(Rendezvous()) as rendezvous:
+            exchange = Exchange(self._devices, rendezvous, seat)
             parts = [partial(run_partition, number) for number in range(len(self._programs))]
             results = {k: v for found in together(parts, cancellation) for k, v in found.items()}
         return [results[name].pop() for name in fetches]

@@ -25,7 +25,6 @@ from tenure.runtime.layout import Layout
 from tenure.runtime.plan import (
     CULPRIT,
     CallStep,
-    CollectiveStep,
     Constant,
     Fed,
     HostStep,
@@ -132,8 +131,7 @@ class Program:
             if isinstance(partition.buffers[buffer], Returned):
                 spent_after[reader].append(layout.homes[buffer])
 
-        collective = any(isinstance(step, CollectiveStep) for step in partition.steps)
-        actions: list[Action] = [_attend] if collective else []
+        actions: list[Action] = []
         walked = phase = 0
         for native, group in groupby(partition.steps, lambda step: isinstance(step, NativeStep)):
             steps = list(group)
@@ -219,11 +217,6 @@ def _call(
         borrowed = any(x is not None and np.may_share_memory(value, x) for x in inputs)
         frame.write(operand, value.copy() if borrowed else value)
     cancellation.check()
-
-
-def _attend(_frame: Frame, _cancellation: Cancellation, exchange: Exchange | None) -> None:
-    assert exchange is not None
-    exchange.attend()
 
 
 def _drop(homes: Sequence[int], frame: Frame, *_: object) -> None:

@@ -1,9 +1,8 @@
 """A group of devices in this process, and the steps in which its members meet."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import Array
@@ -61,28 +60,20 @@ class Team:
         self._meetings: dict[int, Meeting] = {}
         self._disbanded = False
 
-    @contextmanager
-    def attend(self, rank: int) -> Iterator[Meeting]:
-        """For members that act on their own: the nth turn of each is one meeting.
-
-        A member that fails in its turn fails the others in theirs, even if they come later.
-        """
+    def next_meeting(self, rank: int) -> tuple[int, Meeting]:
+        """For members that act on their own: the nth turn of each is one meeting."""
         turn = next(self._turns[rank])
         meeting = self._meetings.setdefault(turn, Meeting(self))
         meeting.came.add(rank)
         if self._disbanded:
             self.disband()
-        try:
-            yield meeting
-        except BaseException as error:
-            cause = error.detail if isinstance(error, Error) else type(error).__name__
-            meeting.rendezvous.abort(Aborted(f"{self.devices[rank].name} failed: {cause}"))
-            raise
-        finally:
-            meeting.gone.add(rank)
-            if len(meeting.gone) == len(self.devices):
-                self._meetings.pop(turn, None)
-                meeting.end()
+        return turn, meeting
+
+    def leave(self, turn: int, meeting: Meeting, rank: int) -> None:
+        meeting.gone.add(rank)
+        if len(meeting.gone) == len(self.devices):
+            self._meetings.pop(turn, None)
+            meeting.end()
 
     def disband(self) -> None:
         """Nobody else will come, so wake those who wait for somebody."""
@@ -90,3 +81,32 @@ class Team:
         for meeting in list(self._meetings.values()):
             if len(meeting.came) < len(self.devices):
                 meeting.rendezvous.abort(Closed("the context closed before all members had come"))
+
+
+class Seat:
+    """One member's turn, which begins when this is made and ends with the `with` block.
+
+    A member that fails in its turn fails the others in theirs, even if they come later.
+    """
+
+    def __init__(self, team: Team, device: str) -> None:
+        self.team_size = len(team.devices)
+        self._device = device
+        self._rank = [member.name for member in team.devices].index(device)
+        self._turn, self._meeting = team.next_meeting(self._rank)
+        self._took_part = False
+
+    def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
+        self._took_part = True
+        return self._meeting.perform(self._rank, key, kind, array, stop, axis=axis)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error is not None:
+            cause = error.detail if isinstance(error, Error) else type(error).__name__
+            self._meeting.rendezvous.abort(Aborted(f"{self._device} failed: {cause}"))
+        elif not self._took_part:
+            self._meeting.rendezvous.abort(Aborted(f"{self._device} needed no collective"))
+        self._meeting.team.leave(self._turn, self._meeting, self._rank)

@@ -1,50 +1,50 @@
 """Runs the parts of one step side by side. The step ends once, after all of its parts have."""
 
-import threading
+import _thread
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import TypeVar
 
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import ResourceExhausted
+from tenure.core.ownership import Latch, work_under_anothers_lease
 
 T = TypeVar("T")
 
 
 def together(parts: Sequence[Callable[[Cancellation], T]], cancellation: Cancellation) -> list[T]:
-    """The first part runs on this thread, and each other on one of its own, as parts may block.
+    """Each part gets a thread, since it may block. The caller only waits, so that Ctrl-C never
+    lands in the middle of a transfer.
 
     The first failure cancels the other parts, and is the one raised. Theirs merely follow from it.
     """
     results: dict[int, T] = {}
     failures: list[BaseException] = []
-    endings: list[Future[None]] = [Future() for _ in parts[1:]]
+    began: dict[int, bool] = {}  # settled by the part or, after a failure, by the caller
+    endings = [Latch() for _ in parts]
     with cancellation.child() as shared:
 
         def fail(error: BaseException) -> None:
             failures.append(error)
             shared.cancel("another part of it failed")
 
-        def attempt(number: int, ending: Future[None]) -> None:
-            if ending.set_running_or_notify_cancel():
+        def attempt(number: int) -> None:
+            work_under_anothers_lease()
+            if began.setdefault(number, True):
                 try:
                     results[number] = parts[number](shared)
                 except BaseException as error:
                     fail(error)
-                ending.set_result(None)
+            endings[number].open()
 
-        try:
-            for number, ending in enumerate(endings, 1):
-                _start(threading.Thread(target=attempt, args=(number, ending), daemon=True))
-            results[0] = parts[0](shared)
-        except BaseException as error:
-            fail(error)
-        # Not even Ctrl-C may end this wait, because the parts rely on the caller's leases.
-        while endings:
+        # Not even Ctrl-C may end the wait, because the parts rely on the caller's leases.
+        while True:
             try:
-                if not (failures and endings[-1].cancel()):
-                    endings[-1].result()
-                endings.pop()
+                for number in range(0 if failures else len(parts)):
+                    _start(attempt, number)
+                for number, ending in enumerate(endings):
+                    if not failures or began.setdefault(number, False):
+                        ending.wait()
+                break
             except BaseException as error:
                 fail(error)
     try:
@@ -55,8 +55,8 @@ def together(parts: Sequence[Callable[[Cancellation], T]], cancellation: Cancell
     return [results[number] for number in range(len(parts))]
 
 
-def _start(thread: threading.Thread) -> None:
-    try:
-        thread.start()
+def _start(attempt: Callable[[int], None], number: int) -> None:
+    try:  # `Thread.start` waits on a condition, which Ctrl-C can leave broken
+        _thread.start_new_thread(attempt, (number,))
     except RuntimeError as error:
         raise ResourceExhausted(f"a device's thread could not be started: {error}") from None

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from tenure.core.sizes import product
-from tenure.graph.facts import about, operands, produced_by, shape
+from tenure.graph.facts import about, operands, produced_by, read, shape
 from tenure.graph.rewrites.rule import Outcome, Patch, rewrite
 from tenure.graph.shapes import ELEMENTWISE
 
@@ -34,6 +34,16 @@ def transpose_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
     if after != (*before[:-2], before[-1], before[-2]):
         return None
     return patch.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
+
+
+@rewrite("Where")
+def drop_foregone_choice(node: ir.Node, patch: Patch) -> Outcome:
+    """A constant condition that is the same everywhere, such as a mask that hides nothing."""
+    condition, if_true, if_false = operands(node)
+    if (flags := read(condition)) is None or flags.any() != flags.all():
+        return None
+    chosen = if_true if flags.all() else if_false
+    return chosen if shape(chosen) == shape(node.outputs[0]) else None
 
 
 # Division is left out: a zero divisor is no error if it is expanded to no elements.
