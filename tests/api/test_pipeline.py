@@ -94,8 +94,9 @@ LOOKUPS = model(
 
 @pytest.mark.parametrize(("early", "late", "node"), [(99, 0, "first"), (0, 99, "last")])
 def test_the_first_failure_names_its_node_and_the_session_lives(early, late, node):
-    before = psutil.Process().num_threads()
     with split(LOOKUPS) as session:
+        session.run(None, {"early": [2], "late": [0]})
+        before = psutil.Process().num_threads()
         with pytest.raises(errors.InvalidArgument, match=f"node '{node}'"):
             session.run(None, {"early": [early], "late": [late]})
         assert session.run(None, {"early": [2], "late": [0]})[0].argmax() == 2
