@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import tenure
@@ -30,10 +31,8 @@ def test_a_device_list_outlives_its_context():
         devices = context.devices
     del context
     gc.collect()
-    assert [(d.name, d.type, d.memory_limit) for d in devices] == [
-        (CPU0, "CPU", None),
-        (CPU1, "CPU", None),
-    ]
+    assert [(d.name, d.type) for d in devices] == [(CPU0, "CPU"), (CPU1, "CPU")]
+    assert devices[0].memory_limit == psutil.virtual_memory().total
     assert devices[0].incarnation != tenure.Context().devices[0].incarnation
 
 

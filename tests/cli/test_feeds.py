@@ -115,7 +115,7 @@ def test_json_takes_the_declared_type(element, text, expected):
         ("float", "[null]", "cannot hold None"),
         ("string", '["a", 1]', "cannot hold 1"),
         ("float", "[[1], [2, 3]]", "differ in length"),
-        ("float", "[1,\n]", "line 2"),
+        ("float", "[1,\nx]", "line 2"),
     ],
 )
 def test_json_is_never_changed_to_fit(element, text, message):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tenure.errors import InvalidArgument
 from tenure.runtime.devices import Device, DeviceList, DeviceName, local_devices
+from tenure.runtime.memory import MACHINE_BYTES
 
 name = DeviceName.parse
 NUMBERS = st.none() | st.integers(0, 12)
@@ -146,7 +147,8 @@ def test_a_device_has_a_complete_canonical_name():
 def test_local_devices():
     devices = local_devices(2)
     assert [(device.name, device.type, device.memory_limit) for device in devices] == [
-        (f"/job:localhost/replica:0/task:0/device:CPU:{index}", "CPU", None) for index in (0, 1)
+        (f"/job:localhost/replica:0/task:0/device:CPU:{index}", "CPU", MACHINE_BYTES)
+        for index in (0, 1)
     ]
     assert devices[0].incarnation != local_devices(1)[0].incarnation
     with pytest.raises(InvalidArgument, match="at least one CPU"):

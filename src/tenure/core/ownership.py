@@ -71,12 +71,16 @@ class Owner:
         self._resources = ExitStack()
         self._releaser: dict[None, tuple[int]] = {}  # the first thread to enter itself releases
         self._released = Latch()
-        if parent is not None:
-            parent._admit(self)
-            self._resources.callback(parent._dismiss, self)
+        _unreleased[self] = None  # first, because another thread may close it from here on
         if part_of is not None:
             part_of._parts[self] = None
-        _unreleased[self] = None
+        if parent is not None:
+            self._resources.callback(parent._dismiss, self)
+            try:
+                parent._admit(self)
+            except Closed:
+                self.close(wait=False)
+                raise
 
     def own(self, resource: T, release: Callable[[T], object]) -> T:
         """Take charge of a resource. The caller holds a lease, or has not shared the owner yet."""
@@ -143,12 +147,14 @@ class Owner:
             return
         claim = (threading.get_ident(),)
         try:
-            self._releaser.setdefault(None, claim)
-        finally:  # so that Ctrl-C cannot come between the claim and the release
-            if self._releaser.get(None) is claim:
-                self._release()
+            self._release(claim)
+        except BaseException:
+            self._release(claim)  # whatever Ctrl-C cut off
+            raise
 
-    def _release(self) -> None:
+    def _release(self, claim: tuple[int]) -> None:
+        if self._releaser.setdefault(None, claim) is not claim:
+            return
         try:
             for part in list(self._parts):
                 self._resources.callback(part.close, wait=False)
@@ -156,8 +162,9 @@ class Owner:
         finally:
             if self._whole is not None:
                 self._whole._parts.pop(self, None)
-            _unreleased.pop(self, None)
-            self._released.open()
+            if self in _unreleased:
+                del _unreleased[self]
+                self._released.open()
 
     def _threads_inside(self) -> dict[_Holder | None, int | None]:
         """The thread of each lease and, under None, the one that is releasing."""

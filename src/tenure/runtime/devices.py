@@ -10,6 +10,7 @@ from functools import total_ordering
 from typing import Any, Literal, overload
 
 from tenure.core.errors import InvalidArgument
+from tenure.runtime.memory import MACHINE_BYTES
 
 MergeMode = Literal["strict", "soft", "override", "fill"]
 
@@ -198,9 +199,9 @@ class DeviceList(Sequence[Device]):
 
 
 def local_devices(cpu_count: int) -> DeviceList:
-    """CPU devices in this process."""
+    """CPU devices in this process. They share the machine's memory."""
     incarnation = int.from_bytes(os.urandom(8))
     return DeviceList(
-        Device(f"/job:localhost/replica:0/task:0/device:CPU:{index}", incarnation)
+        Device(f"/job:localhost/replica:0/task:0/device:CPU:{index}", incarnation, MACHINE_BYTES)
         for index in range(cpu_count)
     )
