@@ -60,7 +60,7 @@ def carve(sizes: Sequence[int]) -> list[Array]:
     for at, piece in zip(offsets, pieces, strict=True):
         start = at + -at % mmap.PAGESIZE
         length = (at + piece.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
-        if length > 0:
+        if length > 0 and len(pieces) > 1:
             weakref.finalize(piece, pages.madvise, mmap.MADV_DONTNEED, start, length).atexit = False
     return pieces
 
@@ -85,7 +85,8 @@ class Block:
         if needed > self._bytes.size or self._oversized_runs > _OVERSIZED_RUNS:
             # Room to grow costs nothing until it is touched.
             roomy = needed + needed // 2 if self._bytes.size else needed
-            self._bytes = np.frombuffer(_map(min(roomy, max(needed, MACHINE_BYTES))), UINT8)
+            size = min(roomy, max(needed, MACHINE_BYTES))
+            self._bytes = np.frombuffer(_map(size), UINT8, size)
             self._oversized_runs = 0
         return [self._bytes[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
 
@@ -94,7 +95,7 @@ def fenced(nbytes: int) -> Array:
     """Bytes in a mapping of their own that ends at a guard page. They start out as NaN or -1."""
     page = mmap.PAGESIZE
     usable = nbytes + -nbytes % page
-    whole = np.frombuffer(_map(page + usable + page), UINT8)
+    whole = np.frombuffer(_map(page + usable + page), UINT8, page + usable + page)
     whole[page:-page] = 0xFF
     for guard in (whole[:page], whole[-page:]):
         if _libc.mprotect(ctypes.c_void_p(address_of(guard)), ctypes.c_size_t(page), 0):
@@ -120,11 +121,15 @@ def _offsets(sizes: Sequence[int]) -> list[int]:
 
 
 def _map(nbytes: int) -> mmap.mmap:
+    """At least `nbytes`. The rest is never touched, and so costs nothing."""
+    huge_bytes = nbytes - nbytes % _HUGE_PAGE
+    # Linux aligns a mapping to huge pages only if its length is a multiple of theirs.
+    length = nbytes + -nbytes % _HUGE_PAGE if huge_bytes else max(nbytes, 1)
     try:  # private, so that a forked child does not write into its parent's tensors
-        pages = mmap.mmap(-1, max(nbytes, 1), flags=mmap.MAP_PRIVATE)
+        pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
     except OSError as error:
         raise ResourceExhausted(f"could not allocate {nbytes:,} bytes: {error.strerror}") from None
-    if nbytes >= _HUGE_PAGE:
+    if huge_bytes:
         with suppress(AttributeError, OSError):  # only some systems have huge pages
-            pages.madvise(mmap.MADV_HUGEPAGE)
+            pages.madvise(mmap.MADV_HUGEPAGE, 0, huge_bytes)
     return pages
