@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tenure.core.budget import MACHINE_BYTES
 from tenure.errors import InvalidArgument
 from tenure.runtime.devices import Device, DeviceList, DeviceName, local_devices
-from tenure.runtime.memory import MACHINE_BYTES
 
 name = DeviceName.parse
 NUMBERS = st.none() | st.integers(0, 12)

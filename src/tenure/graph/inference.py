@@ -14,8 +14,10 @@ from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented, Resour
 from tenure.core.sizes import Size, Symbol, product
 from tenure.graph import bodies, schemas, size_arithmetic
 from tenure.graph.assumptions import Violation
+from tenure.graph.definitions import DEFINITIONS, Unsupported
 from tenure.graph.facts import DependsOnData, about, facts, kind, operands, per_input, read
 from tenure.graph.model import Graph, Problem
+from tenure.graph.patch import Patch
 from tenure.graph.schemas import Guess
 from tenure.graph.shapes import COLLECTIVES, RULES
 from tenure.runtime.constants import Derived, fingerprint, literal
@@ -45,6 +47,9 @@ class Inference:
             details.operator = ops.find(node.domain, node.op_type, details.opset)
         for value in operands(node):
             graph.refresh(value)
+        if (results := self._defined(node)) is not None:
+            graph.supersede(node, results)
+            return results
         signature = kind(node), details.opset, fingerprint(details.attributes), len(node.outputs)
         if not self._infer_dtypes(node, schema, signature):
             return node.outputs
@@ -60,6 +65,20 @@ class Inference:
         graph.supersede(node, results)
         return results
 
+    def _defined(self, node: ir.Node) -> Sequence[ir.Value] | None:
+        define = DEFINITIONS.get(kind(node))
+        if define is None or any(facts(value).dtype is None for value in operands(node)):
+            return None
+        try:
+            results = define(node, Patch(self._graph, self, node))
+        except Unsupported as cause:
+            self._refuse(node, NotImplemented, str(cause))
+            return None
+        if results is None:
+            return None
+        padded = [*results, *[None] * len(node.outputs)]
+        return [new or old for old, new in zip(node.outputs, padded, strict=False)]
+
     def _infer_dtypes(
         self, node: ir.Node, schema: onnx.defs.OpSchema | None, signature: Hashable
     ) -> bool:
@@ -68,8 +87,13 @@ class Inference:
         key = signature, inputs
         if kind(node) in COLLECTIVES and (len(operands(node)), len(node.outputs)) != (1, 1):
             return self._refuse(node, InvalidGraph, "it takes one input and gives one output")
-        if kind(node) in COLLECTIVES or (node.domain == ops.OWN_DOMAIN and about(node).added):
-            self._dtypes[key] = [inputs[0]]
+        operator = about(node).operator
+        if schema is None and operator and operator.dtypes:
+            self._dtypes[key] = [*operator.dtypes(inputs, about(node).attributes)][
+                : len(node.outputs)
+            ]
+        elif kind(node) in COLLECTIVES or (schema is None and operator):
+            self._dtypes[key] = [inputs[0]] * len(node.outputs)
         elif schema is None or any(facts(value).dtype is None for value in operands(node)):
             if schema is None and node.domain in schemas.STANDARD_DOMAINS:
                 self._refuse(node, InvalidGraph, f"opset {about(node).opset} has no such operator")

@@ -8,14 +8,14 @@ from typing import TypeAlias
 import onnx
 from google.protobuf.message import DecodeError
 
-from tenure.core import dtypes
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
 from tenure.graph import functions
 from tenure.graph.tensors import read_tensor
+from tenure.graph.types import port_of
 from tenure.graph.validation import validate
 from tenure.runtime.functions import Definition, Definitions, FunctionId, recursion
-from tenure.runtime.source import ModelMetadata, Port, Source
+from tenure.runtime.source import ModelMetadata, Source
 from tenure.runtime.weights import store_weights
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -54,7 +54,7 @@ def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Defin
         raise InvalidGraph(problem)
     del proto.functions[:]
     graph = proto.graph
-    inputs = [_port(value) for value in graph.input]
+    inputs = [port_of(value) for value in graph.input]
     produced = (name for node in graph.node for name in node.output if name)
     return Source(
         skeleton=proto.SerializeToString(),
@@ -64,7 +64,7 @@ def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Defin
         inputs=tuple(port for port in inputs if port.name not in weights),
         # Before IR version 4, every initializer had to be listed as an input.
         overridable=tuple(p for p in inputs if p.name in weights and proto.ir_version >= 4),
-        outputs=tuple(_port(value) for value in graph.output),
+        outputs=tuple(port_of(value) for value in graph.output),
         value_names=frozenset({*produced, *weights, *(port.name for port in inputs)}),
         metadata=_metadata(proto),
     )
@@ -134,37 +134,6 @@ def _take_weights(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[s
         tensor.CopyFrom(
             onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
         )
-
-
-def _port(value: onnx.ValueInfoProto) -> Port:
-    tensor = value.type.tensor_type
-    shape = tuple(
-        axis.dim_value
-        if axis.HasField("dim_value") and axis.dim_value >= 0
-        else axis.dim_param or None
-        for axis in tensor.shape.dim
-    )
-    return Port(
-        value.name,
-        _type_name(value.name, value.type),
-        dtypes.BY_CODE.get(tensor.elem_type),
-        shape if tensor.HasField("shape") else None,
-    )
-
-
-def _type_name(owner: str, type_: onnx.TypeProto) -> str:
-    match type_.WhichOneof("value"):
-        case "tensor_type" if code := type_.tensor_type.elem_type:
-            if code not in dtypes.BY_CODE:
-                raise InvalidGraph(f"{owner!r} has the unknown element type {code}")
-            return dtypes.TYPE_NAMES[dtypes.BY_CODE[code]]
-        case "sequence_type":
-            return f"seq({_type_name(owner, type_.sequence_type.elem_type)})"
-        case "optional_type":
-            return f"optional({_type_name(owner, type_.optional_type.elem_type)})"
-        case "map_type" | "sparse_tensor_type" as kind:
-            return str(kind).removesuffix("_type")
-    return ""
 
 
 def _metadata(proto: onnx.ModelProto) -> ModelMetadata:

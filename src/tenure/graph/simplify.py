@@ -9,7 +9,8 @@ import onnx_ir as ir
 from tenure.graph.facts import about, is_typed, is_used, kind
 from tenure.graph.inference import Inference
 from tenure.graph.model import Graph
-from tenure.graph.rewrites import REWRITES, Declined, Patch, Purpose
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites import REWRITES, Declined, Purpose
 
 _log = logging.getLogger("tenure.rewrites")
 

@@ -1,21 +1,8 @@
 """What each operator means, in NumPy: the oracle for kernels and rewrites, and the fallback."""
 
-from tenure.ops import (  # noqa: F401  # importing a family registers it
-    activations,
-    arithmetic,
-    convolution,
-    creation,
-    fused,
-    indexing,
-    linear_algebra,
-    logic,
-    normalization,
-    pooling,
-    reductions,
-    resize,
-    shapes,
-    slicing,
-)
+from tenure.core.families import import_families
 from tenure.ops.registry import OWN_DOMAIN, Attributes, Operator, OperatorId, find, get
 
 __all__ = ["OWN_DOMAIN", "Attributes", "Operator", "OperatorId", "find", "get"]
+
+import_families(__name__)

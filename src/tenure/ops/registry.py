@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from tenure.core.dtypes import DType
 from tenure.core.lazy import lazy
 
 Attributes: TypeAlias = Mapping[str, Any]
+DTypeRule: TypeAlias = Callable[[Sequence[DType | None], Attributes], Sequence[DType | None]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OWN_DOMAIN = "tenure"  # operators that rewrites and lowering introduce
@@ -36,6 +38,7 @@ class Operator:
     function: Callable[..., Any]
     deterministic: bool = True
     choices: Mapping[str, Sequence[object]] = field(default_factory=dict)
+    dtypes: DTypeRule | None = None
 
     @lazy
     def _keywords(self) -> frozenset[str]:
@@ -70,14 +73,18 @@ def reference(
     domain: str = "",
     deterministic: bool = True,
     choices: Mapping[str, Sequence[object]] | None = None,
+    dtypes: DTypeRule | None = None,
 ) -> Callable[[Function], Function]:
     """Register an operator for opset `since` and later, until another entry takes over.
 
     `choices` lists the supported values of attributes, so that others are refused at load.
+    `dtypes` is for an operator that ONNX has no schema for. From those of the inputs, and the
+    attributes, it gives those of the outputs. By default, each has that of the first input.
     """
 
     def register(function: Function) -> Function:
-        operator = Operator(OperatorId(domain, name, since), function, deterministic, choices or {})
+        identifier = OperatorId(domain, name, since)
+        operator = Operator(identifier, function, deterministic, choices or {}, dtypes)
         _operators[domain, name].append(operator)
         return function
 

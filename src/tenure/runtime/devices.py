@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import total_ordering
 from typing import Any, Literal, overload
 
+from tenure.core.budget import MACHINE_BYTES
 from tenure.core.errors import InvalidArgument
-from tenure.runtime.memory import MACHINE_BYTES
 
 MergeMode = Literal["strict", "soft", "override", "fill"]
 

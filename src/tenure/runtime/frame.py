@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tenure.core.budget import check_room
 from tenure.core.dtypes import STRING, Array, DType
 from tenure.core.errors import Fail, ResourceExhausted
 from tenure.core.sizes import Shape, Size, Symbol
@@ -141,7 +142,7 @@ class Frame:
         results = [(register, self.shape(r.shape), r.dtype) for register, r in phase.results]
         total = self._bindings[-1].total_bytes if number else self._constant_bytes
         total += sum(slots) + sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in results)
-        memory.check_room(total, self._limits.memory, "a run with inputs of these sizes")
+        check_room(total, self._limits.memory, "a run with inputs of these sizes")
         try:
             for register, cell in phase.sizes:
                 self.registers[register] = cells[cell]

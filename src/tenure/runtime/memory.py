@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-import os
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,11 +9,11 @@ from itertools import accumulate
 
 import numpy as np
 
+from tenure.core.budget import MACHINE_BYTES
 from tenure.core.dtypes import UINT8, Array, DType
 from tenure.core.errors import ResourceExhausted
 
 ALIGNMENT = 64
-MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
 _HUGE_PAGE = 2 << 20
 _OVERSIZED_RUNS = 16  # in a row, before a block that is four times too large is given back
@@ -35,12 +34,6 @@ def address_of(array: Array) -> int:
 def as_bytes(array: Array) -> Array:
     """The elements in row-major order: a view if they are laid out so."""
     return np.ascontiguousarray(array).reshape(-1).view(UINT8)
-
-
-def check_room(nbytes: int, limit: int | None, purpose: str) -> None:
-    if nbytes > (MACHINE_BYTES if limit is None else min(limit, MACHINE_BYTES)):
-        bound = "the machine's memory" if nbytes > MACHINE_BYTES else f"memory_limit={limit:,}"
-        raise ResourceExhausted(f"{purpose} would take {nbytes:,} bytes, more than {bound}")
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tenure import ops
+from tenure.core.budget import check_room
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import STRING
 from tenure.core.errors import Error, Fail, Internal, ResourceExhausted
@@ -58,7 +59,7 @@ class Program:
         self._per_run = [home for home, b in homes if isinstance(b, Fed | Result | Returned)]
         self._recipes = {home: b.recipe for home, b in homes if isinstance(b, Constant)}
         self._constant_bytes = sum(recipe.nbytes for recipe in self._recipes.values())
-        memory.check_room(self._constant_bytes, limits.memory, "the model's weights")
+        check_room(self._constant_bytes, limits.memory, "the model's weights")
         self._whole_results = {
             name: layout.homes[output.buffer]
             for name, output in partition.outputs.items()

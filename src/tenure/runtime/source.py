@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tenure.core.containers import Container
 from tenure.core.dtypes import Array, DType
 from tenure.runtime.functions import Definitions, FunctionId
 
@@ -14,8 +15,9 @@ class Port:
 
     name: str
     type: str
-    dtype: DType | None
-    shape: tuple[int | str | None, ...] | None
+    dtype: DType | None  # of a tensor
+    shape: tuple[int | str | None, ...] | None  # of the tensor, or of those in the container
+    container: Container | None = None
 
 
 @dataclass(frozen=True)

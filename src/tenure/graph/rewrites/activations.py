@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
 from tenure.graph.facts import dtype, operands, produced_by, shape
-from tenure.graph.rewrites.rule import Outcome, Patch, either_way, rewrite, scaled, shifted
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Outcome, either_way, rewrite, scaled, shifted
 
 
 @rewrite("Mul", "Div")

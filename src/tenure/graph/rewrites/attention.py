@@ -15,7 +15,8 @@ from tenure.graph.facts import (
     read_scalar,
     shape,
 )
-from tenure.graph.rewrites.rule import Declined, Outcome, Patch, either_way, rewrite, scaled
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite, scaled
 
 _MILD_SCALES = 2.0**-10, 2.0**10  # moving one of these does not move where sums overflow by much
 

@@ -5,7 +5,8 @@ import onnx_ir as ir
 from tenure.core.dtypes import CODES, FLOAT32
 from tenure.core.sizes import product
 from tenure.graph.facts import about, dtype, facts, operand, operands, read_scalar, shape
-from tenure.graph.rewrites.rule import Outcome, Patch, Purpose, rewrite
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 
 EXPAND = Purpose.EXPAND
 

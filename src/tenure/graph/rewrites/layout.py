@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from tenure.core.sizes import product
 from tenure.graph.facts import about, operands, produced_by, read, shape
-from tenure.graph.rewrites.rule import Outcome, Patch, rewrite
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Outcome, rewrite
 from tenure.graph.shapes import ELEMENTWISE
 
 

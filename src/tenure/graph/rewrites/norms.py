@@ -4,7 +4,8 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
 from tenure.graph.facts import about, dtype, operands, produced_by, read_scalar, shape
-from tenure.graph.rewrites.rule import Declined, Outcome, Patch, either_way, rewrite, shifted
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite, shifted
 
 
 @rewrite("Div", "Mul")

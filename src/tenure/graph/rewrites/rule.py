@@ -1,19 +1,13 @@
 """What a rewrite is, and what it matches and builds with."""
 
 import enum
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import INT64, DType
-from tenure.core.sizes import Size
-from tenure.graph.facts import about, operands, produced_by, read_scalar
-from tenure.graph.inference import Inference
-from tenure.graph.model import Graph
-from tenure.graph.schemas import NEWEST_OPSET
-from tenure.runtime.constants import literal
+from tenure.graph.facts import operands, produced_by, read_scalar
+from tenure.graph.patch import Patch
 
 
 class Purpose(enum.Enum):
@@ -25,34 +19,6 @@ class Declined(NamedTuple):
     """A near match. The reason shows in the plan."""
 
     reason: str
-
-
-class Patch:
-    """Builds a replacement. A rule adds nothing until it is sure to return one."""
-
-    def __init__(self, graph: Graph, infer: Inference, root: ir.Node) -> None:
-        self._graph = graph
-        self._infer = infer
-        self._root = root
-        self.nodes: list[ir.Node] = []
-
-    def op(self, operator: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-        """Add a node, in the newest opset's form. If its inputs are constant, so is the result."""
-        domain, _, name = operator.rpartition("::")
-        node = ir.node(name, inputs, attributes, domain=domain, version=NEWEST_OPSET)
-        about(node).origins, about(node).added = about(self._root).origins, True
-        self._root.prepend(node)
-        self.nodes.append(node)
-        return self._infer(node)[0]
-
-    def constant(self, content: Any, dtype: DType) -> ir.Value:
-        return self._graph.constants.value(literal(np.asarray(content, dtype)))
-
-    def sizes(self, sizes: Sequence[Size]) -> ir.Value:
-        return self._graph.sizes_value(np.array(sizes, object), INT64)
-
-    def reshape(self, value: ir.Value, shape: Sequence[Size]) -> ir.Value:
-        return self.op("Reshape", value, self.sizes(shape), allowzero=1)
 
 
 Outcome: TypeAlias = ir.Value | Declined | None

@@ -5,22 +5,17 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tenure.core.dtypes import STRING
+from tenure.core.families import import_families
 from tenure.graph.facts import about, dtype, facts, is_typed, is_used, kind, operands
 from tenure.jit.target import Target
-from tenure.providers.cpu.lowering import (  # noqa: F401  # importing a family registers it
-    elementwise,
-    movement,
-    products,
-    reductions,
-    rows,
-    windows,
-)
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import RULES, Role
 from tenure.providers.draft import Draft
 from tenure.runtime.plan import Temporary
 
 __all__ = ["Role", "lower", "refusal", "role"]
+
+import_families(__name__)
 
 
 def role(node: ir.Node) -> Role:

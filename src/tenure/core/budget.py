@@ -1,0 +1,38 @@
+"""Lets code that is about to allocate ask whether it may."""
+
+import math
+import mmap
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tenure.core.dtypes import DType
+from tenure.core.errors import ResourceExhausted
+
+MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+
+_limit: ContextVar[int | None] = ContextVar("memory_limit", default=None)
+
+
+def check_room(nbytes: int, limit: int | None, purpose: str) -> None:
+    if nbytes > (MACHINE_BYTES if limit is None else min(limit, MACHINE_BYTES)):
+        bound = "the machine's memory" if nbytes > MACHINE_BYTES else f"memory_limit={limit:,}"
+        raise ResourceExhausted(f"{purpose} would take {nbytes:,} bytes, more than {bound}")
+
+
+def afford(shape: Iterable[int], dtype: DType) -> None:
+    """An operator calls this first if a small input or an attribute can ask for a huge tensor."""
+    lengths = tuple(map(int, shape))
+    nbytes = math.prod(max(length, 0) for length in lengths) * dtype.itemsize
+    check_room(nbytes, _limit.get(), f"a tensor of shape {lengths}")
+
+
+@contextmanager
+def limited_to(nbytes: int | None) -> Iterator[None]:
+    """The session's `memory_limit`, for the operators that run within the block."""
+    token = _limit.set(nbytes)
+    try:
+        yield
+    finally:
+        _limit.reset(token)

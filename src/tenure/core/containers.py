@@ -1,0 +1,44 @@
+"""The types of values that are not tensors.
+
+In a run, a sequence is a list, a map is a dict, and an optional is its content or None. Whoever
+receives one must not change it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tenure.core.dtypes import TYPE_NAMES, DType
+
+
+@dataclass(frozen=True)
+class SequenceOf:
+    element: ValueType
+
+
+@dataclass(frozen=True)
+class OptionalOf:
+    element: ValueType
+
+
+@dataclass(frozen=True)
+class MapOf:
+    key: DType
+    value: ValueType
+
+
+Container: TypeAlias = SequenceOf | OptionalOf | MapOf
+ValueType: TypeAlias = DType | Container  # a dtype stands for a tensor of it
+
+
+def type_name(type_: ValueType) -> str:
+    """As onnxruntime spells it, such as `seq(map(string,tensor(float)))`."""
+    match type_:
+        case SequenceOf(element):
+            return f"seq({type_name(element)})"
+        case OptionalOf(element):
+            return f"optional({type_name(element)})"
+        case MapOf(key, value):
+            return f"map({TYPE_NAMES[key].removeprefix('tensor(')[:-1]},{type_name(value)})"
+    return TYPE_NAMES[type_]

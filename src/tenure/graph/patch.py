@@ -1,0 +1,58 @@
+"""Builds nodes to stand in for one, and infers each as it is added."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from tenure.core.dtypes import INT64, DType
+from tenure.core.sizes import Size
+from tenure.graph.facts import about
+from tenure.graph.model import Graph
+from tenure.graph.schemas import NEWEST_OPSET
+from tenure.runtime.constants import literal
+
+
+class Patch:
+    """Whoever builds one adds nothing until it is sure to replace the root."""
+
+    def __init__(
+        self, graph: Graph, infer: Callable[[ir.Node], Sequence[ir.Value]], root: ir.Node
+    ) -> None:
+        self._graph = graph
+        self._infer = infer
+        self._root = root
+        self.assume = graph.sizes
+        self.nodes: list[ir.Node] = []
+
+    def op(self, operator: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        """Add a node, in the newest opset's form. If its inputs are constant, so is the result."""
+        return self.many(1, operator, *inputs, **attributes)[0]
+
+    def many(
+        self, count: int, operator: str, /, *inputs: ir.Value | None, **attributes: Any
+    ) -> Sequence[ir.Value]:
+        """Add a node with `count` outputs."""
+        domain, _, name = operator.rpartition("::")
+        # Symbols are named after values, and must be the same in every plan.
+        stem = f"{next(filter(None, (v.name for v in self._root.outputs)), '')}/{len(self.nodes)}"
+        outputs = [ir.Value(name=f"{stem}:{index}") for index in range(count)]
+        given = {
+            key: ir.tensor(value) if isinstance(value, np.ndarray) else value
+            for key, value in attributes.items()
+        }
+        node = ir.node(name, inputs, given, domain=domain, outputs=outputs, version=NEWEST_OPSET)
+        about(node).origins, about(node).added = about(self._root).origins, True
+        self._root.prepend(node)
+        self.nodes.append(node)
+        return self._infer(node)
+
+    def constant(self, content: Any, dtype: DType) -> ir.Value:
+        return self._graph.constants.value(literal(np.asarray(content, dtype)))
+
+    def sizes(self, sizes: Sequence[Size]) -> ir.Value:
+        return self._graph.sizes_value(np.array(sizes, object), INT64)
+
+    def reshape(self, value: ir.Value, shape: Sequence[Size]) -> ir.Value:
+        return self.op("Reshape", value, self.sizes(shape), allowzero=1)

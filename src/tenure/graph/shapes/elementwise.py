@@ -1,0 +1,38 @@
+"""Operators whose result has the shape of their inputs, broadcast together."""
+
+import onnx_ir as ir
+
+from tenure.core.sizes import (
+    Shape,
+)
+from tenure.graph.assumptions import Assumptions
+from tenure.graph.facts import (
+    operands,
+    shape,
+)
+from tenure.graph.shapes.rule import broadcast, fits_into, input_shape, rule
+
+ELEMENTWISE = frozenset(
+    """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor Cast Ceil Celu Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater GreaterOrEqual
+    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod
+    Mul Neg Not Or Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub
+    Sum Swish Tan Tanh ThresholdedRelu Where Xor""".split()  # noqa: SIM905
+)
+
+
+@rule(*ELEMENTWISE)
+def elementwise(node: ir.Node, sizes: Assumptions) -> Shape:
+    return broadcast(sizes, *map(shape, operands(node)))
+
+
+@rule("Clip", "PRelu")
+def with_parameters(node: ir.Node, sizes: Assumptions) -> Shape:
+    for parameter in operands(node)[1:]:
+        fits_into(sizes, shape(parameter), input_shape(node))
+    return input_shape(node)
+
+
+@rule("CastLike", "Dropout")
+def like_input(node: ir.Node, sizes: Assumptions) -> list[Shape]:
+    return [input_shape(node)] * len(node.outputs)

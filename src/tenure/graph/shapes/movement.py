@@ -1,0 +1,219 @@
+"""Operators that only move data."""
+
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from tenure.core.sizes import (
+    Shape,
+    Size,
+    bounds,
+    ceil_div,
+    clamp,
+    exact_quotient,
+    floor_div,
+    maximum,
+    minimum,
+    product,
+)
+from tenure.graph.assumptions import Assumptions, Violation
+from tenure.graph.facts import (
+    DependsOnData,
+    about,
+    argument,
+    fixed_argument,
+    operand,
+    operands,
+    read_sizes,
+    shape,
+)
+from tenure.graph.shapes.rule import axes_of, axis_of, broadcast, input_shape, rule, with_axis
+
+_BEYOND_ANY_AXIS = 2**62
+
+
+@rule("Reshape")
+def reshape(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, asked = input_shape(node), argument(node, "shape", 1) or ()
+    failure = "a tensor of shape ", x, " cannot be reshaped to ", asked
+    zero_copies = not about(node).attributes.get("allowzero")
+
+    def length(axis: int, size: Size) -> Size | None:
+        if x[axis : axis + 1] == (size,) or sizes.at_least(size, 1 if zero_copies else 0):
+            return size
+        if axis < len(x) and sizes.equal(size, 0):
+            return x[axis]
+        if sizes.equal(size, -1):
+            return None
+        raise Violation(*failure)
+
+    lengths = [length(axis, size) for axis, size in enumerate(asked)]
+    if lengths.count(None) > 1:
+        raise Violation(*failure)
+    total, given = product(x), product(n for n in lengths if n is not None)
+    rest = exact_quotient(total, given)
+    rest = floor_div(total, given) if rest is None else rest
+    result = tuple(rest if n is None else n for n in lengths)
+    sizes.require_equal(product(result), total, *failure)
+    return result
+
+
+@rule("Flatten")
+def flatten(node: ir.Node, sizes: Assumptions) -> Shape:
+    x = input_shape(node)
+    axis = len(x) if about(node).attributes["axis"] == len(x) else axis_of(node)
+    return product(x[:axis]), product(x[axis:])
+
+
+@rule("Squeeze")
+def squeeze(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, listed = input_shape(node), fixed_argument(node, "axes", 1)
+    if listed is None:
+        return tuple(
+            n for n in x if sizes.at_least(n, 2) or sizes.equal(n, 0) or not sizes.equal(n, 1)
+        )
+    axes = axes_of(listed, len(x))
+    for axis in axes:
+        sizes.require_equal(x[axis], 1, f"axis {axis} of shape ", x, " does not have length 1")
+    return tuple(n for axis, n in enumerate(x) if axis not in axes)
+
+
+@rule("Unsqueeze")
+def unsqueeze(node: ir.Node, sizes: Assumptions) -> Shape:
+    listed, lengths = fixed_argument(node, "axes", 1) or (), iter(input_shape(node))
+    rank = len(input_shape(node)) + len(listed)
+    axes = axes_of(listed, rank)
+    return tuple(1 if axis in axes else next(lengths) for axis in range(rank))
+
+
+@rule("Transpose")
+def transpose(node: ir.Node, sizes: Assumptions) -> Shape:
+    x = input_shape(node)
+    order = tuple(about(node).attributes.get("perm", reversed(range(len(x)))))
+    if sorted(order) != list(range(len(x))):
+        raise Violation(f"perm={list(order)} does not reorder the axes of shape ", x)
+    about(node).geometry = order
+    return tuple(x[axis] for axis in order)
+
+
+def asked_shape(node: ir.Node, sizes: Assumptions, position: int) -> Shape:
+    asked = argument(node, "shape", position) or ()
+    for length in asked:
+        sizes.require_at_least(length, 0, "the shape ", asked, " has a negative length")
+    return asked
+
+
+@rule("Expand")
+def expand(node: ir.Node, sizes: Assumptions) -> Shape:
+    return broadcast(sizes, input_shape(node), asked_shape(node, sizes, 1))
+
+
+@rule("ConstantOfShape")
+def constant_of_shape(node: ir.Node, sizes: Assumptions) -> Shape:
+    return asked_shape(node, sizes, 0)
+
+
+@rule("Range")
+def arange(node: ir.Node, sizes: Assumptions) -> Shape:
+    match [read_sizes(value) for value in node.inputs]:
+        case [(start,), (stop,), (int(step),)] if step != 0:
+            about(node).geometry = start, step
+            return (_steps_between(start, stop, step),)
+    raise DependsOnData
+
+
+def _steps_between(start: Size, stop: Size, step: int) -> Size:
+    return maximum(0, ceil_div(stop - start if step > 0 else start - stop, abs(step)))
+
+
+class Cut(NamedTuple):
+    """Where a slice begins on one axis. The output's shape says how long it is."""
+
+    axis: int
+    start: Size
+    step: int
+
+
+@rule("Slice")
+def slice_(node: ir.Node, sizes: Assumptions) -> Shape:
+    result = list(input_shape(node))
+    starts, ends = argument(node, "starts", 1) or (), argument(node, "ends", 2) or ()
+    axes = axes_of(fixed_argument(node, "axes", 3) or range(len(starts)), len(result))
+    steps = fixed_argument(node, "steps", 4) or (1,) * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
+        raise Violation("its starts, ends, axes and steps differ in length, or a step is zero")
+
+    def position(index: Size, length: Size) -> Size:
+        if isinstance(index, int) and abs(index) >= _BEYOND_ANY_AXIS:
+            return length if index > 0 else -1
+        if bounds(index)[1] > 0 and sizes.at_least(index, 0):
+            return index
+        if sizes.at_least(-1, index):
+            return index + length
+        if sizes.equal(index, 0):
+            return 0
+        raise DependsOnData
+
+    cuts = []
+    for axis, first, last, step in zip(axes, starts, ends, steps, strict=True):
+        length = result[axis]
+        start, end = position(first, length), position(last, length)
+        if step > 0:
+            start, end = maximum(start, 0), minimum(end, length)
+        else:
+            start, end = minimum(maximum(start, 0), length - 1), maximum(end, -1)
+        result[axis] = _steps_between(start, end, step)
+        cuts.append(Cut(axis, clamp(start, 0, length) if isinstance(length, int) else start, step))
+    about(node).geometry = cuts
+    return tuple(result)
+
+
+@rule("Split")
+def split(node: ir.Node, sizes: Assumptions) -> list[Shape]:
+    x, axis, count = input_shape(node), axis_of(node), len(node.outputs)
+    lengths = argument(node, "split", 1)
+    if about(node).attributes.get("num_outputs", count) != count:
+        raise Violation(f"its attribute num_outputs does not match its {count} outputs")
+    if not lengths:
+        share = ceil_div(x[axis], count)
+        last = x[axis] - share * (count - 1) if "num_outputs" in about(node).attributes else share
+        lengths = (*[share] * (count - 1), last)
+    failure = f"axis {axis} of shape ", x, f" cannot be split into {count} parts of ", lengths
+    sizes.require_zero(len(lengths) - count, *failure)
+    sizes.require_equal(sum(lengths), x[axis], *failure)
+    for length in lengths:
+        sizes.require_at_least(length, 0, *failure)
+    return [with_axis(x, axis, length) for length in lengths]
+
+
+@rule("Concat")
+def concat(node: ir.Node, sizes: Assumptions) -> Shape:
+    parts, axis = [shape(value) for value in operands(node)], axis_of(node)
+    for part in parts[1:]:
+        failure = "shapes ", parts[0], " and ", part, f" cannot be joined along axis {axis}"
+        sizes.require_zero(len(part) - len(parts[0]), *failure)
+        for a, b in zip(with_axis(parts[0], axis), with_axis(part, axis), strict=True):
+            sizes.require_equal(a, b, *failure)
+    return with_axis(parts[0], axis, sum(part[axis] for part in parts))
+
+
+@rule("Pad")
+def pad(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, pads = input_shape(node), argument(node, "pads", 1) or ()
+    listed = fixed_argument(node, "axes", 3)
+    axes = axes_of(range(len(x)) if listed is None else listed, len(x))
+    if len(pads) != 2 * len(axes):
+        raise Violation("pads of ", pads, " do not suit a tensor of shape ", x)
+    margins = {axis: (pads[i], pads[len(axes) + i]) for i, axis in enumerate(axes)}
+    about(node).geometry = [margins.get(axis, (0, 0)) for axis in range(len(x))]
+    result = tuple(n + sum(margin) for n, margin in zip(x, about(node).geometry, strict=True))
+    for length in result:
+        sizes.require_at_least(length, 0, "pads of ", pads, " remove more than all of ", x)
+    return result
+
+
+@rule("Gather")
+def gather(node: ir.Node, sizes: Assumptions) -> Shape:
+    indices = operand(node, 1)
+    assert indices is not None
+    return with_axis(input_shape(node), axis_of(node), *shape(indices))

@@ -1,0 +1,70 @@
+"""Reductions, and the norms and softmax that are built on them."""
+
+import onnx_ir as ir
+
+from tenure.core.sizes import (
+    Shape,
+)
+from tenure.graph.assumptions import Assumptions
+from tenure.graph.facts import (
+    DependsOnData,
+    about,
+    fixed_argument,
+    operands,
+    shape,
+)
+from tenure.graph.shapes.elementwise import with_parameters
+from tenure.graph.shapes.rule import axes_of, axis_of, input_shape, rule
+
+REDUCTIONS = frozenset(
+    f"Reduce{name}"
+    for name in (
+        "L1",
+        "L2",
+        "LogSum",
+        "LogSumExp",
+        "Max",
+        "Mean",
+        "Min",
+        "Prod",
+        "Sum",
+        "SumSquare",
+    )
+)
+
+
+@rule("Softmax", "LogSoftmax", "tenure::Normalize")
+def along_axis(node: ir.Node, sizes: Assumptions) -> Shape:
+    axis_of(node)
+    return input_shape(node)
+
+
+@rule("LayerNormalization", "RMSNormalization")
+def layer_normalization(node: ir.Node, sizes: Assumptions) -> list[Shape]:
+    x, axis = input_shape(node), axis_of(node)
+    with_parameters(node, sizes)
+    return [x, *[(*x[:axis], *[1] * (len(x) - axis))] * (len(node.outputs) - 1)]
+
+
+@rule("BatchNormalization", "InstanceNormalization")
+def channel_normalization(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, *parameters = map(shape, operands(node))
+    if len(node.outputs) > 1 or len(x) < 2 or any(len(p) != 1 for p in parameters):
+        raise DependsOnData
+    for (count,) in parameters:
+        sizes.require_equal(count, x[1], "it has ", count, " parameters for an input of shape ", x)
+    return x
+
+
+@rule(*REDUCTIONS, "GlobalAveragePool", "GlobalMaxPool")
+def reduction(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, attributes = input_shape(node), about(node).attributes
+    if node.op_type.startswith("Global"):
+        axes = tuple(range(2, len(x)))
+    elif listed := fixed_argument(node, "axes", 1):
+        axes = axes_of(listed, len(x))
+    else:
+        axes = () if attributes.get("noop_with_empty_axes") else tuple(range(len(x)))
+    about(node).geometry = tuple(sorted(axes))
+    keep = attributes.get("keepdims", 1)
+    return tuple(1 if a in axes else n for a, n in enumerate(x) if keep or a not in axes)

@@ -1,0 +1,81 @@
+"""What a shape rule is, and what rules have in common."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import TypeAlias
+
+import onnx_ir as ir
+
+from tenure.core.sizes import (
+    Shape,
+    Size,
+)
+from tenure.graph.assumptions import Assumptions, Violation
+from tenure.graph.facts import (
+    about,
+    operands,
+    shape,
+)
+
+Rule: TypeAlias = Callable[[ir.Node, Assumptions], Shape | list[Shape]]
+RULES: dict[str, Rule] = {}
+
+
+def rule(*operators: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(operators, function))
+        return function
+
+    return register
+
+
+def broadcast(sizes: Assumptions, *shapes: Shape) -> Shape:
+    def pair(left: Shape, right: Shape) -> Shape:
+        def axis(a: Size, b: Size) -> Size:
+            a, b = sizes.resolve(a), sizes.resolve(b)
+            if a == 1 or b == 1:
+                return a * b
+            failure = "shapes ", left, " and ", right, " cannot be broadcast together"
+            sizes.require_zero((a - b) * (a - 1) * (b - 1), *failure)
+            if sizes.equal(a, b) or sizes.equal(b, 1):
+                return a
+            if sizes.equal(a, 1):
+                return b
+            raise Violation(*failure)
+
+        rank = max(len(left), len(right))
+        return tuple(map(axis, *((1,) * (rank - len(s)) + s for s in (left, right))))
+
+    return reduce(pair, shapes)
+
+
+def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """Counted from the front."""
+    axes = tuple(axes)
+    if any(not -rank <= axis < rank for axis in axes):
+        raise Violation(f"axes {list(axes)} do not all exist in a tensor of rank {rank}")
+    if len({axis % rank for axis in axes}) != len(axes):
+        raise Violation(f"axes {list(axes)} name one axis twice")
+    return tuple(axis % rank for axis in axes)
+
+
+def input_shape(node: ir.Node, position: int = 0) -> Shape:
+    return shape(operands(node)[position])
+
+
+def axis_of(node: ir.Node) -> int:
+    (axis,) = axes_of([about(node).attributes["axis"]], len(input_shape(node)))
+    about(node).geometry = axis
+    return axis
+
+
+def with_axis(original: Shape, axis: int, *replacement: Size) -> Shape:
+    return (*original[:axis], *replacement, *original[axis + 1 :])
+
+
+def fits_into(sizes: Assumptions, narrow: Shape, wide: Shape) -> None:
+    failure = "shape ", narrow, " cannot be broadcast to ", wide
+    if len(narrow) > len(wide):
+        raise Violation(*failure)
+    for result, length in zip(broadcast(sizes, wide, narrow), wide, strict=True):
+        sizes.require_equal(result, length, *failure)
