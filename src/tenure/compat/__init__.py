@@ -1,0 +1,1 @@
+"""What exists only to match onnxruntime: its tree of modules, and the hook that imports it."""
