@@ -20,7 +20,11 @@ class NodeArg:
 
 
 def node_args(ports: Sequence[Port]) -> list[NodeArg]:
-    return [NodeArg(port.name, port.type, list(port.shape or ())) for port in ports]
+    """Only a tensor, or an optional one, has a shape."""
+    return [
+        NodeArg(port.name, port.type, [] if "seq(" in port.type else list(port.shape or ()))
+        for port in ports
+    ]
 
 
 def with_inference(outputs: Sequence[Port], inputs: Sequence[Port], plan: Plan) -> list[Port]:
@@ -35,7 +39,7 @@ def with_inference(outputs: Sequence[Port], inputs: Sequence[Port], plan: Plan) 
         return names.get(atom) if declared is None and isinstance(atom, Symbol) else declared
 
     def filled(port: Port, view: Operand) -> Port:
-        if not isinstance(view, View):
+        if port.container or not isinstance(view, View):
             return port
         declared = port.shape if port.shape and len(port.shape) == view.rank else [None] * view.rank
         shape = tuple(map(axis, declared, view.shape))

@@ -1,23 +1,27 @@
 """Checks feeds against a model's inputs, and brings them into the form that kernels read."""
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from tenure.core.dtypes import STRING, TYPE_NAMES, Array
+from tenure.core.containers import MapOf, OptionalOf, SequenceOf, ValueType, type_name
+from tenure.core.dtypes import STRING, TYPE_NAMES, Array, DType
 from tenure.core.errors import InvalidArgument, MissingInput
 from tenure.runtime.source import Port, Source
 
 
 class FeedChecker:
     def __init__(self, source: Source) -> None:
-        self._required = [port.name for port in source.inputs]
         self._ports = {port.name: port for port in (*source.inputs, *source.overridable)}
-        self._rank_varies = [port.name for port in source.inputs if port.shape is None]
+        self._omitted = {p.name: None for p in source.inputs if isinstance(p.container, OptionalOf)}
+        self._required = [port.name for port in source.inputs if port.name not in self._omitted]
+        self._rank_varies = [p.name for p in source.inputs if p.shape is None and not p.container]
         self._rank_varies += [port.name for port in source.overridable]
 
-    def check(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
+    def check(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """Containers are made anew, and an optional input that is omitted is fed None."""
         if not isinstance(feeds, Mapping):
             raise TypeError(
                 f"feeds are a dict from input names to arrays, not {type(feeds).__name__}"
@@ -26,33 +30,72 @@ class FeedChecker:
             raise MissingInput(
                 f"Required inputs ({missing}) are missing from input feed ({[*feeds]})."
             )
-        arrays = {}
+        checked: dict[str, Any] = {**self._omitted}
         for name, feed in feeds.items():
             if (port := self._ports.get(name)) is None:
                 raise InvalidArgument(f"the model has no input {name!r}, only {[*self._ports]}")
-            if feed is not None:
-                arrays[name] = _as_array(port, feed)
-                _check_shape(port, arrays[name].shape)
-        return arrays
+            if feed is None:
+                continue
+            if port.container is None:
+                value = checked[name] = _as_array(name, port.dtype, feed)
+            else:
+                value = checked[name] = _as_value(name, port.container, feed)
+            if type(value) is np.ndarray:  # the shapes within a sequence are only hints
+                _check_shape(port, value.shape)
+        return checked
 
-    def ranks(self, arrays: Mapping[str, Array]) -> tuple[tuple[str, int], ...]:
-        """What the plan has to know of these feeds, beyond what the model declares."""
-        return tuple((name, arrays[name].ndim) for name in self._rank_varies if name in arrays)
+    def ranks(self, feeds: Mapping[str, Any]) -> tuple[tuple[str, int], ...]:
+        """What the plan has to know of checked feeds, beyond what the model declares."""
+        return tuple((name, feeds[name].ndim) for name in self._rank_varies if name in feeds)
 
 
-def _as_array(port: Port, feed: Any) -> Array:
+def _as_value(name: str, type_: ValueType, feed: Any) -> Any:
+    match type_:
+        case OptionalOf(element):
+            return None if feed is None else _as_value(name, element, feed)
+        case SequenceOf(element) if isinstance(feed, list | tuple):
+            return [_as_value(f"{name}[{n}]", element, item) for n, item in enumerate(feed)]
+        case MapOf() if isinstance(feed, Mapping):
+            return _as_map(name, type_, feed)
+        case SequenceOf() | MapOf():
+            raise InvalidArgument(
+                f"input {name!r} is a {type_name(type_)}, so it takes a "
+                f"{'dict' if isinstance(type_, MapOf) else 'list'}, not {type(feed).__name__}"
+            )
+    if feed is None:  # which NumPy would turn into NaN
+        raise InvalidArgument(f"input {name!r} is None, not a {type_name(type_)}")
+    return _as_array(name, type_, feed)
+
+
+def _as_map(name: str, type_: MapOf, feed: Mapping[Any, Any]) -> dict[Any, Any]:
+    """As in onnxruntime, keys and scalar values are Python's own."""
+
+    def entry(key: Any, given: Any) -> Any:
+        plain = given.item() if isinstance(given, np.generic) else given
+        value = _as_value(f"{name}[{key!r}]", type_.value, plain)
+        return value.item() if isinstance(value, np.ndarray) and not value.ndim else value
+
+    key_kind = str | bytes if type_.key == STRING else Integral
+    if odd := [key for key in feed if not isinstance(key, key_kind)]:
+        raise InvalidArgument(f"input {name!r} is a {type_name(type_)}, but has the key {odd[0]!r}")
+    keys = _as_array(name, type_.key, [*feed]).tolist()
+    return dict(zip(keys, map(entry, keys, feed.values()), strict=True))
+
+
+def _as_array(name: str, dtype: DType | None, feed: Any) -> Array:
+    assert dtype is not None  # a model with an untyped input does not load
     if type(feed) is not np.ndarray:
         try:  # as in onnxruntime, lists take the declared dtype, and arrays keep theirs
-            feed = np.asarray(feed, None if hasattr(feed, "__array__") else port.dtype)
+            feed = np.asarray(feed, None if hasattr(feed, "__array__") else dtype)
         except (ValueError, TypeError, OverflowError, RuntimeError) as error:
-            raise InvalidArgument(f"input {port.name!r} is not a {port.type}: {error}") from None
-    if port.dtype == STRING and feed.dtype.kind in "OUST":
-        return _as_strings(port, feed)
-    if feed.dtype != port.dtype:
+            raise InvalidArgument(f"input {name!r} is not a {TYPE_NAMES[dtype]}: {error}") from None
+    if dtype == STRING and feed.dtype.kind in "OUST":
+        return _as_strings(name, feed)
+    if feed.dtype != dtype:
         given = TYPE_NAMES.get(feed.dtype, f"tensor of {feed.dtype}")
         raise InvalidArgument(
-            f"input {port.name!r} is a {given}, but the model expects {port.type}. "
-            f"Convert it with .astype({str(port.dtype)!r})."
+            f"input {name!r} is a {given}, but the model expects {TYPE_NAMES[dtype]}. "
+            f"Convert it with .astype({str(dtype)!r})."
         )
     flags = feed.flags
     # A view of its own, so that nobody can change the shape between its check and its use.
@@ -60,11 +103,11 @@ def _as_array(port: Port, feed: Any) -> Array:
     return array
 
 
-def _as_strings(port: Port, feed: Array) -> Array:
+def _as_strings(name: str, feed: Array) -> Array:
     try:
         texts = [x if isinstance(x, str) else str(x, "utf-8") for x in feed.ravel().tolist()]
     except (TypeError, UnicodeDecodeError) as error:
-        raise InvalidArgument(f"input {port.name!r} must hold str, or UTF-8: {error}") from None
+        raise InvalidArgument(f"input {name!r} must hold str, or UTF-8: {error}") from None
     return np.array(texts, STRING).reshape(feed.shape)
 
 

@@ -166,9 +166,8 @@ class InferenceSession:
         runner = self._runner
         with runner.owner.lease(), ExitStack() as turn:
             seat = turn.enter_context(runner.take_seat()) if runner.current.has_peers else None
-            feeds = {
-                name: a.copy() if copies else a for name, a in self._feeds.check(given).items()
-            }
+            feeds = self._feeds.check(given)
+            feeds = copy.deepcopy(feeds) if copies else feeds
             fetches, ranks = self._fetches(names), self._feeds.ranks(feeds)
             rest_of_turn = turn.pop_all()
 
