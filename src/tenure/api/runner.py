@@ -12,11 +12,11 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import Closed, Error, InvalidArgument, ResourceExhausted
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
-from tenure.core.sizes import Symbol
 from tenure.runtime.constants import ConstantStore, fingerprint
+from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Unmet
 from tenure.runtime.functions import Definitions, reachable
-from tenure.runtime.plan import Plan
+from tenure.runtime.plan import Examples, Plan
 from tenure.runtime.source import Request, Source
 from tenure.runtime.team import Seat
 from tenure.runtime.views import View
@@ -54,7 +54,7 @@ class Runner:
     def run(
         self,
         fetches: Sequence[str],
-        feeds: Mapping[str, Array],
+        feeds: Mapping[str, Any],
         ranks: tuple[tuple[str, int], ...],
         cancellation: Cancellation,
         seat: Seat | None = None,
@@ -66,7 +66,9 @@ class Runner:
         if ranks or not self._declared.issuperset(fetches):
             request = Request(self._outputs_to_plan(fetches), ranks)
         while True:
-            version, example, admitted = self.current, None, False
+            version, admitted = self.current, False
+            examples: Examples = {}
+            outgrown: Plan | None = None
             try:
                 with version.owner.lease():
                     admitted = True
@@ -76,14 +78,16 @@ class Runner:
                             try:
                                 return executor.run(constants, feeds, fetches, cancellation, seat)
                             except Unmet as unmet:
-                                example = max(example or {}, unmet.sizes, key=len)
+                                examples, outgrown = _lesson(unmet, executor, examples)
+                            if outgrown is not None:
+                                break
             except Closed:
                 if admitted or version is self.current:
                     raise
                 continue  # it was replaced just now
             cancellation.check()
             self._changing.wait_until_free(cancellation)
-            self._change(partial(self._add_plan, version.plans, request, example or {}))
+            self._change(partial(self._add_plan, version.plans, request, examples, outgrown))
 
     def update_weights(self, read: Callable[[Source], Mapping[str, Array]]) -> None:
         """`read` gives arrays with the names, dtypes and shapes of the source's weights."""
@@ -125,17 +129,22 @@ class Runner:
         self,
         tried: Sequence[Plan],
         request: Request,
-        example: Mapping[Symbol, int],
+        examples: Examples,
+        outgrown: Plan | None,
         old: Version,
         new: Version,
     ) -> None:
         """If another thread has added a plan in the meantime, the run tries that one first."""
         needed = [*map(id, old.plans)] == [*map(id, tried)]
+        adds = needed and outgrown is None
         first, *others = old.variants
-        for variant in (first, *others[needed and len(old.variants) >= MOST_PLANS :]):
-            new.inherit(variant)
-        if needed:
-            new.plan(request, example, self._setup)
+        for variant in (first, *others[adds and len(old.variants) >= MOST_PLANS :]):
+            if needed and variant.executor.plan is outgrown:
+                new.plan(request, examples, self._setup)
+            else:
+                new.inherit(variant)
+        if adds:
+            new.plan(request, examples, self._setup)
 
     def _change(self, fill: Callable[[Version, Version], None]) -> None:
         """`fill` completes a new version that starts with the old one's source, and no plans."""
@@ -172,6 +181,20 @@ class Runner:
                 f"the model has no value named {unknown[0]!r}. Its outputs are {outputs}."
             )
         return tuple(sorted(set(fetches)))
+
+
+def _lesson(unmet: Unmet, executor: Executor, so_far: Examples) -> tuple[Examples, Plan | None]:
+    """What to plan from, and which plan the new one replaces, if any."""
+    plan = executor.plan
+    if unmet.scope:
+        known = plan.examples.get(unmet.scope, ())
+        if len(known) + 1 >= MOST_PLANS:
+            raise ResourceExhausted(f"the body {unmet.scope!r} needs over {MOST_PLANS} plans")
+        return {**plan.examples, unmet.scope: (*known, unmet.sizes)}, plan
+    if unmet.in_mid_run and not executor.has_served:  # or every run would begin in vain
+        (before,) = plan.examples.get("", ({},))
+        return {"": ({**before, **unmet.sizes},)}, plan
+    return {"": (max((*so_far.get("", ()), unmet.sizes), key=len),)}, None
 
 
 @contextmanager

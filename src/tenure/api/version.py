@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from tenure.core.budget import limited_to
 from tenure.core.ownership import Owner
-from tenure.core.sizes import Symbol
 from tenure.jit.backend import page_out_compiler
 from tenure.providers.contract import Provider
 from tenure.runtime import memory, weights
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits, PlacedConstants
-from tenure.runtime.plan import Plan, PrivateStep
+from tenure.runtime.plan import Examples, Plan, PrivateStep
 from tenure.runtime.program import Function
 from tenure.runtime.source import Request, Source
 from tenure.runtime.team import Team
@@ -56,16 +56,17 @@ class Version:
         self.owner = Owner("this version of the model", part_of=whole)
         self.owner.own(self, Version._forget)
 
-    def plan(self, request: Request, example: Mapping[Symbol, int], setup: Setup) -> None:
+    def plan(self, request: Request, examples: Examples, setup: Setup) -> None:
         from tenure.planner.stages import build_plan
 
         providers = [*setup.providers.values()]
-        plan = build_plan(
-            self.source, request, example, providers, setup.devices, optimise=setup.optimise
-        )
-        owner = self.owner.share(Owner("a plan", part_of=self._whole))
-        _log.info("packing weights")
-        self._add(request, Executor(plan, setup.team.devices, setup.limits, setup.load, owner))
+        with limited_to(setup.limits.memory):
+            plan = build_plan(
+                self.source, request, examples, providers, setup.devices, optimise=setup.optimise
+            )
+            owner = self.owner.share(Owner("a plan", part_of=self._whole))
+            _log.info("packing weights")
+            self._add(request, Executor(plan, setup.team.devices, setup.limits, setup.load, owner))
         if sum(array.nbytes for array in self.source.weights.values()) > _WORTH_TRIMMING:
             weights.page_out(self.source.weights)
             page_out_compiler()
@@ -86,5 +87,5 @@ class Version:
         """Let go of the weights now, even if a traceback keeps this version."""
         for variant in self.variants:
             for placed in variant.constants:
-                placed.arrays.clear()
+                placed.clear()
         del self.source, self.store

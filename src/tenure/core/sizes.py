@@ -13,6 +13,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tenure.core.lazy import lazy
 
+RANK = -2  # in place of an axis, it makes a symbol stand for the number of axes
+
 
 class Symbol(NamedTuple):
     """The length of one axis of a named value. Never negative."""
@@ -21,7 +23,7 @@ class Symbol(NamedTuple):
     axis: int
 
     def __str__(self) -> str:
-        return f"{self.value}[{self.axis}]"
+        return f"rank({self.value})" if self.axis == RANK else f"{self.value}[{self.axis}]"
 
 
 class Quotient(NamedTuple):

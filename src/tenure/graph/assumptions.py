@@ -33,7 +33,9 @@ class Assumptions:
     def __init__(self, example: Mapping[Symbol, int], *, restartable: bool) -> None:
         """A guard that breaks in mid-run restarts the run, which one that has peers cannot do."""
         self.example = example
-        self._restartable = restartable
+        self.restartable = restartable
+        self.inherited: tuple[Symbol, ...] = ()
+        self._first_phase = 0
         self.guards: list[Guard] = []
         self.guessing = False  # whether anything was assumed that the example does not confirm
         self._phases: dict[Symbol, int] = {}
@@ -44,12 +46,18 @@ class Assumptions:
         self._zeros: set[Size] = set()
         self._resolved: dict[Size, Size] = {}
 
-    def introduce(self, new: Symbol, phase: int) -> Size:
-        self._phases[new], self._ages[new] = phase, len(self._ages)
-        return of_atom(new)
+    def for_body(self, example: Mapping[Symbol, int]) -> "Assumptions":
+        """A body begins in mid-run, with all that is known so far. It may never run at all."""
+        inner = Assumptions({**self.example, **example}, restartable=self.restartable)
+        inner.inherited, inner.guessing, inner._first_phase = tuple(self._ages), True, 1
+        inner._phases, inner._ages = dict.fromkeys(self._phases, 1), dict(self._ages)
+        inner._replacements, inner._aliases = dict(self._replacements), dict(self._aliases)
+        inner._zeros = set(self._zeros)
+        return inner
 
-    def symbols_of(self, value: str) -> tuple[Symbol, ...]:
-        return tuple(known for known in self._ages if known.value == value)
+    def introduce(self, new: Symbol, phase: int) -> Size:
+        self._phases[new], self._ages[new] = self._first_phase + phase, len(self._ages)
+        return of_atom(new)
 
     def resolve(self, size: Size) -> Size:
         """`size`, spelled so that sizes known to be equal tend to compare equal."""
@@ -93,7 +101,7 @@ class Assumptions:
         phase = self._phase(excess)
         if phase < self._last_assumed_phase:
             violation = None  # it may only follow from an assumption that is not yet checked
-        if violation is None and phase and not self._restartable:
+        if violation is None and phase and not self.restartable:
             self.guessing = True  # so that the node is left to find out when it runs
             return False
         if violation is None:

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
 from tenure import ops
+from tenure.core.containers import Container, ValueType
 from tenure.core.dtypes import Array, DType
-from tenure.core.sizes import Shape, Symbol
+from tenure.core.sizes import Shape, Size, Symbol
 from tenure.runtime.constants import Evaluator, Recipe
 from tenure.runtime.plan import Origin
 
+if TYPE_CHECKING:
+    from tenure.graph.model import Graph
+
 T = TypeVar("T")
+Guess: TypeAlias = tuple[Size | None, ...] | None  # a shape, of which any part may be unknown
 
 _KEY = "tenure"
 
@@ -43,6 +48,17 @@ class ValueFacts:
     constants: Constants | None = None
     elements: Shape | None = None  # of a small tensor that follows from sizes alone
     binds: tuple[Symbol, ...] = ()  # axes whose length depends on data
+    container: Container | None = None  # of a value that is not a tensor, and so has no dtype
+    inner_shape: Guess = None  # that the tensors in a container probably have
+
+    @property
+    def type(self) -> ValueType | None:
+        return self.dtype if self.container is None else self.container
+
+    @type.setter
+    def type(self, type_: ValueType | None) -> None:
+        self.dtype = type_ if isinstance(type_, np.dtype) else None
+        self.container = None if isinstance(type_, np.dtype) else type_
 
 
 @dataclass
@@ -54,6 +70,7 @@ class NodeFacts:
     added: bool = False  # by a rewrite, so not in the user's model
     has_closed_form: bool = False  # a shape rule vouches for its inputs and outputs
     geometry: Any = None  # what the shape rule worked out, for lowering to reuse
+    bodies: dict[str, list[Graph]] = field(default_factory=dict)  # the variants of each
 
 
 def facts(value: ir.Value) -> ValueFacts:

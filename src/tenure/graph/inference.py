@@ -2,72 +2,112 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from itertools import zip_longest
+from typing import TypeAlias
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from tenure import ops
-from tenure.core import dtypes
-from tenure.core.dtypes import FLOAT32, INT64, STRING, DType
+from tenure.core.containers import ValueType
+from tenure.core.dtypes import FLOAT32, INT64, STRING
 from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented, ResourceExhausted
-from tenure.core.sizes import Size, Symbol, product
-from tenure.graph import bodies, schemas, size_arithmetic
+from tenure.core.sizes import product
+from tenure.graph import bodies, control, schemas, size_arithmetic
 from tenure.graph.assumptions import Violation
 from tenure.graph.definitions import DEFINITIONS, Unsupported
-from tenure.graph.facts import DependsOnData, about, facts, kind, operands, per_input, read
-from tenure.graph.model import Graph, Problem
+from tenure.graph.facts import (
+    DependsOnData,
+    Guess,
+    about,
+    binds_sizes,
+    facts,
+    kind,
+    operands,
+    per_input,
+    read,
+)
+from tenure.graph.model import MOST_AXES, Graph, Problem
 from tenure.graph.patch import Patch
-from tenure.graph.schemas import Guess
 from tenure.graph.shapes import COLLECTIVES, RULES
+from tenure.graph.types import declared
 from tenure.runtime.constants import Derived, fingerprint, literal
 from tenure.runtime.plan import Guard, spell
 
-MOST_AXES = 32
+Results: TypeAlias = Sequence[ir.Value] | None  # that replace a node's outputs
+
 # Folding must not turn a small file into a huge constant.
 _FOLDING_ALLOWANCE, _FOLDING_GROWTH = 16 << 20, 8
 
 
 class Inference:
-    def __init__(self, graph: Graph, is_claimable: Callable[[ir.Node], bool]) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        is_claimable: Callable[[ir.Node], bool],
+        simplify_body: Callable[[Graph], None],
+    ) -> None:
         self._graph = graph
         self._is_claimable = is_claimable
+        self._simplify_body = simplify_body
         self._seen: dict[Hashable, ir.Node] = {}
-        self._dtypes: dict[Hashable, list[DType | None]] = {}
+        self._types: dict[Hashable, Sequence[ValueType | None]] = {}
 
     def __call__(self, node: ir.Node) -> Sequence[ir.Value]:
         """Returns the node's outputs or, if the node proved needless and is gone, its results."""
         graph, details = self._graph, about(node)
-        details.opset = node.version or graph.opsets.get(node.domain, 0)
-        if kind(node) == "LayerNormalization":  # files have it before the standard did
-            details.opset = max(details.opset, 17)
+        details.opset = schemas.opset_of(node, graph.shared.opsets)
         schema = schemas.schema_of(node)
         details.attributes = schemas.plain_attributes(node, schema)
         if details.added or node.domain != ops.OWN_DOMAIN:
             details.operator = ops.find(node.domain, node.op_type, details.opset)
         for value in operands(node):
             graph.refresh(value)
-        if (results := self._defined(node)) is not None:
-            graph.supersede(node, results)
-            return results
-        signature = kind(node), details.opset, fingerprint(details.attributes), len(node.outputs)
-        if not self._infer_dtypes(node, schema, signature):
-            return node.outputs
-        results = self._earlier_twin(node, signature) or self._known_results(node)
-        if results is None and schema and not details.operator and not self._is_claimable(node):
-            results = self._inlined(node, schema)
+        if kind(node) in control.BODY_NAMES and schema:
+            results = self._control_flow(node)
+        else:
+            results = self._defined(node) or self._ordinary(node, schema)
         if results is None:
-            shapes, exact = self._shapes(node, schema)
-            results = self._fold(node, shapes, exact)
-            if results is None:
-                self._record_shapes(node, shapes, exact)
-                return node.outputs
+            return node.outputs
         graph.supersede(node, results)
         return results
 
-    def _defined(self, node: ir.Node) -> Sequence[ir.Value] | None:
+    def _ordinary(self, node: ir.Node, schema: onnx.defs.OpSchema | None) -> Results:
+        details = about(node)
+        signature = kind(node), details.opset, fingerprint(details.attributes), len(node.outputs)
+        if not self._infer_types(node, schema, signature):
+            return None
+        results = self._earlier_twin(node, signature) or self._known_results(node)
+        if results is None and schema and not details.operator and not self._is_claimable(node):
+            results = self._spliced(bodies.inline(node, schema))
+        if results is None:
+            shapes, exact = self._shapes(node, schema)
+            results = self._fold(node, shapes, exact)
+            if results is None and exact:
+                self._record_shapes(node, shapes)
+            elif results is None:
+                tensors_only = not any(facts(value).container for value in operands(node))
+                self._record_guesses(node, shapes, sure_of_ranks=tensors_only and bool(schema))
+        return results
+
+    def _control_flow(self, node: ir.Node) -> Results:
+        try:
+            control.check(node)
+            if results := self._spliced(control.inline_decided_branch(node)):
+                return results
+            expected = control.Nesting(node, self._graph, self._simplify_body).infer()
+        except control.Malformed as cause:
+            self._refuse(node, InvalidGraph, str(cause))
+            return None
+        for output, (type_, _) in zip(node.outputs, expected, strict=True):
+            facts(output).type = declared(output)[0] if type_ is None else type_
+        self._record_guesses(node, [shape for _, shape in expected], sure_of_ranks=False)
+        return None
+
+    def _defined(self, node: ir.Node) -> Results:
         define = DEFINITIONS.get(kind(node))
-        if define is None or any(facts(value).dtype is None for value in operands(node)):
+        if define is None or any(facts(value).type is None for value in operands(node)):
             return None
         try:
             results = define(node, Patch(self._graph, self, node))
@@ -79,41 +119,41 @@ class Inference:
         padded = [*results, *[None] * len(node.outputs)]
         return [new or old for old, new in zip(node.outputs, padded, strict=False)]
 
-    def _infer_dtypes(
+    def _infer_types(
         self, node: ir.Node, schema: onnx.defs.OpSchema | None, signature: Hashable
     ) -> bool:
         """False if no more can be learnt about the node."""
+        operator, count = about(node).operator, len(node.outputs)
         inputs = per_input(node, lambda value: facts(value).dtype)
-        key = signature, inputs
-        if kind(node) in COLLECTIVES and (len(operands(node)), len(node.outputs)) != (1, 1):
+        key = signature, per_input(node, lambda value: repr(facts(value).type))
+        if kind(node) in COLLECTIVES and (len(operands(node)), count) != (1, 1):
             return self._refuse(node, InvalidGraph, "it takes one input and gives one output")
-        operator = about(node).operator
+        if kind(node) in COLLECTIVES and self._graph.scope:
+            return self._refuse(node, NotImplemented, "a collective cannot be in a body")
         if schema is None and operator and operator.dtypes:
-            self._dtypes[key] = [*operator.dtypes(inputs, about(node).attributes)][
-                : len(node.outputs)
-            ]
+            self._types[key] = operator.dtypes(inputs, about(node).attributes)
         elif kind(node) in COLLECTIVES or (schema is None and operator):
-            self._dtypes[key] = [inputs[0]] * len(node.outputs)
-        elif schema is None or any(facts(value).dtype is None for value in operands(node)):
+            self._types[key] = inputs[:1] * count
+        elif schema is None or any(facts(value).type is None for value in operands(node)):
             if schema is None and node.domain in schemas.STANDARD_DOMAINS:
                 self._refuse(node, InvalidGraph, f"opset {about(node).opset} has no such operator")
             for output in node.outputs:  # all there is to go by
-                facts(output).dtype = dtypes.BY_CODE.get(output.dtype or 0)
+                facts(output).type = declared(output)[0]
             return False
-        elif key not in self._dtypes:
+        elif key not in self._types:
             try:
-                self._dtypes[key] = schemas.output_dtypes(node, schema)
+                self._types[key] = schemas.output_types(node, schema)
             except ValueError as error:
                 return self._refuse(node, InvalidGraph, str(error))
-        for output, dtype in zip(node.outputs, self._dtypes[key], strict=True):
-            facts(output).dtype = dtype
+        for output, type_ in zip_longest(node.outputs, self._types[key][:count]):
+            facts(output).type = declared(output)[0] if type_ is None else type_
         return True
 
     def _refuse(self, node: ir.Node, error: type[Error], cause: str) -> bool:
-        self._graph.problems.append(Problem(error, str(about(node).origins[0]), cause))
+        self._graph.shared.problems.append(Problem(error, str(about(node).origins[0]), cause))
         return False
 
-    def _earlier_twin(self, node: ir.Node, signature: Hashable) -> Sequence[ir.Value] | None:
+    def _earlier_twin(self, node: ir.Node, signature: Hashable) -> Results:
         def identity(value: ir.Value) -> Hashable:
             known = facts(value)
             if known.elements is not None:
@@ -128,13 +168,10 @@ class Inference:
         twin = self._seen.setdefault(key, node)
         return twin.outputs if twin is not node and twin.graph is not None else None
 
-    def _known_results(self, node: ir.Node) -> Sequence[ir.Value] | None:
+    def _known_results(self, node: ir.Node) -> Results:
         graph = self._graph
         if kind(node) == "Constant":
             ((form, content),) = about(node).attributes.items()
-            if form == "sparse_value":
-                self._refuse(node, NotImplemented, "sparse constants are not supported")
-                return None
             plain = {"value_f": FLOAT32, "value_i": INT64, "value_s": STRING}.get(form[:7])
             return [graph.constants.value(literal(np.asarray(content, plain)))]
         arrays = size_arithmetic.evaluate(node, graph.sizes)
@@ -143,8 +180,9 @@ class Inference:
             return [*map(graph.sizes_value, arrays, kinds)] if arrays else None
         return None
 
-    def _inlined(self, node: ir.Node, schema: onnx.defs.OpSchema) -> Sequence[ir.Value] | None:
-        if (body := bodies.inline(node, schema)) is None:
+    def _spliced(self, body: tuple[list[ir.Node], list[ir.Value]] | None) -> Results:
+        """Infer nodes that have been inserted to compute these results."""
+        if body is None:
             return None
         nodes, results = body
         for inner in nodes:
@@ -177,17 +215,20 @@ class Inference:
                 Guard(excess, violation and (subject, *violation))
                 for excess, violation in sizes.guards[first_guard:]
             ]
-        return schemas.guess_shapes(node, schema) if schema else [None], False
+        if schema is not None:
+            return schemas.guess_shapes(node, schema), False
+        first = facts(operands(node)[0]).shape if operands(node) else None
+        return [declared(v)[1] or (first and (None,) * len(first)) for v in node.outputs], False
 
-    def _fold(
-        self, node: ir.Node, shapes: Sequence[Guess], exact: bool
-    ) -> Sequence[ir.Value] | None:
+    def _fold(self, node: ir.Node, shapes: Sequence[Guess], exact: bool) -> Results:
         constants, details = self._graph.constants, about(node)
         recipes = per_input(node, lambda value: facts(value).recipe)
         operator, count = details.operator, len(node.outputs)
         if operator is None or not operator.deterministic or operator.refusal(details.attributes):
             return None
         if any(facts(value).recipe is None for value in operands(node)):
+            return None
+        if any(facts(output).container for output in node.outputs):
             return None
         allowance = _FOLDING_ALLOWANCE + _FOLDING_GROWTH * sum(r.nbytes for r in recipes if r)
         for output, shape in zip(node.outputs, shapes, strict=True):
@@ -198,6 +239,8 @@ class Inference:
         try:
             arrays = operator([r and constants.peek(r) for r in recipes], details.attributes, count)
         except Exception:  # the run reports it, if it gets this far
+            return None
+        if len(arrays) != count or not all(isinstance(array, np.ndarray) for array in arrays):
             return None
         if not exact:  # the result's shape may depend on the values that the guess saw, or on any
             open_ended = any(shape is None or None in shape for shape in shapes)
@@ -213,23 +256,25 @@ class Inference:
             results.append(constants.value(recipe))
         return results
 
-    def _record_shapes(self, node: ir.Node, shapes: Sequence[Guess], exact: bool) -> None:
-        graph = self._graph
-        if not exact and any(shapes):
-            graph.phase += 1
-        for index, (output, shape) in enumerate(zip(node.outputs, shapes, strict=True)):
-            known = facts(output)
-            if shape is None:
-                continue
+    def _record_shapes(self, node: ir.Node, shapes: Sequence[Guess]) -> None:
+        for output, shape in zip(node.outputs, shapes, strict=True):
+            assert shape is not None
             if len(shape) > MOST_AXES:
                 subject = f"{about(node).origins[0]} gives a tensor of {len(shape)} axes"
                 raise ResourceExhausted(f"{subject}, and the limit is {MOST_AXES}")
-            lengths: list[Size] = [n for n in shape if n is not None]
-            if not exact:
+            facts(output).shape = tuple(
+                self._graph.sizes.resolve(n) for n in shape if n is not None
+            )
+
+    def _record_guesses(
+        self, node: ir.Node, shapes: Sequence[Guess], *, sure_of_ranks: bool
+    ) -> None:
+        graph = self._graph
+        graph.phase += 1
+        for index, (output, shape) in enumerate(zip(node.outputs, shapes, strict=True)):
+            if facts(output).type is not None:
                 name = output.name or f"{node.name}:{index}"
-                known.binds = tuple(Symbol(name, axis) for axis in range(len(shape)))
-                lengths = [graph.sizes.introduce(symbol, graph.phase) for symbol in known.binds]
-                for length, hint in zip(lengths, shape, strict=True):
-                    if hint is not None:
-                        graph.sizes.equal(length, hint)
-            known.shape = tuple(map(graph.sizes.resolve, lengths))
+                guess = declared(output)[1] if shape is None else shape
+                sure = sure_of_ranks and shape is not None
+                graph.guess_shape(output, name, guess, sure_of_rank=sure)
+        graph.phase -= not binds_sizes(node)

@@ -1,7 +1,7 @@
 """The load stage: from a file, bytes or a ModelProto to a `Source`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
 from tenure.graph import functions
-from tenure.graph.tensors import read_tensor
 from tenure.graph.types import port_of
-from tenure.graph.validation import validate
+from tenure.graph.validation import graphs_in, validate
+from tenure.graph.weights import take_weights
 from tenure.runtime.functions import Definition, Definitions, FunctionId, recursion
 from tenure.runtime.source import ModelMetadata, Source
 from tenure.runtime.weights import store_weights
@@ -21,16 +21,16 @@ from tenure.runtime.weights import store_weights
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 _LARGEST_FILE = 2**31 - 1  # protobuf's limit
-_LARGEST_INLINE_CONSTANT = 4096
 
 
 def load(model: object, library: Definitions | None = None) -> Source:
     """The model's own functions are added to `library`, in place of their namesakes."""
     proto, path = _parse(model)
-    for node in proto.graph.node:
+    for node in (node for graph in graphs_in(proto.graph) for node in graph.node):
         node.name = node.name or next(filter(None, node.output), node.op_type)
+        node.domain = "" if node.domain == "ai.onnx" else node.domain
     validate(proto)
-    return _source(proto, store_weights(_take_weights(proto.graph, path)), library or {})
+    return _source(proto, store_weights(take_weights(proto.graph, path)), library or {})
 
 
 def skeleton_with_functions(source: Source) -> bytes:
@@ -117,23 +117,6 @@ def _diagnose(content: bytes) -> str:
     if content.startswith(b"\x08"):  # the tag of ir_version, which writers put first
         return f"starts like an ONNX model, but is cut short or damaged ({len(content):,} bytes)"
     return "is not an ONNX model"
-
-
-def _take_weights(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, Array]]:
-    """Yield each weight, and leave only its name and type in the graph."""
-    for index in reversed(range(len(graph.node))):
-        node = graph.node[index]
-        if node.op_type == "Constant" and not node.domain and len(node.attribute) == 1:
-            tensor = node.attribute[0].t
-            if tensor.external_data or tensor.ByteSize() > _LARGEST_INLINE_CONSTANT:
-                tensor.name = node.output[0]
-                graph.initializer.append(tensor)
-                del graph.node[index]
-    for tensor in graph.initializer:
-        yield tensor.name, read_tensor(tensor, path)
-        tensor.CopyFrom(
-            onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
-        )
 
 
 def _metadata(proto: onnx.ModelProto) -> ModelMetadata:

@@ -1,19 +1,20 @@
 """A graph on its way to a plan, and the edits that keep what is known about it true."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
-import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from tenure.core.dtypes import Array, DType
-from tenure.core.errors import Error, InvalidGraph, NotImplemented
-from tenure.core.sizes import Shape, Symbol
+from tenure.core.errors import Error, InvalidGraph, ResourceExhausted
+from tenure.core.sizes import RANK, Shape, Symbol
 from tenure.graph.assumptions import Assumptions
+from tenure.graph.deserialise import deserialise
 from tenure.graph.facts import (
     Constants,
+    Guess,
     ValueFacts,
     about,
     binds_sizes,
@@ -23,12 +24,12 @@ from tenure.graph.facts import (
     new_value,
     operands,
 )
-from tenure.graph.functions import to_proto
 from tenure.graph.shapes import COLLECTIVES
 from tenure.runtime.constants import Weight, literal
-from tenure.runtime.functions import reachable
-from tenure.runtime.plan import Origin
+from tenure.runtime.plan import Examples, Origin
 from tenure.runtime.source import Port, Request, Source
+
+MOST_AXES = 32
 
 
 class Problem(NamedTuple):
@@ -39,35 +40,61 @@ class Problem(NamedTuple):
     cause: str
 
 
+class Shared(NamedTuple):
+    """What the main graph and all bodies have in common."""
+
+    opsets: Mapping[str, int]
+    examples: Examples
+    constants: Constants
+    problems: list[Problem]
+    notes: list[str]
+
+
 class Graph:
-    """The nodes that a request needs, in an order in which they can run."""
+    """Nodes in an order in which they can run: those that a request needs, or those of a body."""
 
-    def __init__(self, source: Source, request: Request, example: Mapping[Symbol, int]) -> None:
-        model = _deserialise(source)
-        self.body = model.graph
-        self.opsets = {"" if d == "ai.onnx" else d: v for d, v in self.body.opset_imports.items()}
-        self.has_peers = any(kind(node) in COLLECTIVES for node in self)
-        self.sizes = Assumptions(example, restartable=not self.has_peers)
-        self.constants = Constants(source.weights)
-        self.problems: list[Problem] = []
-        self.notes: list[str] = []
+    def __init__(self, body: ir.Graph, sizes: Assumptions, shared: Shared, scope: str = "") -> None:
+        self.body = body
+        self.sizes = sizes
+        self.shared = shared
+        self.scope = scope  # sets its symbols apart from those of other graphs
+        self.constants = shared.constants
         self.phase = 0  # how many nodes so far give sizes that depend on data
+        self.inputs: dict[str, ir.Value] = {}
+        self.fetches = tuple(map(str, range(len(body.outputs))))
 
-        values = {value.name: value for node in self.body for value in node.outputs}
-        values |= {value.name: value for value in self.body.inputs} | {**self.body.initializers}
-        self._fetches = request.fetches
-        self.body.outputs[:] = [values[name] for name in request.fetches]
+    @classmethod
+    def main(cls, source: Source, request: Request, examples: Examples) -> Self:
+        body = deserialise(source).graph
+        opsets = {"" if d == "ai.onnx" else d: v for d, v in body.opset_imports.items()}
+        has_peers = any(kind(node) in COLLECTIVES for node in body)
+        sizes = Assumptions(examples.get("", ({},))[0], restartable=not has_peers)
+        graph = cls(body, sizes, Shared(opsets, examples, Constants(source.weights), [], []))
+
+        values = {value.name: value for node in body for value in node.outputs}
+        values |= {value.name: value for value in body.inputs} | {**body.initializers}
+        graph.fetches = request.fetches
+        body.outputs[:] = [values[name] for name in request.fetches]
 
         ranks = dict(request.ranks)
-        ports = [*source.inputs, *(port for port in source.overridable if port.name in ranks)]
-        self.inputs = {port.name: values[port.name] for port in ports}
-        for port in ports:
-            self._type_input(port, ranks.get(port.name))
+        for port in (*source.inputs, *(port for port in source.overridable if port.name in ranks)):
+            graph._add_input(port, values[port.name], ranks.get(port.name))
         for name, array in source.weights.items():
-            if name not in self.inputs:
+            if name not in graph.inputs:
                 recipe = Weight(array.dtype, array.shape, name)
-                self.replace(values[name], self.constants.value(recipe))
-        self.sweep()
+                graph.replace(values[name], graph.constants.value(recipe))
+        graph.sweep()
+        return graph
+
+    @property
+    def has_peers(self) -> bool:
+        return not self.sizes.restartable
+
+    def with_bodies(self) -> Iterator["Graph"]:
+        yield self
+        for node in self:
+            for variant in chain(*about(node).bodies.values()):
+                yield from variant.with_bodies()
 
     def __iter__(self) -> Iterator[ir.Node]:
         return iter(self.body)
@@ -86,7 +113,7 @@ class Graph:
 
     @property
     def outputs(self) -> dict[str, ir.Value]:
-        return dict(zip(self._fetches, self.body.outputs, strict=True))
+        return dict(zip(self.fetches, self.body.outputs, strict=True))
 
     def sizes_value(self, elements: Array, dtype: DType) -> ir.Value:
         """A value for an array of sizes: a constant, unless one of them is symbolic."""
@@ -134,40 +161,44 @@ class Graph:
         for node in reversed(list(self.body)):
             self.remove_if_dead(node)
 
-    def _type_input(self, port: Port, rank: int | None) -> None:
-        known = facts(self.inputs[port.name])
-        known.dtype = port.dtype
-        if port.dtype is None:
-            cause = f"it is not a tensor of a stated element type, but {port.type or 'untyped'}"
-            self.problems.append(Problem(NotImplemented, f"input {port.name!r}", cause))
+    def guess_shape(self, value: ir.Value, name: str, guess: Guess, *, sure_of_rank: bool) -> None:
+        """Give the value symbols that are bound in the current phase, and guard what is guessed."""
+        known, sizes, name = facts(value), self.sizes, self.scope + name
+        if known.container is not None:
+            known.inner_shape = guess
+            return
+        if guess is None or not (sure_of_rank or sizes.restartable):
+            return
+        if not sure_of_rank:
+            known.binds = (rank := Symbol(name, RANK),)
+            if sizes.example.get(rank, len(guess)) != len(guess):
+                guess = (None,) * sizes.example[rank]
+            sizes.equal(sizes.introduce(rank, self.phase), len(guess))
+        if len(guess) > MOST_AXES:
+            raise ResourceExhausted(f"{name!r} has {len(guess)} axes, and the limit is {MOST_AXES}")
+        axes = [Symbol(name, axis) for axis in range(len(guess))]
+        lengths = [sizes.introduce(symbol, self.phase) for symbol in axes]
+        for length, hint in zip(lengths, guess, strict=True):
+            if hint is not None:
+                sizes.equal(length, hint)
+        known.binds += tuple(axes)
+        known.shape = tuple(map(sizes.resolve, lengths))
+
+    def _add_input(self, port: Port, value: ir.Value, rank: int | None) -> None:
+        self.inputs[port.name], known = value, facts(value)
+        known.dtype, known.container = port.dtype, port.container
+        if known.type is None:
+            cause = "the model does not state its type"
+            self.shared.problems.append(Problem(InvalidGraph, f"input {port.name!r}", cause))
         declared = port.shape if port.shape is not None or rank is None else (None,) * rank
-        if declared is not None:
-            known.shape = tuple(
-                n if isinstance(n, int) else self.sizes.introduce(Symbol(port.name, axis), 0)
-                for axis, n in enumerate(declared)
-            )
-
-
-def _deserialise(source: Source) -> ir.Model:
-    proto = onnx.ModelProto.FromString(source.skeleton)
-    proto.functions.extend(map(to_proto, reachable(source.functions, source.calls).values()))
-    try:
-        model = ir.serde.deserialize_model(proto)
-        for function in model.functions.values():  # each keeps the opsets that it was written for
-            for position, result in enumerate(function.outputs):
-                # The inliner renames each result, so it must not be an argument, or another result.
-                if result.producer() is None or result in function.outputs[:position]:
-                    function.append(copy := ir.node("Identity", [result]))
-                    function.outputs[position] = copy.outputs[0]
-            for node in function.all_nodes():
-                node.version = function.opset_imports.get(node.domain)
-            function.opset_imports.clear()
-        if model.functions:
-            InlinePass()(model)
-        model.graph.sort()
-    except (RuntimeError, ValueError) as error:
-        cause: BaseException = error
-        while cause.__cause__:
-            cause = cause.__cause__
-        raise InvalidGraph(f"the model is malformed: {cause}") from error
-    return model
+        if declared is None:
+            return
+        if port.container is not None:
+            known.inner_shape = (None,) * len(declared)
+            return
+        axes = {a: Symbol(port.name, a) for a, n in enumerate(declared) if not isinstance(n, int)}
+        known.binds = tuple(axes.values())
+        known.shape = tuple(
+            n if isinstance(n, int) else self.sizes.introduce(axes[axis], 0)
+            for axis, n in enumerate(declared)
+        )

@@ -1,6 +1,6 @@
 """What the ONNX standard says about a node: its attributes, its dtypes, and a guess at shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -8,18 +8,24 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 from onnx.shape_inference import InferenceError, infer_node_outputs
 
-from tenure.core import dtypes
-from tenure.core.dtypes import DType
-from tenure.core.sizes import Size
-from tenure.graph.facts import ValueFacts, about, facts, per_input
+from tenure.core.containers import ValueType
+from tenure.core.sizes import Expr, Size
+from tenure.graph.facts import Guess, ValueFacts, about, facts, per_input
 from tenure.graph.tensors import read_tensor
-
-Guess = tuple[Size | None, ...] | None
+from tenure.graph.types import axes_in, from_proto, to_proto
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml"})
 _REFUSALS = (InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 _MOST_ELEMENTS_SHOWN = 64
+
+
+def opset_of(node: ir.Node, imports: Mapping[str, int]) -> int:
+    """A domain that the model forgot to import has its newest version, as in onnxruntime."""
+    newest = onnx.defs.onnx_ml_opset_version() if node.domain == "ai.onnx.ml" else 1
+    opset = node.version or imports.get(node.domain, newest if node.domain else NEWEST_OPSET)
+    # Files have this one before the standard did.
+    return max(opset, 17) if (node.domain, node.op_type) == ("", "LayerNormalization") else opset
 
 
 def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:
@@ -35,12 +41,10 @@ def plain_attributes(node: ir.Node, schema: onnx.defs.OpSchema | None) -> dict[s
     return {proto.name: _plain(helper.get_attribute_value(proto)) for proto in protos}
 
 
-def output_dtypes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[DType | None]:
+def output_types(node: ir.Node, schema: onnx.defs.OpSchema) -> list[ValueType | None]:
     """Raises `ValueError` if the node's inputs or attributes break its schema."""
-    types = [
-        helper.make_tensor_type_proto(dtypes.CODES[dtype], None) if dtype is not None else None
-        for dtype in per_input(node, lambda value: facts(value).dtype)
-    ]
+    given = per_input(node, lambda value: facts(value).type)
+    types = [None if type_ is None else to_proto(type_) for type_ in given]
     variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
     if (
         schema.inputs
@@ -52,7 +56,7 @@ def output_dtypes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[DType | Non
         inferred = _infer(node, schema, types, {})
     except _REFUSALS as error:
         raise ValueError(str(error).strip().splitlines()[0]) from None
-    return [dtypes.BY_CODE.get(type_.tensor_type.elem_type) for type_ in inferred]
+    return [*map(from_proto, inferred)]
 
 
 def function_body(node: ir.Node, schema: onnx.defs.OpSchema) -> onnx.FunctionProto | None:
@@ -96,30 +100,24 @@ def guess_shapes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[Guess]:
         return [None] * len(node.outputs)
     sizes = {name: size for size, name in names.items()}
     return [
-        tuple(
-            axis.dim_value if axis.HasField("dim_value") else sizes.get(axis.dim_param)
-            for axis in type_.tensor_type.shape.dim
-        )
-        if type_.tensor_type.HasField("shape")
-        else None
-        for type_ in inferred
+        axes and tuple(sizes.get(n) if isinstance(n, str) else n for n in axes)
+        for axes in map(axes_in, inferred)
     ]
 
 
 def _types(node: ir.Node, names: dict[Size, str]) -> list[onnx.TypeProto | None]:
     """Of the inputs. `names` gains a name for each symbolic size."""
 
-    def name(size: Size) -> int | str:
-        return size if isinstance(size, int) else names.setdefault(size, f"size{len(names)}")
+    def name(size: Size | None) -> int | str | None:
+        return names.setdefault(size, f"size{len(names)}") if isinstance(size, Expr) else size
 
-    return [
-        helper.make_tensor_type_proto(
-            dtypes.CODES[known.dtype], None if known.shape is None else [*map(name, known.shape)]
-        )
-        if known and known.dtype is not None
-        else None
-        for known in per_input(node, facts)
-    ]
+    def spelled(known: ValueFacts | None) -> onnx.TypeProto | None:
+        if known is None or known.type is None:
+            return None
+        shape = known.shape if known.container is None else known.inner_shape
+        return to_proto(known.type, None if shape is None else [*map(name, shape)])
+
+    return [*map(spelled, per_input(node, facts))]
 
 
 def _infer(
@@ -142,7 +140,11 @@ def _proto(node: ir.Node) -> onnx.NodeProto:
         domain=node.domain,
         input=[f"in{i}" if value is not None else "" for i, value in enumerate(node.inputs)],
         output=[f"out{i}" for i in range(len(node.outputs))],
-        attribute=[ir.serde.serialize_attribute(a) for a in node.attributes.values()],
+        attribute=[
+            ir.serde.serialize_attribute(attribute)
+            for attribute in node.attributes.values()
+            if attribute.type != ir.AttributeType.GRAPH or node.domain
+        ],
     )
 
 

@@ -19,7 +19,7 @@ def simplify(
     graph: Graph, purposes: Collection[Purpose], is_claimable: Callable[[ir.Node], bool]
 ) -> None:
     """An operator that no provider would claim is replaced by its definition, if it has one."""
-    infer = Inference(graph, is_claimable)
+    infer = Inference(graph, is_claimable, lambda body: simplify(body, purposes, is_claimable))
     for node in list(graph):
         infer(node)
     graph.sweep()  # rewrites count readers, and many read only a shape
@@ -45,7 +45,7 @@ def _rewrite(
         if not isinstance(outcome, ir.Value):  # then the plan is right whatever the rule read
             del graph.constants.relied_on[reads_before:]
         if isinstance(outcome, Declined):
-            graph.notes.append(
+            graph.shared.notes.append(
                 f"{rewrite.name} skipped {about(node).origins[-1]}: {outcome.reason}"
             )
         elif outcome is not None:

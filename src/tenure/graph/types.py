@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 from onnx import helper
 
 from tenure.core import dtypes
@@ -65,3 +66,12 @@ def axes_in(proto: onnx.TypeProto) -> tuple[int | str | None, ...] | None:
         else axis.dim_param or None
         for axis in proto.tensor_type.shape.dim
     )
+
+
+def declared(value: ir.Value) -> tuple[ValueType | None, tuple[None, ...] | None]:
+    """The type and the number of axes that the file states for a value. They are only hints."""
+    if value.type is None:
+        return None, None
+    proto = ir.serde.serialize_value(value).type
+    axes = axes_in(proto)
+    return from_proto(proto), None if axes is None else (None,) * len(axes)

@@ -5,7 +5,7 @@ checked node by node, during inference.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
@@ -17,20 +17,38 @@ def validate(model: onnx.ModelProto) -> None:
     if not model.opset_import:
         raise InvalidProtobuf("the model imports no operator set: its file may be cut short")
     _check_opsets(model.opset_import)
-    if sparse := [tensor.values.name for tensor in model.graph.sparse_initializer]:
-        raise NotImplementedError(f"sparse initializers are not supported: {sparse}")
-    graph = model.graph
-    weights = [tensor.name for tensor in graph.initializer]
-    stood_in_for = set(weights)
-    fed = [value.name for value in graph.input if value.name not in stood_in_for]
-    _check_values([*weights, *fed], graph.node, [value.name for value in graph.output])
+    _check_graph(model.graph, frozenset())
     for function in model.functions:
         validate_function(function)
 
 
 def validate_function(function: onnx.FunctionProto) -> None:
     _check_opsets(function.opset_import)
-    _check_values(function.input, function.node, function.output)
+    _check_values(function.input, function.node, function.output, frozenset())
+
+
+def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and all the bodies within it."""
+    yield graph
+    for node in graph.node:
+        for body in _bodies(node):
+            yield from graphs_in(body)
+
+
+def names_defined_by(graph: onnx.GraphProto) -> list[str]:
+    return [*_given(graph), *(name for node in graph.node for name in node.output if name)]
+
+
+def _given(graph: onnx.GraphProto) -> list[str]:
+    """Of several weights with one name the last counts, as in onnxruntime."""
+    weights = {t.name for t in graph.initializer} | {
+        t.values.name for t in graph.sparse_initializer
+    }
+    return [*weights, *(value.name for value in graph.input if value.name not in weights)]
+
+
+def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
 def _check_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> None:
@@ -40,25 +58,35 @@ def _check_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> None:
             raise Fail(f"opset {opset.version} is used, but the newest known is {newest}")
 
 
+def _check_graph(graph: onnx.GraphProto, outer: Set[str]) -> set[str]:
+    return _check_values(_given(graph), graph.node, [value.name for value in graph.output], outer)
+
+
 def _check_values(
-    given: Iterable[str], nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
-) -> None:
-    """Each value is defined once, and none depends on itself."""
+    given: Iterable[str], nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], outer: Set[str]
+) -> set[str]:
+    """Each value is defined once, and none depends on itself. Returns the outer ones in use."""
     definitions = Counter([*given, *(name for node in nodes for name in node.output if name)])
     if repeated := [name for name, count in definitions.items() if count > 1]:
         raise InvalidGraph(f"these values are defined more than once: {repeated}")
+    visible = {*outer, *definitions}
+    reads: dict[str, set[str]] = {}
+    used = set(outputs)
     for node in nodes:
-        for name in filter(None, node.input):
-            if name not in definitions:
-                raise InvalidGraph(
-                    f"node {node.name or node.op_type!r} reads {name!r}, which nothing defines"
-                )
-    if undefined := [name for name in outputs if name not in definitions]:
+        inputs = set(filter(None, node.input))
+        if undefined := sorted(inputs - visible):
+            raise InvalidGraph(
+                f"node {node.name or node.op_type!r} reads {undefined[0]!r}, which nothing defines"
+            )
+        inputs.update(*(_check_graph(body, visible) for body in _bodies(node)))
+        reads.update(dict.fromkeys(filter(None, node.output), inputs))
+        used |= inputs
+    if undefined := [name for name in outputs if name not in visible]:
         raise InvalidGraph(f"nothing defines the outputs {undefined}")
-    reads = {name: node.input for node in nodes for name in node.output if name}
     try:
         TopologicalSorter(reads).prepare()
     except CycleError as error:
         raise InvalidGraph(
             f"the graph has a cycle: {' -> '.join(map(repr, error.args[1]))}"
         ) from None
+    return used - definitions.keys()

@@ -1,7 +1,7 @@
 """The lower stage: a partition for each device, joined by Send and Recv."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -11,22 +11,32 @@ from tenure.graph.model import Graph
 from tenure.planner.buffers import assign_memory
 from tenure.planner.placement import Region
 from tenure.providers.draft import Draft
-from tenure.runtime.plan import Partition
+from tenure.runtime.plan import Body, Partition
 
 _log = logging.getLogger("tenure")
 
 
-def lower(graph: Graph, regions: Sequence[Region], first_device: str) -> tuple[Partition, ...]:
+def lower(
+    graph: Graph, placed: Mapping[Graph, Sequence[Region]], first_device: str
+) -> tuple[Partition, ...]:
     """Every partition can read the feeds and the constants, and checks all guards."""
+    regions = placed[graph]
+    for region in regions:
+        region.device = region.device or first_device  # a body stays on the device of its node
     drafts = {device: Draft(device) for device in (first_device, *(r.device for r in regions))}
     for draft in drafts.values():
         for name, value in graph.inputs.items():
-            draft.feed(name, value, graph.sizes.symbols_of(name))
+            draft.feed(name, value)
     homes = {node: region.device for region in regions for node in region.nodes}
 
     for number, region in enumerate(regions, 1):
         _log.info("generating code (%d of %d)", number, len(regions))
         draft = drafts[region.device]
+        for node in region.nodes:
+            draft.bodies[node] = {
+                name: _lower_body(variants, placed, region.device)
+                for name, variants in about(node).bodies.items()
+            }
         draft.begin(region.provider.name, region.nodes, region.reason)
         _lower_region(region, draft)
         # Transfers follow one order on all devices, so none waits for another in a circle.
@@ -45,9 +55,16 @@ def lower(graph: Graph, regions: Sequence[Region], first_device: str) -> tuple[P
     for device, draft in drafts.items():
         outputs = {n: draft.operand(v) for n, v in graph.outputs.items() if home(v) == device}
         buffers = assign_memory(draft.buffers, draft.steps, outputs.values())
-        guards = tuple(graph.sizes.guards)
-        partitions.append(Partition(device, tuple(draft.steps), buffers, guards, outputs))
+        steps, guards = tuple(draft.steps), tuple(graph.sizes.guards)
+        partitions.append(Partition(device, steps, buffers, guards, outputs, graph.sizes.inherited))
     return tuple(partitions)
+
+
+def _lower_body(
+    variants: Sequence[Graph], placed: Mapping[Graph, Sequence[Region]], device: str
+) -> Body:
+    partitions = tuple(lower(variant, placed, device)[0] for variant in variants)
+    return Body(variants[0].scope.rpartition("#")[0], len(variants[0].fetches), partitions)
 
 
 def _lower_region(region: Region, draft: Draft) -> None:

@@ -27,19 +27,24 @@ class Region:
     device: str = ""
 
 
-def place(graph: Graph, providers: Sequence[Provider]) -> list[Region]:
-    faulty = {problem.subject for problem in graph.problems}
-    free = dict.fromkeys(node for node in graph if str(about(node).origins[0]) not in faulty)
-    regions: list[Region] = []
-    for rank, provider in enumerate(providers):
-        for nodes in provider.claim(list(free)) if free else ():
-            if nodes and all(node in free for node in nodes):
-                reason = providers[rank - 1].refusal(nodes[0]) if rank else None
-                regions.append(Region(provider, nodes, reason or ""))
-                for node in nodes:
-                    free.pop(node, None)
-    _report([*graph.problems, *(_unclaimed(node, providers[-1]) for node in free)])
-    return _in_order(graph, regions)
+def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region]]:
+    """For the main graph, and for each variant of each body."""
+    problems = list(main.shared.problems)
+    faulty = {problem.subject for problem in problems}
+    regions: dict[Graph, list[Region]] = {}
+    for graph in main.with_bodies():
+        free = dict.fromkeys(node for node in graph if str(about(node).origins[0]) not in faulty)
+        regions[graph] = []
+        for rank, provider in enumerate(providers):
+            for nodes in provider.claim(list(free)) if free else ():
+                if nodes and all(node in free for node in nodes):
+                    reason = providers[rank - 1].refusal(nodes[0]) if rank else None
+                    regions[graph].append(Region(provider, nodes, reason or ""))
+                    for node in nodes:
+                        free.pop(node, None)
+        problems += (_unclaimed(node, providers[-1]) for node in free)
+    _report(list(dict.fromkeys(problems)))
+    return {graph: _in_order(graph, found) for graph, found in regions.items()}
 
 
 def _unclaimed(node: ir.Node, last_resort: Provider) -> Problem:

@@ -6,12 +6,13 @@ from typing import Any
 import onnx_ir as ir
 
 from tenure.core.dtypes import STRING, DType
-from tenure.core.sizes import Shape, Size, Symbol, product
+from tenure.core.sizes import Shape, Size, product
 from tenure.graph.facts import about, facts
 from tenure.jit.backend import ObjectCode
 from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
 from tenure.runtime.plan import (
+    Body,
     Buffer,
     CollectiveStep,
     Computed,
@@ -20,6 +21,7 @@ from tenure.runtime.plan import (
     Fed,
     HostStep,
     NativeStep,
+    NestedStep,
     PrivateStep,
     RecvStep,
     Returned,
@@ -38,6 +40,7 @@ class Draft:
         self.buffers: list[Buffer] = []
         self.steps: list[Step] = []
         self.memo: dict[Hashable, Any] = {}  # for a provider to reuse work between its sets
+        self.bodies: dict[ir.Node, dict[str, Body]] = {}  # lowered before their nodes
         self._operands: dict[ir.Value, Operand] = {}
         self._constants: dict[bytes, int] = {}
         self._heading: dict[str, Any] = {}
@@ -52,8 +55,9 @@ class Draft:
             "reason": reason,
         }
 
-    def feed(self, name: str, value: ir.Value, symbols: tuple[Symbol, ...]) -> None:
-        self.define(value, self._whole(value, self._add(Fed(name, symbols))))
+    def feed(self, name: str, value: ir.Value) -> None:
+        self.define(value, whole := self._whole(value, len(self.buffers)))
+        self._add(Fed(name, whole.dtype if isinstance(whole, View) else None, facts(value).binds))
 
     def define(self, value: ir.Value, operand: Operand) -> None:
         self._operands[value] = operand
@@ -91,10 +95,16 @@ class Draft:
         )
 
     def add_host(self, node: ir.Node) -> None:
+        """A step that the reference operator computes or, for control flow, directs."""
         operator, attributes = about(node).operator, about(node).attributes
         assert operator is not None
         wiring = self._wire(node.inputs, node.outputs)
-        self.steps.append(HostStep(**wiring, operator=operator.id, attributes=attributes))
+        wiring |= {"operator": operator.id, "attributes": attributes}
+        if bodies := self.bodies.get(node):
+            self.steps.append(NestedStep(**wiring, bodies=bodies, captures=about(node).geometry))
+        else:
+            keeps_inputs = any(facts(output).dtype is None for output in node.outputs)
+            self.steps.append(HostStep(**wiring, keeps_inputs=keeps_inputs))
 
     def add_private(
         self, payload: object, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]

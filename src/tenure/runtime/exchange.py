@@ -12,6 +12,7 @@ from tenure.runtime.devices import Device
 from tenure.runtime.plan import CollectiveStep, RecvStep, SendStep, TransferStep
 from tenure.runtime.rendezvous import Key, Rendezvous
 from tenure.runtime.team import Seat
+from tenure.runtime.values import copied, shape_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Exchange:
     def __call__(self, step: TransferStep, inputs: Sequence[Any], stop: Cancellation) -> list[Any]:
         if isinstance(step, SendStep):
             # The sender's slot is reused at once, and devices share no memory.
-            message = np.shape(inputs[0]) if step.shape_only else np.array(inputs[0], order="C")
+            message = (shape_of if step.shape_only else copied)(inputs[0])
             self.rendezvous.send(self._key(step.device, step.peer, step.edge), message)
             return []
         if isinstance(step, RecvStep):

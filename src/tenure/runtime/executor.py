@@ -5,6 +5,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.ownership import Owner
 from tenure.runtime.constants import ConstantStore
@@ -27,6 +28,8 @@ class Executor:
         self.plan = plan
         self.owner = owner
         self.has_peers = any(isinstance(step, CollectiveStep) for step in plan)
+        self.has_served = False  # whether a run has got to its end
+        self._memory_limit = limits.memory
         self._devices = {device.name: device for device in devices}
         self._programs = [Program(part, limits, load, owner) for part in plan.partitions]
         self._alone = len(plan.partitions) == 1 and not self.has_peers
@@ -43,6 +46,22 @@ class Executor:
         seat: Seat | None,
     ) -> list[Any]:
         """Raises `Unmet` if the sizes of the feeds need another plan."""
+        if self._alone and self._memory_limit is None:
+            results = self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
+        else:
+            with limited_to(self._memory_limit):
+                results = self._run_all(constants, feeds, fetches, cancellation, seat)
+        self.has_served = True
+        return results
+
+    def _run_all(
+        self,
+        constants: Sequence[PlacedConstants],
+        feeds: Mapping[str, Any],
+        fetches: Sequence[str],
+        cancellation: Cancellation,
+        seat: Seat | None,
+    ) -> list[Any]:
         if self._alone:
             return self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
 

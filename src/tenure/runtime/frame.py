@@ -11,7 +11,7 @@ import numpy as np
 from tenure.core.budget import check_room
 from tenure.core.dtypes import STRING, Array, DType
 from tenure.core.errors import Fail, ResourceExhausted
-from tenure.core.sizes import Shape, Size, Symbol
+from tenure.core.sizes import RANK, Shape, Size, Symbol
 from tenure.jit.pool import POOL
 from tenure.jit.scheduler import Job
 from tenure.runtime import memory
@@ -32,18 +32,29 @@ class Limits:
 class Unmet(Exception):
     """The sizes of this run break an assumption of the plan, so it needs another."""
 
-    def __init__(self, sizes: Mapping[Symbol, int]) -> None:
+    def __init__(self, sizes: Mapping[Symbol, int], *, in_mid_run: bool, scope: str = "") -> None:
         self.sizes = sizes
+        self.in_mid_run = in_mid_run
+        self.scope = scope  # of a body that needs another variant
 
 
 class PlacedConstants:
-    """A program's constants for one set of weights, by register."""
+    """A program's constants for one set of weights, by register, and those of its bodies."""
 
-    def __init__(self, arrays: dict[int, Array]) -> None:
+    def __init__(self, arrays: dict[int, Array], nested: "list[PlacedConstants]") -> None:
         self.arrays = arrays
+        self.nested = nested
         # A frame keeps this between runs, to see that its registers are still right. It owns
         # nothing, so an idle frame holds no weights.
         self.addresses = [(home, memory.address_of(array)) for home, array in arrays.items()]
+
+    def clear(self) -> None:
+        self.arrays.clear()
+        for inner in self.nested:
+            inner.clear()
+
+
+NO_CONSTANTS = PlacedConstants({}, [])
 
 
 class Frame:
@@ -54,7 +65,7 @@ class Frame:
         self._limits = limits
         self.known: dict[Symbol, int] = dict.fromkeys(THREADS.symbols, POOL.threads)
         self.objects: dict[int, Any] = {}  # by register
-        self.constants: Mapping[int, Array] | None = None  # only during a run
+        self.constants = NO_CONSTANTS  # but during a run
         self._constant_addresses: object = None
         self.registers = array("q", bytes(8 * layout.register_count))
         self._cells = list(layout.calculator.blank)
@@ -70,7 +81,7 @@ class Frame:
         self.threads = limits.threads
 
     def use(self, constants: PlacedConstants) -> None:
-        self.constants = constants.arrays
+        self.constants = constants
         if self._constant_addresses is not constants.addresses:
             self._constant_addresses = None
             for register, address in constants.addresses:
@@ -102,9 +113,7 @@ class Frame:
     def read(self, operand: Operand) -> Any:
         """The value itself, not a copy: it is valid only until the next step."""
         register = self._layout.homes[operand.buffer]
-        held = (
-            self.objects[register] if register in self.objects else (self.constants or {})[register]
-        )
+        held = (self.objects if register in self.objects else self.constants.arrays)[register]
         if isinstance(operand, Opaque):
             return held
         shape, itemsize = self.shape(operand.shape), operand.dtype.itemsize
@@ -128,21 +137,24 @@ class Frame:
 
     def _settle(self, number: int, shapes: Sequence[tuple[int, ...]]) -> "_Binding":
         phase, cells = self._layout.phases[number], self._cells
-        for symbol, source in phase.symbols:  # a wrong rank is reported by the step
-            self.known[symbol] = dict(enumerate(shapes[source])).get(symbol.axis, 0)
+        for symbol, source, axis in phase.symbols:
+            shape = shapes[source]  # a wrong rank breaks a guard, or is reported by the step
+            self.known[symbol] = len(shape) if axis == RANK else sum(shape[axis : axis + 1])
         self._layout.calculator.fill(number, cells, self.known)
         for cell, guard in phase.guards:
             if cells[cell] and guard.violation:
                 raise Fail(spell(guard.violation, self.known))
             if cells[cell]:
                 so_far = self._layout.phases[: number + 1]
-                raise Unmet({s: self.known[s] for earlier in so_far for s, _ in earlier.symbols})
+                sizes = {s: self.known[s] for earlier in so_far for s, _, _ in earlier.symbols}
+                raise Unmet(sizes, in_mid_run=number > 0)
 
         slots = [cells[cell] for _, cell in phase.slots]
         results = [(register, self.shape(r.shape), r.dtype) for register, r in phase.results]
         total = self._bindings[-1].total_bytes if number else self._constant_bytes
         total += sum(slots) + sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in results)
-        check_room(total, self._limits.memory, "a run with inputs of these sizes")
+        passing = max((cells[cell] for cell in phase.returned), default=0)
+        check_room(total + passing, self._limits.memory, "a run with inputs of these sizes")
         try:
             for register, cell in phase.sizes:
                 self.registers[register] = cells[cell]

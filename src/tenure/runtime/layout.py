@@ -29,12 +29,13 @@ from tenure.runtime.views import View
 class Phase:
     """What can be settled once a phase's symbols are known. Sizes are given by their cells."""
 
-    symbols: list[tuple[Symbol, int]] = field(default_factory=list)  # and which shape has each
+    symbols: list[tuple[Symbol, int, int]] = field(default_factory=list)  # which shape, which axis
     guards: list[tuple[int, Guard]] = field(default_factory=list)
     sizes: list[tuple[int, int]] = field(default_factory=list)  # register, cell
     slots: list[tuple[int, int]] = field(default_factory=list)  # register, cell of its bytes
     computed: list[tuple[int, Computed]] = field(default_factory=list)  # register, buffer
     results: list[tuple[int, Result]] = field(default_factory=list)  # register, buffer
+    returned: list[int] = field(default_factory=list)  # cells of the bytes that steps allocate
 
 
 class Layout:
@@ -46,14 +47,17 @@ class Layout:
         self.homes = self._place_buffers(partition)  # the register of each buffer
 
         feeds = [buffer for buffer in partition.buffers if isinstance(buffer, Fed)]
-        self.phases[0].symbols += [(s, n) for n, fed in enumerate(feeds) for s in fed.symbols]
+        first = self.phases[0].symbols
+        first += [(s, n, s.axis) for n, fed in enumerate(feeds) for s in fed.symbols]
+        first += [(s, len(feeds), position) for position, s in enumerate(partition.inherited)]
         for phase, binder in zip(self.phases[1:], self._timing.binders, strict=True):
-            phase.symbols += binder.binds
+            phase.symbols += [(s, n, s.axis) for s, n in binder.binds]
         for guard in partition.guards:
             self._phase(guard.excess).guards.append((self.calculator.cell(guard.excess), guard))
-        exposed = [
-            o for step in partition.steps if isinstance(step, CallStep) for o in step.operands
-        ]
+        calls = [step for step in partition.steps if isinstance(step, CallStep)]
+        for nbytes in {o.nbytes for step in calls for o in step.outputs if isinstance(o, View)}:
+            self._phase(nbytes).returned.append(self.calculator.cell(nbytes))
+        exposed = [operand for step in calls for operand in step.operands]
         for view in (o for o in (*exposed, *partition.outputs.values()) if isinstance(o, View)):
             for size in (*view.shape, *view.strides, view.offset):
                 self.calculator.cell(size)

@@ -20,6 +20,9 @@ THREADS = symbol("threads", -1)  # of the pool
 CULPRIT = symbol("culprit", -1)  # the number that a kernel reported with its fault
 
 Message: TypeAlias = tuple[str | Size | Shape, ...]
+# Sizes of runs that earlier plans could not serve. The main graph has at most one, under "", and
+# each body has one for each of its variants but the first, under its scope.
+Examples: TypeAlias = Mapping[str, tuple[Mapping[Symbol, int], ...]]
 
 
 def spell(message: Message, known: Mapping[Symbol, int]) -> str:
@@ -60,6 +63,7 @@ class Fault(NamedTuple):
 
 class Fed(NamedTuple):
     name: str
+    dtype: DType | None  # if kernels may read it
     symbols: tuple[Symbol, ...]  # the axes of the feed that the plan left open
 
 
@@ -158,10 +162,28 @@ class HostStep(CallStep):
     kind = "host"
     operator: ops.OperatorId
     attributes: ops.Attributes
+    keeps_inputs: bool = False  # an output may be a container, with an input inside
 
     @property
     def action(self) -> str:
         return self.operator.name
+
+
+class Body(NamedTuple):
+    """A subgraph. Its feeds and its outputs are named by their positions."""
+
+    scope: str
+    outputs: int
+    variants: tuple[Partition, ...]  # a call takes the first whose guards hold
+
+
+@dataclass(frozen=True, kw_only=True)
+class NestedStep(HostStep):
+    """Control flow. The operator gets each body as a function, in the attribute of its name."""
+
+    kind = "nested"
+    bodies: Mapping[str, Body]
+    captures: int  # how many inputs at the end go to the bodies, and not to the operator
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -210,13 +232,22 @@ class CollectiveStep(TransferStep):
 
 @dataclass(frozen=True)
 class Partition:
-    """One device's share of a plan."""
+    """One device's share of a plan, or one variant of a body."""
 
     device: str
     steps: tuple[Step, ...]
     buffers: tuple[Buffer, ...]
     guards: tuple[Guard, ...]
     outputs: Mapping[str, Operand]
+    inherited: tuple[Symbol, ...] = ()  # from the graphs around a body
+
+    def walk(self, depth: int = 0) -> Iterator[tuple[int, Step]]:
+        """Each step with its depth of nesting, and after a nested step those of its bodies."""
+        for step in self.steps:
+            yield depth, step
+            for body in step.bodies.values() if isinstance(step, NestedStep) else ():
+                for variant in body.variants:
+                    yield from variant.walk(depth + 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -225,6 +256,7 @@ class Plan:
 
     partitions: tuple[Partition, ...]
     relied_on: frozenset[str]  # weights whose values shaped the plan
+    examples: Examples  # that it was built from
     notes: tuple[str, ...] = ()  # rewrites that nearly matched, and why they did not
 
     @property
@@ -237,19 +269,20 @@ class Plan:
         return [guard.excess for guard in self.partitions[0].guards if not guard.violation]
 
     def __iter__(self) -> Iterator[Step]:
-        return (step for partition in self.partitions for step in partition.steps)
+        return (step for partition in self.partitions for _, step in partition.walk())
 
     def __len__(self) -> int:
-        return sum(len(partition.steps) for partition in self.partitions)
+        return sum(1 for _ in self)
 
     def __str__(self) -> str:
         lines = [f"assuming {excess} == 0" for excess in self.assumptions]
         for partition in self.partitions:
             lines.append(f"on {partition.device}:")
-            for number, step in enumerate(partition.steps):
+            for number, (depth, step) in enumerate(partition.walk()):
                 covered = ", ".join(f"{origin.operator} {origin.name!r}" for origin in step.origins)
                 reason = f"  [{step.reason}]" if step.reason else ""
-                lines.append(f"{number:4}  {step.provider}  {step.action}: {covered}{reason}")
+                start = f"{number:4}  {'  ' * depth}{step.provider}"
+                lines.append(f"{start}  {step.action}: {covered}{reason}")
         return "\n".join([*lines, *self.notes])
 
     def __repr__(self) -> str:

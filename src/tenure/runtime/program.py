@@ -1,5 +1,7 @@
 """One device's partition of a plan, made ready to run in this process."""
 
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -13,16 +15,19 @@ from tenure import ops
 from tenure.core.budget import check_room
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import STRING
-from tenure.core.errors import Error, Fail, Internal, ResourceExhausted
+from tenure.core.errors import Fail, ResourceExhausted
+from tenure.core.lazy import lazy
 from tenure.core.ownership import Owner
 from tenure.jit.backend import Library
 from tenure.jit.pool import POOL
 from tenure.jit.scheduler import JOB_CULPRIT, JOB_FAULTED, Job
 from tenure.runtime import memory
+from tenure.runtime.calls import Work, call
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.exchange import Exchange
-from tenure.runtime.frame import Frame, Limits, PlacedConstants
+from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants
 from tenure.runtime.layout import Layout
+from tenure.runtime.nested import Inner, Nested
 from tenure.runtime.plan import (
     CULPRIT,
     CallStep,
@@ -30,13 +35,17 @@ from tenure.runtime.plan import (
     Fed,
     HostStep,
     NativeStep,
+    NestedStep,
     Partition,
     PrivateStep,
     Result,
     Returned,
+    Step,
     TransferStep,
     spell,
 )
+from tenure.runtime.trace import EVENTS, Event
+from tenure.runtime.values import copied, shape_of
 from tenure.runtime.views import View
 
 Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
@@ -50,12 +59,21 @@ _STEP, _LAST_STEP, _TICKET = int(Job.STEP), int(Job.LAST_STEP), int(Job.TICKET)
 class Program:
     """Any number of threads may run it at once, for as long as `owner` is open."""
 
-    def __init__(self, partition: Partition, limits: Limits, load: Loader, owner: Owner) -> None:
+    def __init__(
+        self,
+        partition: Partition,
+        limits: Limits,
+        load: Loader,
+        owner: Owner,
+        *,
+        is_body: bool = False,
+    ) -> None:
         self._partition = partition
+        self._is_body = is_body
         self._limits = limits
         self._layout = layout = Layout(partition)
         homes = list(zip(layout.homes, partition.buffers, strict=True))
-        self._feeds = [(home, b.name) for home, b in homes if isinstance(b, Fed)]
+        self._feeds = [(home, b.name, b.dtype) for home, b in homes if isinstance(b, Fed)]
         self._per_run = [home for home, b in homes if isinstance(b, Fed | Result | Returned)]
         self._recipes = {home: b.recipe for home, b in homes if isinstance(b, Constant)}
         self._constant_bytes = sum(recipe.nbytes for recipe in self._recipes.values())
@@ -70,7 +88,14 @@ class Program:
         if layout.native_steps:
             library = owner.own(Library(step.code for step in layout.native_steps), Library.close)
             self._kernels = {home: library.address(name) for name, home in layout.kernels.items()}
-        self._actions = self._sequence(load, owner.own(ExitStack(), ExitStack.close))
+        self._nested: list[Program] = []
+        loaded = owner.own(ExitStack(), ExitStack.close)
+        self._works = {
+            id(step): self._work(step, load, loaded, owner)
+            for step in partition.steps
+            if isinstance(step, CallStep)
+        }
+        self._actions = self._sequence(timed=False)
         self._idle_frames: list[Frame] = owner.own([], _release_frames)
         self._most_idle_frames = max(2, POOL.threads)
 
@@ -78,7 +103,8 @@ class Program:
         arrays = store.fetch(list(self._recipes.values()))
         if self._limits.checked:
             arrays = [a if a.dtype == STRING else memory.fenced_copy(a) for a in arrays]
-        return PlacedConstants(dict(zip(self._recipes, arrays, strict=True)))
+        nested = [program.constants(store) for program in self._nested]
+        return PlacedConstants(dict(zip(self._recipes, arrays, strict=True)), nested)
 
     def run(
         self,
@@ -87,8 +113,9 @@ class Program:
         fetches: Sequence[str],
         cancellation: Cancellation,
         exchange: Exchange | None,
+        inherited: tuple[int, ...] = (),
     ) -> list[Any]:
-        """`feeds` match the plan's inputs, and are row-major and aligned."""
+        """Tensors in `feeds` are row-major and aligned, and have the sizes that the plan fixes."""
         try:
             frame = self._idle_frames.pop()
         except IndexError:
@@ -96,18 +123,26 @@ class Program:
         try:
             frame.use(constants)
             shapes = []
-            for home, name in self._feeds:
-                frame.hold(home, feed := feeds[name])
-                shapes.append(feed.shape)
+            for home, name, dtype in self._feeds:
+                feed = feeds.get(name)
+                if dtype is None:
+                    frame.objects[home] = feed
+                    shapes.append(shape_of(feed))
+                elif isinstance(feed, np.ndarray) and feed.dtype == dtype:
+                    frame.hold(home, feed)
+                    shapes.append(feed.shape)
+                else:
+                    raise Fail(f"input {name} of its body is not a tensor of {dtype}")
+            shapes.append(inherited)
             frame.bind(0, shapes)
             cancellation.check()
-            for action in self._actions:
+            for action in self._actions if EVENTS.get() is None else self._timed_actions:
                 action(frame, cancellation, exchange)
             return self._collect(frame, fetches)
         except MemoryError as error:
             raise ResourceExhausted(f"the run ran out of memory: {error}") from None
         finally:
-            frame.constants = None
+            frame.constants = NO_CONSTANTS
             for home in self._per_run:
                 frame.objects.pop(home, None)
             if len(self._idle_frames) < self._most_idle_frames:
@@ -121,8 +156,28 @@ class Program:
             frame.registers[home] = address
         return frame
 
-    def _sequence(self, load: Loader, loaded: ExitStack) -> list[Action]:
-        """One action for each stretch of native steps, and one for each other step."""
+    def _work(self, step: CallStep, load: Loader, loaded: ExitStack, owner: Owner) -> Work:
+        def ready(body: Partition) -> Inner:
+            self._nested.append(Program(body, self._limits, load, owner, is_body=True))
+            return Inner(self._nested[-1], len(self._nested) - 1)
+
+        if isinstance(step, NestedStep):
+            return Nested(step, ready)
+        if isinstance(step, TransferStep):
+            return partial(_transfer, step)
+        if isinstance(step, HostStep):
+            operator, attributes, count = ops.get(step.operator), step.attributes, len(step.outputs)
+            return lambda inputs, *_: operator(inputs, attributes, count)
+        assert isinstance(step, PrivateStep)
+        function = loaded.enter_context(load(step))
+        return lambda inputs, *_: function(inputs)
+
+    @lazy
+    def _timed_actions(self) -> list[Action]:
+        return self._sequence(timed=True)
+
+    def _sequence(self, *, timed: bool) -> list[Action]:
+        """One action for each stretch of native steps, unless timed, and one for each other step."""
         partition, layout = self._partition, self._layout
         last_readers = {o.buffer: id(step) for step in partition.steps for o in step.operands}
         for output in partition.outputs.values():
@@ -132,19 +187,21 @@ class Program:
             if isinstance(partition.buffers[buffer], Returned):
                 spent_after[reader].append(layout.homes[buffer])
 
+        def stretch(step: Step) -> int:
+            return 0 if isinstance(step, NativeStep) and not timed else id(step)
+
         actions: list[Action] = []
         walked = phase = 0
-        for native, group in groupby(partition.steps, lambda step: isinstance(step, NativeStep)):
-            steps = list(group)
-            if native:
-                actions.append(partial(_walk, layout, walked, walked + len(steps)))
-                walked += len(steps)
-            for step in steps:
-                if isinstance(step, CallStep):
-                    phase += bool(step.binds)
-                    actions.append(partial(_call, step, _function(step, load, loaded), phase))
-                if spent := spent_after.get(id(step)):
-                    actions.append(partial(_drop, spent))
+        for _, group in groupby(partition.steps, stretch):
+            first, *others = group
+            if isinstance(first, CallStep):
+                phase += bool(first.binds)
+                action = partial(call, first, self._works[id(first)], phase)
+            else:
+                action = partial(_walk, layout, walked, walked := walked + 1 + len(others))
+            actions.append(partial(_timed, first, action) if timed else action)
+            if spent := [home for s in (first, *others) for home in spent_after.get(id(s), ())]:
+                actions.append(partial(_drop, spent))
         return actions
 
     def _collect(self, frame: Frame, fetches: Sequence[str]) -> list[Any]:
@@ -153,19 +210,21 @@ class Program:
         for name in fetches:
             home = self._whole_results.get(name)
             if home is None or home in given:
-                results.append(np.array(frame.read(self._partition.outputs[name]), order="C"))
+                value = frame.read(self._partition.outputs[name])
+                # A sequence that grows in a loop must not be copied in every iteration.
+                stays_inside = self._is_body and not isinstance(value, np.ndarray)
+                results.append(value if stays_inside else copied(value))
             else:
                 results.append(frame.objects[home])
                 given.append(home)
         return results
 
 
-def _function(step: CallStep, load: Loader, loaded: ExitStack) -> Function | None:
-    """None for a transfer, which each run's exchange carries out."""
-    if isinstance(step, HostStep):
-        operator = ops.get(step.operator)
-        return partial(operator, attributes=step.attributes, outputs=len(step.outputs))
-    return loaded.enter_context(load(step)) if isinstance(step, PrivateStep) else None
+def _transfer(
+    step: TransferStep, inputs: list[Any], _: Frame, stop: Cancellation, exchange: Exchange | None
+) -> Sequence[Any]:
+    assert exchange is not None
+    return exchange(step, inputs, stop)
 
 
 def _walk(
@@ -185,53 +244,16 @@ def _walk(
             return
 
 
-def _call(
-    step: CallStep,
-    function: Function | None,
-    phase: int,
-    frame: Frame,
-    cancellation: Cancellation,
-    exchange: Exchange | None,
-) -> None:
-    inputs = [None if operand is None else frame.read(operand) for operand in step.inputs]
-    try:
-        if function is not None:
-            values = function(inputs)
-        else:
-            assert exchange is not None
-            assert isinstance(step, TransferStep)
-            values = exchange(step, inputs, cancellation)
-    except Exception as error:
-        raise _blame(step.origins[0], error, inputs) from error
-    if len(values) != len(step.outputs):
-        raise Internal(f"{step.origins[0]} gave {len(values)} of {len(step.outputs)} outputs")
-    if step.binds:
-        frame.bind(phase, [value.shape for value in values])
-    for operand, value in zip(step.outputs, values, strict=True):
-        # Kernels trust the plan's shapes, so nothing else may reach them.
-        if isinstance(operand, View):
-            planned = operand.dtype, frame.shape(operand.shape)
-            if (value.dtype, value.shape) != planned:
-                found = f"{value.dtype} of shape {value.shape}"
-                raise Internal(f"{step.origins[0]} gave {found}, not {planned[0]} of {planned[1]}")
-        # An input's slot may be reused while the output is still needed.
-        borrowed = any(x is not None and np.may_share_memory(value, x) for x in inputs)
-        frame.write(operand, value.copy() if borrowed else value)
-    cancellation.check()
+def _timed(step: Step, action: Action, *state: Any) -> None:
+    start = time.perf_counter_ns()
+    action(*state)
+    if (events := EVENTS.get()) is not None:
+        events.append(Event(step, start, time.perf_counter_ns(), threading.get_native_id()))
 
 
 def _drop(homes: Sequence[int], frame: Frame, *_: object) -> None:
     for home in homes:
         del frame.objects[home]
-
-
-def _blame(node: object, error: Exception, inputs: Sequence[Any]) -> Error:
-    """An operator's exception as one of ours, naming the node."""
-    if isinstance(error, Error):
-        return type(error)(f"{node}: {error.detail}")
-    shapes = ", ".join(str(np.shape(x)) for x in inputs if x is not None)
-    kind = ResourceExhausted if isinstance(error, MemoryError) else Fail
-    return kind(f"{node} failed on inputs of shapes {shapes}: {error}")
 
 
 def _release_frames(frames: list[Frame]) -> None:

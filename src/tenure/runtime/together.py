@@ -1,6 +1,7 @@
 """Runs the parts of one step side by side. The step ends once, after all of its parts have."""
 
 import _thread
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -57,6 +58,6 @@ def together(parts: Sequence[Callable[[Cancellation], T]], cancellation: Cancell
 
 def _start(attempt: Callable[[int], None], number: int) -> None:
     try:  # `Thread.start` waits on a condition, which Ctrl-C can leave broken
-        _thread.start_new_thread(attempt, (number,))
+        _thread.start_new_thread(contextvars.copy_context().run, (attempt, number))
     except RuntimeError as error:
         raise ResourceExhausted(f"a device's thread could not be started: {error}") from None

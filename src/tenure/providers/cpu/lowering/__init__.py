@@ -24,8 +24,10 @@ def role(node: ir.Node) -> Role:
 
 def refusal(node: ir.Node) -> str | None:
     rule, values = RULES.get(kind(node)), (*operands(node), *node.outputs)
-    if rule is None or about(node).operator is None:
+    if rule is None or (operator := about(node).operator) is None:
         return "there is no kernel for this operator"
+    if about(node).bodies:
+        return operator.refusal(about(node).attributes)
     if not is_typed(node) or any(facts(value).dtype is None for value in values):
         return "its shapes are not known until it runs"
     if any(dtype(value) == STRING or dtype(value).itemsize > 8 for value in values):
@@ -39,7 +41,7 @@ def lower(nodes: Sequence[ir.Node], draft: Draft, target: Target) -> None:
     launcher = Launcher(draft, target, nodes)
     leader = nodes[0] if role(nodes[0]) is Role.HEAD else nodes[-1]
     RULES[kind(leader)].lower(leader, launcher)
-    for output in filter(ir.Value.is_graph_output, nodes[-1].outputs):
+    for output in filter(ir.Value.is_graph_output, nodes[-1].outputs if is_typed(leader) else ()):
         view = draft.view(output)  # kernels write results straight into the caller's array
         if not view.is_dense() or draft.buffers[view.buffer] != Temporary(view.nbytes):
             result = draft.temporary(view.dtype, view.shape)

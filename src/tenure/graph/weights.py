@@ -1,0 +1,95 @@
+"""Takes the weights out of a model's graphs, and leaves only their names and types."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from tenure.core.budget import afford
+from tenure.core.dtypes import CODES, STRING, Array
+from tenure.core.errors import InvalidGraph
+from tenure.graph.tensors import read_tensor
+from tenure.graph.validation import graphs_in, names_defined_by
+
+_LARGEST_INLINE_CONSTANT = 4096
+
+
+def take_weights(main: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, Array]]:
+    """All become initializers of the main graph. A body's is renamed if its name is not unique."""
+    graphs = list(graphs_in(main))
+    definitions = Counter(name for graph in graphs for name in set(names_defined_by(graph)))
+    stubs: dict[str, onnx.TensorProto] = {}
+    for number, graph in enumerate(graphs):
+        parameters = {value.name for value in graph.input}
+        for name, array in _take(graph, path):
+            if number and name in parameters:
+                continue  # the operator always passes a value for it
+            if number and definitions[name] > 1:
+                unique = f"{name} (graph {number})"
+                graph.node.insert(0, helper.make_node("Identity", [unique], [name], name))
+                name = unique
+            code = CODES[array.dtype]
+            stubs[name] = onnx.TensorProto(name=name, data_type=code, dims=array.shape)
+            yield name, array
+        if number:
+            _compute_outputs(graph)
+    main.initializer.extend(stubs.values())
+
+
+def _take(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, Array]]:
+    for tensor in graph.initializer:
+        yield tensor.name, read_tensor(tensor, path)
+    for sparse in graph.sparse_initializer:
+        yield sparse.values.name, _dense(sparse, path)
+    del graph.initializer[:], graph.sparse_initializer[:]
+    for index in reversed(range(len(graph.node))):
+        node = graph.node[index]
+        if (node.op_type, node.domain, len(node.attribute), len(node.output)) != (
+            "Constant",
+            "",
+            1,
+            1,
+        ):
+            continue
+        content = node.attribute[0]
+        if content.HasField("sparse_tensor"):
+            yield node.output[0], _dense(content.sparse_tensor, path)
+        elif content.t.external_data or content.t.ByteSize() > _LARGEST_INLINE_CONSTANT:
+            content.t.name = node.output[0]
+            yield node.output[0], read_tensor(content.t, path)
+        else:
+            continue
+        del graph.node[index]
+
+
+def _compute_outputs(body: onnx.GraphProto) -> None:
+    """`onnx_ir` wants a body's outputs to be its own values, not outer ones or weights."""
+    own = set(names_defined_by(body))
+    for position, output in enumerate(body.output):
+        if output.name not in own:
+            copy = f"{output.name} (output {position})"
+            body.node.append(helper.make_node("Identity", [output.name], [copy], copy))
+            output.name = copy
+
+
+def _dense(sparse: onnx.SparseTensorProto, path: Path | None) -> Array:
+    values, indices = read_tensor(sparse.values, path), read_tensor(sparse.indices, path)
+    shape = tuple(sparse.dims)
+    afford(shape, values.dtype)
+    try:
+        dense = (
+            np.full(shape, "", STRING) if values.dtype == STRING else np.zeros(shape, values.dtype)
+        )
+        grid = shape if indices.ndim == 2 else (math.prod(shape),)
+        places = np.ravel_multi_index(tuple(indices.reshape(len(values), len(grid)).T), grid)
+        dense.reshape(-1)[places] = values
+    except (ValueError, TypeError) as error:
+        raise InvalidGraph(
+            f"the indices of the sparse tensor {sparse.values.name!r} do not suit its "
+            f"{values.size} values and its shape {shape}: {error}"
+        ) from None
+    return dense

@@ -1,0 +1,62 @@
+"""Carries out the steps that take and return Python objects."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tenure.core.cancellation import Cancellation
+from tenure.core.errors import Error, Fail, Internal, ResourceExhausted
+from tenure.runtime.exchange import Exchange
+from tenure.runtime.frame import Frame, Unmet
+from tenure.runtime.plan import CallStep, HostStep
+from tenure.runtime.values import shape_of
+from tenure.runtime.views import View
+
+# It is given the step's inputs, and what the run has to offer.
+Work: TypeAlias = Callable[[list[Any], Frame, Cancellation, Exchange | None], Sequence[Any]]
+
+
+def call(
+    step: CallStep,
+    work: Work,
+    phase: int,
+    frame: Frame,
+    cancellation: Cancellation,
+    exchange: Exchange | None,
+) -> None:
+    """An input's slot may be reused while an output is still needed, so they share no memory."""
+    inputs = [None if operand is None else frame.read(operand) for operand in step.inputs]
+    if isinstance(step, HostStep) and step.keeps_inputs:
+        inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
+    try:
+        values = work(inputs, frame, cancellation, exchange)
+    except Unmet:
+        raise
+    except Exception as error:
+        raise _blame(step.origins[0], error, inputs) from error
+    if len(values) != len(step.outputs):
+        raise Internal(f"{step.origins[0]} gave {len(values)} of {len(step.outputs)} outputs")
+    if step.binds:
+        frame.bind(phase, [shape_of(value) for value in values])
+    arrays = [x for x in inputs if isinstance(x, np.ndarray)]
+    for operand, value in zip(step.outputs, values, strict=True):
+        is_array = isinstance(value, np.ndarray)
+        # Kernels trust the plan's shapes, so nothing else may reach them.
+        if isinstance(operand, View):
+            planned = operand.dtype, frame.shape(operand.shape)
+            if not is_array or (value.dtype, value.shape) != planned:
+                found = f"{value.dtype} of shape {value.shape}" if is_array else "no tensor"
+                raise Internal(f"{step.origins[0]} gave {found}, not {planned[0]} of {planned[1]}")
+        borrowed = is_array and any(np.may_share_memory(value, x) for x in arrays)
+        frame.write(operand, value.copy() if borrowed else value)
+    cancellation.check()
+
+
+def _blame(node: object, error: Exception, inputs: Sequence[Any]) -> Error:
+    """An operator's exception as one of ours, naming the node."""
+    if isinstance(error, Error):
+        return type(error)(f"{node}: {error.detail}")
+    shapes = ", ".join(str(x.shape) for x in inputs if isinstance(x, np.ndarray))
+    kind = ResourceExhausted if isinstance(error, MemoryError) else Fail
+    return kind(f"{node} failed{shapes and f' on inputs of shapes {shapes}'}: {error}")

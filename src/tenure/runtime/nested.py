@@ -1,0 +1,68 @@
+"""Carries out If, Loop and Scan: the operator directs, and its bodies are programs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tenure import ops
+from tenure.core.cancellation import Cancellation
+from tenure.core.sizes import Symbol
+from tenure.runtime.frame import Frame, Unmet
+from tenure.runtime.plan import Body, NestedStep, Partition
+
+if TYPE_CHECKING:
+    from tenure.runtime.program import Program
+
+
+class Inner(NamedTuple):
+    program: Program
+    number: int  # among the outer program's, and so in its `PlacedConstants.nested`
+
+
+class Nested:
+    def __init__(self, step: NestedStep, ready: Callable[[Partition], Inner]) -> None:
+        self._step = step
+        self._operator = ops.get(step.operator)
+        self._bodies = {name: _Variants(body, ready) for name, body in step.bodies.items()}
+
+    def __call__(
+        self, inputs: list[Any], frame: Frame, cancellation: Cancellation, _: object
+    ) -> Sequence[Any]:
+        step, own = self._step, len(inputs) - self._step.captures
+        captured = [*map(_row_major, inputs[own:])]
+        bodies = {
+            name: partial(variants.run, frame, cancellation, captured)
+            for name, variants in self._bodies.items()
+        }
+        return self._operator(inputs[:own], {**step.attributes, **bodies}, len(step.outputs))
+
+
+class _Variants:
+    def __init__(self, body: Body, ready: Callable[[Partition], Inner]) -> None:
+        self._scope = body.scope
+        self._fetches = [str(position) for position in range(body.outputs)]
+        self._variants = [(ready(partition), partition.inherited) for partition in body.variants]
+
+    def run(
+        self, outer: Frame, stop: Cancellation, captured: list[Any], arguments: Sequence[Any]
+    ) -> list[Any]:
+        feeds = {str(n): x for n, x in enumerate([*map(_row_major, arguments), *captured])}
+        example: Mapping[Symbol, int] = {}
+        for (program, number), symbols in self._variants:
+            constants, sizes = outer.constants.nested[number], [outer.known[s] for s in symbols]
+            try:
+                return program.run(constants, feeds, self._fetches, stop, None, tuple(sizes))
+            except Unmet as unmet:
+                if unmet.scope:
+                    raise
+                example = max(example, unmet.sizes, key=len)
+        raise Unmet(example, in_mid_run=True, scope=self._scope)
+
+
+def _row_major(value: Any) -> Any:
+    is_array = isinstance(value, np.ndarray)
+    return value.copy() if is_array and not value.flags.c_contiguous else value

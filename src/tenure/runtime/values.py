@@ -1,0 +1,18 @@
+"""What applies alike to tensors and to containers."""
+
+from typing import Any
+
+import numpy as np
+
+
+def shape_of(value: Any) -> tuple[int, ...]:
+    return value.shape if isinstance(value, np.ndarray) else ()
+
+
+def copied(value: Any) -> Any:
+    """Writable, row-major, and sharing nothing with the original."""
+    if isinstance(value, list):
+        return [copied(element) for element in value]
+    if isinstance(value, dict):
+        return value.copy()  # maps hold numbers and strings
+    return None if value is None else np.array(value, order="C")
