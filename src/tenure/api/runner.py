@@ -12,6 +12,7 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import Closed, Error, InvalidArgument, ResourceExhausted
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
+from tenure.providers.contract import Provider
 from tenure.runtime.constants import ConstantStore, fingerprint
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Unmet
@@ -112,6 +113,13 @@ class Runner:
                 self._carry_over(old, new, lambda _: same)
 
         self._change(fill)
+
+    def change_providers(self, providers: Mapping[str, Provider]) -> None:
+        """Other plans than the first are built again when a run needs them."""
+        with self._changing.held():
+            setup = self._setup._replace(providers=providers)
+            self._change(lambda _, new: new.plan(self._usual, {}, setup))
+            self._setup = setup
 
     def _carry_over(self, old: Version, new: Version, valid: Callable[[Plan], bool]) -> None:
         """Other plans that have gone stale are built again when a run needs them."""

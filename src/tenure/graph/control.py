@@ -68,7 +68,7 @@ class Nesting:
         self._graph = graph
         self._simplify = simplify
         self._attributes = dict(about(node).attributes)
-        self._own = len(node.inputs) - self._attributes.pop(CAPTURES)
+        self._own: int = len(node.inputs) - self._attributes.pop(CAPTURES)
         self._inputs = [self._expected(value) for value in node.inputs[: self._own]]
 
     def infer(self) -> list[Expected]:

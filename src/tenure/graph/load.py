@@ -25,7 +25,11 @@ _LARGEST_FILE = 2**31 - 1  # protobuf's limit
 
 def load(model: object, library: Definitions | None = None) -> Source:
     """The model's own functions are added to `library`, in place of their namesakes."""
-    proto, path = _parse(model)
+    return load_parsed(*parse(model), library)
+
+
+def load_parsed(proto: onnx.ModelProto, path: Path | None, library: Definitions | None) -> Source:
+    """`proto` is used up. External data lies beside `path`."""
     for node in (node for graph in graphs_in(proto.graph) for node in graph.node):
         node.name = node.name or next(filter(None, node.output), node.op_type)
         node.domain = "" if node.domain == "ai.onnx" else node.domain
@@ -41,7 +45,7 @@ def skeleton_with_functions(source: Source) -> bytes:
 
 def restore(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
     """From `skeleton_with_functions`, and the weights that go with it."""
-    return _source(_parse(skeleton)[0], store_weights(weights.items()), {})
+    return _source(parse(skeleton)[0], store_weights(weights.items()), {})
 
 
 def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Definitions) -> Source:
@@ -70,7 +74,7 @@ def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Defin
     )
 
 
-def _parse(model: object) -> tuple[onnx.ModelProto, Path | None]:
+def parse(model: object) -> tuple[onnx.ModelProto, Path | None]:
     proto, path = onnx.ModelProto(), None
     if isinstance(model, onnx.ModelProto):
         proto.CopyFrom(model)

@@ -100,7 +100,7 @@ def guess_shapes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[Guess]:
         return [None] * len(node.outputs)
     sizes = {name: size for size, name in names.items()}
     return [
-        axes and tuple(sizes.get(n) if isinstance(n, str) else n for n in axes)
+        None if axes is None else tuple(sizes.get(n) if isinstance(n, str) else n for n in axes)
         for axes in map(axes_in, inferred)
     ]
 

@@ -177,7 +177,7 @@ class Program:
         return self._sequence(timed=True)
 
     def _sequence(self, *, timed: bool) -> list[Action]:
-        """One action for each stretch of native steps, unless timed, and one for each other step."""
+        """An action for each step. Native steps in a row share one, unless they are timed."""
         partition, layout = self._partition, self._layout
         last_readers = {o.buffer: id(step) for step in partition.steps for o in step.operands}
         for output in partition.outputs.values():
