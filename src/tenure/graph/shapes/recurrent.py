@@ -1,0 +1,42 @@
+"""RNN, GRU and LSTM."""
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Shape
+from tenure.graph.assumptions import Assumptions, Violation
+from tenure.graph.facts import about, shape
+from tenure.graph.shapes.rule import input_shape, rule
+from tenure.ops.recurrent import BACKWARDS, GATES, activations_of
+
+
+@rule(*GATES)
+def recurrent(node: ir.Node, sizes: Assumptions) -> list[Shape]:
+    x, r, attributes = input_shape(node), input_shape(node, 2), about(node).attributes
+    if len(x) != 3 or len(r) != 3:
+        raise Violation("X and R must have rank 3, but have shapes ", x, " and ", r)
+    try:
+        about(node).geometry = activations_of(node.op_type, **attributes)
+    except ValueError as error:
+        raise Violation(str(error)) from None
+    batch_first, ways = attributes.get("layout", 0), len(BACKWARDS[attributes["direction"]])
+    steps, batch = x[1::-1] if batch_first else x[:2]
+    size = attributes.get("hidden_size", r[2])
+    width = GATES[node.op_type] * size
+    state = (batch, ways, size) if batch_first else (ways, batch, size)
+    expected: dict[str, Shape] = {
+        "W": (ways, width, x[2]),
+        "R": (ways, width, size),
+        "B": (ways, 2 * width),
+        "sequence_lens": (batch,),
+        "initial_h": state,
+        "initial_c": state,
+        "P": (ways, 3 * size),
+    }
+    for value, (name, wanted) in zip(node.inputs[1:], expected.items(), strict=False):
+        if value is not None:
+            failure = f"{name} must have shape ", wanted, ", but has shape ", shape(value)
+            sizes.require_zero(len(shape(value)) - len(wanted), *failure)
+            for length, needed in zip(shape(value), wanted, strict=True):
+                sizes.require_equal(length, needed, *failure)
+    series = (batch, steps, ways, size) if batch_first else (steps, ways, batch, size)
+    return [series, state, state][: len(node.outputs)]

@@ -1,0 +1,252 @@
+"""The part of a recurrent layer that must go step by step.
+
+Each direction of each block of the batch is a relay, whose legs are stretches of time. Within a
+step, a panel's worth of hidden units gets its products for all gates, and then its new state.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tenure.core.dtypes import INT64
+from tenure.jit import maths
+from tenure.jit.language import (
+    Index,
+    Span,
+    Task,
+    Tensor,
+    Value,
+    Variable,
+    as_value,
+    ceil_div,
+    kernel,
+    lanes,
+    loop,
+    maximum,
+    minimum,
+    multiply_add,
+    select,
+    span_until,
+    splat,
+    unravel,
+    when,
+)
+from tenure.jit.relays import next_leg
+from tenure.ops.recurrent import Activation
+from tenure.providers.cpu.kernels.formulas import FUNCTIONS
+from tenure.providers.cpu.kernels.tiles import multiply_strided_tile, tiles
+
+# The states of a relay. The hidden one alternates between slots 0 and 1.
+_CELL, _UPDATE, _RESET_HIDDEN, STATE_SLOTS = 2, 2, 3, 4
+_ACTIVATIONS: dict[str, Callable[..., Value]] = FUNCTIONS | {
+    "Affine": lambda x, *, alpha, beta: x * alpha + beta,
+    "ScaledTanh": lambda x, *, alpha, beta: maths.tanh(x * beta) * alpha,
+}
+
+
+class Layer(NamedTuple):
+    operator: str
+    activations: tuple[Activation, ...]
+    reverse: bool  # whether its only direction is backwards
+    variant: bool  # GRU's linear_before_reset, or LSTM's input_forget
+    vectors: int  # in a row of a panel
+    ragged: bool  # whether the hidden units may end within a vector
+
+
+@kernel
+def recurrence(
+    task: Task,
+    out: Tensor | None,
+    finals: tuple[Tensor | None, ...],
+    projected: Tensor,
+    panels: Tensor,
+    bias: Tensor | None,
+    peepholes: Tensor | None,
+    initials: tuple[Tensor | None, ...],
+    lengths: Tensor | None,
+    states: Tensor,
+    scratch: Tensor,
+    relays: Tensor | None,
+    block: tuple[Index, Index],
+    legs: Index,
+    *,
+    layer: Layer,
+) -> None:
+    """A task takes `block` steps by `block` rows.
+
+    `out` is (directions, time, batch, hidden) and `projected` is (directions, time, batch, gates,
+    hidden). Initial and final states are (directions, batch, hidden). The others are `panels`
+    (directions, gates, panels, depth * width), `bias` (directions, 2, gates, hidden), `peepholes`
+    (directions, 3, hidden) and `states` (directions, STATE_SLOTS, batch, hidden).
+    """
+    (ways, steps, batch, _, size), (leg_steps, block_rows) = projected.shape, block
+    with next_leg(task, relays, legs) as (relay, leg):
+        way, down = unravel(relay, (ways, ceil_div(batch, block_rows)))
+        top = down * block_rows
+        rows = minimum(block_rows, batch - top)
+        own = states[way]
+
+        def length_of(row: Index) -> Value:
+            return as_value(steps) if lengths is None else lengths[row].item().astype(INT64)
+
+        with when(leg == 0):
+            for row in loop(top, top + rows):
+                length = length_of(row)
+                task.fail_if((length < 0) | (length > steps), culprit=length)
+                for span in _spans(0, size, layer):
+                    for slot, given in zip((0, _CELL), initials, strict=False):
+                        own[slot, row].store(span, given[way, row].load(span) if given else 0.0)
+
+        for count in loop(leg * leg_steps, minimum((leg + 1) * leg_steps, steps)):
+            time = select((as_value(way) == 1) | layer.reverse, steps - 1 - count, count)
+            step = _Step(
+                layer=layer,
+                projected=projected[way, time],
+                panels=panels[way],
+                bias=bias and bias[way],
+                peepholes=peepholes and peepholes[way],
+                states=own,
+                totals=scratch[task.thread],
+                parity=count % 2,
+                top=top,
+                rows=rows,
+            )
+            for row, span, hidden, *cell in _CELLS[layer.operator](step):
+                within = as_value(True) if lengths is None else time < length_of(row)
+                kept = select(within, hidden, step.previous[row].load(span))
+                own[1 - step.parity, row].store(span, kept)
+                for state in cell:
+                    own[_CELL, row].store(span, select(within, state, own[_CELL, row].load(span)))
+                if out is not None:
+                    out[way, time, row].store(span, select(within, hidden, 0.0))
+
+        with when(leg == legs - 1):
+            for row in loop(top, top + rows):
+                for span in _spans(0, size, layer):
+                    for place, final in zip((steps % 2, _CELL), finals, strict=False):
+                        if final is not None:
+                            last = select(length_of(row) > 0, own[place, row].load(span), 0.0)
+                            final[way, row].store(span, last)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """One direction at one time, for `rows` rows from `top` on."""
+
+    layer: Layer
+    projected: Tensor
+    panels: Tensor
+    bias: Tensor | None
+    peepholes: Tensor | None
+    states: Tensor
+    totals: Tensor
+    parity: Index
+    top: Index
+    rows: Index
+
+    @property
+    def previous(self) -> Tensor:
+        return self.states[self.parity]
+
+    def activate(self, number: int, x: Value) -> Value:
+        name, parameters, clip = self.layer.activations[number]
+        bounded = x if clip is None else minimum(maximum(x, -clip), clip)
+        return _ACTIVATIONS[name](bounded, **dict(parameters))
+
+    def terms(
+        self, left: Tensor, gates: Sequence[int]
+    ) -> Iterator[tuple[Index, Span, list[Value], list[Value]]]:
+        """Loop over rows and hidden units. Yields each gate's terms: the input's, and `left`'s."""
+        count, size = self.panels.shape[1], left.shape[1]
+        width = self.layer.vectors * lanes()
+        totals = Tensor(
+            self.totals.start, (len(gates), self.rows, width), (self.rows * width, width, 1)
+        )
+        for turn in loop(count):
+            # Going to and fro meets the panels that are still in cache first.
+            number = select(as_value(self.parity) == 0, turn, count - 1 - turn)
+            self._multiply(totals, left.after(self.top), [self.panels[g, number] for g in gates])
+            edge = number * width
+            for i in loop(self.rows):
+                for span in _spans(edge, minimum(edge + width, size), self.layer):
+                    fed = [self.projected[self.top + i, gate].load(span) for gate in gates]
+                    found = [totals[g, i].load(Span(span.start - edge)) for g in range(len(gates))]
+                    if self.bias is not None:
+                        for g, gate in enumerate(gates):
+                            fed[g] += self.bias[0, gate].load(span)
+                            found[g] += self.bias[1, gate].load(span)
+                    yield self.top + i, span, fed, found
+
+    def sums(self, left: Tensor, gates: Sequence[int]) -> Iterator[tuple[Index, Span, list[Value]]]:
+        for row, span, fed, found in self.terms(left, gates):
+            yield row, span, [a + b for a, b in zip(fed, found, strict=True)]
+
+    def _multiply(self, totals: Tensor, left: Tensor, panels: Sequence[Tensor]) -> None:
+        """Both ways add in the same order, so a row's bits do not depend on its block."""
+        depth, vectors = left.shape[1], self.layer.vectors
+        with when(self.rows == 1):  # all gates at once, or there are too few sums in flight
+            spans = [Span(vector * lanes()) for vector in range(vectors)]
+            sums = [(g, span, Variable(splat(0.0))) for g in range(len(panels)) for span in spans]
+            for k in loop(depth):
+                factor = splat(left[0, k].item())
+                for g, span, total in sums:
+                    weights = (panels[g].start + k * vectors * lanes()).load(span)
+                    total.value = multiply_add(factor, weights, total.value)
+            for g, span, total in sums:
+                totals[g, 0].store(span, total.value)
+        with when(self.rows != 1):
+            for g, panel in enumerate(panels):
+                for first, height in tiles(self.rows):
+                    target, source = totals[g, first].start, left[first].start
+                    multiply_strided_tile(
+                        target, 0, height, source, *left.strides, depth, panel.start, vectors=vectors
+                    )
+
+
+# A cell loops over rows and hidden units, and yields their next states.
+_States = Iterator[tuple[Index, Span, Value] | tuple[Index, Span, Value, Value]]
+
+
+def _rnn(step: _Step) -> _States:
+    for row, span, (total,) in step.sums(step.previous, [0]):
+        yield row, span, step.activate(0, total)
+
+
+def _gru(step: _Step) -> _States:
+    def blend(row: Index, span: Span, update: Value, total: Value) -> Value:
+        return (1 - update) * step.activate(1, total) + update * step.previous[row].load(span)
+
+    if step.layer.variant:
+        for row, span, fed, found in step.terms(step.previous, [0, 1, 2]):
+            update, reset = (step.activate(0, fed[gate] + found[gate]) for gate in (0, 1))
+            yield row, span, blend(row, span, update, fed[2] + reset * found[2])
+        return
+    updates, reset_hidden = step.states[_UPDATE], step.states[_RESET_HIDDEN]
+    for row, span, (update, reset) in step.sums(step.previous, [0, 1]):
+        updates[row].store(span, step.activate(0, update))
+        reset_hidden[row].store(span, step.activate(0, reset) * step.previous[row].load(span))
+    for row, span, (total,) in step.sums(reset_hidden, [2]):
+        yield row, span, blend(row, span, updates[row].load(span), total)
+
+
+def _lstm(step: _Step) -> _States:
+    def gate(number: int, totals: list[Value], span: Span, cell: Value) -> Value:
+        if step.peepholes is None:
+            return step.activate(0, totals[number])
+        return step.activate(0, totals[number] + step.peepholes[number].load(span) * cell)
+
+    for row, span, totals in step.sums(step.previous, [0, 1, 2, 3]):
+        cell = step.states[_CELL, row].load(span)
+        admitted = gate(0, totals, span, cell)
+        kept = 1 - admitted if step.layer.variant else gate(2, totals, span, cell)
+        cell = kept * cell + admitted * step.activate(1, totals[3])
+        yield row, span, gate(1, totals, span, cell) * step.activate(2, cell), cell
+
+
+_CELLS = {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}
+
+
+def _spans(start: Index, stop: Index, layer: Layer) -> Iterator[Span]:
+    """Unlike `spans`, this emits the body once."""
+    for first in loop(start, stop, lanes()):
+        yield span_until(first, stop) if layer.ragged else Span(first)

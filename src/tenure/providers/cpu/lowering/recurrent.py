@@ -1,0 +1,108 @@
+"""Recurrent layers: one matrix product for the inputs of all steps, and then the recurrence."""
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.errors import InvalidArgument
+from tenure.core.sizes import Shape, Size, bounds, ceil_div, clamp, maximum
+from tenure.graph.facts import about, dtype, is_used, operand, operands, shape
+from tenure.jit.relays import WORDS_PER_RELAY
+from tenure.ops.recurrent import GATES
+from tenure.providers.cpu.kernels.formulas import Formula
+from tenure.providers.cpu.kernels.recurrent import STATE_SLOTS, Layer, recurrence
+from tenure.providers.cpu.kernels.tiles import TILE_ROWS
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher
+from tenure.providers.cpu.lowering.products import multiply, packed
+from tenure.providers.cpu.lowering.table import lowers
+from tenure.runtime.plan import CULPRIT, THREADS, Fault
+from tenure.runtime.views import View
+
+_LEG_PRODUCTS = 1 << 26  # a few milliseconds
+_LEAST_STEP_PRODUCTS = 1 << 12  # what even the smallest layer's activations cost
+_MOST_ROWS = 8 * TILE_ROWS
+
+
+def _refusal(node: ir.Node) -> str | None:
+    if (element := dtype(operands(node)[0])) != FLOAT32:
+        return f"its kernel is for float32, not {element}"
+    return None if len(set(about(node).geometry)) == 1 else "its directions differ in activations"
+
+
+@lowers(*GATES, refusal=_refusal)
+def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
+    attributes, gates, draft = about(node).attributes, GATES[node.op_type], launcher.draft
+    batch_first, r = attributes.get("layout", 0), launcher.view(node, 2)
+    state_axes = (1, 0, 2) if batch_first else (0, 1, 2)
+    projected = _project(launcher, launcher.view(node), launcher.view(node, 1), r.shape[2], gates)
+    projected = projected.permuted((2, 1, 0, 3, 4) if batch_first else (2, 0, 1, 3, 4))
+    ways, steps, batch, _, size = projected.shape
+
+    def given(position: int, split: Shape | None = None) -> View | None:
+        if (value := operand(node, position)) is None:
+            return None
+        return launcher.reshaped(draft.view(value), split or shape(value))
+
+    def result(position: int, axes: tuple[int, ...], order: tuple[int, ...] | None) -> View | None:
+        if position >= len(node.outputs) or not is_used(value := node.outputs[position]):
+            return None
+        view = draft.temporary(FLOAT32, shape(value), None if value.is_graph_output() else order)
+        draft.define(value, view)
+        return view.permuted(axes)
+
+    matrices = launcher.reshaped(r, (ways, gates, size, size)).moved(-1, -2)
+    panels, panelling = packed(launcher, matrices, matrices.shape)
+    layer = Layer(
+        node.op_type,
+        about(node).geometry[0],
+        reverse=attributes["direction"] == "reverse",
+        variant=bool(attributes.get("linear_before_reset") or attributes.get("input_forget")),
+        vectors=panelling.vectors,
+        ragged=size % launcher.target.lanes != 0,
+    )
+    leg_steps, rows = _block(ways, batch, gates * size * size)
+    relays, legs = ways * ceil_div(batch, rows), maximum(1, ceil_div(steps, leg_steps))
+    launch = recurrence(
+        # The next layer wants the directions side by side.
+        result(0, (2, 1, 0, 3), None) if batch_first else result(0, (1, 0, 2, 3), (0, 2, 1, 3)),
+        (result(1, state_axes, None), result(2, state_axes, None)),
+        projected,
+        panels,
+        given(3, (ways, 2, gates, size)),
+        given(7, (ways, 3, size)),
+        tuple(s and s.permuted(state_axes) for s in map(given, (5, 6) if gates == 4 else (5,))),
+        given(4),
+        draft.temporary(FLOAT32, (ways, STATE_SLOTS, batch, size)),
+        launcher.scratch(FLOAT32, gates * rows * panelling.vectors * launcher.target.lanes),
+        _fresh_relays(launcher, relays) if bounds(legs)[1] > 1 else None,
+        (leg_steps, rows),
+        legs,
+        layer=layer,
+    )
+    subject = f"{about(node).origins[-1]}: sequence_lens has "
+    fault = Fault(InvalidArgument, (subject, CULPRIT, ", but must lie in [0, ", steps, "]"))
+    launcher.launch(launch, relays * legs, fault)
+
+
+def _project(launcher: Launcher, x: View, w: View, size: Size, gates: int) -> View:
+    """(the first two axes of x..., directions, gates, hidden)"""
+    ways, width, features = w.shape
+    out = launcher.draft.temporary(FLOAT32, (*x.shape[:2], ways * width))
+    columns = launcher.reshaped(w, (ways * width, features)).moved(0, 1)
+    multiply(launcher, out, x, columns, Chain(Formula(), []))
+    return launcher.reshaped(out, (*x.shape[:2], ways, gates, size))
+
+
+def _block(ways: Size, batch: Size, weights: Size) -> tuple[Size, Size]:
+    """Steps and rows for one task. More rows share each weight, so only idle threads split them."""
+    weights = maximum(weights, _LEAST_STEP_PRODUCTS)
+    most = clamp(_LEG_PRODUCTS // weights, TILE_ROWS, _MOST_ROWS)
+    wanted = clamp(ceil_div(batch, ceil_div(THREADS, ways)), TILE_ROWS, most)
+    rows = maximum(1, ceil_div(batch, maximum(1, ceil_div(batch, wanted))))
+    # Reading the weights takes as long as using them for a few rows.
+    return maximum(1, _LEG_PRODUCTS // (weights * maximum(rows, TILE_ROWS // 2))), rows
+
+
+def _fresh_relays(launcher: Launcher, count: Size) -> View:
+    relays = launcher.draft.temporary(INT64, (count, WORDS_PER_RELAY))
+    launcher.copy(launcher.filled(0, INT64).broadcast(relays.shape), relays)
+    return relays
