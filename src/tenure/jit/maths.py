@@ -1,4 +1,4 @@
-"""Transcendental functions of float32 vectors, without branches or library calls.
+"""Transcendental functions of float32 vectors, without library calls.
 
 Each states its largest error in units in the last place (ULP), and a test holds it to that.
 NaN gives NaN. The coefficients are minimax fits on the ranges noted, highest power first.
@@ -7,11 +7,21 @@ NaN gives NaN. The coefficients are minimax fits on the ranges noted, highest po
 import math
 from collections.abc import Sequence
 
-from tenure.core.dtypes import FLOAT32, INT32
-from tenure.jit.values import Operand, Value, intrinsic, maximum, minimum, multiply_add, select
+from tenure.core.dtypes import FLOAT32, FLOAT64, INT32
+from tenure.jit.control import Variable, when
+from tenure.jit.values import (
+    Operand,
+    Value,
+    any_lane,
+    intrinsic,
+    maximum,
+    minimum,
+    multiply_add,
+    select,
+)
 
 _LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has few enough bits
-_ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
+ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
 _LOG_OF_SMALLEST_NORMAL = -87.3365
 
 # e**r = 1 + r + r*r * p(r), for |r| <= ln(2) / 2
@@ -22,6 +32,8 @@ _EXP2 = (0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147)
 _LOG = (0.29872152, 0.39977527, 0.66666776)
 # tanh(x) = x + x**3 * p(x*x), for |x| <= 0.625
 _TANH = (-0.0057170447, 0.020650586, -0.053743497, 0.13331491, -0.33333284)
+# sinh(x) = x + x**3 * p(x*x), for |x| <= 1
+_SINH = (0.0002037326, 0.008330272, 0.16666716)
 # erf(x) = x + x * p(x*x), for |x| <= 1
 _ERF = (7.889123e-5, -8.020842e-4, 0.0051895357, -0.026854444, 0.112836, -0.37612626, 0.12837917)
 # log2(erfc(1 + t)) = p(t), for 0 <= t <= 3
@@ -49,15 +61,25 @@ def round_to_even(x: Value) -> Value:
     return intrinsic("rint", x)
 
 
+def copy_sign(size: Value, sign: Value) -> Value:
+    return intrinsic("copysign", size, sign)
+
+
 def is_nan(x: Value) -> Value:
     return x != x
 
 
 def exp(x: Value) -> Value:
     """2 ULP, over the whole range."""
-    mantissa, exponent = _split_exp(minimum(maximum(x, -104.0), 89.0))
-    half = exponent >> 1  # in two steps, since 2**exponent itself may be out of range
-    return mantissa * _power_of_two(half) * _power_of_two(exponent - half)
+    return _scaled(*_split_exp(minimum(maximum(x, -104.0), 89.0)))
+
+
+def expm1(x: Value) -> Value:
+    """exp(x) - 1. 4 ULP."""
+    r, exponent = _reduce_exp(minimum(maximum(x, -20.0), 89.0))
+    excess = multiply_add(r * r, polynomial(_EXP, r), r)
+    half = _power_of_two(exponent - 1)
+    return select(exponent == 0, excess, multiply_add(half, excess, half - 0.5) * 2.0)
 
 
 def decay(x: Value) -> Value:
@@ -68,14 +90,10 @@ def decay(x: Value) -> Value:
 
 def log(x: Value) -> Value:
     """3 ULP."""
-    subnormal = x < 2.0**-126
-    bits = select(subnormal, x * 2.0**23, x).view(INT32)
-    exponent = (bits - 0x3F3504F3) >> 23  # which leaves a mantissa between sqrt(1/2) and sqrt(2)
-    mantissa = (bits - (exponent << 23)).view(FLOAT32)
-    twos = exponent.astype(FLOAT32) - select(subnormal, 23.0, 0.0)
+    mantissa, twos = _split_log(x)
     f = mantissa - 1.0
     s = f / (f + 2.0)
-    near_one = f - s * (f - s * s * _polynomial(_LOG, s * s))
+    near_one = f - s * (f - s * s * polynomial(_LOG, s * s))
     finite = multiply_add(twos, _LN2_HIGH, multiply_add(twos, _LN2_LOW, near_one))
     positive = select(x == math.inf, x, finite)
     return select(x > 0.0, positive, select(x == 0.0, -math.inf, math.nan))
@@ -85,6 +103,41 @@ def log1p(x: Value) -> Value:
     """log(1 + x), for finite x >= 0. 5 ULP."""
     rounded = x + 1.0  # the quotient below undoes this rounding
     return select(rounded == 1.0, x, log(rounded) * (x / (rounded - 1.0)))
+
+
+def power(x: Value, y: Value) -> Value:
+    """x**y for `y` of any dtype, with the special cases of C. 2 ULP."""
+    size, y = abs(x), y.astype(FLOAT64)
+    # The exponent magnifies the logarithm's error, so that needs more digits than float32 has.
+    mantissa, twos = (part.astype(FLOAT64) for part in _split_log(size))
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    series = polynomial([2 / odd for odd in range(13, 0, -2)], s * s)
+    finite = multiply_add(twos, math.log(2), s * series)
+    regular = (size > 0.0) & (size < math.inf)
+    logarithm = select(regular, finite, ((size - 1.0) * math.inf).astype(FLOAT64))
+    product = select((y == 0.0) | (size == 1.0), 0.0, logarithm * y)
+    product = minimum(maximum(product, -104.0), 89.0)
+    high = product.astype(FLOAT32)
+    r, exponent = _reduce_exp(high)
+    r += (product - high.astype(FLOAT64)).astype(FLOAT32)
+    result = _scaled(polynomial((*_EXP, 1.0, 1.0), r), exponent)
+    whole = floor(y) == y
+    signed = select(whole & (floor(y * 0.5) != y * 0.5), copy_sign(result, x), result)
+    return select((x < 0.0) & regular & ~whole, math.nan, signed)
+
+
+def remainder(x: Value, y: Value) -> Value:
+    """With the sign of `x`, as C's fmod. Exact: it is long division, in digits of 26 bits."""
+    rest, divisor = Variable(abs(x).astype(FLOAT64)), abs(y).astype(FLOAT64)
+
+    def take_out(multiple: Value) -> None:
+        rest.value -= floor(rest.value / multiple) * multiple
+
+    with when(any_lane(rest.value > divisor * 2.0**26)):
+        for digit in range(10, 0, -1):
+            take_out(divisor * 2.0 ** (26 * digit))
+    take_out(divisor)
+    return select(abs(x) < abs(y), x, copy_sign(rest.value.astype(FLOAT32), x))
 
 
 def softplus(x: Value) -> Value:
@@ -102,26 +155,60 @@ def tanh(x: Value) -> Value:
     """3 ULP."""
     size, square = abs(x), x * x
     small = decay(size * -2.0)
-    near_zero = multiply_add(size * square, _polynomial(_TANH, square), size)
-    return intrinsic("copysign", select(size < 0.625, near_zero, (1.0 - small) / (small + 1.0)), x)
+    near_zero = multiply_add(size * square, polynomial(_TANH, square), size)
+    return copy_sign(select(size < 0.625, near_zero, (1.0 - small) / (small + 1.0)), x)
+
+
+def sinh(x: Value) -> Value:
+    """3 ULP."""
+    size, square, half = abs(x), x * x, _half_exp(abs(x))
+    near_zero = multiply_add(size * square, polynomial(_SINH, square), size)
+    return copy_sign(select(size < 1.0, near_zero, half - 0.25 / half), x)
+
+
+def cosh(x: Value) -> Value:
+    """3 ULP."""
+    half = _half_exp(abs(x))
+    return half + 0.25 / half
+
+
+def asinh(x: Value) -> Value:
+    """6 ULP."""
+    size, square = abs(x), x * x
+    moderate = log1p(size + square / (sqrt(square + 1.0) + 1.0))
+    return copy_sign(select(size < 2.0**12, moderate, log(size) + math.log(2)), x)
+
+
+def acosh(x: Value) -> Value:
+    """6 ULP."""
+    excess = select(x < 1.0, math.nan, x - 1.0)
+    moderate = log1p(excess + sqrt(excess * (x + 1.0)))
+    return select(x < 2.0**12, moderate, log(x) + math.log(2))
+
+
+def atanh(x: Value) -> Value:
+    """6 ULP."""
+    size = abs(x)
+    beyond = select(size == 1.0, math.inf, math.nan)
+    return copy_sign(select(size < 1.0, log1p(size * 2.0 / (1.0 - size)) * 0.5, beyond), x)
 
 
 def erf(x: Value) -> Value:
     """3 ULP."""
     size = abs(x)
-    near_zero = multiply_add(size, _polynomial(_ERF, x * x), size)
-    far = 1.0 - _exp2(_polynomial(_ERFC, minimum(size, 4.0) - 1.0))
-    return intrinsic("copysign", select(size >= 1.0, far, near_zero), x)
+    near_zero = multiply_add(size, polynomial(_ERF, x * x), size)
+    far = 1.0 - _exp2(polynomial(_ERFC, minimum(size, 4.0) - 1.0))
+    return copy_sign(select(size >= 1.0, far, near_zero), x)
 
 
 def normal_cdf(x: Value) -> Value:
     """P(Z < x), at half the cost of `erf`. The absolute error is under 4e-7."""
     size = abs(x)
-    tail = select(size > 6.5, 0.0, _exp2(_polynomial(_NORMAL_TAIL, minimum(size, 6.5))))
+    tail = select(size > 6.5, 0.0, _exp2(polynomial(_NORMAL_TAIL, minimum(size, 6.5))))
     return select(x < 0.0, tail, 1.0 - tail)
 
 
-def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
+def polynomial(coefficients: Sequence[float], x: Value) -> Value:
     total: Operand = coefficients[0]
     for coefficient in coefficients[1:]:
         total = multiply_add(total, x, coefficient)
@@ -131,16 +218,42 @@ def _polynomial(coefficients: Sequence[float], x: Value) -> Value:
 
 def _split_exp(x: Value) -> tuple[Value, Value]:
     """m and n such that exp(x) = m * 2**n."""
-    shifted = multiply_add(x, 1 / math.log(2), _ROUNDER)
-    twos = shifted - _ROUNDER
+    r, exponent = _reduce_exp(x)
+    return polynomial((*_EXP, 1.0, 1.0), r), exponent
+
+
+def _reduce_exp(x: Value) -> tuple[Value, Value]:
+    """r and n such that x = r + n * ln(2)."""
+    shifted = multiply_add(x, 1 / math.log(2), ROUNDER)
+    twos = shifted - ROUNDER
     r = multiply_add(twos, -_LN2_LOW, multiply_add(twos, -_LN2_HIGH, x))
-    return _polynomial((*_EXP, 1.0, 1.0), r), shifted.view(INT32) - 0x4B400000
+    return r, shifted.view(INT32) - 0x4B400000
+
+
+def _half_exp(x: Value) -> Value:
+    """exp(x) / 2 for x >= 0, which is finite a little further than exp(x)."""
+    mantissa, exponent = _split_exp(minimum(x, 90.0))
+    return _scaled(mantissa, exponent - 1)
+
+
+def _split_log(x: Value) -> tuple[Value, Value]:
+    """m and n such that x = m * 2**n, where m lies between sqrt(1/2) and sqrt(2)."""
+    subnormal = x < 2.0**-126
+    bits = select(subnormal, x * 2.0**23, x).view(INT32)
+    exponent = (bits - 0x3F3504F3) >> 23
+    mantissa = (bits - (exponent << 23)).view(FLOAT32)
+    return mantissa, exponent.astype(FLOAT32) - select(subnormal, 23.0, 0.0)
+
+
+def _scaled(mantissa: Value, exponent: Value) -> Value:
+    half = exponent >> 1  # in two steps, since 2**exponent itself may be out of range
+    return mantissa * _power_of_two(half) * _power_of_two(exponent - half)
 
 
 def _exp2(x: Value) -> Value:
     """For results well within the normal range."""
-    shifted = x + _ROUNDER
-    mantissa = _polynomial((*_EXP2, 1.0), x - (shifted - _ROUNDER))
+    shifted = x + ROUNDER
+    mantissa = polynomial((*_EXP2, 1.0), x - (shifted - ROUNDER))
     return (mantissa.view(INT32) + (shifted.view(INT32) << 23)).view(FLOAT32)
 
 

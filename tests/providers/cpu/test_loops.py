@@ -5,13 +5,19 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tenure import errors
-from tenure.providers.cpu.kernels.formulas import FUNCTIONS
+from tenure.providers.cpu.kernels.formulas import FOR_ANY_DTYPE, FOR_INTEGERS, FUNCTIONS
 from tenure.providers.cpu.kernels.reductions import REDUCERS
 from tests.ops.oracle import evaluate
 from tests.support import SEEDS, UNITS, actions, check, checked_session, model, normal, whole
 
 SHAPES = st.tuples(st.integers(0, 5), st.integers(1, 40), st.integers(1, 40))
 TYPES = {"float": "f4", "double": "f8", "int64": "i8", "int32": "i4", "uint8": "u1", "bool": "?"}
+ATTRIBUTES = {
+    "BitShift": ['<direction = "LEFT">', '<direction = "RIGHT">'],
+    "Celu": ["<alpha = 2.5>", "<alpha = -2.0>"],
+    "Mod": ["", "<fmod = 1>"],
+    "Shrink": ["<bias = 1.5>"],
+}
 
 
 def awkward(rng, dtype, count=203):
@@ -30,12 +36,15 @@ def typed_operators():
     for name in sorted(FUNCTIONS.keys() - {"Cast", "Where"}):
         schema = onnx.defs.get_schema(name)
         for type_ in TYPES:
-            if f"tensor({type_})" in schema.inputs[0].types:
-                yield name, type_, max(schema.min_input, min(schema.max_input, 3))
+            has_kernel = type_ == "float" or name in FOR_ANY_DTYPE | FOR_INTEGERS
+            if has_kernel and f"tensor({type_})" in schema.inputs[0].types:
+                arity = max(schema.min_input, min(schema.max_input, 3))
+                for attributes in ATTRIBUTES.get(name, [""]):
+                    yield name, attributes, type_, arity
 
 
-@pytest.mark.parametrize(("operator", "type_", "arity"), list(typed_operators()))
-def test_each_elementwise_operator_on_awkward_values(operator, type_, arity):
+@pytest.mark.parametrize(("operator", "attributes", "type_", "arity"), list(typed_operators()))
+def test_each_elementwise_operator_on_awkward_values(operator, attributes, type_, arity):
     rng = np.random.default_rng(0)
     feeds = {name: awkward(rng, TYPES[type_]) for name in "abc"[:arity]}
     if operator == "Clip":
@@ -43,10 +52,11 @@ def test_each_elementwise_operator_on_awkward_values(operator, type_, arity):
     if operator in ("Div", "Mod") and type_ not in ("float", "double"):
         feeds["b"][feeds["b"] == 0] = 7
     inputs = ", ".join(f"{type_}{'[N]' * feed.ndim} {name}" for name, feed in feeds.items())
-    proto = model(f"({inputs}) => (y) {{ y = {operator}({', '.join(feeds)}) }}", opset=28)
+    call = f"{operator}{attributes}({', '.join(feeds)})"
+    proto = model(f"({inputs}) => (y) {{ y = {call} }}", opset=28)
     with checked_session(proto) as session:
         (actual,), (expected,) = session.run(None, feeds), evaluate(proto, feeds)
-        if type_ == "float" and operator != "Mod":
+        if type_ == "float" or operator == "BitShift":
             assert actions(session) == ["elementwise"]
     if expected.dtype.kind == "f":
         absolute = (
@@ -55,6 +65,17 @@ def test_each_elementwise_operator_on_awkward_values(operator, type_, arity):
         np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=absolute, strict=True)
     else:
         np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 0.25, 4, -3])
+def test_constant_powers(exponent):
+    x = awkward(np.random.default_rng(0), "f4")
+    with checked_session(model("(float[N] x) => (y) { y = Pow(x, e) }", e=exponent)) as session:
+        (actual,) = session.run(None, {"x": x})
+        assert actions(session) == ["elementwise"]
+    with np.errstate(all="ignore"):  # given a lone 0.5, NumPy would take the root of -inf
+        expected = np.float32(np.power(x, np.full(x.shape, exponent, np.float64)))
+    np.testing.assert_allclose(actual, expected, rtol=3e-7, strict=True)
 
 
 @pytest.mark.parametrize("source", TYPES)

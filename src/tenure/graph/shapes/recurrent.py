@@ -22,7 +22,7 @@ def recurrent(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     steps, batch = x[1::-1] if batch_first else x[:2]
     size = attributes.get("hidden_size", r[2])
     width = GATES[node.op_type] * size
-    state = (batch, ways, size) if batch_first else (ways, batch, size)
+    state: Shape = (batch, ways, size) if batch_first else (ways, batch, size)
     expected: dict[str, Shape] = {
         "W": (ways, width, x[2]),
         "R": (ways, width, size),
@@ -38,5 +38,5 @@ def recurrent(node: ir.Node, sizes: Assumptions) -> list[Shape]:
             sizes.require_zero(len(shape(value)) - len(wanted), *failure)
             for length, needed in zip(shape(value), wanted, strict=True):
                 sizes.require_equal(length, needed, *failure)
-    series = (batch, steps, ways, size) if batch_first else (steps, ways, batch, size)
+    series: Shape = (batch, steps, ways, size) if batch_first else (steps, ways, batch, size)
     return [series, state, state][: len(node.outputs)]

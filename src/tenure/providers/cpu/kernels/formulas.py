@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tenure.core.dtypes import BY_CODE
-from tenure.jit import maths
+from tenure.jit import maths, trigonometry
 from tenure.jit.language import (
     Span,
     Task,
@@ -46,10 +46,20 @@ def divide(a: Value, b: Value) -> Value:
 
 
 def modulo(a: Value, b: Value, *, fmod: int) -> Value:
-    remainder = a - divide(a, b) * b
+    floating = a.dtype.kind == "f"
+    rest = maths.remainder(a, b) if floating else a - divide(a, b) * b
     if fmod or a.dtype.kind == "u":
-        return remainder
-    return select((remainder != 0) & ((remainder ^ b) < 0), remainder + b, remainder)
+        return rest
+    rest = select((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+    return maths.copy_sign(rest, b) if floating else rest
+
+
+def shift(x: Value, amount: Value, *, direction: str) -> Value:
+    """An amount that is negative or too large shifts every bit out."""
+    left, most = direction == "LEFT", 8 * x.dtype.itemsize - 1
+    within = (amount >= 0) & (amount <= most)
+    shifted: Value = (operator.lshift if left else operator.rshift)(x, select(within, amount, most))
+    return shifted if x.dtype.kind == "i" and not left else select(within, shifted, 0)
 
 
 def sign(x: Value) -> Value:
@@ -72,8 +82,11 @@ def hard_sigmoid(x: Value, *, alpha: float = 1 / 6, beta: float = 0.5) -> Value:
 
 
 def elu(x: Value, *, alpha: float) -> Value:
-    half = maths.tanh(x * 0.5)  # exp(x) - 1 by way of tanh stays accurate near zero
-    return select(x < 0, half * (2 * alpha) / (1 - half), x)
+    return select(x < 0, maths.expm1(x) * alpha, x)
+
+
+def shrink(x: Value, *, bias: float, lambd: float) -> Value:
+    return select(x < -lambd, x + bias, select(x > lambd, x - bias, 0))
 
 
 FOR_ANY_DTYPE: dict[str, Callable[..., Value]] = {
@@ -114,8 +127,17 @@ FOR_ANY_DTYPE: dict[str, Callable[..., Value]] = {
     "Where": select,
     "Xor": operator.xor,
 }
-FOR_INTEGERS: dict[str, Callable[..., Value]] = {"Mod": modulo}
+FOR_INTEGERS: dict[str, Callable[..., Value]] = {"BitShift": shift, "Mod": modulo}
 FOR_FLOAT32: dict[str, Callable[..., Value]] = {
+    "Acos": trigonometry.acos,
+    "Acosh": maths.acosh,
+    "Asin": trigonometry.asin,
+    "Asinh": maths.asinh,
+    "Atan": trigonometry.atan,
+    "Atanh": maths.atanh,
+    "Celu": lambda x, *, alpha: select(x < 0, maths.expm1(x / alpha) * alpha, x),
+    "Cos": trigonometry.cos,
+    "Cosh": maths.cosh,
     "Elu": elu,
     "Erf": maths.erf,
     "Exp": maths.exp,
@@ -125,11 +147,17 @@ FOR_FLOAT32: dict[str, Callable[..., Value]] = {
     "LeakyRelu": lambda x, *, alpha: select(x < 0, x * alpha, x),
     "Log": maths.log,
     "Mish": lambda x: x * maths.tanh(maths.softplus(x)),
+    "Mod": modulo,
+    "Pow": maths.power,
     "Selu": lambda x, *, alpha, gamma: elu(x, alpha=alpha) * gamma,
+    "Shrink": shrink,
     "Sigmoid": maths.sigmoid,
+    "Sin": trigonometry.sin,
+    "Sinh": maths.sinh,
     "Softplus": maths.softplus,
     "Softsign": lambda x: x / (abs(x) + 1),
     "Swish": lambda x, *, alpha: x * maths.sigmoid(x * alpha),
+    "Tan": trigonometry.tan,
     "Tanh": maths.tanh,
     "ThresholdedRelu": lambda x, *, alpha: select(x > alpha, x, 0),
 }

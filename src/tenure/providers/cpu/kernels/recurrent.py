@@ -197,9 +197,9 @@ class _Step:
         with when(self.rows != 1):
             for g, panel in enumerate(panels):
                 for first, height in tiles(self.rows):
-                    target, source = totals[g, first].start, left[first].start
+                    out, row = totals[g, first].start, left[first].start
                     multiply_strided_tile(
-                        target, 0, height, source, *left.strides, depth, panel.start, vectors=vectors
+                        out, 0, height, row, left.strides[0], 1, depth, panel.start, vectors=vectors
                     )
 
 

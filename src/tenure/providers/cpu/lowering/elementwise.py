@@ -3,17 +3,27 @@
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.graph.facts import dtype, kind, operands
+from tenure.graph.facts import about, dtype, kind, operands
 from tenure.jit.values import DTYPES, INTEGERS
-from tenure.providers.cpu.kernels.formulas import FOR_FLOAT32, FOR_INTEGERS, FUNCTIONS
+from tenure.providers.cpu.kernels.formulas import (
+    FOR_ANY_DTYPE,
+    FOR_FLOAT32,
+    FOR_INTEGERS,
+    FUNCTIONS,
+)
 from tenure.providers.cpu.lowering.launcher import Launcher, leading_order
 from tenure.providers.cpu.lowering.table import Role, lowers
 
 
 def _refusal(node: ir.Node) -> str | None:
-    name = kind(node)
-    allowed = {FLOAT32} if name in FOR_FLOAT32 else INTEGERS if name in FOR_INTEGERS else DTYPES
-    others = {dtype(value) for value in (*operands(node), *node.outputs)} - allowed
+    name, found = kind(node), [dtype(value) for value in (*operands(node), *node.outputs)]
+    if name == "Pow" and found[1] in DTYPES:
+        del found[1]  # the exponent has a dtype of its own
+    tables = (FOR_ANY_DTYPE, DTYPES), (FOR_INTEGERS, INTEGERS), (FOR_FLOAT32, {FLOAT32})
+    others = set(found).difference(*(allowed for table, allowed in tables if name in table))
+    floored = name == "Mod" and not about(node).attributes["fmod"]
+    if floored and found[0].kind == "f" and about(node).opset < 28:
+        return "floats need fmod=1 before opset 28"
     return f"it has no kernel for {' or '.join(sorted(map(str, others)))}" if others else None
 
 
