@@ -1,0 +1,1 @@
+"""The operators that onnxruntime's optimiser, quantisers and model builders write."""

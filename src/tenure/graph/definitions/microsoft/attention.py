@@ -1,0 +1,288 @@
+"""Attention with its projections, plain or quantised, and multi-head attention without them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, INT32, INT64
+from tenure.core.sizes import Size, maximum
+from tenure.graph.definitions.microsoft.heads import (
+    HIDDEN,
+    attend,
+    into_heads,
+    merged,
+    scores,
+    where_allowed,
+    with_bias,
+)
+from tenure.graph.definitions.microsoft.quantized import matmul_integer_to_float
+from tenure.graph.definitions.microsoft.signatures import (
+    Byte,
+    Count,
+    Int32,
+    Malformed,
+    Real,
+    Stored,
+    cast,
+    spells,
+)
+from tenure.graph.definitions.microsoft.tensors import (
+    arange,
+    biased,
+    expect,
+    lengths,
+    rank_of,
+    require,
+    sliced,
+    split,
+    unsqueezed,
+)
+from tenure.graph.definitions.table import Results
+from tenure.graph.facts import dtype
+from tenure.graph.patch import Patch
+
+_FILTER_VALUE = -10000.0
+
+
+@spells("Attention")
+def attention(
+    patch: Patch,
+    x: Real,
+    weights: Real,
+    bias: Real | None,
+    mask_index: Int32 | None,
+    past: Stored | None,
+    attention_bias: Real | None,
+    past_sequence_length: None,
+    *,
+    num_heads: Count,
+    qkv_hidden_sizes: tuple[Count, ...] = (),
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = _FILTER_VALUE,
+    do_rotary: Literal[0] = 0,
+    rotary_embedding_dim: int = 0,  # only for `do_rotary`
+    past_present_share_buffer: Literal[0] = 0,
+    num_outputs: int,
+) -> Results:
+    x = expect(patch, "x", x, None, None, None)
+    weights = expect(patch, "weights", weights, lengths(patch, x)[-1], None)
+    projected = biased(patch, patch.op("MatMul", x, weights), bias)
+    heads = _unpacked(patch, projected, num_heads, qkv_hidden_sizes)
+    masks = mask_index, mask_filter_value, unidirectional, attention_bias
+    return _self_attention(patch, heads, past, masks, scale, num_outputs)
+
+
+@spells("QAttention")
+def quantized_attention(
+    patch: Patch,
+    x: Byte,
+    weights: Byte,
+    bias: Real,
+    x_scale: Real,
+    weight_scale: Real,
+    mask_index: Int32 | None,
+    x_zero_point: Byte | None,
+    weight_zero_point: Byte | None,
+    past: Stored | None,
+    *,
+    num_heads: Count,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = _FILTER_VALUE,
+    do_rotary: Literal[0] = 0,
+    past_present_share_buffer: Literal[0] = 0,
+    num_outputs: int,
+) -> Results:
+    x = expect(patch, "x", x, None, None, None)
+    weights = expect(patch, "weights", weights, lengths(patch, x)[-1], None)
+    projected = matmul_integer_to_float(
+        patch, x, weights, x_scale, weight_scale, x_zero_point, weight_zero_point, bias
+    )
+    masks = mask_index, mask_filter_value, unidirectional, None
+    heads = _unpacked(patch, projected, num_heads, ())
+    return _self_attention(patch, heads, past, masks, scale, num_outputs)
+
+
+def _unpacked(patch: Patch, x: ir.Value, heads: int, widths: Sequence[Size]) -> list[ir.Value]:
+    x = expect(patch, "x", x, None, None, None)
+    total = lengths(patch, x)[-1]
+    widths = widths or [total // 3] * 3
+    if len(widths) != 3 or widths[0] != widths[1]:
+        raise Malformed(f"qkv_hidden_sizes={list(widths)} must be three, and the first two equal")
+    x = require(patch, x, sum(widths) - total, "its projection must split into Q, K and V")
+    return [into_heads(patch, "projection", part, heads) for part in split(patch, x, -1, *widths)]
+
+
+def _self_attention(
+    patch: Patch,
+    heads: Sequence[ir.Value],
+    past: ir.Value | None,
+    masks: tuple[ir.Value | None, float, int, ir.Value | None],
+    scale: float,
+    outputs: int,
+) -> Results:
+    """The cache holds the keys and the values in one tensor."""
+    queries, keys, values = heads
+    batch, head_count, count, depth = lengths(patch, keys)
+    present, earlier = None, None
+    if past is not None or outputs > 1:
+        present = patch.op("Concat", *(unsqueezed(patch, x, 0) for x in (keys, values)), axis=0)
+    if past is not None and present is not None:
+        past = expect(patch, "past", past, 2, batch, head_count, None, depth)
+        present, earlier = _appended(patch, past, present), lengths(patch, past)[3]
+        total = batch, head_count, earlier + count, depth
+        halves = split(patch, cast(patch, present, FLOAT32), 0, 1, 1)
+        keys, values = (patch.reshape(half, total) for half in halves)
+    mask = _mask(patch, *masks, batch, count, earlier or 0, (earlier or 0) + count)
+    return merged(patch, attend(patch, queries, keys, values, mask, scale)), present
+
+
+@spells("MultiHeadAttention")
+def multi_head_attention(
+    patch: Patch,
+    query: Real,
+    key: Real | None,
+    value: Real | None,
+    bias: Real | None,
+    key_padding_mask: Int32 | None,
+    attention_bias: Real | None,
+    past_key: Stored | None,
+    past_value: Stored | None,
+    past_sequence_length: None,
+    cache_indirection: None,
+    *,
+    num_heads: Count,
+    unidirectional: int = 0,
+    scale: float = 0.0,
+    mask_filter_value: float = _FILTER_VALUE,
+    num_outputs: int,
+) -> Results:
+    queries, keys, values = _projections(patch, query, key, value, bias, num_heads)
+    batch, _, count, depth = lengths(patch, queries)
+    total = lengths(patch, keys)[2]
+    earlier: Size = 0
+    if past_key is not None and past_value is not None:
+        past_key = expect(patch, "past_key", past_key, batch, num_heads, None, depth)
+        earlier, value_depth = lengths(patch, past_key)[2], lengths(patch, values)[3]
+        past_value = expect(patch, "past_value", past_value, batch, num_heads, earlier, value_depth)
+        keys, values = _appended(patch, past_key, keys), _appended(patch, past_value, values)
+    elif past_key is not past_value:
+        raise Malformed("it needs both 'past_key' and 'past_value', or neither")
+    masks = key_padding_mask, mask_filter_value, unidirectional, attention_bias
+    mask = _mask(patch, *masks, batch, count, earlier, earlier + total)
+    wide_keys, wide_values = cast(patch, keys, FLOAT32), cast(patch, values, FLOAT32)
+    result = merged(patch, attend(patch, queries, wide_keys, wide_values, mask, scale))
+    logits = scores(patch, queries, wide_keys, mask, scale) if num_outputs > 3 else None
+    return result, keys, values, logits
+
+
+def _projections(
+    patch: Patch,
+    query: ir.Value,
+    key: ir.Value | None,
+    value: ir.Value | None,
+    bias: ir.Value | None,
+    heads: int,
+) -> Sequence[ir.Value]:
+    """Queries, keys and values as heads, from any of the four forms in which they may come."""
+
+    def unstacked(name: str, x: ir.Value, count: int) -> list[ir.Value]:
+        x = expect(patch, name, x, None, None, heads, count, None)
+        batch, positions, _, _, depth = lengths(patch, x)
+        parts = split(patch, patch.op("Transpose", x, perm=[3, 0, 2, 1, 4]), 0, *[1] * count)
+        return [patch.reshape(part, (batch, heads, positions, depth)) for part in parts]
+
+    is_projected = key is not None and rank_of(key, 3) == 4  # a cache for cross-attention
+    if key is None and value is not None:
+        raise Malformed("it has a 'value', but no 'key'")
+    if key is None:
+        queries, keys, values = unstacked("query", query, 3)
+    else:
+        queries = into_heads(patch, "query", query, heads)
+        if value is None:
+            keys, values = unstacked("key", key, 2)
+        elif is_projected:
+            keys, values = key, value
+        else:
+            keys, values = (
+                into_heads(patch, "key", key, heads),
+                into_heads(patch, "value", value, heads),
+            )
+    queries = expect(patch, "query", queries, *[None] * 4)
+    batch, _, _, depth = lengths(patch, queries)
+    keys = expect(patch, "key", keys, batch, heads, None, depth)
+    values = expect(patch, "value", values, batch, heads, lengths(patch, keys)[2], None)
+    parts = [queries, keys, values]
+    if bias is not None:
+        widths = [heads * lengths(patch, part)[-1] for part in parts]
+        biases = split(patch, expect(patch, "bias", bias, sum(widths)), 0, *widths)
+        for index in range(1 if is_projected else 3):
+            addend = patch.reshape(biases[index], (heads, 1, widths[index] // heads))
+            parts[index] = expect(patch, "bias", patch.op("Add", parts[index], addend), *[None] * 4)
+    return parts
+
+
+def _appended(patch: Patch, past: ir.Value, new: ir.Value) -> ir.Value:
+    return patch.op("Concat", past, cast(patch, new, dtype(past)), axis=-2)
+
+
+def _mask(
+    patch: Patch,
+    padding: ir.Value | None,
+    filter_value: float,
+    causal: int,
+    bias: ir.Value | None,
+    batch: Size,
+    count: Size,
+    earlier: Size,
+    total: Size,
+) -> ir.Value | None:
+    """All that is added to the scores of `count` queries for `total` keys."""
+    mask = None
+    if padding is not None:
+        unpadded = _unpadded(patch, padding, batch, count, earlier, total)
+        mask = where_allowed(patch, unpadded, None, filter_value)
+    if causal:
+        first = earlier + maximum(2 - count, 0) * total  # a lone query sees every key
+        limits = unsqueezed(patch, arange(patch, first, first + count), 1)
+        seen = patch.op("LessOrEqual", arange(patch, 0, total), limits)
+        mask = where_allowed(patch, seen, mask, HIDDEN)
+    return with_bias(patch, mask, bias, count, total)
+
+
+def _unpadded(
+    patch: Patch, mask: ir.Value, batch: Size, count: Size, earlier: Size, total: Size
+) -> ir.Value:
+    """Which keys count, as (batch, 1, 1 or queries, keys)."""
+    match rank_of(mask, 2):
+        case 1:
+            return _within_bounds(patch, mask, batch, total)
+        case 2:
+            mask = expect(patch, "mask", mask, None, None)
+            if lengths(patch, mask)[1] != 1:  # which stands for all the keys
+                mask = expect(patch, "mask", mask, batch, total)
+            flags = unsqueezed(patch, mask, 1, 2)
+        case 3:
+            flags = unsqueezed(patch, expect(patch, "mask", mask, batch, count, total), 1)
+        case _:  # a square for the longest sequence there may be
+            mask = expect(patch, "mask", mask, batch, 1, None, None)
+            flags = sliced(patch, sliced(patch, mask, 2, earlier, earlier + count), 3, 0, total)
+            flags = expect(patch, "mask", flags, batch, 1, count, total)
+    return patch.op("Greater", flags, patch.constant(0, INT32))
+
+
+def _within_bounds(patch: Patch, index: ir.Value, batch: Size, total: Size) -> ir.Value:
+    """The index lists where each sequence ends. If it is twice as long, also where each starts."""
+    (length,) = lengths(patch, index)
+    excess = (length - batch) * (length - 2 * batch) * (length - 3 * batch - 2)
+    demand = "the length of its mask index must be batch, 2 * batch or 3 * batch + 2"
+    index = unsqueezed(patch, cast(patch, require(patch, index, excess, demand), INT64), 1, 2, 3)
+    positions = arange(patch, 0, total)
+    before_end = patch.op("Less", positions, sliced(patch, index, 0, 0, batch))
+    if patch.assume.equal(length, batch) or patch.assume.equal(length, 3 * batch + 2):
+        return before_end
+    starts = sliced(patch, index, 0, batch, 2 * batch)
+    patch.assume.equal(length, 2 * batch)  # so that this plan is not taken for the other forms
+    return patch.op("And", before_end, patch.op("GreaterOrEqual", positions, starts))

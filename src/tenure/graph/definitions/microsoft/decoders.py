@@ -1,0 +1,304 @@
+"""Rotary embeddings and grouped-query attention, as builders of language models write them."""
+
+from typing import Literal
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.sizes import Size, maximum, minimum
+from tenure.graph.definitions.microsoft.heads import (
+    HIDDEN,
+    attend,
+    into_heads,
+    merged,
+    where_allowed,
+)
+from tenure.graph.definitions.microsoft.signatures import (
+    Count,
+    Int32,
+    Int64,
+    Malformed,
+    Real,
+    Stored,
+    cast,
+    spells,
+)
+from tenure.graph.definitions.microsoft.tensors import (
+    arange,
+    expect,
+    lengths,
+    rank_of,
+    require,
+    scalar,
+    size_value,
+    sliced,
+    split,
+    unsqueezed,
+)
+from tenure.graph.definitions.table import Results, Unsupported
+from tenure.graph.facts import dtype, read_sizes
+from tenure.graph.patch import Patch
+
+_BEFORE_ANY_START = -(2**63)
+
+
+@spells("RotaryEmbedding")
+def rotary_embedding(
+    patch: Patch,
+    x: Real,
+    position_ids: Int64,
+    cos_cache: Stored,
+    sin_cache: Stored,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1.0,
+    is_packed_batching: Literal[0] = 0,
+) -> ir.Value:
+    """A single position is that of each sequence's first token."""
+    if scale != 1:
+        raise Unsupported(f"scale={scale} is not supported, only 1")
+    if min(num_heads, rotary_embedding_dim) < 0 or rotary_embedding_dim % 2:
+        raise Malformed("num_heads and rotary_embedding_dim must not be negative, nor the last odd")
+    cos_cache = expect(patch, "cos_cache", cos_cache, None, rotary_embedding_dim // 2 or None)
+    has_heads = rank_of(x, 3) == 4
+    x = expect(patch, "x", x, *[None] * (4 if has_heads else 3))
+    turned = 2 * lengths(patch, cos_cache)[1]
+    if not has_heads:
+        if rotary_embedding_dim and not num_heads:
+            raise Malformed("rotary_embedding_dim needs num_heads")
+        heads = num_heads if rotary_embedding_dim else lengths(patch, x)[2] // maximum(turned, 1)
+        x = into_heads(patch, "x", x, maximum(heads, 1))
+    if not rotary_embedding_dim:
+        x = expect(patch, "x", x, None, None, None, turned)
+    batch, _, count, _ = lengths(patch, x)
+    if rank_of(position_ids, 2) < 2:
+        first = scalar(patch, "position_ids", position_ids)
+        positions = unsqueezed(patch, patch.op("Add", first, arange(patch, 0, count)), 0)
+    else:
+        positions = expect(patch, "position_ids", position_ids, batch, count)
+    cosines, sines = _angles(patch, cos_cache, sin_cache, positions)
+    result = _rotated(patch, x, cosines, sines, interleaved)
+    return result if has_heads else merged(patch, result)
+
+
+def _angles(
+    patch: Patch, cos_cache: ir.Value, sin_cache: ir.Value, positions: ir.Value
+) -> list[ir.Value]:
+    """The cosines and the sines, as (batch, 1, positions, pairs)."""
+    cos_cache = expect(patch, "cos_cache", cos_cache, None, None)
+    sin_cache = expect(patch, "sin_cache", sin_cache, *lengths(patch, cos_cache))
+    positions = unsqueezed(patch, positions, 1)
+    return [
+        expect(patch, "position_ids", cast(patch, rows, FLOAT32), *[None] * 4)
+        for rows in (patch.op("Gather", cache, positions) for cache in (cos_cache, sin_cache))
+    ]
+
+
+def _rotated(
+    patch: Patch, x: ir.Value, cosines: ir.Value, sines: ir.Value, interleaved: int
+) -> ir.Value:
+    """Turn pairs of elements: neighbours, or one from each half. Elements beyond them stay."""
+    x = expect(patch, "x", x, *[None] * 4)
+    (*leading, depth), pairs = lengths(patch, x), lengths(patch, cosines)[-1]
+    demand = "each head must have two elements for each column of its 'cos_cache'"
+    x = require(patch, x, minimum(depth - 2 * pairs, 0), demand)
+    axis, paired = (4, (pairs, 2)) if interleaved else (3, (2, pairs))
+    own = patch.reshape(sliced(patch, x, 3, 0, 2 * pairs), (*leading, *paired))
+    other = patch.op("Slice", own, *(patch.sizes([n]) for n in (-1, _BEFORE_ANY_START, axis, -1)))
+    signs = patch.constant([-1, 1] if interleaved else [[-1], [1]], FLOAT32)
+    cosines, sines = unsqueezed(patch, cosines, axis), unsqueezed(patch, sines, axis)
+    across = patch.op("Mul", patch.op("Mul", other, signs), sines)
+    turned = patch.op("Add", patch.op("Mul", own, cosines), across)
+    turned = patch.reshape(turned, (*leading, 2 * pairs))
+    if depth == 2 * pairs:
+        return turned
+    return patch.op("Concat", turned, sliced(patch, x, 3, 2 * pairs, depth), axis=3)
+
+
+@spells("GroupQueryAttention")
+def group_query_attention(
+    patch: Patch,
+    query: Real,
+    key: Real | None,
+    value: Real | None,
+    past_key: ir.Value | None,
+    past_value: ir.Value | None,
+    seqlens_k: Int32,
+    total_sequence_length: Int32,
+    cos_cache: Stored | None,
+    sin_cache: Stored | None,
+    position_ids: Int64 | None,
+    attention_bias: Real | None,
+    head_sink: Real | None,
+    k_scale: None,
+    v_scale: None,
+    q_norm_weight: None,
+    k_norm_weight: None,
+    query_seqlens: None,
+    *,
+    num_heads: Count,
+    kv_num_heads: Count,
+    scale: float = 0.0,
+    softcap: float = 0.0,
+    causal: Literal[0, 1] = 1,
+    local_window_size: int = -1,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    smooth_softmax: int = 0,
+    sliding_window_cache: Literal[0] = 0,
+    k_quant_type: Literal["NONE"] = "NONE",
+    v_quant_type: Literal["NONE"] = "NONE",
+    kv_cache_bit_width: Literal[0] = 0,
+    qk_output: Literal[0] = 0,
+    qk_norm_epsilon: float = 0.0,  # only for `q_norm_weight`
+) -> Results:
+    """Sequence b has seqlens_k[b] + 1 tokens, the new ones included. Its cache may have more room.
+
+    If it has fewer tokens than there are queries, then it is a prompt that is padded on the right.
+    """
+    if num_heads % kv_num_heads:
+        raise Malformed(f"num_heads={num_heads} is not a multiple of kv_num_heads={kv_num_heads}")
+    if local_window_size != -1 and (local_window_size < 1 or not causal):
+        raise Malformed("local_window_size must be -1, or positive in causal attention")
+    queries, keys, values = _projections(patch, query, key, value, num_heads, kv_num_heads)
+    batch, _, count, depth = lengths(patch, queries)
+    total = _length(patch, scalar(patch, "total_sequence_length", total_sequence_length))
+    lasts = patch.reshape(cast(patch, seqlens_k, INT64), (batch, 1))
+    behind = patch.op("Sub", lasts, size_value(patch, count - 1))
+    starts = patch.op("Max", behind, patch.constant(0, INT64))
+    positions = patch.op("Add", starts, arange(patch, 0, count))
+
+    if do_rotary:
+        if cos_cache is None or sin_cache is None:
+            raise Malformed("do_rotary needs the inputs 'cos_cache' and 'sin_cache'")
+        turns = (
+            positions if position_ids is None else _turns(patch, position_ids, batch, count, total)
+        )
+        cosines, sines = _angles(patch, cos_cache, sin_cache, turns)
+        queries, keys = (
+            _rotated(patch, x, cosines, sines, rotary_interleaved) for x in (queries, keys)
+        )
+
+    if (past_key is None) != (past_value is None):
+        raise Malformed("it needs both 'past_key' and 'past_value', or neither")
+    presents = [
+        _cached(patch, name, past, new, lasts, total)
+        for name, past, new in (("past_key", past_key, keys), ("past_value", past_value, values))
+    ]
+    keys, values = (cast(patch, sliced(patch, x, 2, 0, total), FLOAT32) for x in presents)
+
+    # The heads that share their keys get an axis of their own, along which those broadcast.
+    groups = kv_num_heads, num_heads // kv_num_heads
+    queries = patch.reshape(queries, (batch, *groups, count, depth))
+    keys, values = (
+        patch.reshape(x, (batch, kv_num_heads, 1, total, depth)) for x in (keys, values)
+    )
+    visible = _visible(patch, positions, lasts, total, causal, local_window_size)
+    bias = attention_bias and _grouped_bias(patch, attention_bias, groups, count, total)
+    mask = where_allowed(patch, visible, bias, HIDDEN)
+    if head_sink is not None or smooth_softmax == 1:
+        sinks = expect(
+            patch, "head_sink", head_sink or patch.constant([0] * num_heads, FLOAT32), num_heads
+        )
+        keys, values, mask = _with_sink(
+            patch, keys, values, mask, sinks, (batch, *groups, count), total
+        )
+    queries = expect(patch, "query", queries, *[None] * 5)
+    keys = expect(patch, "key", keys, *[None] * 5)
+    return merged(patch, attend(patch, queries, keys, values, mask, scale, softcap), 5), *presents
+
+
+def _projections(
+    patch: Patch,
+    query: ir.Value,
+    key: ir.Value | None,
+    value: ir.Value | None,
+    heads: int,
+    key_heads: int,
+) -> list[ir.Value]:
+    if key is None and value is None:
+        packed = into_heads(patch, "query", query, heads + 2 * key_heads)
+        parts = split(patch, packed, 1, heads, key_heads, key_heads)
+        return [expect(patch, "query", part, *[None] * 4) for part in parts]
+    if key is None or value is None:
+        raise Malformed("it needs both 'key' and 'value', or neither")
+    queries = into_heads(patch, "query", query, heads)
+    batch, _, count, depth = lengths(patch, queries)
+    keys, values = (
+        into_heads(patch, name, expect(patch, name, x, batch, count, key_heads * depth), key_heads)
+        for name, x in (("key", key), ("value", value))
+    )
+    return [queries, keys, values]
+
+
+def _length(patch: Patch, number: ir.Value) -> Size:
+    """Builders compute it from a shape. If it is fed instead, it is a size that depends on data."""
+    if known := read_sizes(number):
+        return known[0]
+    zero, one = patch.constant(0, INT64), patch.constant(1, INT64)
+    counted = patch.op("Range", zero, cast(patch, number, INT64), one)
+    return lengths(patch, expect(patch, "total_sequence_length", counted, None))[0]
+
+
+def _turns(patch: Patch, position_ids: ir.Value, batch: Size, count: Size, total: Size) -> ir.Value:
+    """In a prompt, only the very first position counts, and the others follow it."""
+    given = sliced(patch, expect(patch, "position_ids", position_ids, batch, None), 1, 0, count)
+    first = sliced(patch, sliced(patch, given, 0, 0, 1), 1, 0, 1)
+    is_prompt = patch.op("Equal", size_value(patch, total), size_value(patch, count))
+    return patch.op("Where", is_prompt, patch.op("Add", first, arange(patch, 0, count)), given)
+
+
+def _cached(
+    patch: Patch, name: str, past: ir.Value | None, new: ir.Value, lasts: ir.Value, total: Size
+) -> ir.Value:
+    batch, heads, _, depth = lengths(patch, new := expect(patch, name, new, *[None] * 4))
+    if past is None:
+        past = sliced(patch, new, 2, 0, 0)
+    past = expect(patch, name, past, batch, heads, None, depth)
+    inputs = cast(patch, new, dtype(past)), patch.reshape(lasts, (batch,)), size_value(patch, total)
+    present = patch.op("tenure::ExtendCache", past, *inputs)
+    return expect(patch, name, present, *[None] * 4)
+
+
+def _visible(
+    patch: Patch, positions: ir.Value, lasts: ir.Value, total: Size, causal: int, window: int
+) -> ir.Value:
+    """Which keys each query sees, as (batch, 1, 1, queries, keys)."""
+    # The queries lie along the last axis at first, since that is how the kernel reads a mask.
+    places = unsqueezed(patch, arange(patch, 0, total), 1)
+    newest = unsqueezed(patch, patch.op("Min", positions, lasts) if causal else lasts, 1, 2, 3)
+    visible = patch.op("LessOrEqual", places, newest)
+    if window > 0:
+        forgotten = patch.op("Sub", positions, patch.constant(window, INT64))
+        recent = patch.op("Greater", places, unsqueezed(patch, forgotten, 1, 2, 3))
+        visible = patch.op("And", visible, recent)
+    return patch.op("Transpose", visible, perm=[0, 1, 2, 4, 3])
+
+
+def _grouped_bias(
+    patch: Patch, bias: ir.Value, groups: tuple[int, int], count: Size, total: Size
+) -> ir.Value:
+    bias = expect(patch, "attention_bias", bias, None, None, count, total)
+    batch, heads, _, _ = lengths(patch, bias)
+    if heads == 1:
+        return unsqueezed(patch, bias, 1)
+    for_each_head = patch.op("Expand", bias, patch.sizes([groups[0] * groups[1], 1, 1]))
+    return patch.reshape(for_each_head, (batch, *groups, count, total))
+
+
+def _with_sink(
+    patch: Patch,
+    keys: ir.Value,
+    values: ir.Value,
+    mask: ir.Value,
+    sinks: ir.Value,
+    rows: tuple[Size, ...],
+    total: Size,
+) -> list[ir.Value]:
+    """One more key, which is zero like its value, and whose score is the head's sink."""
+    margins = patch.sizes([0, 1]), None, patch.sizes([3])
+    column = patch.op("Expand", patch.reshape(sinks, (*rows[1:3], 1, 1)), patch.sizes((*rows, 1)))
+    mask = patch.op("Concat", patch.op("Expand", mask, patch.sizes((*rows, total))), column, axis=4)
+    return [patch.op("Pad", keys, *margins), patch.op("Pad", values, *margins), mask]

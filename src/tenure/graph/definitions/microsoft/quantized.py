@@ -1,0 +1,274 @@
+"""Operators on quantised tensors, as the standard's quantised operators around float ones."""
+
+from collections.abc import Callable
+from typing import Any
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32
+from tenure.graph.definitions.microsoft.signatures import (
+    Byte,
+    Int32,
+    Malformed,
+    Real,
+    cast,
+    spells,
+)
+from tenure.graph.definitions.microsoft.tensors import (
+    biased,
+    expect,
+    lengths,
+    rank_of,
+    scalar,
+    scaled,
+    to_channels_first,
+    to_channels_last,
+)
+from tenure.graph.definitions.table import Results
+from tenure.graph.facts import dtype
+from tenure.graph.patch import Patch
+
+
+@spells("QuantizeLinear")
+def quantize_linear(
+    patch: Patch, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, *, axis: int = 1
+) -> ir.Value:
+    return patch.op("QuantizeLinear", x, scale, zero_point, axis=axis)
+
+
+@spells("DequantizeLinear")
+def dequantize_linear(
+    patch: Patch, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, *, axis: int = 1
+) -> ir.Value:
+    return patch.op("DequantizeLinear", x, scale, zero_point, axis=axis)
+
+
+@spells("MatMulIntegerToFloat")
+def matmul_integer_to_float(
+    patch: Patch,
+    a: Byte,
+    b: Byte,
+    a_scale: Real,
+    b_scale: Real,
+    a_zero_point: Byte | None,
+    b_zero_point: Byte | None,
+    bias: Real | None,
+) -> ir.Value:
+    product = cast(patch, patch.op("MatMulInteger", a, b, a_zero_point, b_zero_point), FLOAT32)
+    return biased(patch, patch.op("Mul", product, patch.op("Mul", a_scale, b_scale)), bias)
+
+
+@spells("DynamicQuantizeMatMul")
+def dynamic_quantize_matmul(
+    patch: Patch, a: Real, b: Byte, b_scale: Real, b_zero_point: Byte | None, bias: Real | None
+) -> ir.Value:
+    a, a_scale, a_zero_point = patch.many(3, "DynamicQuantizeLinear", a)
+    return matmul_integer_to_float(patch, a, b, a_scale, b_scale, a_zero_point, b_zero_point, bias)
+
+
+@spells("QGemm")
+def quantized_gemm(
+    patch: Patch,
+    a: Byte,
+    a_scale: Real,
+    a_zero_point: Byte,
+    b: Byte,
+    b_scale: Real,
+    b_zero_point: Byte,
+    c: Int32 | None,
+    y_scale: Real | None,
+    y_zero_point: Byte | None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> ir.Value:
+    """The result is float32, unless it is given a scale."""
+    a, b = expect(patch, "a", a, None, None), expect(patch, "b", b, None, None)
+    a = patch.op("Transpose", a) if transA else a
+    b = patch.op("Transpose", b) if transB else b
+    total = patch.op("MatMulInteger", a, b, a_zero_point, b_zero_point)
+    total = total if c is None else patch.op("Add", total, c)
+    scale = patch.op("Mul", scaled(patch, scalar(patch, "a_scale", a_scale), alpha), b_scale)
+    result = patch.op("Mul", cast(patch, total, FLOAT32), scale)
+    if y_scale is not None and y_zero_point is not None:
+        return _quantized(patch, result, y_scale, y_zero_point, y_zero_point)
+    if y_scale is not y_zero_point:
+        raise Malformed("it needs both 'y_scale' and 'y_zero_point', or neither")
+    return result
+
+
+@spells("QLinearConv")
+def quantized_conv(
+    patch: Patch, x: Byte, *rest: ir.Value | None, channels_last: int = 0, **window: Any
+) -> ir.Value:
+    x = to_channels_first(patch, "x", x) if channels_last else x
+    result = patch.op("QLinearConv", x, *rest, **window)
+    return to_channels_last(patch, result, x) if channels_last else result
+
+
+@spells("DynamicQuantizeLSTM")
+def dynamic_quantize_lstm(
+    patch: Patch,
+    x: Real,
+    w: Byte,
+    r: Byte,
+    bias: Real | None,
+    sequence_lens: Int32 | None,
+    initial_h: Real | None,
+    initial_c: Real | None,
+    peepholes: Real | None,
+    w_scale: Real,
+    w_zero_point: Byte,
+    r_scale: Real,
+    r_zero_point: Byte,
+    **others: Any,
+) -> Results:
+    """Only the weights lose precision here. onnxruntime also rounds the input and each state."""
+
+    def real(name: str, weights: ir.Value, scale: ir.Value, zero_point: ir.Value) -> ir.Value:
+        weights = expect(patch, name, weights, None, None, None)
+        directions, _, gates = lengths(patch, weights)
+        form = (directions, gates) if rank_of(scale, 1) == 2 else (directions,)
+        scale, zero_point = (
+            patch.reshape(expect(patch, f"{name}_{role}", value, *form), (*form, 1, 1)[:3])
+            for role, value in (("scale", scale), ("zero_point", zero_point))
+        )
+        rows = cast(patch, patch.op("Transpose", weights, perm=[0, 2, 1]), FLOAT32)
+        return patch.op("Mul", patch.op("Sub", rows, cast(patch, zero_point, FLOAT32)), scale)
+
+    w, r = real("w", w, w_scale, w_zero_point), real("r", r, r_scale, r_zero_point)
+    rest = bias, sequence_lens, initial_h, initial_c, peepholes
+    return patch.many(3, "LSTM", x, w, r, *rest, **others)
+
+
+def _real(patch: Patch, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None) -> ir.Value:
+    zero_point = zero_point and scalar(patch, "zero_point", zero_point)
+    return patch.op("DequantizeLinear", x, scalar(patch, "scale", scale), zero_point)
+
+
+def _quantized(
+    patch: Patch, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, like: ir.Value
+) -> ir.Value:
+    zero_point = scalar(patch, "zero_point", zero_point or patch.constant(0, dtype(like)))
+    return patch.op("QuantizeLinear", x, scalar(patch, "scale", scale), zero_point)
+
+
+def _of_one_input(operator: str, spell: Callable[..., ir.Value] | None = None) -> None:
+    """Register the quantised twin of a standard operator, whose attributes it shares."""
+
+    @spells(f"QLinear{operator}")
+    def definition(
+        patch: Patch,
+        x: Byte,
+        x_scale: Real,
+        x_zero_point: Byte | None,
+        y_scale: Real,
+        y_zero_point: Byte | None,
+        **attributes: Any,
+    ) -> ir.Value:
+        real = _real(patch, x, x_scale, x_zero_point)
+        result = (spell or Patch.op)(patch, operator, real, **attributes)
+        return _quantized(patch, result, y_scale, y_zero_point, x)
+
+
+def _of_two_inputs(operator: str) -> None:
+    @spells(f"QLinear{operator}")
+    def definition(
+        patch: Patch,
+        a: Byte,
+        a_scale: Real,
+        a_zero_point: Byte | None,
+        b: Byte,
+        b_scale: Real,
+        b_zero_point: Byte | None,
+        c_scale: Real,
+        c_zero_point: Byte | None,
+    ) -> ir.Value:
+        reals = _real(patch, a, a_scale, a_zero_point), _real(patch, b, b_scale, b_zero_point)
+        return _quantized(patch, patch.op(operator, *reals), c_scale, c_zero_point, a)
+
+
+def _pool(
+    patch: Patch, operator: str, x: ir.Value, *, channels_last: int = 0, **window: Any
+) -> ir.Value:
+    x = to_channels_first(patch, "x", x) if channels_last else x
+    result = patch.op(operator, x, **window)
+    return to_channels_last(patch, result, x) if channels_last else result
+
+
+_of_one_input("LeakyRelu")
+_of_one_input("Sigmoid")
+_of_one_input("AveragePool", _pool)
+_of_one_input("GlobalAveragePool", _pool)
+_of_two_inputs("Add")
+_of_two_inputs("Mul")
+
+
+@spells("QLinearSoftmax")
+def quantized_softmax(
+    patch: Patch,
+    x: Byte,
+    x_scale: Real,
+    x_zero_point: Byte | None,
+    y_scale: Real,
+    y_zero_point: Byte,
+    *,
+    opset: int,
+    axis: int = -1,
+) -> ir.Value:
+    """`opset` is that of the Softmax that it replaced. Before 13, that covers later axes too."""
+    real = _real(patch, x, x_scale, x_zero_point)
+    if opset >= 13:
+        result = patch.op("Softmax", real, axis=axis)
+    else:
+        rows = patch.op("Softmax", patch.op("Flatten", real, axis=axis))
+        result = patch.op("Reshape", rows, patch.op("Shape", x), allowzero=1)
+    return _quantized(patch, result, y_scale, y_zero_point, x)
+
+
+@spells("QLinearReduceMean")
+def quantized_reduce_mean(
+    patch: Patch,
+    x: Byte,
+    x_scale: Real,
+    x_zero_point: Byte | None,
+    y_scale: Real,
+    y_zero_point: Byte | None,
+    *,
+    axes: tuple[int, ...],
+    keepdims: int,
+) -> ir.Value:
+    real = _real(patch, x, x_scale, x_zero_point)
+    result = patch.op("ReduceMean", real, patch.sizes(axes), keepdims=keepdims)
+    return _quantized(patch, result, y_scale, y_zero_point, x)
+
+
+@spells("QLinearWhere")
+def quantized_where(
+    patch: Patch,
+    condition: ir.Value,
+    x: Byte,
+    x_scale: Real,
+    x_zero_point: Byte,
+    y: Byte,
+    y_scale: Real,
+    y_zero_point: Byte,
+    z_scale: Real,
+    z_zero_point: Byte,
+) -> ir.Value:
+    reals = _real(patch, x, x_scale, x_zero_point), _real(patch, y, y_scale, y_zero_point)
+    return _quantized(patch, patch.op("Where", condition, *reals), z_scale, z_zero_point, x)
+
+
+@spells("QLinearConcat")
+def quantized_concat(
+    patch: Patch, y_scale: Real, y_zero_point: Byte, *parts: ir.Value, axis: int
+) -> ir.Value:
+    if not parts or len(parts) % 3:
+        raise Malformed("each of its parts needs three inputs: itself, a scale and a zero point")
+    requantized = [
+        _quantized(patch, _real(patch, *parts[i : i + 3]), y_scale, y_zero_point, y_zero_point)
+        for i in range(0, len(parts), 3)
+    ]
+    return patch.op("Concat", *requantized, axis=axis)

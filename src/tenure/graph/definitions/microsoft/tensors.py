@@ -1,0 +1,101 @@
+"""What these definitions have in common: checking the shapes of inputs, and small spellings."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.sizes import Shape, Size
+from tenure.graph.definitions.microsoft.signatures import Malformed
+from tenure.graph.facts import facts, is_typed, shape
+from tenure.graph.patch import Patch
+
+
+def rank_of(x: ir.Value, usual: int) -> int:
+    """For an input that has several forms. One whose rank is unknown must have the usual form."""
+    known = facts(x).shape
+    return usual if known is None else len(known)
+
+
+def expect(patch: Patch, name: str, x: ir.Value, *axes: Size | None) -> ir.Value:
+    """`x`, with these lengths for certain, where None stands for any. Its shape is then known."""
+    if rank_of(x, len(axes)) != len(axes):
+        raise Malformed(f"its input {name!r} has rank {len(shape(x))}, not {len(axes)}")
+    if facts(x).shape is None:
+        x = _checked(patch, x, len(axes), (), (), f"its input {name!r} must have rank {len(axes)}")
+    found = lengths(patch, x)
+    wanted = [
+        have if want is None else patch.assume.resolve(want)
+        for have, want in zip(found, axes, strict=True)
+    ]
+    demand = f"its input {name!r} must have shape {{}}"
+    return x if list(found) == wanted else _checked(patch, x, len(axes), found, wanted, demand)
+
+
+def require(patch: Patch, x: ir.Value, excess: Size, demand: str) -> ir.Value:
+    """`x`, whose shape is known and meets the demand if `excess` is zero."""
+    return x if excess == 0 else _checked(patch, x, len(shape(x)), [excess], [0], demand)
+
+
+def _checked(
+    patch: Patch, x: ir.Value, rank: int, found: Sequence[Size], wanted: Sequence[Size], demand: str
+) -> ir.Value:
+    sizes = patch.sizes(found), patch.sizes(wanted)
+    checked = patch.op("tenure::CheckShape", x, *sizes, rank=rank, demand=demand)
+    if is_typed(patch.nodes[-1]):  # guards have taken over, so the node is needless
+        return x
+    return patch.op("Reshape", checked, patch.constant([0] * rank, INT64))  # which has a rank
+
+
+def lengths(patch: Patch, x: ir.Value) -> Shape:
+    return tuple(map(patch.assume.resolve, shape(x)))
+
+
+def scalar(patch: Patch, name: str, x: ir.Value) -> ir.Value:
+    """A list of one counts too."""
+    return x if rank_of(x, 1) == 0 else patch.reshape(expect(patch, name, x, 1), ())
+
+
+def along_last_axis(patch: Patch, name: str, vector: ir.Value, x: ir.Value) -> ir.Value:
+    """`vector`, with an entry for each position along the last axis of `x`."""
+    return expect(patch, name, vector, (facts(x).shape or [None])[-1])
+
+
+def biased(patch: Patch, x: ir.Value, bias: ir.Value | None) -> ir.Value:
+    return x if bias is None else patch.op("Add", x, along_last_axis(patch, "bias", bias, x))
+
+
+def scaled(patch: Patch, x: ir.Value, factor: float) -> ir.Value:
+    if factor == 1:
+        return x
+    return patch.op("Mul", x, patch.constant(factor, facts(x).dtype or FLOAT32))
+
+
+def sliced(patch: Patch, x: ir.Value, axis: int, start: Size, stop: Size) -> ir.Value:
+    return patch.op("Slice", x, *(patch.sizes([size]) for size in (start, stop, axis)))
+
+
+def split(patch: Patch, x: ir.Value, axis: int, *parts: Size) -> Sequence[ir.Value]:
+    return patch.many(len(parts), "Split", x, patch.sizes(parts), axis=axis)
+
+
+def unsqueezed(patch: Patch, x: ir.Value, *axes: int) -> ir.Value:
+    return patch.op("Unsqueeze", x, patch.sizes(axes))
+
+
+def size_value(patch: Patch, size: Size) -> ir.Value:
+    return patch.reshape(patch.sizes([size]), ())
+
+
+def arange(patch: Patch, start: Size, stop: Size) -> ir.Value:
+    return patch.op("Range", *(size_value(patch, size) for size in (start, stop, 1)))
+
+
+def to_channels_first(patch: Patch, name: str, x: ir.Value) -> ir.Value:
+    rank = max(rank_of(x, 4), 3)
+    x = expect(patch, name, x, *[None] * rank)
+    return patch.op("Transpose", x, perm=[0, rank - 1, *range(1, rank - 1)])
+
+
+def to_channels_last(patch: Patch, result: ir.Value, like: ir.Value) -> ir.Value:
+    return patch.op("Transpose", result, perm=[0, *range(2, rank_of(like, 4)), 1])
