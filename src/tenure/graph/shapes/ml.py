@@ -1,0 +1,35 @@
+"""The operators that classical models are spelled in, where the standard has none."""
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Shape
+from tenure.graph.assumptions import Assumptions, Violation
+from tenure.graph.facts import about
+from tenure.graph.shapes.rule import input_shape, rule
+
+
+@rule("tenure::Features")
+def features(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, attributes = input_shape(node), about(node).attributes
+    count, matrix = attributes["count"], attributes.get("matrix")
+    if not x or (matrix and len(x) > 2):
+        raise Violation("it takes rows of features, but its input has shape ", x)
+    require = sizes.require_at_least if attributes.get("spare") else sizes.require_equal
+    require(x[-1], count, f"it takes {count} features, but its input has shape ", x)
+    return (1, count) if matrix and len(x) == 1 else (*x[:-1], count)
+
+
+@rule("tenure::Lookup")
+def lookup(node: ir.Node, sizes: Assumptions) -> Shape:
+    return input_shape(node)
+
+
+@rule("tenure::Couple")
+def couple(node: ir.Node, sizes: Assumptions) -> Shape:
+    return input_shape(node)[0], about(node).attributes["classes"]
+
+
+@rule("tenure::Forest")
+def forest(node: ir.Node, sizes: Assumptions) -> Shape:
+    """Only `ops/ml/forests.py` makes this node, from checked tables and the features they name."""
+    return input_shape(node)[0], about(node).attributes["targets"]

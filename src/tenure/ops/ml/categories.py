@@ -1,0 +1,110 @@
+"""Operators that look each element up in a table."""
+
+from typing import Any
+
+import numpy as np
+
+from tenure.core.dtypes import FLOAT32, INT64, STRING, Array
+from tenure.ops.ml.tables import Floats, Ints, Strings, check_lengths, one_of, positions
+from tenure.ops.ml.tracing import apply, traceable
+from tenure.ops.registry import OWN_DOMAIN, reference
+
+
+@reference("Lookup", domain=OWN_DOMAIN, dtypes=lambda inputs, _: [inputs[2]])
+def lookup(x: Array, keys: Array, values: Array) -> Array:
+    """`keys` are sorted. If there is one more value than keys, the last is for unknown elements."""
+    places = positions(x.reshape(-1), keys)
+    if len(values) == len(keys) and (unknown := places == len(keys)).any():
+        raise ValueError(f"the category {x.item(unknown.argmax())!r} is unknown")
+    return values.take(places).reshape(x.shape)
+
+
+def _mapped(x: Array, keys: Array, values: Array, *default: Any) -> Array:
+    """Of equal keys, the last counts."""
+    if x.dtype != keys.dtype:
+        given, known = ("string" if a.dtype == STRING else a.dtype for a in (x, keys))
+        raise ValueError(f"its input is of {given}, but its keys are of {known}")
+    check_lengths(len(keys), "keys", **{"the list of values": values})
+    keys, places = np.unique(keys[::-1], return_index=True)
+    values = np.append(values[::-1][places], np.array(default, values.dtype))
+    return apply("tenure::Lookup", x, keys, values)
+
+
+@traceable("CategoryMapper")
+def category_mapper(
+    x: Array,
+    *,
+    cats_strings: Strings = (),
+    cats_int64s: Ints = (),
+    default_int64: int = -1,
+    default_string: str = "_Unused",
+) -> Array:
+    strings, numbers = np.array(cats_strings, STRING), np.array(cats_int64s, INT64)
+    if x.dtype == STRING:
+        return _mapped(x, strings, numbers, default_int64)
+    return _mapped(x, numbers, strings, default_string)
+
+
+@traceable("LabelEncoder")
+def label_encoder_1(
+    x: Array,
+    *,
+    classes_strings: Strings = (),
+    default_int64: int = -1,
+    default_string: str = "_Unused",
+) -> Array:
+    return category_mapper(
+        x,
+        cats_strings=classes_strings,
+        cats_int64s=range(len(classes_strings)),
+        default_int64=default_int64,
+        default_string=default_string,
+    )
+
+
+@traceable("LabelEncoder", since=2)
+def label_encoder(
+    x: Array,
+    *,
+    keys_strings: Strings = (),
+    keys_int64s: Ints = (),
+    keys_floats: Floats = (),
+    keys_tensor: Array | None = None,
+    values_strings: Strings = (),
+    values_int64s: Ints = (),
+    values_floats: Floats = (),
+    values_tensor: Array | None = None,
+    default_string: str = "_Unused",
+    default_int64: int = -1,
+    default_float: float = -0.0,
+    default_tensor: Array | None = None,
+) -> Array:
+    keys = one_of(
+        "keys", strings=keys_strings, ints=keys_int64s, floats=keys_floats, tensor=keys_tensor
+    )
+    values = one_of(
+        "values",
+        strings=values_strings,
+        ints=values_int64s,
+        floats=values_floats,
+        tensor=values_tensor,
+    )
+    default = {"i": default_int64, "f": default_float}.get(values.dtype.kind, default_string)
+    return _mapped(x, keys, values, default if default_tensor is None else default_tensor.item())
+
+
+@traceable("OneHotEncoder")
+def one_hot_encoder(
+    x: Array, *, cats_strings: Strings = (), cats_int64s: Ints = (), zeros: int = 1
+) -> Array:
+    """Floats are cut to integers. Without `zeros`, an unknown category is an error."""
+    keys = one_of("categories", strings=cats_strings, ints=cats_int64s)
+    if x.dtype.kind == "f":  # what a cast makes of NaN depends on the CPU
+        x = np.where(abs(x) < 2.0**63, x, -(2.0**63))
+    if x.dtype != STRING:
+        x = x.astype(INT64)
+    if STRING in (x.dtype, keys.dtype) or not zeros or len(np.unique(keys)) < len(keys):
+        columns = np.arange(len(keys))
+        x, keys = _mapped(x, keys, columns, *[-1] * bool(zeros)), columns
+    hot: Array = np.expand_dims(x, -1) == keys
+    return hot.astype(FLOAT32)

@@ -1,0 +1,24 @@
+"""The position of the largest or smallest element along a short axis, such as that of classes."""
+
+from tenure.jit.language import Index, Task, Tensor, Variable, kernel, loop, select, spans, splat
+from tenure.jit.maths import is_nan
+from tenure.providers.cpu.kernels.blocks import rows_of_block
+
+
+@kernel
+def search(
+    task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index], *, largest: bool, last: bool
+) -> None:
+    """`x` is (..., choices, columns), and each lane has a column. NaN beats every number."""
+    for row, start, stop in rows_of_block(task.index, out.shape, block):
+        for span in spans(start, stop):
+            best, place = Variable(x[row][0].load(span)), Variable(splat(0))
+            for choice in loop(1, x.shape[-2]):
+                value = x[row][choice].load(span)
+                challenger, holder = (best.value, value) if last else (value, best.value)
+                better = challenger > holder if largest else challenger < holder
+                better |= is_nan(challenger) & ~is_nan(holder)
+                taken = ~better if last else better
+                best.value = select(taken, value, best.value)
+                place.value = select(taken, choice, place.value)
+            out[row].store(span, place.value)

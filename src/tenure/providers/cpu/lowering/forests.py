@@ -1,0 +1,37 @@
+"""Tree ensembles."""
+
+import onnx_ir as ir
+
+from tenure.core.sizes import ceil_div, clamp
+from tenure.graph.facts import about
+from tenure.providers.cpu.kernels.forests import forest
+from tenure.providers.cpu.lowering.launcher import Launcher
+from tenure.providers.cpu.lowering.table import lowers
+from tenure.runtime.plan import THREADS
+
+# Of a task, at a nanosecond or two each. More rows make better use of each tree that is fetched.
+_FEWEST_STEPS, _MOST_STEPS = 1 << 13, 1 << 21
+_MOST_ROWS = 1024
+_TASKS_PER_THREAD = 2
+
+
+@lowers("tenure::Forest")
+def lower_forest(node: ir.Node, launcher: Launcher) -> None:
+    x, words, roots, starts, leaves = (launcher.view(node, position) for position in range(5))
+    attributes, out = about(node).attributes, launcher.output()
+    steps = attributes["steps"] + attributes["targets"]
+    fewest, most = (clamp(n // steps, 1, _MOST_ROWS) for n in (_FEWEST_STEPS, _MOST_STEPS))
+    height = clamp(ceil_div(out.shape[0], THREADS * _TASKS_PER_THREAD), fewest, most)
+    launch = forest(
+        out,
+        launcher.with_dense_axis(x, 1),
+        words,
+        roots,
+        starts,
+        leaves,
+        height,
+        together=roots.shape[1],
+        aggregate=attributes["aggregate"],
+        has_missing=bool(attributes["has_missing"]),
+    )
+    launcher.launch(launch, ceil_div(out.shape[0], height))
