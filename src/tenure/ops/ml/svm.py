@@ -100,15 +100,15 @@ def _similarities(x: Array, vectors: Floats, count: int, kernel: str, parameters
     parameters = parameters or (0, 0, 0)
     check_lengths(3, "parameters (gamma, coef0 and degree)", kernel_params=parameters)
     gamma, shift, degree = parameters
-    result: Array
     if kernel == "RBF":  # by differences, since a matrix product would lose the digits of near ones
         gaps = np.expand_dims(x, 2) - columns
-        result = np.exp((gaps * gaps).sum(1) * -gamma)
-    elif kernel == "POLY":
-        result = (x @ columns * gamma + shift) ** degree
-    else:
-        result = np.tanh(x @ columns * gamma + shift) if kernel == "SIGMOID" else x @ columns
-    return result
+        nearness: Array = np.exp((gaps * gaps).sum(1) * -gamma)
+        return nearness
+    products: Array = x @ columns
+    if kernel != "LINEAR":
+        products = products * gamma + shift
+        products = products**degree if kernel == "POLY" else np.tanh(products)
+    return products
 
 
 def _margins(similarities: Array, weights: Array, vectors_per_class: Ints) -> Array:
