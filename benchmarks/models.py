@@ -1,18 +1,18 @@
 """The real models that benchmarks and tests use, and feeds for them."""
 
-import tempfile
 from collections.abc import Sequence
-from importlib.metadata import version
+from functools import partial
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 from huggingface_hub import hf_hub_download
 
+from benchmarks import exports
 from tenure.cli.arrays import Feeds
 
 _WORD_IDS = (1000, 30000)  # BERT's vocabulary, without its special tokens
-_IMAGE = (3, 224, 224)
+_PHONEME_IDS = (14, 60)  # letters in both voices' tables
 
 
 def minilm() -> Path:
@@ -20,11 +20,34 @@ def minilm() -> Path:
 
 
 def resnet50(*, dynamic_batch: bool = False) -> Path:
-    return _exported("microsoft/resnet-50", "AutoModelForImageClassification", dynamic_batch)
+    return _vision("microsoft/resnet-50", "AutoModelForImageClassification", dynamic_batch)
 
 
 def dinov2(*, dynamic_batch: bool = False) -> Path:
-    return _exported("facebook/dinov2-small", "AutoModel", dynamic_batch)
+    return _vision("facebook/dinov2-small", "AutoModel", dynamic_batch)
+
+
+def piper() -> Path:
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return Path(hf_hub_download("rhasspy/piper-voices", voice))
+
+
+def kokoro() -> Path:
+    return Path(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
+
+
+def silero_vad() -> Path:
+    return _bundled("silero-vad", "silero_vad/data/silero_vad.onnx")
+
+
+def magika() -> Path:
+    return _bundled("magika", "magika/models/standard_v3_3/model.onnx")
+
+
+mobilenet = partial(exports.cached, "mobilenet-v2", exports.mobilenet)
+whisper_encoder = partial(exports.cached, "whisper-tiny-encoder", exports.whisper_encoder)
+distilgpt2 = partial(exports.cached, "distilgpt2", exports.distilgpt2)
+forest = partial(exports.cached, "forest", exports.forest)
 
 
 def tokens(batch: int, length: int) -> Feeds:
@@ -41,7 +64,53 @@ def tokens(batch: int, length: int) -> Feeds:
 
 
 def images(batch: int) -> Feeds:
-    return {"pixel_values": np.random.default_rng(0).standard_normal((batch, *_IMAGE), np.float32)}
+    return {"pixel_values": _noise(batch, *exports.IMAGE)}
+
+
+def spectrogram() -> Feeds:
+    return {"input_features": _noise(1, *exports.MEL) / 2}
+
+
+def piper_phonemes(length: int) -> Feeds:
+    """These scales turn its noise off."""
+    return {
+        "input": np.random.default_rng(length).integers(*_PHONEME_IDS, (1, length)),
+        "input_lengths": np.array([length]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+def kokoro_phonemes(length: int) -> Feeds:
+    """Most random voices blow up, but not this one."""
+    ids = np.random.default_rng(length).integers(43, 69, (1, length))
+    ids[:, [0, -1]] = 0
+    voice = np.random.RandomState(7).normal(0, 0.1, (1, 256)).astype(np.float32)
+    return {"input_ids": ids, "style": voice, "speed": np.ones(1, np.float32)}
+
+
+def continuation(length: int, past: int) -> Feeds:
+    cache = _noise(1, exports.GPT2_HEADS, past, exports.GPT2_HEAD_SIZE)
+    ids = np.random.default_rng([length, past]).integers(*_WORD_IDS, (1, length))
+    layers = range(2 * exports.GPT2_LAYERS)
+    return {"input_ids": ids} | {f"past.{number}": cache.copy() for number in layers}
+
+
+def speech_frame() -> Feeds:
+    """32 ms at 16 kHz, behind 4 ms of context."""
+    return {"input": _noise(1, 576) / 10, "state": _noise(2, 1, 128) / 10, "sr": np.array(16000)}
+
+
+def file_bytes(batch: int) -> Feeds:
+    return {"bytes": np.random.default_rng(0).integers(0, 256, (batch, 2048), np.int32)}
+
+
+def rows(count: int) -> Feeds:
+    return {"X": 2 * _noise(count, exports.FOREST_FEATURES)}
+
+
+def lengths(shortest: int, longest: int) -> list[int]:
+    """Each once, in random order."""
+    return np.random.default_rng(0).permutation(range(shortest, longest + 1)).tolist()
 
 
 def distinct_shapes(count: int) -> Sequence[tuple[int, int]]:
@@ -50,33 +119,14 @@ def distinct_shapes(count: int) -> Sequence[tuple[int, int]]:
     return [shapes[index] for index in np.random.default_rng(0).permutation(len(shapes))[:count]]
 
 
-def _exported(repository: str, loader: str, dynamic_batch: bool) -> Path:
-    """The model as PyTorch exports it, from the user's cache after the first time."""
-    exporter = "_".join(f"{name}-{version(name)}" for name in ("torch", "transformers"))
-    folder = platformdirs.user_cache_path("tenure-benchmarks") / exporter
-    path = folder / f"{repository.replace('/', '--')}{'-dynamic' * dynamic_batch}.onnx"
-    if not path.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch, path.name)
-            _export(repository, loader, dynamic_batch, draft)
-            draft.replace(path)
-    return path
+def _noise(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 
-def _export(repository: str, loader: str, dynamic_batch: bool, path: Path) -> None:
-    import torch
-    import transformers
+def _vision(repository: str, loader: str, dynamic_batch: bool) -> Path:
+    name = f"{repository.replace('/', '--')}{'-dynamic' * dynamic_batch}"
+    return exports.cached(name, partial(exports.vision, repository, loader, dynamic_batch))
 
-    model = getattr(transformers, loader).from_pretrained(repository).eval()
-    example = torch.zeros(2 if dynamic_batch else 1, *_IMAGE)  # an axis of 1 would be fixed
-    torch.onnx.export(
-        model,
-        (example,),
-        path,
-        input_names=["pixel_values"],
-        dynamic_shapes=({0: "batch"},) if dynamic_batch else None,
-        dynamo=True,
-        external_data=False,
-        verbose=False,
-    )
+
+def _bundled(package: str, file: str) -> Path:
+    return Path(str(distribution(package).locate_file(file)))

@@ -1,0 +1,107 @@
+"""Models that have to be made here. Each writer saves one to the path that it is given."""
+
+import tempfile
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+IMAGE = (3, 224, 224)
+MEL = (80, 3000)
+GPT2_LAYERS, GPT2_HEADS, GPT2_HEAD_SIZE = 6, 12, 64
+FOREST_FEATURES = 20
+
+
+def cached(name: str, write: Callable[[Path], None]) -> Path:
+    """From the user's cache after the first time."""
+    makers = "_".join(f"{package}-{version(package)}" for package in ("torch", "transformers"))
+    path = platformdirs.user_cache_path("tenure-benchmarks") / makers / f"{name}.onnx"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            write(draft := Path(scratch, path.name))
+            draft.replace(path)
+    return path
+
+
+def vision(repository: str, loader: str, dynamic_batch: bool, path: Path) -> None:
+    import torch
+    import transformers
+
+    model = getattr(transformers, loader).from_pretrained(repository)
+    example = torch.zeros(2 if dynamic_batch else 1, *IMAGE)  # an axis of 1 would be fixed
+    axes = ({0: "batch"},) if dynamic_batch else None
+    _export(model, (example,), path, input_names=["pixel_values"], dynamic_shapes=axes)
+
+
+def mobilenet(path: Path) -> None:
+    """MobileNetV2 with seeded weights. Its norms are fitted to noise, so that signals survive."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.MobileNetV2Config(num_labels=1000, tf_padding=False)
+    model = transformers.MobileNetV2ForImageClassification(config).train()
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1.0
+            torch.nn.init.constant_(module.bias, 1.0)
+    with torch.no_grad():
+        model(torch.randn(8, *IMAGE))
+    _export(model, (torch.zeros(1, *IMAGE),), path, input_names=["pixel_values"])
+
+
+def whisper_encoder(path: Path) -> None:
+    import torch
+    import transformers
+
+    model = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    _export(model, (torch.zeros(1, *MEL),), path, input_names=["input_features"])
+
+
+def distilgpt2(path: Path) -> None:
+    """Takes tokens and a cache of any length, and gives the last token's logits and the cache."""
+    import torch
+    import transformers
+
+    class Decoder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
+
+        def forward(self, input_ids, past):
+            cache = transformers.DynamicCache()
+            for layer in range(GPT2_LAYERS):
+                cache.update(past[2 * layer], past[2 * layer + 1], layer)
+            result = self.model(input_ids, past_key_values=cache, logits_to_keep=1)
+            return result.logits, *(x for layer in cache.layers for x in (layer.keys, layer.values))
+
+    past = [torch.zeros(1, GPT2_HEADS, 5, GPT2_HEAD_SIZE) for _ in range(2 * GPT2_LAYERS)]
+    _export(
+        Decoder(),
+        (torch.zeros(1, 3, dtype=torch.int64), past),
+        path,
+        input_names=["input_ids", *(f"past.{number}" for number in range(len(past)))],
+        dynamic_shapes=({1: "length"}, [{2: "past_length"}] * len(past)),
+    )
+
+
+def forest(path: Path) -> None:
+    """100 trees, grown fully on 5,000 rows."""
+    from skl2onnx import to_onnx
+    from sklearn.datasets import make_classification
+    from sklearn.ensemble import RandomForestClassifier
+
+    x, y = make_classification(5000, FOREST_FEATURES, n_informative=10, n_classes=3, random_state=0)
+    trained = RandomForestClassifier(100, random_state=0).fit(x, y)
+    path.write_bytes(to_onnx(trained, x[:1].astype(np.float32)).SerializeToString())
+
+
+def _export(model, example: tuple, path: Path, **options: object) -> None:
+    import torch
+
+    torch.onnx.export(
+        model.eval(), example, path, dynamo=True, external_data=False, verbose=False, **options
+    )
