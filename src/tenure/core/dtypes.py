@@ -16,6 +16,9 @@ INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 STRING: DType = np.dtype(object)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+NARROW_FLOATS = frozenset({FLOAT16, BFLOAT16})
 
 # The number in TensorProto.DataType, the name inside `tensor(...)`, and the NumPy type.
 _ELEMENT_TYPES: tuple[tuple[int, str, Any], ...] = (

@@ -32,6 +32,7 @@ from tenure.graph.model import MOST_AXES, Graph, Problem
 from tenure.graph.patch import Patch
 from tenure.graph.shapes import COLLECTIVES, RULES
 from tenure.graph.types import declared
+from tenure.graph.widening import Widening
 from tenure.runtime.constants import Derived, fingerprint, literal
 from tenure.runtime.plan import Guard, spell
 
@@ -47,10 +48,13 @@ class Inference:
         graph: Graph,
         is_claimable: Callable[[ir.Node], bool],
         simplify_body: Callable[[Graph], None],
+        *,
+        widens: bool,
     ) -> None:
         self._graph = graph
         self._is_claimable = is_claimable
         self._simplify_body = simplify_body
+        self._widen = Widening() if widens else None
         self._seen: dict[Hashable, ir.Node] = {}
         self._types: dict[Hashable, Sequence[ValueType | None]] = {}
 
@@ -79,6 +83,8 @@ class Inference:
         if not self._infer_types(node, schema, signature):
             return None
         results = self._earlier_twin(node, signature) or self._known_results(node)
+        if results is None and self._widen:
+            results = self._widen(node, Patch(self._graph, self, node))
         if results is None and schema and not details.operator and not self._is_claimable(node):
             results = self._spliced(bodies.inline(node, schema))
         if results is None:

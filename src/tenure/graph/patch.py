@@ -35,18 +35,22 @@ class Patch:
     ) -> Sequence[ir.Value]:
         """Add a node with `count` outputs."""
         domain, _, name = operator.rpartition("::")
-        # Symbols are named after values, and must be the same in every plan.
-        stem = f"{next(filter(None, (v.name for v in self._root.outputs)), '')}/{len(self.nodes)}"
-        outputs = [ir.Value(name=f"{stem}:{index}") for index in range(count)]
         given = {
             key: ir.tensor(value) if isinstance(value, np.ndarray) else value
             for key, value in attributes.items()
         }
-        node = ir.node(name, inputs, given, domain=domain, outputs=outputs, version=NEWEST_OPSET)
-        about(node).origins, about(node).added = about(self._root).origins, True
-        self._root.prepend(node)
-        self.nodes.append(node)
-        return self._infer(node)
+        outputs = self._outputs(count)
+        return self._add(
+            ir.node(name, inputs, given, domain=domain, outputs=outputs, version=NEWEST_OPSET)
+        )
+
+    def like_root(self, inputs: Sequence[ir.Value | None]) -> Sequence[ir.Value]:
+        """Add a node that differs from the root only in its inputs."""
+        root, outputs = self._root, self._outputs(len(self._root.outputs))
+        attributes, opset = root.attributes.values(), about(root).opset
+        return self._add(
+            ir.Node(root.domain, root.op_type, inputs, attributes, outputs=outputs, version=opset)
+        )
 
     def constant(self, content: Any, dtype: DType) -> ir.Value:
         return self._graph.constants.value(literal(np.asarray(content, dtype)))
@@ -56,3 +60,15 @@ class Patch:
 
     def reshape(self, value: ir.Value, shape: Sequence[Size]) -> ir.Value:
         return self.op("Reshape", value, self.sizes(shape), allowzero=1)
+
+    def _outputs(self, count: int) -> list[ir.Value]:
+        """Symbols are named after values, and must be the same in every plan."""
+        stem = f"{next(filter(None, (v.name for v in self._root.outputs)), '')}/{len(self.nodes)}"
+        return [ir.Value(name=f"{stem}:{index}") for index in range(count)]
+
+    def _add(self, node: ir.Node) -> Sequence[ir.Value]:
+        about(node).origins, about(node).added = about(self._root).origins, True
+        self._root.prepend(node)
+        self.nodes.append(node)
+        return self._infer(node)
+

@@ -3,6 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Collection
+from functools import partial
 
 import onnx_ir as ir
 
@@ -19,7 +20,8 @@ def simplify(
     graph: Graph, purposes: Collection[Purpose], is_claimable: Callable[[ir.Node], bool]
 ) -> None:
     """An operator that no provider would claim is replaced by its definition, if it has one."""
-    infer = Inference(graph, is_claimable, lambda body: simplify(body, purposes, is_claimable))
+    simplify_body = partial(simplify, purposes=purposes, is_claimable=is_claimable)
+    infer = Inference(graph, is_claimable, simplify_body, widens=Purpose.WIDEN in purposes)
     for node in list(graph):
         infer(node)
     graph.sweep()  # rewrites count readers, and many read only a shape

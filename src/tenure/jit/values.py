@@ -13,11 +13,12 @@ from typing import TypeAlias, overload
 
 import numpy as np
 
-from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from tenure.core.dtypes import BOOL, FLOAT16, NARROW_FLOATS, FLOAT32, FLOAT64, INT32, INT64, DType
 from tenure.jit.emitter import out
 
 INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 DTYPES = frozenset({BOOL, FLOAT32, FLOAT64, *INTEGERS})
+_UINT16, _UINT32 = np.dtype(np.uint16), np.dtype(np.uint32)
 
 
 def lanes() -> int:
@@ -26,7 +27,7 @@ def lanes() -> int:
 
 
 def type_text(dtype: DType, width: int = 1) -> str:
-    if dtype.kind == "f":
+    if dtype in (FLOAT32, FLOAT64):
         element = "float" if dtype == FLOAT32 else "double"
     else:
         element = "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
@@ -48,7 +49,7 @@ class Value:
     @property
     def suffix(self) -> str:
         """How LLVM spells this type in the name of an intrinsic."""
-        element = f"f{8 * self.dtype.itemsize}" if self.dtype.kind == "f" else type_text(self.dtype)
+        element = {"float": "f32", "double": "f64"}.get(text := type_text(self.dtype), text)
         return element if self.width == 1 else f"v{self.width}{element}"
 
     def __str__(self) -> str:
@@ -139,8 +140,14 @@ class Value:
     def astype(self, dtype: DType) -> Value:
         """Convert as C does. A float that an integer type cannot hold gives an arbitrary value."""
         source = self.dtype
+        if source == dtype:
+            return self
+        if source in NARROW_FLOATS:
+            return _widened(self).astype(dtype)
+        if dtype in NARROW_FLOATS:
+            return _narrowed(self.astype(FLOAT32), dtype)
         if dtype == BOOL:
-            return self if source == BOOL else self != 0
+            return self != 0
         if source.kind == "f" and dtype.kind != "f":
             through = dtype if dtype.itemsize == 8 else INT64 if dtype == np.uint32 else INT32
             whole = self._convert("fptoui" if through.kind == "u" else "fptosi", through)
@@ -173,7 +180,9 @@ Operand: TypeAlias = float | Value
 
 
 def constant(number: float, dtype: DType, width: int = 1) -> Value:
-    if dtype.kind == "f":  # LLVM spells both float types as the bits of a double
+    if dtype in NARROW_FLOATS:
+        text = str(np.array(number, dtype).view(np.uint16))
+    elif dtype.kind == "f":  # LLVM spells both float types as the bits of a double
         text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
     else:
         text = str(bool(number)).lower() if dtype == BOOL else str(int(number))
@@ -287,6 +296,34 @@ def intrinsic(name: str, *operands: Value) -> Value:
     arguments = [(operand.type, operand.name) for operand in operands]
     result = out().call(first.type, f"llvm.{name}.{first.suffix}", *arguments)
     return Value(result, first.dtype, first.width)
+
+
+def _widened(narrow: Value) -> Value:
+    """Narrow floats are only ever converted. That is done on their bits, so any CPU can do it."""
+    bits = narrow.view(_UINT16).astype(_UINT32)
+    if narrow.dtype != FLOAT16:
+        return (bits << 16).view(FLOAT32)
+    magnitude = bits & 0x7FFF
+    rebias = select(magnitude >= 0x7C00, constant(224 << 23, _UINT32), 112 << 23)
+    normal = ((magnitude << 13) + rebias).view(FLOAT32)
+    result = select(magnitude < 0x400, magnitude.view(INT32).astype(FLOAT32) * 2.0**-24, normal)
+    return (result.view(_UINT32) | (bits & 0x8000) << 16).view(FLOAT32)
+
+
+def _narrowed(wide: Value, dtype: DType) -> Value:
+    """To the nearest, and ties to even."""
+
+    def rounded(bits: Value, dropped: int) -> Value:
+        return (bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped
+
+    size = abs(wide)
+    if dtype == FLOAT16:
+        subnormal = (size + 0.5).view(_UINT32) & 0x7FF  # the addition rounds at 2**-24
+        normal = minimum(rounded(size.view(_UINT32) - (112 << 23), 13), 0x7C00)
+        magnitude = select(size != size, 0x7E00, select(size < 2.0**-14, subnormal, normal))
+    else:
+        magnitude = select(size != size, 0x7FC0, rounded(size.view(_UINT32), 16))
+    return (magnitude | wide.view(_UINT32) >> 16 & 0x8000).astype(_UINT16).view(dtype)
 
 
 def _is(operand: Operand, number: int) -> bool:

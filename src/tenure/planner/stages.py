@@ -32,7 +32,9 @@ def build_plan(
         raise InvalidArgument("a model with collectives cannot be split: it is one member's share")
     _log.debug("loaded:\n%s", graph)
     try:
-        purposes = set(Purpose) if optimise else {Purpose.EXPAND}
+        purposes = {Purpose.EXPAND, Purpose.OPTIMISE} if optimise else {Purpose.EXPAND}
+        if providers[0].widens_narrow_floats:
+            purposes.add(Purpose.WIDEN)
         simplify(graph, purposes, lambda node: any(p.refusal(node) is None for p in providers))
         _log.debug("simplified:\n%s", graph)
         regions = place(graph, providers)

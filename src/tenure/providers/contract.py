@@ -21,6 +21,8 @@ class Provider(ABC):
     """One instance serves one context. It gets no call after `close`, which comes exactly once."""
 
     name: ClassVar[str]
+    # If so, and it is the first provider, float16 and bfloat16 nodes compute in float32.
+    widens_narrow_floats: ClassVar[bool] = False
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self.options = dict(options)

@@ -12,6 +12,7 @@ from tenure.graph.patch import Patch
 
 class Purpose(enum.Enum):
     EXPAND = "spells an operator in the few that providers implement"
+    WIDEN = "has narrow floats compute in float32"
     OPTIMISE = "only saves time"
 
 

@@ -19,6 +19,7 @@ class CpuProvider(Provider):
     """Its methods import what planning needs, so that merely making one does not import ONNX."""
 
     name = "CPUExecutionProvider"
+    widens_narrow_floats = True
 
     def __init__(self, options: Mapping[str, str]) -> None:
         super().__init__(options)

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
+from tenure.core.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS
 from tenure.graph.facts import about, dtype, kind, operands
 from tenure.jit.values import DTYPES, INTEGERS
 from tenure.providers.cpu.kernels.formulas import (
@@ -21,6 +21,8 @@ def _refusal(node: ir.Node) -> str | None:
         del found[1]  # the exponent has a dtype of its own
     tables = (FOR_ANY_DTYPE, DTYPES), (FOR_INTEGERS, INTEGERS), (FOR_FLOAT32, {FLOAT32})
     others = set(found).difference(*(allowed for table, allowed in tables if name in table))
+    if name == "Cast" and found[0] != FLOAT64:  # which would round twice
+        others -= NARROW_FLOATS
     floored = name == "Mod" and not about(node).attributes["fmod"]
     if floored and found[0].kind == "f" and about(node).opset < 28:
         return "floats need fmod=1 before opset 28"

@@ -1,0 +1,54 @@
+"""Has float16 and bfloat16 nodes compute in float32.
+
+A value keeps its extra digits from one such node to the next. It is rounded where the graph casts
+it, gives it out, compares it, or passes it to an operator that has no closed form.
+"""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import CODES, FLOAT32, NARROW_FLOATS
+from tenure.graph.facts import dtype, facts, kind, operands
+from tenure.graph.patch import Patch
+from tenure.graph.shapes import COLLECTIVES, RULES
+
+_ABOUT_THE_DTYPE = ("Cast", "BitCast", "Range", "Random", "Quantize", "Dequantize")
+_JUMPS = frozenset(
+    """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Mod Round
+    Sign TopK""".split()  # noqa: SIM905
+)
+# These have kernels for any dtype, so an embedding table need not double in size.
+_MOVES = frozenset(
+    """Concat Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze
+    Tile Transpose Unsqueeze""".split()  # noqa: SIM905
+)
+
+
+class Widening:
+    def __init__(self) -> None:
+        self._unrounded: dict[ir.Value, ir.Value] = {}
+
+    def __call__(self, node: ir.Node, patch: Patch) -> Sequence[ir.Value] | None:
+        """Values for the outputs of a node whose dtypes are known, if it is to be replaced."""
+        name = kind(node)
+        narrow = [value for value in operands(node) if facts(value).dtype in NARROW_FLOATS]
+        if not narrow or name not in RULES or name in COLLECTIVES:
+            return None
+        if node.op_type.startswith(_ABOUT_THE_DTYPE):
+            return None
+        if name in _MOVES and self._unrounded.keys().isdisjoint(narrow):
+            return None
+        wide = {
+            value: (None if name in _JUMPS else self._unrounded.get(value))
+            or patch.op("Cast", value, to=CODES[FLOAT32])
+            for value in dict.fromkeys(narrow)
+        }
+        results = []
+        twins = patch.like_root([value and wide.get(value, value) for value in node.inputs])
+        for output, twin in zip(node.outputs, twins, strict=True):
+            results.append(twin)
+            if facts(output).dtype in NARROW_FLOATS and facts(twin).dtype == FLOAT32:
+                results[-1] = patch.op("Cast", twin, to=CODES[dtype(output)])
+                self._unrounded[results[-1]] = twin
+        return results
