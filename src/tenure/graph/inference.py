@@ -134,7 +134,7 @@ class Inference:
         key = signature, per_input(node, lambda value: repr(facts(value).type))
         if kind(node) in COLLECTIVES and (len(operands(node)), count) != (1, 1):
             return self._refuse(node, InvalidGraph, "it takes one input and gives one output")
-        if kind(node) in COLLECTIVES and self._graph.scope:
+        if kind(node) in COLLECTIVES and self._graph.depth:
             return self._refuse(node, NotImplemented, "a collective cannot be in a body")
         if schema is None and operator and operator.dtypes:
             self._types[key] = operator.dtypes(inputs, about(node).attributes)

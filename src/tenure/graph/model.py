@@ -53,11 +53,12 @@ class Shared(NamedTuple):
 class Graph:
     """Nodes in an order in which they can run: those that a request needs, or those of a body."""
 
-    def __init__(self, body: ir.Graph, sizes: Assumptions, shared: Shared, scope: str = "") -> None:
+    def __init__(self, body: ir.Graph, sizes: Assumptions, shared: Shared, scope: str = "", depth: int = 0) -> None:
         self.body = body
         self.sizes = sizes
         self.shared = shared
-        self.scope = scope  # sets its symbols apart from those of other graphs
+        self.scope = scope  # which variant of which body it is
+        self.depth = depth  # of nesting
         self.constants = shared.constants
         self.phase = 0  # how many nodes so far give sizes that depend on data
         self.inputs: dict[str, ir.Value] = {}
@@ -163,7 +164,9 @@ class Graph:
 
     def guess_shape(self, value: ir.Value, name: str, guess: Guess, *, sure_of_rank: bool) -> None:
         """Give the value symbols that are bound in the current phase, and guard what is guessed."""
-        known, sizes, name = facts(value), self.sizes, self.scope + name
+        known, sizes = facts(value), self.sizes
+        # Variants learn from each other's examples, so they agree on names. Other graphs must not.
+        name = f"{self.depth}:{name}" if self.depth else name
         if known.container is not None:
             known.inner_shape = guess
             return
