@@ -42,7 +42,9 @@ def test_both_branches_run_on_kernels_and_follow_a_weight_update():
         for weights in (w, -w):
             session.update_weights({"w": weights})
             for c, expected in ((True, np.maximum(x @ weights, 0)), (False, -x)):
-                np.testing.assert_array_equal(session.run(None, {"c": np.array(c), "x": x})[0], expected)
+                np.testing.assert_array_equal(
+                    session.run(None, {"c": np.array(c), "x": x})[0], expected
+                )
 
 
 @pytest.mark.parametrize("trips", [0, 1, 3])
@@ -137,9 +139,14 @@ def test_a_function_may_hold_nested_loops_that_read_its_arguments():
             }>
         }>
     }""")
-    proto = with_functions(model("(int64 n, float[m] x) => (float[m] y) {y = local.Repeat(n, x)}"), repeat)
+    proto = with_functions(
+        model("(int64 n, float[m] x) => (float[m] y) {y = local.Repeat(n, x)}"), repeat
+    )
     with checked_session(proto) as session:
-        assert session.run(None, {"n": np.array(3), "x": np.float32([1, 2])})[0].tolist() == [10, 20]
+        assert session.run(None, {"n": np.array(3), "x": np.float32([1, 2])})[0].tolist() == [
+            10,
+            20,
+        ]
 
 
 def test_a_sequence_keeps_what_was_put_in_it():

@@ -164,7 +164,9 @@ class Nesting:
         scope = f"{outer.scope}{_name(self._node)}.{name}"
         for number, example in enumerate(({}, *outer.shared.examples.get(scope, ()))):
             sizes = outer.sizes.for_body(example)
-            inner = Graph(original.clone(), sizes, outer.shared, f"{scope}#{number}/", outer.depth + 1)
+            inner = Graph(
+                original.clone(), sizes, outer.shared, f"{scope}#{number}/", outer.depth + 1
+            )
             inner.inputs = {str(position): v for position, v in enumerate(inner.body.inputs)}
             for value, (type_, guess) in zip(inner.body.inputs, parameters, strict=False):
                 facts(value).type = type_

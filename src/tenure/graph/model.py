@@ -53,7 +53,9 @@ class Shared(NamedTuple):
 class Graph:
     """Nodes in an order in which they can run: those that a request needs, or those of a body."""
 
-    def __init__(self, body: ir.Graph, sizes: Assumptions, shared: Shared, scope: str = "", depth: int = 0) -> None:
+    def __init__(
+        self, body: ir.Graph, sizes: Assumptions, shared: Shared, scope: str = "", depth: int = 0
+    ) -> None:
         self.body = body
         self.sizes = sizes
         self.shared = shared

@@ -71,4 +71,3 @@ class Patch:
         self._root.prepend(node)
         self.nodes.append(node)
         return self._infer(node)
-

@@ -13,7 +13,7 @@ from typing import TypeAlias, overload
 
 import numpy as np
 
-from tenure.core.dtypes import BOOL, FLOAT16, NARROW_FLOATS, FLOAT32, FLOAT64, INT32, INT64, DType
+from tenure.core.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, NARROW_FLOATS, DType
 from tenure.jit.emitter import out
 
 INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
