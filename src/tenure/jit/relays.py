@@ -25,7 +25,7 @@ def next_leg(task: Task, relays: Tensor | None, legs: Index) -> Iterator[tuple[I
     count = relays.shape[0]
     attempts = Variable(0)
     with repeat() as leave_if:
-        number = (task.thread + attempts.value) % count  # each thread has a favourite
+        number = (task.index // legs + attempts.value) % count
         words = relays[number].start
         leave_if(_take(words, legs).value)
         attempts.value += 1

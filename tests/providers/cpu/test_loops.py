@@ -149,24 +149,6 @@ def test_integer_sums_keep_all_64_bits():
 
 @pytest.mark.parametrize("unit", UNITS)
 @given(
-    type_=st.sampled_from(["float", "uint8", "int64"]),
-    index_type=st.sampled_from(["int64", "int32"]),
-    shape=SHAPES,
-    axis=st.integers(1, 2),
-    seed=SEEDS,
-)
-def test_gather(unit, type_, index_type, shape, axis, seed):
-    rng = np.random.default_rng(seed)
-    inputs = f"{type_}[A, B, C] x, {index_type}[I, J] i"
-    proto = model(f"({inputs}) => (y) {{ y = Gather<axis = {axis}>(x, i) }}")
-    indices = rng.integers(-shape[axis], shape[axis], (3, 2), TYPES[index_type])
-    assert check(proto, {"x": whole(rng, *shape, dtype=TYPES[type_]), "i": indices}, unit=unit) == [
-        "gather"
-    ]
-
-
-@pytest.mark.parametrize("unit", UNITS)
-@given(
     shape=SHAPES,
     bounds=st.tuples(
         st.integers(-45, 45), st.integers(-45, 45) | st.sampled_from([2**63 - 1, -(2**63)])

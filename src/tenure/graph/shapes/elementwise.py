@@ -33,6 +33,7 @@ def with_parameters(node: ir.Node, sizes: Assumptions) -> Shape:
     return input_shape(node)
 
 
-@rule("CastLike", "Dropout")
+@rule("CastLike", "Dropout", "ReverseSequence")
+@rule("Bernoulli", "RandomNormalLike", "RandomUniformLike")
 def like_input(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     return [input_shape(node)] * len(node.outputs)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from tenure.core.dtypes import FLOAT32, FLOAT64
 from tenure.core.sizes import (
     Shape,
     Size,
@@ -21,15 +22,18 @@ from tenure.graph.facts import (
     DependsOnData,
     about,
     argument,
+    dtype,
+    facts,
     fixed_argument,
-    operand,
     operands,
+    read_scalar,
     read_sizes,
     shape,
 )
 from tenure.graph.shapes.rule import axes_of, axis_of, broadcast, input_shape, rule, with_axis
 
 _BEYOND_ANY_AXIS = 2**62
+_EXACT_IN_FLOAT32 = 2**23  # and so are the differences of such numbers
 
 
 @rule("Reshape")
@@ -115,11 +119,21 @@ def constant_of_shape(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("Range")
 def arange(node: ir.Node, sizes: Assumptions) -> Shape:
-    match [read_sizes(value) for value in node.inputs]:
+    match [_whole_numbers(value, sizes) for value in operands(node)]:
         case [(start,), (stop,), (int(step),)] if step != 0:
             about(node).geometry = start, step
             return (_steps_between(start, stop, step),)
     raise DependsOnData
+
+
+def _whole_numbers(value: ir.Value, sizes: Assumptions) -> Shape | None:
+    """The elements of a tensor, if they are known, and arithmetic on them is exact."""
+    if dtype(value) not in (FLOAT32, FLOAT64):
+        return read_sizes(value)
+    number = read_scalar(value)
+    whole = facts(value).elements if number is None or not number.is_integer() else (int(number),)
+    small = all(sizes.at_least(_EXACT_IN_FLOAT32, maximum(n, -n)) for n in whole or ())
+    return whole if small else None
 
 
 def _steps_between(start: Size, stop: Size, step: int) -> Size:
@@ -197,6 +211,11 @@ def concat(node: ir.Node, sizes: Assumptions) -> Shape:
     return with_axis(parts[0], axis, sum(part[axis] for part in parts))
 
 
+class Padding(NamedTuple):
+    axes: list[tuple[Size, Size, Size]]  # how many elements are skipped, kept, and added before
+    borders_fit: bool  # whether each border is one stretch of the interior
+
+
 @rule("Pad")
 def pad(node: ir.Node, sizes: Assumptions) -> Shape:
     x, pads = input_shape(node), argument(node, "pads", 1) or ()
@@ -204,16 +223,46 @@ def pad(node: ir.Node, sizes: Assumptions) -> Shape:
     axes = axes_of(range(len(x)) if listed is None else listed, len(x))
     if len(pads) != 2 * len(axes):
         raise Violation("pads of ", pads, " do not suit a tensor of shape ", x)
-    margins = {axis: (pads[i], pads[len(axes) + i]) for i, axis in enumerate(axes)}
-    about(node).geometry = [margins.get(axis, (0, 0)) for axis in range(len(x))]
-    result = tuple(n + sum(margin) for n, margin in zip(x, about(node).geometry, strict=True))
-    for length in result:
-        sizes.require_at_least(length, 0, "pads of ", pads, " remove more than all of ", x)
-    return result
+    given = {axis: (pads[i], pads[len(axes) + i]) for i, axis in enumerate(axes)}
+    mode, result, interiors, borders_fit = about(node).attributes["mode"], [], [], True
+    for axis, length in enumerate(x):
+        before, after = given.get(axis, (0, 0))
+        result.append(length + before + after)
+        sizes.require_at_least(result[-1], 0, "pads of ", pads, " remove more than all of ", x)
+        skipped, margin = maximum(-before, 0), maximum(before, 0)
+        kept = maximum(length - skipped + minimum(after, 0), 0)
+        cropped = bounds(after)[0] < 0
+        interiors.append((skipped, kept, minimum(margin, result[-1]) if cropped else margin))
+        if mode != "constant" and (widest := maximum(before, after, 0)) != 0:
+            needed = {"edge": 1, "reflect": widest + 1, "wrap": widest}[mode]
+            borders_fit = borders_fit and sizes.at_least(kept, needed)
+    about(node).geometry = Padding(interiors, borders_fit)
+    return tuple(result)
 
 
-@rule("Gather")
-def gather(node: ir.Node, sizes: Assumptions) -> Shape:
-    indices = operand(node, 1)
-    assert indices is not None
-    return with_axis(input_shape(node), axis_of(node), *shape(indices))
+@rule("Tile")
+def tile(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, repeats = input_shape(node), argument(node, "repeats", 1) or ()
+    failure = "repeats ", repeats, " must have a count for each axis of shape ", x
+    sizes.require_zero(len(repeats) - len(x), *failure)
+    for count in repeats:
+        sizes.require_at_least(count, 0, "repeats ", repeats, " has a negative entry")
+    about(node).geometry = repeats
+    return tuple(length * count for length, count in zip(x, repeats, strict=True))
+
+
+@rule("DepthToSpace", "SpaceToDepth")
+def block_shuffle(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, side = input_shape(node), about(node).attributes["blocksize"]
+    failure = "shape ", x, f" is not that of images in blocks of {side} × {side}"
+    if len(x) != 4 or side < 1:
+        raise Violation(*failure)
+
+    def share(length: Size, parts: int) -> Size:
+        sizes.require_zero(length % parts, *failure)
+        return length // parts
+
+    batch, channels, height, width = x
+    if node.op_type == "DepthToSpace":
+        return batch, share(channels, side * side), height * side, width * side
+    return batch, channels * side * side, share(height, side), share(width, side)

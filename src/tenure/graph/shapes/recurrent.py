@@ -5,6 +5,7 @@ import onnx_ir as ir
 from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions, Violation
 from tenure.graph.facts import about, shape
+from tenure.graph.shapes.indexing import require_shape
 from tenure.graph.shapes.rule import input_shape, rule
 from tenure.ops.recurrent import BACKWARDS, GATES, activations_of
 
@@ -34,9 +35,6 @@ def recurrent(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     }
     for value, (name, wanted) in zip(node.inputs[1:], expected.items(), strict=False):
         if value is not None:
-            failure = f"{name} must have shape ", wanted, ", but has shape ", shape(value)
-            sizes.require_zero(len(shape(value)) - len(wanted), *failure)
-            for length, needed in zip(shape(value), wanted, strict=True):
-                sizes.require_equal(length, needed, *failure)
+            require_shape(sizes, name, shape(value), wanted)
     series: Shape = (batch, steps, ways, size) if batch_first else (steps, ways, batch, size)
     return [series, state, state][: len(node.outputs)]

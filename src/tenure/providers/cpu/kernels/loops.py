@@ -1,6 +1,5 @@
-"""Kernels that make one pass over their output: elementwise chains, copies, gathers, ranges."""
+"""Kernels that make one pass over their output: elementwise chains, copies and ranges."""
 
-from tenure.core.dtypes import INT64
 from tenure.jit.language import (
     Index,
     Task,
@@ -10,7 +9,6 @@ from tenure.jit.language import (
     lane_numbers,
     lanes,
     minimum,
-    select,
     spans,
     transpose,
     unravel,
@@ -50,23 +48,6 @@ def transpose_copy(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index
             for lane, vector in enumerate(transpose([source[pick].load(along) for pick in picks])):
                 with when(along.mask is None or along.mask.lane(lane)):
                     target[along.start + lane].store(span, vector)
-
-
-@kernel
-def gather(
-    task: Task, out: Tensor, table: Tensor, indices: Tensor, block: tuple[Index, Index]
-) -> None:
-    """out[i, j, :] = table[i, indices[j], :], where a negative index counts from the end."""
-    length = table.shape[1]
-    for (i, j), start, stop in rows_of_block(task.index, out.shape, block):
-        given = indices[j].item().astype(INT64)
-        index = select(given < 0, given + length, given)
-        valid = (index >= 0) & (index < length)
-        task.fail_if(~valid, culprit=given)
-        with when(valid):
-            target, source = out[i, j], table[i, index]
-            for span in spans(start, stop):
-                target.store(span, source.load(span))
 
 
 @kernel

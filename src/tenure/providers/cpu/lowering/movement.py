@@ -2,14 +2,12 @@
 
 import onnx_ir as ir
 
-from tenure.core.errors import InvalidArgument
-from tenure.core.sizes import Size, bounds, product
-from tenure.graph.facts import about, dtype, operand, operands, shape
+from tenure.core.sizes import Size
+from tenure.graph.facts import about, operand, operands, shape
 from tenure.providers.cpu.kernels import loops
 from tenure.providers.cpu.kernels.blocks import cut
-from tenure.providers.cpu.lowering.launcher import Launcher, as_bits, leading_order
+from tenure.providers.cpu.lowering.launcher import Launcher, leading_order
 from tenure.providers.cpu.lowering.table import lowers
-from tenure.runtime.plan import CULPRIT, Fault
 from tenure.runtime.views import View
 
 
@@ -58,56 +56,56 @@ def lower_concat(node: ir.Node, launcher: Launcher) -> None:
 
 
 def _pad_refusal(node: ir.Node) -> str | None:
-    if about(node).attributes["mode"] != "constant":
-        return "its kernel pads only with a constant"
-    if any(bounds(margin)[0] < 0 for margins in about(node).geometry for margin in margins):
-        return "a pad may be negative"
+    if not about(node).geometry.borders_fit:
+        return "a border is wider than what it repeats"
     fill = operand(node, 2)
-    return None if fill is None or product(shape(fill)) == 1 else "its fill is not one value"
+    return None if fill is None or shape(fill) in ((), (1,)) else "its fill is not one value"
 
 
 @lowers("Pad", refusal=_pad_refusal)
 def lower_pad(node: ir.Node, launcher: Launcher) -> None:
-    x, given = launcher.view(node), operand(node, 2)
-    number = about(node).attributes.get("value", 0)
-    fill = launcher.filled(number, x.dtype) if given is None else launcher.draft.view(given)
-    pad(
-        launcher,
-        x,
-        fill,
-        [before for before, _ in about(node).geometry],
-        launcher.output(x.order()),
-    )
+    x, given, attributes = launcher.view(node), operand(node, 2), about(node).attributes
+    out, margins = launcher.output(x.order()), []
+    for axis, (skipped, kept, margin) in enumerate(about(node).geometry.axes):
+        x = x.sliced(axis, skipped, kept)
+        margins.append(margin)
+    if attributes["mode"] != "constant":
+        pad(launcher, x, attributes["mode"], margins, out)
+    elif given is None:
+        pad(launcher, x, launcher.filled(attributes.get("value", 0), x.dtype), margins, out)
+    else:
+        pad(launcher, x, launcher.draft.view(given), margins, out)
 
 
-def pad(launcher: Launcher, x: View, fill: View, margins: list[Size], out: View) -> None:
-    launcher.copy(fill.permuted(()).broadcast(out.shape), out)
-    for axis, margin in enumerate(margins):
-        out = out.sliced(axis, margin, x.shape[axis])
-    launcher.copy(x, out)
-
-
-@lowers("Gather")
-def lower_gather(node: ir.Node, launcher: Launcher) -> None:
-    x, indices, axis = launcher.view(node), launcher.view(node, 1), about(node).geometry
-    outer, length, inner = product(x.shape[:axis]), x.shape[axis], product(x.shape[axis + 1 :])
-    count = product(indices.shape)
-    table = launcher.reshaped(x, (outer, length, inner))
-    out = launcher.reshaped(launcher.output(), (outer, count, inner))
-    block, tasks = cut(out.shape)
-    name = node.inputs[1].name if node.inputs[1] is not None else None
-    message = (
-        *(f"{about(node).origins[-1]}: index ", CULPRIT, f" in {name!r}" if name else ""),
-        *(" is out of range for an axis of length ", length),
-        *("; it must lie in [", -length, ", ", length - 1, "]"),
-    )
-    launch = loops.gather(as_bits(out), as_bits(table), launcher.reshaped(indices, (count,)), block)
-    launcher.launch(launch, tasks, Fault(InvalidArgument, message))
+def pad(launcher: Launcher, x: View, fill: View | str, margins: list[Size], out: View) -> None:
+    """Write `x` into `out` after `margins`, and then the borders. `fill` is a value or a mode."""
+    regions = [out]  # each has one more axis cut down to the interior
+    slowest_first = out.order()
+    for axis in slowest_first:
+        regions.append(regions[-1].sliced(axis, margins[axis], x.shape[axis]))
+    launcher.copy(x, regions.pop())
+    for axis, region in zip(reversed(slowest_first), reversed(regions), strict=True):
+        first, end = margins[axis], margins[axis] + x.shape[axis]
+        # Where each border lies, and where each mode starts to read for it, with what step.
+        borders = (
+            (0, first, {"edge": (first, 0), "reflect": (2 * first, -1), "wrap": (end - first, 1)}),
+            (
+                end,
+                out.shape[axis] - end,
+                {"edge": (end - 1, 0), "reflect": (end - 2, -1), "wrap": (first, 1)},
+            ),
+        )
+        for start, count, sources in (border for border in borders if border[1] != 0):
+            border = region.sliced(axis, start, count)
+            if isinstance(fill, View):
+                launcher.copy(fill.permuted(()).broadcast(border.shape), border)
+            else:
+                origin, step = sources[fill]
+                launcher.copy(region.sliced(axis, origin, count, step), border)
 
 
 @lowers("Range")
 def lower_range(node: ir.Node, launcher: Launcher) -> None:
-    assert dtype(node.outputs[0]).kind == "i"  # no other has a closed form
     out = launcher.output()
     block, tasks = cut(out.shape)
     launcher.launch(loops.arange(out, *about(node).geometry, block), tasks)

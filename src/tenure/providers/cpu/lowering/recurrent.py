@@ -2,17 +2,17 @@
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.dtypes import FLOAT32
 from tenure.core.errors import InvalidArgument
-from tenure.core.sizes import Shape, Size, bounds, ceil_div, clamp, maximum
+from tenure.core.sizes import Shape, Size, ceil_div, clamp, maximum
 from tenure.graph.facts import about, dtype, is_used, operand, operands, shape
-from tenure.jit.relays import WORDS_PER_RELAY
 from tenure.ops.recurrent import GATES
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.recurrent import STATE_SLOTS, Layer, recurrence
 from tenure.providers.cpu.kernels.tiles import TILE_ROWS
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher
 from tenure.providers.cpu.lowering.products import multiply, packed
+from tenure.providers.cpu.lowering.relays import start_relays
 from tenure.providers.cpu.lowering.table import lowers
 from tenure.runtime.plan import CULPRIT, THREADS, Fault
 from tenure.runtime.views import View
@@ -60,7 +60,8 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
         ragged=size % launcher.target.lanes != 0,
     )
     leg_steps, rows = _block(ways, batch, gates * size * size)
-    relays, legs = ways * ceil_div(batch, rows), maximum(1, ceil_div(steps, leg_steps))
+    count = ways * ceil_div(batch, rows)
+    relays, legs = start_relays(launcher, count, steps, leg_steps)
     launch = recurrence(
         # The next layer wants the directions side by side.
         result(0, (2, 1, 0, 3), None) if batch_first else result(0, (1, 0, 2, 3), (0, 2, 1, 3)),
@@ -73,14 +74,14 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
         given(4),
         draft.temporary(FLOAT32, (ways, STATE_SLOTS, batch, size)),
         launcher.scratch(FLOAT32, gates * rows * panelling.vectors * launcher.target.lanes),
-        _fresh_relays(launcher, relays) if bounds(legs)[1] > 1 else None,
+        relays,
         (leg_steps, rows),
         legs,
         layer=layer,
     )
     subject = f"{about(node).origins[-1]}: sequence_lens has "
     fault = Fault(InvalidArgument, (subject, CULPRIT, ", but must lie in [0, ", steps, "]"))
-    launcher.launch(launch, relays * legs, fault)
+    launcher.launch(launch, count * legs, fault)
 
 
 def _project(launcher: Launcher, x: View, w: View, size: Size, gates: int) -> View:
@@ -100,9 +101,3 @@ def _block(ways: Size, batch: Size, weights: Size) -> tuple[Size, Size]:
     rows = maximum(1, ceil_div(batch, maximum(1, ceil_div(batch, wanted))))
     # Reading the weights takes as long as using them for a few rows.
     return maximum(1, _LEG_PRODUCTS // (weights * maximum(rows, TILE_ROWS // 2))), rows
-
-
-def _fresh_relays(launcher: Launcher, count: Size) -> View:
-    relays = launcher.draft.temporary(INT64, (count, WORDS_PER_RELAY))
-    launcher.copy(launcher.filled(0, INT64).broadcast(relays.shape), relays)
-    return relays

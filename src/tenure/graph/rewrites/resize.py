@@ -1,0 +1,71 @@
+"""Resizing, as one gather for each axis that changes."""
+
+from fractions import Fraction
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, FLOAT64
+from tenure.core.sizes import estimate
+from tenure.graph.facts import about, dtype, operands, shape
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
+from tenure.graph.shapes.resize import Stretch
+from tenure.ops.resize_taps import count_taps
+
+_MOST_TAPS = 32
+
+
+@rewrite("Resize", "Upsample", purpose=Purpose.EXPAND)
+def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
+    """Rounds differently. The tables are constants, unless a length is only known in a run."""
+    x, attributes = operands(node)[0], about(node).attributes
+    mode, before, after = attributes["mode"], shape(x), shape(node.outputs[0])
+    transformation = attributes.get("coordinate_transformation_mode", "asymmetric")
+    cropping = transformation == "tf_crop_and_resize"
+    if dtype(x) != FLOAT32 and (mode != "nearest" or cropping):
+        return None
+    widths: dict[Stretch, float] = {}  # of each axis's filter
+    for stretch in about(node).geometry:
+        old, new = before[stretch.axis], after[stretch.axis]
+        if stretch.region == (0, 1) and old == new and stretch.scale in (0, 1):
+            continue
+        widths[stretch] = 1.0
+        if attributes.get("antialias") and mode != "nearest":
+            if stretch.scale:
+                widths[stretch] = max(1.0, float(1 / Fraction(stretch.scale)))
+            elif isinstance(old, int) and isinstance(new, int):
+                widths[stretch] = max(1.0, old / (new or old or 1))
+            else:
+                return Declined("the width of its filter is only known in a run")
+    if any(count_taps(mode, width) > _MOST_TAPS for width in widths.values()):
+        return Declined(f"its filter spans more than {_MOST_TAPS} pixels")
+
+    def turn(stretch: Stretch) -> tuple[bool, int]:
+        """The last axis is the slowest to resample, so it goes when the tensor is smallest."""
+        grows = estimate(after[stretch.axis]) > estimate(before[stretch.axis])
+        return grows, -stretch.axis if grows else stretch.axis
+
+    masks = []
+    for stretch in sorted(widths, key=turn):
+        axis, scale, region = stretch
+        pixels, weights, beyond = patch.many(
+            3,
+            "tenure::ResizeTaps",
+            patch.sizes([before[axis], after[axis]]),
+            patch.constant([scale, widths[stretch], *region], FLOAT64),
+            taps=count_taps(mode, widths[stretch]),
+            mode=mode,
+            coordinate_transformation_mode=transformation,
+            nearest_mode=attributes.get("nearest_mode", "ceil" if scale < 1 else "floor"),
+            cubic_coeff_a=attributes.get("cubic_coeff_a", 0.0),
+            exclude_outside=attributes.get("exclude_outside", 0),
+        )
+        if mode == "nearest":
+            x = patch.op("Gather", x, patch.reshape(pixels, [after[axis]]), axis=axis)
+        else:
+            x = patch.op("tenure::Interpolate", x, pixels, weights, axis=axis)
+        if cropping:
+            masks.append(patch.reshape(beyond, [after[axis], *[1] * (len(after) - 1 - axis)]))
+    for mask in masks:
+        x = patch.op("Where", mask, patch.constant(attributes["extrapolation_value"], FLOAT32), x)
+    return x

@@ -1,0 +1,116 @@
+"""Operators that follow indices, find them, or go in order along an axis."""
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Shape, Size
+from tenure.graph.assumptions import Assumptions, Violation
+from tenure.graph.facts import DependsOnData, about, argument, fixed_argument, operands, shape
+from tenure.graph.shapes.rule import axes_of, axis_of, input_shape, rule, with_axis
+
+
+def require_shape(sizes: Assumptions, name: str, given: Shape, wanted: Shape) -> None:
+    failure = f"{name} must have shape ", wanted, ", but has shape ", given
+    sizes.require_zero(len(given) - len(wanted), *failure)
+    for length, needed in zip(given, wanted, strict=True):
+        sizes.require_equal(length, needed, *failure)
+
+
+def single(numbers: Shape | None) -> Size:
+    if numbers is None or len(numbers) != 1:
+        raise DependsOnData
+    return numbers[0]
+
+
+@rule("Gather")
+def gather(node: ir.Node, sizes: Assumptions) -> Shape:
+    return with_axis(input_shape(node), axis_of(node), *input_shape(node, 1))
+
+
+@rule("GatherElements")
+def gather_elements(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, indices, axis = input_shape(node), input_shape(node, 1), axis_of(node)
+    failure = (
+        *("indices ", indices, " must have the rank of data ", x),
+        f", and be no longer except along axis {axis}",
+    )
+    sizes.require_zero(len(x) - len(indices), *failure)
+    for length, used in zip(with_axis(x, axis), with_axis(indices, axis), strict=True):
+        sizes.require_at_least(length, used, *failure)
+    return indices
+
+
+@rule("Scatter", "ScatterElements")
+def scatter_elements(node: ir.Node, sizes: Assumptions) -> Shape:
+    require_shape(sizes, "updates", input_shape(node, 2), input_shape(node, 1))
+    gather_elements(node, sizes)
+    return input_shape(node)
+
+
+@rule("GatherND")
+def gather_nd(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, indices = map(shape, operands(node))
+    first = about(node).attributes.get("batch_dims", 0)
+    stop = _end_of_addressed_axes(x, indices, first)
+    require_shape(sizes, "the batch of indices", indices[:first], x[:first])
+    about(node).geometry = first, stop
+    return (*indices[:-1], *x[stop:])
+
+
+@rule("ScatterND")
+def scatter_nd(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, indices, updates = map(shape, operands(node))
+    about(node).geometry = stop = _end_of_addressed_axes(x, indices, 0)
+    require_shape(sizes, "updates", updates, (*indices[:-1], *x[stop:]))
+    return x
+
+
+def _end_of_addressed_axes(x: Shape, indices: Shape, first: int) -> int:
+    depth = indices[-1] if 0 <= first < len(indices) else None
+    if not isinstance(depth, int) or not 0 < depth <= len(x) - first:
+        raise DependsOnData
+    return first + depth
+
+
+@rule("CumSum", "CumProd")
+def running_total(node: ir.Node, sizes: Assumptions) -> Shape:
+    listed = fixed_argument(node, "axis", 1) or ()
+    about(node).geometry = single(axes_of(listed, len(input_shape(node))))
+    return input_shape(node)
+
+
+@rule("ArgMax", "ArgMin")
+def search(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, axis = input_shape(node), axis_of(node)
+    sizes.require_at_least(x[axis], 1, f"axis {axis} of shape ", x, " has no element to choose")
+    return with_axis(x, axis, *[1] * about(node).attributes["keepdims"])
+
+
+@rule("TopK")
+def top_k(node: ir.Node, sizes: Assumptions) -> list[Shape]:
+    x, axis, given = input_shape(node), axis_of(node), about(node).attributes.get("k")
+    count = single(argument(node, "K", 1)) if given is None else given
+    failure = "k is ", count, f", but axis {axis} has ", x[axis], " elements"
+    sizes.require_at_least(count, 0, *failure)
+    sizes.require_at_least(x[axis], count, *failure)
+    return [with_axis(x, axis, count)] * len(node.outputs)
+
+
+@rule("OneHot")
+def one_hot(node: ir.Node, sizes: Assumptions) -> Shape:
+    indices, depth = input_shape(node), single(argument(node, "depth", 1))
+    (axis,) = axes_of([about(node).attributes["axis"]], len(indices) + 1)
+    if not sizes.at_least(depth, 1):
+        raise DependsOnData
+    require_shape(sizes, "values", input_shape(node, 2), (2,))
+    about(node).geometry = axis
+    return (*indices[:axis], depth, *indices[axis:])
+
+
+@rule("Trilu")
+def triangle(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, *diagonal = map(shape, operands(node))
+    if len(x) < 2:
+        raise Violation("the input must have rank 2 or more, but has shape ", x)
+    if diagonal not in ([], [()], [(1,)]):
+        raise DependsOnData
+    return x

@@ -1,0 +1,171 @@
+"""Kernels that follow indices, and running totals.
+
+A tensor that is addressed by indices comes with the shape of the others, and stride 0 along the
+addressed axes. Each of those has a `Lookup`.
+"""
+
+import operator
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import TypeAlias
+
+from tenure.core.dtypes import INT64
+from tenure.jit.language import (
+    Index,
+    Span,
+    Task,
+    Tensor,
+    Value,
+    Variable,
+    as_value,
+    constant,
+    kernel,
+    lanes,
+    loop,
+    minimum,
+    select,
+    spans,
+    when,
+)
+from tenure.jit.relays import next_leg
+from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.formulas import FUNCTIONS
+
+Block: TypeAlias = tuple[Index, Index]
+Lookup: TypeAlias = tuple[Tensor, Index, Index]  # indices, and their axis's length and stride
+Place: TypeAlias = Span | Index  # a vector of a row, or one element
+
+
+@kernel
+def gather(task: Task, out: Tensor, x: Tensor, lookups: tuple[Lookup, ...], block: Block) -> None:
+    for row, start, stop in rows_of_block(task.index, out.shape, block):
+        target = out[row]
+        for source, place in _addressed(task, x, lookups, row, start, stop):
+            _write(target, place, _read(source, place))
+
+
+@kernel
+def interpolate(
+    task: Task,
+    out: Tensor,
+    x: Tensor,
+    stride: Index,
+    pixels: tuple[Tensor, ...],
+    weights: tuple[Tensor, ...],
+    block: Block,
+) -> None:
+    """A weighted sum of gathers. The pixels come from `ResizeTaps`, which keeps them in range."""
+    for row, start, stop in rows_of_block(task.index, out.shape, block):
+        target, source = out[row], x[row]
+
+        def taps(column: Index, row: tuple[Index, ...] = row) -> list[tuple[Value, Value]]:
+            return [
+                (pixel[*row, column].item() * stride, weight[*row, column].item())
+                for pixel, weight in zip(pixels, weights, strict=True)
+            ]
+
+        shared = taps(0) if _is_uniform(pixels[0]) else None
+        for place in spans(start, stop) if shared else loop(start, stop):
+            terms = (
+                _read(_shifted(source, offset), place) * weight
+                for offset, weight in (shared or taps(place))  # type: ignore[arg-type]
+            )
+            _write(target, place, reduce(operator.add, terms))
+
+
+@kernel
+def scatter(
+    task: Task,
+    out: Tensor,
+    updates: Tensor,
+    lookups: tuple[Lookup, ...],
+    relays: Tensor | None,
+    block: Block,
+    leg_steps: Index,
+    legs: Index,
+    *,
+    combine: str | None,
+) -> None:
+    """Only updates along the first axis can meet, so they go in order."""
+    with next_leg(task, relays, legs) as (number, leg):
+        for row, start, stop in rows_of_block(number, updates.shape[1:], block):
+            for i in loop(leg * leg_steps, minimum((leg + 1) * leg_steps, updates.shape[0])):
+                for target, place in _addressed(task, out, lookups, (i, *row), start, stop):
+                    new = _read(updates[i, *row], place)
+                    new = FUNCTIONS[combine](_read(target, place), new) if combine else new
+                    _write(target, place, new)
+
+
+@kernel
+def accumulate(
+    task: Task,
+    out: Tensor,
+    x: Tensor,
+    relays: Tensor | None,
+    block: Block,
+    leg_steps: Index,
+    legs: Index,
+    *,
+    combine: str,
+) -> None:
+    """Running sums or products along the first axis, in order."""
+    dense = isinstance(x.strides[-1], int) and x.strides[-1] == 1
+    neutral = constant(-0.0 if combine == "Add" else 1, x.dtype, lanes() if dense else 1)
+    with next_leg(task, relays, legs) as (number, leg):
+        first = leg * leg_steps
+        for row, start, stop in rows_of_block(number, x.shape[1:], block):
+            for place in spans(start, stop) if dense else loop(start, stop):
+                total = Variable(neutral)
+                with when(leg > 0):
+                    total.value = _read(out[first - 1, *row], place)
+                for i in loop(first, minimum(first + leg_steps, x.shape[0])):
+                    total.value = FUNCTIONS[combine](total.value, _read(x[i, *row], place))
+                    _write(out[i, *row], place, total.value)
+
+
+def _addressed(
+    task: Task,
+    x: Tensor,
+    lookups: Sequence[Lookup],
+    row: tuple[Index, ...],
+    start: Index,
+    stop: Index,
+) -> Iterator[tuple[Tensor, Place]]:
+    """Loop over part of a row. Yields each place, and the row of `x` that its indices name."""
+
+    def follow(column: Index) -> Iterator[Tensor]:
+        found, valid, culprit = x[row], as_value(True), as_value(0)
+        for indices, length, stride in lookups:
+            given = indices[*row, column].item().astype(INT64)
+            index = select(given < 0, given + length, given)
+            within = (index >= 0) & (index < length)
+            found = _shifted(found, index * stride)
+            valid, culprit = valid & within, select(valid, given, culprit)
+        task.fail_if(~valid, culprit)
+        with when(valid):
+            yield found
+
+    if isinstance(x.shape[-1], Value) and all(_is_uniform(indices) for indices, *_ in lookups):
+        yield from ((found, span) for found in follow(0) for span in spans(start, stop))
+    else:
+        yield from ((found, column) for column in loop(start, stop) for found in follow(column))
+
+
+def _is_uniform(indices: Tensor) -> bool:
+    """Whether a whole row has one index, and so can go in vectors."""
+    return isinstance(indices.strides[-1], int) and indices.strides[-1] == 0
+
+
+def _shifted(row: Tensor, offset: Index) -> Tensor:
+    return Tensor(row.start + offset, row.shape, row.strides)
+
+
+def _read(row: Tensor, place: Place) -> Value:
+    return row.load(place) if isinstance(place, Span) else row[place].item()
+
+
+def _write(row: Tensor, place: Place, value: Value) -> None:
+    if isinstance(place, Span):
+        row.store(place, value)
+    else:
+        row[place].start[0] = value

@@ -1,0 +1,212 @@
+"""Gathers, scatters, interpolation and running totals. Results keep their input's order of axes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from tenure.core.errors import InvalidArgument
+from tenure.core.sizes import Shape, Size, clamp, estimate, maximum, minimum, product
+from tenure.graph.facts import about, dtype, operands
+from tenure.jit.values import DTYPES
+from tenure.providers.cpu.kernels import indexing
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
+from tenure.providers.cpu.lowering.launcher import Launcher, as_bits
+from tenure.providers.cpu.lowering.relays import start_relays
+from tenure.providers.cpu.lowering.table import lowers
+from tenure.runtime.plan import CULPRIT, Fault, Message
+from tenure.runtime.views import View, coalesce
+
+_COMBINERS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
+_RELAY_COLUMNS = 256
+_LEG_ELEMENTS = 1 << 18  # a few milliseconds, even if each misses the cache
+
+
+@lowers("Gather")
+def lower_gather(node: ir.Node, launcher: Launcher) -> None:
+    x, indices, axis = launcher.view(node), launcher.view(node, 1), about(node).geometry
+    places = [[a + (indices.rank - 1) * (a > axis)] for a in range(x.rank)]
+    places[axis] = list(range(axis, axis + indices.rank))
+    out = launcher.output([place for a in x.order() for place in places[a]])
+    steps = (*x.strides[:axis], *[0] * indices.rank, *x.strides[axis + 1 :])
+    _gather(launcher, node, out, steps, {axis: _spread(indices, axis, out.shape)})
+
+
+@lowers("GatherElements")
+def lower_gather_elements(node: ir.Node, launcher: Launcher) -> None:
+    x, indices, axis = launcher.view(node), launcher.view(node, 1), about(node).geometry
+    _gather(launcher, node, launcher.output(), _pinned(x, axis), {axis: indices})
+
+
+@lowers("GatherND")
+def lower_gather_nd(node: ir.Node, launcher: Launcher) -> None:
+    x, indices, (first, stop) = launcher.view(node), launcher.view(node, 1), about(node).geometry
+    out = launcher.output()
+    steps = (*x.strides[:first], *[0] * (indices.rank - 1 - first), *x.strides[stop:])
+    _gather(launcher, node, out, steps, _coordinates(indices, first, stop, out.shape))
+
+
+def _gather(
+    launcher: Launcher, node: ir.Node, out: View, steps: Shape, indices: dict[int, View]
+) -> None:
+    """`steps` are the input's strides along the axes of `out`. `indices` are by the input's axis."""
+    x = launcher.view(node)
+    table = replace(x, shape=out.shape, strides=steps)
+    out, table, *aligned = _in_rows(launcher, [out, table, *indices.values()])
+    block, tasks = cut(out.shape)
+    launch = indexing.gather(as_bits(out), as_bits(table), _lookups(x, indices, aligned), block)
+    launcher.launch(launch, tasks, _out_of_range(node, [x.shape[axis] for axis in indices]))
+
+
+@lowers("tenure::Interpolate")
+def lower_interpolate(node: ir.Node, launcher: Launcher) -> None:
+    x, pixels, weights = (launcher.view(node, position) for position in range(3))
+    out, axis, count = launcher.output(x.order()), about(node).attributes["axis"], pixels.shape[0]
+    assert isinstance(count, int)
+    taps = [
+        _spread(table.sliced(0, tap, 1).permuted([1]), axis, out.shape)
+        for table in (pixels, weights)
+        for tap in range(count)
+    ]
+    table = replace(x, shape=out.shape, strides=_pinned(x, axis))
+    out, table, *taps = _in_rows(launcher, [out, table, *taps])
+    block, tasks = cut(out.shape)
+    tables = tuple(taps[:count]), tuple(taps[count:])
+    launcher.launch(indexing.interpolate(out, table, x.strides[axis], *tables, block), tasks)
+
+
+def _arithmetic_refusal(node: ir.Node) -> str | None:
+    element = dtype(node.outputs[0])
+    return None if element in DTYPES and element.kind != "b" else f"it has no kernel for {element}"
+
+
+def _scatter_refusal(node: ir.Node) -> str | None:
+    reduction = about(node).attributes.get("reduction", "none")
+    if reduction not in _COMBINERS:
+        return f"it has no kernel for reduction={reduction!r}"
+    return None if reduction == "none" else _arithmetic_refusal(node)
+
+
+@lowers("Scatter", "ScatterElements", refusal=_scatter_refusal)
+def lower_scatter_elements(node: ir.Node, launcher: Launcher) -> None:
+    x, indices, updates = (launcher.view(node, position) for position in range(3))
+    out, axis = launcher.output(x.order()), about(node).geometry
+    table = replace(out, shape=updates.shape, strides=_pinned(out, axis))
+    table, updates, indices = (view.moved(axis, 0) for view in (table, updates, indices))
+    _scatter(launcher, node, out, table, updates, {axis: indices})
+
+
+@lowers("ScatterND", refusal=_scatter_refusal)
+def lower_scatter_nd(node: ir.Node, launcher: Launcher) -> None:
+    x, indices, updates = (launcher.view(node, position) for position in range(3))
+    out, depth, count = launcher.output(), about(node).geometry, product(indices.shape[:-1])
+    updates = launcher.reshaped(updates, (count, *x.shape[depth:]))
+    indices = launcher.reshaped(indices, (count, depth))
+    table = replace(out, shape=updates.shape, strides=(0, *out.strides[depth:]))
+    _scatter(launcher, node, out, table, updates, _coordinates(indices, 0, depth, updates.shape))
+
+
+def _scatter(
+    launcher: Launcher,
+    node: ir.Node,
+    out: View,
+    table: View,
+    updates: View,
+    indices: dict[int, View],
+) -> None:
+    launcher.copy(launcher.view(node), out)
+    combine = _COMBINERS[about(node).attributes.get("reduction", "none")]
+    if combine is None:
+        table, updates = as_bits(table), as_bits(updates)
+    table, updates, *aligned = _in_series([table, updates, *indices.values()])
+    schedule, tasks = _relay(launcher, updates.shape)
+    lookups = _lookups(out, indices, aligned)
+    launch = indexing.scatter(table, updates, lookups, *schedule, combine=combine)
+    launcher.launch(launch, tasks, _out_of_range(node, [out.shape[axis] for axis in indices]))
+
+
+@lowers("CumSum", "CumProd", refusal=_arithmetic_refusal)
+def lower_running_total(node: ir.Node, launcher: Launcher) -> None:
+    x, axis, attributes = launcher.view(node), about(node).geometry, about(node).attributes
+    order, length = [axis, *(other for other in x.order() if other != axis)], x.shape[axis]
+    out, x = launcher.output(x.order()).permuted(order), x.permuted(order)
+    combine, neutral = ("Add", 0) if node.op_type == "CumSum" else ("Mul", 1)
+    if attributes["reverse"]:
+        out, x = (view.sliced(0, length - 1, length, -1) for view in (out, x))
+    if attributes["exclusive"]:
+        first, rest = out.sliced(0, 0, minimum(length, 1)), maximum(length - 1, 0)
+        launcher.copy(launcher.filled(neutral, x.dtype).broadcast(first.shape), first)
+        out, x = out.sliced(0, 1, rest), x.sliced(0, 0, rest)
+    out, x = _in_series([out, x])
+    schedule, tasks = _relay(launcher, x.shape)
+    launcher.launch(indexing.accumulate(out, x, *schedule, combine=combine), tasks)
+
+
+def _pinned(view: View, axis: int) -> Shape:
+    """Its strides, but taking no step along this axis."""
+    return (*view.strides[:axis], 0, *view.strides[axis + 1 :])
+
+
+def _spread(view: View, first: int, shape: Shape) -> View:
+    """Broadcast a view whose axes are those of `shape` from `first` on."""
+    strides = (*[0] * first, *view.strides, *[0] * (len(shape) - first - view.rank))
+    return replace(view, shape=shape, strides=strides)
+
+
+def _coordinates(indices: View, first: int, stop: int, shape: Shape) -> dict[int, View]:
+    """The last axis of `indices` has an entry for each of the axes `first:stop`."""
+    last = indices.rank - 1
+    return {
+        axis: _spread(indices.sliced(last, axis - first, 1).permuted(range(last)), 0, shape)
+        for axis in range(first, stop)
+    }
+
+
+def _lookups(
+    x: View, axes: dict[int, View], indices: Sequence[View]
+) -> tuple[tuple[View, Size, Size], ...]:
+    return tuple((i, x.shape[a], x.strides[a]) for a, i in zip(axes, indices, strict=True))
+
+
+def _in_rows(launcher: Launcher, views: Sequence[View]) -> list[View]:
+    """As few axes as can be, in the order of the first view, but not ending in a very short one."""
+    merged = coalesce([view.permuted(views[0].order()) for view in views])
+    if merged[0].rank == 0:
+        return [view.inserted(0) for view in merged]
+    lengths = [estimate(length) for length in merged[0].shape[-2:]]
+    if lengths[-1] < launcher.target.lanes // 2 < lengths[0]:
+        return [view.moved(-1, -2) for view in merged]
+    return merged
+
+
+def _in_series(views: Sequence[View]) -> list[View]:
+    """The first axis, and as few others as can be, but at least one."""
+    merged = coalesce(views, 1)
+    return merged if merged[0].rank > 1 else [view.inserted(1) for view in merged]
+
+
+def _relay(launcher: Launcher, shape: Shape) -> tuple[tuple[object, ...], Size]:
+    """For work that goes in order along the first axis: a kernel's last arguments, and its tasks."""
+    steps = shape[0]
+    elements = clamp(TASK_ELEMENTS // maximum(steps, 1), _RELAY_COLUMNS, TASK_ELEMENTS)
+    block, count = cut(shape[1:], elements, elements)
+    leg_steps = _LEG_ELEMENTS // clamp(product(shape[1:]), 1, elements)
+    relays, legs = start_relays(launcher, count, steps, leg_steps)
+    return (relays, block, leg_steps, legs), count * legs
+
+
+def _out_of_range(node: ir.Node, lengths: Sequence[Size]) -> Fault:
+    name, length = operands(node)[1].name, lengths[0]
+    allowed: Message = ("axes of lengths ", tuple(lengths))
+    if len(lengths) == 1:
+        allowed = (
+            "an axis of length ",
+            length,
+            "; it must lie in [",
+            -length,
+            ", ",
+            length - 1,
+            "]",
+        )
+    culprit = f"{about(node).origins[-1]}: index ", CULPRIT, f" in {name!r}" if name else ""
+    return Fault(InvalidArgument, (*culprit, " is out of range for ", *allowed))
