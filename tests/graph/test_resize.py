@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenure.graph.shapes.resize import _as_ratio
-from tests.support import CPU, SEEDS, UNITS, check, checked_session, model, normal
+from tests.support import SEEDS, UNITS, check, checked_session, model, normal
 
 TRANSFORMATIONS = st.sampled_from(
     [

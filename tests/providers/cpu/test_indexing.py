@@ -88,7 +88,8 @@ def test_tuples(unit, shape, depth, count, reduction, seed):
 
 
 @pytest.mark.parametrize(
-    "call", ["GatherND(x, i)", "ScatterND(x, i, u)", "GatherElements(x, i)", "ScatterElements(x, i, f)"]
+    "call",
+    ["GatherND(x, i)", "ScatterND(x, i, u)", "GatherElements(x, i)", "ScatterElements(x, i, f)"],
 )
 @pytest.mark.parametrize("index", [3, -4, -(2**63)])
 def test_an_index_out_of_range_is_named(call, index):

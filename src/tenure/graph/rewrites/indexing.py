@@ -3,17 +3,19 @@
 import onnx_ir as ir
 
 from tenure.core.dtypes import CODES, INT64
-from tenure.core.sizes import Size
+from tenure.core.sizes import Size, bounds
 from tenure.graph.facts import about, dtype, operand, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
+
+_MOST_SCANNED = 128  # along a short axis, one pass with a lane for each result is quicker
 
 
 @rewrite("ArgMax", "ArgMin", purpose=Purpose.EXPAND)
 def expand_search(node: ir.Node, patch: Patch) -> Outcome:
     """The first or last position that holds the extreme. NaN is more extreme than any number."""
     (x,), axis, attributes = operands(node), about(node).geometry, about(node).attributes
-    if not _is_plain(x):
+    if not _is_plain(x) or bounds(shape(x)[axis])[1] <= _MOST_SCANNED:
         return None
     axes, last = patch.sizes([axis]), attributes.get("select_last_index")
     found = patch.op("Equal", x, patch.op(node.op_type.replace("Arg", "Reduce"), x, axes))
@@ -59,5 +61,5 @@ def _is_plain(value: ir.Value) -> bool:
 
 
 def _positions(patch: Patch, length: Size, later_axes: int) -> ir.Value:
-    bounds = (patch.reshape(patch.sizes([n]), ()) for n in (0, length, 1))
-    return patch.reshape(patch.op("Range", *bounds), (length, *[1] * later_axes))
+    limits = (patch.reshape(patch.sizes([n]), ()) for n in (0, length, 1))
+    return patch.reshape(patch.op("Range", *limits), (length, *[1] * later_axes))

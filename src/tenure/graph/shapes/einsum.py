@@ -30,7 +30,7 @@ def einsum(node: ir.Node, sizes: Assumptions) -> Shape:
     if len(terms) != len(shapes) or not all(map(_TERM.fullmatch, [*terms, result])):
         raise DependsOnData
     hidden = max(len(s) - len(t.replace("...", "")) for t, s in zip(terms, shapes, strict=True))
-    ellipsis = "".join(chr(ord("α") + axis) for axis in range(hidden))
+    ellipsis = "".join(chr(128 + axis) for axis in range(hidden))  # which no equation can use
     if not arrow:
         lone = (label for label, count in Counter(left).items() if count == 1 and label.isalpha())
         result = "..." + "".join(sorted(lone))

@@ -1,4 +1,4 @@
-"""Operators that follow indices, find them, or go in order along an axis."""
+"""Operators that follow indices, compare them, or go in order along an axis."""
 
 import onnx_ir as ir
 
@@ -76,13 +76,6 @@ def running_total(node: ir.Node, sizes: Assumptions) -> Shape:
     listed = fixed_argument(node, "axis", 1) or ()
     about(node).geometry = single(axes_of(listed, len(input_shape(node))))
     return input_shape(node)
-
-
-@rule("ArgMax", "ArgMin")
-def search(node: ir.Node, sizes: Assumptions) -> Shape:
-    x, axis = input_shape(node), axis_of(node)
-    sizes.require_at_least(x[axis], 1, f"axis {axis} of shape ", x, " has no element to choose")
-    return with_axis(x, axis, *[1] * about(node).attributes["keepdims"])
 
 
 @rule("TopK")

@@ -13,7 +13,7 @@ from tenure.graph.shapes.rule import axis_of, input_shape, rule
 def short_time_transform(node: ir.Node, sizes: Assumptions) -> Shape:
     x, window = input_shape(node), operand(node, 2)
     step = single(fixed_argument(node, "frame_step", 1))
-    frame = single(fixed_argument(node, "frame_length", 3) or (window and shape(window)))
+    frame = single(fixed_argument(node, "frame_length", 3) or (shape(window) if window else ()))
     if len(x) < 2 or x[2:] not in ((), (1,)) or not sizes.at_least(minimum(step, frame), 1):
         raise DependsOnData
     if window is not None:

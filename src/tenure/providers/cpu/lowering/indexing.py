@@ -49,7 +49,7 @@ def lower_gather_nd(node: ir.Node, launcher: Launcher) -> None:
 def _gather(
     launcher: Launcher, node: ir.Node, out: View, steps: Shape, indices: dict[int, View]
 ) -> None:
-    """`steps` are the input's strides along the axes of `out`. `indices` are by the input's axis."""
+    """`steps` are the input's strides along the axes of `out`. `indices` go by its own axes."""
     x = launcher.view(node)
     table = replace(x, shape=out.shape, strides=steps)
     out, table, *aligned = _in_rows(launcher, [out, table, *indices.values()])
@@ -186,7 +186,7 @@ def _in_series(views: Sequence[View]) -> list[View]:
 
 
 def _relay(launcher: Launcher, shape: Shape) -> tuple[tuple[object, ...], Size]:
-    """For work that goes in order along the first axis: a kernel's last arguments, and its tasks."""
+    """For work in order along the first axis: a kernel's last arguments, and its tasks."""
     steps = shape[0]
     elements = clamp(TASK_ELEMENTS // maximum(steps, 1), _RELAY_COLUMNS, TASK_ELEMENTS)
     block, count = cut(shape[1:], elements, elements)
