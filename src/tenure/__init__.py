@@ -5,16 +5,40 @@
 ...     outputs = session.run(None, feeds)
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from tenure import errors
+from tenure.api.binding import IOBinding
 from tenure.api.context import Context
 from tenure.api.descriptions import NodeArg
+from tenure.api.environment import (
+    disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
+    get_build_info,
+    get_device,
+    get_version_string,
+    preload_dlls,
+    set_default_logger_severity,
+    set_default_logger_verbosity,
+)
 from tenure.api.functions import FunctionLibrary
 from tenure.api.groups import Group
-from tenure.api.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
+from tenure.api.operators import register_operator
+from tenure.api.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
 from tenure.api.session import InferenceSession
 from tenure.api.tensors import Tensor
 from tenure.api.timing import Timings, benchmark
+from tenure.api.values import OrtValue
 from tenure.api.weights import WeightInfo
+from tenure.compat import replace_onnxruntime
 from tenure.jit.cores import usable_cores
 from tenure.providers.contract import Provider
 from tenure.providers.registry import get_available_providers, register_provider
@@ -28,12 +52,15 @@ __all__ = [
     "Device",
     "DeviceName",
     "ExecutionMode",
+    "ExecutionOrder",
     "FunctionLibrary",
     "GraphOptimizationLevel",
     "Group",
+    "IOBinding",
     "InferenceSession",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "Provider",
     "RunOptions",
     "SessionOptions",
@@ -41,8 +68,27 @@ __all__ = [
     "Timings",
     "WeightInfo",
     "benchmark",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
     "errors",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
+    "get_device",
+    "get_version_string",
+    "preload_dlls",
+    "register_operator",
     "register_provider",
+    "replace_onnxruntime",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
     "usable_cores",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """`tenure.backend` imports ONNX, so that waits until it is used."""
+        if name != "backend":
+            raise AttributeError(f"module 'tenure' has no attribute {name!r}")
+        return importlib.import_module("tenure.backend")

@@ -1,5 +1,17 @@
 """Tenure's exceptions. Those that onnxruntime also has carry its names."""
 
+from tenure.api.statuses import (
+    BindingFailed,
+    DeviceReset,
+    EngineError,
+    EPFail,
+    ModelLoadCanceled,
+    ModelLoaded,
+    ModelRequiresCompilation,
+    NoModel,
+    NotFound,
+    RuntimeException,
+)
 from tenure.core.errors import (
     Aborted,
     Cancelled,
@@ -20,9 +32,13 @@ from tenure.core.errors import (
 
 __all__ = [
     "Aborted",
+    "BindingFailed",
     "Cancelled",
     "Closed",
     "DeadlineExceeded",
+    "DeviceReset",
+    "EPFail",
+    "EngineError",
     "Error",
     "Fail",
     "FailedPrecondition",
@@ -31,7 +47,13 @@ __all__ = [
     "InvalidGraph",
     "InvalidProtobuf",
     "MissingInput",
+    "ModelLoadCanceled",
+    "ModelLoaded",
+    "ModelRequiresCompilation",
+    "NoModel",
     "NoSuchFile",
+    "NotFound",
     "NotImplemented",
     "ResourceExhausted",
+    "RuntimeException",
 ]

@@ -113,10 +113,16 @@ def test_options_come_as_pairs_or_as_a_list_and_become_text():
     as_list = tenure.InferenceSession(WAVE, None, [REFERENCE], [{"depth": 1}])
     for session in (as_pair, as_list):
         assert session.get_provider_options() == {REFERENCE: {"depth": "1"}, CPU: {}}
-    with pytest.raises(ValueError, match="one dict for each"):
-        tenure.InferenceSession(WAVE, None, [CPU], [{}, {}])
-    with pytest.raises(ValueError, match="a name or a"):
-        tenure.InferenceSession(WAVE, providers=[3])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [(([CPU], [{}, {}]), "one dict for each"), (([3],), "a name or a")]
+)
+def test_a_malformed_list_falls_back_unless_told_not_to(arguments, message):
+    with pytest.warns(RuntimeWarning, match=f"falling back.*{message}"):
+        assert tenure.InferenceSession(WAVE, None, *arguments).get_providers() == [CPU]
+    with pytest.raises(ValueError, match=message):
+        tenure.InferenceSession(WAVE, None, *arguments, enable_fallback=0)
 
 
 def test_a_name_is_registered_once():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tenure.api.values import OrtValue
 from tenure.core.containers import MapOf, OptionalOf, SequenceOf, ValueType, type_name
 from tenure.core.dtypes import STRING, TYPE_NAMES, Array, DType
 from tenure.core.errors import InvalidArgument, MissingInput
@@ -50,6 +51,8 @@ class FeedChecker:
 
 
 def _as_value(name: str, type_: ValueType, feed: Any) -> Any:
+    if isinstance(feed, OrtValue):
+        feed = feed._content
     match type_:
         case OptionalOf(element):
             return None if feed is None else _as_value(name, element, feed)

@@ -1,7 +1,29 @@
 """onnxruntime's option classes. `docs/onnxruntime.md` says which options have an effect."""
 
+import copy
 import enum
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from tenure.api.values import OrtValue
+from tenure.core import errors
+from tenure.core.dtypes import Array
+from tenure.core.errors import InvalidArgument
+
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+
+_NOTHING_TO_SAVE = (
+    "Tenure plans a model at each load, and saves no optimised copy. Keep loading the original."
+)
+_REFUSED_ENTRIES = {
+    ("session.load_model_format", "ORT"): "Load the .onnx file that the .ort file was made from.",
+    ("session.disable_cpu_ep_fallback", "1"): "Nodes that no other provider takes run on the CPU.",
+    ("ep.context_enable", "1"): _NOTHING_TO_SAVE,
+}
 
 
 class GraphOptimizationLevel(enum.IntEnum):
@@ -17,28 +39,99 @@ class ExecutionMode(enum.IntEnum):
     ORT_PARALLEL = 1
 
 
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
 @dataclass(kw_only=True, slots=True)
 class SessionOptions:
     """A session takes a copy, so later changes do not reach it."""
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
     inter_op_num_threads: int = 0
     execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_mem_reuse: bool = True
     use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
     logid: str = ""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     _entries: dict[str, str] = field(default_factory=dict, init=False)
+    _providers: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
+    # These change the model while it loads.
+    _lengths_by_name: dict[str, int] = field(default_factory=dict, init=False)
+    _lengths_by_denotation: dict[str, int] = field(default_factory=dict, init=False)
+    _shared_weights: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
+    _external_weights: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
+    _files: dict[str, Array] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
+        _add_entry(self._entries, key, value)
 
     def get_session_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
+
+    def add_provider(self, name: str, options: Mapping[str, str]) -> None:
+        """For sessions that are given no list of providers."""
+        self._providers[name] = dict(options)
+
+    def has_providers(self) -> bool:
+        return bool(self._providers)
+
+    def add_free_dimension_override_by_name(self, name: str, length: int) -> None:
+        self._lengths_by_name[name] = _length(name, length)
+
+    def add_free_dimension_override_by_denotation(self, denotation: str, length: int) -> None:
+        self._lengths_by_denotation[denotation.lower()] = _length(denotation, length)
+
+    def add_initializer(self, name: str, value: OrtValue) -> None:
+        """Replace the weight of that name, in any model that has one."""
+        _add_new(self._shared_weights, [name], [np.asarray(value)])
+
+    def add_external_initializers(self, names: Sequence[str], values: Sequence[OrtValue]) -> None:
+        """Supply weights that the model must have, so that their files are not read."""
+        _add_new(self._external_weights, names, [*map(np.asarray, values)])
+
+    def add_external_initializers_from_files_in_memory(
+        self, names: Sequence[str], buffers: Sequence[Any], lengths: Sequence[int]
+    ) -> None:
+        """Supply the contents of external data files, under the model's names for them."""
+        contents = [np.frombuffer(b, np.uint8, n) for b, n in zip(buffers, lengths, strict=True)]
+        _add_new(self._files, names, contents)
+
+    def register_custom_ops_library(self, path: str) -> NoReturn:
+        raise errors.NotImplemented(
+            f"{path!r} is compiled against onnxruntime, so Tenure cannot load it. "
+            "Give each of its operators to tenure.register_operator, as a NumPy function."
+        )
+
+    def __copy__(self) -> Self:
+        """It shares only the arrays."""
+        twin = type(self)()
+        for name in (member.name for member in fields(self)):
+            setattr(twin, name, copy.copy(getattr(self, name)))
+        return twin
+
+    def _check(self) -> None:
+        if self.intra_op_num_threads < 0:
+            raise InvalidArgument("intra_op_num_threads must be 0, for all cores, or more")
+        if self.optimized_model_filepath or self._entries.get("session.optimized_model_filepath"):
+            raise errors.NotImplemented(
+                f"optimized_model_filepath is not supported. {_NOTHING_TO_SAVE}"
+            )
+        for entry in self._entries.items() & _REFUSED_ENTRIES.keys():
+            raise errors.NotImplemented(
+                f"the config entry {'='.join(entry)} is not supported. {_REFUSED_ENTRIES[entry]}"
+            )
 
 
 @dataclass(kw_only=True, slots=True)
@@ -53,7 +146,7 @@ class RunOptions:
     _entries: dict[str, str] = field(default_factory=dict, init=False)
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
+        _add_entry(self._entries, key, value)
 
     def get_run_config_entry(self, key: str) -> str:
         return _entry(self._entries, key)
@@ -63,3 +156,23 @@ def _entry(entries: dict[str, str], key: str) -> str:
     if key not in entries:
         raise RuntimeError(f"there is no config entry {key!r}")  # as onnxruntime does
     return entries[key]
+
+
+def _add_entry(entries: dict[str, str], key: object, value: object) -> None:
+    if not (isinstance(key, str) and isinstance(value, str)):
+        raise TypeError(f"a config entry is a pair of strings, not {key!r} and {value!r}")
+    entries[key] = value
+
+
+def _length(axis: str, length: int) -> int:
+    if operator.index(length) < 0:
+        raise InvalidArgument(f"the axis {axis!r} cannot have the length {length}")
+    return int(length)
+
+
+def _add_new(known: dict[str, Array], names: Sequence[str], arrays: Sequence[Array]) -> None:
+    if len(names) != len(arrays):
+        raise RuntimeError(f"there are {len(names)} names for {len(arrays)} values")
+    if repeated := [name for n, name in enumerate(names) if name in known or name in names[:n]]:
+        raise RuntimeError(f"{repeated[0]!r} has already been added")
+    known.update(zip(names, arrays, strict=True))

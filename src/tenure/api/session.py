@@ -3,30 +3,39 @@
 import copy
 import logging
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from tenure.api import weights as weight_files
 from tenure.api.background import Background
+from tenure.api.binding import IOBinding
 from tenure.api.context import Context
 from tenure.api.descriptions import NodeArg, node_args, with_inference
 from tenure.api.feeds import FeedChecker
 from tenure.api.functions import BoundLibrary, Change, FunctionLibrary
-from tenure.api.options import RunOptions, SessionOptions
+from tenure.api.options import DATA_FOLDER, RunOptions, SessionOptions
+from tenure.api.profiling import Profile
 from tenure.api.resources import Options, ProviderList, Resources, choose_providers
 from tenure.api.runner import Runner
 from tenure.api.settings import Settings
+from tenure.api.statuses import EPFail
+from tenure.api.values import OrtValue
 from tenure.api.weights import WeightInfo
+from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import InvalidArgument
+from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.runtime import memory
 from tenure.runtime.devices import Device
 from tenure.runtime.plan import Plan
 from tenure.runtime.source import ModelMetadata, Source
+from tenure.runtime.team import Seat
 
 if TYPE_CHECKING:
     from tenure.graph.load import Model
@@ -36,6 +45,7 @@ Feeds = Mapping[str, Any]
 
 _log = logging.getLogger("tenure")
 _PICKLE_FORMAT = 1
+_CPU_ONLY = choose_providers(None, None)
 
 
 class InferenceSession:
@@ -58,38 +68,56 @@ class InferenceSession:
         context: Context | None = None,
         devices: Sequence[str | Device] | None = None,
         split: str | None = None,
+        enable_fallback: bool = True,
         **_: object,  # onnxruntime, too, ignores keywords that it does not know
     ) -> None:
-        from tenure.graph.load import load
-
         if not isinstance(context, Context | None):
             raise TypeError(f"context must be a tenure.Context, not {type(context).__name__}")
-        chosen = choose_providers(providers, provider_options)
-        chosen = context._choice if context and not providers else chosen
-        settings = Settings.of(sess_options, chosen, memory_limit, context, devices, split)
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(f"sess_options must be a SessionOptions, not {type(sess_options)}")
+        options = sess_options or SessionOptions()
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = str(path_or_bytes) if is_path else None
-        library = context.functions.snapshot() if context else {}
-        self._open(partial(load, path_or_bytes, library), settings, context)
+        self._falls_back = bool(int(enable_fallback))
+        read = partial(_read, path_or_bytes, options, context)
+        providers, chosen = providers or [*options._providers.items()], None
+        settings = Settings.of(options, _CPU_ONLY, memory_limit, context, devices, split)
+        try:
+            chosen = choose_providers(providers, provider_options)
+            chosen = context._choice if context and not providers else chosen
+            self._open(read, replace(settings, providers=chosen), context)
+        except (ValueError, RuntimeError) as error:
+            if not self._falls_back or chosen == _CPU_ONLY:
+                raise
+            _announce_fallback(error)
+            self._open(read, settings, context)
 
     def _open(
         self, read: Callable[[], Source], settings: Settings, context: Context | None
     ) -> None:
-        self._settings, self._context = settings, context
-        resources = (
+        self._settings, self._context, self._switching = settings, context, ProcessLock()
+        options = settings.options
+        self._profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
+        self._resources = resources = (
             context._resources if context else Resources("the session", settings.cpu_devices)
         )
         owner = Owner("the session", resources.owner)
         self._outermost = owner if context else resources.owner
         try:
             self._outermost.close_with(self)
-            with owner.lease():
+            timing = (
+                self._profile.span("session_initialization") if self._profile else nullcontext()
+            )
+            with owner.lease(), timing:
                 owner.own(None, lambda _: memory.return_heap())
                 _log.info("reading the model")
-                source = read()
+                with limited_to(settings.memory_limit):
+                    source = read()
                 setup = settings.setup(resources)
                 self._runner = Runner(source, setup, owner)
                 self._background = Background(owner, threads=max(2, setup.limits.threads))
+                if self._profile:
+                    owner.own(self._profile, Profile.end_with_session)
         except BaseException:
             self._outermost.close(wait=False)
             raise
@@ -116,7 +144,28 @@ class InferenceSession:
                 return self._prepare(output_names, input_feed, cancellation)()
             feeds = self._feeds.check(input_feed)
             fetches = self._fetches(output_names)
-            return runner.run(fetches, feeds, self._feeds.ranks(feeds), cancellation)
+            return self._execute(fetches, feeds, cancellation)
+
+    def run_with_ort_values(
+        self,
+        output_names: Names,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        results = self.run(output_names, input_dict_ort_values, run_options)
+        declared = {port.name: port.type for port in self._outputs}
+        names = self._fetches(output_names)
+        return [OrtValue(r, declared.get(n, "")) for n, r in zip(names, results, strict=True)]
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        if iobinding._session is not self:
+            raise ValueError("the IOBinding belongs to another session")
+        iobinding._run(run_options)
 
     async def arun(
         self,
@@ -168,15 +217,32 @@ class InferenceSession:
             seat = turn.enter_context(runner.take_seat()) if runner.current.has_peers else None
             feeds = self._feeds.check(given)
             feeds = copy.deepcopy(feeds) if copies else feeds
-            fetches, ranks = self._fetches(names), self._feeds.ranks(feeds)
+            fetches = self._fetches(names)
             rest_of_turn = turn.pop_all()
 
         def work() -> list[Any]:
             with rest_of_turn:
                 cancellation.check()
-                return runner.run(fetches, feeds, ranks, cancellation, seat)
+                return self._execute(fetches, feeds, cancellation, seat)
 
         return work
+
+    def _execute(
+        self, fetches: Sequence[str], feeds: Feeds, stop: Cancellation, seat: Seat | None = None
+    ) -> list[Any]:
+        runner, ranks, profile = self._runner, self._feeds.ranks(feeds), self._profile
+        providers = self._settings.providers
+        try:
+            if profile is None or not profile.is_recording:
+                return runner.run(fetches, feeds, ranks, stop, seat)
+            with profile.span("model_run"):
+                return runner.run(fetches, feeds, ranks, stop, seat)
+        except EPFail as error:
+            if not self._falls_back or providers == _CPU_ONLY or seat:  # peers would not retry
+                raise
+            _announce_fallback(error)
+        self.set_providers()
+        return self._execute(fetches, feeds, stop)
 
     def _fetches(self, names: Names) -> tuple[str, ...]:
         if isinstance(names, str):
@@ -234,6 +300,7 @@ class InferenceSession:
                 "model": skeleton_with_functions(source),
                 "weights": dict(source.weights),
                 "path": self._model_path,
+                "falls_back": self._falls_back,
                 "settings": self._settings.to_plain(),
             }
 
@@ -242,7 +309,7 @@ class InferenceSession:
 
         if state["format"] > _PICKLE_FORMAT:
             raise InvalidArgument("the session was pickled by a newer release of Tenure")
-        self._model_path = state["path"]
+        self._model_path, self._falls_back = state["path"], state.get("falls_back", True)
         read = partial(restore, state["model"], state["weights"])
         self._open(read, Settings.from_plain(state["settings"]), None)
 
@@ -264,13 +331,60 @@ class InferenceSession:
         return copy.deepcopy(self._metadata)
 
     def get_session_options(self) -> SessionOptions:
-        return copy.deepcopy(self._settings.options)
+        return copy.copy(self._settings.options)
 
     def get_providers(self) -> list[str]:
         return list(self._settings.providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         return copy.deepcopy(self._settings.providers)
+
+    def set_providers(
+        self,
+        providers: ProviderList | None = None,
+        provider_options: Sequence[Options] | None = None,
+    ) -> None:
+        """Plan the model anew, while runs go on. If this raises, nothing has changed."""
+        chosen = choose_providers(providers, provider_options)
+        with self._runner.owner.lease(), self._switching.held():
+            self._runner.change_providers(self._resources.providers(chosen))
+            self._settings = replace(self._settings, providers=chosen)
+
+    def enable_fallback(self) -> None:
+        """When a provider raises `EPFail` in a run, move to the CPU and run again."""
+        self._falls_back = True
+
+    def disable_fallback(self) -> None:
+        self._falls_back = False
+
+    def end_profiling(self) -> str:
+        """Write the profile and return its file's name, or "" if there is none to write."""
+        return self._profile.end() if self._profile else ""
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._profile.start_time_ns if self._profile else 0
+
+
+def _read(model: "Model", options: SessionOptions, context: Context | None) -> Source:
+    from tenure.graph.load import load_parsed, parse
+    from tenure.graph.overrides import Overrides
+
+    overrides = Overrides(
+        options._lengths_by_name,
+        options._lengths_by_denotation,
+        options._shared_weights,
+        options._external_weights,
+        options._files,
+        options._entries.get(DATA_FOLDER),
+    )
+    proto, path = parse(model)
+    path = overrides.apply(proto, path)
+    return load_parsed(proto, path, context.functions.snapshot() if context else {})
+
+
+def _announce_fallback(error: Exception) -> None:
+    message = f"falling back to {[*_CPU_ONLY]}, since the providers asked for failed: {error}"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
 def _cancellation(timeout: float | None, run_options: RunOptions | None) -> Cancellation:

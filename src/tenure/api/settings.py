@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from tenure.api.context import Context
-from tenure.api.options import ExecutionMode, GraphOptimizationLevel, SessionOptions
+from tenure.api.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, SessionOptions
 from tenure.api.resources import ProviderChoice, Resources, choose_providers
 from tenure.api.version import Setup
 from tenure.core.errors import InvalidArgument
@@ -14,7 +14,11 @@ from tenure.jit.pool import POOL
 from tenure.runtime.devices import Device, local_devices
 from tenure.runtime.frame import Limits
 
-_ENUMS = {"graph_optimization_level": GraphOptimizationLevel, "execution_mode": ExecutionMode}
+_ENUMS = {
+    "graph_optimization_level": GraphOptimizationLevel,
+    "execution_mode": ExecutionMode,
+    "execution_order": ExecutionOrder,
+}
 
 
 @dataclass(frozen=True)
@@ -28,18 +32,15 @@ class Settings:
     @classmethod
     def of(
         cls,
-        options: SessionOptions | None,
+        options: SessionOptions,
         providers: ProviderChoice,
         memory_limit: int | None,
         context: Context | None,
         devices: Sequence[str | Device] | None,
         split: str | None,
     ) -> Self:
-        if not isinstance(options, SessionOptions | None):
-            raise TypeError(f"sess_options must be a tenure.SessionOptions, not {type(options)}")
-        options = copy.deepcopy(options or SessionOptions())
-        if options.intra_op_num_threads < 0:
-            raise InvalidArgument("intra_op_num_threads must be 0, for all cores, or more")
+        options = copy.copy(options)
+        options._check()
         if split not in (None, "pipeline"):
             raise InvalidArgument(f"split is {split!r}, but the only way to split is 'pipeline'")
         available = context.devices if context else local_devices(1)
@@ -61,7 +62,10 @@ class Settings:
         return Setup(providers, self.stages, resources.team, limits, optimise)
 
     def to_plain(self) -> dict[str, Any]:
-        plain = asdict(self)
+        options = copy.copy(self.options)
+        # The session's own weights have taken these in.
+        options._shared_weights, options._external_weights, options._files = {}, {}, {}
+        plain = asdict(replace(self, options=options))
         plain["options"].update({name: int(plain["options"][name]) for name in _ENUMS})
         return plain
 

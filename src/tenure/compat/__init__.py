@@ -1,1 +1,66 @@
-"""What exists only to match onnxruntime: its tree of modules, and the hook that imports it."""
+"""Makes `import onnxruntime` give Tenure.
+
+The folder `path` holds a package of that name. It goes first on `sys.path`, which children of
+`multiprocessing` copy, and on PYTHONPATH, which other children inherit. So nothing runs in a child
+until it imports the package, and a user's `sitecustomize` is left alone.
+"""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution, DistributionFinder
+
+_NAME = "onnxruntime"
+_HERE = Path(__file__).absolute().parent
+_PATH = str(_HERE / "path")
+
+
+def replace_onnxruntime() -> None:
+    """From now on, in this process and its children. Call it before importing a library."""
+    present = getattr(sys.modules.get(_NAME), "__file__", None)
+    if present and not Path(present).is_relative_to(_PATH):
+        warnings.warn(
+            "onnxruntime is already imported, and the modules that imported it keep using it. "
+            "Call tenure.replace_onnxruntime() before importing them.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        for name in [name for name in [*sys.modules] if name.partition(".")[0] == _NAME]:
+            del sys.modules[name]
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    if _PATH not in sys.path[:1]:
+        sys.path.insert(0, _PATH)
+    inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
+    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([_PATH, *inherited]))
+
+
+def refuse_tool(name: str) -> NoReturn:
+    raise ModuleNotFoundError(
+        f"{name} is one of onnxruntime's offline tools, which Tenure does not replace. Run it with "
+        "the real onnxruntime, in a process that has not called tenure.replace_onnxruntime() and "
+        "is no child of one that has. Tenure runs the models that it writes.",
+        name=name,
+    )
+
+
+class _Finder:
+    """Wins however `sys.path` is rearranged, and answers `importlib.metadata.version`."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, [_PATH]) if name == _NAME else None
+
+    @staticmethod
+    def find_distributions(context: "DistributionFinder.Context") -> Iterator["Distribution"]:
+        # Kept off the path, and out of listings, where pip would take it for an installation.
+        if context.name == _NAME:
+            from importlib.metadata import PathDistribution
+
+            yield PathDistribution(_HERE / "distribution")

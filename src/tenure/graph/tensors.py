@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -35,24 +36,54 @@ def read_tensor(tensor: onnx.TensorProto, model: Path | None = None) -> Array:
         ) from None
 
 
+def location_of(tensor: onnx.TensorProto) -> str:
+    """The file that holds an external tensor's data."""
+    return _entries(tensor).get("location", "")
+
+
+def share_of(tensor: onnx.TensorProto, file: Array) -> Array:
+    """Those of its file's bytes that belong to an external tensor."""
+    entries = _entries(tensor)
+    if not all(entries.get(key, "0").isdecimal() for key in ("offset", "length")):
+        raise InvalidGraph(f"{_subject(tensor)}, at no valid offset and length: {entries}")
+    start = int(entries.get("offset", 0))
+    stop = start + int(entries.get("length", max(file.size - start, 0)))
+    if stop > file.size:
+        raise InvalidGraph(f"{_subject(tensor)} up to byte {stop:,}, but it has only {file.size:,}")
+    return file[start:stop]
+
+
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _subject(tensor: onnx.TensorProto) -> str:
+    return f"tensor {tensor.name!r} keeps its data in {location_of(tensor)!r}"
+
+
 def _external_bytes(tensor: onnx.TensorProto, model: Path | None) -> Array:
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location", "")
-    subject = f"tensor {tensor.name!r} keeps its data in {location!r}"
+    subject, location = _subject(tensor), location_of(tensor)
     if model is None:
-        raise InvalidArgument(f"{subject}. Load the model by its path, so that the file is found.")
-    # In the Hugging Face cache, a model and its data are links into one folder of blobs.
-    folders = model.parent.resolve(), model.resolve().parent
+        raise InvalidArgument(
+            f"{subject}. Load the model by its path, or name the file's folder in the config "
+            "entry session.model_external_initializers_file_folder_path."
+        )
     path = Path(os.path.realpath(model.parent / location))
-    if not any(map(path.is_relative_to, folders)):
+    if not any(map(path.is_relative_to, _data_folders(model))):
         raise InvalidGraph(f"{subject}, which is outside the model's folder")
     if not path.is_file():
         raise NoSuchFile(f"{subject}, which is missing from {str(model.parent)!r}")
-    size, offset = path.stat().st_size, int(entries.get("offset", 0))
-    length = int(entries.get("length", max(size - offset, 0)))
-    if not 0 <= offset <= offset + length <= size:
-        raise InvalidGraph(f"{subject} up to byte {offset + length:,}, but it has only {size:,}")
     try:
-        return np.memmap(path, np.uint8, "r", offset, length) if length else np.empty(0, np.uint8)
+        whole = np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
     except OSError as error:
         raise NoSuchFile(f"{subject}, which cannot be read: {error.strerror}") from None
+    return share_of(tensor, whole)
+
+
+def _data_folders(model: Path) -> Iterator[Path]:
+    """In the Hugging Face cache, files link to their repository's blobs, or on to the cache's."""
+    folder = model.parent.resolve()
+    yield from (folder, model.resolve().parent)
+    for ancestor in folder.parents:
+        if ancestor.name == "snapshots" and "--" in ancestor.parent.name:
+            yield from (ancestor.parent / "blobs", ancestor.parent.parent / "blobs")

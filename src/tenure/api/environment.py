@@ -1,0 +1,43 @@
+"""onnxruntime's functions about the process as a whole."""
+
+from tenure.providers.registry import get_available_providers
+
+ONNXRUNTIME_VERSION = "1.32.0"  # the release whose interface Tenure follows
+
+
+def get_version_string() -> str:
+    return ONNXRUNTIME_VERSION
+
+
+def get_build_info() -> str:
+    return f"Tenure, with the interface of onnxruntime {ONNXRUNTIME_VERSION}"
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def get_all_providers() -> list[str]:
+    return get_available_providers()
+
+
+def set_default_logger_severity(severity: int) -> None:
+    """No effect: the logger `tenure` is configured through `logging`."""
+
+
+def set_default_logger_verbosity(verbosity: int) -> None:
+    """No effect: the logger `tenure` is configured through `logging`."""
+
+
+def disable_telemetry_events() -> None:
+    """No effect: Tenure has no telemetry."""
+
+
+def enable_telemetry_events() -> None:
+    """No effect: Tenure has no telemetry."""
+
+
+def preload_dlls(
+    cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
+) -> None:
+    """No effect: Tenure needs none of these libraries."""

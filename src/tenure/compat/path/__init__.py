@@ -1,0 +1,1 @@
+"""The folder that `replace_onnxruntime` puts on the path."""

@@ -1,0 +1,7 @@
+"""Where onnxruntime defines its Python classes."""
+
+from tenure import InferenceSession, IOBinding, OrtValue
+
+Session = InferenceSession
+
+__all__ = ["IOBinding", "InferenceSession", "OrtValue", "Session"]

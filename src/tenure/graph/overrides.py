@@ -1,0 +1,85 @@
+"""The changes that a session's options make to a model while it loads."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import Message
+from onnx import numpy_helper
+
+from tenure.core import dtypes
+from tenure.core.dtypes import Array
+from tenure.core.errors import Fail, InvalidArgument
+from tenure.graph.tensors import location_of, share_of
+
+
+@dataclass(frozen=True)
+class Overrides:
+    lengths_by_name: Mapping[str, int]  # of the inputs' axes
+    lengths_by_denotation: Mapping[str, int]  # in lower case
+    shared_weights: Mapping[str, Array]  # which the model need not have
+    external_weights: Mapping[str, Array]  # which it must
+    files: Mapping[str, Array]  # the bytes of external data files
+    data_folder: str | None
+
+    def apply(self, model: onnx.ModelProto, path: Path | None) -> Path | None:
+        """Edit the model, and return the path beside which its external data lies."""
+        for value in model.graph.input:
+            for axis in value.type.tensor_type.shape.dim:
+                self._fix(value.name, axis)
+        if self.shared_weights or self.external_weights or self.files:
+            self._supply(model)
+        return Path(self.data_folder, "model.onnx") if self.data_folder else path
+
+    def _fix(self, name: str, axis: onnx.TensorShapeProto.Dimension) -> None:
+        lengths = {
+            axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else None,
+            self.lengths_by_name.get(axis.dim_param),
+            self.lengths_by_denotation.get(axis.denotation.lower()),
+        }
+        match sorted(length for length in lengths if length is not None):
+            case [length]:
+                axis.dim_value = length
+            case [one, another, *_]:
+                raise InvalidArgument(
+                    f"the free dimension overrides give an axis of input {name!r} "
+                    f"both the lengths {one} and {another}"
+                )
+
+    def _supply(self, model: onnx.ModelProto) -> None:
+        weights, missing = (
+            {**self.shared_weights, **self.external_weights},
+            {*self.external_weights},
+        )
+        for tensor, is_weight in _tensors(model):
+            if is_weight and tensor.name in weights:
+                _replace(tensor, weights[tensor.name])
+                missing.discard(tensor.name)
+            elif tensor.external_data and (file := self.files.get(location_of(tensor))) is not None:
+                tensor.raw_data = share_of(tensor, file).tobytes()
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+        if missing:
+            raise Fail(f"external initializers {sorted(missing)} are not among the model's weights")
+
+
+def _tensors(message: Message) -> Iterator[tuple[onnx.TensorProto, bool]]:
+    """Each tensor at any depth, and whether it is an initializer."""
+    for field, content in message.ListFields():
+        if field.message_type is not None:
+            for part in [content] if isinstance(content, Message) else content:
+                if isinstance(part, onnx.TensorProto):
+                    yield part, field.name == "initializer"
+                else:
+                    yield from _tensors(part)
+
+
+def _replace(tensor: onnx.TensorProto, array: Array) -> None:
+    dtype, shape = dtypes.BY_CODE.get(tensor.data_type), tuple(tensor.dims)
+    if (array.dtype, array.shape) != (dtype, shape):
+        raise InvalidArgument(
+            f"weight {tensor.name!r} is {dtype} of shape {shape}, "
+            f"but the options give it as {array.dtype} of shape {array.shape}"
+        )
+    tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
