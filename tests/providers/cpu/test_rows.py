@@ -50,3 +50,37 @@ def test_softmax(unit, operator, shape, axis, seed):
     )
     kernel = {"Softmax": "softmax", "LogSoftmax": "log_softmax"}[operator]
     assert kernel in check(proto, {"x": x}, unit=unit, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(
+    norm=st.sampled_from(["InstanceNormalization", "GroupNormalization<num_groups = 3>"]),
+    channels=st.sampled_from([3, 36]),
+    length=st.sampled_from([0, 2, 30, 3000]),
+    channels_last=st.booleans(),
+    seed=SEEDS,
+)
+def test_norms_over_pixels_keep_the_layout(unit, norm, channels, length, channels_last, seed):
+    rng = np.random.default_rng(seed)
+    order, axes = ([0, 2, 1], f"L, {channels}") if channels_last else ([0, 1, 2], f"{channels}, L")
+    proto = model(
+        f"""(float[N, {axes}] x) => (float y) {{
+            image = Transpose<perm = {order}>(x)
+            normal = {norm}(image, scale, bias)
+            y = Transpose<perm = {order}>(normal)
+        }}""",
+        scale=normal(rng, channels),
+        bias=normal(rng, channels),
+    )
+    x = normal(rng, 2, channels, length).transpose(order)
+    assert "transpose_copy" not in check(proto, {"x": x}, unit=unit, tolerance=2e-5)
+
+
+def test_normalization_across_memory_is_accurate_far_from_zero():
+    x = normal(np.random.default_rng(0), 5000, 20) + np.float32(1e5)
+    exact = (x - x.mean(0, np.float64)) / x.std(0, np.float64)
+    text = """(float[5000, 20] x) => (float y) {
+        rows = Transpose(x)  y = LayerNormalization<epsilon = 0.0>(rows, one)
+    }"""
+    with checked_session(model(text, one=1.0)) as session:
+        np.testing.assert_allclose(session.run(None, {"x": x})[0], exact.T, atol=1e-5)

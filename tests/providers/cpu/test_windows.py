@@ -107,3 +107,34 @@ def test_a_network_stays_channels_last_and_fuses_its_residual():
     kernels = check(proto, {"x": normal(rng, 2, 16, 9, 11)}, tolerance=2e-6)
     assert kernels[:4] == ["transpose_copy", "convolve", "slide", "matmul"]
     assert set(kernels[4:]) == {"reduce_across"}
+
+
+@given(
+    data=st.data(),
+    rank=st.integers(1, 2),
+    groups=st.sampled_from([1, 1, 3]),
+    filters=st.sampled_from([1, 5]),
+    seed=SEEDS,
+)
+def test_transposed_convolution(data, rank, groups, filters, seed):
+    def per_axis(low, high):
+        return data.draw(st.lists(st.integers(low, high), min_size=rank, max_size=rank))
+
+    rng, strides, lengths = np.random.default_rng(seed), per_axis(1, 3), per_axis(3, 6)
+    even = data.draw(st.booleans())
+    taps = [n * stride if even else n for n, stride in zip(per_axis(1, 3), strides, strict=True)]
+    extras = [n % stride for n, stride in zip(per_axis(0, 2), strides, strict=True)]
+    padding = [f"pads = {per_axis(0, 1) + per_axis(0, 1)}", 'auto_pad = "SAME_UPPER"']
+    proto = model(
+        f"""({image_type(groups * filters, rank)} x) => (float y) {{
+            y = ConvTranspose<
+                strides = {strides}, dilations = {per_axis(1, 1 if even else 2)}, group = {groups},
+                output_padding = {extras}, {data.draw(st.sampled_from(padding))}
+            >(x, w, bias)
+        }}""",
+        w=whole(rng, groups * filters, filters, *taps),
+        bias=whole(rng, groups * filters),
+    )
+    x = whole(rng, 2, groups * filters, *lengths)
+    x[1, 0, 1] = np.inf  # which must reach only the positions that the kernel touches
+    check(proto, {"x": x})

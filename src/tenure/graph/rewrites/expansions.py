@@ -144,6 +144,21 @@ def expand_normalization(node: ir.Node, patch: Patch) -> Outcome:
     return result
 
 
+@rewrite("GroupNormalization", purpose=EXPAND)
+def expand_group_normalization(node: ir.Node, patch: Patch) -> Outcome:
+    """Rounds differently."""
+    if not _all_float32(node):
+        return None
+    (x, *parameters), attributes = operands(node), about(node).attributes
+    (batch, channels, *spatial), groups = shape(x), attributes["num_groups"]
+    grouped = patch.reshape(x, (batch, groups, channels // groups, *spatial))
+    result = patch.op("tenure::Normalize", grouped, axis=2, epsilon=attributes["epsilon"], centre=1)
+    each = groups, channels // groups if about(node).opset >= 21 else 1, *[1] * len(spatial)
+    for operator, parameter in zip(("Mul", "Add"), parameters, strict=True):
+        result = patch.op(operator, result, patch.reshape(parameter, each))
+    return patch.reshape(result, shape(x))
+
+
 @rewrite("Gather", purpose=EXPAND)
 def gather_one_as_slice(node: ir.Node, patch: Patch) -> Outcome:
     """Exact. Picking one entry, such as a class token, needs no copy."""

@@ -56,6 +56,19 @@ def channel_normalization(node: ir.Node, sizes: Assumptions) -> Shape:
     return x
 
 
+@rule("GroupNormalization")
+def group_normalization(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, *parameters = map(shape, operands(node))
+    groups = about(node).attributes["num_groups"]
+    if len(x) < 2 or groups < 1 or any(len(p) != 1 for p in parameters):
+        raise DependsOnData
+    sizes.require_zero(x[1] % groups, f"{groups} groups do not divide the channels of ", x)
+    for (count,) in parameters:
+        wanted = x[1] if about(node).opset >= 21 else groups
+        sizes.require_equal(count, wanted, "it has ", count, " parameters, but needs ", wanted)
+    return x
+
+
 @rule(*REDUCTIONS, "GlobalAveragePool", "GlobalMaxPool")
 def reduction(node: ir.Node, sizes: Assumptions) -> Shape:
     x, attributes = input_shape(node), about(node).attributes

@@ -15,7 +15,8 @@ from tenure.graph.facts import (
     shape,
 )
 from tenure.graph.shapes.rule import input_shape, rule
-from tenure.ops.windows import slides
+from tenure.ops.windows import Slide, slides
+from tenure.core.sizes import Size, maximum
 
 
 def _windows(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> Shape:
@@ -34,8 +35,8 @@ def _windows(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> Shape:
     return tuple(axis.windows for axis in axes)
 
 
-@rule("Conv")
-def convolution(node: ir.Node, sizes: Assumptions) -> Shape:
+def _kernel(node: ir.Node, sizes: Assumptions, *, transposed: bool) -> tuple[tuple[int, ...], Size]:
+    """Its shape, and the number of filters."""
     x, weights, *biases = map(shape, operands(node))
     attributes = about(node).attributes
     kernel, groups = tuple(n for n in weights[2:] if isinstance(n, int)), attributes["group"]
@@ -48,13 +49,52 @@ def convolution(node: ir.Node, sizes: Assumptions) -> Shape:
         raise Violation(
             f"kernel_shape={attributes['kernel_shape']} contradicts weights of ", weights
         )
-    sizes.require_equal(x[1], weights[1] * groups, *failure)
+    channels, filters = (weights[1] * groups, weights[0])[:: -1 if transposed else 1]
+    sizes.require_equal(x[1], channels, *failure)
     sizes.require_zero(weights[0] % groups, *failure)
     for bias in biases:
         failure = "a bias of shape ", bias, " does not suit weights of ", weights, ""
         sizes.require_zero(len(bias) - 1, *failure)
-        sizes.require_equal(bias[0], weights[0], *failure)
-    return (x[0], weights[0], *_windows(node, sizes, kernel))
+        sizes.require_equal(bias[0], filters, *failure)
+    return kernel, filters
+
+
+@rule("Conv")
+def convolution(node: ir.Node, sizes: Assumptions) -> Shape:
+    kernel, filters = _kernel(node, sizes, transposed=False)
+    return (input_shape(node)[0], filters, *_windows(node, sizes, kernel))
+
+
+@rule("ConvTranspose")
+def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
+    """In its geometry, `windows` is the length of the output, and `before` what is cut off."""
+    (batch, _, *lengths), attributes = input_shape(node), about(node).attributes
+    kernel, filters = _kernel(node, sizes, transposed=True)
+    auto_pad, rank = attributes["auto_pad"], len(lengths)
+    names = ("strides", "dilations", "pads") if auto_pad == "NOTSET" else ("strides", "dilations")
+    extras, asked = attributes.get("output_padding") or (0,) * rank, attributes.get("output_shape")
+    try:
+        axes = slides(lengths, kernel, **{n: attributes[n] for n in names if n in attributes})
+    except ValueError:
+        raise DependsOnData from None
+    if len(extras) != rank or (asked and len(asked) != rank):
+        raise DependsOnData
+
+    def spread(number: int) -> Slide:
+        axis, length, extra = axes[number], lengths[number], extras[number]
+        extent = (length - 1) * axis.stride + (axis.taps - 1) * axis.dilation + 1 + extra
+        before, wanted = axis.before, extent - axis.before - axis.after
+        if asked or auto_pad.startswith("SAME"):
+            wanted = asked[number] if asked else length * axis.stride
+            surplus = maximum(extent - wanted, 0)
+            before = surplus // 2 if auto_pad == "SAME_UPPER" else surplus - surplus // 2
+        plain = isinstance(extent - wanted, int) and 0 <= extra < max(axis.stride, axis.dilation)
+        if not (plain and sizes.at_least(length, 1) and sizes.at_least(wanted, 0)):
+            raise DependsOnData
+        return axis._replace(before=before, after=0, windows=wanted)
+
+    about(node).geometry = [*map(spread, range(rank))]
+    return (batch, filters, *(axis.windows for axis in about(node).geometry))
 
 
 @rule("MaxPool", "AveragePool")

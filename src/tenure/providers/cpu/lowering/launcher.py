@@ -32,6 +32,26 @@ class Chain(NamedTuple):
     formula: Formula
     operands: list[View]  # all broadcast to the chain's shape
 
+    def then(self, operator: str, *others: View) -> "Chain":
+        """Apply an operator to the result and to `others`."""
+        views = [view.broadcast(self.operands[0].shape) for view in others]
+        term = Term(operator, tuple(range(1 + len(views))))
+        return self.followed_by(Chain(Formula((term,)), views))
+
+    def followed_by(self, epilogue: "Chain") -> "Chain":
+        """The result becomes the own value of the epilogue."""
+        count, terms = len(self.operands), self.formula.terms
+        total = count + len(epilogue.operands)
+        ours = [*range(count), *range(total, total + len(terms))]
+        start = total + len(terms)
+        theirs = [ours[-1], *range(count, total), *range(start, start + len(epilogue.formula.terms))]
+        renumbered = (
+            term._replace(inputs=tuple(None if n is None else places[n] for n in term.inputs))
+            for places, part in ((ours, terms), (theirs, epilogue.formula.terms))
+            for term in part
+        )
+        return Chain(Formula(tuple(renumbered)), [*self.operands, *epilogue.operands])
+
 
 class Launcher:
     """Lowers one set of nodes."""

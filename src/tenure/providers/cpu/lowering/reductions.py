@@ -1,6 +1,6 @@
 """Reductions, with the elementwise chain that leads up to them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import onnx_ir as ir
 
@@ -33,19 +33,29 @@ def _refusal(node: ir.Node) -> str | None:
 
 @lowers(*REDUCERS, role=Role.REDUCTION, refusal=_refusal)
 def lower_reduction(node: ir.Node, launcher: Launcher) -> None:
-    formula, views = launcher.chain(launcher.nodes[:-1], operands(node)[0])
-    order, axes = leading_order(views), about(node).geometry
+    chain, axes = launcher.chain(launcher.nodes[:-1], operands(node)[0]), about(node).geometry
+    order = leading_order(chain.operands)
     kept = [axis for axis in order if axis not in axes]
-    reduced = [axis for axis in order if axis in axes]
     if about(node).attributes["keepdims"]:
-        out = launcher.output(order).permuted(kept)
+        out = launcher.output(order)
     else:
-        places = [sorted(kept).index(axis) for axis in kept]
-        out = launcher.output(places).permuted(places)
-    views = _simplified([view.permuted([*kept, *reduced]) for view in views], len(kept), None)
-    out, *views = _simplified([out, *views], 0, len(kept))
+        out = launcher.output([sorted(kept).index(axis) for axis in kept])
+        for axis in axes:
+            out = out.inserted(axis)
+    reduce_into(launcher, out, chain, axes, REDUCERS[kind(node)])
+
+
+def reduce_into(
+    launcher: Launcher, out: View, chain: Chain, axes: Collection[int], reducer: Reducer
+) -> None:
+    """`out` has length 1 along `axes`."""
+    order = leading_order(chain.operands)
+    kept = [axis for axis in order if axis not in axes]
+    views = [view.permuted([*kept, *(a for a in order if a in axes)]) for view in chain.operands]
+    views = _simplified(views, len(kept), None)
+    out, *views = _simplified([out.permuted(kept), *views], 0, len(kept))
     count = product(views[0].shape[out.rank :])
-    _reduce(launcher, out, Chain(formula, views), REDUCERS[kind(node)], count, may_split=True)
+    _reduce(launcher, out, Chain(chain.formula, views), reducer, count, may_split=True)
 
 
 def _simplified(views: Sequence[View], start: int, stop: int | None) -> list[View]:

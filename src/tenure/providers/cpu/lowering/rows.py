@@ -9,16 +9,48 @@ from tenure.graph.facts import about
 from tenure.jit.functions import Launch
 from tenure.providers.cpu.kernels import rows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
-from tenure.providers.cpu.lowering.launcher import Launcher
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher
+from tenure.providers.cpu.lowering.reductions import reduce_into
+from tenure.providers.cpu.kernels.reductions import REDUCERS
+from tenure.providers.cpu.kernels.formulas import Formula, Term
+from tenure.core.dtypes import FLOAT32
+from dataclasses import replace
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
-from tenure.runtime.views import coalesce
+from tenure.runtime.views import View, coalesce
 
 
 @lowers("tenure::Normalize", role=Role.HEAD, refusal=unless_float32)
 def lower_normalize(node: ir.Node, launcher: Launcher) -> None:
-    attributes, axes = about(node).attributes, range(about(node).geometry, launcher.view(node).rank)
-    constants = {"epsilon": attributes["epsilon"], "centre": bool(attributes["centre"])}
-    _by_rows(node, launcher, axes, rows.normalize, **constants)
+    x, attributes = launcher.view(node), about(node).attributes
+    axes = range(about(node).geometry, x.rank)
+    epsilon, centre = attributes["epsilon"], bool(attributes["centre"])
+    if 1 in x.strides[: axes.start]:
+        _normalize_in_passes(launcher, x, axes, epsilon, centre)
+    else:
+        _by_rows(node, launcher, axes, rows.normalize, epsilon=epsilon, centre=centre)
+
+
+def _normalize_in_passes(
+    launcher: Launcher, x: View, axes: range, epsilon: float, centre: bool
+) -> None:
+    """For rows that lie across the memory, as the channels of an image do. The layout stays."""
+    small = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+
+    def averaged(chain: Chain) -> View:
+        mean = launcher.draft.temporary(FLOAT32, small, x.order())
+        reduce_into(launcher, mean, chain, axes, REDUCERS["ReduceMean"])
+        return mean
+
+    deviation = Chain(Formula(), [x])
+    if centre:  # taking off any one element first keeps the digits of a row with a large mean
+        deviation = deviation.then("Sub", replace(x, shape=small))
+        deviation = deviation.then("Sub", averaged(deviation))
+    spread = averaged(deviation.followed_by(Chain(Formula((Term("Mul", (0, 0)),)), [])))
+    gain = launcher.draft.temporary(FLOAT32, small, x.order())
+    variance = Chain(Formula(), [spread]).then("Add", launcher.filled(epsilon, FLOAT32))
+    launcher.compute(variance.then("Sqrt").then("Reciprocal"), gain)
+    result = deviation.then("Mul", gain).followed_by(launcher.epilogue())
+    launcher.compute(result, launcher.output(x.order()))
 
 
 @lowers("Softmax", "LogSoftmax", role=Role.HEAD, refusal=unless_float32)

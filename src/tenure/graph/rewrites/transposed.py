@@ -1,0 +1,142 @@
+"""A transposed convolution, spelled as ordinary ones.
+
+Output position q * stride + p only ever meets the taps whose offset is p modulo the stride. So each
+*phase* p is a convolution of its own, and the result interleaves them. Nothing is multiplied by an
+inserted zero.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32
+from tenure.core.sizes import Size, ceil_div, maximum
+from tenure.graph.facts import about, dtype, operands, shape
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
+from tenure.ops.windows import Slide
+
+_MOST_PHASES = 64  # that become a step each
+
+
+class _Phase(NamedTuple):
+    """Along one axis."""
+
+    taps: list[int]  # in the order in which a convolution applies them
+    dilation: int
+    before: int
+    after: int
+
+
+@rewrite("ConvTranspose", purpose=Purpose.EXPAND)
+def expand_transposed_convolution(node: ir.Node, patch: Patch) -> Outcome:
+    """Rounds differently."""
+    x, weights, *biases = operands(node)
+    axes: Sequence[Slide] = about(node).geometry
+    batch, _, *lengths = shape(x)
+    groups, filters = about(node).attributes["group"], shape(node.outputs[0])[1]
+    strides = [axis.stride for axis in axes]
+    alike = groups == 1 and all(a.dilation == 1 and a.taps % a.stride == 0 for a in axes)
+    if dtype(x) != FLOAT32 or not (alike or math.prod(strides) <= _MOST_PHASES):
+        return None
+    overhangs = [*map(_overhang, axes, lengths)]
+    grid = [length + overhang for length, overhang in zip(lengths, overhangs, strict=True)]
+    if alike:
+        phases = _all_at_once(patch, x, weights, biases, axes, overhangs)
+    else:
+        phases = _one_by_one(patch, x, weights, biases, axes, overhangs, groups)
+
+    spread = [count * stride for count, stride in zip(grid, strides, strict=True)]
+    canvas = patch.reshape(phases, (batch, *spread, filters))
+    starts, ends = [a.before for a in axes], [a.before + a.windows for a in axes]
+    kept = patch.op("Slice", canvas, *map(patch.sizes, (starts, ends, range(1, len(axes) + 1))))
+    return patch.op("Transpose", kept, perm=[0, len(axes) + 1, *range(1, len(axes) + 1)])
+
+
+def _overhang(axis: Slide, length: Size) -> int:
+    """How much longer than the input each phase is."""
+    needed = ceil_div(axis.before + axis.windows - length * axis.stride, axis.stride)
+    overhang = maximum((axis.taps - 1) * axis.dilation // axis.stride, needed)
+    assert isinstance(overhang, int)
+    return overhang
+
+
+def _phase(axis: Slide, overhang: int, number: int) -> _Phase:
+    offsets = range(0, axis.taps * axis.dilation, axis.dilation)
+    taps = [tap for tap, offset in enumerate(offsets) if offset % axis.stride == number][::-1]
+    lags = [offsets[tap] // axis.stride for tap in taps] or [0]
+    dilation = axis.dilation // math.gcd(axis.dilation, axis.stride)
+    return _Phase(taps, dilation, lags[0], overhang - lags[-1])
+
+
+def _convolve(
+    patch: Patch, inputs: Sequence[ir.Value], phases: Sequence[_Phase], groups: int
+) -> ir.Value:
+    """The result has its channels last."""
+    pads = [phase.before for phase in phases] + [phase.after for phase in phases]
+    dilations = [phase.dilation for phase in phases]
+    result = patch.op("Conv", *inputs, pads=pads, dilations=dilations, group=groups)
+    return patch.op("Transpose", result, perm=[0, *range(2, len(phases) + 2), 1])
+
+
+def _all_at_once(
+    patch: Patch,
+    x: ir.Value,
+    weights: ir.Value,
+    biases: Sequence[ir.Value],
+    axes: Sequence[Slide],
+    overhangs: Sequence[int],
+) -> ir.Value:
+    """One convolution has the filters of all phases. Gives (batch, q, p, ..., filters)."""
+    (channels, filters, *_), rank = shape(weights), len(axes)
+    strides, taps = [axis.stride for axis in axes], [axis.taps // axis.stride for axis in axes]
+    split = (n for pair in zip(taps, strides, strict=True) for n in pair)
+    weights = patch.reshape(weights, (channels, filters, *split))
+    for number, count in enumerate(taps):
+        weights = patch.op("Gather", weights, patch.sizes(range(count)[::-1]), axis=2 + 2 * number)
+    order = [*range(3, 2 + 2 * rank, 2), 1, 0, *range(2, 2 + 2 * rank, 2)]
+    weights = patch.op("Transpose", weights, perm=order)
+    weights = patch.reshape(weights, (math.prod(strides) * filters, channels, *taps))
+    biases = [patch.op("Tile", bias, patch.sizes([math.prod(strides)])) for bias in biases]
+
+    phases = [_phase(axis, overhang, 0) for axis, overhang in zip(axes, overhangs, strict=True)]
+    result = _convolve(patch, [x, weights, *biases], phases, groups=1)
+    result = patch.reshape(result, (*shape(result)[:-1], *strides, filters))
+    interleaved = (n for axis in range(1, rank + 1) for n in (axis, rank + axis))
+    return patch.op("Transpose", result, perm=[0, *interleaved, 2 * rank + 1])
+
+
+def _one_by_one(
+    patch: Patch,
+    x: ir.Value,
+    weights: ir.Value,
+    biases: Sequence[ir.Value],
+    axes: Sequence[Slide],
+    overhangs: Sequence[int],
+    groups: int,
+) -> ir.Value:
+    """Gives (batch, q, p, ..., filters)."""
+    (batch, _, *lengths), (channels, group_filters, *kernel) = shape(x), shape(weights)
+    filters = group_filters * groups
+    weights = patch.reshape(weights, (groups, channels // groups, group_filters, *kernel))
+    weights = patch.op("Transpose", weights, perm=[0, 2, 1, *range(3, 3 + len(axes))])
+    weights = patch.reshape(weights, (filters, channels // groups, *kernel))
+    grid = (n for length, more in zip(lengths, overhangs, strict=True) for n in (length + more, 1))
+    one_phase = (batch, *grid, filters)
+
+    def interleave(weights: ir.Value, phases: Sequence[_Phase]) -> ir.Value:
+        if (number := len(phases)) < len(axes):
+            parts = []
+            for offset in range(axes[number].stride):
+                phase = _phase(axes[number], overhangs[number], offset)
+                picked = patch.op("Gather", weights, patch.sizes(phase.taps), axis=2 + number)
+                parts.append(interleave(picked, [*phases, phase]))
+            return parts[0] if len(parts) == 1 else patch.op("Concat", *parts, axis=2 + 2 * number)
+        if all(phase.taps for phase in phases):
+            return patch.reshape(_convolve(patch, [x, weights, *biases], phases, groups), one_phase)
+        fill = biases[0] if biases else patch.constant(0, FLOAT32)
+        return patch.op("Expand", fill, patch.sizes(one_phase))
+
+    return interleave(weights, [])
