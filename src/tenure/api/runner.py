@@ -199,10 +199,10 @@ def _lesson(unmet: Unmet, executor: Executor, so_far: Examples) -> tuple[Example
         if len(known) + 1 >= MOST_PLANS:
             raise ResourceExhausted(f"the body {unmet.scope!r} needs over {MOST_PLANS} plans")
         return {**plan.examples, unmet.scope: (*known, unmet.sizes)}, plan
+    sizes = unmet.joined(so_far.get("", ({},))[0])
     if unmet.in_mid_run and not executor.has_served:  # or every run would begin in vain
-        (before,) = plan.examples.get("", ({},))
-        return {"": ({**before, **unmet.sizes},)}, plan
-    return {"": (max((*so_far.get("", ()), unmet.sizes), key=len),)}, None
+        return {"": ({**plan.examples.get("", ({},))[0], **sizes},)}, plan
+    return {"": (sizes,)}, None
 
 
 @contextmanager

@@ -257,9 +257,9 @@ def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) ->
     return visit(size)
 
 
-def estimate(size: Size) -> int:
+def estimate(size: Size, middling: int = 64) -> int:
     """The size for inputs of middling length. Good for ranking sizes, and nothing else."""
-    number = substitute(size, dict.fromkeys(symbols(size), 64))
+    number = substitute(size, dict.fromkeys(symbols(size), middling))
     assert isinstance(number, int)
     return number
 

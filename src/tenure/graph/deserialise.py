@@ -6,6 +6,8 @@ from onnx_ir.passes.common import InlinePass
 
 from tenure.core.errors import InvalidGraph
 from tenure.graph.functions import to_proto
+from tenure.graph.types import innermost
+from tenure.graph.validation import graphs_in
 from tenure.runtime.functions import reachable
 from tenure.runtime.source import Source
 
@@ -15,6 +17,10 @@ CAPTURES = "captures"  # an attribute: how many inputs at the end of a node are 
 def deserialise(source: Source) -> ir.Model:
     proto = onnx.ModelProto.FromString(source.skeleton)
     proto.functions.extend(map(to_proto, reachable(source.functions, source.calls).values()))
+    for graph in graphs_in(proto.graph):  # `onnx_ir` refuses map types, and the ports have them
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if innermost(value.type).HasField("map_type"):
+                value.ClearField("type")
     try:
         model = ir.serde.deserialize_model(proto)
         for function in model.functions.values():  # each keeps the opsets that it was written for

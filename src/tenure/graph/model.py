@@ -45,6 +45,7 @@ class Shared(NamedTuple):
 
     opsets: Mapping[str, int]
     examples: Examples
+    optimise: bool
     constants: Constants
     problems: list[Problem]
     notes: list[str]
@@ -67,12 +68,13 @@ class Graph:
         self.fetches = tuple(map(str, range(len(body.outputs))))
 
     @classmethod
-    def main(cls, source: Source, request: Request, examples: Examples) -> Self:
+    def main(cls, source: Source, request: Request, examples: Examples, *, optimise: bool) -> Self:
         body = deserialise(source).graph
         opsets = {"" if d == "ai.onnx" else d: v for d, v in body.opset_imports.items()}
         has_peers = any(kind(node) in COLLECTIVES for node in body)
         sizes = Assumptions(examples.get("", ({},))[0], restartable=not has_peers)
-        graph = cls(body, sizes, Shared(opsets, examples, Constants(source.weights), [], []))
+        shared = Shared(opsets, examples, optimise, Constants(source.weights), [], [])
+        graph = cls(body, sizes, shared)
 
         values = {value.name: value for node in body for value in node.outputs}
         values |= {value.name: value for value in body.inputs} | {**body.initializers}

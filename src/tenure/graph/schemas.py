@@ -18,6 +18,7 @@ NEWEST_OPSET = onnx.defs.onnx_opset_version()
 STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml"})
 _REFUSALS = (InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 _MOST_ELEMENTS_SHOWN = 64
+_LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
 
 
 def opset_of(node: ir.Node, imports: Mapping[str, int]) -> int:
@@ -37,8 +38,15 @@ def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:
 def plain_attributes(node: ir.Node, schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
     declared = schema.attributes.values() if schema else ()
     protos = [a.default_value for a in declared if a.default_value.name]
-    protos += _proto(node).attribute
-    return {proto.name: _plain(helper.get_attribute_value(proto)) for proto in protos}
+    plain = {proto.name: _plain(helper.get_attribute_value(proto)) for proto in protos}
+    for name, attribute in node.attributes.items():
+        if attribute.type in _LISTS:  # a forest has millions of entries in these
+            plain[name] = tuple(attribute.value)
+        elif attribute.type != ir.AttributeType.GRAPH or node.domain:
+            plain[name] = _plain(
+                helper.get_attribute_value(ir.serde.serialize_attribute(attribute))
+            )
+    return plain
 
 
 def output_types(node: ir.Node, schema: onnx.defs.OpSchema) -> list[ValueType | None]:

@@ -54,10 +54,16 @@ def to_proto(type_: ValueType, shape: Sequence[int | str | None] | None = None) 
     return helper.make_tensor_type_proto(dtypes.CODES[type_], shape)
 
 
-def axes_in(proto: onnx.TypeProto) -> tuple[int | str | None, ...] | None:
-    """The shape of the tensor, or of the tensors in a sequence or an optional, if it is given."""
+def innermost(proto: onnx.TypeProto) -> onnx.TypeProto:
+    """The tensor or map within any sequences and optionals."""
     while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type"):
         proto = getattr(proto, kind).elem_type
+    return proto
+
+
+def axes_in(proto: onnx.TypeProto) -> tuple[int | str | None, ...] | None:
+    """The shape of the tensor, or of the tensors in a sequence or an optional, if it is given."""
+    proto = innermost(proto)
     if not proto.tensor_type.HasField("shape"):
         return None
     return tuple(

@@ -21,7 +21,7 @@ _JUMPS = frozenset(
 # These have kernels for any dtype, so an embedding table need not double in size.
 _MOVES = frozenset(
     """Concat Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze
-    Tile Transpose Unsqueeze""".split()  # noqa: SIM905
+    Tile Transpose Unsqueeze tenure::ExtendCache""".split()  # noqa: SIM905
 )
 
 

@@ -11,7 +11,7 @@ from tenure.graph.model import Graph
 from tenure.planner.buffers import assign_memory
 from tenure.planner.placement import Region
 from tenure.providers.draft import Draft
-from tenure.runtime.plan import Body, Partition
+from tenure.runtime.plan import NOT_FINITE, Body, Partition
 
 _log = logging.getLogger("tenure")
 
@@ -23,7 +23,11 @@ def lower(
     regions = placed[graph]
     for region in regions:
         region.device = region.device or first_device  # a body stays on the device of its node
-    drafts = {device: Draft(device) for device in (first_device, *(r.device for r in regions))}
+    finite = (
+        graph.shared.optimise and graph.sizes.restartable and NOT_FINITE not in graph.sizes.example
+    )
+    devices = first_device, *(region.device for region in regions)
+    drafts = {device: Draft(device, may_assume_finite=finite) for device in devices}
     for draft in drafts.values():
         for name, value in graph.inputs.items():
             draft.feed(name, value)

@@ -9,7 +9,8 @@ from graphlib import CycleError, TopologicalSorter
 import onnx_ir as ir
 
 from tenure.core.errors import Fail, InvalidGraph, NotImplemented
-from tenure.graph.facts import about, binds_sizes
+from tenure.graph.definitions import DEFINITIONS
+from tenure.graph.facts import about, binds_sizes, kind
 from tenure.graph.model import Graph, Problem
 from tenure.graph.schemas import schema_of
 from tenure.providers.contract import Provider
@@ -32,6 +33,7 @@ def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region
     problems = list(main.shared.problems)
     faulty = {problem.subject for problem in problems}
     regions: dict[Graph, list[Region]] = {}
+    unclaimed: list[ir.Node] = []
     for graph in main.with_bodies():
         free = dict.fromkeys(node for node in graph if str(about(node).origins[0]) not in faulty)
         regions[graph] = []
@@ -42,8 +44,11 @@ def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region
                     regions[graph].append(Region(provider, nodes, reason or ""))
                     for node in nodes:
                         free.pop(node, None)
-        problems += (_unclaimed(node, providers[-1]) for node in free)
-    _report(list(dict.fromkeys(problems)))
+        unclaimed += free
+    # A node is not spelled out unless those before it could be, so it is not at fault itself.
+    for excused in (DEFINITIONS, ()):
+        nodes = [node for node in unclaimed if kind(node) not in excused]
+        _report(list(dict.fromkeys([*problems, *(_unclaimed(n, providers[-1]) for n in nodes)])))
     return {graph: _in_order(graph, found) for graph, found in regions.items()}
 
 

@@ -27,7 +27,7 @@ def build_plan(
     optimise: bool,
 ) -> Plan:
     _log.info("simplifying the graph")
-    graph = Graph.main(source, request, examples)
+    graph = Graph.main(source, request, examples, optimise=optimise)
     if graph.has_peers and len(devices) > 1:
         raise InvalidArgument("a model with collectives cannot be split: it is one member's share")
     _log.debug("loaded:\n%s", graph)

@@ -35,8 +35,10 @@ from tenure.runtime.views import Opaque, Operand, View
 class Draft:
     """One device's partition."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, *, may_assume_finite: bool) -> None:
         self.device = device
+        # Whether a kernel may give up on infinity and NaN, and report `NOT_FINITE_FAULT`.
+        self.may_assume_finite = may_assume_finite
         self.buffers: list[Buffer] = []
         self.steps: list[Step] = []
         self.memo: dict[Hashable, Any] = {}  # for a provider to reuse work between its sets

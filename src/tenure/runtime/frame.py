@@ -32,10 +32,17 @@ class Limits:
 class Unmet(Exception):
     """The sizes of this run break an assumption of the plan, so it needs another."""
 
-    def __init__(self, sizes: Mapping[Symbol, int], *, in_mid_run: bool, scope: str = "") -> None:
+    def __init__(
+        self, sizes: Mapping[Symbol, int], *, in_mid_run: bool = False, scope: str = ""
+    ) -> None:
         self.sizes = sizes
-        self.in_mid_run = in_mid_run
+        self.in_mid_run = in_mid_run  # it was a guess about a size that depends on data
         self.scope = scope  # of a body that needs another variant
+
+    def joined(self, earlier: Mapping[Symbol, int]) -> dict[Symbol, int]:
+        """With what other plans found of the same run. The one that got furthest knows best."""
+        shorter, longer = sorted((earlier, self.sizes), key=len)
+        return {**shorter, **longer}
 
 
 class PlacedConstants:
@@ -104,6 +111,12 @@ class Frame:
         for register, shape, dtype in bindings[number].results:
             self.hold(register, memory.empty(shape, dtype))
 
+    def sizes_up_to(self, phase: int) -> dict[Symbol, int]:
+        so_far = self._layout.phases[: phase + 1]
+        return {
+            symbol: self.known[symbol] for earlier in so_far for symbol, _, _ in earlier.symbols
+        }
+
     def size(self, size: Size) -> int:
         return size if isinstance(size, int) else self._cells[self._layout.calculator.cell(size)]
 
@@ -145,9 +158,7 @@ class Frame:
             if cells[cell] and guard.violation:
                 raise Fail(spell(guard.violation, self.known))
             if cells[cell]:
-                so_far = self._layout.phases[: number + 1]
-                sizes = {s: self.known[s] for earlier in so_far for s, _, _ in earlier.symbols}
-                raise Unmet(sizes, in_mid_run=number > 0)
+                raise Unmet(self.sizes_up_to(number), in_mid_run=number > 0)
 
         slots = [cells[cell] for _, cell in phase.slots]
         results = [(register, self.shape(r.shape), r.dtype) for register, r in phase.results]

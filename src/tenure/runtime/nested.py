@@ -59,8 +59,8 @@ class _Variants:
             except Unmet as unmet:
                 if unmet.scope:
                     raise
-                example = max(example, unmet.sizes, key=len)
-        raise Unmet(example, in_mid_run=True, scope=self._scope)
+                example = unmet.joined(example)
+        raise Unmet(example, scope=self._scope)
 
 
 def _row_major(value: Any) -> Any:

@@ -15,9 +15,10 @@ from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
 from tenure.runtime.views import Operand, View
 
-# Two symbols that no model can name, since no value has an axis -1.
+# Symbols that no model can name, since no value has an axis -1.
 THREADS = symbol("threads", -1)  # of the pool
 CULPRIT = symbol("culprit", -1)  # the number that a kernel reported with its fault
+NOT_FINITE = Symbol("not finite", -1)  # in the example of a run that met infinity or NaN
 
 Message: TypeAlias = tuple[str | Size | Shape, ...]
 # Sizes of runs that earlier plans could not serve. The main graph has at most one, under "", and
@@ -57,8 +58,11 @@ class Guard(NamedTuple):
 class Fault(NamedTuple):
     """What it means when a kernel reports a fault."""
 
-    error: type[Error]
-    message: Message
+    error: type[Error] | None  # None if a plan that does not assume finite numbers will serve
+    message: Message = ()
+
+
+NOT_FINITE_FAULT = Fault(None)
 
 
 class Fed(NamedTuple):

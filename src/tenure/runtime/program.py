@@ -25,11 +25,12 @@ from tenure.runtime import memory
 from tenure.runtime.calls import Work, call
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.exchange import Exchange
-from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants
+from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants, Unmet
 from tenure.runtime.layout import Layout
 from tenure.runtime.nested import Inner, Nested
 from tenure.runtime.plan import (
     CULPRIT,
+    NOT_FINITE,
     CallStep,
     Constant,
     Fed,
@@ -45,7 +46,7 @@ from tenure.runtime.plan import (
     spell,
 )
 from tenure.runtime.trace import EVENTS, Event
-from tenure.runtime.values import copied, shape_of
+from tenure.runtime.values import copied, holds_maps, shape_of
 from tenure.runtime.views import View
 
 Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
@@ -198,7 +199,7 @@ class Program:
                 phase += bool(first.binds)
                 action = partial(call, first, self._works[id(first)], phase)
             else:
-                action = partial(_walk, layout, walked, walked := walked + 1 + len(others))
+                action = partial(_walk, layout, phase, walked, walked := walked + 1 + len(others))
             actions.append(partial(_timed, first, action) if timed else action)
             if spent := [home for s in (first, *others) for home in spent_after.get(id(s), ())]:
                 actions.append(partial(_drop, spent))
@@ -206,14 +207,16 @@ class Program:
 
     def _collect(self, frame: Frame, fetches: Sequence[str]) -> list[Any]:
         """Results belong to the caller: each is writable, and shares memory with nothing."""
-        results, given = [], []
+        results: list[Any] = []
+        given = []
         for name in fetches:
             home = self._whole_results.get(name)
             if home is None or home in given:
                 value = frame.read(self._partition.outputs[name])
                 # A sequence that grows in a loop must not be copied in every iteration.
                 stays_inside = self._is_body and not isinstance(value, np.ndarray)
-                results.append(value if stays_inside else copied(value))
+                is_own = holds_maps(value) and not any(value is result for result in results)
+                results.append(value if stays_inside or is_own else copied(value))
             else:
                 results.append(frame.objects[home])
                 given.append(home)
@@ -228,7 +231,13 @@ def _transfer(
 
 
 def _walk(
-    layout: Layout, first: int, last: int, frame: Frame, cancellation: Cancellation, _: object
+    layout: Layout,
+    phase: int,
+    first: int,
+    last: int,
+    frame: Frame,
+    cancellation: Cancellation,
+    _: object,
 ) -> None:
     job = frame.job
     job[_STEP], job[_LAST_STEP], job[_TICKET], job[JOB_FAULTED] = first, last, 0, 0
@@ -237,6 +246,8 @@ def _walk(
         if job[JOB_FAULTED]:
             fault = layout.native_steps[job[_STEP]].fault
             assert fault is not None
+            if fault.error is None:
+                raise Unmet(frame.sizes_up_to(phase) | {NOT_FINITE: 1})
             known = frame.known | dict.fromkeys(CULPRIT.symbols, job[JOB_CULPRIT])
             raise fault.error(spell(fault.message, known))
         cancellation.check()

@@ -9,6 +9,11 @@ def shape_of(value: Any) -> tuple[int, ...]:
     return value.shape if isinstance(value, np.ndarray) else ()
 
 
+def holds_maps(value: Any) -> bool:
+    """A sequence of maps is always made for one run, and holds nothing but Python's values."""
+    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+
+
 def copied(value: Any) -> Any:
     """Writable, row-major, and sharing nothing with the original."""
     if isinstance(value, list):

@@ -6,6 +6,8 @@ import onnx_ir as ir
 
 from tenure.core.sizes import (
     Shape,
+    Size,
+    maximum,
 )
 from tenure.graph.assumptions import Assumptions, Violation
 from tenure.graph.facts import (
@@ -16,7 +18,6 @@ from tenure.graph.facts import (
 )
 from tenure.graph.shapes.rule import input_shape, rule
 from tenure.ops.windows import Slide, slides
-from tenure.core.sizes import Size, maximum
 
 
 def _windows(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> Shape:

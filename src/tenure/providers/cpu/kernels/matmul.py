@@ -27,7 +27,7 @@ from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import TILE_ROWS, multiply_tile, tiles
 
 MOST_BLOCK_ROWS = 96
-_LINE = 16  # float32 elements in a cache line
+LINE = 16  # float32 elements in a cache line
 
 
 class Panelling(NamedTuple):
@@ -94,7 +94,7 @@ def multiply_block(
     totals = on_stack(FLOAT32, TILE_ROWS * width)
     # The tiles share the job of prefetching the next panel.
     share = panel_size // count
-    pace = minimum(ceil_div(2 * width * TILE_ROWS, count), _LINE)
+    pace = prefetch_pace(width, count)
     first_panel = across * block_panels
     for number in loop(first_panel, minimum(first_panel + block_panels, all_panels)):
         panel = panels[*batch, number].start
@@ -104,7 +104,7 @@ def multiply_block(
         for first, height in tiles(count):
             for row in loop(first, first + height):
                 for tensor in filter(_is_matrix, tensors):
-                    for column in range(0, width, _LINE):
+                    for column in range(0, width, LINE):
                         tensor[row, left_edge + column].start.prefetch()
             multiply_tile(
                 totals,
@@ -123,6 +123,11 @@ def multiply_block(
                 for span in spans(filled):
                     total = (totals + row * width).load(Span(span.start))
                     target.store(span, epilogue(task, span, sources, total))
+
+
+def prefetch_pace(width: int, rows: Index) -> Index:
+    """At which the tiles of so many rows cover one panel between them."""
+    return minimum(ceil_div(2 * width * TILE_ROWS, rows), LINE)
 
 
 def _is_matrix(tensor: Tensor) -> bool:

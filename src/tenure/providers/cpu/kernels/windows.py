@@ -109,7 +109,7 @@ def slide(
         for tap in _taps(window, pixel, before):
             table.store_pointer(tap.number, _pixel(images[sample], tap, padding))
             if counted:
-                count.value += _within(tap.position, counted).astype(FLOAT32)
+                count.value += within(tap.position, counted).astype(FLOAT32)
         target, sources = out[row], [operand[row] for operand in operands]
         for span in spans(out.shape[1]):
             total = Variable(splat(-math.inf if take_max else 0.0))
@@ -139,11 +139,11 @@ def _taps(window: Window, pixel: Sequence[Index], before: Sequence[Index]) -> It
 
 
 def _pixel(image: Tensor, tap: _Tap, padding: Tensor) -> Pointer:
-    inside = _within(tap.position, [(0, length) for length in image.shape[:-1]])
+    inside = within(tap.position, [(0, length) for length in image.shape[:-1]])
     return choose(inside, image[tap.position].start, padding.start)
 
 
-def _within(position: Sequence[Index], ranges: Sequence[tuple[Index, Index]]) -> Value:
+def within(position: Sequence[Index], ranges: Sequence[tuple[Index, Index]]) -> Value:
     tests = [
         (as_value(at) >= low) & (as_value(at) < high)
         for at, (low, high) in zip(position, ranges, strict=True)

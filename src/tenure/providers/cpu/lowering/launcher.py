@@ -44,7 +44,11 @@ class Chain(NamedTuple):
         total = count + len(epilogue.operands)
         ours = [*range(count), *range(total, total + len(terms))]
         start = total + len(terms)
-        theirs = [ours[-1], *range(count, total), *range(start, start + len(epilogue.formula.terms))]
+        theirs = [
+            ours[-1],
+            *range(count, total),
+            *range(start, start + len(epilogue.formula.terms)),
+        ]
         renumbered = (
             term._replace(inputs=tuple(None if n is None else places[n] for n in term.inputs))
             for places, part in ((ours, terms), (theirs, epilogue.formula.terms))

@@ -54,14 +54,14 @@ def cut_product(out: Shape, panels: View, row_elements: Size, least_panels: Size
     """Blocks of rows that stay in cache, by as many panels as make a task worth its overhead."""
     (*batch, rows, _), (count, panel_size) = out, panels.shape[-2:]
     most = clamp(_BLOCK_ELEMENTS // maximum(row_elements, 1), _FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS)
-    height = _even_share(rows, most)
+    height = even_share(rows, most)
     # A panel costs at least its trip from memory, however few rows use it.
     cost = maximum(height, 2 * TILE_ROWS) * maximum(panel_size, 1)
-    width = _even_share(count, maximum(least_panels, _TASK_PRODUCTS // cost))
+    width = even_share(count, maximum(least_panels, _TASK_PRODUCTS // cost))
     return Cut((height, width), product(batch) * ceil_div(rows, height) * ceil_div(count, width))
 
 
-def _even_share(total: Size, most: Size) -> Size:
+def even_share(total: Size, most: Size) -> Size:
     return maximum(1, ceil_div(total, maximum(1, ceil_div(total, most))))
 
 

@@ -20,7 +20,7 @@ from tenure.providers.cpu.lowering.launcher import Chain, Launcher, leading_orde
 from tenure.providers.cpu.lowering.table import Role, lowers
 from tenure.runtime.views import View, coalesce
 
-_LONGEST_RUN = 1024  # additions in a row to one lane, which bounds both rounding and task length
+_LONGEST_RUN = 256  # additions in a row to one lane, which bounds both rounding and task length
 
 
 def _refusal(node: ir.Node) -> str | None:

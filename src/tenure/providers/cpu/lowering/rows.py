@@ -1,20 +1,20 @@
 """Normalisation and softmax."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
+from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import ceil_div, maximum, minimum, product
 from tenure.graph.facts import about
 from tenure.jit.functions import Launch
 from tenure.providers.cpu.kernels import rows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
+from tenure.providers.cpu.kernels.formulas import Formula, Term
+from tenure.providers.cpu.kernels.reductions import REDUCERS
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher
 from tenure.providers.cpu.lowering.reductions import reduce_into
-from tenure.providers.cpu.kernels.reductions import REDUCERS
-from tenure.providers.cpu.kernels.formulas import Formula, Term
-from tenure.core.dtypes import FLOAT32
-from dataclasses import replace
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 from tenure.runtime.views import View, coalesce
 
@@ -24,7 +24,9 @@ def lower_normalize(node: ir.Node, launcher: Launcher) -> None:
     x, attributes = launcher.view(node), about(node).attributes
     axes = range(about(node).geometry, x.rank)
     epsilon, centre = attributes["epsilon"], bool(attributes["centre"])
-    if 1 in x.strides[: axes.start]:
+    as_rows = (*x.shape[: axes.start], product(x.shape[axes.start :]))
+    views = x, *launcher.epilogue().operands
+    if 1 in x.strides[: axes.start] or any(view.reshaped(as_rows) is None for view in views):
         _normalize_in_passes(launcher, x, axes, epsilon, centre)
     else:
         _by_rows(node, launcher, axes, rows.normalize, epsilon=epsilon, centre=centre)
@@ -33,7 +35,7 @@ def lower_normalize(node: ir.Node, launcher: Launcher) -> None:
 def _normalize_in_passes(
     launcher: Launcher, x: View, axes: range, epsilon: float, centre: bool
 ) -> None:
-    """For rows that lie across the memory, as the channels of an image do. The layout stays."""
+    """For rows that are not lines in memory, such as an image's channels. The layout stays."""
     small = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
 
     def averaged(chain: Chain) -> View:

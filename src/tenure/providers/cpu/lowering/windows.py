@@ -12,6 +12,7 @@ from tenure.ops.windows import Slide
 from tenure.providers.cpu.kernels import windows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
+from tenure.providers.cpu.lowering import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, last
 from tenure.providers.cpu.lowering.movement import pad
 from tenure.providers.cpu.lowering.products import cut_product, multiply, packed
@@ -41,6 +42,14 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
         return
 
     grid, (formula, views) = _grid(node), _results(launcher)
+    constant = launcher.recipe(weights, weights.shape)
+    if constant and groups == 1 and launcher.draft.may_assume_finite:
+        filterings = winograd.choose(grid[0], axes, constant.shape[-1], constant.shape[0])
+        if filterings:
+            winograd.lower(
+                launcher, x, weights.moved(0, -1), Chain(formula, views), axes, filterings
+            )
+            return
     out, *extras = (
         launcher.reshaped(view, (product(grid), groups, filters)).moved(1, 0) for view in views
     )

@@ -1,0 +1,234 @@
+"""Convolution by Winograd's minimal filtering, along one or two axes of channels-last images.
+
+A *patch* is the pixels that give a few neighbouring outputs. A task takes some patches to the
+points, does one matrix product for each point, and brings the results back, all within its cache.
+A dilated axis is so many interleaved plain ones.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
+
+from tenure.core.dtypes import FLOAT32, INT64
+from tenure.jit.language import (
+    Index,
+    Pointer,
+    Routine,
+    Span,
+    Task,
+    Tensor,
+    Value,
+    Variable,
+    any_lane,
+    ceil_div,
+    choose,
+    kernel,
+    lanes,
+    loop,
+    minimum,
+    multiply_add,
+    on_stack,
+    spans,
+    splat,
+    unravel,
+    when,
+)
+from tenure.ops.winograd import Filtering
+from tenure.providers.cpu.kernels.formulas import Formula
+from tenure.providers.cpu.kernels.matmul import Panelling, prefetch_pace
+from tenure.providers.cpu.kernels.tiles import multiply_tile, tiles
+from tenure.providers.cpu.kernels.windows import within
+
+
+@kernel
+def winograd(
+    task: Task,
+    out: Tensor,
+    images: Tensor,
+    panels: Tensor,
+    operands: tuple[Tensor, ...],
+    block: tuple[Index, Index],
+    grid: tuple[Index, ...],
+    before: tuple[Index, ...],
+    pitch: Index,
+    zeros: Tensor,
+    scratch: tuple[Tensor, Tensor, Tensor],
+    *,
+    axes: tuple[Filtering, ...],
+    epilogue: Formula,
+    panelling: Panelling,
+) -> None:
+    """`out` and `images` are (batch, spatial..., channels), and `panels` is (panels, points, size).
+
+    `grid` is the shape of the patches: the batch, and then each axis's dilation and count. Pieces
+    of a long kernel read the patches that follow, so each line ends in some that give no output.
+    The task fails if a result is not finite, since the transforms smear infinity and NaN.
+    """
+    inputs, products, tables = (tensor[task.thread] for tensor in scratch)
+    (block_patches, block_panels), (all_panels, points, size) = block, panels.shape
+    channels, filters, pieces = images.shape[-1], out.shape[-1], axes[-1].pieces
+    down, across = unravel(task.index, (0, ceil_div(all_panels, block_panels)))
+    top, all_patches = down * block_patches, math.prod(grid) - (pieces - 1)
+    count = minimum(block_patches, all_patches - top)
+
+    pixels = on_stack(INT64, math.prod(axis.points for axis in axes))
+    for row in loop(count + (pieces - 1)):
+        sample, *place = unravel(top + row, grid)
+        for number, position in _positions(place, grid, axes, lambda axis: axis.points):
+            position = [at - margin for at, margin in zip(position, before, strict=True)]
+            inside = within(position, [(0, length) for length in images.shape[1:-1]])
+            pixel = choose(inside, images[sample, *position].start, zeros.start)
+            pixels.store_pointer(number, pixel)
+        to_points(inputs.start + row * pitch, inputs.strides[0], pixels, channels, axes=axes)
+    for point in loop(points):
+        for row in loop(count + (pieces - 1)):
+            tables[point].start.store_pointer(row, inputs[point].start + row * pitch)
+
+    width = panelling.vectors * lanes()
+    results = on_stack(FLOAT32, math.prod(axis.outputs for axis in axes) * width)
+    probe = Variable(splat(0.0))
+    first_panel, pace = across * block_panels, prefetch_pace(width, count)
+    for panel in loop(first_panel, minimum(first_panel + block_panels, all_panels)):
+        for point in loop(points):
+            weights = panels[panel, point].start
+            for first, height in tiles(count):
+                multiply_tile(
+                    products[point].start + first * width,
+                    height,
+                    tables[point].start + first,
+                    1,
+                    pieces,
+                    channels,
+                    weights,
+                    weights + size + first * (size // count),
+                    pace,
+                    vectors=panelling.vectors,
+                )
+        left_edge = panel * width
+        filled = minimum(width, filters - left_edge) if panelling.ragged else width
+        for row in loop(count):
+            totals = products.start + row * width
+            from_points(results, totals, products.strides[0], width, axes=axes)
+            sample, *place = unravel(top + row, grid)
+            for number, position in _positions(place, grid, axes, lambda axis: axis.outputs):
+                with when(within(position, [(0, length) for length in out.shape[1:-1]])):
+                    target, *sources = (
+                        tensor[sample, *position].after(left_edge) for tensor in (out, *operands)
+                    )
+                    for span in spans(filled):
+                        result = (results + number * width).load(Span(span.start))
+                        probe.value = multiply_add(result, 0.0, probe.value)
+                        target.store(span, epilogue(task, span, sources, result))
+    task.fail_if(any_lane(probe.value != 0.0))
+
+
+def _positions(
+    place: Sequence[Index],
+    grid: Sequence[Index],
+    axes: Sequence[Filtering],
+    extent: Callable[[Filtering], int],
+) -> Iterator[tuple[Index, list[Index]]]:
+    """Loop over the first so many pixels of a patch: the number and the position of each."""
+
+    def inner(axis: int, number: Index, outer: list[Index]) -> Iterator[tuple[Index, list[Index]]]:
+        if axis == len(axes):
+            yield number, outer
+            return
+        (phase, patch), dilation = place[2 * axis : 2 * axis + 2], grid[1 + 2 * axis]
+        for step in loop(count := extent(axes[axis])):
+            position = phase + (patch * axes[axis].outputs + step) * dilation
+            yield from inner(axis + 1, number * count + step, [*outer, position])
+
+    return inner(0, 0, [])
+
+
+@Routine
+def to_points(
+    out: Pointer, stride: Index, pixels: Pointer, channels: Index, *, axes: tuple[Filtering, ...]
+) -> None:
+    """From a table of a patch's pixels to rows that lie `stride` apart, padded to whole vectors."""
+
+    def read(span: Span, number: Index) -> Value:
+        return pixels.load_pointer(number, FLOAT32).load(span)
+
+    def write(span: Span, number: Index, x: Value) -> None:
+        (out + number * stride).store(Span(span.start), x)
+
+    for span in spans(channels):
+        _along_axes(axes, _to_points, partial(read, span), partial(write, span))
+
+
+@Routine
+def from_points(
+    out: Pointer, totals: Pointer, stride: Index, width: Index, *, axes: tuple[Filtering, ...]
+) -> None:
+    """From rows that lie `stride` apart to a patch's outputs, end to end."""
+
+    def read(span: Span, number: Index) -> Value:
+        return (totals + number * stride).load(span)
+
+    def write(span: Span, number: Index, y: Value) -> None:
+        (out + number * width).store(span, y)
+
+    for span in map(Span, loop(0, width, lanes())):
+        _along_axes(axes, _from_points, partial(read, span), partial(write, span))
+
+
+def _along_axes(
+    axes: Sequence[Filtering],
+    transform: Callable[[Filtering, Sequence[Value]], Sequence[Value]],
+    read: Callable[[Index], Value],
+    write: Callable[[Index, Value], None],
+) -> None:
+    """Transform a line, or the columns and then the rows of a square. It is row-major."""
+    *outer, inner = (axis for axis in axes if axis.points > 1)
+    width, lines = inner.points, 1
+    if outer:
+        half_way = on_stack(FLOAT32, outer[0].points * width * lanes())
+        for column in loop(width):
+            entries = transform(
+                outer[0], [read(n * width + column) for n in range(outer[0].points)]
+            )
+            for row, entry in enumerate(entries):
+                half_way.store(Span((row * width + column) * lanes()), entry)
+        lines = len(entries)
+
+        def read(number: Index) -> Value:
+            return half_way.load(Span(number * lanes()))
+
+    for line in loop(lines):
+        entries = transform(inner, [read(line * width + column) for column in range(width)])
+        for column, entry in enumerate(entries):
+            write(line * len(entries) + column, entry)
+
+
+def _to_points(axis: Filtering, x: Sequence[Value]) -> list[Value]:
+    """Opposite points share their sums."""
+    results: list[Value] = []
+    for size in axis.magnitudes:
+        shared = axis.vanishing(size, -size)
+        shifted, plain = _weighted(shared, x[1:]), _weighted(shared, x)
+        results += multiply_add(plain, size, shifted), multiply_add(plain, -size, shifted)
+    if 0 in axis.finite_points:
+        results.append(_weighted(axis.vanishing(0), x))
+    return [*results, _weighted(axis.vanishing(), x)]
+
+
+def _from_points(axis: Filtering, totals: Sequence[Value]) -> list[Value]:
+    pairs = [totals[2 * number : 2 * number + 2] for number in range(len(axis.magnitudes))]
+    by_parity = [a + b for a, b in pairs], [a - b for a, b in pairs]
+    results = [
+        _weighted([size**power for size in axis.magnitudes], by_parity[power % 2])
+        for power in range(axis.outputs)
+    ]
+    if 0 in axis.finite_points:
+        results[0] += totals[-2]
+    results[-1] += totals[-1]
+    return results
+
+
+def _weighted(coefficients: Sequence[float], values: Sequence[Value]) -> Value:
+    terms = [(c, x) for c, x in zip(coefficients, values, strict=False) if c]
+    (factor, first), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    start = first if factor == 1 else first * factor
+    return reduce(lambda total, term: multiply_add(term[1], term[0], total), rest, start)

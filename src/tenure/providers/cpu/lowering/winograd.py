@@ -1,0 +1,127 @@
+"""Decides which convolutions are quicker by Winograd's minimal filtering, and lowers them."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.sizes import Shape, Size, ceil_div, clamp, estimate, maximum, product
+from tenure.ops.windows import Slide
+from tenure.ops.winograd import Filtering
+from tenure.providers.cpu.kernels.matmul import LINE, MOST_BLOCK_ROWS
+from tenure.providers.cpu.kernels.tiles import TILE_ROWS
+from tenure.providers.cpu.kernels.winograd import winograd
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
+from tenure.providers.cpu.lowering.products import even_share, packed
+from tenure.runtime.plan import NOT_FINITE_FAULT, THREADS
+from tenure.runtime.views import View
+
+# The cost model counts in multiply-adds of one element.
+_COLD_WEIGHT = 16  # to fetch one from memory
+_TRANSFORM = 10  # to take one element to a point, or back
+_WORTHWHILE = 0.85
+_LIKELY_LENGTH = 128  # of an axis that is open
+_BLOCK_ELEMENTS = 48 * 1024  # of the patches at the points: they stay in a second-level cache
+_FEWEST_PATCHES = 4 * TILE_ROWS  # in a block: with fewer, it waits for weights
+_FEWEST_FILTERS = 64  # in a task, since each transforms its patches anew
+
+
+def choose(batch: Size, axes: Sequence[Slide], channels: int, filters: int) -> Sequence[Filtering]:
+    """The cheapest filtering for each axis, or nothing if direct convolution is about as cheap."""
+    samples = batch if isinstance(batch, int) else 1
+
+    def cost(filterings: Sequence[Filtering]) -> float:
+        patches = estimate(product(_grid(samples, axes, filterings)), _LIKELY_LENGTH)
+        points = math.prod(f.points for f in filterings)
+        weights = points * math.prod(f.pieces for f in filterings) * channels * filters
+        transforms = patches * points * (channels + filters) * _TRANSFORM
+        return _product_cost(patches, weights) + transforms
+
+    pixels = samples * estimate(product(axis.windows for axis in axes), _LIKELY_LENGTH)
+    direct = _product_cost(pixels, math.prod(axis.taps for axis in axes) * channels * filters)
+    best = min(_candidates(axes), key=cost, default=())
+    return best if best and cost(best) < _WORTHWHILE * direct else ()
+
+
+def _product_cost(rows: int, weights: int) -> float:
+    """Fetching the weights partly hides behind the arithmetic."""
+    return weights * math.hypot(rows, _COLD_WEIGHT)
+
+
+def _candidates(axes: Sequence[Slide]) -> Iterator[Sequence[Filtering]]:
+    long = [axis.taps for axis in axes if axis.taps > 1]
+    if any(axis.stride != 1 for axis in axes) or min(long, default=0) < 3:
+        return
+    if len(long) == 1:
+        only = Filtering(4, long[0]) if long[0] <= 5 else Filtering(4, 4, -(-long[0] // 4))
+        yield [only if axis.taps > 1 else Filtering() for axis in axes]
+    elif len(long) == 2 and set(long) <= {3, 5}:  # in two axes, more points would round too much
+        for points in {6, max(long) + 1}:
+            yield [
+                Filtering(points + 1 - a.taps, a.taps) if a.taps > 1 else Filtering() for a in axes
+            ]
+
+
+def _grid(batch: Size, axes: Sequence[Slide], filterings: Sequence[Filtering]) -> Shape:
+    counts = (
+        (axis.dilation, ceil_div(axis.windows, axis.dilation * f.outputs) + f.pieces - 1)
+        for axis, f in zip(axes, filterings, strict=True)
+    )
+    return batch, *(n for pair in counts for n in pair)
+
+
+def lower(
+    launcher: Launcher,
+    images: View,
+    weights: View,
+    results: Chain,
+    axes: Sequence[Slide],
+    filterings: Sequence[Filtering],
+) -> None:
+    """`weights` is a constant of (taps..., channels, filters). All else has its channels last."""
+    order = sorted(range(len(axes)), key=lambda axis: filterings[axis].points > 1)
+    axes, filterings = [axes[n] for n in order], tuple(filterings[n] for n in order)
+    images, out, *extras = (
+        view.permuted([0, *(1 + n for n in order), -1]) for view in (images, *results.operands)
+    )
+    weights = weights.permuted([*order, -2, -1])
+    source = launcher.recipe(weights, weights.shape)
+    assert source is not None
+    channels, filters = source.shape[-2:]
+    points, pieces = math.prod(f.points for f in filterings), filterings[-1].pieces
+    shape = points * pieces * channels, filters
+    at_points = launcher.draft.constant(derive("WinogradWeights", source, shape, axes=filterings))
+    panels, panelling = packed(launcher, at_points, shape)
+    all_panels, width = panels.shape[0], panelling.vectors * launcher.target.lanes
+    panels = launcher.reshaped(panels, (all_panels, points, pieces * channels * width))
+
+    grid = _grid(images.shape[0], axes, filterings)
+    patches = maximum(product(grid) - (pieces - 1), 0)
+    pitch = -(-channels // LINE) * LINE
+    fitting = _BLOCK_ELEMENTS // (points * max(pitch, width)) // TILE_ROWS * TILE_ROWS
+    most = min(max(fitting, _FEWEST_PATCHES), MOST_BLOCK_ROWS)
+    height = even_share(patches, most)
+    blocks = ceil_div(patches, height)
+    groups = clamp(ceil_div(4 * THREADS, maximum(blocks, 1)), 1, max(1, filters // _FEWEST_FILTERS))
+    group = ceil_div(all_panels, groups)
+    rows = most + pieces - 1
+    scratch = (  # one line more, or the rows of all points would compete for one cache set
+        launcher.draft.temporary(FLOAT32, (THREADS, points, rows * pitch + LINE)),
+        launcher.draft.temporary(FLOAT32, (THREADS, points, most * width + LINE)),
+        launcher.draft.temporary(INT64, (THREADS, points, rows)),
+    )
+    launch = winograd(
+        out,
+        launcher.with_dense_axis(images, -1),
+        panels,
+        (*extras,),
+        (height, group),
+        grid,
+        tuple(axis.before for axis in axes),
+        pitch,
+        launcher.filled(0, FLOAT32, channels),
+        scratch,
+        axes=filterings,
+        epilogue=results.formula,
+        panelling=panelling,
+    )
+    launcher.launch(launch, blocks * ceil_div(all_panels, group), NOT_FINITE_FAULT)
