@@ -70,7 +70,6 @@ EXACT = {
 def test_the_stated_error_holds(function):
     x = sample()
     x = -np.abs(x) if function is maths.decay else x
-    x = np.abs(x[~np.isinf(x)]) if function is maths.log1p else x
     hold_to_stated_error(function, EXACT[function], x)
 
 

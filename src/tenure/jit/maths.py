@@ -100,9 +100,9 @@ def log(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """log(1 + x), for finite x >= 0. 5 ULP."""
+    """log(1 + x). 5 ULP."""
     rounded = x + 1.0  # the quotient below undoes this rounding
-    return select(rounded == 1.0, x, log(rounded) * (x / (rounded - 1.0)))
+    return select((rounded == 1.0) | (x == math.inf), x, log(rounded) * (x / (rounded - 1.0)))
 
 
 def power(x: Value, y: Value) -> Value:
@@ -189,8 +189,7 @@ def acosh(x: Value) -> Value:
 def atanh(x: Value) -> Value:
     """6 ULP."""
     size = abs(x)
-    beyond = select(size == 1.0, math.inf, math.nan)
-    return copy_sign(select(size < 1.0, log1p(size * 2.0 / (1.0 - size)) * 0.5, beyond), x)
+    return copy_sign(log1p(size * 2.0 / (1.0 - size)) * 0.5, x)
 
 
 def erf(x: Value) -> Value:

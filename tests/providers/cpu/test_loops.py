@@ -53,7 +53,7 @@ def test_each_elementwise_operator_on_awkward_values(operator, attributes, type_
         feeds["b"][feeds["b"] == 0] = 7
     inputs = ", ".join(f"{type_}{'[N]' * feed.ndim} {name}" for name, feed in feeds.items())
     call = f"{operator}{attributes}({', '.join(feeds)})"
-    proto = model(f"({inputs}) => (y) {{ y = {call} }}", opset=28)
+    proto = model(f"({inputs}) => (y) {{ y = {call} }}", opset=29)
     with checked_session(proto) as session:
         (actual,), (expected,) = session.run(None, feeds), evaluate(proto, feeds)
         if type_ == "float" or operator == "BitShift":

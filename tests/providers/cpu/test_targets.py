@@ -15,6 +15,8 @@ from tenure.planner.stages import build_plan
 from tenure.providers.cpu import CpuProvider, kernels
 from tenure.providers.cpu.kernels.formulas import FOR_FLOAT32
 from tenure.runtime.source import Request
+from tests.providers.cpu.test_forests import MODES, nodes, regressor
+from tests.providers.cpu.test_recurrent import layer
 from tests.support import model
 
 X86, ARM = 62, 183  # as an ELF header numbers them
@@ -24,24 +26,49 @@ TARGETS = {
     "avx512": (describe("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), X86),
     "neon": (describe("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), ARM),
 }
-ACTIVATIONS = " ".join(f"f{i + 1} = {name}(f{i})" for i, name in enumerate(FOR_FLOAT32))
-EVERY_KERNEL = model(
-    f"""(float[N, 3, H, W] image, float[B, S, D] x, int64[S] ids, int32[S] n) => (pooled) {{
-        c = Conv<pads = [1, 1, 1, 1]>(image, w)  pooled = MaxPool<kernel_shape = [2, 2]>(c)
-        mean = GlobalAveragePool(pooled)  total = ReduceSum(x)
-        t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)  mixed = MatMul(p, x)
-        gram = MatMul(t, x)  soft = Softmax(x)  logs = LogSoftmax(x)
-        f0 = LayerNormalization(x, one)  {ACTIVATIONS}
-        picked = Gather(x, ids)  quotient = Div(n, n)
-        size = Size(ids)  counted = Range(zero, size, step)
-    }}""",
-    opset=24,
-    w=np.ones((20, 3, 3, 3), np.float32),
-    one=1.0,
-    zero=0,
-    step=1,
+RNG = np.random.default_rng(0)
+SAMPLES = nodes.samples(RNG, np.float32, 37)
+INPUTS = {"Mod": 2, "Pow": 2}
+ACTIVATIONS = " ".join(
+    f"f{i + 1} = {name}({', '.join([f'f{i}'] * INPUTS.get(name, 1))})"
+    for i, name in enumerate(FOR_FLOAT32)
 )
-RESULTS = ("t", "mean", "total", "mixed", "gram", "soft", "logs", "picked", "quotient", "counted")
+MODELS = [
+    model(
+        f"""(float[N, 3, H, W] image, float[B, S, D] x, int64[S] ids, int32[S] n)
+        => (t, mean, total, mixed, gram, soft, logs, f{len(FOR_FLOAT32)}, quotient, counted) {{
+            c = Conv<pads = [1, 1, 1, 1]>(image, w)  pooled = MaxPool<kernel_shape = [2, 2]>(c)
+            mean = GlobalAveragePool(pooled)  total = ReduceSum(x)
+            t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)
+            mixed = MatMul(p, x)  gram = MatMul(t, x)  soft = Softmax(x)  logs = LogSoftmax(x)
+            f0 = LayerNormalization(x, one)  {ACTIVATIONS}
+            quotient = Div(n, n)  size = Size(ids)  counted = Range(zero, size, step)
+        }}""",
+        opset=29,
+        w=np.ones((20, 3, 3, 3), np.float32),
+        one=1.0,
+        zero=0,
+        step=1,
+    ),
+    model(
+        """(float[N, 4, 6] x, int64[N, 4, 6] i) => (picked, placed, sums, larger, best) {
+            picked = Gather(x, i)  placed = ScatterElements(x, i, x)  sums = CumSum(x, zero)
+            larger = Resize<mode = "linear">(x, , scales)  best = ArgMax<axis = 1>(x)
+        }""",
+        zero=0,
+        scales=np.float32([1, 2, 2]),
+    ),
+    model(
+        """(float[B, S, 80] qkv, float[B, 1, P, 20] past, int32[B] lasts) => (keys) {
+            y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+                qkv, , , past, past, lasts, total
+            )
+        }""",
+        total=np.int32(64),
+    ),
+    layer("LSTM", 3, 2, 37)[0],
+    regressor(nodes.forest(RNG, nodes.votes_for(RNG, 3), MODES[:-1]), SAMPLES, 3)[0],
+]
 
 
 def all_kernels():
@@ -59,8 +86,10 @@ def all_kernels():
 def test_every_kernel_compiles(target, machine):
     provider = CpuProvider({})
     provider.target = target
-    request = Request((*RESULTS, f"f{len(FOR_FLOAT32)}"))
-    plan = build_plan(load(EVERY_KERNEL), request, {}, [provider], ["CPU:0"], optimise=True)
+    plan = []
+    for proto in MODELS:
+        request = Request(tuple(output.name for output in proto.graph.output))
+        plan += build_plan(load(proto), request, {}, [provider], ["CPU:0"], optimise=True)
     assert {step.action for step in plan} == all_kernels()
     pool = [
         scheduler.walk.compile((INT64, INT64), target),

@@ -5,9 +5,11 @@ addressed axes. Each of those has a `Lookup`.
 """
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import TypeAlias
+
+import numpy as np
 
 from tenure.core.dtypes import INT64
 from tenure.jit.language import (
@@ -35,6 +37,8 @@ Block: TypeAlias = tuple[Index, Index]
 Lookup: TypeAlias = tuple[Tensor, Index, Index]  # indices, and their axis's length and stride
 Place: TypeAlias = Span | Index  # a vector of a row, or one element
 
+_UNSIGNED = np.dtype(np.uint64)  # in which a negative index is too large
+
 
 @kernel
 def gather(task: Task, out: Tensor, x: Tensor, lookups: tuple[Lookup, ...], block: Block) -> None:
@@ -56,21 +60,12 @@ def interpolate(
 ) -> None:
     """A weighted sum of gathers. The pixels come from `ResizeTaps`, which keeps them in range."""
     for row, start, stop in rows_of_block(task.index, out.shape, block):
-        target, source = out[row], x[row]
-
-        def taps(column: Index, row: tuple[Index, ...] = row) -> list[tuple[Value, Value]]:
-            return [
-                (pixel[*row, column].item() * stride, weight[*row, column].item())
-                for pixel, weight in zip(pixels, weights, strict=True)
-            ]
-
-        shared = taps(0) if _is_uniform(pixels[0]) else None
-        for place in spans(start, stop) if shared else loop(start, stop):
-            terms = (
-                _read(_shifted(source, offset), place) * weight
-                for offset, weight in (shared or taps(place))  # type: ignore[arg-type]
-            )
-            _write(target, place, reduce(operator.add, terms))
+        for column, places in _stretches(pixels, x, start, stop):
+            sources = [_shifted(x[row], pixel[*row, column].item() * stride) for pixel in pixels]
+            factors = [weight[*row, column].item() for weight in weights]
+            for place in places:
+                terms = (_read(s, place) * f for s, f in zip(sources, factors, strict=True))
+                _write(out[row], place, reduce(operator.add, terms))
 
 
 @kernel
@@ -132,28 +127,28 @@ def _addressed(
     stop: Index,
 ) -> Iterator[tuple[Tensor, Place]]:
     """Loop over part of a row. Yields each place, and the row of `x` that its indices name."""
-
-    def follow(column: Index) -> Iterator[Tensor]:
+    for column, places in _stretches([indices for indices, *_ in lookups], x, start, stop):
         found, valid, culprit = x[row], as_value(True), as_value(0)
         for indices, length, stride in lookups:
             given = indices[*row, column].item().astype(INT64)
             index = select(given < 0, given + length, given)
-            within = (index >= 0) & (index < length)
+            within = index.astype(_UNSIGNED) < as_value(length).astype(_UNSIGNED)
             found = _shifted(found, index * stride)
             valid, culprit = valid & within, select(valid, given, culprit)
         task.fail_if(~valid, culprit)
         with when(valid):
-            yield found
+            yield from ((found, place) for place in places)
 
-    if isinstance(x.shape[-1], Value) and all(_is_uniform(indices) for indices, *_ in lookups):
-        yield from ((found, span) for found in follow(0) for span in spans(start, stop))
+
+def _stretches(
+    indices: Sequence[Tensor], x: Tensor, start: Index, stop: Index
+) -> Iterator[tuple[Index, Iterable[Place]]]:
+    """Loop over the stretches of a row that share their indices: all of it, or each element."""
+    uniform = all(isinstance(i.strides[-1], int) and i.strides[-1] == 0 for i in indices)
+    if uniform and isinstance(x.shape[-1], Value):
+        yield 0, spans(start, stop)
     else:
-        yield from ((found, column) for column in loop(start, stop) for found in follow(column))
-
-
-def _is_uniform(indices: Tensor) -> bool:
-    """Whether a whole row has one index, and so can go in vectors."""
-    return isinstance(indices.strides[-1], int) and indices.strides[-1] == 0
+        yield from ((column, [column]) for column in loop(start, stop))
 
 
 def _shifted(row: Tensor, offset: Index) -> Tensor:
