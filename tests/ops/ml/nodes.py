@@ -346,6 +346,13 @@ def one_hot_encoder(rng):
     )
 
 
+def label_encoder(rng):
+    spread, offset = pick(rng, [1, 1000]), pick(rng, [0, 2**63 - 4000, -(2**63) + 4000])
+    keys = (rng.permutation(7)[: rng.integers(1, 6)] - 3) * spread + offset
+    x = np.append(rng.integers(-3, 4, 9) * spread + offset, [0, -(2**63), 2**63 - 1])
+    return case("LabelEncoder", x, keys_int64s=keys.tolist(), values_floats=eighths(rng, len(keys)))
+
+
 def array_feature_extractor(rng):
     x = _inputs(rng)
     return case("ArrayFeatureExtractor", x, rng.integers(0, x.shape[-1], pick(rng, [3, (2, 2)])))
@@ -360,5 +367,6 @@ def distances(rng):
 GENERATORS = [
     *(tree_regressor, tree_classifier, binary_tree_classifier, tree_ensemble),
     *(linear_regressor, linear_classifier, svm_regressor, svm_classifier),
-    *(scaler, normalizer, imputer, binarizer, one_hot_encoder, array_feature_extractor, distances),
+    *(scaler, normalizer, imputer, binarizer, one_hot_encoder, label_encoder),
+    *(array_feature_extractor, distances),
 ]

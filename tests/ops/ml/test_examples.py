@@ -91,7 +91,10 @@ AGREED = [
         ),
         strings(["é", ""]),
     ),
-    (case("ZipMap", f32([[1, 2]]), classlabels_strings=["b", "a"]), [{"b": 1.0, "a": 2.0}]),
+    (
+        case("ZipMap", f32([[1, 2], [3, 4]]), classlabels_strings=["b", "a"]),
+        [{"b": 1.0, "a": 2.0}, {"b": 3.0, "a": 4.0}],
+    ),
     (case("ZipMap", f32([1, 2]), classlabels_int64s=[5, 3]), [{5: 1.0, 3: 2.0}]),
     (
         mapped("DictVectorizer", {"b": 2.0, "z": 1.0}, object, "f", string_vocabulary=["a", "b"]),

@@ -15,7 +15,7 @@ from tenure.core.dtypes import INT64, Array
 from tenure.ops.ml.tracing import apply, rows
 from tenure.ops.registry import OWN_DOMAIN, reference
 
-MOST_TOGETHER = 8  # trees in a group, which a kernel descends side by side
+MOST_TOGETHER = 10  # trees in a group, which a kernel descends side by side
 
 # The words of a packed branch. The last is left out if NaN goes ABOVE in all branches.
 LIMIT, FEATURE, ABOVE, AT_MOST, MISSING = range(5)

@@ -22,8 +22,13 @@ def zip_map(
     labels = classlabels_strings or classlabels_int64s
     if x.ndim not in (1, 2) or x.shape[-1] != len(labels):
         raise ValueError(f"it has {len(labels)} labels, but its input has shape {x.shape}")
-    scores = x.tolist() if x.ndim == 2 else [x.tolist()]
-    return list(map(dict, map(zip, repeat(labels), scores)))
+    if x.ndim == 1 or len(x) == 1:
+        return [dict(zip(labels, x.ravel().tolist(), strict=True))]
+    maps = list(map(dict.copy, repeat(dict.fromkeys(labels, 0.0), len(x))))  # twice as fast
+    for label, column in zip(labels, x.T.tolist(), strict=True):
+        for scores, score in zip(maps, column, strict=True):
+            scores[label] = score
+    return maps
 
 
 @reference("DictVectorizer", domain=DOMAIN)

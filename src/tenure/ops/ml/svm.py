@@ -17,8 +17,9 @@ from tenure.ops.ml.tracing import apply, rows, traceable
 from tenure.ops.registry import OWN_DOMAIN, reference
 
 _CHOICES = {**TRANSFORM_CHOICES, "kernel_type": ("LINEAR", "POLY", "RBF", "SIGMOID")}
-_LEAST_ODDS = 1e-7
-_MOST_SWEEPS = 100
+LEAST_ODDS = 1e-7
+MOST_SWEEPS = 100
+TOLERANCE = 0.005
 
 
 @traceable("SVMRegressor", choices=_CHOICES)
@@ -101,7 +102,7 @@ def _similarities(x: Array, vectors: Floats, count: int, kernel: str, parameters
     check_lengths(3, "parameters (gamma, coef0 and degree)", kernel_params=parameters)
     gamma, shift, degree = parameters
     if kernel == "RBF":  # by differences, since a matrix product would lose the digits of near ones
-        gaps = np.expand_dims(x, 2) - columns
+        gaps = columns - np.expand_dims(x, 2)  # a kernel follows the layout of the first
         nearness: Array = np.exp((gaps * gaps).sum(1) * -gamma)
         return nearness
     products: Array = x @ columns
@@ -144,19 +145,19 @@ def couple(odds: Array, *, classes: int) -> Array:
     """
     first, second = np.triu_indices(classes, 1)
     wins = np.zeros((classes, classes, len(odds)), odds.dtype)  # rows last: all steps are on them
-    wins[first, second] = odds.T.clip(_LEAST_ODDS, 1 - _LEAST_ODDS)
+    wins[first, second] = odds.T.clip(LEAST_ODDS, 1 - LEAST_ODDS)
     wins[second, first] = 1 - wins[first, second]
     q = -wins * wins.swapaxes(0, 1)
     q[np.diag_indices(classes)] = np.square(wins).sum(0)
     p = np.full(wins.shape[1:], 1 / classes, odds.dtype)
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(MOST_SWEEPS):
         qp = (q * p).sum(1)
-        unsettled = abs(qp - (p * qp).sum(0)).max(0) >= 0.005 / classes
-        if not unsettled.any():
+        settled = abs(qp - (p * qp).sum(0)).max(0) < TOLERANCE / classes
+        if settled.all():
             break
         for i in range(classes):
-            step = ((p * qp).sum(0) - qp[i]) / q[i, i] * unsettled
+            step = ((p * qp).sum(0) - qp[i]) / q[i, i] * ~settled
             p[i] += step
             p /= 1 + step
             qp = (qp + step * q[i]) / (1 + step)
-    return np.where(np.isnan(odds).any(1, keepdims=True), np.nan, p.T)
+    return p.T

@@ -1,9 +1,11 @@
-"""Tree ensembles."""
+"""Tree ensembles, and the probabilities of support vector machines."""
 
 import onnx_ir as ir
 
+from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import ceil_div, clamp
 from tenure.graph.facts import about
+from tenure.providers.cpu.kernels.coupling import couple
 from tenure.providers.cpu.kernels.forests import forest
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import lowers
@@ -34,4 +36,12 @@ def lower_forest(node: ir.Node, launcher: Launcher) -> None:
         aggregate=attributes["aggregate"],
         has_missing=bool(attributes["has_missing"]),
     )
+    launcher.launch(launch, ceil_div(out.shape[0], height))
+
+
+@lowers("tenure::Couple")
+def lower_couple(node: ir.Node, launcher: Launcher) -> None:
+    out, classes = launcher.output(), about(node).attributes["classes"]
+    scratch, height = launcher.scratch(FLOAT32, classes * (classes + 1)), 1 + 1024 // classes**2
+    launch = couple(out, launcher.view(node), scratch, height, classes=classes)
     launcher.launch(launch, ceil_div(out.shape[0], height))
