@@ -25,15 +25,16 @@ ORDERS = st.sampled_from([[0, 1, 2, 3], [0, 3, 1, 2]])
     flags=st.tuples(st.integers(0, 1), st.integers(0, 1)),
     scales=st.tuples(SCALES, SCALES),
     by_sizes=st.booleans(),
+    fixed=st.sampled_from([False, False, True]),
     shape=st.tuples(*[st.integers(1, 21)] * 3),
     order=ORDERS,
     seed=SEEDS,
 )
 def test_every_mode(
-    unit, mode, transformation, rounding, flags, scales, by_sizes, shape, order, seed
+    unit, mode, transformation, rounding, flags, scales, by_sizes, fixed, shape, order, seed
 ):
     proto = model(
-        f"""(float{[2, *shape]} x) => (y) {{
+        f"""(float{[2, *shape] if fixed else "[2, A, B, C]"} x) => (y) {{
             t = Transpose<perm = {order}>(x)
             y = Resize<
                 mode = "{mode}", coordinate_transformation_mode = "{transformation}",
@@ -46,7 +47,9 @@ def test_every_mode(
         sizes=[int(10 * scale) for scale in scales],
     )
     x = normal(np.random.default_rng(seed), 2, *shape)
-    check(proto, {"x": x}, unit=unit, tolerance=0 if mode == "nearest" else 1e-6)
+    tolerance = 0 if mode == "nearest" else 1e-6
+    open_width = flags[0] and by_sizes and not fixed  # of the filter
+    check(proto, {"x": x}, unit=unit, tolerance=tolerance, native=not open_width)
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
@@ -64,8 +67,8 @@ def test_one_plan_serves_every_length(mode, operator, opset, scale, plans_built)
     )
     rng = np.random.default_rng(0)
     feeds = [{"x": normal(rng, 1, 9, length)} for length in (0, 10, 299, 300, 2100)]
-    steps = check(proto, *feeds, tolerance=1e-6, native=False)
-    assert steps[:2] == ["ResizeTaps", "gather" if mode == "nearest" else "interpolate"]
+    steps = check(proto, *feeds, tolerance=1e-6)
+    assert steps[:2] == ["resize_taps", "gather" if mode == "nearest" else "interpolate"]
     assert plans_built() == 1
 
 
@@ -76,7 +79,7 @@ def test_sizes_that_may_change_nothing():
     x = np.float32([[1, np.inf, 3, 4], [5, 6, 7, 8]])
     with checked_session(proto) as session:
         assert np.isfinite(session.run(None, {"x": x})[0][1]).all()
-    assert "interpolate" in check(proto, {"x": x[:, 2:]}, tolerance=1e-6, native=False)
+    assert "interpolate" in check(proto, {"x": x[:, 2:]}, tolerance=1e-6)
 
 
 @pytest.mark.parametrize("scale", [1 / 300, 300, 0.7, 0.9, 1 / 41, 1.3, 2.1, 5 / 3, 1 / 47])

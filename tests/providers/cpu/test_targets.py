@@ -56,7 +56,7 @@ MODELS = [
             larger = Resize<mode = "linear">(x, , scales)  best = ArgMax<axis = 1>(x)
         }""",
         zero=0,
-        scales=np.float32([1, 2, 2]),
+        scales=np.float32([2, 2, 2]),
     ),
     model(
         """(float[B, S, 80] qkv, float[B, 1, P, 20] past, int32[B] lasts) => (keys) {

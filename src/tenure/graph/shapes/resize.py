@@ -57,7 +57,7 @@ def resize(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("tenure::ResizeTaps")
 def resize_taps(node: ir.Node, sizes: Assumptions) -> list[Shape]:
-    _, resized = read_sizes(node.inputs[0]) or ()
+    about(node).geometry, resized = read_sizes(node.inputs[0]) or ()
     table = about(node).attributes["taps"], resized
     return [table, table, (resized,)]
 

@@ -1,0 +1,108 @@
+"""The tables for resizing one axis, when its length is only known in a run.
+
+Positions are worked out in float64, by the same roundings as in the reference operator, so that
+both break a tie between two pixels the same way.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import add
+
+from tenure.core.dtypes import FLOAT32, FLOAT64, INT64
+from tenure.jit.language import (
+    Index,
+    Task,
+    Tensor,
+    Value,
+    as_value,
+    constant,
+    kernel,
+    lane_numbers,
+    maximum,
+    minimum,
+    select,
+    spans,
+)
+from tenure.jit.maths import ceil, floor
+from tenure.ops.resize_taps import RADII
+from tenure.providers.cpu.kernels.blocks import rows_of_block
+
+_ROUNDINGS: dict[str, Callable[[Value], Value]] = {
+    "round_prefer_floor": lambda position: ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: floor(position + 0.5),
+    "floor": floor,
+    "ceil": ceil,
+}
+
+
+@kernel
+def resize_taps(
+    task: Task,
+    pixels: Tensor,
+    weights: Tensor,
+    beyond: Tensor,
+    factors: Tensor,
+    original: Index,
+    block: tuple[Index, Index],
+    *,
+    taps: int,
+    mode: str,
+    coordinate_transformation_mode: str,
+    nearest_mode: str,
+    cubic_coeff_a: float,
+    exclude_outside: int,
+) -> None:
+    scale, width, start, end = (factors[i].item() for i in range(4))
+    old, new = (as_value(length).astype(FLOAT64) for length in (original, beyond.shape[0]))
+    unchanged = (scale == 0) & (old == new) & (start == 0) & (end == 1)
+    for _, first, stop in rows_of_block(task.index, beyond.shape, block):
+        for span in spans(first, stop):
+            i = (lane_numbers() + span.start).astype(FLOAT64)
+            position = _position(i, old, new, scale, start, end, coordinate_transformation_mode)
+            beyond.store(span, (position < 0) | (position > old - 1))
+            if mode == "nearest":
+                chosen, shares = [_ROUNDINGS[nearest_mode](position)], [constant(1, FLOAT64)]
+            else:
+                lowest = floor(position - width * RADII[mode]) + 1
+                chosen = [lowest + tap for tap in range(taps)]
+                shares = [_weight(abs(p - position) / width, mode, cubic_coeff_a) for p in chosen]
+            if exclude_outside and mode != "nearest":
+                inside = ((pixel >= 0) & (pixel < old) for pixel in chosen)
+                shares = [select(ok, share, 0) for ok, share in zip(inside, shares, strict=True)]
+            total = reduce(add, shares)
+            for tap, (pixel, share) in enumerate(zip(chosen, shares, strict=True)):
+                index = minimum(select(unchanged, i, pixel), old).astype(INT64)
+                pixels[tap].store(span, maximum(minimum(index, original - 1), 0))
+                weights[tap].store(span, select(unchanged, 1 / taps, share / total).astype(FLOAT32))
+
+
+def _position(
+    i: Value, old: Value, new: Value, scale: Value, start: Value, end: Value, transformation: str
+) -> Value:
+    def unscaled(coordinate: Value) -> Value:
+        return coordinate * select(scale == 0, old, 1) / select(scale == 0, new, scale)
+
+    match transformation:
+        case "asymmetric":
+            return unscaled(i)
+        case "tf_half_pixel_for_nn":
+            return unscaled(i + 0.5)
+        case "half_pixel_symmetric":
+            return unscaled(i + 0.5 - new / 2) + (old - 1) / 2
+        case "pytorch_half_pixel":
+            return select(new == 1, 0, unscaled(i + 0.5) - 0.5)
+        case "align_corners":
+            return select(new == 1, 0, i * (old - 1) / (new - 1))
+        case "tf_crop_and_resize":
+            first, last = start * (old - 1), end * (old - 1)
+            spaced = select(i == new - 1, last, i * ((last - first) / (new - 1)) + first)
+            return select(new == 1, (first + last) / 2, spaced)
+    return unscaled(i + 0.5) - 0.5
+
+
+def _weight(distance: Value, mode: str, a: float) -> Value:
+    if mode == "linear":
+        return maximum(1 - distance, 0)
+    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
+    far = (distance - 1) * (distance - 2) * (distance - 2) * a
+    return select(distance <= 1, near, select(distance < 2, far, 0))
