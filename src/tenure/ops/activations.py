@@ -167,25 +167,3 @@ def _over_trailing_axes(name: str, along_one_axis: Callable[..., Array]) -> None
 _over_trailing_axes("Softmax", softmax)
 _over_trailing_axes("LogSoftmax", log_softmax)
 _over_trailing_axes("Hardmax", hardmax)
-
-
-@reference("Dropout", since=12)
-def dropout(
-    x: Array, ratio: Array | None = None, training_mode: Array | None = None, *, seed: int = 0
-) -> tuple[Array, Array]:
-    training = training_mode is not None and scalar("training_mode", training_mode)
-    if training and (ratio is None or scalar("ratio", ratio) != 0):
-        raise ValueError(
-            "training_mode is true and the ratio is not 0: only inference is supported"
-        )
-    return x, np.broadcast_to(True, x.shape)
-
-
-@reference("Dropout", since=10)
-def dropout_10(x: Array, *, ratio: float = 0.5) -> tuple[Array, Array]:
-    return dropout(x)
-
-
-@reference("Dropout", since=7)
-def dropout_7(x: Array, *, ratio: float = 0.5) -> tuple[Array, Array]:
-    return x, np.broadcast_to(narrow(1, x), x.shape)  # this mask has the type of the data

@@ -1,8 +1,12 @@
 """Reading and checking arguments, where NumPy accepts more than ONNX does."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
-from tenure.core.dtypes import Array
+from tenure.core.budget import afford
+from tenure.core.dtypes import UINT8, Array, DType
+
+_BYTES_PER_ARRAY = 128
 
 
 def resolve_axis(axis: int, rank: int) -> int:
@@ -40,6 +44,32 @@ def scalar(name: str, x: Array) -> Array:
     if x.size != 1 or x.ndim > 1:
         raise ValueError(f"{name} must be a single value, but has shape {x.shape}")
     return x.reshape(())
+
+
+def positive(name: str, x: Array) -> int:
+    if (value := int(scalar(name, x))) < 1:
+        raise ValueError(f"{name} must be positive, but is {value}")
+    return value
+
+
+def afford_broadcast(dtype: DType, *inputs: Array) -> None:
+    """A row and a column are small, but what they broadcast to need not be."""
+    shapes = {x.shape for x in inputs if x.size != 1}
+    if len(shapes) > 1:
+        afford(broadcast_shape(*shapes), dtype)
+
+
+def afford_arrays(count: int) -> None:
+    """Even a view, or an empty array, takes memory."""
+    afford((count, _BYTES_PER_ARRAY), UINT8)
+
+
+def broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """NumPy's own function fails on a result that is too large, which is for `afford` to report."""
+    axes = [set(axis) - {1} for axis in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(axis) > 1 for axis in axes):
+        raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
+    return tuple(max(axis, default=1) for axis in reversed(axes))
 
 
 def check_rank(name: str, x: Array, *, at_least: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from tenure.core.dtypes import Array
 from tenure.core.errors import Fail
 from tenure.ops import error_function
-from tenure.ops.arguments import check_same_dtype, check_shape
+from tenure.ops.arguments import afford_broadcast, check_same_dtype, check_shape
 from tenure.ops.precision import as_float, is_integer, narrow, widen
 from tenure.ops.registry import reference
 
@@ -28,7 +28,9 @@ _unary("Round", np.rint, since=11)  # halves go to the even neighbour
 _unary("Reciprocal", np.reciprocal, since=6)
 _unary("Sqrt", np.sqrt, since=6)
 _unary("Exp", np.exp, since=6)
+_unary("Expm1", np.expm1, since=29)
 _unary("Log", np.log, since=6)
+_unary("Log1p", np.log1p, since=29)
 _unary("Sin", np.sin, since=7)
 _unary("Cos", np.cos, since=7)
 _unary("Tan", np.tan, since=7)
@@ -50,6 +52,7 @@ def erf(x: Array) -> Array:
 
 def _combine(function: np.ufunc, *inputs: Array) -> Array:
     check_same_dtype(*inputs)
+    afford_broadcast(inputs[0].dtype, *inputs)
     return narrow(reduce(function, map(widen, inputs)), inputs[0])
 
 
@@ -94,6 +97,7 @@ def mod_10(a: Array, b: Array, *, fmod: int = 0) -> Array:
 
 @reference("Pow", since=7)
 def power(base: Array, exponent: Array) -> Array:
+    afford_broadcast(base.dtype, base, exponent)
     if is_integer(base) and is_integer(exponent):
         return _integer_power(base, exponent)
     return narrow(np.power(as_float(base), as_float(exponent)), base)
@@ -142,4 +146,5 @@ def total(*inputs: Array) -> Array:
 @_variadic("Mean")
 def mean(*inputs: Array) -> Array:
     check_same_dtype(*inputs)
+    afford_broadcast(inputs[0].dtype, *inputs)
     return narrow(reduce(np.add, map(widen, inputs)) / len(inputs), inputs[0])

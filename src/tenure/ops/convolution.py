@@ -2,16 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tenure.core.dtypes import Array
+from tenure.core.budget import afford
+from tenure.core.dtypes import Array, DType
 from tenure.ops.arguments import check_rank, check_same_dtype, check_shape
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import reference
 from tenure.ops.taps import AUTO_PADS, plain_sizes, tap_slices, tap_views
 from tenure.ops.windows import Slide, slides
+
+_UNFOLDED_ELEMENTS = 1 << 20
 
 
 @reference("Conv", choices={"auto_pad": AUTO_PADS})
@@ -28,23 +31,59 @@ def conv(
     strides: Sequence[int] | None = None,
 ) -> Array:
     """`x` is (N, C, *lengths) and `weights` is (M, C / group, *kernel)."""
+    check_same_dtype(x, weights)
+    wide = widen(x)
+    result = convolve(
+        wide,
+        widen(weights),
+        np.matmul,
+        wide.dtype,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        kernel_shape=kernel_shape,
+        pads=pads,
+        strides=strides,
+    )
+    return _with_bias(result, bias, x)
+
+
+def convolve(
+    x: Array,
+    weights: Array,
+    multiply: Callable[[Array, Array], Array],
+    dtype: DType,
+    *,
+    auto_pad: str,
+    dilations: Sequence[int] | None,
+    group: int,
+    kernel_shape: Sequence[int] | None,
+    pads: Sequence[int] | None,
+    strides: Sequence[int] | None,
+) -> Array:
+    """A convolution in terms of a product of stacked matrices, whose results have `dtype`."""
     kernel = _kernel_of(x, weights, kernel_shape, group)
     _check_channels(x, weights, group, expected=weights.shape[1] * group)
     geometry = slides(
         x.shape[2:], kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
-    views = tap_views(widen(x), geometry, fill=0)
+    views = tap_views(x, geometry, fill=0)
     windows = views[0].shape[2:]
     if 0 in windows:
         raise ValueError(f"its window is larger than the padded input of shape {x.shape}")
     filters, depth = len(weights), math.prod(weights.shape[1:])
-    rows = widen(weights).reshape(group, filters // group, depth)
-    result = np.empty((len(x), filters, *windows), rows.dtype)
-    for image in range(len(x)):  # one at a time, since unfolding copies it once per tap
-        unfolded = np.stack([view[image] for view in views], axis=1)
-        columns = unfolded.reshape(group, depth, math.prod(windows))
-        result[image] = (rows @ columns).reshape(filters, *windows)
-    return _with_bias(result, bias, x)
+    rows = weights.reshape(group, filters // group, depth)
+    afford((len(x), filters, *windows), dtype)
+    result = np.empty((len(x), filters, *windows), dtype)
+    # Unfolding copies the input once per tap, so it is done for a band of windows at a time.
+    band = max(1, _UNFOLDED_ELEMENTS // max(1, group * depth * math.prod(windows[1:])))
+    for image, first in itertools.product(range(len(x)), range(0, windows[0], band)):
+        target = result[image, :, first : first + band]
+        afford((group, depth, *target.shape[1:]), x.dtype)
+        unfolded = np.stack([view[image, :, first : first + band] for view in views], axis=1)
+        columns = unfolded.reshape(group, depth, math.prod(target.shape[1:]))
+        target[...] = multiply(rows, columns).reshape(target.shape)
+    return result
 
 
 @reference("ConvTranspose", choices={"auto_pad": AUTO_PADS})
@@ -85,6 +124,8 @@ def conv_transpose(
 
     filters, depth = weights.shape[1] * group, len(weights) // group
     rows = widen(weights).reshape(group, depth, math.prod(weights.shape[1:])).mT
+    afford((len(x), filters, *extents), rows.dtype)
+    afford((filters, *kernel, *lengths), rows.dtype)
     canvas = np.zeros((len(x), filters, *extents), rows.dtype)
     for image, target in zip(widen(x), canvas, strict=True):
         products = rows @ image.reshape(group, depth, math.prod(lengths))

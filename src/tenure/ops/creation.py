@@ -1,41 +1,25 @@
-"""Operators that make a tensor from a description, or from one of another type."""
+"""Operators that make a tensor from a description."""
 
 import math
 
 import numpy as np
 
-from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, INT64, STRING, Array
+from tenure.core.budget import afford
+from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, INT64, Array
 from tenure.ops.arguments import check_same_dtype, check_shape, lengths, resolve_axis, scalar
-from tenure.ops.precision import NARROW_FLOATS, is_integer, narrow, widen
+from tenure.ops.casts import CASTABLE
+from tenure.ops.precision import NARROW_FLOATS, is_integer, narrow
 from tenure.ops.registry import reference
-
-_CASTABLE = tuple(
-    code
-    for code, dtype in BY_CODE.items()
-    if issubclass(dtype.type, np.bool_ | np.integer) or dtype in (*NARROW_FLOATS, FLOAT32, FLOAT64)
-)
-
-
-@reference("Cast", since=6, choices={"to": _CASTABLE})
-def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    """`saturate` and `round_mode` concern only casts to 8-bit floats, which are not supported."""
-    if x.dtype == STRING or to not in _CASTABLE:
-        raise ValueError(f"a cast from {x.dtype} to {BY_CODE[to]} is not supported")
-    return widen(x).astype(BY_CODE[to], copy=False)
-
-
-@reference("CastLike", since=15)
-def cast_like(x: Array, target: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
-    return cast(x, to=CODES[target.dtype])
 
 
 @reference("ConstantOfShape", since=9)
 def constant_of_shape(shape: Array, *, value: Array | None = None) -> Array:
     fill = np.zeros((), FLOAT32) if value is None else scalar("value", value)
+    afford(lengths("shape", shape), fill.dtype)
     return np.full(lengths("shape", shape), fill, fill.dtype)
 
 
-@reference("EyeLike", since=9, choices={"dtype": _CASTABLE})
+@reference("EyeLike", since=9, choices={"dtype": CASTABLE})
 def eye_like(x: Array, *, dtype: int | None = None, k: int = 0) -> Array:
     if x.ndim != 2:
         raise ValueError(f"the input must be a matrix, but has shape {x.shape}")
@@ -59,6 +43,7 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
         count = math.ceil(steps)
     else:
         raise ValueError(f"the range from {first} to {end} by {step} has no finite length")
+    afford((count,), INT64)
     return narrow(first + np.arange(max(count, 0)).astype(working) * step, start)
 
 
@@ -81,6 +66,7 @@ def _one_hot(
     count = int(scalar("depth", depth).astype(INT64))
     if count < 0:
         raise ValueError(f"depth must not be negative, but is {count}")
+    afford((max(indices.size, 1), count), values.dtype)
     chosen = np.expand_dims(indices if is_integer(indices) else indices.astype(INT64), axis)
     classes = np.arange(count).reshape(count, *(1,) * (indices.ndim - axis))
     hot = chosen == classes

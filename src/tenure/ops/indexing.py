@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import INT64, Array
 from tenure.core.errors import InvalidArgument
 from tenure.ops.arguments import check_rank, check_same_dtype, check_shape, resolve_axis
@@ -16,9 +17,11 @@ _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.mi
 @reference("Gather")
 def gather(data: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = resolve_axis(axis, data.ndim)
+    shape = data.shape[:axis] + indices.shape + data.shape[axis + 1 :]
+    afford(shape, data.dtype)
     # Flat indices, since for a 0-d one NumPy would return a bare element.
     taken = data.take(_resolve_indices(indices, data, axis).ravel(), axis)
-    return taken.reshape(data.shape[:axis] + indices.shape + data.shape[axis + 1 :])
+    return taken.reshape(shape)
 
 
 @reference("GatherElements", since=11)
@@ -36,6 +39,7 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
         )
     if not indices.shape[-1]:
         raise ValueError(f"indices of shape {indices.shape} name no axis")
+    afford(indices.shape[:-1] + data.shape[batch_dims + indices.shape[-1] :], data.dtype)
     batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
     return np.asarray(data[*batches, *_tuple_coordinates(data, indices, batch_dims)], data.dtype)
 
@@ -48,6 +52,11 @@ def scatter_elements(
 ) -> Array:
     check_shape("updates", updates, indices.shape)
     return _scatter(data, _element_coordinates(data, indices, axis), updates, reduction)
+
+
+@reference("Scatter", since=9)
+def scatter(data: Array, indices: Array, updates: Array, *, axis: int = 0) -> Array:
+    return scatter_elements(data, indices, updates, axis=axis)
 
 
 @reference("ScatterND", since=11, choices={"reduction": ("none", "add", "mul")})

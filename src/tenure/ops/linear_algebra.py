@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import Array
-from tenure.ops.arguments import check_broadcasts_to, check_same_dtype
+from tenure.ops.arguments import broadcast_shape, check_broadcasts_to, check_same_dtype
 from tenure.ops.precision import is_integer, narrow, widen
 from tenure.ops.registry import reference
 
@@ -11,9 +12,15 @@ from tenure.ops.registry import reference
 @reference("MatMul")
 def matmul(a: Array, b: Array) -> Array:
     check_same_dtype(a, b)
+    afford(product_shape(a, b), a.dtype)
+    return narrow(widen(a) @ widen(b), a)
+
+
+def product_shape(a: Array, b: Array) -> tuple[int, ...]:
     if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-2 if b.ndim > 1 else 0]:
         raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied as matrices")
-    return narrow(widen(a) @ widen(b), a)
+    columns = b.shape[-1:] if b.ndim > 1 else ()
+    return broadcast_shape(a.shape[:-2], b.shape[:-2]) + a.shape[-2:-1] + columns
 
 
 @reference("Gemm", since=29)

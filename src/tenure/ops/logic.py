@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tenure.core.dtypes import Array
-from tenure.ops.arguments import check_same_dtype
+from tenure.core.dtypes import BOOL, Array
+from tenure.ops.arguments import afford_broadcast, check_same_dtype
 from tenure.ops.precision import widen
 from tenure.ops.registry import reference
 
@@ -12,6 +12,7 @@ def _elementwise(name: str, function: np.ufunc, *, since: int) -> None:
     @reference(name, since=since)
     def apply(*inputs: Array) -> Array:
         check_same_dtype(*inputs)
+        afford_broadcast(inputs[0].dtype if "Bitwise" in name else BOOL, *inputs)
         # `out` is named so that NumPy cannot take a surplus input for it.
         return np.asarray(function(*map(widen, inputs), out=None))
 
@@ -36,11 +37,13 @@ _elementwise("BitwiseXor", np.bitwise_xor, since=18)
 def bit_shift(x: Array, amount: Array, *, direction: str) -> Array:
     """An amount that is negative or too large shifts every bit out, in NumPy as in ONNX."""
     check_same_dtype(x, amount)
+    afford_broadcast(x.dtype, x, amount)
     return np.asarray(x << amount if direction == "LEFT" else x >> amount)
 
 
 @reference("IsInf", since=10)
 def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    x = widen(x)
     detected = np.where(np.signbit(x), bool(detect_negative), bool(detect_positive))
     return np.asarray(np.isinf(x) & detected)
 
@@ -48,4 +51,5 @@ def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> A
 @reference("Where", since=9)
 def where(condition: Array, if_true: Array, if_false: Array) -> Array:
     check_same_dtype(if_true, if_false)
+    afford_broadcast(if_true.dtype, condition, if_true, if_false)
     return np.where(condition, if_true, if_false)

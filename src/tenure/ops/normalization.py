@@ -116,9 +116,10 @@ def local_response_normalization(
     if size < 1:
         raise ValueError(f"size must be positive, but is {size}")
     wide = widen(x)
-    margins = [(0, 0), ((size - 1) // 2, size // 2)] + [(0, 0)] * (x.ndim - 2)
+    before, after = min((size - 1) // 2, x.shape[1]), min(size // 2, x.shape[1])
+    margins = [(0, 0), (before, after)] + [(0, 0)] * (x.ndim - 2)
     squares = np.pad(wide * wide, margins)
-    square_sum = sum(squares[:, first : first + x.shape[1]] for first in range(size))
+    square_sum = sum(squares[:, first : first + x.shape[1]] for first in range(before + after + 1))
     return narrow(wide / (bias + alpha / size * square_sum) ** beta, x)
 
 

@@ -1,12 +1,22 @@
 """Narrow floats compute in float32, and are rounded once, at the end."""
 
+from typing import Any
+
 import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tenure.core.dtypes import FLOAT32, FLOAT64, Array, DType
+from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, Array, DType
 
 NARROW_FLOATS: tuple[DType, ...] = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+# Types of a byte or less, for storage. NumPy's own arithmetic on them is slow, or missing.
+SMALL_FLOATS = frozenset(d for d in CODES if d.itemsize == 1 and d.name.startswith("float"))
+SMALL_INTEGERS = frozenset(d for d in CODES if d.name in ("int2", "uint2", "int4", "uint4"))
+
+_WIDER: dict[DType, DType] = {
+    **dict.fromkeys((*NARROW_FLOATS, *SMALL_FLOATS), FLOAT32),
+    **dict.fromkeys(SMALL_INTEGERS, np.dtype(np.int8)),
+}
 
 
 def is_integer(x: Array) -> bool:
@@ -14,8 +24,8 @@ def is_integer(x: Array) -> bool:
 
 
 def widen(x: Array) -> Array:
-    """Narrow floats as float32, and anything else as it is."""
-    return x.astype(FLOAT32) if x.dtype in NARROW_FLOATS else x
+    """Narrow floats as float32, integers of under a byte as int8, and anything else as it is."""
+    return x.astype(_WIDER[x.dtype]) if x.dtype in _WIDER else x
 
 
 def as_float(x: Array) -> Array:
@@ -26,6 +36,13 @@ def as_float(x: Array) -> Array:
 def narrow(result: ArrayLike, like: Array) -> Array:
     """A result as an array with the dtype of `like`. Integers truncate and wrap."""
     return np.asarray(result).astype(like.dtype, copy=False)
+
+
+def limits(dtype: DType) -> Any:
+    """`iinfo` or `finfo`, also of the types that NumPy itself lacks."""
+    integral = dtype.kind in "iu" or dtype in SMALL_INTEGERS
+    info: Any = ml_dtypes.iinfo if integral else ml_dtypes.finfo
+    return info(dtype)
 
 
 def extremes(dtype: DType) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT64, INT64, Array
 from tenure.core.errors import Fail
 from tenure.ops.arguments import integers, resolve_axis, scalar
@@ -24,6 +25,8 @@ def _reduction(name: str, *, axes_input_since: int = 18) -> Callable[[Reduction]
         def over(data: Array, axes: Sequence[int], keepdims: int) -> Array:
             # Unlike elsewhere, nothing in the standard forbids naming an axis twice.
             unique = tuple({resolve_axis(axis, data.ndim) for axis in axes})
+            if not data.size:  # the result may be larger
+                afford([n for axis, n in enumerate(data.shape) if axis not in unique], data.dtype)
             result = narrow(reduce(widen(data), unique), data)
             return result if keepdims else result.squeeze(unique)
 
@@ -133,14 +136,21 @@ _search("ArgMax", np.argmax)
 _search("ArgMin", np.argmin)
 
 
-@reference("CumSum", since=11)
-def cumsum(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
-    along = resolve_axis(int(scalar("axis", axis)), x.ndim)
-    terms = widen(np.flip(x, along) if reverse else x)
-    running = np.cumulative_sum(terms, axis=along, include_initial=bool(exclusive))
-    if exclusive:
-        running = np.delete(running, -1, along)
-    return narrow(np.flip(running, along) if reverse else running, x)
+def _scan(name: str, accumulate: Callable[..., Array], *, since: int) -> None:
+    @reference(name, since=since)
+    def scan(x: Array, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Array:
+        along = resolve_axis(int(scalar("axis", axis)), x.ndim)
+        if not x.size:
+            return x
+        terms = widen(np.flip(x, along) if reverse else x)
+        running = accumulate(terms, axis=along, include_initial=bool(exclusive))
+        if exclusive:
+            running = np.delete(running, -1, along)
+        return narrow(np.flip(running, along) if reverse else running, x)
+
+
+_scan("CumSum", np.cumulative_sum, since=11)
+_scan("CumProd", np.cumulative_prod, since=26)
 
 
 @reference("TopK", since=10)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenure.core.dtypes import Array
+from tenure.core.budget import afford
+from tenure.core.dtypes import FLOAT64, Array
 from tenure.ops.arguments import check_shape, lengths, resolve_axes
 from tenure.ops.precision import as_float, extremes, is_integer, narrow
 from tenure.ops.registry import reference
@@ -82,6 +83,9 @@ def resize(
     for stretch, region in zip(stretches, regions, strict=True):
         if stretch.scale == 1 and region == (0, 1):
             continue
+        axis = stretch.axis
+        afford((*result.shape[:axis], stretch.resized, *result.shape[axis + 1 :]), result.dtype)
+        afford((stretch.resized,), FLOAT64)
         positions = _positions(stretch, coordinate_transformation_mode, region)
         if mode == "nearest":
             result = _sample(result, stretch, _ROUNDINGS[nearest_mode](positions))
@@ -204,6 +208,7 @@ def _interpolate(
 ) -> Array:
     """Weigh the pixels around each position with a filter that is widened by `width`."""
     reach = filter_.radius * width
+    afford((math.ceil(2 * reach), max(len(positions), 1)), FLOAT64)
     pixels = np.floor(positions - reach) + 1 + np.arange(math.ceil(2 * reach))[:, None]
     weights = filter_.weight(np.abs(pixels - positions) / width)
     if exclude_outside:

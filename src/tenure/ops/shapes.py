@@ -5,8 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import INT64, Array
-from tenure.ops.arguments import check_same_dtype, integers, lengths, resolve_axes, resolve_axis
+from tenure.ops.arguments import (
+    afford_arrays,
+    broadcast_shape,
+    check_same_dtype,
+    integers,
+    lengths,
+    resolve_axes,
+    resolve_axis,
+)
 from tenure.ops.registry import reference
 
 _BLOCK_ORDERS = {"mode": ("DCR", "CRD")}
@@ -86,7 +95,9 @@ def transpose(x: Array, *, perm: Sequence[int] | None = None) -> Array:
 
 @reference("Expand", since=8)
 def expand(x: Array, shape: Array) -> Array:
-    return np.broadcast_to(x, np.broadcast_shapes(x.shape, lengths("shape", shape)))
+    expanded = broadcast_shape(x.shape, lengths("shape", shape))
+    afford(expanded, x.dtype)  # this is a view, but whoever reads it may copy it
+    return np.broadcast_to(x, expanded)
 
 
 @reference("Tile", since=6)
@@ -94,12 +105,15 @@ def tile(x: Array, repeats: Array) -> Array:
     counts = lengths("repeats", repeats)
     if len(counts) != x.ndim:
         raise ValueError(f"repeats {list(counts)} must have one entry per axis of shape {x.shape}")
-    return np.tile(x, counts)
+    tiled = [length * count for length, count in zip(x.shape, counts, strict=True)]
+    afford(tiled, x.dtype)
+    return np.empty(tiled, x.dtype) if 0 in tiled else np.tile(x, counts)
 
 
 @reference("Concat", since=4)
 def concat(*inputs: Array, axis: int) -> Array:
     check_same_dtype(*(x for x in inputs if x.dtype != object))  # symbolic sizes join plain ones
+    afford((sum(x.size for x in inputs),), inputs[0].dtype)  # one input may be named many times
     return np.concatenate(inputs, resolve_axis(axis, inputs[0].ndim))
 
 
@@ -133,6 +147,7 @@ def split(
     """Equal parts need no longer divide the axis: the last is smaller."""
     if num_outputs < 1:
         raise ValueError(f"num_outputs must be positive, but is {num_outputs}")
+    afford_arrays(num_outputs)
     if parts is None:
         length = x.shape[resolve_axis(axis, x.ndim)]
         leading = [-(-length // num_outputs)] * (num_outputs - 1)

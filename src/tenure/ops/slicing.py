@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import Array
 from tenure.ops.arguments import check_rank, check_same_dtype, integers, resolve_axes, scalar
 from tenure.ops.precision import narrow
@@ -67,6 +68,7 @@ def pad(
     if not x.ndim:
         return x
     added = [(max(before, 0), max(after, 0)) for before, after in margins]
+    afford([n + sum(margin) for n, margin in zip(x.shape, added, strict=True)], x.dtype)
     if mode != "constant":
         return np.pad(_crop(x, margins), added, mode)
     check_same_dtype(x, constant_value)
@@ -84,6 +86,8 @@ def pad_2(
 @reference("Trilu", since=14)
 def trilu(x: Array, k: Array | None = None, *, upper: int = 1) -> Array:
     check_rank("the input", x, at_least=2)
+    if not x.size:  # its other axes may be very long
+        return x
     diagonal = 0 if k is None else scalar("k", k)
     offsets = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
     kept = offsets >= diagonal if upper else offsets <= diagonal

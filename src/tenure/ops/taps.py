@@ -1,12 +1,15 @@
 """What each tap of a sliding window reads: the common ground of convolution and pooling."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import Array
+from tenure.ops.arguments import afford_arrays
 from tenure.ops.windows import Slide
 
 AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
@@ -25,6 +28,7 @@ def tap_slices(taps: int, dilation: int, windows: int, stride: int) -> list[slic
 def tap_views(x: Array, geometry: Sequence[Slide], fill: float) -> list[Array]:
     """For each tap in row-major order, what it reads of (N, C, *lengths), as (N, C, *windows)."""
     margins = [(0, 0), (0, 0)]
+    afford_arrays(math.prod(slide.taps for slide in geometry))
     slices = []
     for length, slide in zip(x.shape[2:], geometry, strict=True):
         before, _, windows = plain_sizes(slide)
@@ -34,5 +38,6 @@ def tap_views(x: Array, geometry: Sequence[Slide], fill: float) -> list[Array]:
         end = (windows - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1
         margins.append((before, max(end - before - length, 0)))
         slices.append(tap_slices(slide.taps, slide.dilation, windows, slide.stride))
+    afford([n + sum(margin) for n, margin in zip(x.shape, margins, strict=True)], x.dtype)
     padded = np.pad(x, margins, constant_values=fill) if np.any(margins) else x
     return [padded[:, :, *region] for region in itertools.product(*slices)]

@@ -1,0 +1,128 @@
+"""Linear quantisation: a code stands for `(code - zero_point) * scale`."""
+
+import ml_dtypes
+import numpy as np
+
+from tenure.ops.precision import limits
+from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, UINT8, Array, DType
+from tenure.ops.arguments import check_same_dtype, resolve_axis
+from tenure.ops.casts import cast
+from tenure.ops.precision import NARROW_FLOATS, SMALL_FLOATS, widen
+from tenure.ops.registry import reference
+
+_FLOATS = (FLOAT32, FLOAT64, *NARROW_FLOATS)
+
+
+@reference("QuantizeLinear", since=23, choices={"precision": (0, *map(CODES.get, _FLOATS))})
+def quantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Array:
+    """The division has the precision of the scale, unless `precision` names another."""
+    dtype = BY_CODE.get(output_dtype, UINT8) if zero_point is None else zero_point.dtype
+    working = BY_CODE.get(precision, scale.dtype if scale.dtype in _FLOATS else FLOAT32)
+    divisor = _spread("the scale", scale, x, axis, block_size)
+    steps = widen(x).astype(working, copy=False) / divisor.astype(working, copy=False)
+    zero = (
+        None if zero_point is None else _spread("the zero point", zero_point, x, axis, block_size)
+    )
+    return encode(widen(np.asarray(steps)), zero, dtype, saturate)
+
+
+@reference("QuantizeLinear", since=10)
+def quantize_linear_10(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    saturate: int = 1,
+) -> Array:
+    """Before opset 23 the standard names no precision, and onnxruntime divides in float32."""
+    return quantize_linear(
+        x,
+        scale,
+        zero_point,
+        axis=axis,
+        block_size=block_size,
+        output_dtype=output_dtype,
+        precision=CODES[FLOAT32],
+        saturate=saturate,
+    )
+
+
+@reference("DequantizeLinear", since=10)
+def dequantize_linear(
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Array:
+    check_same_dtype(x, zero_point)
+    result = x.astype(FLOAT32)
+    if zero_point is not None:
+        zero = _spread("the zero point", zero_point, x, axis, block_size)
+        # float32 holds every code exactly but those of int32, which are subtracted first.
+        np.subtract(widen(x), zero, out=result, dtype=FLOAT64 if x.itemsize > 2 else FLOAT32)
+    result *= _spread("the scale", scale, x, axis, block_size)
+    return cast(result, to=output_dtype or CODES[scale.dtype])
+
+
+@reference("DynamicQuantizeLinear", since=11)
+def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
+    """The codes, the scale and the zero point. The range always includes zero."""
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = np.asarray(1 if high == low else (high - low) / 255, x.dtype)
+    zero_point = encode(np.asarray(-low / scale), None, UINT8)
+    return encode(np.asarray(x / scale), zero_point, UINT8), scale, zero_point
+
+
+def encode(steps: Array, zero_point: Array | None, dtype: DType, saturate: int = 1) -> Array:
+    """The codes that lie `steps` from the zero point. `steps` is overwritten.
+
+    In an integer type, ties go to the even step and NaN gets the lowest code.
+    """
+    if dtype in SMALL_FLOATS:
+        if zero_point is not None:  # adding 0 would turn -0 into 0
+            np.add(steps, widen(zero_point), out=steps, where=widen(zero_point) != 0)
+        return cast(steps, to=CODES[dtype], saturate=saturate)
+    np.rint(steps, out=steps)
+    if zero_point is not None:
+        steps += widen(zero_point)
+    codes = limits(dtype)
+    np.clip(steps, codes.min, codes.max, out=steps)
+    np.copyto(steps, codes.min, where=np.isnan(steps))
+    return steps.astype(dtype)
+
+
+def _spread(name: str, parameter: Array, x: Array, axis: int, block_size: int) -> Array:
+    """A parameter of the whole tensor, of each slice or of each block, set to broadcast to `x`."""
+    parameter = widen(parameter)
+    if parameter.size == 1 and parameter.ndim <= 1:
+        return parameter.reshape(())
+    axis = resolve_axis(axis, x.ndim)
+    length = x.shape[axis]
+    if block_size > 0:
+        expected = (*x.shape[:axis], -(-length // block_size), *x.shape[axis + 1 :])
+    else:
+        expected = (length,)
+    if parameter.shape != expected:
+        raise ValueError(
+            f"{name} has shape {parameter.shape}, but with axis={axis} and "
+            f"block_size={block_size} an input of shape {x.shape} needs {expected}"
+        )
+    if block_size > 0:
+        return parameter.take(np.arange(length) // block_size, axis)
+    return parameter.reshape(length, *(1,) * (x.ndim - 1 - axis))

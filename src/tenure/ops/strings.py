@@ -1,0 +1,89 @@
+"""Operators on strings. None depends on the locales that the system has."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from tenure.core.budget import afford
+from tenure.core.dtypes import BOOL, INT64, STRING, Array
+from tenure.ops.arguments import afford_broadcast
+from tenure.ops.re2 import compile_re2
+from tenure.ops.registry import reference
+
+_TURKIC = re.compile(r"(tr|az)(?![a-z])", re.IGNORECASE)  # where I and i are different letters
+
+
+@reference("StringConcat", since=20)
+def string_concat(left: Array, right: Array) -> Array:
+    afford_broadcast(STRING, left, right)
+    afford((_characters(left, right) + _characters(right, left),), BOOL)
+    return np.asarray(left + right, STRING)
+
+
+def _characters(x: Array, other: Array) -> int:
+    """How many characters `x` has once it is broadcast against `other`."""
+    return sum(map(len, x.flat)) * np.broadcast(x, other).size // max(x.size, 1)
+
+
+@reference("StringSplit", since=20)
+def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
+    """The pieces, padded with empty strings, and how many there are."""
+    rows = [text.split(delimiter or None, maxsplit) for text in x.flat]
+    counts = np.fromiter(map(len, rows), INT64, x.size)
+    width = counts.max(initial=0)
+    afford((x.size, width), STRING)
+    pieces = np.full((x.size, width), "", STRING)
+    pieces[np.arange(width) < counts[:, None]] = _strings([p for row in rows for p in row])
+    return pieces.reshape(*x.shape, width), counts.reshape(x.shape)
+
+
+@reference("RegexFullMatch", since=20)
+def regex_full_match(x: Array, *, pattern: str = "") -> Array:
+    matches = map(compile_re2(pattern).fullmatch, x.flat)
+    return np.fromiter(map(bool, matches), BOOL, x.size).reshape(x.shape)
+
+
+@reference("StringNormalizer", since=10, choices={"case_change_action": ("NONE", "LOWER", "UPPER")})
+def string_normalizer(
+    x: Array,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: Sequence[str] = (),
+) -> Array:
+    """If no string is left, the result is a single empty one."""
+    if x.ndim not in (1, 2) or x.shape[:-1] not in ((), (1,)):
+        raise ValueError(f"the input must have shape (C,) or (1, C), but has shape {x.shape}")
+    turkic = _TURKIC.match(locale) is not None
+    cases: dict[str, Callable[[str], str]] = {
+        "NONE": str,
+        "LOWER": partial(_lower, turkic=turkic),
+        "UPPER": partial(_upper, turkic=turkic),
+    }
+    texts = x.ravel().tolist()
+    if stopwords:
+        key = cases["NONE" if is_case_sensitive else "LOWER"]
+        dropped = set(map(key, stopwords))
+        texts = [text for text in texts if key(text) not in dropped]
+    return _strings([*map(cases[case_change_action], texts)] or [""]).reshape(*x.shape[:-1], -1)
+
+
+def _lower(text: str, turkic: bool) -> str:
+    """Letter for letter, as in C. Python would look at the context of Σ, and make two of İ."""
+    text = text.replace("I", "\N{LATIN SMALL LETTER DOTLESS I}") if turkic else text
+    return text.replace("İ", "i").replace("Σ", "\N{GREEK SMALL LETTER SIGMA}").lower()
+
+
+def _upper(text: str, turkic: bool) -> str:
+    """Letter for letter, so ß stays."""
+    text = text.replace("i", "İ") if turkic else text
+    if len(upper := text.upper()) == len(text):
+        return upper
+    return "".join(next(u for u in (c.upper(), c.title(), c) if len(u) == 1) for c in text)
+
+
+def _strings(texts: Sequence[str]) -> Array:
+    return np.fromiter(texts, STRING, len(texts))
