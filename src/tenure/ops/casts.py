@@ -3,9 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from tenure.ops.precision import limits
-from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, INT64, STRING, UINT8, Array, DType
-from tenure.ops.precision import SMALL_FLOATS, SMALL_INTEGERS, is_integer, widen
+from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, STRING, UINT8, Array, DType
+from tenure.ops.precision import SMALL_FLOATS, SMALL_INTEGERS, is_integer, limits, widen
 from tenure.ops.registry import reference
 
 _BFLOAT16, _E8M0 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -82,8 +81,8 @@ def _to_float32_rounding_to_odd(x: Array) -> Array:
     exact = x.astype(np.longdouble if is_integer(x) else FLOAT64)
     nearest = exact.astype(FLOAT32)
     truncated = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(exact))
-    odd: Array = np.asarray(truncated | (nearest != exact))
-    return odd.view(FLOAT32)
+    odd = np.asarray(truncated | (nearest != exact))
+    return np.asarray(odd.view(FLOAT32))
 
 
 def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
@@ -93,8 +92,8 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
     fraction, exponent = np.frexp(clipped)  # the fraction is in [0.5, 1)
     rises = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
     is_nan = np.isnan(x) if saturate else clipped != magnitude
-    biased: Array = np.where(is_nan, 255, exponent + 126 + rises)
-    return biased.astype(UINT8).view(_E8M0)
+    biased = np.where(is_nan, 255, exponent + 126 + rises)
+    return np.asarray(biased.astype(UINT8).view(_E8M0))
 
 
 def _parse(texts: Array, dtype: DType) -> Array:

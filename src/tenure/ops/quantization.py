@@ -1,13 +1,11 @@
 """Linear quantisation: a code stands for `(code - zero_point) * scale`."""
 
-import ml_dtypes
 import numpy as np
 
-from tenure.ops.precision import limits
 from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, UINT8, Array, DType
 from tenure.ops.arguments import check_same_dtype, resolve_axis
 from tenure.ops.casts import cast
-from tenure.ops.precision import NARROW_FLOATS, SMALL_FLOATS, widen
+from tenure.ops.precision import NARROW_FLOATS, SMALL_FLOATS, limits, widen
 from tenure.ops.registry import reference
 
 _FLOATS = (FLOAT32, FLOAT64, *NARROW_FLOATS)

@@ -14,7 +14,7 @@ from tenure.ops.arguments import check_shape, lengths, resolve_axes
 from tenure.ops.precision import as_float, extremes, is_integer, narrow
 from tenure.ops.registry import reference
 
-_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,
@@ -33,13 +33,13 @@ _EARLY_MODES = {"mode": ("nearest", "linear")}
 def _choices(*further_transformations: str) -> dict[str, Sequence[str]]:
     return {
         "mode": ("nearest", "linear", "cubic"),
-        "nearest_mode": tuple(_ROUNDINGS),
+        "nearest_mode": tuple(ROUNDINGS),
         "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
         "coordinate_transformation_mode": _TRANSFORMATIONS + further_transformations,
     }
 
 
-class _Stretch(NamedTuple):
+class Stretch(NamedTuple):
     """What becomes of one axis. The scale is exact, so that ties between pixels are true ties."""
 
     axis: int
@@ -76,7 +76,7 @@ def resize(
     stretches = _stretches(x, named, scales, sizes, keep_aspect_ratio_policy)
     cropping = coordinate_transformation_mode == "tf_crop_and_resize"
     regions = _regions(roi if cropping else None, len(named))
-    filter_ = _Filter(2, partial(_cubic, a=cubic_coeff_a)) if mode == "cubic" else _Filter(1, _tent)
+    filter_ = _Filter(2, partial(cubic, a=cubic_coeff_a)) if mode == "cubic" else _Filter(1, tent)
 
     result = x if mode == "nearest" else as_float(x)
     outside = np.array(False)
@@ -86,9 +86,9 @@ def resize(
         axis = stretch.axis
         afford((*result.shape[:axis], stretch.resized, *result.shape[axis + 1 :]), result.dtype)
         afford((stretch.resized,), FLOAT64)
-        positions = _positions(stretch, coordinate_transformation_mode, region)
+        positions = source_positions(stretch, coordinate_transformation_mode, region)
         if mode == "nearest":
-            result = _sample(result, stretch, _ROUNDINGS[nearest_mode](positions))
+            result = _sample(result, stretch, ROUNDINGS[nearest_mode](positions))
         else:
             width = float(1 / stretch.scale) if antialias and 0 < stretch.scale < 1 else 1.0
             result = _interpolate(result, stretch, positions, filter_, width, exclude_outside)
@@ -125,7 +125,7 @@ def upsample_7(x: Array, *, scales: Sequence[float], mode: str = "nearest") -> A
 
 def _stretches(
     x: Array, axes: Sequence[int], scales: Array | None, sizes: Array | None, policy: str
-) -> list[_Stretch]:
+) -> list[Stretch]:
     # Opset 11 has no way to omit `scales` but to leave it empty.
     scales, sizes = (
         None if given is None or not given.size else given for given in (scales, sizes)
@@ -151,7 +151,7 @@ def _stretches(
             resized = [math.floor(n * common + Fraction(1, 2)) for n in originals]
     else:
         raise ValueError("exactly one of scales and sizes must be given")
-    return list(map(_Stretch, axes, originals, resized, factors))
+    return list(map(Stretch, axes, originals, resized, factors))
 
 
 def _regions(roi: Array | None, count: int) -> list[tuple[float, float]]:
@@ -164,7 +164,7 @@ def _regions(roi: Array | None, count: int) -> list[tuple[float, float]]:
     return [(float(roi[i]), float(roi[count + i])) for i in range(count)]
 
 
-def _positions(stretch: _Stretch, transformation: str, region: tuple[float, float]) -> Array:
+def source_positions(stretch: Stretch, transformation: str, region: tuple[float, float]) -> Array:
     """Where each pixel of the result lies in the original."""
     _, original, resized, scale = stretch
     pixels = np.arange(resized, dtype=np.float64)
@@ -193,14 +193,14 @@ def _positions(stretch: _Stretch, transformation: str, region: tuple[float, floa
     return unscaled(pixels + 0.5) - 0.5
 
 
-def _sample(x: Array, stretch: _Stretch, pixels: Array) -> Array:
+def _sample(x: Array, stretch: Stretch, pixels: Array) -> Array:
     """Pixels beyond an edge repeat the edge."""
     return np.asarray(x.take(np.clip(pixels, 0, stretch.original - 1).astype(int), stretch.axis))
 
 
 def _interpolate(
     x: Array,
-    stretch: _Stretch,
+    stretch: Stretch,
     positions: Array,
     filter_: _Filter,
     width: float,
@@ -221,11 +221,11 @@ def _interpolate(
     return np.asarray(sum(terms))
 
 
-def _tent(distance: Array) -> Array:
+def tent(distance: Array) -> Array:
     return np.asarray(np.maximum(1 - distance, 0))
 
 
-def _cubic(distance: Array, a: float) -> Array:
+def cubic(distance: Array, a: float) -> Array:
     """Keys' cubic convolution kernel."""
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     far = a * (distance - 1) * (distance - 2) ** 2

@@ -37,12 +37,12 @@ def resize_taps(
     if ratio == 1 and region == (0, 1):  # such an axis stays as it is, in every mode
         pixels = np.tile(np.arange(resized), (taps, 1))
         return pixels, np.full(pixels.shape, 1 / taps, FLOAT32), np.zeros(resized, bool)
-    stretch = resize._Stretch(0, original, resized, ratio)
-    positions = resize._positions(stretch, coordinate_transformation_mode, region)
+    stretch = resize.Stretch(0, original, resized, ratio)
+    positions = resize.source_positions(stretch, coordinate_transformation_mode, region)
     if mode == "nearest":
-        pixels, weights = resize._ROUNDINGS[nearest_mode](positions)[None], np.ones((1, resized))
+        pixels, weights = resize.ROUNDINGS[nearest_mode](positions)[None], np.ones((1, resized))
     else:
-        weigh = partial(resize._cubic, a=cubic_coeff_a) if mode == "cubic" else resize._tent
+        weigh = partial(resize.cubic, a=cubic_coeff_a) if mode == "cubic" else resize.tent
         pixels = np.floor(positions - RADII[mode] * width) + 1 + np.arange(taps)[:, None]
         weights = weigh(np.abs(pixels - positions) / width)
         if exclude_outside:
