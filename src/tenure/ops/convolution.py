@@ -8,7 +8,7 @@ import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import Array, DType
-from tenure.ops.arguments import check_rank, check_same_dtype, check_shape
+from tenure.ops.arguments import check_rank, check_same_dtype, check_shape, integers
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import reference
 from tenure.ops.taps import AUTO_PADS, plain_sizes, tap_slices, tap_views
@@ -45,7 +45,7 @@ def conv(
         pads=pads,
         strides=strides,
     )
-    return _with_bias(result, bias, x)
+    return with_bias(result, bias, x)
 
 
 def convolve(
@@ -62,8 +62,8 @@ def convolve(
     strides: Sequence[int] | None,
 ) -> Array:
     """A convolution in terms of a product of stacked matrices, whose results have `dtype`."""
-    kernel = _kernel_of(x, weights, kernel_shape, group)
-    _check_channels(x, weights, group, expected=weights.shape[1] * group)
+    kernel = kernel_of(x, weights, kernel_shape, group)
+    check_channels(x, weights, group, expected=weights.shape[1] * group)
     geometry = slides(
         x.shape[2:], kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
     )
@@ -106,8 +106,8 @@ def conv_transpose(
     Each element of `x` is one window: it adds a multiple of the kernel to a canvas, from which
     the padding is then cut.
     """
-    kernel = _kernel_of(x, weights, kernel_shape, group)
-    _check_channels(x, weights, group, expected=len(weights))
+    kernel = kernel_of(x, weights, kernel_shape, group)
+    check_channels(x, weights, group, expected=len(weights))
     lengths = x.shape[2:]
     if any(given and len(given) != len(lengths) for given in (output_padding, output_shape)):
         raise ValueError(f"output_padding and output_shape must describe {len(lengths)} axes")
@@ -132,7 +132,7 @@ def conv_transpose(
         products = products.reshape(filters, math.prod(kernel), *lengths)
         for tap, positions in enumerate(itertools.product(*slices)):
             target[:, *positions] += products[:, tap]
-    return _with_bias(canvas[:, :, *kept], bias, x)
+    return with_bias(canvas[:, :, *kept], bias, x)
 
 
 def _transposed_axis(
@@ -156,7 +156,36 @@ def _transposed_axis(
     return max(extent, before + wanted), slice(before, before + wanted)
 
 
-def _kernel_of(
+@reference("Col2Im", since=18)
+def col2im(
+    x: Array,
+    image_shape: Array,
+    block_shape: Array,
+    *,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    """`x` is (N, C × taps, windows). Where windows overlap, they add up."""
+    lengths, kernel = integers("image_shape", image_shape), integers("block_shape", block_shape)
+    geometry = slides(lengths, kernel, strides=strides, dilations=dilations, pads=pads)
+    befores, afters, windows = zip(*map(plain_sizes, geometry), strict=True)
+    taps = math.prod(kernel)
+    fits = x.ndim == 3 and not x.shape[1] % taps and x.shape[2] == math.prod(windows)
+    if not fits or min(*lengths, *windows) < 1:
+        raise ValueError(f"shape {x.shape} is not (N, C × {taps} taps, {list(windows)} windows)")
+    columns = widen(x).reshape(len(x), x.shape[1] // taps, taps, *windows)
+    extents = (*columns.shape[:2], *map(sum, zip(befores, lengths, afters, strict=True)))
+    afford(extents, columns.dtype)
+    canvas = np.full(extents, "" if x.dtype == object else 0, columns.dtype)
+    slices = (tap_slices(s.taps, s.dilation, plain_sizes(s)[2], s.stride) for s in geometry)
+    for tap, positions in enumerate(itertools.product(*slices) if x.size else ()):
+        canvas[:, :, *positions] += columns[:, :, tap]
+    kept = (slice(before, before + n) for before, n in zip(befores, lengths, strict=True))
+    return narrow(canvas[:, :, *kept], x)
+
+
+def kernel_of(
     x: Array, weights: Array, declared: Sequence[int] | None, group: int
 ) -> tuple[int, ...]:
     check_same_dtype(x, weights)
@@ -170,7 +199,7 @@ def _kernel_of(
     return weights.shape[2:]
 
 
-def _check_channels(x: Array, weights: Array, group: int, expected: int) -> None:
+def check_channels(x: Array, weights: Array, group: int, expected: int) -> None:
     if x.shape[1] != expected:
         raise ValueError(
             f"the input has {x.shape[1]} channels, but weights of shape {weights.shape} with "
@@ -178,7 +207,7 @@ def _check_channels(x: Array, weights: Array, group: int, expected: int) -> None
         )
 
 
-def _with_bias(result: Array, bias: Array | None, x: Array) -> Array:
+def with_bias(result: Array, bias: Array | None, x: Array) -> Array:
     if bias is not None:
         check_same_dtype(x, bias)
         check_shape("the bias", bias, result.shape[1:2])

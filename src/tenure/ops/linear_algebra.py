@@ -1,9 +1,11 @@
 """Products of matrices and tensors."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tenure.core.budget import afford
-from tenure.core.dtypes import Array
+from tenure.core.dtypes import FLOAT64, Array
 from tenure.ops.arguments import broadcast_shape, check_broadcasts_to, check_same_dtype
 from tenure.ops.precision import is_integer, narrow, widen
 from tenure.ops.registry import reference
@@ -83,4 +85,29 @@ def einsum(*inputs: Array, equation: str) -> Array:
     }
     if len(ellipsis_ranks) > 1:
         raise ValueError(f"each ellipsis in {equation!r} must stand for the same number of axes")
+    afford(_einsum_lengths(equation, inputs), inputs[0].dtype)
     return narrow(np.einsum(equation, *map(widen, inputs), optimize=True), inputs[0])
+
+
+def _einsum_lengths(equation: str, inputs: Sequence[Array]) -> list[int]:
+    """The lengths of the result's axes, in any order."""
+    given, arrow, result = equation.partition("->")
+    lengths: dict[str, int] = {}
+    stretched = []
+    for term, x in zip(given.split(","), inputs, strict=True):
+        head, _, tail = term.partition("...")
+        stretched.append(x.shape[len(head) : x.ndim - len(tail)])
+        named = *zip(head, x.shape, strict=False), *zip(tail[::-1], x.shape[::-1], strict=False)
+        lengths |= {label: n for label, n in named if lengths.get(label, 1) == 1}
+    kept = [
+        n for label, n in lengths.items() if (label in result if arrow else given.count(label) == 1)
+    ]
+    return [*kept, *broadcast_shape(*stretched)]
+
+
+@reference("Det", since=11)
+def det(x: Array) -> Array:
+    if x.ndim < 2 or x.shape[-1] != x.shape[-2]:
+        raise ValueError(f"the input must be square matrices, but has shape {x.shape}")
+    afford(x.shape[:-2], FLOAT64)
+    return narrow(np.linalg.det(x.astype(FLOAT64)), x)

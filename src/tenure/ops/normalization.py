@@ -13,7 +13,7 @@ from tenure.ops.registry import reference
 _STASH_TYPES = {"stash_type": tuple(CODES[dtype] for dtype in (FLOAT32, FLOAT64, *NARROW_FLOATS))}
 
 
-@reference("BatchNormalization", since=7, choices={"training_mode": (0,)})
+@reference("BatchNormalization", since=7)
 def batch_normalization(
     x: Array,
     scale: Array,
@@ -26,18 +26,29 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Array:
+) -> Array | tuple[Array, Array, Array]:
     """Without `spatial`, which only opset 7 has, there are parameters for every position."""
-    if num_outputs > 1:
-        raise ValueError("its statistics are outputs of training: only inference is supported")
+    if num_outputs > 1 and not training_mode:
+        raise ValueError("it gives statistics only with training_mode=1, from opset 14 on")
     check_rank("the input", x, at_least=1)
     wide = widen(x[:, None] if x.ndim == 1 else x)  # a vector is a batch with one channel
     shape = wide.shape[1:2] if spatial else wide.shape[1:]
-    scale, bias, mean, variance = (
+    gain, shift, centre, spread = (
         _aligned(name, parameter, shape, wide.ndim)
         for name, parameter in {"scale": scale, "B": bias, "mean": mean, "var": variance}.items()
     )
-    return narrow((wide - mean) / np.sqrt(variance + epsilon) * scale + bias, x).reshape(x.shape)
+    if not training_mode:
+        return narrow((wide - centre) / np.sqrt(spread + epsilon) * gain + shift, x).reshape(
+            x.shape
+        )
+    axes = (0, *range(2, wide.ndim))
+    normalized, batch_mean, _ = _standardize(wide, axes, epsilon)
+    batch_variance = _mean(np.square(wide - batch_mean), axes)
+    return (
+        narrow(normalized * gain + shift, x).reshape(x.shape),
+        narrow(centre * momentum + batch_mean * (1 - momentum), mean).ravel(),
+        narrow(spread * momentum + batch_variance * (1 - momentum), variance).ravel(),
+    )
 
 
 @reference("InstanceNormalization", since=6)

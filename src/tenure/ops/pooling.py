@@ -6,8 +6,10 @@ from functools import reduce
 
 import numpy as np
 
-from tenure.core.dtypes import INT64, Array
-from tenure.ops.arguments import check_rank
+from tenure.core.budget import afford
+from tenure.core.dtypes import FLOAT64, INT64, Array
+from tenure.core.errors import InvalidArgument
+from tenure.ops.arguments import check_rank, check_shape, lengths
 from tenure.ops.precision import extremes, narrow, widen
 from tenure.ops.reductions import reduce_max, reduce_mean
 from tenure.ops.registry import reference
@@ -39,6 +41,7 @@ def average_pool(
 def _taps_counted(length: int, slide: Slide, *, include_padding: bool) -> Array:
     """For each window along an axis. Taps that `ceil_mode` puts past the padding never count."""
     before, after, windows = plain_sizes(slide)
+    afford((windows, slide.taps), INT64)
     starts = np.arange(windows) * slide.stride - before
     positions = starts[:, None] + np.arange(slide.taps) * slide.dilation
     low, high = (-before, length + after) if include_padding else (0, length)
@@ -82,6 +85,56 @@ def _flat_positions(shape: tuple[int, ...], column_major: int) -> Array:
     return mirrored.transpose(0, 1, *reversed(range(2, len(shape))))
 
 
+@reference("MaxUnpool", since=9)
+def max_unpool(
+    x: Array,
+    indices: Array,
+    output_shape: Array | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    """Indices are into the flattened output."""
+    check_shape("indices", indices, x.shape)
+    geometry = _geometry(x, kernel_shape, "NOTSET", 0, None, pads, strides)
+    shape = x.shape[:2] + tuple(
+        (length - 1) * slide.stride + slide.taps - sum(plain_sizes(slide)[:2])
+        for length, slide in zip(x.shape[2:], geometry, strict=True)
+    )
+    if output_shape is not None:
+        shape = lengths("output_shape", output_shape)
+    afford(shape, x.dtype)
+    result = np.zeros(shape, x.dtype)
+    if np.any((indices < 0) | (indices >= result.size)):
+        raise InvalidArgument(f"indices must lie in [0, {result.size - 1}] for shape {shape}")
+    result.put(indices, x)
+    return result
+
+
+@reference("LpPool", since=2, choices={"auto_pad": AUTO_PADS})
+def lp_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: int = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Array:
+    geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    return narrow(reduce(np.add, tap_views(_powers(x, p), geometry, fill=0)) ** (1 / p), x)
+
+
+def _powers(x: Array, p: int) -> Array:
+    """In float64, since a power can overflow where the norm does not."""
+    if p < 1:
+        raise ValueError(f"p must be positive, but is {p}")
+    return np.asarray(np.abs(x.astype(FLOAT64)) ** p)
+
+
 def _geometry(
     x: Array,
     kernel_shape: Sequence[int],
@@ -113,3 +166,9 @@ def global_average_pool(x: Array) -> Array:
 def global_max_pool(x: Array) -> Array:
     check_rank("the input", x, at_least=2)
     return narrow(reduce_max(widen(x), tuple(range(2, x.ndim))), x)
+
+
+@reference("GlobalLpPool", since=2)
+def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    check_rank("the input", x, at_least=2)
+    return narrow(_powers(x, p).sum(tuple(range(2, x.ndim)), keepdims=True) ** (1 / p), x)

@@ -162,13 +162,29 @@ def top_k(
     length, count = x.shape[axis], int(scalar("K", k))
     if not 0 <= count <= length:
         raise ValueError(f"k is {count}, but axis {axis} has {length} elements")
-    if largest:  # mirrored and not negated, which would overflow an integer
-        mirrored = np.argsort(np.flip(widen(x), axis), axis, kind="stable")
-        order = length - 1 - np.flip(mirrored, axis)
-    else:
-        order = np.argsort(widen(x), axis, kind="stable")
-    indices = order.take(np.arange(count), axis).astype(INT64)
+    # Negating would overflow an integer, so the largest are found last in a mirrored, rising order.
+    rows = np.moveaxis(widen(x), axis, -1)
+    rows = rows[..., ::-1] if largest else rows
+    contenders = _contenders(rows, count, largest)
+    order = np.argsort(np.take_along_axis(rows, contenders, -1), kind="stable")
+    ranked = np.take_along_axis(contenders, order, -1)
+    best = length - 1 - ranked[..., ::-1][..., :count] if largest else ranked[..., :count]
+    indices = np.moveaxis(best, -1, axis).astype(INT64)
     return np.take_along_axis(x, indices, axis), indices
+
+
+def _contenders(rows: Array, count: int, largest: int) -> Array:
+    """Positions in each row, in order, that include its best `count` and all that tie with them."""
+    length = rows.shape[-1]
+    if not rows.size or not count:
+        return np.empty((*rows.shape[:-1], count), INT64)
+    if 8 * count > length:  # too many to be worth selecting before the sort
+        return np.broadcast_to(np.arange(length), rows.shape)
+    last = length - count if largest else count - 1
+    bar = np.partition(rows, last)[..., last, None]
+    most = length - int((rows < bar if largest else rows > bar).sum(-1).min())
+    positions = np.argpartition(rows, length - most if largest else most - 1)
+    return np.sort(positions[..., -most:] if largest else positions[..., :most])
 
 
 @reference("TopK")

@@ -1,0 +1,203 @@
+"""Operators on the boxes of object detectors."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tenure.core.budget import afford
+from tenure.core.dtypes import FLOAT64, INT64, Array
+from tenure.core.errors import InvalidArgument
+from tenure.ops.arguments import check_same_dtype, check_shape, scalar
+from tenure.ops.precision import narrow, widen
+from tenure.ops.registry import reference
+
+_MODES = {"mode": ("avg", "max")}
+
+
+@reference("NonMaxSuppression", since=10, choices={"center_point_box": (0, 1)})
+def non_max_suppression(
+    boxes: Array,
+    scores: Array,
+    max_output_boxes_per_class: Array | None = None,
+    iou_threshold: Array | None = None,
+    score_threshold: Array | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Array:
+    """Rows of (batch, class, box), by falling score in each class. The lower index wins a tie."""
+    if scores.ndim != 3:
+        raise ValueError(f"scores must be (batch, classes, boxes), but have shape {scores.shape}")
+    check_shape("boxes", boxes, (len(scores), scores.shape[2], 4))
+    most = _given("max_output_boxes_per_class", max_output_boxes_per_class) or 0
+    overlap = _given("iou_threshold", iou_threshold) or 0
+    if not 0 <= overlap <= 1:
+        raise ValueError(f"iou_threshold must lie in [0, 1], but is {overlap}")
+    least = _given("score_threshold", score_threshold)
+    eligible = np.ones(scores.shape, bool) if least is None else scores > least
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        first, second = first - second / 2, first + second / 2
+    lows, highs = np.minimum(first, second), np.maximum(first, second)
+    selected = []
+    for batch, class_ in np.argwhere(eligible.any(2)):
+        candidates = np.flatnonzero(eligible[batch, class_])
+        ranked = candidates[np.argsort(-scores[batch, class_, candidates], kind="stable")]
+        survivors = _survivors(lows[batch, ranked].T, highs[batch, ranked].T, overlap)
+        kept = itertools.islice(survivors, max(int(most), 0))
+        selected += [(batch, class_, ranked[rank]) for rank in kept]
+    return np.array(selected, INT64).reshape(-1, 3)
+
+
+def _given(name: str, x: Array | None) -> float | None:
+    return None if x is None or not x.size else scalar(name, x).item()
+
+
+def _survivors(lows: Array, highs: Array, overlap: float) -> Iterator[int]:
+    """Of boxes in order of rank, each that no earlier survivor overlaps too much."""
+    lows, highs = np.ascontiguousarray(lows), np.ascontiguousarray(highs)
+    areas = (highs - lows).prod(0)
+    alive, best = np.ones(len(areas), bool), 0
+    while alive[best]:
+        yield best
+        alive[best] = False
+        ends = np.minimum(highs[:, best:], highs[:, best, None])
+        height, width = np.maximum(ends - np.maximum(lows[:, best:], lows[:, best, None]), 0)
+        shared = height * width
+        alive[best:] &= ~(shared / (areas[best] + areas[best:] - shared) > overlap)
+        best += int(alive[best:].argmax())
+
+
+@reference(
+    "RoiAlign",
+    since=16,
+    choices={"coordinate_transformation_mode": ("half_pixel", "output_half_pixel"), **_MODES},
+)
+def roi_align(
+    x: Array,
+    rois: Array,
+    batch_indices: Array,
+    *,
+    coordinate_transformation_mode: str = "half_pixel",
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Array:
+    """As in the standard's example, `max` is over the weighted pixels, and not their sums."""
+    check_shape("rois", rois, (batch_indices.size, 4))
+    result = _blank(x, rois, batch_indices, (output_height, output_width))
+    half_pixel = coordinate_transformation_mode == "half_pixel"
+    corners = widen(rois)[:, ::-1] * spatial_scale - (0.5 if half_pixel else 0)
+    starts, extents = corners[:, 2:], corners[:, :2] - corners[:, 2:]
+    extents = extents if half_pixel else np.maximum(extents, 1)
+    for out, image, start, extent in zip(result, batch_indices.flat, starts, extents, strict=True):
+        (rows, row_weights), (columns, column_weights) = (
+            _bin_taps(
+                start[axis], extent[axis], out.shape[1 + axis], x.shape[2 + axis], sampling_ratio
+            )
+            for axis in (0, 1)
+        )
+        if not rows.size or not columns.size:
+            continue
+        afford((len(out), rows.size, max(columns.size, x.shape[3])), result.dtype)
+        top, left = rows.min(), columns.min()
+        patch = widen(x[image, :, top : rows.max() + 1, left : columns.max() + 1])
+        if mode == "avg":
+            down = _averaging(rows - top, row_weights, patch.shape[1])
+            out[...] = down @ patch @ _averaging(columns - left, column_weights, patch.shape[2]).T
+        else:  # weights are not negative, so the maximum can be taken an axis at a time
+            tallest = (patch[:, rows - top] * row_weights[..., None]).max(2)
+            out[...] = (tallest[..., columns - left] * column_weights).max(3)
+    return narrow(result, x)
+
+
+@reference("RoiAlign", since=10, choices=_MODES)
+def roi_align_10(
+    x: Array,
+    rois: Array,
+    batch_indices: Array,
+    *,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Array:
+    return roi_align(
+        x,
+        rois,
+        batch_indices,
+        coordinate_transformation_mode="output_half_pixel",
+        mode=mode,
+        output_height=output_height,
+        output_width=output_width,
+        sampling_ratio=sampling_ratio,
+        spatial_scale=spatial_scale,
+    )
+
+
+def _bin_taps(
+    start: Array, extent: Array, bins: int, length: int, sampling_ratio: int
+) -> tuple[Array, Array]:
+    """For each bin along an axis, the pixels on either side of its samples, and their weights."""
+    size = extent / bins
+    samples = sampling_ratio if sampling_ratio > 0 else max(math.ceil(size), 0)
+    afford((bins, 2, samples), FLOAT64)
+    within = (np.arange(samples, dtype=size.dtype) + 0.5) * size / samples
+    positions = start + np.arange(bins, dtype=size.dtype)[:, None] * size + within
+    near = (positions >= -1) & (positions <= length)
+    fraction, low = np.modf(np.clip(positions, 0, length - 1))
+    pixels = np.hstack([low, np.minimum(low + 1, length - 1)]).astype(INT64)
+    return pixels, np.hstack([(1 - fraction) * near, fraction * near])
+
+
+def _averaging(pixels: Array, weights: Array, length: int) -> Array:
+    """The matrix that takes an axis of pixels to the mean of each bin's samples."""
+    matrix = np.zeros((len(pixels), length), weights.dtype)
+    np.add.at(matrix, (np.arange(len(pixels))[:, None], pixels), weights)
+    return np.asarray(matrix / (pixels.shape[1] // 2))
+
+
+@reference("MaxRoiPool")
+def max_roi_pool(
+    x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Array:
+    """A row of `rois` is (image, x1, y1, x2, y2), ends included. A bin with no pixel gives 0."""
+    check_shape("rois", rois, (rois.size // 5, 5))
+    wide = widen(rois)
+    result = _blank(x, rois, wide[:, 0], pooled_shape)
+    scaled = wide[:, :0:-1] * spatial_scale
+    corners = np.trunc(scaled + np.copysign(0.5, scaled))  # halves go away from zero
+    starts, extents = corners[:, 2:], np.maximum(corners[:, :2] - corners[:, 2:] + 1, 1)
+    for out, image, start, extent in zip(result, wide[:, 0], starts, extents, strict=True):
+        pooled, filled = widen(x[int(image)]), []
+        for axis, bins in enumerate(pooled_shape):
+            edges = np.arange(bins + 1, dtype=wide.dtype) * (extent[axis] / bins)
+            bounds = np.stack([np.floor(edges[:-1]), np.ceil(edges[1:])]) + start[axis]
+            first, end = np.clip(bounds, 0, x.shape[2 + axis]).astype(INT64)
+            # Bins that are shorter than the longest repeat their last pixel.
+            pixels = first[:, None] + np.arange(max((end - first).max(), 1))
+            pixels = np.minimum(pixels, end[:, None] - 1)
+            pooled = pooled.take(pixels, 1 + axis, mode="clip").max(2 + axis)
+            filled.append(end > first)
+        out[...] = np.where(np.outer(*filled), pooled, 0)
+    return narrow(result, x)
+
+
+def _blank(x: Array, rois: Array, images: Array, bins: Sequence[int]) -> Array:
+    """Checks what the operators that pool over regions share, and gives a result of zeros."""
+    check_same_dtype(x, rois)
+    if x.ndim != 4 or 0 in x.shape[2:]:
+        raise ValueError(f"the input must be (N, C, H, W) with pixels, but has shape {x.shape}")
+    if len(bins) != 2 or min(bins) < 1:
+        raise ValueError(f"the output needs a positive height and width, not {list(bins)}")
+    if not np.isfinite(rois).all():
+        raise InvalidArgument("rois must be finite")
+    if np.any((images < 0) | (images >= len(x))):
+        raise InvalidArgument(f"batch indices must lie in [0, {len(x) - 1}]")
+    shape, dtype = (len(rois), x.shape[1], *bins), widen(rois).dtype
+    afford(shape, dtype)
+    return np.zeros(shape, dtype)
