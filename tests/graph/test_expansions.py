@@ -51,6 +51,48 @@ def test_one_hot(opset, axis):
     check(proto, {"i": np.arange(-5, 5, dtype=np.int32).reshape(2, 5)})
 
 
+@pytest.mark.parametrize(
+    ("classes", "entry", "last_axis", "kernel"),
+    [
+        ([[[0, 1, 2]]], 7, 1, "gather"),
+        ([0, 2, 1], 7, 1, "matmul"),
+        ([0, 1, 2], np.inf, 1, "matmul"),
+        ([0, 1, 2], 7, 3, "matmul"),
+    ],
+)
+def test_a_product_with_one_hot_rows(classes, entry, last_axis, kernel):
+    proto = model(
+        f"""(int32[N, {last_axis}] i) => (y) {{
+            same = Equal(i, classes)  hot = Cast<to = 1>(same)  y = MatMul(hot, table)
+        }}""",
+        classes=np.int32(classes),
+        table=np.float32([[1, 2], [3, 4], [5, entry]]),
+    )
+    assert (
+        check(proto, {"i": np.arange(-4, 8, dtype=np.int32).reshape(-1, last_axis)})[-1] == kernel
+    )
+
+
+@pytest.mark.parametrize(("like", "searches"), [("mask", 1), ("wider", 2)])
+def test_an_expansion_that_changes_nothing_hides_no_twin(like, searches):
+    proto = model(
+        f"""(bool[N, 1] mask, bool[N, 2] wider) => (a, b) {{
+            a = NonZero(mask)  s = Shape({like})  e = Expand(mask, s)  b = NonZero(e)
+        }}"""
+    )
+    feeds = {"mask": np.array([[True], [False]]), "wider": np.ones((2, 2), bool)}
+    assert check(proto, feeds, native=False).count("NonZero") == searches
+
+
+@pytest.mark.parametrize("operator", ["ReduceLogSumExp", "ReduceLogSum"])
+@pytest.mark.parametrize(("axes", "keep"), [([1], 0), ([0, 1], 1)])
+def test_logarithms_of_sums(operator, axes, keep):
+    proto = unary(f"{operator}<keepdims = {keep}>(x, axes)", 2, axes=axes)
+    extremes = [[200, 201], [-300, -300], [-np.inf, -np.inf], [np.inf, 1], [np.nan, np.inf]]
+    inputs = np.float32(extremes), np.float32([[1, 2, 3]]), np.ones((2, 0), np.float32)
+    check(proto, *({"x": x} for x in inputs), tolerance=1e-6)
+
+
 @given(shape=SHAPES, repeats=st.lists(st.integers(0, 3), min_size=3, max_size=3), seed=SEEDS)
 def test_tile(shape, repeats, seed):
     x = normal(np.random.default_rng(seed), *shape)

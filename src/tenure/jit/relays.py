@@ -9,7 +9,7 @@ from tenure.jit.memory import Atomic, Pointer, Tensor
 from tenure.jit.values import Index, as_value
 
 WORDS_PER_RELAY = 16  # so that no two relays share a cache line
-_BUSY, _LEGS_DONE = 0, 1
+_BUSY, _LEGS_DONE, _CALLER_WAITS = 0, 1, 2
 
 
 @contextmanager
@@ -23,14 +23,21 @@ def next_leg(task: Task, relays: Tensor | None, legs: Index) -> Iterator[tuple[I
         yield task.index, 0
         return
     count = relays.shape[0]
+    # Only the caller watches the clock, and only between tasks, so workers give way to it.
+    is_caller, caller_waits = task.thread == 0, Atomic(relays.start + _CALLER_WAITS)
+    with when(is_caller):
+        caller_waits.write(1)
     attempts = Variable(0)
     with repeat() as leave_if:
         number = (task.index // legs + attempts.value) % count
         words = relays[number].start
-        leave_if(_take(words, legs).value)
+        with when(is_caller | (caller_waits.read() == 0)):
+            leave_if(_take(words, legs).value)
         attempts.value += 1
         with when(as_value(attempts.value % count) == 0):
             call_libc("sched_yield")
+    with when(is_caller):
+        caller_waits.write(0)
     leg = Atomic(words + _LEGS_DONE).add(1)
     yield number, leg
     Atomic(words + _BUSY).write(0)

@@ -1,12 +1,13 @@
-"""Operators that compare positions, spelled with a range. All are exact."""
+"""Operators that compare positions, spelled with a range, and the reverse. All are exact."""
 
+import numpy as np
 import onnx_ir as ir
 
 from tenure.core.dtypes import CODES, INT64
 from tenure.core.sizes import Size, bounds
-from tenure.graph.facts import about, dtype, operand, operands, shape
+from tenure.graph.facts import about, dtype, operand, operands, produced_by, read, shape
 from tenure.graph.patch import Patch
-from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
+from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, either_way, rewrite
 
 _MOST_SCANNED = 128  # along a short axis, one pass with a lane for each result is quicker
 
@@ -53,6 +54,28 @@ def expand_one_hot(node: ir.Node, patch: Patch) -> Outcome:
     hot = patch.op("Equal", indices, _positions(patch, result[axis], len(result) - 1 - axis))
     off, on = patch.many(2, "Split", values, num_outputs=2)
     return patch.op("Where", hot, on, off)
+
+
+@rewrite("MatMul")
+def one_hot_product_as_gather(node: ir.Node, patch: Patch) -> Outcome:
+    """JAX looks up an embedding by comparing with every class, and multiplying by the table."""
+    cast, table = produced_by("Cast", node.inputs[0]), operands(node)[1]
+    for indices, classes in either_way(cast and produced_by("Equal", cast.inputs[0])):
+        if dtype(indices).kind != "i" or shape(indices)[-1:] != (1,) or len(shape(table)) != 2:
+            continue
+        count, numbers = shape(table)[0], read(classes)
+        if numbers is None or not count == numbers.size == (numbers.shape or (0,))[-1]:
+            continue
+        if not np.array_equal(numbers.ravel(), range(numbers.size)):
+            return Declined("its classes are not 0, 1, 2 and so on")
+        if (rows := read(table)) is None or not np.isfinite(rows).all():
+            return Declined("the table is not a finite constant, so the other rows may matter")
+        result = shape(node.outputs[0])
+        indices = patch.op("Cast", patch.reshape(indices, result[:-1]), to=CODES[INT64])
+        # An index that names no class becomes -1 or `count`, and so picks an added row of zeros.
+        bounded = patch.op("Clip", indices, *(patch.constant(n, INT64) for n in (-1, count)))
+        return patch.op("Gather", patch.op("Pad", table, patch.sizes([0, 0, 1, 0])), bounded)
+    return None
 
 
 def _is_plain(value: ir.Value) -> bool:
