@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from tenure import errors
 from tenure.api.binding import IOBinding
+from tenure.api.checking import Finding, Report, check
+from tenure.api.comparison import difference
 from tenure.api.context import Context
 from tenure.api.descriptions import NodeArg
 from tenure.api.environment import (
@@ -53,6 +55,7 @@ __all__ = [
     "DeviceName",
     "ExecutionMode",
     "ExecutionOrder",
+    "Finding",
     "FunctionLibrary",
     "GraphOptimizationLevel",
     "Group",
@@ -62,12 +65,15 @@ __all__ = [
     "NodeArg",
     "OrtValue",
     "Provider",
+    "Report",
     "RunOptions",
     "SessionOptions",
     "Tensor",
     "Timings",
     "WeightInfo",
     "benchmark",
+    "check",
+    "difference",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "errors",

@@ -1,5 +1,6 @@
 import pytest
 
+from tenure.ops import registry
 from tenure.providers.registry import PROVIDERS
 
 
@@ -9,3 +10,8 @@ def forget_registered_providers():
     yield
     for name in PROVIDERS.keys() - before.keys():
         del PROVIDERS[name]
+
+
+@pytest.fixture(autouse=True)
+def forget_registered_operators(monkeypatch):
+    monkeypatch.setattr(registry, "_operators", registry._operators.copy())

@@ -1,5 +1,7 @@
 """Providers claim nodes in priority order."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -37,7 +39,8 @@ def claiming(*sets):
 
 
 def test_what_no_provider_claims_falls_back_with_a_reason():
-    with tenure.InferenceSession(WAVE) as session:
+    proto = model("(float[2, 2] x) => (y) { a = Neg(x)  y = Det(a) }")
+    with tenure.InferenceSession(proto) as session:
         assert session.get_providers() == [CPU]
         assert [(step.provider, step.reason) for step in session.plan][:2] == [
             (CPU, ""),
@@ -60,12 +63,7 @@ def test_an_earlier_provider_wins():
 
 def test_a_set_with_a_held_node_is_refused_whole():
     first, second = claiming("s"), claiming("as", "y")
-    assert [provider for provider, _ in placement([first, second])] == [
-        CPU,
-        first,
-        REFERENCE,
-        second,
-    ]
+    assert [provider for provider, _ in placement([first, second])] == [CPU, first, CPU, second]
 
 
 def test_an_operator_is_replaced_by_its_definition_only_if_nobody_claims_it():
@@ -130,3 +128,60 @@ def test_a_name_is_registered_once():
     assert tenure.get_available_providers() == ["R", CPU, REFERENCE]
     with pytest.raises(errors.InvalidArgument, match="already called 'R'"):
         recording_provider("R", [].append)
+
+
+def raising(error):
+    def hook():
+        raise error
+
+    return hook
+
+
+def test_a_provider_that_cannot_start_gives_way_to_the_cpu():
+    name = recording_provider("R", [].append, open=raising(RuntimeError("no device")))
+    with pytest.warns(RuntimeWarning, match="no device"):
+        assert {provider for provider, _ in placement([name])} == {CPU}
+
+
+def test_a_provider_that_fails_in_a_run_gives_way_unless_told_not_to():
+    name = recording_provider("R", [].append, run=raising(errors.EPFail("unplugged")))
+    with tenure.InferenceSession(WAVE, providers=[name]) as session:
+        session.disable_fallback()
+        with pytest.raises(errors.EPFail, match="unplugged"):
+            session.run(None, FEEDS)
+        session.enable_fallback()
+        with pytest.warns(RuntimeWarning, match="unplugged"):
+            np.testing.assert_allclose(session.run(None, FEEDS)[0], EXPECTED, rtol=1e-6)
+        assert session.get_providers() == [CPU]
+
+
+def test_options_may_list_the_providers():
+    given = tenure.SessionOptions()
+    given.add_provider(REFERENCE, {})
+    assert given.has_providers()
+    assert tenure.InferenceSession(WAVE, given).get_providers() == [REFERENCE, CPU]
+
+
+def test_providers_change_under_load_and_keep_updated_weights():
+    proto = model("(float[2] x) => (y) { y = Add(x, w) }", w=1.0)
+    with tenure.InferenceSession(proto) as session, ThreadPoolExecutor(2) as threads:
+        session.update_weights({"w": np.float32(5)})
+        runs = [threads.submit(session.run, None, {"x": [1, 2]}) for _ in range(200)]
+        for name in (REFERENCE, CPU, REFERENCE):
+            session.set_providers([name])
+            assert (
+                {step.provider for step in session.plan} == {session.get_providers()[0]} == {name}
+            )
+        runs.append(threads.submit(session.run, None, {"x": [1, 2]}))
+        assert {tuple(run.result()[0]) for run in runs} == {(6, 7)}
+
+
+@pytest.mark.parametrize("call", ["open", "lower", "load"])
+def test_a_failed_change_of_providers_changes_nothing(call):
+    name = recording_provider("R", [].append, **{call: raising(errors.Fail("broken"))})
+    with tenure.InferenceSession(WAVE) as session:
+        plan = session.plan
+        with pytest.raises(errors.Fail, match="broken"):
+            session.set_providers([name])
+        assert (session.get_providers(), session.plan) == ([CPU], plan)
+        np.testing.assert_allclose(session.run(None, FEEDS)[0], EXPECTED, rtol=1e-6)

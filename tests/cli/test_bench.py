@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
+import tenure
 from tenure.cli import contest
 
 
@@ -114,7 +115,7 @@ def test_engines_warm_up_and_then_alternate(monkeypatch):
     ],
 )
 def test_difference(actual, expected, difference):
-    assert contest.difference([np.array(actual)], [np.array(expected)]) == difference
+    assert tenure.difference([np.array(actual)], [np.array(expected)]) == difference
 
 
 @pytest.mark.full

@@ -63,7 +63,7 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise ValueError("an output with a buffer_ptr needs its element_type and shape")
         else:
-            self._bind_output(name, at_address(buffer_ptr, element_type, shape))
+            self.bind_ortvalue_output(name, at_address(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         if not ortvalue.numpy().flags.writeable:

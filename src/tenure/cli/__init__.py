@@ -8,6 +8,7 @@ import typer
 import tenure
 from tenure.cli import terminal
 from tenure.cli.bench import bench
+from tenure.cli.check import check
 from tenure.cli.devices import devices
 from tenure.cli.failure import explain
 from tenure.cli.inspect import inspect
@@ -16,6 +17,7 @@ from tenure.cli.run import run
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 app.command()(run)
 app.command()(inspect)
+app.command()(check)
 app.command()(bench)
 app.command()(devices)
 
@@ -32,7 +34,7 @@ def _tenure(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Run, inspect and time ONNX models."""
+    """Run, inspect, check and time ONNX models."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,5 +1,6 @@
 """Element types: their NumPy names, and conversion that changes no value unnoticed."""
 
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -11,7 +12,7 @@ from tenure.cli.failure import CommandError
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
-Feeds: TypeAlias = dict[str, Array]
+Feeds: TypeAlias = dict[str, Any]
 
 _SPELLED_DIFFERENTLY: dict[str, Any] = {
     "float": np.float32,
@@ -30,7 +31,8 @@ _SPELLED_DIFFERENTLY: dict[str, Any] = {
 def dtype_of(port: NodeArg) -> DType:
     if not port.type.startswith("tensor("):
         raise CommandError(
-            f"input {port.name!r} has the type {port.type!r}. Commands can feed only tensors."
+            f"input {port.name!r} is a {port.type}, and only tensors can be generated. "
+            f"Give it in a JSON file, with --input {port.name}=FILE.json."
         )
     element = port.type.removeprefix("tensor(").removesuffix(")")
     dtype: DType = np.dtype(_SPELLED_DIFFERENTLY.get(element, element))
@@ -50,8 +52,36 @@ def describe(array: Array) -> str:
     return f"{'string' if array.dtype == object else array.dtype}{list(array.shape)}"
 
 
-def convert(array: Array, port: NodeArg) -> Array:
-    """`array` in the input's type. Floats may round; nothing may be truncated or overflow."""
+def convert(given: Any, port: NodeArg) -> Any:
+    """An array or JSON in the input's type. Floats may round; nothing is truncated or overflows."""
+    kind, _, inner = port.type.removesuffix(")").partition("(")
+    match kind, given:
+        case "tensor", _:
+            return _tensor(
+                given if isinstance(given, np.ndarray) else np.array(given, object), port
+            )
+        case "optional", _:
+            return None if given is None else convert(given, replace(port, type=inner))
+        case "seq", list():
+            return [convert(item, replace(port, type=inner)) for item in given]
+        case "map", dict():
+            key_type, _, value_type = inner.partition(",")
+            return {
+                _key(key, key_type, port): convert(value, replace(port, type=value_type))
+                for key, value in given.items()
+            }
+    form = "object" if kind == "map" else "array"
+    raise CommandError(f"input {port.name!r} is a {port.type}, so it takes a JSON {form}")
+
+
+def _key(text: str, key_type: str, port: NodeArg) -> str | int:
+    try:
+        return text if key_type == "string" else int(text)
+    except ValueError:
+        raise CommandError(f"input {port.name!r} has integer keys, not {text!r}") from None
+
+
+def _tensor(array: Array, port: NodeArg) -> Array:
     dtype = dtype_of(port)
     if array.dtype.kind not in "biufc":
         array = array.astype(object)

@@ -57,7 +57,7 @@ def bench(
     terminal.remark(*remarks)
     rows = [_row(result, ours=results[0]) for result in results]
     if as_json:
-        shapes = {name: feed.shape for name, feed in feeds.items()}
+        shapes = {name: getattr(feed, "shape", None) for name, feed in feeds.items()}
         report = {"model": model, "inputs": shapes, "threads": threads, "runs": runs}
         terminal.say(json.dumps({**report, "engines": [*map(_without_infinity, rows)]}))
     else:
@@ -79,7 +79,7 @@ def _row(result: contest.Result, ours: contest.Result) -> dict[str, Any]:
     }
     if result is not ours:
         row["ratio"] = ours.milliseconds() / result.milliseconds()
-        row["difference"] = contest.difference(ours.outputs, result.outputs)
+        row["difference"] = tenure.difference(ours.outputs, result.outputs)
     return row
 
 

@@ -1,6 +1,5 @@
 """Times engines in alternating turns, so that a machine's drift falls on all of them alike."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tenure
+from tenure import difference as difference
 from tenure.cli.arrays import Feeds
 from tenure.cli.engines import Engine
 from tenure.cli.failure import CommandError
@@ -68,27 +68,6 @@ def race(
             result.seconds.extend(worker.call(_take_turn, warm_up, turn))
         order.reverse()
     return results
-
-
-def difference(actual: Any, expected: Any) -> float:
-    """The largest difference in any output, over the largest magnitude expected in that output.
-
-    It is infinite where shapes, strings, NaNs or infinities disagree.
-    """
-    if isinstance(expected, list):
-        if len(actual) != len(expected):
-            return math.inf
-        return max(map(difference, actual, expected), default=0.0)
-    actual, expected = np.asarray(actual), np.asarray(expected)
-    if actual.shape != expected.shape or expected.dtype.kind in "OSU":
-        return 0.0 if np.array_equal(actual, expected) else math.inf
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    actual, expected = actual.astype(wide), expected.astype(wide)
-    finite = np.isfinite(actual) & np.isfinite(expected)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    gap = np.abs(actual[finite] - expected[finite]).max(initial=0)
-    return float(gap / (np.abs(expected[finite]).max(initial=0) or 1))
 
 
 # The rest runs in the workers.

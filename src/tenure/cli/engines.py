@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 import tenure
+from tenure.cli.failure import CommandError
 from tenure.cli.models import open_session
 
 
@@ -30,6 +31,8 @@ class OnnxRuntime:
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
+        if onnxruntime.InferenceSession is tenure.InferenceSession:
+            raise CommandError("a parent process has replaced it with Tenure")
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         self.version: str = onnxruntime.__version__

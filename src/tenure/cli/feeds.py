@@ -1,8 +1,8 @@
 """A model's feeds: those that the user's files give, and generated ones for the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def gather(
     lengths = _lengths(signature.required, feeds, dims)
     remarks = []
     for position, port in enumerate(signature.required):
-        if port.name not in feeds:
+        if port.name not in feeds and not port.type.startswith("optional("):
             shape = [lengths[axis] if isinstance(axis, str) else axis for axis in axes(port)]
             # A stream for each input, so that giving one does not change the others.
             feed = _generate(dtype_of(port), shape, np.random.default_rng([seed, position]))
@@ -46,21 +46,23 @@ def gather(
 def _read_all(signature: Signature, inputs: Sequence[str]) -> Feeds:
     ports = {port.name: port for port in (*signature.required, *signature.optional)}
     required = [port.name for port in signature.required]
+    maps = {name for name, port in ports.items() if port.type.startswith(("map(", "optional(map("))}
     feeds: Feeds = {}
     for argument in inputs:
-        for name, array in _read(argument, required).items():
+        for name, given in _read(argument, required, maps).items():
             if name not in ports:
                 raise CommandError(f"the model has no input {name!r}. Its inputs are {required}.")
             if name in feeds:
                 raise CommandError(f"input {name!r} is given twice")
-            feeds[name] = convert(array, ports[name])
+            feeds[name] = convert(given, ports[name])
     return feeds
 
 
-def _read(argument: str, required: Sequence[str]) -> Feeds:
+def _read(argument: str, required: Sequence[str], maps: Container[str]) -> Feeds:
     if "=" in argument and not Path(argument).is_file():
         name, _, file = argument.partition("=")
-        return {name: _read_one(name, Path(file).expanduser())}
+        path = Path(file).expanduser()
+        return {name: files.read(path) if name in maps else _read_one(name, path)}
     content = files.read(Path(argument))
     if isinstance(content, dict):
         return content
@@ -72,7 +74,7 @@ def _read(argument: str, required: Sequence[str]) -> Feeds:
     return {required[0]: content}
 
 
-def _read_one(name: str, path: Path) -> Array:
+def _read_one(name: str, path: Path) -> Any:
     content = files.read(path)
     if not isinstance(content, dict):
         return content
@@ -89,7 +91,7 @@ def _lengths(ports: Sequence[NodeArg], given: Feeds, dims: Sequence[str]) -> dic
     settled = {
         axis: length
         for port in ports
-        if port.name in given and given[port.name].ndim == len(port.shape)
+        if getattr(given.get(port.name), "ndim", None) == len(port.shape)
         for axis, length in zip(axes(port), given[port.name].shape, strict=True)
         if isinstance(axis, str)
     }

@@ -2,8 +2,9 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from tenure.cli.arrays import Array, is_native
 from tenure.cli.failure import CommandError
 
 
-def read(path: Path) -> Array | dict[str, Array]:
-    """One array, or several by name. JSON gives arrays of Python objects, so no digit is lost."""
+def read(path: Path) -> Any:
+    """One value, or a dict of several by name. JSON stays Python objects, so no digit is lost."""
     suffix = path.suffix.lower()
     if suffix not in _READERS:
         raise CommandError(f"{str(path)!r} is not a .npy, .npz or .json file")
@@ -26,7 +27,9 @@ def read(path: Path) -> Array | dict[str, Array]:
 
 def write(path: Path, values: Mapping[str, object]) -> None:
     """Write a .npz file. `np.savez` would take a value named "file" for its own argument."""
-    arrays = {name: _storable(name, value) for name, value in values.items()}
+    members = [member for name, value in values.items() for member in _members(name, value)]
+    if len(arrays := dict(members)) < len(members):
+        raise CommandError("an item of a container and another value would be saved under one name")
     try:
         with zipfile.ZipFile(path, "w") as archive:
             for name, array in arrays.items():
@@ -46,23 +49,27 @@ def _read_npz(path: Path) -> dict[str, Array]:
         return {name: np.asarray(array) for name, array in archive.items()}
 
 
-def _read_json(path: Path) -> Array | dict[str, Array]:
-    document = json.loads(path.read_bytes())
-    if isinstance(document, dict):
-        return {name: np.array(values, object) for name, values in document.items()}
-    return np.array(document, object)
+def _read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
 
 
-_READERS: dict[str, Callable[[Path], Array | dict[str, Array]]] = {
+_READERS: dict[str, Callable[[Path], Any]] = {
     ".npy": _read_npy,
     ".npz": _read_npz,
     ".json": _read_json,
 }
 
 
-def _storable(name: str, value: object) -> Array:
-    if not isinstance(value, np.ndarray):
-        raise CommandError(f"{name!r} is not a tensor, so a .npz file cannot hold it")
+def _members(name: str, value: object) -> Iterator[tuple[str, Array]]:
+    """A container's items are saved as NAME/POSITION or NAME/KEY."""
+    if isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _members(f"{name}/{key}", item)
+    elif value is not None:
+        yield name, _storable(np.asarray(value))
+
+
+def _storable(value: Array) -> Array:
     if value.dtype == object:
         return value.astype(str)
     return value if is_native(value.dtype) else value.astype(np.float32)  # exactly

@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from tenure.cli import files, options, terminal
-from tenure.cli.arrays import describe
+from tenure.cli.arrays import Array, describe
 from tenure.cli.failure import CommandError
 from tenure.cli.feeds import Signature, gather
 from tenure.cli.models import locate, open_session
@@ -53,8 +53,22 @@ def run(
 
 
 def _summarise(name: str, value: object) -> list[str]:
-    if not isinstance(value, np.ndarray):
-        return [f"{name}: {value!r:.200}"]
+    match value:
+        case np.ndarray():
+            return _summarise_tensor(name, value)
+        case list():
+            items = [_summarise(f"[{n}]", item) for n, item in enumerate(value[:_SHOWN])]
+            heading = f"sequence of {len(value)}"
+        case dict():
+            items = [_summarise(repr(key), value[key]) for key in [*value][:_SHOWN]]
+            heading = f"map of {len(value)}"
+        case _:
+            return [f"{name}: {'no value' if value is None else repr(value)}"]
+    items += [["..."]] * (len(value) > _SHOWN)
+    return [f"{name}: {heading}", *(f"  {line}" for lines in items for line in lines)]
+
+
+def _summarise_tensor(name: str, value: Array) -> list[str]:
     first = [repr(item) if isinstance(item, str) else str(item) for item in value.flat[:_SHOWN]]
     lines = [f"{name}: {describe(value)}"]
     if value.size > _SHOWN:

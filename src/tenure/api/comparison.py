@@ -1,0 +1,52 @@
+"""How far apart two results are."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tenure.core.dtypes import Array
+
+
+def difference(actual: Any, expected: Any) -> float:
+    """The largest difference in any tensor, over the largest magnitude expected in that tensor.
+
+    It is infinite where shapes, lengths, keys, strings, NaNs or infinities disagree.
+    """
+    if isinstance(expected, dict):
+        if not isinstance(actual, dict) or actual.keys() != expected.keys():
+            return math.inf
+        actual, expected = [actual[key] for key in expected], [*expected.values()]
+        if all(map(np.isscalar, (*actual, *expected))):  # such as probabilities, on one scale
+            actual, expected = np.array(actual), np.array(expected)
+    if isinstance(expected, list):
+        if not isinstance(actual, list) or len(actual) != len(expected):
+            return math.inf
+        return max(map(difference, actual, expected), default=0.0)
+    if actual is None or expected is None or isinstance(actual, list | dict):
+        return 0.0 if actual is expected else math.inf
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    if np.array_equal(actual, expected):
+        return 0.0
+    if actual.shape != expected.shape or {actual.dtype.kind, expected.dtype.kind} & {*"OSU"}:
+        return math.inf
+    least = float(expected.dtype.kind in "iu")  # which float64 could round away
+    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+    actual, expected = actual.astype(wide), expected.astype(wide)
+    finite = np.isfinite(actual) & np.isfinite(expected)
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    gap = np.abs(actual[finite] - expected[finite]).max(initial=least)
+    return float(gap / (np.abs(expected[finite]).max(initial=0) or 1))
+
+
+def floats_in(value: Any) -> Iterator[Array]:
+    """The floating-point tensors of a tensor or a container."""
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from floats_in(item)
+    elif isinstance(value, np.ndarray | float):
+        array = np.asarray(value)
+        if array.dtype.kind == "c" or "float" in array.dtype.name:
+            yield array

@@ -1,0 +1,126 @@
+"""`tenure.check`, against a provider with planted faults."""
+
+import math
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+import tenure
+from tenure import errors
+from tests.support import model, normal
+
+X = {"x": np.float32([1, 2, -3])}
+
+
+def check(body, providers=None, inputs="float[N] x", feeds=X, tolerance=None, **weights):
+    proto = model(f"({inputs}) => (y) {{ {body} }}", **weights)
+    with tenure.InferenceSession(proto, providers=providers) as session:
+        return tenure.check(session, feeds, tolerance=tolerance)
+
+
+def found(report):
+    return report.passed, [(finding.kind, finding.node) for finding in report.findings]
+
+
+def faulty(*, only_fused):
+    """It runs Sin and Cos, and fuses the two unless the value between them is needed."""
+
+    class Faulty(tenure.Provider):
+        name = "Faulty"
+
+        def refusal(self, node):
+            return None if node.op_type in ("Sin", "Cos") else "it is no wave"
+
+        def claim(self, nodes):
+            waves = [node for node in nodes if not self.refusal(node)]
+            for sine, cosine in zip(waves[::2], waves[1::2], strict=True):
+                is_needed = sine.outputs[0].is_graph_output()
+                yield from [[sine], [cosine]] if is_needed else [[sine, cosine]]
+
+        def lower(self, nodes, draft):
+            names = [node.op_type.lower() for node in nodes]
+            draft.add_private(names, nodes[0].inputs, nodes[-1].outputs)
+
+        def load(self, step):
+            def run(inputs):
+                for function in step.payload:
+                    inputs = [getattr(np, function)(*inputs)]
+                is_wrong = len(step.payload) == 2 if only_fused else "cos" in step.payload
+                return [inputs[0] + np.float32(0.01 * is_wrong)]
+
+            return nullcontext(run)
+
+    tenure.register_provider(Faulty)
+    return [Faulty.name]
+
+
+WAVES = "a = Neg(x)  s = Sin(a)  c = Cos(s)  b = Neg(c)  t = Sin(b)  d = Cos(t)  y = Neg(d)"
+
+
+def test_a_sound_model_passes():
+    rng = np.random.default_rng(0)
+    report = check(
+        "a = MatMul(x, w)  b = Relu(a)  dead = Log(a)  y = Softmax(b)",
+        inputs="float[N, 8] x",
+        feeds={"x": normal(rng, 3, 8)},
+        w=normal(rng, 8, 5),
+    )
+    assert (found(report), report.values) == ((True, []), 3)
+
+
+@pytest.mark.parametrize("only_fused", [False, True])
+def test_the_first_node_that_differs_is_named(only_fused):
+    report = check(WAVES, faulty(only_fused=only_fused))
+    assert found(report) == (False, [("difference", "c")])
+    assert ("The plan runs ['s', 'c'] together" in str(report)) == only_fused
+
+
+def test_the_tolerance_can_be_chosen():
+    assert check(WAVES, faulty(only_fused=False), tolerance=0.1).passed
+    with pytest.raises(errors.InvalidArgument, match="tolerance is nan"):
+        check(WAVES, tolerance=math.nan)
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("a = Abs(x)  b = Log(x)  y = Add(a, b)", (False, [("NaN", "b")])),
+        ("a = Sqrt(x)  y = IsNaN(a)", (False, [("NaN", "a")])),
+        ("z = Sub(x, x)  y = Div(x, z)", (False, [("infinity", "y")])),
+        ("z = Sub(x, x)  a = Div(x, z)  y = Sigmoid(a)", (True, [("infinity", "a")])),
+        ("z = Sub(x, x)  a = Div(x, z)  y = Mul(a, z)", (False, [("infinity", "a"), ("NaN", "y")])),
+    ],
+)
+def test_the_first_nan_and_infinity_are_named(body, expected):
+    assert found(check(body)) == expected
+
+
+def test_a_bad_weight_is_named():
+    assert "input 'w' already holds some" in str(check("y = Add(x, w)", w=math.nan))
+
+
+def test_both_sides_see_the_same_random_numbers():
+    assert found(check("r = RandomNormalLike(x)  y = Add(x, r)")) == (True, [])
+
+
+def test_containers_and_bodies_are_compared():
+    body = """a = Neg(x)  yes = Constant<value = bool {1}>()
+        b = If<then_branch = t () => (p) { p = Log(a) },
+               else_branch = e () => (q) { q = Abs(a) }>(yes)
+        y = SequenceConstruct(a, b)"""
+    assert found(check(body)) == (False, [("NaN", "b")])
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "gap"),
+    [
+        ([{"a": 1.0, "b": 0.5}], [{"b": 0.0, "a": 1.0}], 0.5),
+        ({"a": 1.0}, {"b": 1.0}, math.inf),
+        ([None], [None], 0),
+        ([np.ones(1)], [None], math.inf),
+        (np.int64([2**62 + 1]), np.int64([2**62]), 2**-62),
+    ],
+)
+def test_difference(actual, expected, gap):
+    assert tenure.difference(actual, expected) == gap
