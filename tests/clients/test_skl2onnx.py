@@ -260,5 +260,5 @@ def test_feature_hasher():
     from skl2onnx.common.data_types import StringTensorType
 
     x = np.array(WORDS, object).reshape(-1, 1)
-    hasher = fit("FeatureHasher(8, input_type='string', dtype='float32')", x, None)
+    hasher = fit("FeatureHasher(8, input_type='string')", x, None)
     compare(convert(hasher, initial_types=[("X", StringTensorType([None, 1]))]), {"X": x})

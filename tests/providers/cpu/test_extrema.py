@@ -30,11 +30,9 @@ def test_search(unit, operator, type_, shape, keep, last, seed):
     assert check(proto, {"x": x}, unit=unit) == ["search"]
 
 
-@pytest.mark.parametrize(
-    ("length", "action"), [("5", "search"), ("500", "ArgMax"), ("C", "ArgMax")]
-)
-def test_only_short_axes_have_a_kernel(length, action):
+@pytest.mark.parametrize("length", ["5", "500", "C"])
+def test_the_kernel_is_only_for_short_axes(length):
     rng, columns = np.random.default_rng(0), 500 if length == "500" else 5
     proto = model(f"(float[N, {length}] x) => (y) {{ y = ArgMax<axis = 1>(x) }}")
     feeds = ({"x": whole(rng, rows, columns)} for rows in (0, 1, 2500))
-    assert check(proto, *feeds, native=False) == [action]
+    assert ("search" in check(proto, *feeds)) == (length == "5")

@@ -11,7 +11,7 @@ from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import lowers
 from tenure.runtime.views import coalesce
 
-_MOST_CHOICES = 128  # along a longer axis, NumPy's vectors do better than a lane for each result
+_MOST_CHOICES = 128  # along a longer axis, vectors do better than a lane for each result
 
 
 def _refusal(node: ir.Node) -> str | None:

@@ -1,0 +1,137 @@
+"""Cutting strings into tokens, and hashing them."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from tenure.core.budget import afford
+from tenure.core.dtypes import INT32, STRING, Array
+from tenure.ops.ml.tables import Strings
+from tenure.ops.re2 import compile_re2
+from tenure.ops.registry import reference
+
+_UINT32 = np.dtype(np.uint32)
+_START_MARK, _END_MARK = "\x02", "\x03"
+# With no alternative and one repetition, the first match that Python finds is the longest.
+_PLAIN_PATTERN = re.compile(r"[^|*+?{]*[*+?{]?[^|*+?{]*")
+
+
+@reference("Tokenizer", domain="com.microsoft")
+def tokenizer(
+    x: Array,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Strings = (),
+    tokenexp: str = "",
+) -> Array:
+    """Each string's tokens along a new last axis. They match `tokenexp`, or lie between separators.
+
+    The separator "" and the expression "." stand for single characters.
+    """
+    if x.dtype != STRING or x.ndim not in (1, 2):
+        raise ValueError(f"it takes strings in 1 or 2 axes, not {x.dtype} of shape {x.shape}")
+    if mincharnum < 1 or not (separators or tokenexp):
+        raise ValueError("it needs separators or tokenexp, and a mincharnum of 1 or more")
+    if list(separators) == [""] or (not separators and tokenexp == "."):
+        rows = [list(text) for text in x.flat]
+    elif separators:
+        rows = [_split(text, separators, mincharnum) for text in x.flat]
+    else:
+        rows = [_find(text, tokenexp, mincharnum) for text in x.flat]
+    if mark and any(rows):
+        rows = [[_START_MARK, *row, _END_MARK] for row in rows]
+    width = max(map(len, rows), default=0)
+    afford((len(rows), width), STRING)
+    tokens = np.full((len(rows), width), pad_value, STRING)
+    for number, row in enumerate(rows):
+        tokens[number, : len(row)] = row
+    return tokens.reshape(*x.shape, width)
+
+
+def _find(text: str, pattern: str, shortest: int) -> list[str]:
+    if shortest == 1 and _PLAIN_PATTERN.fullmatch(pattern):
+        return list(filter(None, compile_re2(pattern).findall(text)))
+    spans = _matches(text, pattern, shortest)
+    return [text[start:end] for start, end in spans if end - start >= shortest]
+
+
+def _split(text: str, separators: Strings, shortest: int) -> list[str]:
+    """By one separator after another. An empty match drops a character, as in onnxruntime."""
+
+    def pieces(text: str, pattern: str) -> Iterator[str]:
+        position = 0
+        for start, end in _matches(text, pattern, 1):
+            yield text[position:start]
+            position = max(end, start + 1)
+        yield text[position:]
+
+    tokens = [text]
+    for pattern in separators:
+        tokens = [p for token in tokens for p in pieces(token, pattern) if len(p) >= shortest]
+    return tokens
+
+
+def _matches(text: str, pattern: str, shortest: int) -> Iterator[tuple[int, int]]:
+    """The longest of the leftmost matches, in turn. After one too short, it moves on by one."""
+    compiled, is_plain, position = compile_re2(pattern), _PLAIN_PATTERN.fullmatch(pattern), 0
+    while position <= len(text) and (match := compiled.search(text, position)):
+        start, end = match.span()
+        if not is_plain:
+            end = _longest_end(compiled.pattern, text, start, end)
+        yield start, end
+        position = end if end - start >= shortest else start + 1
+
+
+def _longest_end(pattern: str, text: str, start: int, end: int) -> int:
+    """In a text that begins just before the match, a look behind can demand a longer one."""
+    origin = max(start - 1, 0)
+    rest = text[origin:]
+    while True:
+        longer = re.compile(f"(?:{pattern})(?<=(?s:.){{{end - origin + 1}}})")
+        if not (match := longer.match(rest, start - origin)):
+            return end
+        end = origin + match.end()
+
+
+@reference(
+    "MurmurHash3",
+    domain="com.microsoft",
+    dtypes=lambda _, attributes: [_UINT32 if attributes.get("positive", 1) else INT32],
+)
+def murmur_hash_3(x: Array, *, seed: int = 0, positive: int = 1) -> Array:
+    """The 32-bit hash of each number's bytes, or of each string's UTF-8."""
+    hashed = partial(_murmur, seed=seed % 2**32)
+    if x.dtype == STRING:
+        keys = [text.encode() for text in x.flat]
+        lengths, hashes = np.array([*map(len, keys)]), np.empty(len(keys), _UINT32)
+        for length in np.unique(lengths):
+            alike = np.flatnonzero(lengths == length)
+            padding = bytes(-int(length) % 4)
+            words = np.frombuffer(b"".join(keys[place] + padding for place in alike), _UINT32)
+            hashes[alike] = hashed(words.reshape(len(alike), -(-length // 4)), int(length))
+    elif x.itemsize in (4, 8):
+        hashes = hashed(np.ascontiguousarray(x).reshape(-1, 1).view(_UINT32), x.itemsize)
+    else:
+        raise ValueError(f"it takes strings and numbers of 32 or 64 bits, not {x.dtype}")
+    return hashes.view(_UINT32 if positive else INT32).reshape(x.shape)
+
+
+def _murmur(words: Array, length: int, seed: int) -> Array:
+    """Of keys of `length` bytes, each a row that is filled up with zeros."""
+    state = np.full(len(words), seed, _UINT32)
+    for number, word in enumerate((_rotated(words * 0xCC9E2D51, 15) * 0x1B873593).T):
+        state ^= word
+        if number < length // 4:
+            state = _rotated(state, 13) * 5 + 0xE6546B64
+    state ^= length
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        state = (state ^ state >> shift) * factor
+    return state
+
+
+def _rotated(words: Array, bits: int) -> Array:
+    return words << bits | words >> 32 - bits
