@@ -99,6 +99,12 @@ def test_tile(shape, repeats, seed):
     check(unary("Tile(x, repeats)", repeats=repeats), {"x": x})
 
 
+def test_a_tiling_beyond_any_memory_is_refused():
+    proto = model("(float[4] x) => (y) { y = Tile(x, repeats) }", repeats=[2**62])
+    with pytest.raises(errors.ResourceExhausted), checked_session(proto) as session:
+        session.run(None, {"x": np.ones(4, np.float32)})
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -178,6 +184,7 @@ def test_short_time_transforms(rank, frame, window, onesided):
 def test_norms(call):
     x = normal(np.random.default_rng(0), 2, 6, 19)
     x[0] = 0
+    x[1, :2] *= np.float32([[1e30], [1e-30]]) if call.startswith("Lp") else 1
     check(unary(call), {"x": x}, tolerance=1e-6)
 
 

@@ -15,7 +15,8 @@ from tenure.planner.stages import build_plan
 from tenure.providers.cpu import CpuProvider, kernels
 from tenure.providers.cpu.kernels.formulas import FOR_FLOAT32
 from tenure.runtime.source import Request
-from tests.providers.cpu.test_forests import MODES, nodes, regressor
+from tests.ops.ml import nodes
+from tests.providers.cpu.test_forests import regressor
 from tests.providers.cpu.test_recurrent import layer
 from tests.support import model
 
@@ -66,8 +67,21 @@ MODELS = [
         }""",
         total=np.int32(64),
     ),
+    model(
+        "(float[1, 64, 56, 56] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }",
+        w=np.ones((64, 64, 3, 3), np.float32),
+    ),
+    nodes.case(
+        "SVMClassifier",
+        SAMPLES,
+        classlabels_ints=[0, 1, 2],
+        vectors_per_class=[1, 1, 1],
+        support_vectors=[1.0] * 3 * SAMPLES.shape[1],
+        coefficients=[1.0] * 6,
+        **dict.fromkeys(("rho", "prob_a", "prob_b"), (1.0, 1.0, 1.0)),
+    )[0],
     layer("LSTM", 3, 2, 37)[0],
-    regressor(nodes.forest(RNG, nodes.votes_for(RNG, 3), MODES[:-1]), SAMPLES, 3)[0],
+    regressor(nodes.forest(RNG, nodes.votes_for(RNG, 3), nodes.MODES[:-1]), SAMPLES, 3)[0],
 ]
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
+from tenure.core.dtypes import CODES, FLOAT32, FLOAT64
 from tenure.graph.facts import about, dtype, operand, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
@@ -34,7 +34,12 @@ def expand_unit_norm(node: ir.Node, patch: Patch) -> Outcome:
     (x,) = operands(node)
     if dtype(x) != FLOAT32:
         return None
-    norm = patch.op(f"ReduceL{about(node).attributes['p']}", x, patch.sizes([about(node).geometry]))
+    axes = patch.sizes([about(node).geometry])
+    if about(node).attributes["p"] == 1:
+        norm = patch.op("ReduceL1", x, axes)
+    else:  # the squares may be out of float32's range when the result is not
+        wide = patch.op("ReduceL2", patch.op("Cast", x, to=CODES[FLOAT64]), axes)
+        norm = patch.op("Cast", wide, to=CODES[FLOAT32])
     zero = patch.constant(0, FLOAT32)
     return patch.op("Where", patch.op("Equal", norm, zero), zero, patch.op("Div", x, norm))
 

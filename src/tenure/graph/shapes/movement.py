@@ -248,7 +248,10 @@ def tile(node: ir.Node, sizes: Assumptions) -> Shape:
     for count in repeats:
         sizes.require_at_least(count, 0, "repeats ", repeats, " has a negative entry")
     about(node).geometry = repeats
-    return tuple(length * count for length, count in zip(x, repeats, strict=True))
+    result = tuple(length * count for length, count in zip(x, repeats, strict=True))
+    if any(bounds(length)[0] >= _BEYOND_ANY_AXIS for length in result):
+        raise DependsOnData  # the run says how much memory that would take
+    return result
 
 
 @rule("DepthToSpace", "SpaceToDepth")

@@ -85,10 +85,6 @@ def elu(x: Value, *, alpha: float) -> Value:
     return select(x < 0, maths.expm1(x) * alpha, x)
 
 
-def shrink(x: Value, *, bias: float, lambd: float) -> Value:
-    return select(x < -lambd, x + bias, select(x > lambd, x - bias, 0))
-
-
 FOR_ANY_DTYPE: dict[str, Callable[..., Value]] = {
     "Abs": abs,
     "Add": operator.add,
@@ -152,7 +148,6 @@ FOR_FLOAT32: dict[str, Callable[..., Value]] = {
     "Mod": modulo,
     "Pow": maths.power,
     "Selu": lambda x, *, alpha, gamma: elu(x, alpha=alpha) * gamma,
-    "Shrink": shrink,
     "Sigmoid": maths.sigmoid,
     "Sin": trigonometry.sin,
     "Sinh": maths.sinh,
