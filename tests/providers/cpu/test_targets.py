@@ -80,6 +80,7 @@ MODELS = [
         coefficients=[1.0] * 6,
         **dict.fromkeys(("rho", "prob_a", "prob_b"), (1.0, 1.0, 1.0)),
     )[0],
+    model("(float[N, C, H, W] x, float[N, P, Q, 2] at) => (y) { y = GridSample(x, at) }"),
     layer("LSTM", 3, 2, 37)[0],
     regressor(nodes.forest(RNG, nodes.votes_for(RNG, 3), nodes.MODES[:-1]), SAMPLES, 3)[0],
 ]
