@@ -24,6 +24,7 @@ from tenure.api.environment import (
     preload_dlls,
     set_default_logger_severity,
     set_default_logger_verbosity,
+    set_seed,
 )
 from tenure.api.functions import FunctionLibrary
 from tenure.api.groups import Group
@@ -88,6 +89,7 @@ __all__ = [
     "replace_onnxruntime",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
     "usable_cores",
 ]
 

@@ -98,7 +98,7 @@ def test_one_program_sees_the_same_on_both(real, tmp_path):
         options.add_free_dimension_override_by_name("N", 1)
         session = ort.InferenceSession(MODEL, options)
         ports = *session.get_inputs(), *session.get_outputs()
-        yield [repr(port) for port in (*ports, *session.get_overridable_initializers())]
+        yield [str(port) for port in (*ports, *session.get_overridable_initializers())]
         metadata = session.get_modelmeta()
         yield {name: getattr(metadata, name) for name in public(metadata)}
         yield session.get_providers(), session.get_provider_options(), ort.get_device()

@@ -1,5 +1,8 @@
 """onnxruntime's functions about the process as a whole."""
 
+from typing import NoReturn
+
+from tenure.core import errors
 from tenure.providers.registry import get_available_providers
 
 ONNXRUNTIME_VERSION = "1.32.0"  # the release whose interface Tenure follows
@@ -19,6 +22,12 @@ def get_device() -> str:
 
 def get_all_providers() -> list[str]:
     return get_available_providers()
+
+
+def set_seed(seed: int) -> NoReturn:
+    raise errors.NotImplemented(
+        "Tenure has no seed for the whole process. Give each random node a `seed` attribute."
+    )
 
 
 def set_default_logger_severity(severity: int) -> None:

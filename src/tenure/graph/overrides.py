@@ -16,7 +16,7 @@ from tenure.graph.tensors import location_of, share_of
 
 @dataclass(frozen=True)
 class Overrides:
-    lengths_by_name: Mapping[str, int]  # of the inputs' axes
+    lengths_by_name: Mapping[str, int]  # of axes
     lengths_by_denotation: Mapping[str, int]  # in lower case
     shared_weights: Mapping[str, Array]  # which the model need not have
     external_weights: Mapping[str, Array]  # which it must
@@ -25,7 +25,7 @@ class Overrides:
 
     def apply(self, model: onnx.ModelProto, path: Path | None) -> Path | None:
         """Edit the model, and return the path beside which its external data lies."""
-        for value in model.graph.input:
+        for value in (*model.graph.input, *model.graph.output):
             for axis in value.type.tensor_type.shape.dim:
                 self._fix(value.name, axis)
         if self.shared_weights or self.external_weights or self.files:
@@ -43,7 +43,7 @@ class Overrides:
                 axis.dim_value = length
             case [one, another, *_]:
                 raise InvalidArgument(
-                    f"the free dimension overrides give an axis of input {name!r} "
+                    f"the free dimension overrides give an axis of {name!r} "
                     f"both the lengths {one} and {another}"
                 )
 
