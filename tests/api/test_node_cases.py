@@ -1,17 +1,23 @@
-"""ONNX's own node cases, through whole sessions in the checked mode."""
+"""ONNX's own node cases: all of them through the backend, and a sample in the checked mode."""
+
+import zlib
 
 import onnx
 import pytest
 
-from tests.ops.cases import assert_matches, function_cases, node_cases
+import tenure
+from tenure import backend
+from tests.ops.cases import all_cases, assert_matches, exclusion
 from tests.support import checked_session
 
-# The hundreds of expanded attention graphs are much alike, and each compiles a dozen kernels.
-CASES = [
-    case
-    for number, case in enumerate((*node_cases(), *function_cases()))
-    if "attention" not in case.name or number % 8 == 0
-]
+INCLUDED = [case for case in all_cases() if not exclusion(case)]
+
+
+def sampled(case):
+    """The hundreds of attention graphs are much alike, and each compiles a dozen kernels."""
+    one_in = 16 if "attention" in case.name else 4 if "expanded" in case.name else 1
+    marks = pytest.mark.full if zlib.crc32(case.name.encode()) % one_in else ()
+    return pytest.param(case, id=case.name, marks=marks)
 
 
 def with_integers_as_weights(case):
@@ -19,7 +25,7 @@ def with_integers_as_weights(case):
     (feeds, _), model = case.data_sets[0], onnx.ModelProto()
     model.CopyFrom(case.model)
     for value in case.model.graph.input[1:]:
-        if feeds[value.name].dtype == "int64":
+        if value.type.tensor_type.elem_type == onnx.TensorProto.INT64:
             model.graph.input.remove(value)
             model.graph.initializer.append(
                 onnx.numpy_helper.from_array(feeds[value.name], value.name)
@@ -27,8 +33,35 @@ def with_integers_as_weights(case):
     return model
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_node_case(case):
+def run_backend(case):
+    prepared = backend.prepare(case.model)
+    with prepared.session:
+        for feeds, expected in case.data_sets:
+            assert_matches(case, prepared.run([*feeds.values()]), expected)
+
+
+def test_few_are_excluded():
+    assert len(INCLUDED) >= 2200
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", INCLUDED, ids=lambda case: case.name)
+def test_through_the_backend(case):
+    run_backend(case)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in all_cases() if exclusion(case) and "bernoulli" not in case.name],
+    ids=lambda case: case.name,
+)
+def test_exclusion_is_needed(case):
+    with pytest.raises((AssertionError, tenure.errors.Error)):
+        run_backend(case)
+
+
+@pytest.mark.parametrize("case", [*map(sampled, INCLUDED)])
+def test_in_the_checked_mode(case):
     feeds, expected = case.data_sets[0]
     frozen = with_integers_as_weights(case)
     for model in [case.model] if frozen == case.model else [case.model, frozen]:

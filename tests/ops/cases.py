@@ -16,15 +16,14 @@ from tests.ops.oracle import opsets_of, refusal
 EXCLUDED = {
     r"test_(adagrad|adam|momentum|nesterov_momentum)(_multiple)?": "operators for training",
     r"test_bernoulli.*": "expects the numbers that the case's author drew",
-    r"test_logsoftmax_small_log_probability_.*_expanded.*": (
-        "out of reach for the expanded graph, whose sum of 1 and a tiny number rounds to 1"
+    r"test_flexattention(?!.*_expanded).*": "a preview, and not yet part of the standard",
+    r"test_attention_4d_causal_fp16(_expanded)?": (
+        "expects the rounding errors of a Softmax that sums in float16"
     ),
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "counts what ceil_mode puts past the padding as padding, which onnxruntime does not either"
     ),
 }
-# Expects the rounding errors of a Softmax that computes in float16.
-LOOSER_RTOL = {"test_attention_4d_causal_fp16": 2e-3}
 
 
 class Case(NamedTuple):
@@ -82,8 +81,7 @@ def _as_case(case):
         (dict(zip(names, map(_value, inputs), strict=True)), list(map(_value, outputs)))
         for inputs, outputs in case.data_sets
     ]
-    rtol = LOOSER_RTOL.get(case.name.removesuffix("_expanded"), case.rtol)
-    return Case(case.name, case.model, data_sets, rtol, case.atol)
+    return Case(case.name, case.model, data_sets, case.rtol, case.atol)
 
 
 def _value(value):

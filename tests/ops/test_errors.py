@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto
 
 from tenure.core.errors import Fail, InvalidArgument
-from tests.ops.single import f32, f64, i32, i64, node, zeros
+from tests.ops.single import Tensors, f32, f64, i32, i64, node, texts, u8, zeros
 
 IMAGE = zeros(1, 2, 3, 3)
 
@@ -19,6 +19,15 @@ BAD_INDICES = [
     (node("GatherND", zeros(1, 2), [[-3]], batch_dims=1), "axis 1 of length 2"),
     (node("ScatterElements", zeros(2), [2], zeros(1)), "index 2"),
     (node("ScatterND", zeros(2, 2), [[0, 2]], zeros(1)), "axis 1 of length 2"),
+    (node("ReverseSequence", zeros(2, 1), [3]), "[0, 2]"),
+    (node("TensorScatter", zeros(1, 3, 1), zeros(1, 2, 1), [2]), "[0, 1]"),
+    (node("MaxUnpool", zeros(1, 1, 1), [[[2]]], kernel_shape=[2]), "[0, 1]"),
+    (node("RoiAlign", IMAGE, zeros(1, 4), [1]), "[0, 0]"),
+    (node("MaxRoiPool", IMAGE, f32([[0, 0, 0, "nan", 1]]), pooled_shape=[1, 1]), "finite"),
+    (node("GroupedMatMul", zeros(1, 1), zeros(2, 1, 1), [[-1]]), "[0, 1]"),
+    (node("Pack", u8([4]), bits=2), "not below 4"),
+    (node("SequenceAt", Tensors([zeros(1)]), 1), "sequence of 1"),
+    (node("SequenceErase", Tensors([zeros(1)]), -2), "position -2"),
 ]
 
 ZERO_DIVISORS = [
@@ -37,8 +46,7 @@ BAD_ARGUMENTS = [
     (node("PRelu", zeros(1), zeros(2)), "does not broadcast"),
     (node("Clip", zeros(2), zeros(2)), "single value"),
     (node("Softmax", f32(1)), "axis -1 is out of range"),
-    (node("Dropout", zeros(1), None, True), "only inference"),
-    (node("Dropout", zeros(1), f32(0.1), True), "only inference"),
+    (node("Dropout", zeros(1), f32(1), True), "ratio must lie in [0, 1)"),
     (node("ReduceSum", zeros(1), [1]), "axis 1 is out of range"),
     (node("ArgMax", zeros(0)), "no element"),
     (node("TopK", zeros(2), [3], outputs=2), "k is 3"),
@@ -78,7 +86,7 @@ BAD_ARGUMENTS = [
     (node("Conv", IMAGE, zeros(1, 2, 1, 1), kernel_shape=[2, 2]), "kernel_shape"),
     (node("ConvTranspose", IMAGE, zeros(2, 1, 1, 1), output_padding=[1, 1]), "output_padding"),
     (node("MaxPool", IMAGE, kernel_shape=[5, 5]), "larger than the padded input"),
-    (node("BatchNormalization-9", IMAGE, *[zeros(2)] * 4, outputs=5), "only inference"),
+    (node("BatchNormalization-9", IMAGE, *[zeros(2)] * 4, outputs=5), "only with training_mode"),
     (node("InstanceNormalization", IMAGE, zeros(1), zeros(2)), "scale must have shape (2,)"),
     (node("GroupNormalization", IMAGE, zeros(2), zeros(2), num_groups=3), "3 groups"),
     (node("LayerNormalization", zeros(2), zeros(2, 2)), "does not broadcast"),
@@ -90,13 +98,31 @@ BAD_ARGUMENTS = [
     (node("Range", 0, 1, 0), "zero"),
     (node("Range", f32(0), f32("inf"), f32(1)), "no finite length"),
     (node("OneHot", [0], -1, [0, 1]), "negative"),
+    (node("Cast", texts("1", "one"), to=TensorProto.FLOAT), "'one'"),
+    (node("BitCast", f32(1), to=TensorProto.INT64), "32 bits"),
+    (node("QuantizeLinear", zeros(1, 3), f32([1, 1])), "needs (3,)"),
+    (node("DequantizeLinear", u8([[0] * 5]), f32([[1, 1]]), block_size=2), "needs (1, 3)"),
+    (node("MatMulInteger", u8([[0]]), u8([[0]]), u8([1, 1])), "does not fit"),
+    (node("DequantizePacked", u8([0]), format="gguf:q4_0", shape=[32]), "(18,)"),
+    (node("Pack", u8([0]), bits=1, radix=2), "either bits"),
+    (node("Unpack", u8([0]), 9, bits=1), "do not hold 9"),
+    (node("STFT", zeros(1, 4), 1, zeros(5)), "longer than the signal"),
+    (node("STFT", zeros(1, 4), 0), "frame_step must be positive"),
+    (node("DFT", zeros(1, 4, 2), onesided=1), "complex signal"),
+    (node("DFT", zeros(1, 4, 2), None, -1), "last axis"),
+    (node("MelWeightMatrix", 4, 16, 8000, f32(0), f32(8000)), "half of sample_rate"),
+    (node("SplitToSequence", zeros(3), [1, 1]), "does not split"),
+    (node("StringNormalizer", texts(["a"], ["b"])), "(1, C)"),
+    (node("Multinomial", f32([["-inf"]])), "finite"),
+    (node("Det", zeros(2, 3)), "square"),
+    (node("Col2Im", zeros(1, 4, 3), [3, 3], [2, 2]), "[2, 2] windows"),
+    (node("GridSample", IMAGE, zeros(1, 1, 1, 3)), "does not fit"),
+    (node("NonMaxSuppression", zeros(1, 1, 4), zeros(1, 1, 1), 1, f32(2)), "[0, 1]"),
 ]
 
 UNSUPPORTED = [
-    node("Cast", f32(1), to=TensorProto.STRING),
-    node("Cast", f32(1), to=TensorProto.FLOAT8E5M2),
-    node("Cast", f32(1), to=TensorProto.INT4),
-    node("BatchNormalization", IMAGE, *[zeros(2)] * 4, training_mode=1),
+    node("Cast", f32(1), to=TensorProto.COMPLEX64),
+    node("DequantizePacked", u8([0] * 50), format="gguf:iq1_s", shape=[256]),
     node("Pad-18", zeros(2), [1, 1], mode="wrap"),
     node("ScatterND-18", zeros(1), [[0]], zeros(1), reduction="mean"),
     node("Resize", zeros(1), None, f32([2]), mode="area"),

@@ -2,11 +2,27 @@
 
 from math import inf, nan
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto
 
-from tests.ops.single import bf16, f16, f32, f64, i8, i32, i64, node, ramp, u8, u64, zeros
+from tests.ops.single import (
+    Tensors,
+    bf16,
+    f16,
+    f32,
+    f64,
+    i8,
+    i32,
+    i64,
+    node,
+    ramp,
+    texts,
+    u8,
+    u64,
+    zeros,
+)
 
 MIN, MAX = -(2**63), 2**63 - 1
 FLOAT_MAX = np.finfo(np.float32).max
@@ -217,7 +233,98 @@ BORDERS = [
     (node("Resize", zeros(10), None, f32([0.7])), zeros(7)),  # as in onnxruntime
 ]
 
+FNUZ, E8M0 = ml_dtypes.float8_e4m3fnuz, ml_dtypes.float8_e8m0fnu
+CASTS = [
+    (node("Cast-21", f32([inf, 1e9]), to=TensorProto.FLOAT8E4M3FNUZ), f32([nan, 240]).astype(FNUZ)),
+    (node("Cast", f32([inf, 1e9]), to=TensorProto.FLOAT8E4M3FNUZ), f32([240, 240]).astype(FNUZ)),
+    (node("CastLike-15", [1], f16(0)), f16([1])),
+    # By way of float32, each would be a tie, and round down.
+    (node("Cast", f64(1 + 2**-8 + 2**-40), to=TensorProto.BFLOAT16), bf16(1 + 2**-7)),
+    (node("Cast", [2**62 + 2**54 + 1], to=TensorProto.BFLOAT16), bf16([2.0**62 + 2.0**55])),
+    (node("Cast", i32([8, -9]), to=TensorProto.INT4), i8([-8, 7]).astype(ml_dtypes.int4)),
+    (node("Cast", f32([0, 1.5, 2]), to=TensorProto.FLOAT8E8M0), f32([2**-127, 2, 2]).astype(E8M0)),
+    (
+        node(
+            "Cast", f32([0, 1.4, 1.5]), to=TensorProto.FLOAT8E8M0, saturate=0, round_mode="nearest"
+        ),
+        f32([nan, 1, 2]).astype(E8M0),
+    ),
+    (
+        node("Cast", f32([0.5, -inf, nan, 1e10]), to=TensorProto.STRING),
+        texts("0.5", "-INF", "NaN", "1e+10"),
+    ),
+    (node("Cast", MAX, to=TensorProto.STRING), np.array(str(MAX), object)),
+    (node("Cast", texts(str(MAX), "-100.5"), to=TensorProto.INT64), i64([MAX, -100])),
+    (node("Cast", texts("+INF", "nAn", "1E2"), to=TensorProto.FLOAT16), f16([inf, nan, 100])),
+    (
+        node("BitCast", i8([-1]).astype(ml_dtypes.int4), to=TensorProto.UINT4),
+        u8([15]).astype(ml_dtypes.uint4),
+    ),
+]
+
+QUANTISED = [
+    (
+        node("QuantizeLinear-10", f32([0.5, 1.5, inf, -inf, nan]), f32(1), u8(3)),
+        u8([3, 5, 255, 0, 0]),
+    ),
+    (node("QuantizeLinear", f32(5), f32(2), i8(1)), i8(3)),
+    # The quotient is 102.52, and the nearest float16 is the tie 102.5.
+    (node("QuantizeLinear-21", f16([10.25]), f16(0.1)), u8([103])),
+    (node("QuantizeLinear-23", f16([10.25]), f16(0.1)), u8([102])),
+    (node("DequantizeLinear", i32([2**30 + 1]), f32(1), i32(2**30)), f32([1])),
+    (node("DynamicQuantizeLinear", zeros(0), outputs=3), [u8([]), f32(1), u8(0)]),
+    (node("MatMulInteger", u8([[1], [1]]), i8([[2]]), u8([0, 3])), i32([[2], [-4]])),
+    (node("MatMulInteger", u8([255] * 9999), u8([255] * 9999)), i32(9999 * 255**2)),
+    (node("MatMulInteger", u8([255] * 40001), u8([255] * 40001)), i32(40001 * 255**2 - 2**32)),
+    (
+        node("ConvInteger", u8([[[255] * 999]]), i8([[[127] * 999]]), None, i8(-128)),
+        i32([[[999 * 255**2]]]),
+    ),
+]
+
+GRAMS = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 2**40, "mode": "TF"}
+STRINGS = [
+    (node("StringNormalizer", texts("ΟΔΟΣ", "İ"), case_change_action="LOWER"), texts("οδοσ", "i")),
+    (node("StringNormalizer", texts("straße"), case_change_action="UPPER"), texts("STRAßE")),
+    (node("StringNormalizer", texts("i"), case_change_action="UPPER", locale="tr_TR"), texts("İ")),
+    (node("StringNormalizer", texts(["É"]), stopwords=["é"], locale="none"), texts([""])),
+    (
+        node(
+            "TfIdfVectorizer",
+            texts("a", "?", "b", "a"),
+            pool_strings=["a", "a", "b", "b", "a"],
+            ngram_counts=[0, 1],
+            ngram_indexes=[3, 0, 1],
+            **GRAMS,
+        ),
+        f32([1, 1, 0, 2]),
+    ),
+    (
+        node("Unique", texts(["b", "a"], ["a", "z"], ["b", "a"]), axis=0, outputs=2),
+        [texts(["a", "z"], ["b", "a"]), i64([1, 0])],
+    ),
+]
+
+OTHERS = [
+    (node("Scatter-9", zeros(2), [1], f32([3])), f32([0, 3])),
+    (node("DFT-17", f32([[[1], [2]]])), f32([[[3, 0], [-1, 0]]])),
+    (node("STFT", f32([[1, 2, 4]]), 1, None, 2), f32([[[[3, 0], [-1, 0]], [[6, 0], [-2, 0]]]])),
+    (node("GridSample-16", f32([[[[2, 4]]]]), f32([[[[0, 0], [inf, 0]]]])), f32([[[[3, 0]]]])),
+    (node("RoiAlign-10", ramp(1, 1, 2, 2), f32([[0, 0, 1, 1]]), [0]), f32([[[[1.5]]]])),
+    (
+        node("MaxRoiPool", ramp(1, 1, 2, 2), f32([[0, 0, 0, 3, 1]]), pooled_shape=[1, 2]),
+        f32([[[[3, 0]]]]),
+    ),
+    (node("TopK", f32([1, nan, 1, *[0] * 30]), [2], outputs=2), [f32([nan, 1]), i64([1, 0])]),
+    (node("LRN", f32([[3]]), size=2**40, alpha=0.0), f32([[3]])),
+    (node("SequenceLength", Tensors([zeros(1), zeros(1)])), i64(2)),
+    (node("SequenceAt", Tensors([zeros(1), f32([7])]), -1), f32([7])),
+    (node("ConcatFromSequence", Tensors([f32([1]), f32([2])]), axis=-1, new_axis=1), f32([[1, 2]])),
+    (node("Optional", f32(1)), f32(1)),
+]
+
 EXAMPLES = OLD_OPSETS + INTEGERS + NOT_FINITE + NARROW_FLOATS + EMPTY + RANK_ZERO + BORDERS
+EXAMPLES += CASTS + QUANTISED + STRINGS + OTHERS
 
 
 @pytest.mark.parametrize(("example", "expected"), EXAMPLES, ids=[str(n) for n, _ in EXAMPLES])
@@ -227,7 +334,15 @@ def test_example(example, expected):
     for got, wanted in pairs:
         assert isinstance(got, np.ndarray)
         assert got.dtype == wanted.dtype
-        comparable = wanted.dtype if wanted.dtype.kind in "biu" else float
+        comparable = wanted.dtype if wanted.dtype.kind in "biuO" else float
         np.testing.assert_array_equal(
             got.astype(comparable), wanted.astype(comparable), strict=True
         )
+
+
+def test_sequences_are_changed_only_in_copies():
+    original = Tensors([f32([1]), f32([2])])
+    assert node("SequenceErase", original).run() == [1]
+    assert node("SequenceInsert", original, f32([3]), -1).run() == [1, 3, 2]
+    assert node("SequenceConstruct", *original).run() == [1, 2]
+    assert original == [1, 2]

@@ -6,7 +6,7 @@ import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import UINT8, Array
-from tenure.core.errors import ResourceExhausted
+from tenure.core import errors
 from tenure.ops.registry import reference
 
 # Only what the standard lists. For some of its other formats, Pillow starts outside programs.
@@ -19,7 +19,7 @@ def image_decoder(encoded: Array, *, pixel_format: str = "RGB") -> Array:
     try:
         from PIL import Image
     except ImportError:
-        raise NotImplementedError(
+        raise errors.NotImplemented(
             "decoding images needs Pillow: pip install 'tenure[image]'"
         ) from None
 
@@ -32,7 +32,7 @@ def image_decoder(encoded: Array, *, pixel_format: str = "RGB") -> Array:
             else:
                 pixels = np.atleast_3d(np.asarray(image.convert(mode)))
     except Image.DecompressionBombError as error:
-        raise ResourceExhausted(str(error)) from None
+        raise errors.ResourceExhausted(str(error)) from None
     except (OSError, ValueError, SyntaxError, EOFError):
         return np.empty((0, 0, channels), UINT8)
     return pixels[..., ::-1] if pixel_format == "BGR" else pixels

@@ -6,7 +6,8 @@ import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT64, Array
-from tenure.ops.arguments import broadcast_shape, check_broadcasts_to, check_same_dtype
+from tenure.core.errors import InvalidArgument
+from tenure.ops.arguments import broadcast_shape, check_broadcasts_to, check_same_dtype, check_shape
 from tenure.ops.precision import is_integer, narrow, widen
 from tenure.ops.registry import reference
 
@@ -69,6 +70,28 @@ def _scaled(x: Array, factor: float) -> Array:
     if is_integer(x) and float(factor).is_integer():  # float64 would lose the low bits
         return np.asarray(x * narrow(int(factor), x))
     return np.asarray(x * factor)
+
+
+@reference("GroupedMatMul", since=29)
+def grouped_matmul(
+    x: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int = 0
+) -> Array:
+    """One product for each group. The standard's function body copies a matrix for each row."""
+    check_same_dtype(x, weights, bias)
+    if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or len(groups) != len(x):
+        raise ValueError("its inputs must be (M, K), a stack of matrices, and (M, selections)")
+    if np.any((groups < 0) | (groups >= len(weights))):
+        raise InvalidArgument(f"group_indices must lie in [0, {len(weights) - 1}]")
+    matrices = weights.mT if transB else weights
+    if bias is not None:
+        check_shape("the bias", bias, matrices.shape[::2])
+    afford((*groups.shape, matrices.shape[2]), x.dtype)
+    result = np.empty((*groups.shape, matrices.shape[2]), x.dtype)
+    for group in np.unique(groups):
+        rows, selections = np.nonzero(groups == group)
+        product = matmul(widen(x[rows]), widen(matrices[group]))
+        result[rows, selections] = product if bias is None else product + widen(bias[group])
+    return result
 
 
 @reference("Einsum", since=12)

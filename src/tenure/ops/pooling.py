@@ -158,17 +158,20 @@ def _geometry(
 
 @reference("GlobalAveragePool")
 def global_average_pool(x: Array) -> Array:
-    check_rank("the input", x, at_least=2)
-    return narrow(reduce_mean(widen(x), tuple(range(2, x.ndim))), x)
+    return narrow(reduce_mean(widen(x), _spatial_axes(x)), x)
 
 
 @reference("GlobalMaxPool")
 def global_max_pool(x: Array) -> Array:
-    check_rank("the input", x, at_least=2)
-    return narrow(reduce_max(widen(x), tuple(range(2, x.ndim))), x)
+    return narrow(reduce_max(widen(x), _spatial_axes(x)), x)
 
 
 @reference("GlobalLpPool", since=2)
 def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    return narrow(_powers(x, p).sum(_spatial_axes(x), keepdims=True) ** (1 / p), x)
+
+
+def _spatial_axes(x: Array) -> tuple[int, ...]:
     check_rank("the input", x, at_least=2)
-    return narrow(_powers(x, p).sum(tuple(range(2, x.ndim)), keepdims=True) ** (1 / p), x)
+    afford(x.shape[:2], x.dtype)  # the result, which an empty input does not bound
+    return tuple(range(2, x.ndim))

@@ -153,6 +153,11 @@ _scan("CumSum", np.cumulative_sum, since=11)
 _scan("CumProd", np.cumulative_prod, since=26)
 
 
+@reference("LogCumSumExp", since=29)
+def log_cum_sum_exp(x: Array, *, axis: int = 0) -> Array:
+    return narrow(np.logaddexp.accumulate(x.astype(FLOAT64), resolve_axis(axis, x.ndim)), x)
+
+
 @reference("TopK", since=10)
 def top_k(
     x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1

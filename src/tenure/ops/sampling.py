@@ -9,8 +9,8 @@ from typing import TypeAlias
 import numpy as np
 
 from tenure.core.budget import afford
-from tenure.core.dtypes import INT64, STRING, Array
-from tenure.ops.arguments import check_rank, check_same_dtype, check_shape
+from tenure.core.dtypes import FLOAT64, INT64, STRING, Array
+from tenure.ops.arguments import check_rank, check_same_dtype, check_shape, integers
 from tenure.ops.convolution import check_channels, kernel_of, with_bias
 from tenure.ops.precision import as_float, extremes, is_integer, narrow, widen
 from tenure.ops.registry import reference
@@ -70,6 +70,24 @@ def grid_sample_16(
     return grid_sample(
         x, grid, align_corners=align_corners, mode=_RENAMED[mode], padding_mode=padding_mode
     )
+
+
+@reference("AffineGrid", since=20)
+def affine_grid(theta: Array, size: Array, *, align_corners: int = 0) -> Array:
+    """The grid with which GridSample applies each matrix to an image of `size`."""
+    shape = integers("size", size)
+    if len(shape) not in (4, 5) or min(shape) < 0:
+        raise ValueError(f"size must be (N, C, H, W) or (N, C, D, H, W), but is {list(shape)}")
+    batch, _, *lengths = shape
+    check_shape("theta", theta, (batch, len(lengths), len(lengths) + 1))
+    afford([max(n, 1) for n in (batch, *lengths, len(lengths))], FLOAT64)
+    columns = theta.astype(FLOAT64).reshape(batch, *(1,) * len(lengths), *theta.shape[1:])
+    grid = columns[..., -1]
+    for axis, length in enumerate(reversed(lengths)):
+        end = 1 if align_corners else 1 - 1 / max(length, 1)
+        positions = np.linspace(-end, end, length).reshape(length, *(1,) * (axis + 1))
+        grid = grid + columns[..., axis] * positions
+    return narrow(grid, theta)
 
 
 @reference("DeformConv", since=19)

@@ -1,0 +1,28 @@
+"""Recognises a log-softmax that is spelled out."""
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, FLOAT64
+from tenure.graph.facts import about, dtype, operands, produced_by
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Declined, Outcome, rewrite
+
+
+@rewrite("Sub")
+def recognise_log_softmax(node: ir.Node, patch: Patch) -> Outcome:
+    """s - log(sum(exp(s))), where s is x - max(x). It keeps the digits of results near zero."""
+    shifted, normaliser = operands(node)
+    logarithm, shift = produced_by("Log", normaliser), produced_by("Sub", shifted)
+    total = logarithm and produced_by("ReduceSum", logarithm.inputs[0])
+    weights = total and produced_by("Exp", total.inputs[0])
+    peak = shift and produced_by("ReduceMax", shift.inputs[1])
+    if not (shift and total and weights and peak):
+        return None
+    x, axes = operands(shift)[0], about(total).geometry
+    if weights.inputs[0] is not shifted or peak.inputs[0] is not x:
+        return None
+    if len(axes) != 1 or about(peak).geometry != axes:
+        return Declined("its reductions are not along one and the same axis")
+    if not (about(peak).attributes["keepdims"] and about(total).attributes["keepdims"]):
+        return Declined("its operands broadcast in another way")
+    return patch.op("LogSoftmax", x, axis=axes[0]) if dtype(x) in (FLOAT32, FLOAT64) else None

@@ -1,0 +1,73 @@
+"""Operators that read a format defined elsewhere: RE2, GGUF and image files."""
+
+import io
+import sys
+
+import numpy as np
+import pytest
+from onnx.reference import ReferenceEvaluator
+from PIL import Image
+
+from tenure.core.errors import NotImplemented
+from tenure.ops.gguf import _FORMATS
+from tests.ops.single import node, texts, u8
+
+PATTERNS = [  # with a text that matches, and one that does not
+    (r"\d\w\s", "1a ", "1é "),
+    (r"[^\W\d]+", "ab_", "a1"),
+    (r"[[:alpha:][:^ascii:]]+", "aé", "a1"),
+    (r"\p{Lu}\pL\PL\p{^N}", "Éa1a", "éa1a"),
+    (r"a(?i)é|b", "B", "Aé"),
+    (r"(?i:a)(?P<rest>b)", "Ab", "AB"),
+    (r"\Qa.b\E+\x{e9}\x41\101", "a.bbéAA", "axbéAA"),
+    (r"[]a-c&&[]{2}", "]&", "]d"),
+    (r"a{,2}", "a{,2}", "aa"),
+    (r"(?s)a.\z", "a\n", "a"),
+    (r"a$\n?", "a", "a\n"),
+    (r"é\b.", "éa", "é "),
+]
+
+
+@pytest.mark.parametrize(("pattern", "match", "mismatch"), PATTERNS)
+def test_patterns_mean_what_they_do_in_re2(pattern, match, mismatch):
+    matched = node("RegexFullMatch", texts(match, mismatch), pattern=pattern).run()
+    assert matched.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("pattern", [r"(a)\1", "(?=a)", "a*+", "[a", "(a", "a)", r"\p{Greek}"])
+def test_a_pattern_that_cannot_be_used_is_named(pattern):
+    with pytest.raises(ValueError, match="cannot be used"):
+        node("RegexFullMatch", texts("a"), pattern=pattern).run()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # random scales overflow
+@pytest.mark.parametrize("name", _FORMATS)
+def test_blocks_decode_as_in_onnx(name):
+    elements, nbytes, _ = _FORMATS[name]
+    blocks = np.random.default_rng(0).integers(0, 256, (256, nbytes), np.uint8)
+    blocks[:, 0] = np.arange(256)
+    decode = node("DequantizePacked", blocks.ravel(), format=name, shape=[256, elements])
+    (expected,) = ReferenceEvaluator(decode.model).run(None, decode.feeds)
+    np.testing.assert_array_equal(decode.run(), expected, strict=True)
+
+
+def encoded(pixels, format):
+    Image.fromarray(pixels).save(file := io.BytesIO(), format)
+    return np.frombuffer(file.getvalue(), np.uint8)
+
+
+def test_sixteen_bits_of_grey_are_scaled():
+    picture = encoded(np.uint16([[0x0100, 0xFFFF]]), "PNG")
+    assert node("ImageDecoder", picture).run().tolist() == [[[1] * 3, [255] * 3]]
+
+
+def test_a_broken_or_unlisted_file_gives_no_pixels():
+    noise = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
+    for file in (u8([]), encoded(noise, "PNG")[:200], encoded(noise, "GIF")):
+        assert node("ImageDecoder", file).run().shape == (0, 0, 3)
+
+
+def test_without_pillow_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "PIL", None)
+    with pytest.raises(NotImplemented, match=r"tenure\[image\]"):
+        node("ImageDecoder", u8([])).run()

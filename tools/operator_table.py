@@ -1,0 +1,69 @@
+"""Rewrites the tables at the end of docs/operators.md: `python -m tools.operator_table`."""
+
+import itertools
+from collections import defaultdict
+from pathlib import Path
+
+from onnx import defs
+
+from tenure.graph.control import BODY_NAMES
+from tenure.graph.definitions import DEFINITIONS
+from tenure.graph.rewrites.rule import REWRITES, Purpose
+from tenure.graph.schemas import STANDARD_DOMAINS
+from tenure.graph.shapes import COLLECTIVES
+from tenure.ops import OWN_DOMAIN, registry
+from tenure.providers.cpu.lowering.table import RULES
+
+PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
+MARKER = "<!-- The rest is written by `python -m tools.operator_table`. -->\n"
+ACROSS = 3
+
+
+def operators():
+    """For each domain and name, the first opset in which Tenure has the operator."""
+    first = {key: min(o.id.since for o in versions) for key, versions in registry._operators.items()}
+    for schema in sorted(defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
+        if schema.domain in STANDARD_DOMAINS and (has_body(schema) or schema.name == "Constant"):
+            first.setdefault((schema.domain, schema.name), schema.since_version)
+    for kind in (*DEFINITIONS, *COLLECTIVES):
+        domain, _, name = kind.rpartition("::")
+        first.setdefault((domain, name), 1)
+    return {key: opset for key, opset in first.items() if key[0] != OWN_DOMAIN}
+
+
+def has_body(schema):
+    return schema.has_function or schema.has_context_dependent_function
+
+
+def route(domain, name):
+    kind = f"{domain}::{name}" if domain else name
+    if kind in ("Constant", "Shape", "Size"):
+        return "planned"
+    if kind in BODY_NAMES:
+        return "nested"
+    if kind in COLLECTIVES:
+        return "transfer"
+    if kind in RULES:
+        return "kernel"
+    expands = any(rewrite.purpose is Purpose.EXPAND for rewrite in REWRITES.get(kind, ()))
+    has_reference = (domain, name) in registry._operators
+    return "spelled" if expands or kind in DEFINITIONS or not has_reference else "NumPy"
+
+
+def page():
+    by_domain = defaultdict(list)
+    for (domain, name), opset in sorted(operators().items()):
+        by_domain[domain or "ai.onnx"].append(f"{name} | {opset}+ | {route(domain, name)}")
+    lines = []
+    for domain, cells in by_domain.items():
+        lines += ["", f"### {domain}", "", "| Operator | Opsets | Runs " * ACROSS + "|"]
+        lines.append("|---" * 3 * ACROSS + "|")
+        height = -(-len(cells) // ACROSS)
+        columns = [cells[height * column :][:height] for column in range(ACROSS)]
+        rows = itertools.zip_longest(*columns, fillvalue="| |")
+        lines += [f"| {' | '.join(row)} |" for row in rows]
+    return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
