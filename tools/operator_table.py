@@ -21,7 +21,9 @@ ACROSS = 3
 
 def operators():
     """For each domain and name, the first opset in which Tenure has the operator."""
-    first = {key: min(o.id.since for o in versions) for key, versions in registry._operators.items()}
+    first = {
+        key: min(o.id.since for o in versions) for key, versions in registry._operators.items()
+    }
     for schema in sorted(defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
         if schema.domain in STANDARD_DOMAINS and (has_body(schema) or schema.name == "Constant"):
             first.setdefault((schema.domain, schema.name), schema.since_version)

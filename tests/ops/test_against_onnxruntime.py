@@ -37,11 +37,16 @@ def dynamic_quantize(rng):
 
 
 def integer_matmul(rng):
-    return node("MatMulInteger-10", codes(rng, 2, 3, 600), codes(rng, 600, 5), codes(rng), codes(rng, 5))
+    return node(
+        "MatMulInteger-10", codes(rng, 2, 3, 600), codes(rng, 600, 5), codes(rng), codes(rng, 5)
+    )
 
 
 def qlinear_matmul(rng):
-    a, b = (codes(rng, 4, 30), f32(0.02), u8(120)), (codes(rng, 30, 5), f32(rng.random(5)), codes(rng, 5))
+    a, b = (
+        (codes(rng, 4, 30), f32(0.02), u8(120)),
+        (codes(rng, 30, 5), f32(rng.random(5)), codes(rng, 5)),
+    )
     return node("QLinearMatMul-10", *a, *b, f32(9), u8(99))
 
 
@@ -86,7 +91,14 @@ def ngrams(rng):
 def normalize(rng):
     words = texts("Straße", "ΟΔΟΣ", "İI", "The", "ǅ", "ᾳß", "the")
     action, sensitive = pick(rng, "LOWER", "UPPER"), pick(rng, 0, 1)
-    return node("StringNormalizer-10", words, case_change_action=action, is_case_sensitive=sensitive, stopwords=["the"], locale="C.UTF-8")
+    return node(
+        "StringNormalizer-10",
+        words,
+        case_change_action=action,
+        is_case_sensitive=sensitive,
+        stopwords=["the"],
+        locale="C.UTF-8",
+    )
 
 
 def top_k(rng):
@@ -126,7 +138,9 @@ def roi_align(rng):
 
 def roi_pool(rng):
     rois = f32(np.hstack([rng.integers(0, 2, (5, 1)), regions(rng)]))
-    return node("MaxRoiPool-7", normal(rng, 2, 3, 8, 7), rois, pooled_shape=[2, 3], spatial_scale=0.5)
+    return node(
+        "MaxRoiPool-7", normal(rng, 2, 3, 8, 7), rois, pooled_shape=[2, 3], spatial_scale=0.5
+    )
 
 
 def grid_sample(rng):

@@ -44,10 +44,16 @@ def test_every_dtype(node, feeds):
     attributes = attributes_of(node, {"": NEWEST})
     formals = [schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(node.input))]
     for constraint in schema.type_constraints:
-        names = [n for n, f in zip(node.input, formals, strict=True) if n and f.type_str == constraint.type_param_str]
+        names = [
+            n
+            for n, f in zip(node.input, formals, strict=True)
+            if n and f.type_str == constraint.type_param_str
+        ]
         for dtype in [BY_TYPE_NAME[t] for t in constraint.allowed_type_strs if t in BY_TYPE_NAME]:
             given = feeds | {name: retyped(feeds[name], dtype) for name in names}
-            types = {n: helper.make_tensor_type_proto(CODES[x.dtype], None) for n, x in given.items()}
+            types = {
+                n: helper.make_tensor_type_proto(CODES[x.dtype], None) for n, x in given.items()
+            }
             try:
                 results = operator([given.get(n) for n in node.input], attributes, len(node.output))
                 promised = infer_node_outputs(schema, node, types)

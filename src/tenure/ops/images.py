@@ -4,9 +4,9 @@ import io
 
 import numpy as np
 
+from tenure.core import errors
 from tenure.core.budget import afford
 from tenure.core.dtypes import UINT8, Array
-from tenure.core import errors
 from tenure.ops.registry import reference
 
 # Only what the standard lists. For some of its other formats, Pillow starts outside programs.
