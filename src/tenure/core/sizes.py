@@ -186,6 +186,11 @@ def clamp(size: Size, low: Size, high: Size) -> Size:
     return maximum(low, minimum(size, high))
 
 
+def at_most(size: Size, limit: Size) -> Size:
+    """1 if `size` is at most `limit`, and otherwise 0."""
+    return clamp(limit + 1 - size, 0, 1)
+
+
 def ceil_div(dividend: Size, divisor: Size) -> Size:
     """For a positive divisor."""
     return floor_div(dividend + divisor - 1, divisor)

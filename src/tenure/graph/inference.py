@@ -69,7 +69,7 @@ class Inference:
         for value in operands(node):
             graph.refresh(value)
         if kind(node) in control.BODY_NAMES and schema:
-            results = self._control_flow(node)
+            results = self._defined(node) or self._control_flow(node)
         else:
             results = self._defined(node) or self._ordinary(node, schema)
         if results is None:

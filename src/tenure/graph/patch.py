@@ -25,6 +25,7 @@ class Patch:
         self._root = root
         self.assume = graph.sizes
         self.nodes: list[ir.Node] = []
+        self.others: list[tuple[ir.Value, ir.Value]] = []
 
     def op(self, operator: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         """Add a node, in the newest opset's form. If its inputs are constant, so is the result."""
@@ -44,6 +45,12 @@ class Patch:
             ir.node(name, inputs, given, domain=domain, outputs=outputs, version=NEWEST_OPSET)
         )
 
+    def at_opset(self, opset: int, operator: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
+        """Add a standard node in an older form."""
+        return self._add(
+            ir.node(operator, inputs, attributes, outputs=self._outputs(1), version=opset)
+        )[0]
+
     def like_root(self, inputs: Sequence[ir.Value | None]) -> Sequence[ir.Value]:
         """Add a node that differs from the root only in its inputs."""
         root, outputs = self._root, self._outputs(len(self._root.outputs))
@@ -51,6 +58,10 @@ class Patch:
         return self._add(
             ir.Node(root.domain, root.op_type, inputs, attributes, outputs=outputs, version=opset)
         )
+
+    def also_replace(self, old: ir.Value, new: ir.Value) -> None:
+        """For a value other than the root's, whose readers all come after the root."""
+        self.others.append((old, new))
 
     def constant(self, content: Any, dtype: DType) -> ir.Value:
         return self._graph.constants.value(literal(np.asarray(content, dtype)))

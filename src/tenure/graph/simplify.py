@@ -52,8 +52,10 @@ def _rewrite(
             )
         elif outcome is not None:
             _log.debug("%s replaces %s", rewrite.name, about(node).origins[-1])
-            graph.replace(node.outputs[0], outcome)
-            replaced = graph.remove_if_dead(node)
+            replaced = []
+            for old, new in ((node.outputs[0], outcome), *patch.others):
+                graph.replace(old, new)
+                replaced += graph.remove_if_dead(old.producer() or node)
             if (last := outcome.producer()) in patch.nodes and last is not None and replaced:
                 about(last).origins = tuple(dict.fromkeys(replaced))
             return patch.nodes

@@ -26,6 +26,7 @@ from tenure.jit.values import (
     minimum,
     multiply_add,
     select,
+    shuffle,
     splat,
     transpose,
 )
@@ -55,6 +56,7 @@ __all__ = [
     "on_stack",
     "repeat",
     "select",
+    "shuffle",
     "span_until",
     "spans",
     "splat",

@@ -40,6 +40,11 @@ class Pointer:
     def __setitem__(self, index: Index, scalar: Operand) -> None:
         (self + index)._write(self._to_stored(scalar))
 
+    @property
+    def address(self) -> Value:
+        """For a table of pointers that is filled a vector at a time."""
+        return Value(out().compute(f"ptrtoint ptr {self.name} to i64"), INT64)
+
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.name, dtype)
 

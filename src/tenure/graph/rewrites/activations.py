@@ -5,7 +5,7 @@ import math
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.graph.facts import dtype, operands, produced_by, shape
+from tenure.graph.facts import dtype, operand, operands, produced_by, read_scalar, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, either_way, rewrite, scaled, shifted
 
@@ -38,3 +38,12 @@ def _is_one_plus_erf(gate: ir.Value, x: ir.Value) -> bool:
     erf = produced_by("Erf", shift[0]) if shift and shift[1] == 1 else None
     inner = scaled(operands(erf)[0]) if erf else None
     return inner is not None and inner[0] is x and math.isclose(inner[1], 0.5**0.5, rel_tol=2e-7)
+
+
+@rewrite("Clip")
+def fix_bounds(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact. Bounds that are known not to be NaN cost one instruction each."""
+    low, high = read_scalar(operand(node, 1)), read_scalar(operand(node, 2))
+    if low is None or high is None or not low <= high or dtype(node.outputs[0]) != FLOAT32:
+        return None
+    return patch.at_opset(6, "Clip", operands(node)[0], min=low, max=high)

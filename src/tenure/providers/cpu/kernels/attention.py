@@ -7,7 +7,7 @@ second product wants. Keys are taken a block at a time, with a running peak and 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tenure.core.dtypes import BOOL
 from tenure.core.sizes import Size
@@ -20,6 +20,7 @@ from tenure.jit.language import (
     Tensor,
     Value,
     Variable,
+    across_lanes,
     any_lane,
     as_value,
     ceil_div,
@@ -39,9 +40,12 @@ from tenure.jit.language import (
     unravel,
     when,
 )
+from tenure.providers.cpu.kernels.formulas import larger
 from tenure.providers.cpu.kernels.tiles import multiply_strided_tile, tiles
 
 _BLOCK_KEYS = 96
+_MASKED = -1000.0  # a mask below this is meant to hide a key
+_UNDERFLOW = -110.0  # exp of anything less is zero
 
 
 def scratch_rows(key_depth: Size, value_depth: Size, lanes_: int) -> Size:
@@ -76,17 +80,19 @@ def attention(
 
     # With `zero_nan`, a query whose softmax turns out NaN is done again with weights of zero.
     dead = [Variable(constant(False, BOOL, lanes())) for _ in columns]
+    masks = mask and mask[*batch].transposed.after(number * width).transposed
+    tail = _MaskedTail(masks, keys, values, panel, columns, scale)
     with repeat() as leave_if:
         softmaxes = [_RunningSoftmax(flags.value) for flags in dead]
-        for first, count in _blocks(keys.shape[0]):
+        for first, count in _blocks(tail.start.value):
             _multiply(weights, 0, keys.after(first), count, keys.shape[1], panel, vectors)
             for key in loop(count):
                 row = weights + key * width
                 for span, softmax in zip(columns, softmaxes, strict=True):
-                    if mask is None:
+                    if masks is None:
                         score = row.load(span) * scale
                     else:
-                        addends = mask[*batch, first + key].after(number * width)
+                        addends = masks[first + key]
                         addend = addends.load(span_until(span.start, addends.shape[0]))
                         score = multiply_add(row.load(span), scale, addend)
                     row.store(span, softmax.see(score))
@@ -102,9 +108,9 @@ def attention(
                         row.store(span, row.load(span) * shrink)
             across = values.after(first).transposed
             _multiply(results, first, across, values.shape[1], count, weights, vectors)
-        again = as_value(False)
+        again = tail.matters([softmax.peak.value for softmax in softmaxes], out.shape[0])
         for flags, softmax in zip(dead, softmaxes, strict=True) if zero_nan else ():
-            broken = ~(softmax.total.value > 0.0) & ~flags.value
+            broken = ~(softmax.total.value > 0.0) & ~flags.value & ~tail.was_wrong
             flags.value |= broken
             again |= any_lane(broken)
         leave_if(~again)
@@ -115,22 +121,75 @@ def attention(
     _transpose_out(results, totals, out, width)
 
 
+class _MaskedTail:
+    """The last keys, which the mask hides from all of a task's queries: padding, or the future.
+
+    They are skipped, on the guess that their weights are exactly zero. A bound on their scores
+    shows afterwards whether they are. It is NaN if any of their keys or values is not finite.
+    """
+
+    def __init__(
+        self,
+        masks: Tensor | None,
+        keys: Tensor,
+        values: Tensor,
+        queries: Pointer,
+        columns: Sequence[Span],
+        scale: float,
+    ) -> None:
+        self._all, self._columns, self._has_mask = keys.shape[0], columns, masks is not None
+        self.start = Variable(self._all)
+        self.was_wrong = as_value(False)
+        if masks is None:
+            return
+        addend, largest, probe = (Variable(splat(x)) for x in (-math.inf, 0.0, 0.0))
+        with repeat() as leave_if:
+            leave_if(self.start.value == 0)
+            key, highest = self.start.value - 1, splat(-math.inf)
+            for column in columns:
+                span = span_until(column.start, masks.shape[1])
+                highest = larger(highest, span.keep(masks[key].load(span), -math.inf))
+            leave_if(any_lane(~(highest < _MASKED)))
+            self.start.value, addend.value = key, maximum(addend.value, highest)
+            for span in spans(keys.shape[1]):
+                largest.value = larger(largest.value, abs(keys[key].load(span)))
+            for span in spans(values.shape[1]):
+                probe.value = multiply_add(values[key].load(span), 0.0, probe.value)
+        norms = [Variable(splat(0.0)) for _ in columns]
+        for depth in loop(select(self.start.value < self._all, keys.shape[1], 0)):
+            for norm, span in zip(norms, columns, strict=True):
+                norm.value += abs((queries + depth * len(columns) * lanes()).load(span))
+        reach = across_lanes(larger, largest.value + probe.value) * (2 * abs(scale))
+        ceiling = across_lanes(maximum, addend.value) * 0.5  # these factors cover rounding
+        self._bounds = [multiply_add(norm.value, reach, ceiling) for norm in norms]
+
+    def matters(self, peaks: Sequence[Value], queries: Index) -> Value:
+        """If so, nothing is skipped from now on."""
+        if self._has_mask:
+            for column, bound, peak in zip(self._columns, self._bounds, peaks, strict=True):
+                doubtful = ~(bound - peak < _UNDERFLOW)
+                self.was_wrong |= any_lane(span_until(column.start, queries).keep(doubtful, False))
+            self.was_wrong &= self.start.value < self._all
+            self.start.value = select(self.was_wrong, self._all, self.start.value)
+        return self.was_wrong
+
+
 class _RunningSoftmax:
     """The softmax of a vector of queries, over keys that come in blocks."""
 
     def __init__(self, dead: Value) -> None:
         self._dead = dead
-        self._peak, self._old_peak = Variable(splat(-math.inf)), Variable(splat(-math.inf))
+        self.peak, self._old_peak = Variable(splat(-math.inf)), Variable(splat(-math.inf))
         self._shift = splat(0.0)
         self.total = Variable(splat(0.0))
 
     def see(self, score: Value) -> Value:
-        self._peak.value = maximum(self._peak.value, score)
+        self.peak.value = maximum(self.peak.value, score)
         return score
 
     def settle(self) -> Value:
         """After seeing a block: the factor by which all that was summed before must shrink."""
-        peak = self._peak.value
+        peak = self.peak.value
         self._shift = select(peak == -math.inf, 0.0, peak)  # so far, every key is masked
         shrink = select(self._dead, 1.0, maths.decay(self._old_peak.value - self._shift))
         self._old_peak.value = peak

@@ -21,13 +21,21 @@ from tenure.jit.language import (
     span_until,
     spans,
     unravel,
+    when,
 )
 from tenure.providers.cpu.kernels.blocks import rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula
-from tenure.providers.cpu.kernels.tiles import TILE_ROWS, multiply_tile, tiles
+from tenure.providers.cpu.kernels.tiles import (
+    LINE,
+    TILE_ROWS,
+    multiply_row,
+    multiply_tile,
+    panels_for_one_row,
+    prefetch_pace,
+    tiles,
+)
 
 MOST_BLOCK_ROWS = 96
-LINE = 16  # float32 elements in a cache line
 
 
 class Panelling(NamedTuple):
@@ -96,38 +104,42 @@ def multiply_block(
     share = panel_size // count
     pace = prefetch_pace(width, count)
     first_panel = across * block_panels
-    for number in loop(first_panel, minimum(first_panel + block_panels, all_panels)):
-        panel = panels[*batch, number].start
+    last_panel = minimum(first_panel + block_panels, all_panels)
+    alone = (as_value(count) == 1) & (as_value(rows.taps) == 1)
+    together = select(alone, panels_for_one_row(panelling.vectors), 1)
+    for number in loop(first_panel, last_panel, together):
+        panel, present = panels[*batch, number].start, minimum(together, last_panel - number)
         following = panels[*batch, select(as_value(number + 1) < all_panels, number + 1, 0)].start
-        left_edge = number * width
-        filled = minimum(width, columns - left_edge) if panelling.ragged else width
         for first, height in tiles(count):
-            for row in loop(first, first + height):
-                for tensor in filter(_is_matrix, tensors):
-                    for column in range(0, width, LINE):
-                        tensor[row, left_edge + column].start.prefetch()
-            multiply_tile(
-                totals,
-                height,
-                rows.table + first,
-                rows.pitch,
-                rows.taps,
-                rows.depth,
-                panel,
-                following + first * share,
-                pace,
-                vectors=panelling.vectors,
-            )
-            for row in loop(height):
-                target, *sources = (tensor[first + row].after(left_edge) for tensor in tensors)
-                for span in spans(filled):
-                    total = (totals + row * width).load(Span(span.start))
+            with when(alone):
+                only = rows.table.load_pointer(0, FLOAT32)
+                multiply_row(totals, present, only, rows.depth, panel, vectors=panelling.vectors)
+            with when(~alone):
+                for row in loop(first, first + height):
+                    for tensor in filter(_is_matrix, tensors):
+                        for column in range(0, width, LINE):
+                            tensor[row, number * width + column].start.prefetch()
+                multiply_tile(
+                    totals,
+                    height,
+                    rows.table + first,
+                    rows.pitch,
+                    rows.taps,
+                    rows.depth,
+                    panel,
+                    following + first * share,
+                    pace,
+                    vectors=panelling.vectors,
+                )
+            for entry in loop(height * present):
+                row, edge = (
+                    select(alone, 0, first + entry),
+                    (number + select(alone, entry, 0)) * width,
+                )
+                target, *sources = (tensor[row].after(edge) for tensor in tensors)
+                for span in spans(minimum(width, columns - edge) if panelling.ragged else width):
+                    total = (totals + entry * width).load(Span(span.start))
                     target.store(span, epilogue(task, span, sources, total))
-
-
-def prefetch_pace(width: int, rows: Index) -> Index:
-    """At which the tiles of so many rows cover one panel between them."""
-    return minimum(ceil_div(2 * width * TILE_ROWS, rows), LINE)
 
 
 def _is_matrix(tensor: Tensor) -> bool:

@@ -18,6 +18,7 @@ from tenure.jit.language import (
     ceil_div,
     lanes,
     loop,
+    minimum,
     multiply_add,
     splat,
     when,
@@ -25,12 +26,23 @@ from tenure.jit.language import (
 from tenure.jit.target import Target
 
 TILE_ROWS = 6
+LINE = 16  # float32 elements in a cache line
 _UNROLL = 4
 
 
 def widest_tile(target: Target) -> int:
     """In vectors. The totals, one row of the panel and one broadcast must all be in registers."""
     return (target.registers - 1) // (TILE_ROWS + 1)
+
+
+def prefetch_pace(width: int, rows: Index) -> Index:
+    """At which the tiles of so many rows cover one panel between them, if they can."""
+    return minimum(ceil_div(2 * min(width, LINE) * TILE_ROWS, rows), LINE)
+
+
+def panels_for_one_row(vectors: int) -> int:
+    """One row is bound by memory, which is quicker with several streams."""
+    return min(8 // vectors, 4)
 
 
 def tiles(rows: Index) -> Iterator[tuple[Index, Index]]:
@@ -60,8 +72,8 @@ def multiply_tile(
 ) -> None:
     """totals[i] = sum over t and k of rows[t * pitch + i][k] * panel[t * depth + k].
 
-    Meanwhile it prefetches from `ahead`, `pace` elements further for every two steps of k, so
-    that weights which are not in cache arrive behind the arithmetic.
+    Meanwhile it prefetches from `ahead`, `pace` elements further each time, so that weights which
+    are not in cache arrive behind the arithmetic. Two steps of k prefetch a panel row's lines.
     """
     width = vectors * lanes()
     for tile in _Tile.of_height(height, vectors):
@@ -70,11 +82,27 @@ def multiply_tile(
             starts = [rows.load_pointer(tap * pitch + i, FLOAT32) for i in range(tile.height)]
             strip = panel + tap * depth * width
             for k, unrolled in _steps(depth):
-                if unrolled % 2:
+                for _ in range((-(-width // LINE) + unrolled % 2) // 2):
                     (ahead + fetched.value).prefetch()
                     fetched.value += pace
                 tile.add_products(starts, k, strip + k * width)
         tile.store(totals)
+
+
+@Routine
+def multiply_row(
+    totals: Pointer, count: Index, row: Pointer, depth: Index, panel: Pointer, *, vectors: int
+) -> None:
+    """totals[i] = sum over k of row[k] * panel[i * depth + k], for `count` panels side by side."""
+    width, together = vectors * lanes(), panels_for_one_row(vectors)
+    parts = [
+        (_Tile(1, vectors), panel + minimum(i, count - 1) * depth * width) for i in range(together)
+    ]
+    for k in loop(depth):
+        for tile, strip in parts:
+            tile.add_products([row], k, strip + k * width)
+    for i, (tile, _) in enumerate(parts):
+        tile.store(totals + i * width)
 
 
 @Routine

@@ -7,22 +7,32 @@ own windows. So there is neither an im2col matrix nor a padded copy.
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tenure.core.dtypes import FLOAT32
 from tenure.jit.language import (
     Index,
     Pointer,
+    Routine,
+    Span,
     Task,
     Tensor,
     Value,
     Variable,
     as_value,
-    choose,
+    ceil_div,
     kernel,
+    lane_numbers,
+    lanes,
     loop,
+    maximum,
     minimum,
     multiply_add,
+    on_stack,
+    repeat,
+    select,
+    shuffle,
+    span_until,
     spans,
     splat,
     unravel,
@@ -30,7 +40,8 @@ from tenure.jit.language import (
 from tenure.providers.cpu.kernels.formulas import Formula, larger
 from tenure.providers.cpu.kernels.matmul import Panelling, Rows, multiply_block
 
-_MOST_UNROLLED_TAPS = 9
+SLIDE_PIXELS = 7  # that share each weight. Networks for images favour multiples of seven.
+_SLIDE_CHANNELS = 128
 
 
 class Window(NamedTuple):
@@ -41,9 +52,11 @@ class Window(NamedTuple):
     dilations: tuple[int, ...]
 
 
-class _Tap(NamedTuple):
-    number: Index
-    position: tuple[Index, ...]  # which may lie in the padding
+class Grouping(NamedTuple):
+    """Of a convolution with several groups in each vector."""
+
+    channels: int = 1
+    filters: int = 1
 
 
 @kernel
@@ -69,12 +82,9 @@ def convolve(
     """
 
     def find_rows(group: tuple[Index, ...], first: Index, count: Index) -> Rows:
-        table, image = tables[task.thread].start, images[group]
-        for row in loop(count):
-            sample, *pixel = unravel(first + row, grid)
-            for tap in _taps(window, pixel, before):
-                table.store_pointer(tap.number * count + row, _pixel(image[sample], tap, zeros))
-        return Rows(table, count, math.prod(window.taps), images.shape[-1])
+        table = tables[task.thread].start
+        _find_pixels(table, first, count, images[group], grid, before, zeros, window)
+        return Rows(table, count + lanes(), math.prod(window.taps), images.shape[-1])
 
     multiply_block(task, out, find_rows, panels, operands, block, epilogue, panelling)
 
@@ -96,51 +106,150 @@ def slide(
     window: Window,
     epilogue: Formula,
     take_max: bool,
+    grouping: Grouping,
 ) -> None:
-    """Each channel on its own: max pooling, average pooling, or depthwise convolution.
+    """Pooling, or a convolution in which each filter reads one channel, or only a few.
 
-    `out` is (pixels, channels) and `weights` is (taps, channels). An average divides by the
-    number of taps within `counted`, which gives a range of positions for each spatial axis.
+    `out` is (pixels, filters) and `weights` is (taps, channels of a group, filters). An average
+    divides by the number of taps within `counted`, a range of positions for each spatial axis.
     """
-    table, taps = tables[task.thread].start, math.prod(window.taps)
-    for row in loop(task.index * height, minimum((task.index + 1) * height, out.shape[0])):
-        sample, *pixel = unravel(row, grid)
-        count = Variable(0.0)
-        for tap in _taps(window, pixel, before):
-            table.store_pointer(tap.number, _pixel(images[sample], tap, padding))
-            if counted:
-                count.value += within(tap.position, counted).astype(FLOAT32)
-        target, sources = out[row], [operand[row] for operand in operands]
-        for span in spans(out.shape[1]):
-            total = Variable(splat(-math.inf if take_max else 0.0))
-            for number in range(taps) if taps <= _MOST_UNROLLED_TAPS else loop(taps):
-                x = table.load_pointer(number, FLOAT32).load(span)
-                if weights is not None:
-                    total.value = multiply_add(x, weights[number].load(span), total.value)
-                else:
-                    total.value = larger(total.value, x) if take_max else total.value + x
-            result = total.value / count.value if counted else total.value
-            target.store(span, epilogue(task, span, sources, result))
+    table, top, filters = tables[task.thread].start, task.index * height, out.shape[1]
+    count, totals = (
+        minimum(height, out.shape[0] - top),
+        on_stack(FLOAT32, SLIDE_PIXELS * _SLIDE_CHANNELS),
+    )
+    _find_pixels(table, top, count, images, grid, before, padding, window)
+    for first in loop(0, count, SLIDE_PIXELS):
+        for edge in loop(0, filters, _SLIDE_CHANNELS):
+            width = minimum(filters - edge, _SLIDE_CHANNELS)
+            _slide_tile(
+                totals,
+                table + first,
+                count + lanes(),
+                count - first - 1,
+                math.prod(window.taps),
+                (weights or padding).start,
+                filters,
+                edge,
+                width,
+                how="weigh" if weights else "max" if take_max else "sum",
+                grouping=grouping,
+            )
+            for row in loop(minimum(SLIDE_PIXELS, count - first)):
+                pixel = top + first + row
+                target, *sources = (tensor[pixel].after(edge) for tensor in (out, *operands))
+                share = (
+                    _taps_within(counted, window, unravel(pixel, grid)[1:], before)
+                    if counted
+                    else None
+                )
+                for span in spans(width):
+                    total = (totals + row * _SLIDE_CHANNELS).load(Span(span.start))
+                    result = total if share is None else total / share
+                    target.store(span, epilogue(task, span, sources, result))
 
 
-def _taps(window: Window, pixel: Sequence[Index], before: Sequence[Index]) -> Iterator[_Tap]:
-    """Loop over one window, with one nested loop per axis."""
+@Routine
+def _slide_tile(
+    totals: Pointer,
+    table: Pointer,
+    pitch: Index,
+    last: Index,
+    taps: Index,
+    weights: Pointer,
+    filters: Index,
+    edge: Index,
+    width: Index,
+    *,
+    how: Literal["weigh", "sum", "max"],
+    grouping: Grouping,
+) -> None:
+    """A few pixels, by `width` filters from `edge` on. Pixels beyond `last` repeat that one."""
+    rows = [table + minimum(row, last) for row in range(SLIDE_PIXELS)]
+    channels, each = filters // grouping.filters * grouping.channels, grouping.channels
+    for span in spans(edge, edge + width):
+        read = span
+        if grouping.channels != grouping.filters:
+            read = span_until(span.start // grouping.filters * each, channels)
+        sums = [Variable(splat(-math.inf if how == "max" else 0.0)) for _ in rows]
+        for tap in loop(taps):
+            pixels = [row.load_pointer(tap * pitch, FLOAT32).load(read) for row in rows]
+            for channel in range(each):
+                picks = [lane // grouping.filters * each + channel for lane in range(lanes())]
+                if how == "weigh":
+                    weight = (weights + (tap * each + channel) * filters).load(span)
+                for total, x in zip(sums, pixels, strict=True):
+                    if how == "weigh":
+                        total.value = multiply_add(shuffle(x, None, picks), weight, total.value)
+                    else:
+                        total.value = larger(total.value, x) if how == "max" else total.value + x
+        for row, total in enumerate(sums):
+            (totals + row * _SLIDE_CHANNELS).store(Span(span.start - edge), total.value)
 
-    def inner(axis: int, outer: _Tap) -> Iterator[_Tap]:
-        if axis == len(pixel):
-            yield outer
+
+def _find_pixels(
+    table: Pointer,
+    first: Index,
+    count: Index,
+    images: Tensor,
+    grid: Sequence[Index],
+    before: Sequence[Index],
+    padding: Tensor,
+    window: Window,
+) -> None:
+    """Entry `tap * (count + lanes) + i` comes to point at that tap of window `first + i`.
+
+    Windows that follow each other along the last axis are done a vector at a time.
+    """
+    done, (*lengths, length) = Variable(0), images.shape[1:-1]
+    with repeat() as leave_if:
+        sample, *line, start = unravel(first + done.value, grid)
+        corners = (lane_numbers() + start) * window.strides[-1] - before[-1]
+        for number, position in _taps(window, line, before):
+            pixels = images[sample, *position]
+            line_exists = within(position, [(0, n) for n in lengths])
+            for tap in loop(window.taps[-1]):
+                at = corners + tap * window.dilations[-1]
+                addresses = at * (pixels.strides[0] * FLOAT32.itemsize) + pixels.start.address
+                exists = within([at], [(0, select(line_exists, length, 0))])
+                row = table + (number * window.taps[-1] + tap) * (count + lanes())
+                row.store(Span(done.value), select(exists, addresses, padding.start.address))
+        done.value += minimum(grid[-1] - start, lanes())
+        leave_if(done.value >= count)
+
+
+def _taps(
+    window: Window, pixel: Sequence[Index], before: Sequence[Index]
+) -> Iterator[tuple[Index, tuple[Index, ...]]]:
+    """Loop over the axes of a window that `pixel` has: each tap's number and position."""
+
+    def inner(number: Index, outer: tuple[Index, ...]) -> Iterator[tuple[Index, tuple[Index, ...]]]:
+        if (axis := len(outer)) == len(pixel):
+            yield number, outer
             return
         corner = pixel[axis] * window.strides[axis] - before[axis]
         for tap in loop(window.taps[axis]):
-            position = (*outer.position, corner + tap * window.dilations[axis])
-            yield from inner(axis + 1, _Tap(outer.number * window.taps[axis] + tap, position))
+            position = corner + tap * window.dilations[axis]
+            yield from inner(number * window.taps[axis] + tap, (*outer, position))
 
-    return inner(0, _Tap(0, ()))
+    return inner(0, ())
 
 
-def _pixel(image: Tensor, tap: _Tap, padding: Tensor) -> Pointer:
-    inside = within(tap.position, [(0, length) for length in image.shape[:-1]])
-    return choose(inside, image[tap.position].start, padding.start)
+def _taps_within(
+    ranges: Sequence[tuple[Index, Index]],
+    window: Window,
+    pixel: Sequence[Index],
+    before: Sequence[Index],
+) -> Value:
+    total = as_value(1)
+    for (low, high), at, margin, *axis in zip(ranges, pixel, before, *window, strict=True):
+        taps, stride, dilation = axis
+        corner = at * stride - margin
+        first, stop = (
+            minimum(ceil_div(maximum(end - corner, 0), dilation), taps) for end in (low, high)
+        )
+        total *= stop - first
+    return total.astype(FLOAT32)
 
 
 def within(position: Sequence[Index], ranges: Sequence[tuple[Index, Index]]) -> Value:
@@ -148,4 +257,4 @@ def within(position: Sequence[Index], ranges: Sequence[tuple[Index, Index]]) -> 
         (as_value(at) >= low) & (as_value(at) < high)
         for at, (low, high) in zip(position, ranges, strict=True)
     ]
-    return reduce(Value.__and__, tests)
+    return reduce(Value.__and__, tests) if tests else as_value(True)

@@ -35,8 +35,8 @@ from tenure.jit.language import (
 )
 from tenure.ops.winograd import Filtering
 from tenure.providers.cpu.kernels.formulas import Formula
-from tenure.providers.cpu.kernels.matmul import Panelling, prefetch_pace
-from tenure.providers.cpu.kernels.tiles import multiply_tile, tiles
+from tenure.providers.cpu.kernels.matmul import Panelling
+from tenure.providers.cpu.kernels.tiles import multiply_tile, prefetch_pace, tiles
 from tenure.providers.cpu.kernels.windows import within
 
 

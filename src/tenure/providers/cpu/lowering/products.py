@@ -1,16 +1,15 @@
-"""Matrix products and attention."""
+"""Matrix products."""
 
-from collections.abc import Sequence
+import math
 
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.core.sizes import Shape, Size, bounds, ceil_div, clamp, maximum, product
-from tenure.graph.facts import about, operand, shape
-from tenure.providers.cpu.kernels import attention, matmul
+from tenure.core.sizes import Shape, Size, at_most, bounds, ceil_div, clamp, maximum, product
+from tenure.providers.cpu.kernels import matmul
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS, Panelling
-from tenure.providers.cpu.kernels.tiles import TILE_ROWS, widest_tile
+from tenure.providers.cpu.kernels.tiles import TILE_ROWS, panels_for_one_row, widest_tile
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 from tenure.runtime.views import View, coalesce
@@ -43,7 +42,8 @@ def multiply(launcher: Launcher, out: View, left: View, right: View, epilogue: C
         views = [view.inserted(views[0].rank - 1) for view in views]
     out, left, panels, *operands = views
     panels = panels.permuted([*range(panels.rank - 3), -2, -1])
-    block, tasks = cut_product(out.shape, panels, left.shape[-1])
+    least_panels = panels_for_one_row(panelling.vectors) * at_most(out.shape[-2], 1)
+    block, tasks = cut_product(out.shape, panels, left.shape[-1], least_panels)
     launch = matmul.matmul(
         out, left, panels, (*operands,), block, epilogue=epilogue.formula, panelling=panelling
     )
@@ -68,7 +68,7 @@ def even_share(total: Size, most: Size) -> Size:
 def packed(launcher: Launcher, right: View, as_matrices: Shape) -> tuple[View, Panelling]:
     """Panels as (batch..., panels, depth * width). A constant is packed once, at load."""
     (*batch, depth, columns), draft = as_matrices, launcher.draft
-    vectors = _vectors_for(launcher, columns)
+    vectors = vectors_for(launcher, columns)
     width = vectors * launcher.target.lanes
     count = ceil_div(columns, width)
     if source := launcher.recipe(right, as_matrices):
@@ -84,42 +84,10 @@ def packed(launcher: Launcher, right: View, as_matrices: Shape) -> tuple[View, P
     return panels, Panelling(vectors, ragged=columns % width != 0)
 
 
-def _vectors_for(launcher: Launcher, columns: Size) -> int:
+def vectors_for(launcher: Launcher, columns: Size) -> int:
+    """The width of a panel that wastes least. Narrow tiles wait for loads and for latency."""
+    widest = widest_tile(launcher.target)
     needed = bounds(ceil_div(columns, launcher.target.lanes))[1]
-    return int(max(1, min(needed, widest_tile(launcher.target))))
-
-
-@lowers("tenure::Attention", refusal=unless_float32)
-def lower_attention(node: ir.Node, launcher: Launcher) -> None:
-    *batch, count, value_depth = shape(node.outputs[0])
-    queries, keys, values = (launcher.view(node, position) for position in range(3))
-    out = launcher.output(_order_for_reader(node.outputs[0], len(batch) + 2))
-    views = [out, queries, keys.moved(-1, -2), values]
-    if (mask := operand(node, 3)) is not None:
-        given = launcher.draft.view(mask)
-        given = given.broadcast((*[1] * (2 - given.rank), *given.shape))
-        if given.strides[-2] != 0:  # vectors run along the queries
-            given = launcher.with_dense_axis(given, -2)
-        views.append(given.broadcast((*batch, count, keys.shape[-1])).moved(-1, -2))
-    views = coalesce([v.broadcast((*batch, *v.shape[-2:])) for v in views], 0, len(batch))
-
-    vectors, lanes = _vectors_for(launcher, count), launcher.target.lanes
-    rows = attention.scratch_rows(queries.shape[-1], value_depth, lanes)
-    launch = attention.attention(
-        *views,
-        *[None] * (mask is None),
-        launcher.scratch(FLOAT32, rows * vectors * lanes),
-        scale=about(node).attributes["scale"],
-        zero_nan=bool(about(node).attributes["zero_nan"]),
-        vectors=vectors,
-    )
-    launcher.launch(launch, product(batch) * ceil_div(count, vectors * lanes))
-
-
-def _order_for_reader(value: ir.Value, rank: int) -> Sequence[int] | None:
-    """The order in which a Transpose that reads the value, to merge the heads, finds it dense."""
-    for reader in value.consumers():
-        order: Sequence[int] | None = about(reader).geometry
-        if reader.op_type == "Transpose" and order and order[-1] == rank - 1:
-            return order
-    return None
+    if math.isinf(needed):
+        return widest
+    return min(range(widest, 0, -1), key=lambda n: math.ceil(needed / n) * max(n + 0.3, 1.9))

@@ -12,6 +12,7 @@ from tenure.ops.windows import Slide
 from tenure.providers.cpu.kernels import windows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
+from tenure.providers.cpu.kernels.windows import Grouping
 from tenure.providers.cpu.lowering import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, last
 from tenure.providers.cpu.lowering.movement import pad
@@ -36,9 +37,9 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
     weights = launcher.view(node, 1).moved(1, -1)  # (filters, taps..., channels)
     filters, channels = weights.shape[0] // groups, weights.shape[-1]
     taps = math.prod(axis.taps for axis in axes)
-    if channels == filters == 1:
-        by_tap = launcher.arranged(launcher.reshaped(weights.moved(0, -1), (taps, groups)))
-        _slide(node, launcher, weights=by_tap)
+    if grouping := _grouping(launcher, groups, channels, filters):
+        by_tap = launcher.reshaped(weights.moved(0, -1), (taps, channels, groups * filters))
+        _slide(node, launcher, launcher.arranged(by_tap), grouping)
         return
 
     grid, (formula, views) = _grid(node), _results(launcher)
@@ -88,7 +89,7 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
         grid,
         tuple(axis.before for axis in axes),
         _padding(launcher, 0.0, depth),
-        launcher.scratch(INT64, entries * MOST_BLOCK_ROWS),
+        launcher.scratch(INT64, entries * (MOST_BLOCK_ROWS + launcher.target.lanes)),
         window=_window(axes),
         epilogue=formula,
         panelling=panelling,
@@ -98,22 +99,32 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
 
 @lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=unless_float32)
 def lower_pooling(node: ir.Node, launcher: Launcher) -> None:
-    _slide(node, launcher, weights=None)
+    _slide(node, launcher, None, Grouping())
 
 
-def _slide(node: ir.Node, launcher: Launcher, weights: View | None) -> None:
+def _grouping(launcher: Launcher, groups: int, channels: Size, filters: Size) -> Grouping | None:
+    """If the groups are too small for the register tile, and a whole number fill a vector."""
+    lanes = launcher.target.lanes
+    if not isinstance(channels, int) or not isinstance(filters, int) or (groups == 1 < filters):
+        return None
+    fits = 0 < channels <= filters < lanes and lanes % filters == 0
+    return Grouping(channels, filters) if fits else None
+
+
+def _slide(node: ir.Node, launcher: Launcher, weights: View | None, grouping: Grouping) -> None:
     axes: Sequence[Slide] = about(node).geometry
     x = launcher.with_dense_axis(launcher.view(node).moved(1, -1), -1)
     grid, (formula, views) = _grid(node), _results(launcher)
     channels, taps = x.shape[-1], math.prod(axis.taps for axis in axes)
-    out, *extras = (launcher.reshaped(view, (product(grid), channels)) for view in views)
+    out, *extras = (launcher.reshaped(view, (product(grid), view.shape[-1])) for view in views)
     with_pads, take_max = about(node).attributes.get("count_include_pad"), node.op_type == "MaxPool"
     counted = tuple(
         (-axis.before, length + axis.after) if with_pads else (0, length)
         for axis, length in zip(axes, x.shape[1:-1], strict=True)
         if node.op_type == "AveragePool"
     )
-    height = maximum(1, 8 * TASK_ELEMENTS // (taps * maximum(channels, launcher.target.lanes)))
+    lanes, pixels = launcher.target.lanes, windows.SLIDE_PIXELS
+    height = maximum(1, 32 * TASK_ELEMENTS // (taps * pixels * maximum(channels, lanes))) * pixels
     launch = windows.slide(
         out,
         x,
@@ -124,10 +135,11 @@ def _slide(node: ir.Node, launcher: Launcher, weights: View | None) -> None:
         tuple(axis.before for axis in axes),
         counted,
         _padding(launcher, -math.inf if take_max else 0.0, channels),
-        launcher.scratch(INT64, taps),
+        launcher.scratch(INT64, taps * (height + lanes)),
         window=_window(axes),
         epilogue=formula,
         take_max=take_max,
+        grouping=grouping,
     )
     launcher.launch(launch, ceil_div(product(grid), height))
 

@@ -7,8 +7,8 @@ from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.sizes import Shape, Size, ceil_div, clamp, estimate, maximum, product
 from tenure.ops.windows import Slide
 from tenure.ops.winograd import Filtering
-from tenure.providers.cpu.kernels.matmul import LINE, MOST_BLOCK_ROWS
-from tenure.providers.cpu.kernels.tiles import TILE_ROWS
+from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
+from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS
 from tenure.providers.cpu.kernels.winograd import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.products import even_share, packed

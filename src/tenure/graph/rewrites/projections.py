@@ -1,0 +1,91 @@
+"""Rewrites around products with a matrix of weights. All are exact."""
+
+from itertools import dropwhile
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32
+from tenure.core.sizes import Size
+from tenure.graph.facts import (
+    dtype,
+    facts,
+    has_one_reader,
+    is_typed,
+    kind,
+    operands,
+    produced_by,
+    shape,
+)
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.rule import Outcome, either_way, rewrite
+
+
+class _Projection(NamedTuple):
+    """`result` is x @ weights + bias, and nothing else reads the product."""
+
+    result: ir.Value
+    x: ir.Value
+    weights: ir.Value
+    bias: ir.Value | None
+
+    @property
+    def columns(self) -> Size:
+        return shape(self.weights)[1]
+
+
+def _projection(result: ir.Value) -> _Projection | None:
+    for value, bias in [(result, None), *either_way(produced_by("Add", result))]:
+        if (product := produced_by("MatMul", value)) and has_one_reader(value):
+            x, weights = operands(product)
+            plain = len(shape(weights)) == 2 and len(shape(x)) >= 2 and dtype(x) == FLOAT32
+            if plain and (bias is None or shape(bias) == shape(weights)[1:]):
+                return _Projection(result, x, weights, bias)
+    return None
+
+
+@rewrite("Reshape")
+def project_without_flattening(node: ir.Node, patch: Patch) -> Outcome:
+    """Gemm needs its rows flattened. Undoing that first lets what follows join the product."""
+    found, wanted = _projection(operands(node)[0]), shape(node.outputs[0])
+    if found is None or not has_one_reader(found.result) or len(wanted) < 2:
+        return None
+    if wanted[-1] != found.columns or not isinstance(found.columns, int) or found.columns == 0:
+        return None
+    rows = patch.reshape(found.x, (*wanted[:-1], shape(found.x)[-1]))
+    result = patch.op("MatMul", rows, found.weights)
+    return result if found.bias is None else patch.op("Add", result, found.bias)
+
+
+@rewrite("Reshape")
+def merge_projections(node: ir.Node, patch: Patch) -> Outcome:
+    """Queries, keys and values come from one product. Each is known by being split into heads."""
+    own = _split_into_heads(node)
+    if own is None or has_one_reader(own.x):
+        return None
+    _, *later = dropwhile(lambda other: other is not node, node.graph or ())
+    found = filter(None, map(_split_into_heads, later))
+    others = [other for other in found if other.x is own.x]
+    if not others:
+        return None
+    parts = [own, *others]
+    merged = patch.op("MatMul", own.x, patch.op("Concat", *(p.weights for p in parts), axis=1))
+    if any(part.bias for part in parts):  # adding minus zero changes nothing
+        nothing = patch.constant(-0.0, FLOAT32)
+        biases = [p.bias or patch.op("Expand", nothing, patch.sizes([p.columns])) for p in parts]
+        merged = patch.op("Add", merged, patch.op("Concat", *biases, axis=0))
+    widths = patch.sizes([part.columns for part in parts])
+    first, *rest = patch.many(len(parts), "Split", merged, widths, axis=-1)
+    for other, value in zip(others, rest, strict=True):
+        patch.also_replace(other.result, value)
+    return patch.reshape(first, shape(node.outputs[0]))
+
+
+def _split_into_heads(node: ir.Node) -> _Projection | None:
+    if kind(node) != "Reshape" or not is_typed(node):
+        return None
+    found = _projection(operands(node)[0])
+    if found is None or not has_one_reader(found.result):
+        return None
+    constant = all(facts(value).recipe for value in (found.weights, found.bias) if value)
+    return found if constant and shape(node.outputs[0])[:-2] == shape(found.x)[:-1] else None

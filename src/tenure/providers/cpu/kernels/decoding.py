@@ -1,0 +1,70 @@
+"""Attention for very few queries, as in a decoder with a cache. Vectors run along the depth."""
+
+import math
+import operator
+
+from tenure.jit import maths
+from tenure.jit.language import (
+    Span,
+    Task,
+    Tensor,
+    Variable,
+    across_lanes,
+    kernel,
+    loop,
+    maximum,
+    multiply_add,
+    select,
+    spans,
+    splat,
+    unravel,
+)
+
+
+@kernel
+def attend_singly(
+    task: Task,
+    out: Tensor,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    scratch: Tensor,
+    *,
+    scale: float,
+    zero_nan: bool,
+) -> None:
+    """All are (batch..., positions, depth), except that `mask` is (batch..., keys, queries)."""
+    *batch, number = unravel(task.index, out.shape[:-1])
+    out, query, keys, values = (
+        out[*batch, number],
+        queries[*batch, number],
+        keys[*batch],
+        values[*batch],
+    )
+    count, weights = keys.shape[0], scratch[task.thread].start
+
+    peak = Variable(-math.inf)
+    for key in loop(count):
+        products = Variable(splat(0.0))
+        for span in spans(query.shape[0]):
+            products.value = multiply_add(query.load(span), keys[key].load(span), products.value)
+        score = across_lanes(operator.add, products.value).lane(0) * scale
+        score = score if mask is None else score + mask[*batch, key, number].item()
+        weights[key], peak.value = score, maximum(peak.value, score)
+
+    totals = Variable(splat(0.0))
+    for span in spans(count):
+        weight = span.keep(maths.decay(weights.load(Span(span.start)) - peak.value), 0.0)
+        weights.store(Span(span.start), weight)
+        totals.value += weight
+    total = across_lanes(operator.add, totals.value)
+    for span in spans(count):
+        weight = weights.load(Span(span.start)) / total
+        weights.store(Span(span.start), select(total > 0.0, weight, 0.0) if zero_nan else weight)
+
+    for span in spans(out.shape[0]):
+        result = Variable(splat(0.0))
+        for key in loop(count):
+            result.value = multiply_add(values[key].load(span), weights[key], result.value)
+        out.store(span, result.value)

@@ -1,0 +1,57 @@
+"""Fused attention."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32
+from tenure.core.sizes import at_most, ceil_div, product
+from tenure.graph.facts import about, operand, shape
+from tenure.providers.cpu.kernels import attention
+from tenure.providers.cpu.kernels.decoding import attend_singly
+from tenure.providers.cpu.lowering.launcher import Launcher
+from tenure.providers.cpu.lowering.products import vectors_for
+from tenure.providers.cpu.lowering.table import lowers, unless_float32
+from tenure.runtime.views import coalesce
+
+
+@lowers("tenure::Attention", refusal=unless_float32)
+def lower_attention(node: ir.Node, launcher: Launcher) -> None:
+    *batch, count, value_depth = shape(node.outputs[0])
+    queries, keys, values = (launcher.view(node, position) for position in range(3))
+    out = launcher.output(_order_for_reader(node.outputs[0], len(batch) + 2))
+    views = [out, queries, keys.moved(-1, -2), values]
+    if (mask := operand(node, 3)) is not None:
+        given = launcher.draft.view(mask)
+        given = given.broadcast((*[1] * (2 - given.rank), *given.shape))
+        if given.strides[-2] != 0:  # vectors run along the queries
+            given = launcher.with_dense_axis(given, -2)
+        views.append(given.broadcast((*batch, count, keys.shape[-1])).moved(-1, -2))
+    views = coalesce([v.broadcast((*batch, *v.shape[-2:])) for v in views], 0, len(batch))
+
+    arguments = *views, *[None] * (mask is None)
+    attributes = about(node).attributes
+    constants = {"scale": attributes["scale"], "zero_nan": bool(attributes["zero_nan"])}
+    vectors, lanes = vectors_for(launcher, count), launcher.target.lanes
+
+    # Both kernels are in the plan, and the sizes of each run give one of them all the tasks.
+    dense = all(view.strides[-1] == 1 for view in views[:4])
+    few = at_most(count, lanes // 2) if dense else 0
+    if few != 0:
+        scores = launcher.scratch(FLOAT32, (keys.shape[-1] + lanes) * few)
+        launch = attend_singly(*arguments, scores, **constants)
+        launcher.launch(launch, product(batch) * count * few)
+    if few != 1:
+        rows = attention.scratch_rows(queries.shape[-1], value_depth, lanes)
+        scratch = launcher.scratch(FLOAT32, rows * vectors * lanes)
+        launch = attention.attention(*arguments, scratch, **constants, vectors=vectors)
+        launcher.launch(launch, product(batch) * ceil_div(count, vectors * lanes) * (1 - few))
+
+
+def _order_for_reader(value: ir.Value, rank: int) -> Sequence[int] | None:
+    """The order in which a Transpose that reads the value, to merge the heads, finds it dense."""
+    for reader in value.consumers():
+        order: Sequence[int] | None = about(reader).geometry
+        if reader.op_type == "Transpose" and order and order[-1] == rank - 1:
+            return order
+    return None
