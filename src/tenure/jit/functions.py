@@ -20,14 +20,14 @@ from tenure.jit.control import when
 from tenure.jit.emitter import emitting, out
 from tenure.jit.memory import Atomic, Pointer, Tensor
 from tenure.jit.target import Target
-from tenure.jit.values import Index, Value, as_value
+from tenure.jit.values import Index, Value, as_value, minimum
 
 P = ParamSpec("P")
 Body = Callable[..., None]
 Constants = tuple[tuple[str, Hashable], ...]
 
-# Where a task reports a fault, in words before its first argument.
-FAULTED, CULPRIT = -2, -1
+# What a task and the scheduler tell each other, in words before the task's first argument.
+ROUND, AGAIN, FAULTED, CULPRIT = -4, -3, -2, -1
 _CACHED_FUNCTIONS = 2048  # of a few kilobytes each
 
 
@@ -49,6 +49,16 @@ class Task:
         self._arguments = arguments
         self.index = index
         self.thread = thread
+
+    def stretch(self, total: Index, most: Index) -> tuple[Value, Value]:
+        """This round's part of `range(total)`, for a long job that must go in order.
+
+        All the step's tasks run again until the range is covered. A run can pause between rounds.
+        """
+        start = self._arguments[ROUND] * most
+        with when(start + most < total):
+            Atomic(self._arguments + AGAIN).write(1)
+        return start, minimum(start + most, total)
 
     def fail_if(self, condition: Value, culprit: Index = 0) -> None:
         """Make the step fail. The task goes on, so it must still keep to its own memory."""

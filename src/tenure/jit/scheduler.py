@@ -15,7 +15,16 @@ from enum import IntEnum
 
 from tenure.core.dtypes import INT32, INT64
 from tenure.jit.control import Variable, loop, repeat, when
-from tenure.jit.functions import CULPRIT, FAULTED, Routine, call_kernel, call_libc, relax
+from tenure.jit.functions import (
+    AGAIN,
+    CULPRIT,
+    FAULTED,
+    ROUND,
+    Routine,
+    call_kernel,
+    call_libc,
+    relax,
+)
 from tenure.jit.memory import Atomic, Pointer, choose, on_stack
 from tenure.jit.values import Index, Value, constant, maximum, minimum, select
 
@@ -58,10 +67,11 @@ class Job(IntEnum):
     SLICE_NS = 54
     KERNEL = 64
     TASKS = 65
-    ARGUMENTS = 68
+    ARGUMENTS = 70
 
 
 JOB_FAULTED, JOB_CULPRIT = Job.ARGUMENTS + FAULTED, Job.ARGUMENTS + CULPRIT
+JOB_ROUND, JOB_AGAIN = Job.ARGUMENTS + ROUND, Job.ARGUMENTS + AGAIN
 
 
 @Routine
@@ -76,8 +86,10 @@ def walk(pool: Pointer, job: Pointer) -> None:
         with when(job[Job.TASKS] > 0):
             _share(pool, job, counter, until)
         leave_if((job[Job.TICKET] < job[Job.TASKS]) | (job[JOB_FAULTED] != 0))
-        job[Job.TICKET] = 0
-        job[Job.STEP] += 1
+        again = job[JOB_AGAIN]
+        job[JOB_ROUND] = (job[JOB_ROUND] + 1) * again
+        job[Job.STEP] += 1 - again
+        job[Job.TICKET] = job[JOB_AGAIN] = 0
         leave_if(_now() > until)
     Atomic(counter + Counter.IN_USE).write(0)
     Atomic(pool + Pool.RUNNING).add(-1)

@@ -20,7 +20,7 @@ from tenure.core.lazy import lazy
 from tenure.core.ownership import Owner
 from tenure.jit.backend import Library
 from tenure.jit.pool import POOL
-from tenure.jit.scheduler import JOB_CULPRIT, JOB_FAULTED, Job
+from tenure.jit.scheduler import JOB_AGAIN, JOB_CULPRIT, JOB_FAULTED, JOB_ROUND, Job
 from tenure.runtime import memory
 from tenure.runtime.calls import Work, call
 from tenure.runtime.constants import ConstantStore
@@ -240,7 +240,8 @@ def _walk(
     _: object,
 ) -> None:
     job = frame.job
-    job[_STEP], job[_LAST_STEP], job[_TICKET], job[JOB_FAULTED] = first, last, 0, 0
+    job[_STEP], job[_LAST_STEP] = first, last
+    job[_TICKET] = job[JOB_FAULTED] = job[JOB_ROUND] = job[JOB_AGAIN] = 0
     while True:
         POOL.walk(frame.job_address, frame.threads)
         if job[JOB_FAULTED]:

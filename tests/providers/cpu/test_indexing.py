@@ -42,7 +42,7 @@ def test_gather(unit, type_, index_type, shape, picks, order, axis, seed):
     reduction=st.sampled_from(["none", "add", "max"]),
     seed=SEEDS,
 )
-@example(shape=(2, 9, 600), axis=1, count=1100, reduction="add", seed=0)  # several legs
+@example(shape=(2, 9, 600), axis=1, count=1100, reduction="add", seed=0)  # several rounds
 def test_elements(shape, axis, count, reduction, seed):
     rng = np.random.default_rng(seed)
     used = [rng.integers(length // 2, length + 1) for length in shape]
@@ -113,7 +113,7 @@ def test_an_index_out_of_range_is_named(call, index):
     flags=st.tuples(st.integers(0, 1), st.integers(0, 1)),
     seed=SEEDS,
 )
-@example(shape=(2, 2500, 150), axis=1, type_="float", flags=(1, 1), seed=0)  # several legs
+@example(shape=(2, 2500, 150), axis=1, type_="float", flags=(1, 1), seed=0)  # several rounds
 def test_running_sums_add_in_order(unit, shape, axis, type_, flags, seed):
     proto = model(
         f"""({type_}[A, B, C] x) => (y) {{

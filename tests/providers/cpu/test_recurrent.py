@@ -89,7 +89,7 @@ def test_omitted_inputs_layouts_and_weights_that_vary(operator, size, extras, ba
 
 
 @pytest.mark.parametrize("batch", [1, 13])
-def test_a_long_sequence_goes_in_legs_and_threads_change_no_bit(batch):
+def test_a_long_sequence_goes_in_rounds_and_threads_change_no_bit(batch):
     proto, feeds = layer("LSTM", 400 // batch + 40, batch, 197, direction="bidirectional")
     results = []
     for threads in (1, 2, 5):
@@ -98,6 +98,14 @@ def test_a_long_sequence_goes_in_legs_and_threads_change_no_bit(batch):
     assert_close(results[0], evaluate(proto, feeds), 1e-5)
     for other in results[1:]:
         assert_close(other, results[0])
+
+
+def test_a_run_that_stops_between_rounds_leaves_nothing_behind():
+    proto, feeds = layer("LSTM", 3, 1, 512, optional=())
+    with tenure.InferenceSession(proto) as session:
+        with pytest.raises(errors.DeadlineExceeded):
+            session.run(None, {"x": np.zeros((8000, 1, 5), np.float32)}, timeout=0.1)
+        assert_close(session.run(None, feeds), evaluate(proto, feeds), 1e-5)
 
 
 def test_directions_with_different_activations_fall_back():

@@ -24,12 +24,10 @@ from tenure.jit.language import (
     kernel,
     lanes,
     loop,
-    minimum,
     select,
     spans,
     when,
 )
-from tenure.jit.relays import next_leg
 from tenure.providers.cpu.kernels.blocks import rows_of_block
 from tenure.providers.cpu.kernels.formulas import FUNCTIONS
 
@@ -74,21 +72,19 @@ def scatter(
     out: Tensor,
     updates: Tensor,
     lookups: tuple[Lookup, ...],
-    relays: Tensor | None,
     block: Block,
-    leg_steps: Index,
-    legs: Index,
+    most_steps: Index,
     *,
     combine: str | None,
 ) -> None:
     """Only updates along the first axis can meet, so they go in order."""
-    with next_leg(task, relays, legs) as (number, leg):
-        for row, start, stop in rows_of_block(number, updates.shape[1:], block):
-            for i in loop(leg * leg_steps, minimum((leg + 1) * leg_steps, updates.shape[0])):
-                for target, place in _addressed(task, out, lookups, (i, *row), start, stop):
-                    new = _read(updates[i, *row], place)
-                    new = FUNCTIONS[combine](_read(target, place), new) if combine else new
-                    _write(target, place, new)
+    first, end = task.stretch(updates.shape[0], most_steps)
+    for row, start, stop in rows_of_block(task.index, updates.shape[1:], block):
+        for i in loop(first, end):
+            for target, place in _addressed(task, out, lookups, (i, *row), start, stop):
+                new = _read(updates[i, *row], place)
+                new = FUNCTIONS[combine](_read(target, place), new) if combine else new
+                _write(target, place, new)
 
 
 @kernel
@@ -96,26 +92,23 @@ def accumulate(
     task: Task,
     out: Tensor,
     x: Tensor,
-    relays: Tensor | None,
     block: Block,
-    leg_steps: Index,
-    legs: Index,
+    most_steps: Index,
     *,
     combine: str,
 ) -> None:
     """Running sums or products along the first axis, in order."""
     dense = isinstance(x.strides[-1], int) and x.strides[-1] == 1
     neutral = constant(-0.0 if combine == "Add" else 1, x.dtype, lanes() if dense else 1)
-    with next_leg(task, relays, legs) as (number, leg):
-        first = leg * leg_steps
-        for row, start, stop in rows_of_block(number, x.shape[1:], block):
-            for place in spans(start, stop) if dense else loop(start, stop):
-                total = Variable(neutral)
-                with when(leg > 0):
-                    total.value = _read(out[first - 1, *row], place)
-                for i in loop(first, minimum(first + leg_steps, x.shape[0])):
-                    total.value = FUNCTIONS[combine](total.value, _read(x[i, *row], place))
-                    _write(out[i, *row], place, total.value)
+    first, end = task.stretch(x.shape[0], most_steps)
+    for row, start, stop in rows_of_block(task.index, x.shape[1:], block):
+        for place in spans(start, stop) if dense else loop(start, stop):
+            total = Variable(neutral)
+            with when(first > 0):
+                total.value = _read(out[first - 1, *row], place)
+            for i in loop(first, end):
+                total.value = FUNCTIONS[combine](total.value, _read(x[i, *row], place))
+                _write(out[i, *row], place, total.value)
 
 
 def _addressed(

@@ -1,6 +1,6 @@
 """The part of a recurrent layer that must go step by step.
 
-Each direction of each block of the batch is a relay, whose legs are stretches of time. Within a
+Each direction of each block of the batch is a task, whose rounds are stretches of time. Within a
 step, a panel's worth of hidden units gets its products for all gates, and then its new state.
 """
 
@@ -31,12 +31,11 @@ from tenure.jit.language import (
     unravel,
     when,
 )
-from tenure.jit.relays import next_leg
 from tenure.ops.recurrent import Activation
 from tenure.providers.cpu.kernels.formulas import FUNCTIONS
 from tenure.providers.cpu.kernels.tiles import multiply_strided_tile, tiles
 
-# The states of a relay. The hidden one alternates between slots 0 and 1.
+# The states of a sequence. The hidden one alternates between slots 0 and 1.
 _CELL, _UPDATE, _RESET_HIDDEN, STATE_SLOTS = 2, 2, 3, 4
 _ACTIVATIONS: dict[str, Callable[..., Value]] = FUNCTIONS | {
     "Affine": lambda x, *, alpha, beta: x * alpha + beta,
@@ -66,67 +65,65 @@ def recurrence(
     lengths: Tensor | None,
     states: Tensor,
     scratch: Tensor,
-    relays: Tensor | None,
     block: tuple[Index, Index],
-    legs: Index,
     *,
     layer: Layer,
 ) -> None:
-    """A task takes `block` steps by `block` rows.
+    """In a round, a task takes `block` steps by `block` rows.
 
     `out` is (directions, time, batch, hidden) and `projected` is (directions, time, batch, gates,
     hidden). Initial and final states are (directions, batch, hidden). The others are `panels`
     (directions, gates, panels, depth * width), `bias` (directions, 2, gates, hidden), `peepholes`
     (directions, 3, hidden) and `states` (directions, STATE_SLOTS, batch, hidden).
     """
-    (ways, steps, batch, _, size), (leg_steps, block_rows) = projected.shape, block
-    with next_leg(task, relays, legs) as (relay, leg):
-        way, down = unravel(relay, (ways, ceil_div(batch, block_rows)))
-        top = down * block_rows
-        rows = minimum(block_rows, batch - top)
-        own = states[way]
+    (ways, steps, batch, _, size), (most_steps, block_rows) = projected.shape, block
+    first, end = task.stretch(steps, most_steps)
+    way, down = unravel(task.index, (ways, ceil_div(batch, block_rows)))
+    top = down * block_rows
+    rows = minimum(block_rows, batch - top)
+    own = states[way]
 
-        def length_of(row: Index) -> Value:
-            return as_value(steps) if lengths is None else lengths[row].item().astype(INT64)
+    def length_of(row: Index) -> Value:
+        return as_value(steps) if lengths is None else lengths[row].item().astype(INT64)
 
-        with when(leg == 0):
-            for row in loop(top, top + rows):
-                length = length_of(row)
-                task.fail_if((length < 0) | (length > steps), culprit=length)
-                for span in _spans(0, size, layer):
-                    for slot, given in zip((0, _CELL), initials, strict=False):
-                        own[slot, row].store(span, given[way, row].load(span) if given else 0.0)
+    with when(first == 0):
+        for row in loop(top, top + rows):
+            length = length_of(row)
+            task.fail_if((length < 0) | (length > steps), culprit=length)
+            for span in _spans(0, size, layer):
+                for slot, given in zip((0, _CELL), initials, strict=False):
+                    own[slot, row].store(span, given[way, row].load(span) if given else 0.0)
 
-        for count in loop(leg * leg_steps, minimum((leg + 1) * leg_steps, steps)):
-            time = select((as_value(way) == 1) | layer.reverse, steps - 1 - count, count)
-            step = _Step(
-                layer=layer,
-                projected=projected[way, time],
-                panels=panels[way],
-                bias=bias and bias[way],
-                peepholes=peepholes and peepholes[way],
-                states=own,
-                totals=scratch[task.thread],
-                parity=count % 2,
-                top=top,
-                rows=rows,
-            )
-            for row, span, hidden, *cell in _CELLS[layer.operator](step):
-                within = as_value(True) if lengths is None else time < length_of(row)
-                kept = select(within, hidden, step.previous[row].load(span))
-                own[1 - step.parity, row].store(span, kept)
-                for state in cell:
-                    own[_CELL, row].store(span, select(within, state, own[_CELL, row].load(span)))
-                if out is not None:
-                    out[way, time, row].store(span, select(within, hidden, 0.0))
+    for count in loop(first, end):
+        time = select((as_value(way) == 1) | layer.reverse, steps - 1 - count, count)
+        step = _Step(
+            layer=layer,
+            projected=projected[way, time],
+            panels=panels[way],
+            bias=bias and bias[way],
+            peepholes=peepholes and peepholes[way],
+            states=own,
+            totals=scratch[task.thread],
+            parity=count % 2,
+            top=top,
+            rows=rows,
+        )
+        for row, span, hidden, *cell in _CELLS[layer.operator](step):
+            within = as_value(True) if lengths is None else time < length_of(row)
+            kept = select(within, hidden, step.previous[row].load(span))
+            own[1 - step.parity, row].store(span, kept)
+            for state in cell:
+                own[_CELL, row].store(span, select(within, state, own[_CELL, row].load(span)))
+            if out is not None:
+                out[way, time, row].store(span, select(within, hidden, 0.0))
 
-        with when(leg == legs - 1):
-            for row in loop(top, top + rows):
-                for span in _spans(0, size, layer):
-                    for place, final in zip((steps % 2, _CELL), finals, strict=False):
-                        if final is not None:
-                            last = select(length_of(row) > 0, own[place, row].load(span), 0.0)
-                            final[way, row].store(span, last)
+    with when(end == steps):
+        for row in loop(top, top + rows):
+            for span in _spans(0, size, layer):
+                for place, final in zip((steps % 2, _CELL), finals, strict=False):
+                    if final is not None:
+                        last = select(length_of(row) > 0, own[place, row].load(span), 0.0)
+                        final[way, row].store(span, last)
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,13 @@ from tenure.jit.values import DTYPES
 from tenure.providers.cpu.kernels import indexing
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.lowering.launcher import Launcher, as_bits
-from tenure.providers.cpu.lowering.relays import start_relays
 from tenure.providers.cpu.lowering.table import lowers
 from tenure.runtime.plan import CULPRIT, Fault, Message
 from tenure.runtime.views import View, coalesce
 
 _COMBINERS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
-_RELAY_COLUMNS = 256
-_LEG_ELEMENTS = 1 << 18  # a few milliseconds, even if each misses the cache
+_FEWEST_COLUMNS = 256
+_ROUND_ELEMENTS = 1 << 18  # a few milliseconds, even if each misses the cache
 
 
 @lowers("Gather")
@@ -119,9 +118,9 @@ def _scatter(
     if combine is None:
         table, updates = as_bits(table), as_bits(updates)
     table, updates, *aligned = _in_series([table, updates, *indices.values()])
-    schedule, tasks = _relay(launcher, updates.shape)
+    block, steps, tasks = _cut_series(updates.shape)
     lookups = _lookups(out, indices, aligned)
-    launch = indexing.scatter(table, updates, lookups, *schedule, combine=combine)
+    launch = indexing.scatter(table, updates, lookups, block, steps, combine=combine)
     launcher.launch(launch, tasks, _out_of_range(node, [out.shape[axis] for axis in indices]))
 
 
@@ -138,8 +137,8 @@ def lower_running_total(node: ir.Node, launcher: Launcher) -> None:
         launcher.copy(launcher.filled(neutral, x.dtype).broadcast(first.shape), first)
         out, x = out.sliced(0, 1, rest), x.sliced(0, 0, rest)
     out, x = _in_series([out, x])
-    schedule, tasks = _relay(launcher, x.shape)
-    launcher.launch(indexing.accumulate(out, x, *schedule, combine=combine), tasks)
+    block, steps, tasks = _cut_series(x.shape)
+    launcher.launch(indexing.accumulate(out, x, block, steps, combine=combine), tasks)
 
 
 def _pinned(view: View, axis: int) -> Shape:
@@ -185,14 +184,11 @@ def _in_series(views: Sequence[View]) -> list[View]:
     return merged if merged[0].rank > 1 else [view.inserted(1) for view in merged]
 
 
-def _relay(launcher: Launcher, shape: Shape) -> tuple[tuple[object, ...], Size]:
-    """For work in order along the first axis: a kernel's last arguments, and its tasks."""
-    steps = shape[0]
-    elements = clamp(TASK_ELEMENTS // maximum(steps, 1), _RELAY_COLUMNS, TASK_ELEMENTS)
-    block, count = cut(shape[1:], elements, elements)
-    leg_steps = _LEG_ELEMENTS // clamp(product(shape[1:]), 1, elements)
-    relays, legs = start_relays(launcher, count, steps, leg_steps)
-    return (relays, block, leg_steps, legs), count * legs
+def _cut_series(shape: Shape) -> tuple[Shape, Size, Size]:
+    """For work in order along the first axis: a block, the steps in a round, and tasks."""
+    elements = clamp(TASK_ELEMENTS // maximum(shape[0], 1), _FEWEST_COLUMNS, TASK_ELEMENTS)
+    block, tasks = cut(shape[1:], elements, elements)
+    return block, _ROUND_ELEMENTS // clamp(product(shape[1:]), 1, elements), tasks
 
 
 def _out_of_range(node: ir.Node, lengths: Sequence[Size]) -> Fault:

@@ -12,12 +12,11 @@ from tenure.providers.cpu.kernels.recurrent import STATE_SLOTS, Layer, recurrenc
 from tenure.providers.cpu.kernels.tiles import TILE_ROWS
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher
 from tenure.providers.cpu.lowering.products import multiply, packed
-from tenure.providers.cpu.lowering.relays import start_relays
 from tenure.providers.cpu.lowering.table import lowers
 from tenure.runtime.plan import CULPRIT, THREADS, Fault
 from tenure.runtime.views import View
 
-_LEG_PRODUCTS = 1 << 26  # a few milliseconds
+_TASK_PRODUCTS = 1 << 26  # a few milliseconds
 _LEAST_STEP_PRODUCTS = 1 << 12  # what even the smallest layer's activations cost
 _MOST_ROWS = 8 * TILE_ROWS
 
@@ -59,9 +58,7 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
         vectors=panelling.vectors,
         ragged=size % launcher.target.lanes != 0,
     )
-    leg_steps, rows = _block(ways, batch, gates * size * size)
-    count = ways * ceil_div(batch, rows)
-    relays, legs = start_relays(launcher, count, steps, leg_steps)
+    most_steps, rows = _block(ways, batch, gates * size * size)
     launch = recurrence(
         # The next layer wants the directions side by side.
         result(0, (2, 1, 0, 3), None) if batch_first else result(0, (1, 0, 2, 3), (0, 2, 1, 3)),
@@ -74,14 +71,12 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
         given(4),
         draft.temporary(FLOAT32, (ways, STATE_SLOTS, batch, size)),
         launcher.scratch(FLOAT32, gates * rows * panelling.vectors * launcher.target.lanes),
-        relays,
-        (leg_steps, rows),
-        legs,
+        (most_steps, rows),
         layer=layer,
     )
     subject = f"{about(node).origins[-1]}: sequence_lens has "
     fault = Fault(InvalidArgument, (subject, CULPRIT, ", but must lie in [0, ", steps, "]"))
-    launcher.launch(launch, count * legs, fault)
+    launcher.launch(launch, ways * ceil_div(batch, rows), fault)
 
 
 def _project(launcher: Launcher, x: View, w: View, size: Size, gates: int) -> View:
@@ -96,8 +91,8 @@ def _project(launcher: Launcher, x: View, w: View, size: Size, gates: int) -> Vi
 def _block(ways: Size, batch: Size, weights: Size) -> tuple[Size, Size]:
     """Steps and rows for one task. More rows share each weight, so only idle threads split them."""
     weights = maximum(weights, _LEAST_STEP_PRODUCTS)
-    most = clamp(_LEG_PRODUCTS // weights, TILE_ROWS, _MOST_ROWS)
+    most = clamp(_TASK_PRODUCTS // weights, TILE_ROWS, _MOST_ROWS)
     wanted = clamp(ceil_div(batch, ceil_div(THREADS, ways)), TILE_ROWS, most)
     rows = maximum(1, ceil_div(batch, maximum(1, ceil_div(batch, wanted))))
     # Reading the weights takes as long as using them for a few rows.
-    return maximum(1, _LEG_PRODUCTS // (weights * maximum(rows, TILE_ROWS // 2))), rows
+    return maximum(1, _TASK_PRODUCTS // (weights * maximum(rows, TILE_ROWS // 2))), rows
