@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.cases import CASES, THREADS
+from benchmarks.cases import CASES
+from benchmarks.workloads import THREADS, WORKLOADS, overall
 from tenure.cli.failure import CommandError
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -32,6 +33,9 @@ def main() -> int:
         print(case, flush=True)
         results[case] = list(CASES[case](quick=arguments.quick))
         print(*(f"  {figure}" for figure in results[case]), sep="\n")
+    if results.keys() >= WORKLOADS.keys():
+        results["overall"] = [overall(results)]
+        print(*results["overall"])
     if not arguments.quick:
         report.write(RESULTS, results, THREADS)
     misses = sum(figure.missed for figures in results.values() for figure in figures)

@@ -83,4 +83,4 @@ def _idle_cpu_seconds() -> float:
 
 
 def _digest(outputs: Sequence[np.ndarray]) -> int:
-    return hash(tuple(output.tobytes() for output in outputs))
+    return hash(tuple(x.tobytes() if isinstance(x, np.ndarray) else repr(x) for x in outputs))

@@ -23,7 +23,7 @@ class Figure(NamedTuple):
         return self.at_most is not None and not self.value <= self.at_most
 
     def __str__(self) -> str:
-        line = f"{self.name:42}{self.value:10.4g}"
+        line = f"{self.name:46}{self.value:10.4g}"
         if self.at_most is None:
             return line
         return f"{line}  at most {self.at_most:<8g}{'MISS' if self.missed else 'pass'}"

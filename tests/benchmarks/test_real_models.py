@@ -3,7 +3,6 @@ import pytest
 
 import tenure
 from benchmarks import models
-from tenure.cli.contest import difference
 from tests.ops.oracle import evaluate
 
 
@@ -11,7 +10,7 @@ def assert_native_and_right(path, feed_sets, oracle):
     with tenure.InferenceSession(path) as session:
         assert {step.provider for step in session.plan} == {"CPUExecutionProvider"}
         for feeds in feed_sets:
-            assert difference(session.run(None, feeds), oracle(feeds)) <= 1e-4
+            assert tenure.difference(session.run(None, feeds), oracle(feeds)) <= 1e-4
 
 
 @pytest.fixture

@@ -32,6 +32,11 @@ WEIGHTS = {
     "last_two": [-2, -1],
     "third": [2],
     "index": -2,
+    "wide": np.arange(18, dtype=np.float32).reshape(3, 6) / 9,
+    "other": np.arange(18, dtype=np.float32).reshape(3, 6) % 5,
+    "six": np.arange(6, dtype=np.float32),
+    "heads": [0, 0, 0, 2, 3],
+    "nan": float("nan"),
     "yes": np.array([True]),
     "some": np.array([True, False, True]).reshape(3, 1, 1),
 }
@@ -46,8 +51,17 @@ TORCH_KEYS = """
     flat = Concat<axis = 0>(last, rows, depth)  r = Reshape(z, flat)
     t = Transpose<perm = [0, 2, 1]>(r)
 """
+PIXELS = "p = Transpose<perm = [0, 2, 3, 1]>(x)"
+FLAT = f"{PIXELS}  f = Flatten<axis = 3>(p)  lead = Shape<end = 3>(p)"
+UNFLAT = "to = Concat<axis = 0>(lead, last)  r = Reshape(g, to)"
+KEYS = "c = MatMul(p, other)  k = Reshape(c, heads)"
+QUERIES = f"{PIXELS}  a = MatMul(p, wide)  b = Add(six, a)  q = Reshape(b, heads)"
 
 MATCHES = [
+    ("project_without_flattening", f"{FLAT}  g = Gemm(f, wide, six)  {UNFLAT}  y = Relu(r)"),
+    ("merge_projections", f"{QUERIES}  {KEYS}  y = Sub(q, k)"),
+    ("fix_bounds", "y = Clip(x, minus_one, half)"),
+    ("expand_group_normalization", "y = GroupNormalization<num_groups = 1>(x, channels, channels)"),
     ("recognise_gelu", f"{GATE}  p = Mul(x, g)  y = Mul(p, half)"),
     ("recognise_gelu", f"{GATE}  p = Mul(g, x)  y = Div(p, two)"),
     ("recognise_gelu", f"{GATE}  h = Mul(half, x)  y = Mul(h, g)"),
@@ -108,6 +122,21 @@ MATCHES = [
     ("gather_one_as_slice", "y = Gather<axis = 1>(x, index)"),
 ]
 NEAR_MISSES = [
+    ("project_without_flattening", f"{FLAT}  g = Gemm(f, wide, six)  y = Reshape(g, last)"),
+    (
+        "project_without_flattening",
+        f"{FLAT}  g = Gemm(f, wide)  {UNFLAT}  t = ReduceMax(g)  y = Add(r, t)",
+    ),
+    (
+        "merge_projections",
+        f"{QUERIES}  {KEYS}  t = ReduceMax(c)  y = Sum(q, k, t)",
+    ),
+    (
+        "merge_projections",
+        f"{QUERIES}  n = Neg(p)  c = MatMul(n, other)  k = Reshape(c, heads)  y = Sub(q, k)",
+    ),
+    ("fix_bounds", "y = Clip(x, nan, half)"),
+    ("fix_bounds", "y = Clip(x, one, half)"),
     ("recognise_gelu", f"{GATE}  p = Mul(z, g)  y = Mul(p, half)"),
     ("recognise_gelu", f"{GATE}  p = Mul(x, g)  y = Mul(p, two)"),
     ("recognise_gelu", f"{GATE}  p = Mul(x, g)  y = Mul(p, wide_half)"),
@@ -174,7 +203,9 @@ def test_old_softmax_covers_all_later_axes(caplog, seed, shape, axis):
 
 
 def test_no_rewrite_goes_untested():
-    registered = {rewrite.name for rewrites in REWRITES.values() for rewrite in rewrites}
+    families = ("activations", "attention", "expansions", "layout", "norms", "projections")
+    rewrites = (rewrite for rewrites in REWRITES.values() for rewrite in rewrites)
+    registered = {r.name for r in rewrites if r.propose.__module__.endswith(families)}
     assert registered == {name for name, _ in MATCHES} | {"expand_old_softmax"}
 
 

@@ -13,9 +13,7 @@ from typing import Any, NamedTuple, TextIO
 
 from tenure.core.errors import Fail
 from tenure.core.locks import ProcessLock
-from tenure.runtime.trace import Event, recording
-
-MOST_EVENTS = 500_000  # which take about 100 MB. Later ones are dropped.
+from tenure.runtime.trace import MOST_EVENTS, Event, recording
 
 _log = logging.getLogger("tenure")
 

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tenure
-from tenure import difference as difference
 from tenure.cli.arrays import Feeds
 from tenure.cli.engines import Engine
 from tenure.cli.failure import CommandError

@@ -56,7 +56,7 @@ def _rewrite(
             for old, new in ((node.outputs[0], outcome), *patch.others):
                 graph.replace(old, new)
                 replaced += graph.remove_if_dead(old.producer() or node)
-            if (last := outcome.producer()) in patch.nodes and last is not None and replaced:
-                about(last).origins = tuple(dict.fromkeys(replaced))
+            for added in patch.nodes if replaced else ():
+                about(added).origins = tuple(dict.fromkeys(replaced))
             return patch.nodes
     return []

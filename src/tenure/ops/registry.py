@@ -45,10 +45,15 @@ class Operator:
         parameters = inspect.signature(self.function).parameters.values()
         return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
 
+    @lazy
+    def _takes_any_keyword(self) -> bool:
+        parameters = inspect.signature(self.function).parameters.values()
+        return any(p.kind is p.VAR_KEYWORD for p in parameters)
+
     def refusal(self, attributes: Attributes) -> str | None:
         """Why a node with these attributes cannot run, if it cannot."""
         for name, value in attributes.items():
-            if name not in self._keywords:
+            if name not in self._keywords and not self._takes_any_keyword:
                 return f"its attribute {name!r} is not supported"
             if name in self.choices and value not in self.choices[name]:
                 return f"{name}={value!r} is not supported, only {list(self.choices[name])}"

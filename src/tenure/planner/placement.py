@@ -54,7 +54,7 @@ def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region
 
 def _unclaimed(node: ir.Node, last_resort: Provider) -> Problem:
     subject = str(about(node).origins[0])
-    if schema_of(node) is None:
+    if schema_of(node) is None and about(node).operator is None:
         return Problem(Fail, subject, f"the domain {node.domain!r} has no such operator in Tenure")
     return Problem(NotImplemented, subject, last_resort.refusal(node) or "no provider claims it")
 

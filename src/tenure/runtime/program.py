@@ -45,7 +45,7 @@ from tenure.runtime.plan import (
     TransferStep,
     spell,
 )
-from tenure.runtime.trace import EVENTS, Event
+from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
 from tenure.runtime.values import copied, holds_maps, shape_of
 from tenure.runtime.views import View
 
@@ -259,7 +259,7 @@ def _walk(
 def _timed(step: Step, action: Action, *state: Any) -> None:
     start = time.perf_counter_ns()
     action(*state)
-    if (events := EVENTS.get()) is not None:
+    if (events := EVENTS.get()) is not None and len(events) < MOST_EVENTS:
         events.append(Event(step, start, time.perf_counter_ns(), threading.get_native_id()))
 
 

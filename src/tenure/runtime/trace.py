@@ -17,6 +17,7 @@ class Event(NamedTuple):
     thread: int
 
 
+MOST_EVENTS = 500_000  # which take about 100 MB. Later ones are dropped.
 EVENTS: ContextVar[list[Event] | None] = ContextVar("events", default=None)
 
 

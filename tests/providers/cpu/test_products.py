@@ -3,7 +3,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tests.support import SEEDS, UNITS, check, model, normal, whole
+from tests.support import SEEDS, UNITS, check, checked_session, model, normal, whole
 
 SIZES = st.integers(0, 70)  # empty, under one vector, and several tiles with a tail
 
@@ -104,7 +104,7 @@ def attention_feeds(rng, queries, keys, depth=8, value_depth=8, mask_rows=1):
 @example(queries=3, keys=0, depth=4, value_depth=4, seed=0)
 def test_attention(unit, queries, keys, depth, value_depth, seed):
     feeds = attention_feeds(np.random.default_rng(seed), queries, keys, depth, value_depth)
-    assert check(attention(), feeds, unit=unit, tolerance=5e-6) == ["attention"]
+    assert check(attention(), feeds, unit=unit, tolerance=5e-6) == ["attend_singly", "attention"]
 
 
 @pytest.mark.parametrize("guard_nan", [False, True])
@@ -115,5 +115,38 @@ def test_attention_keeps_nan_and_infinity_where_the_graph_has_them(guard_nan):
     feeds["mask"][0, 0, 5, 170] = np.inf
     feeds["q"][1, 7, 1, 2] = feeds["q"][1, 8, 2, 0] = np.nan
     feeds["v"][1, 9, 2, 4] = np.nan
-    kernels = check(attention(guard_nan, "[B, 1, T, S]"), feeds, tolerance=5e-6)
-    assert kernels == ["transpose_copy", "attention"]  # the first is for the mask
+    singly = [
+        feeds | {"q": feeds["q"][:, n : n + 2], "mask": feeds["mask"][:, :, n : n + 2]}
+        for n in (3, 5, 7)
+    ]
+    kernels = check(attention(guard_nan, "[B, 1, T, S]"), feeds, *singly, tolerance=5e-6)
+    assert kernels == ["transpose_copy", "attend_singly", "attention"]  # the first is for the mask
+
+
+@pytest.mark.parametrize("guard_nan", [False, True])
+@pytest.mark.parametrize("hidden", [-2000.0, -3e38, -np.inf])
+@pytest.mark.parametrize("trap", ["none", "all hidden", "huge key", "nan key", "infinite value"])
+def test_keys_behind_the_mask_are_skipped_only_if_they_cannot_matter(guard_nan, hidden, trap):
+    feeds = attention_feeds(np.random.default_rng(0), 70, 130, mask_rows=70)
+    feeds["mask"][:] = np.triu(np.full((70, 130), hidden), 20)
+    match trap:
+        case "all hidden":
+            feeds["mask"][0, 0, 3] = hidden
+        case "huge key":
+            feeds["k"][0, -2, 1, 3] = 2.0**16
+        case "nan key":
+            feeds["k"][0, -2, 1, 3] = np.nan
+        case "infinite value":
+            feeds["v"][0, -2, 1, 3] = np.inf
+    # A score near -2000 has few digits left.
+    check(attention(guard_nan, "[B, 1, T, S]"), feeds, tolerance=1e-4 if hidden == -2000 else 5e-6)
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_a_row_has_the_same_bits_alone_as_in_a_batch(unit):
+    rng = np.random.default_rng(0)
+    text = "(float[M, 50] a) => (float y) { p = MatMul(a, w)  y = Add(p, bias) }"
+    proto, a = model(text, w=normal(rng, 50, 333), bias=normal(rng, 333)), normal(rng, 9, 50)
+    with checked_session(proto, unit) as session:
+        (alone,), (together,) = (session.run(None, {"a": rows}) for rows in (a[:1], a))
+    np.testing.assert_array_equal(alone, together[:1])

@@ -47,21 +47,27 @@ def test_convolution(unit, window, groups, channels, filters, seed):
         bias=whole(rng, groups * filters),
     )
     kernels = check(proto, {"x": whole(rng, 2, groups * channels, *lengths)}, unit=unit)
-    assert {"convolve", "matmul"} & set(kernels)
+    assert {"convolve", "matmul", "slide"} & set(kernels)
 
 
 @pytest.mark.parametrize("unit", UNITS)
-@given(window=windows(), channels=st.sampled_from([1, 5, 35]), seed=SEEDS)
-def test_depthwise_convolution(unit, window, channels, seed):
+@given(
+    window=windows(),
+    groups=st.sampled_from([2, 5, 35, 150]),
+    grouping=st.sampled_from([(1, 1), (1, 1), (1, 2), (2, 2)]),
+    seed=SEEDS,
+)
+def test_depthwise_convolution_and_small_groups(unit, window, groups, grouping, seed):
     rng, (attributes, taps, lengths) = np.random.default_rng(seed), window
+    channels, filters = grouping
     proto = model(
-        f"""({image_type(channels, len(taps))} x) => (float y) {{
-            c = Conv<{attributes}, group = {channels}>(x, w, bias)  y = Relu(c)
+        f"""({image_type(groups * channels, len(taps))} x) => (float y) {{
+            c = Conv<{attributes}, group = {groups}>(x, w, bias)  y = Relu(c)
         }}""",
-        w=whole(rng, channels, 1, *taps),
-        bias=whole(rng, channels),
+        w=whole(rng, groups * filters, channels, *taps),
+        bias=whole(rng, groups * filters),
     )
-    assert "slide" in check(proto, {"x": whole(rng, 2, channels, *lengths)}, unit=unit)
+    assert "slide" in check(proto, {"x": whole(rng, 2, groups * channels, *lengths)}, unit=unit)
 
 
 @pytest.mark.parametrize("unit", UNITS)
@@ -105,7 +111,7 @@ def test_a_network_stays_channels_last_and_fuses_its_residual():
         variance=np.ones(32, np.float32),
     )
     kernels = check(proto, {"x": normal(rng, 2, 16, 9, 11)}, tolerance=2e-6)
-    assert kernels[:4] == ["transpose_copy", "convolve", "slide", "matmul"]
+    assert kernels[:4] == ["transpose_copy", "winograd", "slide", "matmul"]
     assert set(kernels[4:]) == {"reduce_across"}
 
 

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.sizes import Size, ceil_div, maximum, product
-from tenure.graph.facts import about, operands, shape
+from tenure.graph.facts import about, dtype, kind, operands, shape
 from tenure.ops.windows import Slide
 from tenure.providers.cpu.kernels import windows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
@@ -44,7 +44,7 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
 
     grid, (formula, views) = _grid(node), _results(launcher)
     constant = launcher.recipe(weights, weights.shape)
-    if constant and groups == 1 and launcher.draft.may_assume_finite:
+    if constant and groups == 1 and launcher.draft.may_assume_finite and not _is_truncated(node):
         filterings = winograd.choose(grid[0], axes, constant.shape[-1], constant.shape[0])
         if filterings:
             winograd.lower(
@@ -100,6 +100,12 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
 @lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=unless_float32)
 def lower_pooling(node: ir.Node, launcher: Launcher) -> None:
     _slide(node, launcher, None, Grouping())
+
+
+def _is_truncated(node: ir.Node) -> bool:
+    """If so, a whole number must not turn into one just below it."""
+    readers = node.outputs[0].consumers()
+    return any(kind(r) == "Cast" and dtype(r.outputs[0]).kind in "iub" for r in readers)
 
 
 def _grouping(launcher: Launcher, groups: int, channels: Size, filters: Size) -> Grouping | None:

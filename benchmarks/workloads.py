@@ -1,0 +1,124 @@
+"""Whole models, timed beside onnxruntime and OpenVINO."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import tenure
+from benchmarks import models, probes
+from benchmarks.report import Figure
+from tenure.cli import contest, terminal
+from tenure.cli.arrays import Feeds
+from tenure.cli.failure import CommandError
+
+THREADS = 2
+QUICK_RUNS = 3
+_OVER_THE_FASTER = "time over the faster peer's"
+
+
+def race(
+    model: Path, warm_up: Feeds, runs: Sequence[Feeds], threads: int, *, openvino: bool = False
+) -> list[contest.Result]:
+    """Tenure, onnxruntime and, if it is asked for and can run the model, OpenVINO."""
+    with terminal.progress("starting") as show, ExitStack() as stack:
+        workers = stack.enter_context(
+            contest.start(["tenure", "onnxruntime"], model, threads, show)
+        )
+        with suppress(CommandError):
+            for worker in stack.enter_context(
+                contest.start(["openvino"] * openvino, model, threads, show)
+            ):
+                contest.race([worker], warm_up, [], show)
+                workers = [*workers, worker]
+        return contest.race(workers, warm_up, runs, show)
+
+
+def loudness_gap(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
+    """For a model whose waveform any rounding changes wholly."""
+    if ours[0].shape != theirs[0].shape:
+        return math.inf
+    return abs(float(ours[0].std() / theirs[0].std()) - 1)
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: Callable[[], Path]
+    feeds: Callable[[], Sequence[Feeds]]  # the first is for warming up, and each other is timed
+    tolerance: float = 1e-4
+    compare: Callable[[list, list], float] = tenure.difference
+    slowest: float = 1.0  # over the faster peer
+    fallbacks: int | None = 0  # at most
+
+    def measure(self, *, quick: bool) -> Iterator[Figure]:
+        path, (warm_up, *runs) = self.model(), self.feeds()
+        for threads in range(THREADS, 0, -1):
+            timed = runs[:QUICK_RUNS] if quick else runs
+            ours, *peers = results = race(path, warm_up, timed, threads, openvino=True)
+            label = f"{threads} thread{'s' * (threads > 1)}"
+            for result in results:
+                yield Figure(f"{label}: {result.engine}, ms", result.milliseconds())
+            ratios = [ours.milliseconds() / peer.milliseconds() for peer in peers]
+            yield Figure(f"{label}: {_OVER_THE_FASTER}", max(ratios), self.slowest)
+        for result in results:
+            yield Figure(f"load: {result.engine}, s", result.load_seconds)
+        yield Figure(
+            "output difference", self.compare(ours.outputs, peers[0].outputs), self.tolerance
+        )
+
+        conduct = probes.in_fresh_process(probes.conduct, path, warm_up, THREADS)
+        yield Figure("steps that fall back", conduct.fallbacks, self.fallbacks)
+        yield Figure("runs with other bits, on 1 or 2 threads", conduct.variants, 0)
+        yield Figure("CPU time in the 50 ms after a run, ms", conduct.idle_seconds * 1e3, 1)
+        yield Figure("memory kept after close, MB", conduct.retained_bytes / 1e6, 20)
+
+
+def overall(results: Mapping[str, Sequence[Figure]]) -> Figure:
+    figures = (figure for name in WORKLOADS for figure in results[name])
+    ratios = [figure.value for figure in figures if figure.name.endswith(_OVER_THE_FASTER)]
+    return Figure("geometric mean over the faster peer", math.exp(np.log(ratios).mean()), 0.85)
+
+
+def _repeated(runs: int, feeds: Callable[..., Feeds], *sizes: int) -> Callable[[], list[Feeds]]:
+    return lambda: [feeds(*sizes)] * (1 + runs)
+
+
+def _each_length(feeds: Callable[[int], Feeds], low: int, high: int) -> Callable[[], list[Feeds]]:
+    return lambda: [*map(feeds, models.lengths(low, high))]
+
+
+WORKLOADS = {
+    "minilm-1x16": Workload(models.minilm, _repeated(200, models.tokens, 1, 16)),
+    "minilm-1x128": Workload(models.minilm, _repeated(100, models.tokens, 1, 128)),
+    "minilm-16x128": Workload(models.minilm, _repeated(20, models.tokens, 16, 128)),
+    "resnet-50": Workload(models.resnet50, _repeated(60, models.images, 1)),
+    "dinov2-small": Workload(models.dinov2, _repeated(40, models.images, 1)),
+    "mobilenet-v2": Workload(models.mobilenet, _repeated(200, models.images, 1)),
+    "whisper-encoder": Workload(models.whisper_encoder, _repeated(20, models.spectrogram)),
+    "distilgpt2-prompt": Workload(
+        models.distilgpt2, _each_length(lambda n: models.continuation(n, 0), 40, 100)
+    ),
+    "distilgpt2-token": Workload(
+        models.distilgpt2, _each_length(lambda n: models.continuation(1, n), 100, 160)
+    ),
+    # onnxruntime differs from itself by 2.5e-4 here, between its levels of optimisation.
+    "piper": Workload(
+        models.piper, _each_length(models.piper_phonemes, 70, 100), 1e-3, fallbacks=None
+    ),
+    "kokoro": Workload(
+        models.kokoro,
+        _each_length(models.kokoro_phonemes, 16, 26),
+        0.1,
+        loudness_gap,
+        fallbacks=None,
+    ),
+    "silero-vad": Workload(models.silero_vad, _repeated(300, models.speech_frame), slowest=1.2),
+    "magika": Workload(models.magika, _repeated(200, models.file_bytes, 1)),
+    "forest-1": Workload(models.forest, _repeated(300, models.rows, 1), slowest=1.2, fallbacks=1),
+    "forest-1000": Workload(
+        models.forest, _repeated(100, models.rows, 1000), slowest=1.2, fallbacks=1
+    ),
+}
