@@ -67,7 +67,9 @@ def norms():
     yield node(embed, tokens, kinds, *tables, real(2, 8), *affine, mask, outputs=(0, 1, 2))
     yield node(embed, tokens, None, *tables, None, *affine, outputs=(0, 1), epsilon=0.1)
     for rows in (1, 2):
-        yield node(embed, tokens, None, *tables, None, *affine, None, ids(7, rows, 5))
+        yield node(
+            embed, tokens, None, *tables, None, *affine, None, ids(7, rows, 5), outputs=(0, 1)
+        )
     for dtype in (u8, i8):
         tables = [codes(*shape, dtype=dtype) for shape in [(11, 8), (7, 8), (2, 8), (8,), (8,)]]
         grids = itertools.chain(*zip(*(grid(dtype) for _ in tables), strict=True))
@@ -276,7 +278,7 @@ def low_bit():
     layout = {"K": 32, "N": 5, "block_size": 16}
     start = fed(3, 32), codes(5, 2, 8), scales(10), codes(5)
     yield node("MatMulNBits", *start, accuracy_level=1, **layout)
-    yield node("MatMulNBits", *start, rng.permutation(32).astype(i32) // 16, **layout)
+    yield node("MatMulNBits", *start[:3], None, rng.permutation(32).astype(i32) // 16, **layout)
     yield node("MatMulNBits", start[0], *map(Fed, start[1:]), **layout)
     for kind in (0, 1):
         layout = {"K": 21, "N": 5, "block_size": 16, "quant_type": kind}

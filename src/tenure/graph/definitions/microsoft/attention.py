@@ -6,7 +6,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, INT32, INT64
-from tenure.core.sizes import Size, maximum
+from tenure.core.sizes import Size
 from tenure.graph.definitions.microsoft.heads import (
     HIDDEN,
     attend,
@@ -34,6 +34,7 @@ from tenure.graph.definitions.microsoft.tensors import (
     lengths,
     rank_of,
     require,
+    size_value,
     sliced,
     split,
     unsqueezed,
@@ -245,8 +246,9 @@ def _mask(
         unpadded = _unpadded(patch, padding, batch, count, earlier, total)
         mask = where_allowed(patch, unpadded, None, filter_value)
     if causal:
-        first = earlier + maximum(2 - count, 0) * total  # a lone query sees every key
-        limits = unsqueezed(patch, arange(patch, first, first + count), 1)
+        own = unsqueezed(patch, arange(patch, earlier, earlier + count), 1)
+        is_last = patch.op("Equal", own, size_value(patch, earlier + count - 1))
+        limits = patch.op("Where", is_last, size_value(patch, total), own)  # it sees every key
         seen = patch.op("LessOrEqual", arange(patch, 0, total), limits)
         mask = where_allowed(patch, seen, mask, HIDDEN)
     return with_bias(patch, mask, bias, count, total)

@@ -205,9 +205,13 @@ def group_query_attention(
         keys, values, mask = _with_sink(
             patch, keys, values, mask, sinks, (batch, *groups, count), total
         )
-    queries = expect(patch, "query", queries, *[None] * 5)
-    keys = expect(patch, "key", keys, *[None] * 5)
-    return merged(patch, attend(patch, queries, keys, values, mask, scale, softcap), 5), *presents
+    queries, keys = (expect(patch, "query", x, *[None] * 5) for x in (queries, keys))
+    result = attend(patch, queries, keys, values, mask, scale, softcap)
+    if local_window_size > 0:  # the window of a query in the padding may hold no key at all
+        oldest = patch.op("Sub", positions, patch.constant(local_window_size - 1, INT64))
+        sees_any = unsqueezed(patch, patch.op("LessOrEqual", oldest, lasts), 1, 2, 4)
+        result = patch.op("Where", sees_any, result, patch.constant(0, FLOAT32))
+    return merged(patch, result, 5), *presents
 
 
 def _projections(
@@ -237,9 +241,9 @@ def _length(patch: Patch, number: ir.Value) -> Size:
     """Builders compute it from a shape. If it is fed instead, it is a size that depends on data."""
     if known := read_sizes(number):
         return known[0]
-    zero, one = patch.constant(0, INT64), patch.constant(1, INT64)
-    counted = patch.op("Range", zero, cast(patch, number, INT64), one)
-    return lengths(patch, expect(patch, "total_sequence_length", counted, None))[0]
+    asked = patch.op("Mul", cast(patch, number, INT64), patch.constant([1, 0], INT64))
+    empty = patch.op("ConstantOfShape", asked)
+    return lengths(patch, expect(patch, "total_sequence_length", empty, None, None))[0]
 
 
 def _turns(patch: Patch, position_ids: ir.Value, batch: Size, count: Size, total: Size) -> ir.Value:

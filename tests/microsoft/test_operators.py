@@ -1,0 +1,68 @@
+"""Each case, against plain arithmetic and against onnxruntime."""
+
+import numpy as np
+import pytest
+
+import tenure
+from tenure.graph.definitions import DEFINITIONS
+from tests.microsoft.arithmetic import expected
+from tests.microsoft.cases import CASES
+from tests.support import REFERENCE, checked_session
+
+IN_FLOAT16 = [
+    case.in_float16()
+    for case in {case.operator: case for case in reversed(CASES)}.values()
+    if "Q" not in case.operator.replace("Query", "").replace("Quick", "").replace("BlockQ", "")
+    and case.operator not in ("DequantizeLinear", "NhwcMaxPool")
+]
+# What onnxruntime says of the operators and forms that it has only for GPUs.
+GPU_ONLY = "not implemented for CPU|4D mask in attention cpu|Could not find an implementation"
+
+
+def assert_agree(actual, wanted, tolerance=1e-5, steps=0):
+    for got, reference in zip(actual, wanted, strict=True):
+        assert got.shape == reference.shape
+        assert (got.dtype.kind == "f") == (reference.dtype.kind == "f")
+        bound = tolerance * max(1, np.abs(reference).max()) if got.dtype.kind == "f" else steps
+        np.testing.assert_allclose(got.astype(float), reference, rtol=0, atol=bound)
+
+
+def on_numpy(case, shapes="fixed"):
+    with tenure.InferenceSession(case.model(shapes), providers=[REFERENCE]) as session:
+        return session.run(None, case.feeds)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_definition_matches_arithmetic(case):
+    assert_agree(on_numpy(case, "open"), expected(case))
+
+
+@pytest.mark.parametrize("case", IN_FLOAT16, ids=str)
+def test_float16_rounds_only_what_it_stores(case):
+    actual = on_numpy(case)
+    assert {result.dtype for result in actual if result.dtype.kind == "f"} == {np.dtype("f2")}
+    assert_agree(actual, expected(case), 1e-3)
+
+
+def test_every_definition_has_a_case():
+    ours = {
+        kind for kind, define in DEFINITIONS.items() if define.__module__.endswith("signatures")
+    }
+    assert {kind.rpartition("::")[2] for kind in ours} == {case.operator for case in CASES}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", CASES + IN_FLOAT16, ids=str)
+def test_kernels_match_onnxruntime(case, monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    is_narrow = any(x is not None and x.dtype == np.float16 for x in case.arrays)
+    with checked_session(case.model()) as session:
+        actual = session.run(None, case.feeds)
+    assert_agree(actual, expected(case), 1e-3 if is_narrow else 1e-5)
+    assert_agree(on_numpy(case, "absent"), actual, 1e-3 if is_narrow else 1e-5)
+    peer = onnxruntime.InferenceSession(case.model().SerializeToString())
+    wanted = peer.run(None, case.feeds)
+    assert [x.dtype for x in actual] == [x.dtype for x in wanted]
+    assert_agree(actual, wanted, 1e-2 if is_narrow else 1e-5)
