@@ -7,7 +7,7 @@ import onnx_ir as ir
 from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.sizes import Shape, Size
 from tenure.graph.definitions.microsoft.signatures import Malformed
-from tenure.graph.facts import facts, is_typed, shape
+from tenure.graph.facts import facts, shape
 from tenure.graph.patch import Patch
 
 
@@ -42,7 +42,7 @@ def _checked(
 ) -> ir.Value:
     sizes = patch.sizes(found), patch.sizes(wanted)
     checked = patch.op("tenure::CheckShape", x, *sizes, rank=rank, demand=demand)
-    if is_typed(patch.nodes[-1]):  # guards have taken over, so the node is needless
+    if facts(checked).shape is not None:  # guards have taken over, so the node is needless
         return x
     return patch.op("Reshape", checked, patch.constant([0] * rank, INT64))  # which has a rank
 
