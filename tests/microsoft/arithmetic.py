@@ -222,7 +222,8 @@ def rotary(x, positions, cos, sin, *, interleaved, num_heads=None, rotary_embedd
 def grouped(q, k, v, past_k, past_v, lasts, total, *rest, num_heads, kv_num_heads, **options):
     cos, sin, positions, bias, sinks = (*rest, *[None] * 5)[:5]
     if k is None:
-        q, k, v = np.split(q, np.array([4, 6]) * q.shape[2] // 8, 2)
+        every = num_heads + 2 * kv_num_heads
+        q, k, v = np.split(q, np.cumsum([num_heads, kv_num_heads]) * q.shape[2] // every, 2)
     q, k, v = heads_of(q, num_heads), heads_of(k, kv_num_heads), heads_of(v, kv_num_heads)
     batch, _, count, depth = q.shape
     starts = np.maximum(lasts + 1 - count, 0)

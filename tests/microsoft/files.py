@@ -17,7 +17,9 @@ def small_cnn(path):
         "w5": (32, 32),
         "w6": (10, 32),
     }
-    weights = {name: normal(rng, *s) * 1.5 / float(np.prod(s[1:])) ** 0.5 for name, s in shapes.items()}
+    weights = {
+        name: normal(rng, *s) * 1.5 / float(np.prod(s[1:])) ** 0.5 for name, s in shapes.items()
+    }
     proto = model(
         """(float[N, 3, 32, 32] image) => (float[N, 10] logits, float[N, 10] shares) {
             c1 = Conv<pads = [1, 1, 1, 1]>(image, w1, b1)
@@ -91,7 +93,9 @@ def n_bits(source, path, operators=("MatMul",), **options):
     proto = onnx.load(source)
     if "Gather" in operators:  # the tool relabels the file as opset 21
         proto = onnx.version_converter.convert_version(proto, 21)
-    quantizer = MatMulNBitsQuantizer(proto, block_size=32, op_types_to_quantize=operators, **options)
+    quantizer = MatMulNBitsQuantizer(
+        proto, block_size=32, op_types_to_quantize=operators, **options
+    )
     quantizer.process()
     onnx.save(quantizer.model.model, path)
 
