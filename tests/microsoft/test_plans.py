@@ -114,7 +114,7 @@ DECODER = """(float[B, S, 80] qkv, int64[B, T] mask, float[B, 1, P, 20] keys,
 
 
 @pytest.mark.parametrize("unit", [None, *(pytest.param(u, marks=pytest.mark.full) for u in UNITS)])
-def test_one_plan_serves_a_prompt_and_each_token(unit, plans_built):
+def test_one_plan_serves_prompts_and_another_each_token(unit, plans_built):
     rng = np.random.default_rng(0)
     turns, qkv = normal(rng, 16, 10), normal(rng, 2, 12, 80)
     tables = {"cos": np.cos(turns), "sin": np.sin(turns)}
@@ -129,7 +129,7 @@ def test_one_plan_serves_a_prompt_and_each_token(unit, plans_built):
         np.testing.assert_allclose(cache, present, atol=1e-5)
         assert {step.provider for step in session.plan} == {CPU}
         assert {"attention", "extend_cache"} <= set(actions(session))
-    assert plans_built() == 1
+    assert plans_built() == 2
 
 
 def test_what_lies_beyond_a_sequence_in_its_cache_is_not_read():

@@ -12,6 +12,7 @@ from tenure.ops.precision import narrow
 from tenure.ops.registry import OWN_DOMAIN, reference
 
 _DOMAIN = "com.microsoft"
+_BITS = {"bits": (2, 4, 8)}
 
 # What the sixteen codes of bitsandbytes stand for, as four-bit floats and as normal quantiles.
 _FP4 = np.array([0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4], FLOAT32)
@@ -25,7 +26,7 @@ _NF4 = np.array(
 _CODE_BOOKS = np.concatenate([_FP4, -_FP4]), _NF4
 
 
-@reference("MatMulNBits", domain=_DOMAIN)
+@reference("MatMulNBits", domain=_DOMAIN, choices=_BITS | {"weight_prepacked": (0,)})
 def matmul_n_bits(
     a: Array,
     b: Array,
@@ -103,7 +104,7 @@ def n_bits_sizes(
     }
 
 
-@reference("MatMulBnb4", domain=_DOMAIN)
+@reference("MatMulBnb4", domain=_DOMAIN, choices={"quant_type": (0, 1), "transB": (1,)})
 def matmul_bnb4(
     a: Array,
     b: Array,
@@ -137,7 +138,9 @@ def bnb4_sizes(depth: int, columns: int, block_size: int) -> dict[str, int]:
     return {"b": -(-depth * columns // 2), "absmax": -(-depth * columns // block_size)}
 
 
-@reference("GatherBlockQuantized", domain=_DOMAIN, dtypes=lambda inputs, _: [inputs[2]])
+@reference(
+    "GatherBlockQuantized", domain=_DOMAIN, choices=_BITS, dtypes=lambda inputs, _: [inputs[2]]
+)
 def gather_block_quantized(
     data: Array,
     indices: Array,
@@ -197,7 +200,7 @@ def _unpacked(packed: Array, bits: int, axis: int) -> Array:
     return np.stack(fields, axis + 1).reshape(shape)
 
 
-def _check_sizes(inputs: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+def _check_sizes(inputs: Mapping[str, Array | None], sizes: Mapping[str, int]) -> None:
     for name, x in inputs.items():
         if x is not None and x.size != sizes[name]:
             raise ValueError(

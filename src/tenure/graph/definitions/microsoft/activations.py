@@ -36,8 +36,8 @@ def bias_add(patch: Patch, x: Real, bias: Real, skip: Real) -> ir.Value:
 
 @spells("BiasSplitGelu")
 def bias_split_gelu(patch: Patch, x: Real, bias: Real) -> ir.Value:
-    x = expect(patch, "x", x, None, None, None)
+    x = expect(patch, "x", biased(patch, x, bias), None, None, None)
     width = lengths(patch, x)[-1]
     x = require(patch, x, width % 2, "the last axis of its input must have an even length")
-    signal, gate = split(patch, biased(patch, x, bias), -1, width // 2, width // 2)
+    signal, gate = split(patch, x, -1, width // 2, width // 2)
     return patch.op("Mul", signal, patch.op("Gelu", gate))

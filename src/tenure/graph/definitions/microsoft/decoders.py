@@ -205,8 +205,7 @@ def group_query_attention(
         keys, values, mask = _with_sink(
             patch, keys, values, mask, sinks, (batch, *groups, count), total
         )
-    queries, keys = (expect(patch, "query", x, *[None] * 5) for x in (queries, keys))
-    result = attend(patch, queries, keys, values, mask, scale, softcap)
+    result = _attend_in_groups(patch, queries, keys, values, mask, scale, softcap)
     if local_window_size > 0:  # the window of a query in the padding may hold no key at all
         oldest = patch.op("Sub", positions, patch.constant(local_window_size - 1, INT64))
         sees_any = unsqueezed(patch, patch.op("LessOrEqual", oldest, lasts), 1, 2, 4)
@@ -235,6 +234,27 @@ def _projections(
         for name, x in (("key", key), ("value", value))
     )
     return [queries, keys, values]
+
+
+def _attend_in_groups(
+    patch: Patch,
+    queries: ir.Value,
+    keys: ir.Value,
+    values: ir.Value,
+    mask: ir.Value,
+    scale: float,
+    softcap: float,
+) -> ir.Value:
+    """For a single token, the heads of a group stand in for queries, so its keys are read once."""
+
+    def swapped(x: ir.Value) -> ir.Value:
+        return expect(patch, "query", patch.op("Transpose", x, perm=[0, 1, 3, 2, 4]), *[None] * 5)
+
+    queries, keys = (expect(patch, "query", x, *[None] * 5) for x in (queries, keys))
+    _, _, members, count, _ = lengths(patch, queries)
+    if members == 1 or not patch.assume.equal(count, 1):
+        return attend(patch, queries, keys, values, mask, scale, softcap)
+    return swapped(attend(patch, swapped(queries), keys, values, swapped(mask), scale, softcap))
 
 
 def _length(patch: Patch, number: ir.Value) -> Size:

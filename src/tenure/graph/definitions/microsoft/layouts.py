@@ -2,6 +2,7 @@
 
 import onnx_ir as ir
 
+from tenure.core import errors
 from tenure.graph.definitions.table import Results, defines
 from tenure.graph.facts import about
 from tenure.graph.patch import Patch
@@ -20,7 +21,7 @@ _OPERATORS = {
 @defines(*(f"{domain}::{name}" for domain, names in _OPERATORS.items() for name in names.split()))
 def refuse(node: ir.Node, patch: Patch) -> Results:
     """At once, since a list of all such nodes would tell the user no more."""
-    raise NotImplementedError(
+    raise errors.NotImplemented(
         f"{about(node).origins[0]} of the domain {node.domain!r} is tied to the CPU or the device "
         "on which onnxruntime saved this file. Load the original model, or save it on the CPU "
         "with graph_optimization_level=ORT_ENABLE_EXTENDED."

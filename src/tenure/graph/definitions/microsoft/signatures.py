@@ -87,6 +87,8 @@ def _spelled(
             value = cast(patch, value, FLOAT32) if dtype(value) in NARROW_FLOATS else value
         inputs.append(value)
     if (spelled := function(patch, *inputs, **attributes)) is None:
+        if len(node.outputs) != 1:
+            raise Malformed(f"it has {len(node.outputs)} outputs, but gives one")
         return None
     given = [spelled] if isinstance(spelled, ir.Value) else spelled
     results: list[ir.Value | None] = []
