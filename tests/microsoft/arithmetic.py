@@ -297,10 +297,8 @@ def quantized_conv(x, x_scale, x_zero, w, w_scale, _, scale, zero, bias=None, *,
     return quantized(on_image(convolve, real(x, 1, x_zero), channels_last), scale, zero)
 
 
-def old_softmax(x, *, opset, axis=None):
-    if opset >= 13:
-        return softmax(x, -1 if axis is None else axis)
-    return softmax(x, tuple(range(x.ndim)[1 if axis is None else axis :]))
+def old_softmax(x, *, opset, axis=-1):
+    return softmax(x, axis if opset >= 13 else tuple(range(x.ndim)[axis:]))
 
 
 def lstm(x, w, r, bias, _, h, c, __, w_scale, w_zero, r_scale, r_zero, *, hidden_size, direction):

@@ -1,0 +1,35 @@
+"""The standard's quantised operators. Their scales and zero points decide no shape."""
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Shape
+from tenure.graph.assumptions import Assumptions
+from tenure.graph.facts import DependsOnData, about
+from tenure.graph.shapes.products import _matrix_product
+from tenure.graph.shapes.rule import input_shape, rule
+from tenure.graph.shapes.windows import _windows
+
+
+@rule("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+def quantization(node: ir.Node, sizes: Assumptions) -> list[Shape]:
+    return [input_shape(node), (), ()][: len(node.outputs)]
+
+
+@rule("MatMulInteger", "QLinearMatMul")
+def integer_matmul(node: ir.Node, sizes: Assumptions) -> Shape:
+    return _matrix_product(sizes, input_shape(node), _weights_shape(node))
+
+
+@rule("ConvInteger", "QLinearConv")
+def integer_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, weights = input_shape(node), _weights_shape(node)
+    kernel = tuple(n for n in weights[2:] if isinstance(n, int))
+    if not kernel or not len(kernel) + 2 == len(x) == len(weights):
+        raise DependsOnData
+    if about(node).attributes.get("kernel_shape", kernel) != kernel:
+        raise DependsOnData
+    return (x[0], weights[0], *_windows(node, sizes, kernel))
+
+
+def _weights_shape(node: ir.Node) -> Shape:
+    return input_shape(node, 3 if node.op_type.startswith("QLinear") else 1)
