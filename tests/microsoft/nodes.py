@@ -54,11 +54,16 @@ class Node:
         results = [f"y{i}" if i in self.outputs else "" for i in range(max(self.outputs) + 1)]
         domain, _, operator = self.operator.rpartition("::")
         domain = "" if operator == "SimplifiedLayerNormalization" else domain or "com.microsoft"
+        outputs = [onnx.ValueInfoProto(name=name) for name in results if name]
+        if operator == "MultiHeadAttention" and 3 in self.outputs:  # onnxruntime cannot infer it
+            outputs[-1].type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(
+                self.arrays[0].dtype
+            )
         graph = helper.make_graph(
             [helper.make_node(operator, names, results, "it", domain=domain, **self.attributes)],
             "test",
             [declared(name, x) for name, x in self.feeds.items()],
-            [onnx.ValueInfoProto(name=name) for name in results if name],
+            outputs,
             [
                 numpy_helper.from_array(np.asarray(x), name)
                 for name, x in zip(names, self.inputs, strict=True)

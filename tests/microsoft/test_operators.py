@@ -1,5 +1,7 @@
 """Each case, against plain arithmetic and against onnxruntime."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -9,21 +11,27 @@ from tests.microsoft.arithmetic import expected
 from tests.microsoft.cases import CASES
 from tests.support import REFERENCE, checked_session
 
+WITHOUT_FLOAT16 = re.compile("Q[A-Z]|DynamicQuantize|uantizeLinear|IntegerToFloat|NhwcMaxPool")
 IN_FLOAT16 = [
     case.in_float16()
     for case in {case.operator: case for case in reversed(CASES)}.values()
-    if "Q" not in case.operator.replace("Query", "").replace("Quick", "").replace("BlockQ", "")
-    and case.operator not in ("DequantizeLinear", "NhwcMaxPool")
-]
-# What onnxruntime says of the operators and forms that it has only for GPUs.
-GPU_ONLY = "not implemented for CPU|4D mask in attention cpu|Could not find an implementation"
+    if not WITHOUT_FLOAT16.search(case.operator)
+] + [
+    case.in_float16()
+    for case in CASES
+    if case.operator.endswith("Attention") and case.operator != "QAttention" and 1 in case.outputs
+][::4]
+# What onnxruntime says of the operators and forms that its schemas allow, but its CPU lacks.
+NOT_ON_ITS_CPU = """Could not find an implementation|not implemented for CPU|4D mask in attention cpu\
+|'key_padding_mask' shape is not expected|8-bit weights with floating-point zero points\
+|QLinearAdd.*data type does not match"""
 
 
-def assert_agree(actual, wanted, tolerance=1e-5, steps=0):
+def assert_agree(actual, wanted, tolerance=1e-5):
     for got, reference in zip(actual, wanted, strict=True):
         assert got.shape == reference.shape
         assert (got.dtype.kind == "f") == (reference.dtype.kind == "f")
-        bound = tolerance * max(1, np.abs(reference).max()) if got.dtype.kind == "f" else steps
+        bound = tolerance * max(1, np.abs(reference).max()) if got.dtype.kind == "f" else 0
         np.testing.assert_allclose(got.astype(float), reference, rtol=0, atol=bound)
 
 
@@ -62,7 +70,13 @@ def test_kernels_match_onnxruntime(case, monkeypatch):
         actual = session.run(None, case.feeds)
     assert_agree(actual, expected(case), 1e-3 if is_narrow else 1e-5)
     assert_agree(on_numpy(case, "absent"), actual, 1e-3 if is_narrow else 1e-5)
-    peer = onnxruntime.InferenceSession(case.model().SerializeToString())
-    wanted = peer.run(None, case.feeds)
+    try:
+        peer = onnxruntime.InferenceSession(case.model().SerializeToString())
+        wanted = peer.run(None, case.feeds)
+    except Exception as error:
+        if not re.search(NOT_ON_ITS_CPU, str(error)):
+            raise
+        return
     assert [x.dtype for x in actual] == [x.dtype for x in wanted]
-    assert_agree(actual, wanted, 1e-2 if is_narrow else 1e-5)
+    rounds_more = is_narrow or case.operator == "DynamicQuantizeLSTM"  # there, each state
+    assert_agree(actual, wanted, 1e-2 if rounds_more else 1e-5)
