@@ -76,6 +76,13 @@ def test_convolutions_and_pooling(dtype, per_filter, seed):
     check(proto, {"x": codes(rng, dtype, 1, 64, 5, 4)})
 
 
+def test_a_convolution_that_floats_would_take_to_winograd_stays_exact():
+    rng = np.random.default_rng(0)
+    text = "(uint8[1, 32, 24, 24] x) => (y) { y = ConvInteger(x, w) }"
+    proto = model(text, w=codes(rng, np.int8, 32, 32, 3, 3))
+    check(proto, {"x": codes(rng, np.uint8, 1, 32, 24, 24)})
+
+
 @pytest.mark.parametrize(("depth", "is_native"), [(518, True), (519, False)])
 def test_sums_that_float32_might_round_stay_integers(depth, is_native):
     text = f"(uint8[1, {depth}] a) => (y) {{ y = MatMulInteger(a, b) }}"

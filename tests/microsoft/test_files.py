@@ -20,7 +20,7 @@ TRANSFORMER = "Attention EmbedLayerNormalization SkipLayerNormalization BiasGelu
 ON_NUMPY = {"DynamicQuantizeLinear", "GatherBlockQuantized"}  # which have no kernels
 
 
-def row(name, source, tool, operators, tolerance=None, **options):
+def row(name, source, tool, operators, tolerance=None, /, **options):
     """With no tolerance, activations are rounded, and the smallest change moves the result."""
     return pytest.param(source, partial(tool, **options), operators.split(), tolerance, id=name)
 
