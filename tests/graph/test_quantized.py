@@ -91,6 +91,12 @@ def test_sums_that_float32_might_round_stay_integers(depth, is_native):
     assert ("matmul" in kernels) == is_native
 
 
+def test_a_depth_that_is_open_is_guarded():
+    proto = model("(uint8[1, K] a, uint8[K, 1] b) => (y) { y = MatMulInteger(a, b) }")
+    full = [np.full((1, depth), 255, np.uint8) for depth in (258, 259)]
+    assert "matmul" in check(proto, *({"a": a, "b": a.T} for a in full), native=False)
+
+
 @pytest.mark.parametrize(
     ("call", "parameters"),
     [

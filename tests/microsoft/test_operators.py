@@ -22,7 +22,8 @@ IN_FLOAT16 = [
     if case.operator.endswith("Attention") and case.operator != "QAttention" and 1 in case.outputs
 ][::4]
 # What onnxruntime says of the operators and forms that its schemas allow, but its CPU lacks.
-NOT_ON_ITS_CPU = """Could not find an implementation|not implemented for CPU|4D mask in attention cpu\
+NOT_ON_ITS_CPU = """Could not find an implementation|Kernel not found|not implemented for CPU\
+|4D mask in attention cpu\
 |'key_padding_mask' shape is not expected|8-bit weights with floating-point zero points\
 |QLinearAdd.*data type does not match"""
 

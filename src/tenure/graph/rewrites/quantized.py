@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tenure.core.dtypes import CODES, FLOAT32, INT32, DType
-from tenure.core.sizes import Shape, bounds, product
+from tenure.core.sizes import Shape, product
 from tenure.graph.facts import about, dtype, operand, operands, read, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
@@ -100,7 +100,7 @@ def _totals(
         w_zero and not _suits_filters(node, weights, w_zero)
     ):
         return None
-    if not _sums_stay_whole(weights, w_zero, _is_convolution(node)):
+    if not _sums_stay_whole(patch, weights, w_zero, _is_convolution(node)):
         return _MAY_ROUND
 
     def centred(codes: ir.Value, zero_point: ir.Value | None) -> ir.Value:
@@ -114,10 +114,12 @@ def _totals(
     return patch.op("Cast", patch.op(operator, *factors, **about(node).attributes), to=CODES[INT32])
 
 
-def _sums_stay_whole(weights: ir.Value, zero_point: ir.Value | None, convolves: bool) -> bool:
+def _sums_stay_whole(
+    patch: Patch, weights: ir.Value, zero_point: ir.Value | None, convolves: bool
+) -> bool:
     """Whether no partial sum can pass 2 ** 24, for any input and in any order."""
     depth = product(shape(weights)[1:]) if convolves else shape(weights)[-2]
-    if bounds(depth)[1] * _WIDEST_STEP**2 <= _WHOLE_UP_TO:
+    if patch.assume.at_least(_WHOLE_UP_TO // _WIDEST_STEP**2, depth):
         return True
     codes, zeros = read(weights), np.zeros(()) if zero_point is None else read(zero_point)
     if codes is None or zeros is None or not codes.size:
