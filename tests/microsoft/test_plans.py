@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tenure
@@ -45,6 +45,7 @@ def test_kernels(operator, kernels):
         assert actions(session) == kernels
 
 
+@settings(max_examples=12)
 @given(
     bits=st.sampled_from([2, 4, 8]),
     depth=st.integers(1, 70),

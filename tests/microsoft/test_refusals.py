@@ -45,6 +45,8 @@ UNSUPPORTED = [
     (grouped(*[None] * 7, ones(8), ones(8)), "input 'q_norm_weight' is not supported"),
     (grouped(k_quant_type="PER_TENSOR"), "k_quant_type='PER_TENSOR' is not supported"),
     (grouped(outputs=(0, 3)), "output number 4 is not supported"),
+    (node("FusedGemm", fed(1, 1), ones(1, 1), a=1), "attribute 'a' is not supported"),
+    (n_bits(bits=4.0), "bits=4.0 is not supported"),
     (n_bits(bits=3), "bits=3 is not supported"),
     (node("FusedConv", fed(1, 1, 3), ones(1, 1, 1), activation="Cos"), "activation='Cos' is not"),
     (node("SkipLayerNormalization", fed(2, 4), fed(2, 4), ones(4), outputs=(1,)), "number 2 is"),
@@ -64,7 +66,7 @@ MALFORMED = [
     (grouped(do_rotary=1), "needs the inputs 'cos_cache'"),
     (grouped(local_window_size=0), "local_window_size must be"),
     (node("FusedConv", fed(1, 1, 3), ones(1, 1, 1), activation="Clip"), "Clip's min and max"),
-    (node("FusedGemm", fed(1, 1), ones(1, 1), colour=1), "colour"),
+    (node("FusedGemm", fed(1, 1), ones(1, 1), transA=0.5), "transA"),
     (node("QLinearConcat", ones(), ones(dtype=np.uint8), fed(2), axis=0), "needs three inputs"),
 ]
 MISFITS = [

@@ -1,7 +1,6 @@
 """onnxruntime's operators on weights of a few bits, which have a scale for each block."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 

@@ -1,12 +1,18 @@
 """Matrix products and convolutions, with the transposes and activations fused into them."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.graph.definitions.microsoft.signatures import AnyReal, Malformed, Real, spells
+from tenure.graph.definitions.microsoft.signatures import (
+    Annotated,
+    AnyReal,
+    Malformed,
+    Real,
+    spells,
+)
 from tenure.graph.definitions.microsoft.tensors import (
     biased,
     expect,
@@ -89,7 +95,7 @@ def fused_gemm(
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
     activation_gamma: float | None = None,
-    **others: Any,
+    **others: Annotated[Any, "Gemm"],
 ) -> ir.Value:
     result = patch.op("Gemm", a, b, c, **others)
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
@@ -107,7 +113,7 @@ def fused_conv(
     *,
     activation: _ConvActivation = "",
     activation_params: tuple[float, ...] = (),
-    **window: Any,
+    **window: Annotated[Any, "Conv"],
 ) -> ir.Value:
     result = patch.op("Conv", x, weights, bias, **window)
     if addend is not None:
@@ -129,7 +135,11 @@ def _activated(patch: Patch, x: ir.Value, activation: str, parameters: Sequence[
 
 @spells("NhwcConv")
 def channels_last_conv(
-    patch: Patch, x: AnyReal, weights: AnyReal, bias: AnyReal | None, **window: Any
+    patch: Patch,
+    x: AnyReal,
+    weights: AnyReal,
+    bias: AnyReal | None,
+    **window: Annotated[Any, "Conv"],
 ) -> ir.Value:
     """The weights have their channels last, too."""
     weights = to_channels_first(patch, "weights", weights)
@@ -138,6 +148,8 @@ def channels_last_conv(
 
 
 @spells("NhwcMaxPool")
-def channels_last_max_pool(patch: Patch, x: ir.Value, **window: Any) -> ir.Value:
+def channels_last_max_pool(
+    patch: Patch, x: ir.Value, **window: Annotated[Any, "MaxPool"]
+) -> ir.Value:
     x = to_channels_first(patch, "x", x)
     return to_channels_last(patch, patch.op("MaxPool", x, **window), x)

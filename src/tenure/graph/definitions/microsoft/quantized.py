@@ -1,7 +1,6 @@
 """Operators on quantised tensors, as the standard's quantised operators around float ones."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import onnx_ir as ir
 
@@ -100,7 +99,11 @@ def quantized_gemm(
 
 @spells("QLinearConv")
 def quantized_conv(
-    patch: Patch, x: Byte, *rest: ir.Value | None, channels_last: int = 0, **window: Any
+    patch: Patch,
+    x: Byte,
+    *rest: ir.Value | None,
+    channels_last: int = 0,
+    **window: Annotated[Any, "QLinearConv"],
 ) -> ir.Value:
     x = to_channels_first(patch, "x", x) if channels_last else x
     result = patch.op("QLinearConv", x, *rest, **window)
@@ -122,7 +125,7 @@ def dynamic_quantize_lstm(
     w_zero_point: Byte,
     r_scale: Real,
     r_zero_point: Byte,
-    **others: Any,
+    **others: Annotated[Any, "LSTM"],
 ) -> Results:
     """Only the weights lose precision here. onnxruntime also rounds the input and each state."""
 
@@ -154,7 +157,7 @@ def _quantized(
     return patch.op("QuantizeLinear", x, scalar(patch, "scale", scale), zero_point)
 
 
-def _of_one_input(operator: str, spell: Callable[..., ir.Value] | None = None) -> None:
+def _of_one_input(operator: str) -> None:
     """Register the quantised twin of a standard operator, whose attributes it shares."""
 
     @spells(f"QLinear{operator}")
@@ -165,10 +168,14 @@ def _of_one_input(operator: str, spell: Callable[..., ir.Value] | None = None) -
         x_zero_point: Byte | None,
         y_scale: Real,
         y_zero_point: Byte | None,
-        **attributes: Any,
+        *,
+        channels_last: int = 0,
+        **attributes: Annotated[Any, operator],
     ) -> ir.Value:
         real = _real(patch, x, x_scale, x_zero_point)
-        result = (spell or Patch.op)(patch, operator, real, **attributes)
+        real = to_channels_first(patch, "x", real) if channels_last else real
+        result = patch.op(operator, real, **attributes)
+        result = to_channels_last(patch, result, real) if channels_last else result
         return _quantized(patch, result, y_scale, y_zero_point, x)
 
 
@@ -189,18 +196,10 @@ def _of_two_inputs(operator: str) -> None:
         return _quantized(patch, patch.op(operator, *reals), c_scale, c_zero_point, a)
 
 
-def _pool(
-    patch: Patch, operator: str, x: ir.Value, *, channels_last: int = 0, **window: Any
-) -> ir.Value:
-    x = to_channels_first(patch, "x", x) if channels_last else x
-    result = patch.op(operator, x, **window)
-    return to_channels_last(patch, result, x) if channels_last else result
-
-
 _of_one_input("LeakyRelu")
 _of_one_input("Sigmoid")
-_of_one_input("AveragePool", _pool)
-_of_one_input("GlobalAveragePool", _pool)
+_of_one_input("AveragePool")
+_of_one_input("GlobalAveragePool")
 _of_two_inputs("Add")
 _of_two_inputs("Mul")
 

@@ -6,8 +6,8 @@ After the patch come the inputs by position, and the attributes by keyword:
     def quick_gelu(patch: Patch, x: Real, *, alpha: float = 1.702) -> ir.Value: ...
 
 An input's annotation lists its dtypes, and one of `None` alone is refused. An attribute's gives its
-type or, as a `Literal`, the values that are supported. `num_outputs` and `**others` are as for a
-reference operator and for any Python function.
+type or, as a `Literal`, the values that are supported. `**others: Annotated[Any, "Gemm"]` takes the
+attributes of that standard operator, and `num_outputs` counts the outputs up to the last in use.
 """
 
 import inspect
@@ -16,6 +16,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
@@ -136,8 +137,9 @@ def _attributes(node: ir.Node, parameters: Sequence[inspect.Parameter]) -> dict[
             _check_attribute(name, given[name], _alternatives(parameter.annotation)[0])
         elif parameter.default is parameter.empty:
             raise Malformed(f"its attribute {name!r} is missing")
-    takes_others = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    if (unknown := sorted(given.keys() - formal.keys())) and not takes_others:
+    twins = [get_args(p.annotation)[1] for p in parameters if p.kind is p.VAR_KEYWORD]
+    shared = {name for twin in twins for name in onnx.defs.get_schema(twin).attributes}
+    if unknown := sorted(given.keys() - formal.keys() - shared):
         raise Unsupported(f"its attribute {unknown[0]!r} is not supported")
     return given
 
@@ -145,7 +147,7 @@ def _attributes(node: ir.Node, parameters: Sequence[inspect.Parameter]) -> dict[
 def _check_attribute(name: str, value: Any, kind: Any) -> None:
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Literal:
-        if value not in arguments:
+        if type(value) is not type(arguments[0]) or value not in arguments:
             raise Unsupported(f"{name}={value!r} is not supported, only {list(arguments)}")
     elif not isinstance(value, arguments[0] if origin is Annotated else origin or kind):
         raise Malformed(f"its attribute {name}={value!r} has the wrong type")
