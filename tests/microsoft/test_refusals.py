@@ -54,6 +54,21 @@ UNSUPPORTED = [
     (node("com.ms.internal.nhwc::Conv", fed(1, 2, 2, 1), ones(1, 1, 1, 1)), "the original model"),
 ]
 MALFORMED = [
+    (
+        node(
+            "QAttention",
+            fed(1, 1, 2, dtype=np.uint8),
+            ones(2, 3, dtype=np.int8),
+            ones(3),
+            ones(),
+            ones(),
+            None,
+            None,
+            ones(dtype=np.uint8),
+            num_heads=1,
+        ),
+        "zero_point",
+    ),
     (node("BiasGelu", fed(4)), "input 'bias' is missing"),
     (node("Gelu", fed(4), fed(4)), "has 2 inputs, but takes at most 1"),
     (node("Gelu", fed(4, dtype=np.int32)), "input 'x' is int32, not float32 or"),

@@ -40,7 +40,7 @@ def expand_quantize(node: ir.Node, patch: Patch) -> Outcome:
 
 
 def _parameter_form(node: ir.Node, real: ir.Value) -> Shape | None:
-    """The shape in which its scale and zero point broadcast, if they are float32 and not blocked."""
+    """The shape in which its scale and zero point broadcast, if float32 and not blocked."""
     (x, scale, *_), attributes = operands(node), about(node).attributes
     if (dtype(real), dtype(scale)) != (FLOAT32, FLOAT32) or attributes.get("block_size"):
         return None

@@ -199,9 +199,9 @@ def group_query_attention(
     bias = attention_bias and _grouped_bias(patch, attention_bias, groups, count, total)
     mask = where_allowed(patch, visible, bias, HIDDEN)
     if head_sink is not None or smooth_softmax == 1:
-        sinks = expect(
-            patch, "head_sink", head_sink or patch.constant([0] * num_heads, FLOAT32), num_heads
-        )
+        sinks = patch.constant(0, FLOAT32)
+        if head_sink is not None:
+            sinks = patch.reshape(expect(patch, "head_sink", head_sink, num_heads), (*groups, 1, 1))
         keys, values, mask = _with_sink(
             patch, keys, values, mask, sinks, (batch, *groups, count), total
         )
@@ -323,6 +323,6 @@ def _with_sink(
 ) -> list[ir.Value]:
     """One more key, which is zero like its value, and whose score is the head's sink."""
     margins = patch.sizes([0, 1]), None, patch.sizes([3])
-    column = patch.op("Expand", patch.reshape(sinks, (*rows[1:3], 1, 1)), patch.sizes((*rows, 1)))
+    column = patch.op("Expand", sinks, patch.sizes((*rows, 1)))
     mask = patch.op("Concat", patch.op("Expand", mask, patch.sizes((*rows, total))), column, axis=4)
     return [patch.op("Pad", keys, *margins), patch.op("Pad", values, *margins), mask]

@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
 from tenure.graph.definitions.microsoft.signatures import (
-    Annotated,
     AnyReal,
     Malformed,
     Real,

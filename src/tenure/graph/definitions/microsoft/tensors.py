@@ -7,6 +7,7 @@ import onnx_ir as ir
 from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.sizes import Shape, Size
 from tenure.graph.definitions.microsoft.signatures import Malformed
+from tenure.graph.definitions.table import Unsupported
 from tenure.graph.facts import facts, shape
 from tenure.graph.patch import Patch
 
@@ -19,6 +20,8 @@ def rank_of(x: ir.Value, usual: int) -> int:
 
 def expect(patch: Patch, name: str, x: ir.Value, *axes: Size | None) -> ir.Value:
     """`x`, with these lengths for certain, where None stands for any. Its shape is then known."""
+    if facts(x).dtype is None:  # the node that was to give it has been refused
+        raise Unsupported("its inputs and attributes do not suit each other")
     if rank_of(x, len(axes)) != len(axes):
         raise Malformed(f"its input {name!r} has rank {len(shape(x))}, not {len(axes)}")
     if facts(x).shape is None:
