@@ -31,6 +31,7 @@ from tenure.graph.definitions.microsoft.tensors import (
     arange,
     biased,
     expect,
+    known,
     lengths,
     rank_of,
     require,
@@ -211,7 +212,7 @@ def _projections(
                 into_heads(patch, "key", key, heads),
                 into_heads(patch, "value", value, heads),
             )
-    queries = expect(patch, "query", queries, *[None] * 4)
+    queries = known(patch, queries, 4)
     batch, _, _, depth = lengths(patch, queries)
     keys = expect(patch, "key", keys, batch, heads, None, depth)
     values = expect(patch, "value", values, batch, heads, lengths(patch, keys)[2], None)
@@ -221,7 +222,7 @@ def _projections(
         biases = split(patch, expect(patch, "bias", bias, sum(widths)), 0, *widths)
         for index in range(1 if is_projected else 3):
             addend = patch.reshape(biases[index], (heads, 1, widths[index] // heads))
-            parts[index] = expect(patch, "bias", patch.op("Add", parts[index], addend), *[None] * 4)
+            parts[index] = known(patch, patch.op("Add", parts[index], addend), 4)
     return parts
 
 

@@ -5,7 +5,7 @@ from typing import Literal
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, INT64
-from tenure.core.sizes import Size, maximum, minimum
+from tenure.core.sizes import Shape, Size, maximum, minimum, product
 from tenure.graph.definitions.microsoft.heads import (
     HIDDEN,
     attend,
@@ -26,6 +26,7 @@ from tenure.graph.definitions.microsoft.signatures import (
 from tenure.graph.definitions.microsoft.tensors import (
     arange,
     expect,
+    known,
     lengths,
     rank_of,
     require,
@@ -91,7 +92,7 @@ def _angles(
     sin_cache = expect(patch, "sin_cache", sin_cache, *lengths(patch, cos_cache))
     positions = unsqueezed(patch, positions, 1)
     return [
-        expect(patch, "position_ids", cast(patch, rows, FLOAT32), *[None] * 4)
+        known(patch, cast(patch, rows, FLOAT32), 4)
         for rows in (patch.op("Gather", cache, positions) for cache in (cos_cache, sin_cache))
     ]
 
@@ -100,7 +101,7 @@ def _rotated(
     patch: Patch, x: ir.Value, cosines: ir.Value, sines: ir.Value, interleaved: int
 ) -> ir.Value:
     """Turn pairs of elements: neighbours, or one from each half. Elements beyond them stay."""
-    x = expect(patch, "x", x, *[None] * 4)
+    x = known(patch, x, 4)
     (*leading, depth), pairs = lengths(patch, x), lengths(patch, cosines)[-1]
     demand = "each head must have two elements for each column of its 'cos_cache'"
     x = require(patch, x, minimum(depth - 2 * pairs, 0), demand)
@@ -173,13 +174,10 @@ def group_query_attention(
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise Malformed("do_rotary needs the inputs 'cos_cache' and 'sin_cache'")
-        turns = (
-            positions if position_ids is None else _turns(patch, position_ids, batch, count, total)
-        )
-        cosines, sines = _angles(patch, cos_cache, sin_cache, turns)
-        queries, keys = (
-            _rotated(patch, x, cosines, sines, rotary_interleaved) for x in (queries, keys)
-        )
+        given = position_ids and _turns(patch, position_ids, batch, count, total)
+        cosines, sines = _angles(patch, cos_cache, sin_cache, given or positions)
+        queries = _rotated(patch, queries, cosines, sines, rotary_interleaved)
+        keys = _rotated(patch, keys, cosines, sines, rotary_interleaved)
 
     if (past_key is None) != (past_value is None):
         raise Malformed("it needs both 'past_key' and 'past_value', or neither")
@@ -199,12 +197,8 @@ def group_query_attention(
     bias = attention_bias and _grouped_bias(patch, attention_bias, groups, count, total)
     mask = where_allowed(patch, visible, bias, HIDDEN)
     if head_sink is not None or smooth_softmax == 1:
-        sinks = patch.constant(0, FLOAT32)
-        if head_sink is not None:
-            sinks = patch.reshape(expect(patch, "head_sink", head_sink, num_heads), (*groups, 1, 1))
-        keys, values, mask = _with_sink(
-            patch, keys, values, mask, sinks, (batch, *groups, count), total
-        )
+        scores = batch, *groups, count, total
+        keys, values, mask = _with_sink(patch, keys, values, mask, head_sink, scores)
     result = _attend_in_groups(patch, queries, keys, values, mask, scale, softcap)
     if local_window_size > 0:  # the window of a query in the padding may hold no key at all
         oldest = patch.op("Sub", positions, patch.constant(local_window_size - 1, INT64))
@@ -224,7 +218,7 @@ def _projections(
     if key is None and value is None:
         packed = into_heads(patch, "query", query, heads + 2 * key_heads)
         parts = split(patch, packed, 1, heads, key_heads, key_heads)
-        return [expect(patch, "query", part, *[None] * 4) for part in parts]
+        return [known(patch, part, 4) for part in parts]
     if key is None or value is None:
         raise Malformed("it needs both 'key' and 'value', or neither")
     queries = into_heads(patch, "query", query, heads)
@@ -248,9 +242,9 @@ def _attend_in_groups(
     """For a single token, the heads of a group stand in for queries, so its keys are read once."""
 
     def swapped(x: ir.Value) -> ir.Value:
-        return expect(patch, "query", patch.op("Transpose", x, perm=[0, 1, 3, 2, 4]), *[None] * 5)
+        return known(patch, patch.op("Transpose", x, perm=[0, 1, 3, 2, 4]), 5)
 
-    queries, keys = (expect(patch, "query", x, *[None] * 5) for x in (queries, keys))
+    queries, keys = (known(patch, x, 5) for x in (queries, keys))
     _, _, members, count, _ = lengths(patch, queries)
     if members == 1 or not patch.assume.equal(count, 1):
         return attend(patch, queries, keys, values, mask, scale, softcap)
@@ -259,8 +253,8 @@ def _attend_in_groups(
 
 def _length(patch: Patch, number: ir.Value) -> Size:
     """Builders compute it from a shape. If it is fed instead, it is a size that depends on data."""
-    if known := read_sizes(number):
-        return known[0]
+    if sizes := read_sizes(number):
+        return sizes[0]
     asked = patch.op("Mul", cast(patch, number, INT64), patch.constant([1, 0], INT64))
     empty = patch.op("ConstantOfShape", asked)
     return lengths(patch, expect(patch, "total_sequence_length", empty, None, None))[0]
@@ -277,13 +271,13 @@ def _turns(patch: Patch, position_ids: ir.Value, batch: Size, count: Size, total
 def _cached(
     patch: Patch, name: str, past: ir.Value | None, new: ir.Value, lasts: ir.Value, total: Size
 ) -> ir.Value:
-    batch, heads, _, depth = lengths(patch, new := expect(patch, name, new, *[None] * 4))
+    batch, heads, _, depth = lengths(patch, new := known(patch, new, 4))
     if past is None:
         past = sliced(patch, new, 2, 0, 0)
     past = expect(patch, name, past, batch, heads, None, depth)
     inputs = cast(patch, new, dtype(past)), patch.reshape(lasts, (batch,)), size_value(patch, total)
     present = patch.op("tenure::ExtendCache", past, *inputs)
-    return expect(patch, name, present, *[None] * 4)
+    return known(patch, present, 4)
 
 
 def _visible(
@@ -317,12 +311,16 @@ def _with_sink(
     keys: ir.Value,
     values: ir.Value,
     mask: ir.Value,
-    sinks: ir.Value,
-    rows: tuple[Size, ...],
-    total: Size,
+    head_sink: ir.Value | None,
+    scores: Shape,
 ) -> list[ir.Value]:
-    """One more key, which is zero like its value, and whose score is the head's sink."""
+    """One more key, which is zero like its value, and whose score is the head's sink, or zero."""
+    sinks, groups = patch.constant(0, FLOAT32), scores[1:3]
+    if head_sink is not None:
+        sinks = patch.reshape(
+            expect(patch, "head_sink", head_sink, product(groups)), (*groups, 1, 1)
+        )
+    column = patch.op("Expand", sinks, patch.sizes((*scores[:-1], 1)))
+    mask = patch.op("Concat", patch.op("Expand", mask, patch.sizes(scores)), column, axis=4)
     margins = patch.sizes([0, 1]), None, patch.sizes([3])
-    column = patch.op("Expand", sinks, patch.sizes((*rows, 1)))
-    mask = patch.op("Concat", patch.op("Expand", mask, patch.sizes((*rows, total))), column, axis=4)
     return [patch.op("Pad", keys, *margins), patch.op("Pad", values, *margins), mask]

@@ -8,6 +8,7 @@ from tenure.core.sizes import Size, product
 from tenure.graph.definitions.microsoft.signatures import cast
 from tenure.graph.definitions.microsoft.tensors import (
     expect,
+    known,
     lengths,
     rank_of,
     require,
@@ -27,12 +28,12 @@ def into_heads(patch: Patch, name: str, x: ir.Value, heads: Size) -> ir.Value:
     x = patch.reshape(
         require(patch, x, width % heads, demand), (batch, count, heads, width // heads)
     )
-    return expect(patch, name, patch.op("Transpose", x, perm=[0, 2, 1, 3]), *[None] * 4)
+    return known(patch, patch.op("Transpose", x, perm=[0, 2, 1, 3]), 4)
 
 
 def merged(patch: Patch, x: ir.Value, rank: int = 4) -> ir.Value:
     """The reverse of `into_heads`. With a higher rank, there are several axes of heads."""
-    x = expect(patch, "query", x, *[None] * rank)
+    x = known(patch, x, rank)
     batch, *heads, count, depth = lengths(patch, x)
     rows = patch.op("Transpose", x, perm=[0, rank - 2, *range(1, rank - 2), rank - 1])
     return patch.reshape(rows, (batch, count, product(heads) * depth))

@@ -19,7 +19,11 @@ def rank_of(x: ir.Value, usual: int) -> int:
 
 
 def expect(patch: Patch, name: str, x: ir.Value, *axes: Size | None) -> ir.Value:
-    """`x`, with these lengths for certain, where None stands for any. Its shape is then known."""
+    """`x`, with these lengths for certain, where None stands for any. Its shape is then known.
+
+    Even the result of a spelling may lack a shape: if the plan has guessed sizes that do not fit
+    together, or if they depend on data. `known` is for those.
+    """
     if facts(x).dtype is None:  # the node that was to give it has been refused
         raise Unsupported("its inputs and attributes do not suit each other")
     if rank_of(x, len(axes)) != len(axes):
@@ -33,6 +37,11 @@ def expect(patch: Patch, name: str, x: ir.Value, *axes: Size | None) -> ir.Value
     ]
     demand = f"its input {name!r} must have shape {{}}"
     return x if list(found) == wanted else _checked(patch, x, len(axes), found, wanted, demand)
+
+
+def known(patch: Patch, x: ir.Value, rank: int) -> ir.Value:
+    """The result of a spelling, with a shape."""
+    return expect(patch, "input", x, *[None] * rank)
 
 
 def require(patch: Patch, x: ir.Value, excess: Size, demand: str) -> ir.Value:
