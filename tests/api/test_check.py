@@ -124,3 +124,11 @@ def test_containers_and_bodies_are_compared():
 )
 def test_difference(actual, expected, gap):
     assert tenure.difference(actual, expected) == gap
+
+
+@pytest.mark.parametrize(
+    "text", ["(float[N] x) => (x) {}", "(float[N] x) => (y) { y = Bernoulli(x) }"]
+)
+def test_outputs_that_leave_nothing_to_compare(text):
+    with tenure.InferenceSession(model(text)) as session:
+        assert found(tenure.check(session, {"x": np.full(64, 0.5, np.float32)})) == (True, [])

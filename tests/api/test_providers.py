@@ -77,8 +77,8 @@ def test_an_operator_is_replaced_by_its_definition_only_if_nobody_claims_it():
             draft.define(nodes[0].outputs[0], draft.operand(nodes[0].inputs[0]))
 
     tenure.register_provider(Whole)
-    proto = model("(float[2] x) => (y) { y = MeanVarianceNormalization<axes = [0]>(x) }")
-    for providers, expected in [(None, [-1, 1]), (["Whole"], [2, 6])]:
+    proto = model("(float[2] x) => (y) { y = Shrink<bias = 1.0>(x) }")
+    for providers, expected in [(None, [1, 5]), (["Whole"], [2, 6])]:
         with tenure.InferenceSession(proto, providers=providers) as session:
             np.testing.assert_allclose(session.run(None, {"x": [2, 6]})[0], expected)
 

@@ -31,7 +31,7 @@ def difference(actual: Any, expected: Any) -> float:
         return 0.0
     if actual.shape != expected.shape or {actual.dtype.kind, expected.dtype.kind} & {*"OSU"}:
         return math.inf
-    least = float(expected.dtype.kind in "iu")  # which float64 could round away
+    least = float({actual.dtype.kind, expected.dtype.kind} <= {*"iu"})  # float64 may lose it
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual, expected = actual.astype(wide), expected.astype(wide)
     finite = np.isfinite(actual) & np.isfinite(expected)

@@ -300,7 +300,6 @@ class InferenceSession:
                 "model": skeleton_with_functions(source),
                 "weights": dict(source.weights),
                 "path": self._model_path,
-                "falls_back": self._falls_back,
                 "settings": self._settings.to_plain(),
             }
 
@@ -309,7 +308,7 @@ class InferenceSession:
 
         if state["format"] > _PICKLE_FORMAT:
             raise InvalidArgument("the session was pickled by a newer release of Tenure")
-        self._model_path, self._falls_back = state["path"], state.get("falls_back", True)
+        self._model_path, self._falls_back = state["path"], True
         read = partial(restore, state["model"], state["weights"])
         self._open(read, Settings.from_plain(state["settings"]), None)
 
