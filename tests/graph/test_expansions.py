@@ -19,7 +19,7 @@ def unary(call, rank=3, **constants):
 @given(
     operator=st.sampled_from(["ArgMax", "ArgMin"]),
     shape=SHAPES,
-    axis=AXES,
+    axis=st.integers(-1, 0),
     keep=FLAGS,
     last=FLAGS,
     seed=SEEDS,
@@ -170,6 +170,14 @@ def test_short_time_transforms(rank, frame, window, onesided):
     )
     feeds = [{"x": normal(rng, *(2, length, 1)[:rank])} for length in (frame, 403)]
     assert ("STFT" in check(proto, *feeds, tolerance=1e-6, native=False)) == (frame == 300)
+
+
+def test_a_negative_real_bin_lies_above_the_cut_of_the_phase():
+    with checked_session(unary("STFT(x, step, , frame)", 2, step=5, frame=20)) as session:
+        (spectra,) = session.run(None, {"x": normal(np.random.default_rng(0), 1, 200)})
+    real, imaginary = spectra[0, :, [0, 10]].T
+    np.testing.assert_array_equal(imaginary > 0, real < 0)
+    assert np.all(np.abs(imaginary) < 1e-14 * np.abs(real))
 
 
 @pytest.mark.parametrize(

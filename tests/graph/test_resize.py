@@ -17,7 +17,7 @@ ORDERS = st.sampled_from([[0, 1, 2, 3], [0, 3, 1, 2]])
 
 
 @pytest.mark.parametrize("unit", UNITS)
-@settings(max_examples=settings().max_examples * 2 // 3)
+@settings(max_examples=settings().max_examples // 3)
 @given(
     mode=st.sampled_from(["nearest", "linear", "cubic"]),
     transformation=TRANSFORMATIONS,

@@ -9,6 +9,7 @@ from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
 
 _LONGEST_FRAME = 256  # beyond it, a fast Fourier transform wins
+_TILT = 2.0**-50
 _MOST_NEIGHBOURS = 32
 
 
@@ -21,8 +22,11 @@ def transform_as_convolution(node: ir.Node, patch: Patch) -> Outcome:
     if frame > _LONGEST_FRAME:
         return Declined(f"its frame is longer than {_LONGEST_FRAME}")
     angles = np.outer(range(result[2]), range(frame)) % frame * (-2 * np.pi / frame)
-    # Rounding makes true zeros of the zeros, whose sign would otherwise flip a real bin's phase.
     waves = np.stack([np.cos(angles), np.sin(angles)], axis=1).round(12)
+    # Exporters spell atan2 with `imaginary > 0`, which gives a negative real number the phase -pi.
+    # A tilt far below any rounding gives it +pi, as in the framework that the model came from.
+    real = ~waves[:, 1].any(axis=1)
+    waves[real, 1] = -_TILT * waves[real, 0]
     basis = patch.constant(waves.reshape(-1, 1, frame), FLOAT32)
     basis = basis if window is None else patch.op("Mul", basis, window)
     spectra = patch.op("Conv", patch.reshape(x, (batch, 1, length)), basis, strides=[step])
