@@ -1,6 +1,7 @@
 """Providers claim nodes in priority order."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -74,7 +75,10 @@ def test_an_operator_is_replaced_by_its_definition_only_if_nobody_claims_it():
             return None
 
         def lower(self, nodes, draft):
-            draft.define(nodes[0].outputs[0], draft.operand(nodes[0].inputs[0]))
+            draft.add_private(None, nodes[0].inputs, nodes[0].outputs)
+
+        def load(self, step):
+            return nullcontext(lambda inputs: inputs)
 
     tenure.register_provider(Whole)
     proto = model("(float[2] x) => (y) { y = Shrink<bias = 1.0>(x) }")

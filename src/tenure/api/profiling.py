@@ -98,7 +98,7 @@ class Profile:
         step = event.step
         node, operator = step.origins[0] if step.origins else (step.action, step.action)
         details = {
-            "op_name": operator,
+            "op_name": step.action if step.kind == "transfer" else operator,
             "provider": step.provider,
             "kernel": step.action,
             "nodes": step.nodes,
