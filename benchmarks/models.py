@@ -108,6 +108,10 @@ def rows(count: int) -> Feeds:
     return {"X": 2 * _noise(count, exports.FOREST_FEATURES)}
 
 
+def single_rows(count: int) -> list[Feeds]:
+    return [{"X": row[None]} for row in rows(count)["X"]]
+
+
 def lengths(shortest: int, longest: int) -> list[int]:
     """Each once, in random order."""
     return np.random.default_rng(0).permutation(range(shortest, longest + 1)).tolist()

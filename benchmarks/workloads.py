@@ -117,7 +117,7 @@ WORKLOADS = {
     ),
     "silero-vad": Workload(models.silero_vad, _repeated(300, models.speech_frame), slowest=1.2),
     "magika": Workload(models.magika, _repeated(200, models.file_bytes, 1)),
-    "forest-1": Workload(models.forest, _repeated(300, models.rows, 1), slowest=1.2, fallbacks=1),
+    "forest-1": Workload(models.forest, lambda: models.single_rows(301), slowest=1.2, fallbacks=1),
     "forest-1000": Workload(
         models.forest, _repeated(100, models.rows, 1000), slowest=1.2, fallbacks=1
     ),

@@ -12,6 +12,8 @@ from tenure.core.dtypes import STRING, TYPE_NAMES, Array, DType
 from tenure.core.errors import InvalidArgument, MissingInput
 from tenure.runtime.source import Port, Source
 
+_READY = 0x101  # NumPy's flags for row-major and aligned
+
 
 class FeedChecker:
     def __init__(self, source: Source) -> None:
@@ -20,9 +22,12 @@ class FeedChecker:
         self._required = [port.name for port in source.inputs if port.name not in self._omitted]
         self._rank_varies = [p.name for p in source.inputs if p.shape is None and not p.container]
         self._rank_varies += [port.name for port in source.overridable]
+        self._last: list[tuple[str, DType, tuple[int, ...]]] | None = None
 
     def check(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Containers are made anew, and an optional input that is omitted is fed None."""
+        if type(feeds) is dict and (arrays := self._like_the_last(feeds)) is not None:
+            return arrays
         if not isinstance(feeds, Mapping):
             raise TypeError(
                 f"feeds are a dict from input names to arrays, not {type(feeds).__name__}"
@@ -43,11 +48,27 @@ class FeedChecker:
                 value = checked[name] = _as_value(name, port.container, feed)
             if type(value) is np.ndarray:  # the shapes within a sequence are only hints
                 _check_shape(port, value.shape)
+        if all(type(value) is np.ndarray and value.dtype != STRING for value in checked.values()):
+            self._last = [(name, array.dtype, array.shape) for name, array in checked.items()]
         return checked
+
+    def _like_the_last(self, feeds: dict[str, Any]) -> dict[str, Array] | None:
+        """Plain arrays of the shapes that passed last time need little checking."""
+        last, arrays = self._last, {}
+        if last is None or len(feeds) != len(last):
+            return None
+        for name, dtype, shape in last:
+            if type(feed := feeds.get(name)) is not np.ndarray:
+                return None
+            array = arrays[name] = feed.view()
+            if array.dtype is not dtype or array.shape != shape or ~array.flags.num & _READY:
+                return None
+        return arrays
 
     def ranks(self, feeds: Mapping[str, Any]) -> tuple[tuple[str, int], ...]:
         """What the plan has to know of checked feeds, beyond what the model declares."""
-        return tuple((name, feeds[name].ndim) for name in self._rank_varies if name in feeds)
+        varying = self._rank_varies
+        return tuple((n, feeds[n].ndim) for n in varying if n in feeds) if varying else ()
 
 
 def _as_value(name: str, type_: ValueType, feed: Any) -> Any:

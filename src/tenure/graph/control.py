@@ -76,15 +76,23 @@ class Nesting:
         forms = {"If": self._if, "Loop": self._loop, "Scan": self._scan, "SequenceMap": self._map}
         results = forms[kind(node)]()
         _count(results, len(node.outputs), "results for the node's outputs")
-        about(node).attributes, about(node).geometry = (
-            self._attributes,
-            len(node.inputs) - self._own,
-        )
-        variants = [variant for body in about(node).bodies.values() for variant in body]
-        for back in range(1, len(node.inputs) - self._own + 1):
-            if not any(is_used(variant.body.inputs[-back]) for variant in variants):
-                node.replace_input_with(len(node.inputs) - back, None)
+        about(node).attributes = self._attributes
+        self._drop_idle_captures()
+        about(node).geometry = self._captures
         return results
+
+    def _drop_idle_captures(self) -> None:
+        """Constants need not be passed. What remains is fed to each variant by position."""
+        node, count = self._node, self._captures
+        variants = [variant for body in about(node).bodies.values() for variant in body]
+        kept = [n for n in range(-count, 0) if any(is_used(v.body.inputs[n]) for v in variants)]
+        for position, value in enumerate([node.inputs[n] for n in kept], self._own):
+            node.replace_input_with(position, value)
+        node.resize_inputs(self._own + len(kept))
+        for variant in variants:
+            inputs = variant.body.inputs
+            fed = enumerate([*inputs[: len(inputs) - count], *(inputs[n] for n in kept)])
+            variant.inputs = {str(n): v for n, v in fed if is_used(v) or facts(v).binds}
 
     def _if(self) -> list[Expected]:
         _count(self._inputs, 1, "conditions")
@@ -181,7 +189,6 @@ class Nesting:
                     inner.replace(value, new_value(known))
             inner.sweep()
             self._simplify(inner)
-            inner.inputs = {n: v for n, v in inner.inputs.items() if is_used(v) or facts(v).binds}
             yield inner
 
     @staticmethod

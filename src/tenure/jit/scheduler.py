@@ -65,6 +65,7 @@ class Job(IntEnum):
     TICKET = 52  # where a paused step resumes
     THREADS = 53
     SLICE_NS = 54
+    SPENT_NS = 55  # grows with each walk
     KERNEL = 64
     TASKS = 65
     ARGUMENTS = 70
@@ -77,7 +78,8 @@ JOB_ROUND, JOB_AGAIN = Job.ARGUMENTS + ROUND, Job.ARGUMENTS + AGAIN
 @Routine
 def walk(pool: Pointer, job: Pointer) -> None:
     """Run steps until the last one ends, a task faults, or the time slice is over."""
-    until = _now() + job[Job.SLICE_NS]
+    began = _now()
+    until = began + job[Job.SLICE_NS]
     Atomic(pool + Pool.RUNNING).add(1)
     counter = _open_counter(pool, job)
     with repeat() as leave_if:
@@ -91,6 +93,7 @@ def walk(pool: Pointer, job: Pointer) -> None:
         job[Job.STEP] += 1 - again
         job[Job.TICKET] = job[JOB_AGAIN] = 0
         leave_if(_now() > until)
+    job[Job.SPENT_NS] += _now() - began
     Atomic(counter + Counter.IN_USE).write(0)
     Atomic(pool + Pool.RUNNING).add(-1)
 

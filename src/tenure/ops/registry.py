@@ -59,11 +59,11 @@ class Operator:
                 return f"{name}={value!r} is not supported, only {list(self.choices[name])}"
         return None
 
+    @np.errstate(all="ignore")  # NaN and infinity are results, not warnings
     def __call__(self, inputs: Sequence[Any], attributes: Attributes, outputs: int) -> list[Any]:
         if "num_outputs" in self._keywords:
             attributes = {"num_outputs": outputs, **attributes}
-        with np.errstate(all="ignore"):  # NaN and infinity are results, not warnings
-            result = self.function(*inputs, **attributes)
+        result = self.function(*inputs, **attributes)
         results = result[:outputs] if isinstance(result, tuple) else (result,)
         return [np.asarray(r) if isinstance(r, np.generic) else r for r in results]
 

@@ -5,9 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from tenure.core.containers import MapOf, SequenceOf
 from tenure.core.dtypes import STRING, DType
 from tenure.core.sizes import Shape, Size, product
-from tenure.graph.facts import about, facts
+from tenure.graph.facts import ValueFacts, about, facts
 from tenure.jit.backend import ObjectCode
 from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
@@ -105,7 +106,7 @@ class Draft:
         if bodies := self.bodies.get(node):
             self.steps.append(NestedStep(**wiring, bodies=bodies, captures=about(node).geometry))
         else:
-            keeps_inputs = any(facts(output).dtype is None for output in node.outputs)
+            keeps_inputs = not all(_cannot_hold_a_tensor(facts(output)) for output in node.outputs)
             self.steps.append(HostStep(**wiring, keeps_inputs=keeps_inputs))
 
     def add_private(
@@ -179,3 +180,8 @@ class Draft:
     def _add(self, buffer: Buffer) -> int:
         self.buffers.append(buffer)
         return len(self.buffers) - 1
+
+
+def _cannot_hold_a_tensor(known: ValueFacts) -> bool:
+    inner = known.container.element if isinstance(known.container, SequenceOf) else known.container
+    return known.dtype is not None or isinstance(inner, MapOf)

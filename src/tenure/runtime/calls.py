@@ -39,17 +39,18 @@ def call(
         raise Internal(f"{step.origins[0]} gave {len(values)} of {len(step.outputs)} outputs")
     if step.binds:
         frame.bind(phase, [shape_of(value) for value in values])
-    arrays = [x for x in inputs if isinstance(x, np.ndarray)]
     for operand, value in zip(step.outputs, values, strict=True):
         is_array = isinstance(value, np.ndarray)
         # Kernels trust the plan's shapes, so nothing else may reach them.
         if isinstance(operand, View):
-            planned = operand.dtype, frame.shape(operand.shape)
+            planned = operand.dtype, frame.place(operand)[0]
             if not is_array or (value.dtype, value.shape) != planned:
                 found = f"{value.dtype} of shape {value.shape}" if is_array else "no tensor"
                 raise Internal(f"{step.origins[0]} gave {found}, not {planned[0]} of {planned[1]}")
-        borrowed = is_array and any(np.may_share_memory(value, x) for x in arrays)
-        frame.write(operand, value.copy() if borrowed else value)
+        if is_array and value.base is not None:
+            arrays = (x for x in inputs if isinstance(x, np.ndarray))
+            value = value.copy() if any(np.may_share_memory(value, x) for x in arrays) else value
+        frame.write(operand, value)
     cancellation.check()
 
 

@@ -20,6 +20,8 @@ from tenure.runtime.plan import THREADS, spell
 from tenure.runtime.views import Opaque, Operand, View
 
 _SLICE_NS = 25_000_000  # how long native code runs before Python looks at signals and deadlines
+_WORTH_SHARING_NS = 150_000  # of work: a worker takes about a third of this to wake
+_THREADS, _SPENT_NS = int(Job.THREADS), int(Job.SPENT_NS)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Frame:
         self._cells = list(layout.calculator.blank)
         self._blocks = [memory.Block() for _ in layout.phases]
         self._bindings: list[_Binding] = []  # of the first so many phases
+        self._places: dict[int, tuple[tuple[int, ...], int, list[int]]] = {}  # by a view's id
         self._constant_bytes = constant_bytes
         self.job = array("q", bytes(8 * (Job.ARGUMENTS + layout.most_arguments)))
         self.job[Job.TABLE] = layout.table.buffer_info()[0]
@@ -107,6 +110,8 @@ class Frame:
         bindings = self._bindings
         if number >= len(bindings) or bindings[number].shapes != shapes:
             del bindings[number:]
+            self._places.clear()
+            self.threads = self.job[_THREADS] = self._limits.threads
             bindings.append(self._settle(number, shapes))
         for register, shape, dtype in bindings[number].results:
             self.hold(register, memory.empty(shape, dtype))
@@ -129,19 +134,35 @@ class Frame:
         held = (self.objects if register in self.objects else self.constants.arrays)[register]
         if isinstance(operand, Opaque):
             return held
-        shape, itemsize = self.shape(operand.shape), operand.dtype.itemsize
+        shape, offset, strides = self.place(operand)
         if 0 in shape:
             return memory.empty(shape, operand.dtype)
-        strides = [stride * itemsize for stride in self.shape(operand.strides)]
-        offset = self.size(operand.offset) * itemsize
-        return np.ndarray(shape, operand.dtype, memory.as_bytes(held), offset, strides)
+        return np.ndarray(shape, operand.dtype, held, offset, strides)
+
+    def place(self, view: View) -> tuple[tuple[int, ...], int, list[int]]:
+        """Its shape, and its offset and strides in bytes."""
+        if (found := self._places.get(id(view))) is None:
+            itemsize = view.dtype.itemsize
+            strides = [stride * itemsize for stride in self.shape(view.strides)]
+            found = self.shape(view.shape), self.size(view.offset) * itemsize, strides
+            self._places[id(view)] = found
+        return found
 
     def write(self, operand: Operand, value: Any) -> None:
         register = self._layout.homes[operand.buffer]
         if isinstance(operand, View):
-            self.hold(register, np.require(value, requirements=["C", "A"]))
+            flags = value.flags
+            self.hold(register, value if flags.c_contiguous and flags.aligned else value.copy())
         else:
             self.objects[register] = value
+
+    def learn_pace(self) -> None:
+        """After a run: whether the next one of these sizes is worth sharing with workers."""
+        job = self.job
+        if self._limits.threads > 1:
+            worth_it = job[_SPENT_NS] * self.threads > _WORTH_SHARING_NS
+            self.threads = job[_THREADS] = self._limits.threads if worth_it else 1
+        job[_SPENT_NS] = 0
 
     def release(self) -> None:
         """Give the memory back now, even if a traceback keeps this frame."""

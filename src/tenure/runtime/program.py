@@ -139,6 +139,7 @@ class Program:
             cancellation.check()
             for action in self._actions if EVENTS.get() is None else self._timed_actions:
                 action(frame, cancellation, exchange)
+            frame.learn_pace()
             return self._collect(frame, fetches)
         except MemoryError as error:
             raise ResourceExhausted(f"the run ran out of memory: {error}") from None
@@ -213,10 +214,13 @@ class Program:
             home = self._whole_results.get(name)
             if home is None or home in given:
                 value = frame.read(self._partition.outputs[name])
-                # A sequence that grows in a loop must not be copied in every iteration.
-                stays_inside = self._is_body and not isinstance(value, np.ndarray)
-                is_own = holds_maps(value) and not any(value is result for result in results)
-                results.append(value if stays_inside or is_own else copied(value))
+                if type(value) is np.ndarray:
+                    value = value.copy()
+                elif self._is_body:
+                    pass  # a sequence that grows in a loop must not be copied in every iteration
+                elif not holds_maps(value) or id(value) in map(id, results):
+                    value = copied(value)
+                results.append(value)
             else:
                 results.append(frame.objects[home])
                 given.append(home)

@@ -9,6 +9,8 @@ from typing import TypeAlias
 from tenure.core.dtypes import DType
 from tenure.core.sizes import Shape, Size, clamp, estimate, exact_quotient, product
 
+_LONG = 1 << 20  # so that no axis comes out empty, however often it was strided
+
 
 @dataclass(frozen=True)
 class Opaque:
@@ -54,7 +56,8 @@ class View:
     def order(self) -> tuple[int, ...]:
         """The axes from slowest to fastest. Those that take no steps keep their places."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride != 0]
-        by_speed = iter(sorted(moving, key=lambda axis: -abs(estimate(self.strides[axis]))))
+        steps = [abs(estimate(stride, _LONG)) for stride in self.strides]
+        by_speed = iter(sorted(moving, key=lambda axis: -steps[axis]))
         return tuple(next(by_speed) if axis in moving else axis for axis in range(self.rank))
 
     def permuted(self, axes: Iterable[int]) -> View:
