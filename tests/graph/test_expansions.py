@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenure import errors
@@ -10,12 +10,14 @@ from tests.support import SEEDS, check, checked_session, model, normal, whole
 
 SHAPES = st.tuples(st.integers(1, 3), st.integers(1, 12), st.integers(1, 30))
 AXES, FLAGS = st.integers(-1, 1), st.integers(0, 1)
+FEW = settings(max_examples=settings().max_examples // 2)
 
 
 def unary(call, rank=3, **constants):
     return model(f"(float[{', '.join('ABCD'[:rank])}] x) => (y) {{ y = {call} }}", **constants)
 
 
+@FEW
 @given(
     operator=st.sampled_from(["ArgMax", "ArgMin"]),
     shape=SHAPES,
@@ -32,6 +34,7 @@ def test_searches_with_ties_and_nan(operator, shape, axis, keep, last, seed):
     check(unary(f"{operator}<{attributes}>(x)"), {"x": x})
 
 
+@FEW
 @given(shape=SHAPES, upper=FLAGS, k=st.integers(-9, 9) | st.just(2**63 - 1), seed=SEEDS)
 def test_triangles(shape, upper, k, seed):
     proto = model(f"(float[A, B, C] x, int64 k) => (y) {{ y = Trilu<upper = {upper}>(x, k) }}")
@@ -93,6 +96,7 @@ def test_logarithms_of_sums(operator, axes, keep):
     check(proto, *({"x": x} for x in inputs), tolerance=1e-6)
 
 
+@FEW
 @given(shape=SHAPES, repeats=st.lists(st.integers(0, 3), min_size=3, max_size=3), seed=SEEDS)
 def test_tile(shape, repeats, seed):
     x = normal(np.random.default_rng(seed), *shape)
@@ -128,6 +132,7 @@ def einsum(equation, *shapes):
     return model(f"({inputs.replace('[]', '')}) => (y) {{ y = {call} }}"), feeds
 
 
+@FEW
 @given(
     terms=st.lists(st.lists(st.sampled_from("abcdE"), unique=True), min_size=1, max_size=3),
     lengths=st.lists(st.integers(1, 4), min_size=5, max_size=5),

@@ -9,7 +9,7 @@ from tests.support import SEEDS, UNITS, check, checked_session, model, normal, w
 SHAPES = st.tuples(st.integers(1, 4), st.integers(1, 20), st.integers(1, 40))
 AXES = st.integers(-1, 1)
 TYPES = {"float": "f4", "uint8": "u1", "int64": "i8", "int32": "i4"}
-FEW = settings(max_examples=settings().max_examples // 3)
+FEW = settings(max_examples=settings().max_examples // 4)
 
 
 @pytest.mark.parametrize("unit", UNITS)

@@ -33,7 +33,8 @@ def resize(node: ir.Node, sizes: Assumptions) -> Shape:
     asked = _list(node, 3, len(axes))
     lengths: list[Size] = []
     if scales and not asked and len(scales) == len(axes):
-        if min(scales) <= 0 or (node.op_type == "Upsample" and min(scales) < 1):
+        least = 1 if node.op_type == "Upsample" else 0
+        if not all(scale >= least and 0 < scale < math.inf for scale in scales):
             raise DependsOnData
         lengths = [_scaled(sizes, result[a], s) for a, s in zip(axes, scales, strict=True)]
     elif not scales and attributes.get("keep_aspect_ratio_policy", "stretch") == "stretch":
@@ -104,7 +105,7 @@ def _as_ratio(scale: float) -> tuple[Fraction, int]:
     While length * p < 2**23, two roundings move the product by less than 1/q. So its floor can
     only be wrong if it should be whole, and the scale is a little low. Those lengths are tried.
     """
-    ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR) if math.isfinite(scale) else 0
+    ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)
     if not ratio or np.float32(float(ratio)) != scale:
         return Fraction(), 0
     limit = 2**23 // ratio.numerator
@@ -113,4 +114,4 @@ def _as_ratio(scale: float) -> tuple[Fraction, int]:
         products = lengths.astype(np.float32) * np.float32(scale)
         short = products < lengths // ratio.denominator * ratio.numerator
         limit = int(lengths[short].min(initial=limit))
-    return Fraction(ratio), limit
+    return ratio, limit
