@@ -28,6 +28,11 @@ def test_attributes_come_by_keyword_and_omitted_inputs_as_none():
         opened("y = local.Affine<bias = 2.0>(x)")
 
 
+def test_a_function_may_take_any_attribute():
+    tenure.register_operator("local", "Total", lambda x, **numbers: x + sum(numbers.values()))
+    assert opened("y = local.Total<a = 1, b = 2>(x)").run(None, X)[0].tolist() == [4, 11]
+
+
 def test_kernels_carry_on_after_a_declared_shape():
     tenure.register_operator("local", "Root", np.cbrt)
     session = opened("y = local.Root(x)  z = Neg(y)", "float[N] y, z")
