@@ -6,6 +6,7 @@ from pathlib import Path
 
 from onnx import defs
 
+from tenure.graph.definitions.microsoft.layouts import refuse
 from tenure.graph.control import BODY_NAMES
 from tenure.graph.definitions import DEFINITIONS
 from tenure.graph.rewrites.rule import REWRITES, Purpose
@@ -29,7 +30,8 @@ def operators():
             first.setdefault((schema.domain, schema.name), schema.since_version)
     for kind in (*DEFINITIONS, *COLLECTIVES):
         domain, _, name = kind.rpartition("::")
-        first.setdefault((domain, name), 1)
+        if DEFINITIONS.get(kind) is not refuse:
+            first.setdefault((domain, name), 1)
     return {key: opset for key, opset in first.items() if key[0] != OWN_DOMAIN}
 
 

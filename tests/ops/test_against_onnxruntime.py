@@ -112,7 +112,7 @@ def unique(rng):
 
 
 def suppress(rng):
-    boxes, scores = f32(rng.random((2, 40, 4))), f32(rng.integers(0, 9, (2, 3, 40)))
+    boxes, scores = f32(rng.random((2, 200, 4))), f32(rng.integers(0, 9, (2, 3, 200)))
     limits = pick(rng, 3, 99), f32(rng.random()), f32(2)
     return node("NonMaxSuppression-11", boxes, scores, *limits, center_point_box=pick(rng, 0, 1))
 

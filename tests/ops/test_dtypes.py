@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import defs, helper
+from onnx import TensorProto, defs, helper
 from onnx.shape_inference import infer_node_outputs
 
 from tenure import ops
@@ -11,7 +11,8 @@ from tests.ops.cases import node_cases
 from tests.ops.oracle import attributes_of, opsets_of
 from tests.ops.single import NEWEST
 
-BITS_MUST_AGREE = {"BitCast", "Unpack"}
+# In these, other inputs or attributes decide which dtypes make sense.
+LEFT_OUT = {"BitCast", "Unpack", "TfIdfVectorizer"}
 
 
 def examples():
@@ -19,7 +20,12 @@ def examples():
     found = {}
     for case in sorted(node_cases(), key=lambda case: len(case.model.graph.input)):
         (node, *others), (feeds, _) = case.model.graph.node, case.data_sets[0]
-        if others or node.domain or node.op_type in BITS_MUST_AGREE:
+        if (
+            others
+            or node.domain
+            or node.op_type in LEFT_OUT
+            or defs.get_schema(node.op_type).deprecated
+        ):
             continue
         plain = all(isinstance(x, np.ndarray) and x.size for x in feeds.values())
         then, now = (ops.find("", node.op_type, n) for n in (opsets_of(case.model)[""], NEWEST))
@@ -33,8 +39,9 @@ def retyped(x, dtype):
     numbers = np.ones(x.shape) if x.dtype == object else x.astype(float)
     if dtype.kind == "O":
         return numbers.astype(str).astype(object)
+    signed = dtype.kind in "if"
     with np.errstate(all="ignore"):
-        converted = np.abs(numbers).astype(dtype)
+        converted = (numbers if signed else np.abs(numbers)).astype(dtype)
     return np.where((converted.astype(complex) == 0) & (numbers != 0), dtype.type(1), converted)
 
 
@@ -42,6 +49,11 @@ def retyped(x, dtype):
 def test_every_dtype(node, feeds):
     schema, operator = defs.get_schema(node.op_type), ops.find("", node.op_type, NEWEST)
     attributes = attributes_of(node, {"": NEWEST})
+    if node.op_type in ("Resize", "GridSample"):  # strings cannot be interpolated
+        attributes["mode"] = "nearest"
+    if node.op_type == "DequantizeLinear":  # nor can the result have the dtype of every scale
+        attributes["output_dtype"] = TensorProto.FLOAT
+        node = helper.make_node(node.op_type, node.input, node.output, **attributes)
     formals = [schema.inputs[min(i, len(schema.inputs) - 1)] for i in range(len(node.input))]
     for constraint in schema.type_constraints:
         names = [
@@ -54,11 +66,8 @@ def test_every_dtype(node, feeds):
             types = {
                 n: helper.make_tensor_type_proto(CODES[x.dtype], None) for n, x in given.items()
             }
-            try:
-                results = operator([given.get(n) for n in node.input], attributes, len(node.output))
-                promised = infer_node_outputs(schema, node, types)
-                for name, result in zip(node.output, results, strict=True):
-                    if name in promised and (code := promised[name].tensor_type.elem_type):
-                        assert result.dtype == BY_CODE[code], dtype
-            except Exception as e:
-                print("BAD", node.op_type, constraint.type_param_str, dtype, repr(e)[:150])
+            results = operator([given.get(n) for n in node.input], attributes, len(node.output))
+            promised = infer_node_outputs(schema, node, types)
+            for name, result in zip(node.output, results, strict=True):
+                if name in promised and (code := promised[name].tensor_type.elem_type):
+                    assert result.dtype == BY_CODE[code], dtype

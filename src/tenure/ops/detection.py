@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tenure.ops.arguments import check_same_dtype, check_shape, scalar
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import reference
 
+_BLOCK = 64  # boxes whose overlaps with each other fit a word each
 _MODES = {"mode": ("avg", "max")}
 
 
@@ -39,12 +41,12 @@ def non_max_suppression(
     first, second = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    lows, highs = np.minimum(first, second), np.maximum(first, second)
+    corners = np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=-1)
     selected = []
     for batch, class_ in np.argwhere(eligible.any(2)):
         candidates = np.flatnonzero(eligible[batch, class_])
         ranked = candidates[np.argsort(-scores[batch, class_, candidates], kind="stable")]
-        survivors = _survivors(lows[batch, ranked].T, highs[batch, ranked].T, overlap)
+        survivors = _survivors(corners[batch, ranked], overlap)
         kept = itertools.islice(survivors, max(int(most), 0))
         selected += [(batch, class_, ranked[rank]) for rank in kept]
     return np.array(selected, INT64).reshape(-1, 3)
@@ -54,19 +56,30 @@ def _given(name: str, x: Array | None) -> float | None:
     return None if x is None or not x.size else scalar(name, x).item()
 
 
-def _survivors(lows: Array, highs: Array, overlap: float) -> Iterator[int]:
+def _survivors(boxes: Array, overlap: float) -> Iterator[int]:
     """Of boxes in order of rank, each that no earlier survivor overlaps too much."""
-    lows, highs = np.ascontiguousarray(lows), np.ascontiguousarray(highs)
-    areas = (highs - lows).prod(0)
-    alive, best = np.ones(len(areas), bool), 0
-    while alive[best]:
-        yield best
-        alive[best] = False
-        ends = np.minimum(highs[:, best:], highs[:, best, None])
-        height, width = np.maximum(ends - np.maximum(lows[:, best:], lows[:, best, None]), 0)
-        shared = height * width
-        alive[best:] &= ~(shared / (areas[best] + areas[best:] - shared) > overlap)
-        best += int(alive[best:].argmax())
+    kept: list[int] = []
+    for first in range(0, len(boxes), _BLOCK):
+        block = boxes[first : first + _BLOCK]
+        beaten = _bit_sets(_overlaps(boxes[kept], block, overlap).any(0)) if kept else 0
+        for rank, overlapped in enumerate(_bit_sets(_overlaps(block, block, overlap))):
+            if not beaten >> rank & 1:
+                beaten |= overlapped
+                kept.append(first + rank)
+                yield first + rank
+
+
+def _overlaps(these: Array, those: Array, overlap: float) -> Array:
+    """For each pair of (top, left, bottom, right), whether their IoU is above `overlap`."""
+    a, b = these.T[..., None], those.T[:, None]
+    height, width = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
+    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
+    return np.asarray(height * width / (areas - height * width) > overlap)
+
+
+def _bit_sets(flags: Array) -> Any:
+    """The last axis as the bits of a Python integer."""
+    return (flags @ (1 << np.arange(flags.shape[-1], dtype=np.uint64))).tolist()
 
 
 @reference(

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from tenure.ops.arguments import check_shape
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT32, INT64, STRING, Array
 from tenure.ops.registry import reference
@@ -27,7 +28,7 @@ def tf_idf_vectorizer(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Array:
-    """As in onnxruntime and ONNX's own evaluator, `weights` go by output column."""
+    """`weights` and `ngram_indexes` have an entry for each n-gram of the pool."""
     if x.ndim > 2:
         raise ValueError(f"the input must have shape (C,) or (N, C), but has shape {x.shape}")
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
@@ -36,7 +37,11 @@ def tf_idf_vectorizer(
         raise ValueError(f"its pool and its input of {x.dtype} differ in type")
     pool = tuple(pool_strings or pool_int64s)
     vocabulary = _vocabulary(pool, tuple(ngram_counts), tuple(ngram_indexes))
-    rows = np.atleast_2d(x)
+    rows, columns = np.atleast_2d(x), vocabulary.columns
+    gains = (
+        np.array(weights, FLOAT32) if weights and mode != "TF" else np.ones(len(columns), FLOAT32)
+    )
+    check_shape("weights", gains, columns.shape)
     afford((len(rows), vocabulary.width), FLOAT32)
     counts = np.zeros((len(rows), vocabulary.width), FLOAT32)
     tokens = vocabulary.number(rows.ravel().tolist()).reshape(rows.shape)
@@ -44,13 +49,11 @@ def tf_idf_vectorizer(
         shortest = max(min_gram_length, 1 if step == 1 else 2)  # a single token skips nothing
         for found in itertools.islice(vocabulary.find(tokens, step), shortest - 1, max_gram_length):
             row, start = np.nonzero(found != _UNKNOWN)
-            np.add.at(counts, (row, found[row, start]), np.float32(1))
-    if mode == "IDF":
-        np.minimum(counts, 1, out=counts)
-    if mode != "TF" and weights:
-        if len(weights) < vocabulary.width:
-            raise ValueError(f"there are {len(weights)} weights for {vocabulary.width} columns")
-        counts *= np.array(weights[: vocabulary.width], FLOAT32)
+            grams = found[row, start]
+            if mode == "IDF":
+                counts[row, columns[grams]] = gains[grams]
+            else:
+                np.add.at(counts, (row, columns[grams]), gains[grams])
     return counts.reshape(*x.shape[:-1], vocabulary.width)
 
 
@@ -61,7 +64,7 @@ class _Vocabulary:
         self, pool: Sequence[Hashable], starts: Sequence[int], columns: Sequence[int]
     ) -> None:
         self._numbers = {token: number for number, token in enumerate(dict.fromkeys(pool))}
-        self.width = max(columns, default=-1) + 1
+        self.columns, self.width = np.array(columns, INT64), max(columns, default=-1) + 1
         sections = np.split(self.number(pool), starts)[1:]
         if any(len(section) % n for n, section in enumerate(sections, 1)):
             raise ValueError(f"ngram_counts {list(starts)} do not divide the pool into n-grams")
@@ -69,28 +72,28 @@ class _Vocabulary:
         ends = np.cumsum([0, *map(len, grams)])
         if ends[-1] != len(columns) or min(columns, default=0) < 0:
             raise ValueError(f"ngram_indexes must give a column for each of {ends[-1]} n-grams")
-        self._levels: list[tuple[Array, Array]] = []  # the keys of its nodes, and their columns
+        self._levels: list[tuple[Array, Array]] = []  # the keys of its nodes, and their n-grams
         nodes: list[Array] = [np.zeros(len(gram), INT64) for gram in grams]
         for level in range(len(grams)):
             keys = [self._key(n, g[:, level]) for n, g in zip(nodes, grams[level:], strict=True)]
             known = np.unique(np.concatenate([*keys, [np.iinfo(INT64).max]]))  # ends every search
             complete, *nodes = (known.searchsorted(key) for key in keys)
-            column_of = np.full(len(known), _UNKNOWN)
-            column_of[complete] = columns[ends[level] : ends[level + 1]]
-            self._levels.append((known, column_of))
+            gram_of = np.full(len(known), _UNKNOWN)
+            gram_of[complete] = np.arange(ends[level], ends[level + 1])
+            self._levels.append((known, gram_of))
 
     def number(self, tokens: Iterable[Hashable]) -> Array:
         return np.fromiter(map(self._numbers.get, tokens, itertools.repeat(_UNKNOWN)), INT64)
 
     def find(self, tokens: Array, step: int) -> Iterator[Array]:
-        """For n = 1, 2 and so on, the column of the n-gram that starts at each position."""
+        """For n = 1, 2 and so on, which n-gram of the pool starts at each position."""
         nodes: Array = np.zeros(tokens.shape, INT64)
-        for level, (known, column_of) in enumerate(self._levels):
+        for level, (known, gram_of) in enumerate(self._levels):
             following = tokens[:, level * step :]
             keys = self._key(nodes[:, : following.shape[1]], following)
             nodes = known.searchsorted(keys)
             nodes[known[nodes] != keys] = _UNKNOWN
-            yield column_of[nodes]
+            yield gram_of[nodes]
 
     def _key(self, parents: Array, tokens: Array) -> Array:
         """No node has the key that an unknown parent or token gives."""

@@ -169,7 +169,7 @@ def top_k(
         raise ValueError(f"k is {count}, but axis {axis} has {length} elements")
     # Negating would overflow an integer, so the largest are found last in a mirrored, rising order.
     rows = np.moveaxis(widen(x), axis, -1)
-    rows = rows[..., ::-1] if largest else rows
+    rows = np.ascontiguousarray(rows[..., ::-1] if largest else rows)
     contenders = _contenders(rows, count, largest)
     order = np.argsort(np.take_along_axis(rows, contenders, -1), kind="stable")
     ranked = np.take_along_axis(contenders, order, -1)
@@ -187,7 +187,10 @@ def _contenders(rows: Array, count: int, largest: int) -> Array:
         return np.broadcast_to(np.arange(length), rows.shape)
     last = length - count if largest else count - 1
     bar = np.partition(rows, last)[..., last, None]
-    most = length - int((rows < bar if largest else rows > bar).sum(-1).min())
+    contends = ~(rows < bar if largest else rows > bar)
+    if np.count_nonzero(contends) == bar.size * count:  # no row has a tie
+        return (np.flatnonzero(contends) % length).reshape(*rows.shape[:-1], count)
+    most = int(contends.sum(-1).max())
     positions = np.argpartition(rows, length - most if largest else most - 1)
     return np.sort(positions[..., -most:] if largest else positions[..., :most])
 

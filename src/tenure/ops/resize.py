@@ -74,6 +74,8 @@ def resize(
 ) -> Array:
     named = resolve_axes(axes or range(x.ndim), x.ndim)
     stretches = _stretches(x, named, scales, sizes, keep_aspect_ratio_policy)
+    if x.dtype == object and mode != "nearest":
+        raise ValueError("strings cannot be interpolated: use mode='nearest'")
     cropping = coordinate_transformation_mode == "tf_crop_and_resize"
     regions = _regions(roi if cropping else None, len(named))
     filter_ = _Filter(2, partial(cubic, a=cubic_coeff_a)) if mode == "cubic" else _Filter(1, tent)

@@ -1,10 +1,10 @@
-"""Spelled-out operators that are replaced because they lose digits."""
+"""Where the standard's own spelling of an operator loses digits, or does not load."""
 
 import numpy as np
 import pytest
 
 from tests.ops.oracle import evaluate
-from tests.support import assert_close, checked_session, model, normal
+from tests.support import assert_close, check, checked_session, model, normal
 
 PARTS = {
     "peak": "m = ReduceMax(x, last)",
@@ -54,3 +54,10 @@ def test_mean_variance_normalization_survives_a_large_mean(opset):
     text = "(float[2] x) => (float[2] y) { y = MeanVarianceNormalization<axes = [0]>(x) }"
     with checked_session(model(text, opset)) as session:
         assert_close(session.run(None, {"x": np.float32([1e5, 1e5 + 2])}), [np.float32([-1, 1])])
+
+
+def test_group_normalization_of_opset_18_loads():
+    signature = "(float[N, 4, L] x) => (float[N, 4, L] y)"
+    text = f"{signature} {{ y = GroupNormalization<num_groups = 2>(x, s, b) }}"
+    proto = model(text, 18, s=np.float32([2, 3]), b=np.float32([4, 5]))
+    check(proto, {"x": normal(np.random.default_rng(0), 2, 4, 3)}, tolerance=1e-6)
