@@ -6,9 +6,9 @@ from pathlib import Path
 
 from onnx import defs
 
-from tenure.graph.definitions.microsoft.layouts import refuse
 from tenure.graph.control import BODY_NAMES
 from tenure.graph.definitions import DEFINITIONS
+from tenure.graph.definitions.microsoft.layouts import refuse
 from tenure.graph.rewrites.rule import REWRITES, Purpose
 from tenure.graph.schemas import STANDARD_DOMAINS
 from tenure.graph.shapes import COLLECTIVES

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.ops.oracle import evaluate
+from tests.ops.single import bf16, f16, f32, i32, node, u8
 from tests.support import assert_close, check, checked_session, model, normal
 
 PARTS = {
@@ -61,3 +62,25 @@ def test_group_normalization_of_opset_18_loads():
     text = f"{signature} {{ y = GroupNormalization<num_groups = 2>(x, s, b) }}"
     proto = model(text, 18, s=np.float32([2, 3]), b=np.float32([4, 5]))
     check(proto, {"x": normal(np.random.default_rng(0), 2, 4, 3)}, tolerance=1e-6)
+
+
+ONES = np.ones((1, 1, 2, 1))
+LOG_HALF = np.log(0.5)
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        (node("Shrink", u8([1, 9]), lambd=1.5, bias=2.0), [u8([0, 7])]),
+        (node("CenterCropPad", f32([1, 2, 3]), i32([1])), [f32([2])]),
+        (
+            node("SoftmaxCrossEntropyLoss", bf16([[3, 3]]), [0], outputs=2),
+            [bf16(-LOG_HALF), bf16([[LOG_HALF] * 2])],
+        ),
+        (node("Attention", f16(ONES), f16(ONES), f32(ONES * 3)), [f16(ONES * 3)]),
+    ],
+    ids=lambda value: getattr(value, "operator", ""),
+)
+def test_dtypes_that_the_function_body_lacks(example, expected):
+    with checked_session(example.model) as session:
+        assert_close(session.run(None, example.feeds), expected)

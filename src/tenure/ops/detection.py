@@ -77,7 +77,7 @@ def _overlaps(these: Array, those: Array, overlap: float) -> Array:
     return np.asarray(height * width / (areas - height * width) > overlap)
 
 
-def _bit_sets(flags: Array) -> Any:
+def _bit_sets(flags: Array | np.bool) -> Any:
     """The last axis as the bits of a Python integer."""
     return (flags @ (1 << np.arange(flags.shape[-1], dtype=np.uint64))).tolist()
 

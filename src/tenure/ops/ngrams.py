@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from tenure.ops.arguments import check_shape
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT32, INT64, STRING, Array
+from tenure.ops.arguments import check_shape
 from tenure.ops.registry import reference
 
 _UNKNOWN = -1

@@ -189,7 +189,7 @@ def _contenders(rows: Array, count: int, largest: int) -> Array:
     bar = np.partition(rows, last)[..., last, None]
     contends = ~(rows < bar if largest else rows > bar)
     if np.count_nonzero(contends) == bar.size * count:  # no row has a tie
-        return (np.flatnonzero(contends) % length).reshape(*rows.shape[:-1], count)
+        return np.reshape(np.flatnonzero(contends) % length, (*rows.shape[:-1], count))
     most = int(contends.sum(-1).max())
     positions = np.argpartition(rows, length - most if largest else most - 1)
     return np.sort(positions[..., -most:] if largest else positions[..., :most])

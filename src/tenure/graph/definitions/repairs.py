@@ -1,0 +1,94 @@
+"""Valid nodes for which ONNX's own function body or inference fails, or loses the answer."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, DType
+from tenure.graph.facts import dtype, facts
+from tenure.ops.precision import NARROW_FLOATS
+from tenure.graph.definitions.table import Results, defines
+from tenure.graph.facts import about, operands
+from tenure.graph.patch import Patch
+
+_FLOATS = {FLOAT32, FLOAT64, *NARROW_FLOATS}
+
+
+@defines("MeanVarianceNormalization")
+def centre_before_squaring(node: ir.Node, patch: Patch) -> Results:
+    """Before opset 29 the variance is E[x²] - E[x]², of which a large mean leaves no digit."""
+    if about(node).opset >= 29 or not about(node).attributes.get("axes"):
+        return None
+    return [patch.op(node.op_type, *operands(node), **about(node).attributes)]
+
+
+@defines("GroupNormalization")
+def normalize_groups_as_instances(node: ir.Node, patch: Patch) -> Results:
+    """Opset 18 has parameters for each group. ONNX's inference refuses it as deprecated."""
+    attributes = about(node).attributes
+    if (
+        not 18 <= about(node).opset < 21
+        or len(operands(node)) != 3
+        or "num_groups" not in attributes
+    ):
+        return None
+    x, scale, bias = operands(node)
+    groups = patch.op("Reshape", x, patch.sizes([0, attributes["num_groups"], -1]))
+    result = patch.op("InstanceNormalization", groups, scale, bias, epsilon=attributes["epsilon"])
+    return [patch.op("Reshape", result, patch.op("Shape", x))]
+
+
+@defines("Shrink")
+def shrink_unsigned(node: ir.Node, patch: Patch) -> Results:
+    """The body negates `lambd` in the type of the input."""
+    types = _dtypes(node)
+    if len(types) != 1 or types[0].kind != "u":
+        return None
+    (x,), attributes = operands(node), about(node).attributes
+    wide, bias = _cast(patch, x, FLOAT64), patch.constant(attributes["bias"], FLOAT64)
+    low, high = (patch.constant(sign * attributes["lambd"], FLOAT64) for sign in (-1, 1))
+    above, below = (patch.op(shift, x, _cast(patch, bias, types[0])) for shift in ("Sub", "Add"))
+    rest = patch.op("Where", patch.op("Greater", wide, high), above, patch.constant(0, types[0]))
+    return [patch.op("Where", patch.op("Less", wide, low), below, rest)]
+
+
+@defines("CenterCropPad")
+def crop_to_int32_shape(node: ir.Node, patch: Patch) -> Results:
+    if _dtypes(node)[1:] != [INT32]:
+        return None
+    x, shape = operands(node)
+    return patch.like_root([x, _cast(patch, shape, INT64)])
+
+
+@defines("SoftmaxCrossEntropyLoss")
+def cross_entropy_of_narrow_floats(node: ir.Node, patch: Patch) -> Results:
+    """The body's NegativeLogLikelihoodLoss lacks bfloat16, and a float16 sum may overflow."""
+    types = _dtypes(node)
+    if not types or types[0] not in NARROW_FLOATS:
+        return None
+    return _computed_in(FLOAT32, node, patch, results=[types[0]] * 2)
+
+
+@defines("Attention")
+def attend_to_values_of_another_type(node: ir.Node, patch: Patch) -> Results:
+    types = _dtypes(node)
+    if len(types) < 3 or types[0] == types[2] or not {types[0], types[2]} <= _FLOATS:
+        return None
+    working = FLOAT64 if FLOAT64 in types else FLOAT32
+    return _computed_in(working, node, patch, results=[types[0], types[0], types[2], types[0]])
+
+
+def _computed_in(working: DType, node: ir.Node, patch: Patch, results: Sequence[DType]) -> Results:
+    inputs = [_cast(patch, x, working) if x and dtype(x) in _FLOATS else x for x in node.inputs]
+    return [_cast(patch, y, to) for y, to in zip(patch.like_root(inputs), results, strict=False)]
+
+
+def _dtypes(node: ir.Node) -> list[DType]:
+    """Of the operands. Nothing if any is not a tensor, which inference then reports."""
+    types = [facts(value).dtype for value in operands(node)]
+    tensors = [type_ for type_ in types if type_ is not None]
+    return tensors if len(tensors) == len(types) else []
+
+
+def _cast(patch: Patch, x: ir.Value, to: DType) -> ir.Value:
+    return patch.op("Cast", x, to=CODES[to])
