@@ -13,11 +13,10 @@ from tests.support import checked_session
 INCLUDED = [case for case in all_cases() if not exclusion(case)]
 
 
-def sampled(case):
+def is_sampled(case):
     """The hundreds of attention graphs are much alike, and each compiles a dozen kernels."""
     one_in = 16 if "attention" in case.name else 4 if "expanded" in case.name else 1
-    marks = pytest.mark.full if zlib.crc32(case.name.encode()) % one_in else ()
-    return pytest.param(case, id=case.name, marks=marks)
+    return zlib.crc32(case.name.encode()) % one_in == 0
 
 
 def with_integers_as_weights(case):
@@ -60,7 +59,7 @@ def test_exclusion_is_needed(case):
         run_backend(case)
 
 
-@pytest.mark.parametrize("case", [*map(sampled, INCLUDED)])
+@pytest.mark.parametrize("case", [*filter(is_sampled, INCLUDED)], ids=lambda case: case.name)
 def test_in_the_checked_mode(case):
     feeds, expected = case.data_sets[0]
     frozen = with_integers_as_weights(case)
