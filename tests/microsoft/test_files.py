@@ -108,7 +108,7 @@ def test_a_file_saved_for_one_cpu_is_refused(tmp_path):
 
 def test_quantised_kokoro_has_the_length_and_loudness_of_onnxruntime(on_onnxruntime):
     path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")
-    feeds = models.kokoro_phonemes(40)
+    feeds = models.kokoro_phonemes(30)  # with this made-up voice, longer ones blow up on both
     with tenure.InferenceSession(path) as session:
         (ours,) = session.run(None, feeds)
     (theirs,) = on_onnxruntime(path, feeds)

@@ -36,13 +36,18 @@ KERNELS = {
 }
 
 
+def kernels_of(session):
+    """Which of the two fused kernels takes a few queries depends on the width of a vector."""
+    return [action.replace("attend_singly", "attention") for action in actions(session)]
+
+
 @pytest.mark.parametrize(("operator", "kernels"), KERNELS.items())
 def test_kernels(operator, kernels):
     case = next(case for case in CASES if case.operator == operator)
     with checked_session(case.model()) as session:
         wanted = [x.astype(np.float32) for x in arithmetic.expected(case)]
         assert_close(session.run(None, case.feeds), wanted, 1e-5)
-        assert actions(session) == kernels
+        assert kernels_of(session) == kernels
 
 
 @settings(max_examples=12)
@@ -129,7 +134,7 @@ def test_one_plan_serves_prompts_and_another_each_token(unit, plans_built):
             np.testing.assert_allclose(y, whole[:, start:stop], atol=1e-5)
         np.testing.assert_allclose(cache, present, atol=1e-5)
         assert {step.provider for step in session.plan} == {CPU}
-        assert {"attention", "extend_cache"} <= set(actions(session))
+        assert {"attention", "extend_cache"} <= set(kernels_of(session))
     assert plans_built() == 2
 
 
