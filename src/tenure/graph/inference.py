@@ -77,6 +77,11 @@ class Inference:
         graph.supersede(node, results)
         return results
 
+    def fold_again(self, node: ir.Node) -> None:
+        """For a node with a closed form, whose inputs have become constants."""
+        if results := self._fold(node, [facts(output).shape for output in node.outputs], True):
+            self._graph.supersede(node, results)
+
     def _ordinary(self, node: ir.Node, schema: onnx.defs.OpSchema | None) -> Results:
         details = about(node)
         signature = kind(node), details.opset, fingerprint(details.attributes), len(node.outputs)

@@ -7,7 +7,7 @@ from functools import partial
 
 import onnx_ir as ir
 
-from tenure.graph.facts import about, is_typed, is_used, kind
+from tenure.graph.facts import about, facts, is_typed, is_used, kind, operands
 from tenure.graph.inference import Inference
 from tenure.graph.model import Graph
 from tenure.graph.patch import Patch
@@ -29,7 +29,11 @@ def simplify(
     pending = deque(graph)
     while pending:
         node = pending.popleft()
-        if node.graph is not None and is_typed(node) and not any(map(is_used, node.outputs[1:])):
+        if node.graph is None or not is_typed(node):
+            continue
+        if all(facts(value).recipe for value in operands(node)):  # since an earlier rewrite
+            infer.fold_again(node)
+        if node.graph is not None and not any(map(is_used, node.outputs[1:])):
             pending.extendleft(reversed(_rewrite(node, graph, infer, purposes)))
     graph.refresh_all()
 

@@ -126,5 +126,21 @@ def unravel(index: Index, shape: Sequence[Index]) -> tuple[Index, ...]:
     return (index, *reversed(coordinates)) if shape else ()
 
 
+def odometer(
+    first: Index, count: Index, shape: Sequence[Index]
+) -> Iterator[tuple[Index, tuple[Index, ...]]]:
+    """Loop over `count` row-major positions: a number from 0, and coordinates. It divides once."""
+    digits = [Variable(digit) for digit in unravel(first, shape)]
+    fixed = [axis > 0 and isinstance(n, int) and n == 1 for axis, n in enumerate(shape)]
+    for number in loop(count):
+        yield number, tuple(0 if f else d.value for f, d in zip(fixed, digits, strict=True))
+        carry = as_value(1)
+        for axis in reversed(range(len(shape))):
+            if not fixed[axis]:
+                digit = digits[axis].value + carry
+                wraps = digit == shape[axis]
+                digits[axis].value, carry = select(wraps, 0, digit), wraps.astype(digit.dtype)
+
+
 def _saturated(count: Value) -> Value:
     return select(count < lanes(), count, lanes())

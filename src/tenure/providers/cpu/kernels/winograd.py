@@ -23,10 +23,12 @@ from tenure.jit.language import (
     ceil_div,
     choose,
     kernel,
+    lane_numbers,
     lanes,
     loop,
     minimum,
     multiply_add,
+    odometer,
     on_stack,
     spans,
     splat,
@@ -60,7 +62,7 @@ def winograd(
 ) -> None:
     """`out` and `images` are (batch, spatial..., channels), and `panels` is (panels, points, size).
 
-    `grid` is the shape of the patches: the batch, and then each axis's dilation and count. Pieces
+    `grid` is the shape of the patches: the batch, and then each axis's count and dilation. Pieces
     of a long kernel read the patches that follow, so each line ends in some that give no output.
     The task fails if a result is not finite, since the transforms smear infinity and NaN.
     """
@@ -68,12 +70,11 @@ def winograd(
     (block_patches, block_panels), (all_panels, points, size) = block, panels.shape
     channels, filters, pieces = images.shape[-1], out.shape[-1], axes[-1].pieces
     down, across = unravel(task.index, (0, ceil_div(all_panels, block_panels)))
-    top, all_patches = down * block_patches, math.prod(grid) - (pieces - 1)
-    count = minimum(block_patches, all_patches - top)
+    top, beyond = down * block_patches, (pieces - 1) * grid[-1]
+    count = minimum(block_patches, math.prod(grid) - beyond - top)
 
     pixels = on_stack(INT64, math.prod(axis.points for axis in axes))
-    for row in loop(count + (pieces - 1)):
-        sample, *place = unravel(top + row, grid)
+    for row, (sample, *place) in odometer(top, count + beyond, grid):
         for number, position in _positions(place, grid, axes, lambda axis: axis.points):
             position = [at - margin for at, margin in zip(position, before, strict=True)]
             inside = within(position, [(0, length) for length in images.shape[1:-1]])
@@ -81,13 +82,15 @@ def winograd(
             pixels.store_pointer(number, pixel)
         to_points(inputs.start + row * pitch, inputs.strides[0], pixels, channels, axes=axes)
     for point in loop(points):
-        for row in loop(count + (pieces - 1)):
-            tables[point].start.store_pointer(row, inputs[point].start + row * pitch)
+        for span in map(Span, loop(0, count + beyond, lanes())):
+            offsets = (lane_numbers() + span.start) * (pitch * FLOAT32.itemsize)
+            tables[point].store(span, offsets + inputs[point].start.address)
 
     width = panelling.vectors * lanes()
     results = on_stack(FLOAT32, math.prod(axis.outputs for axis in axes) * width)
-    probe = Variable(splat(0.0))
+    probe = Variable(splat(False))
     first_panel, pace = across * block_panels, prefetch_pace(width, count)
+    share = size // count
     for panel in loop(first_panel, minimum(first_panel + block_panels, all_panels)):
         for point in loop(points):
             weights = panels[panel, point].start
@@ -96,20 +99,19 @@ def winograd(
                     products[point].start + first * width,
                     height,
                     tables[point].start + first,
-                    1,
+                    grid[-1],
                     pieces,
                     channels,
                     weights,
-                    weights + size + first * (size // count),
+                    weights + size + first * share,
                     pace,
                     vectors=panelling.vectors,
                 )
         left_edge = panel * width
         filled = minimum(width, filters - left_edge) if panelling.ragged else width
-        for row in loop(count):
+        for row, (sample, *place) in odometer(top, count, grid):
             totals = products.start + row * width
             from_points(results, totals, products.strides[0], width, axes=axes)
-            sample, *place = unravel(top + row, grid)
             for number, position in _positions(place, grid, axes, lambda axis: axis.outputs):
                 with when(within(position, [(0, length) for length in out.shape[1:-1]])):
                     target, *sources = (
@@ -117,9 +119,9 @@ def winograd(
                     )
                     for span in spans(filled):
                         result = (results + number * width).load(Span(span.start))
-                        probe.value = multiply_add(result, 0.0, probe.value)
+                        probe.value |= ~(abs(result) < math.inf)
                         target.store(span, epilogue(task, span, sources, result))
-    task.fail_if(any_lane(probe.value != 0.0))
+    task.fail_if(any_lane(probe.value))
 
 
 def _positions(
@@ -134,7 +136,7 @@ def _positions(
         if axis == len(axes):
             yield number, outer
             return
-        (phase, patch), dilation = place[2 * axis : 2 * axis + 2], grid[1 + 2 * axis]
+        (patch, phase), dilation = place[2 * axis : 2 * axis + 2], grid[2 + 2 * axis]
         for step in loop(count := extent(axes[axis])):
             position = phase + (patch * axes[axis].outputs + step) * dilation
             yield from inner(axis + 1, number * count + step, [*outer, position])

@@ -53,7 +53,8 @@ def _candidates(axes: Sequence[Slide]) -> Iterator[Sequence[Filtering]]:
         return
     if len(long) == 1:
         only = Filtering(4, long[0]) if long[0] <= 5 else Filtering(4, 4, -(-long[0] // 4))
-        yield [only if axis.taps > 1 else Filtering() for axis in axes]
+        if (only.pieces - 1) * max(axis.dilation for axis in axes) <= _FEWEST_PATCHES:
+            yield [only if axis.taps > 1 else Filtering() for axis in axes]
     elif len(long) == 2 and set(long) <= {3, 5}:  # in two axes, more points would round too much
         for points in {6, max(long) + 1}:
             yield [
@@ -63,7 +64,7 @@ def _candidates(axes: Sequence[Slide]) -> Iterator[Sequence[Filtering]]:
 
 def _grid(batch: Size, axes: Sequence[Slide], filterings: Sequence[Filtering]) -> Shape:
     counts = (
-        (axis.dilation, ceil_div(axis.windows, axis.dilation * f.outputs) + f.pieces - 1)
+        (ceil_div(axis.windows, axis.dilation * f.outputs) + f.pieces - 1, axis.dilation)
         for axis, f in zip(axes, filterings, strict=True)
     )
     return batch, *(n for pair in counts for n in pair)
@@ -95,7 +96,8 @@ def lower(
     panels = launcher.reshaped(panels, (all_panels, points, pieces * channels * width))
 
     grid = _grid(images.shape[0], axes, filterings)
-    patches = maximum(product(grid) - (pieces - 1), 0)
+    beyond = (pieces - 1) * axes[-1].dilation
+    patches = maximum(product(grid) - beyond, 0)
     pitch = -(-channels // LINE) * LINE
     fitting = _BLOCK_ELEMENTS // (points * max(pitch, width)) // TILE_ROWS * TILE_ROWS
     most = min(max(fitting, _FEWEST_PATCHES), MOST_BLOCK_ROWS)
@@ -103,11 +105,11 @@ def lower(
     blocks = ceil_div(patches, height)
     groups = clamp(ceil_div(4 * THREADS, maximum(blocks, 1)), 1, max(1, filters // _FEWEST_FILTERS))
     group = ceil_div(all_panels, groups)
-    rows = most + pieces - 1
+    rows = most + beyond
     scratch = (  # one line more, or the rows of all points would compete for one cache set
         launcher.draft.temporary(FLOAT32, (THREADS, points, rows * pitch + LINE)),
         launcher.draft.temporary(FLOAT32, (THREADS, points, most * width + LINE)),
-        launcher.draft.temporary(INT64, (THREADS, points, rows)),
+        launcher.draft.temporary(INT64, (THREADS, points, rows + launcher.target.lanes)),
     )
     launch = winograd(
         out,
