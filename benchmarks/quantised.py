@@ -1,0 +1,60 @@
+"""Quantised twins of the benchmark models, made as users make them: with onnxruntime's tools."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+from benchmarks import exports, models
+
+_CALIBRATION_IMAGES = 4
+
+
+def minilm() -> Path:
+    """Dynamic quantisation, with weights of seven bits."""
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+
+
+def _static_resnet50(path: Path) -> None:
+    """QDQ form, with uint8 activations and a scale for each filter of full-range int8 weights."""
+    from onnxruntime import quantization
+
+    class Images(quantization.CalibrationDataReader):
+        batches = iter(models.images(_CALIBRATION_IMAGES)["pixel_values"][:, None])
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(({"pixel_values": batch} for batch in self.batches), None)
+
+    quantization.quantize_static(
+        models.resnet50(),
+        path,
+        Images(),
+        quantization.QuantFormat.QDQ,
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+
+
+def _four_bit_distilgpt2(path: Path) -> None:
+    """Blocks of 32, and `accuracy_level` 4, as onnxruntime's model builder sets them for CPUs."""
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    model = onnx.load(models.distilgpt2())
+    nodes = []
+    for node in model.graph.node:  # the quantiser passes over Gemm
+        if node.op_type == "Gemm":
+            (x, weights, bias), product = node.input, f"{node.name}.product"
+            nodes.append(onnx.helper.make_node("MatMul", [x, weights], [product], product))
+            node = onnx.helper.make_node("Add", [product, bias], node.output, node.name)
+        nodes.append(node)
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
+    quantiser = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=4)
+    quantiser.process()
+    onnx.save(quantiser.model.model, path)
+
+
+resnet50 = partial(exports.cached, "resnet-50-qdq", _static_resnet50)
+distilgpt2 = partial(exports.cached, "distilgpt2-4-bit", _four_bit_distilgpt2)
