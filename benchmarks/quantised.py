@@ -42,13 +42,17 @@ def _four_bit_distilgpt2(path: Path) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
     model = onnx.load(models.distilgpt2())
-    nodes = []
-    for node in model.graph.node:  # the quantiser passes over Gemm
+    weights, nodes = {tensor.name: tensor for tensor in model.graph.initializer}, []
+    for node in model.graph.node:  # the quantiser takes only MatMul, with an initializer
         if node.op_type == "Gemm":
-            (x, weights, bias), product = node.input, f"{node.name}.product"
-            nodes.append(onnx.helper.make_node("MatMul", [x, weights], [product], product))
-            node = onnx.helper.make_node("Add", [product, bias], node.output, node.name)
-        nodes.append(node)
+            (x, matrix, bias), product = node.input, f"{node.name}.product"
+            nodes.append(onnx.helper.make_node("MatMul", [x, matrix], [product], product))
+            nodes.append(onnx.helper.make_node("Add", [product, bias], node.output, node.name))
+        elif node.op_type == "Transpose" and node.input[0] in weights:
+            head = onnx.numpy_helper.to_array(weights[node.input[0]]).T
+            model.graph.initializer.append(onnx.numpy_helper.from_array(head, node.output[0]))
+        else:
+            nodes.append(node)
     model.graph.ClearField("node")
     model.graph.node.extend(nodes)
     quantiser = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=4)

@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 
 # Float32 lanes per vector, and vector registers.
 VECTOR_UNITS = {"sse": (4, 16), "avx2": (8, 16), "avx512": (16, 32), "neon": (4, 32)}
+_AFTER_AVX2 = ("avx512", "avx10", "avxvnni")  # how the names of those features begin
 
 
 @dataclass(frozen=True)
@@ -17,21 +18,39 @@ class Target:
     lanes: int
     registers: int
 
+    @property
+    def is_arm(self) -> bool:
+        return self.triple.startswith(("aarch64", "arm64"))
+
+    @property
+    def unit(self) -> str:
+        shape = self.lanes, self.registers
+        return next(unit for unit in VECTOR_UNITS if VECTOR_UNITS[unit] == shape)
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
     def shaped_like(self, unit: str) -> "Target":
-        """The kernels that another vector unit would get, as code that this CPU can run."""
+        """The kernels that another vector unit would get, as code that this CPU can run.
+
+        The older units of x86 also do without the newer one's instructions and registers.
+        """
         lanes, registers = VECTOR_UNITS[unit]
-        return replace(self, lanes=lanes, registers=registers)
+        features = (
+            f"-{feature[1:]}"
+            if unit in ("sse", "avx2") and feature[1:].startswith(_AFTER_AVX2)
+            else feature
+            for feature in self.features.split(",")
+        )
+        return replace(self, features=",".join(features), lanes=lanes, registers=registers)
 
 
 def describe(triple: str, cpu: str, features: str) -> Target:
     """`features` is in LLVM's notation, such as "+avx2,+fma"."""
-    present = features.split(",")
-    if triple.startswith(("aarch64", "arm64")):
-        unit = "neon"
-    elif "+avx512f" in present:
-        unit = "avx512"
-    else:
-        unit = "avx2" if "+avx" in present else "sse"
+    target = Target(triple, cpu, features, *VECTOR_UNITS["neon"])
+    if target.is_arm:
+        return target
+    unit = "avx512" if target.has("avx512f") else "avx2" if target.has("avx") else "sse"
     return Target(triple, cpu, features, *VECTOR_UNITS[unit])
 
 

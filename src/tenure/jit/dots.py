@@ -1,0 +1,127 @@
+"""Dot products of the small integers that are packed into each 32-bit lane.
+
+A *step* takes vectors of int32 words, `left`, `right` and `total`. To each lane of `total` it adds
+the products of the codes in that lane of the other two. Totals wrap.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tenure.core.dtypes import INT32, UINT8, DType
+from tenure.jit.emitter import out
+from tenure.jit.target import Target
+from tenure.jit.values import Value, constant, shuffle, type_text
+
+INT8: DType = np.dtype(np.int8)
+INT16: DType = np.dtype(np.int16)
+
+
+class Dot(NamedTuple):
+    left: DType
+    right: DType
+    step: Callable[[Value, Value, Value], Value]
+    saturates: bool = False  # if two neighbouring products add up to more than int16 holds
+
+    @property
+    def codes_per_word(self) -> int:
+        return INT32.itemsize // self.right.itemsize
+
+
+def byte_dot(target: Target) -> Dot | None:
+    """The quickest for four bytes to a word, if the CPU has one."""
+    if target.is_arm and target.has("i8mm"):
+        return Dot(UINT8, INT8, _arm_mixed_bytes)
+    if target.is_arm:
+        return Dot(INT8, INT8, _arm_signed_bytes) if target.has("dotprod") else None
+    if target.unit == "neon":
+        return Dot(INT8, INT8, _portable_signed_bytes)
+    if not _has_native_integers(target):
+        return None
+    if target.has("avx512vnni") or target.has("avxvnni"):
+        return Dot(UINT8, INT8, _vnni_bytes)
+    return Dot(UINT8, INT8, _saturating_bytes, saturates=True) if target.has("ssse3") else None
+
+
+def add_short_products(left: Value, right: Value, shorts: Value) -> Value:
+    """Half of a step that `saturates`: each word of `shorts` is two int16 totals, which wrap."""
+    products = _x86("pmaddubs.w", INT16, _codes(left, UINT8), _codes(right, INT8))
+    return _codes(_codes(shorts, INT16) + products, INT32)
+
+
+def join_shorts(shorts: Value) -> Value:
+    """The other half: the sum of the two totals in each word."""
+    pairs = _codes(shorts, INT16)
+    return _x86("pmadd.wd", INT32, pairs, constant(1, INT16, pairs.width))
+
+
+def _pairs(left: Value, right: Value, total: Value) -> Value:
+    a, b = _codes(left, INT16), _codes(right, INT16)
+    if _has_native_integers(out().target):
+        return total + _x86("pmadd.wd", INT32, a, b)
+    return _portable(a, b, total)
+
+
+PAIRS = Dot(INT16, INT16, _pairs)  # exact on every CPU
+
+
+def _vnni_bytes(left: Value, right: Value, total: Value) -> Value:
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * total.width}"
+    return _call(name, INT32, total, _codes(left, UINT8), _codes(right, INT8))
+
+
+def _saturating_bytes(left: Value, right: Value, total: Value) -> Value:
+    return total + join_shorts(add_short_products(left, right, constant(0, INT32, total.width)))
+
+
+def _arm_mixed_bytes(left: Value, right: Value, total: Value) -> Value:
+    name = "llvm.aarch64.neon.usdot.v4i32.v16i8"
+    return _call(name, INT32, total, _codes(left, UINT8), _codes(right, INT8))
+
+
+def _arm_signed_bytes(left: Value, right: Value, total: Value) -> Value:
+    name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+    return _call(name, INT32, total, _codes(left, INT8), _codes(right, INT8))
+
+
+def _portable_signed_bytes(left: Value, right: Value, total: Value) -> Value:
+    return _portable(_codes(left, INT8), _codes(right, INT8), total)
+
+
+def _portable(a: Value, b: Value, total: Value) -> Value:
+    products, each = a.astype(INT32) * b.astype(INT32), a.width // total.width
+    for place in range(each):
+        total += shuffle(products, None, range(place, a.width, each))
+    return total
+
+
+def _has_native_integers(target: Target) -> bool:
+    """Whether x86's instructions on bytes and int16 are as wide as the target's vectors."""
+    needs = {"sse": "sse2", "avx2": "avx2", "avx512": "avx512bw"}
+    return not target.is_arm and target.unit in needs and target.has(needs[target.unit])
+
+
+def _x86(operation: str, result: DType, a: Value, b: Value) -> Value:
+    names = {
+        "pmadd.wd": ("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"),
+        "pmaddubs.w": ("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"),
+    }
+    name = names[operation][("sse", "avx2", "avx512").index(out().target.unit)]
+    return _call(f"llvm.x86.{name}", result, a, b)
+
+
+def _call(intrinsic: str, result: DType, *operands: Value) -> Value:
+    width = _width_as(operands[0], result)
+    name = out().call(type_text(result, width), intrinsic, *((x.type, x.name) for x in operands))
+    return Value(name, result, width)
+
+
+def _codes(vector: Value, dtype: DType) -> Value:
+    """The same bits, in as many lanes as that takes."""
+    width = _width_as(vector, dtype)
+    return Value(out().compute(f"bitcast {vector} to {type_text(dtype, width)}"), dtype, width)
+
+
+def _width_as(vector: Value, dtype: DType) -> int:
+    return vector.width * vector.dtype.itemsize // dtype.itemsize
