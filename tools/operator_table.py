@@ -49,6 +49,8 @@ def route(domain, name):
         return "transfer"
     if kind in RULES:
         return "kernel"
+    if kind == "com.microsoft::GatherBlockQuantized":  # its definition only checks the node
+        return "NumPy"
     expands = any(rewrite.purpose is Purpose.EXPAND for rewrite in REWRITES.get(kind, ()))
     has_reference = (domain, name) in registry._operators
     return "spelled" if expands or kind in DEFINITIONS or not has_reference else "NumPy"

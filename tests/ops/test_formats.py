@@ -1,4 +1,4 @@
-"""Operators that read a format defined elsewhere: RE2, GGUF and image files."""
+"""Operators that read a format defined elsewhere: RE2, GGUF, packed codes and image files."""
 
 import io
 import sys
@@ -71,3 +71,14 @@ def test_without_pillow_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "PIL", None)
     with pytest.raises(NotImplemented, match=r"tenure\[image\]"):
         node("ImageDecoder", u8([])).run()
+
+
+@pytest.mark.parametrize("word", [2, 12])
+@pytest.mark.parametrize(("radix", "group_size"), [(2, 62), (3, 39), (256, 7), (5, 1)])
+def test_wide_groups_pack_as_in_onnx_and_come_back(radix, group_size, word):
+    codes = u8(np.random.default_rng(0).integers(0, radix, (100, 2)))
+    layout = {"radix": radix, "group_size": group_size, "axis": 0}
+    pack = node("Pack", codes, output_type=word, **layout)
+    (expected,) = ReferenceEvaluator(pack.model).run(None, pack.feeds)
+    np.testing.assert_array_equal(pack.run(), expected, strict=True)
+    np.testing.assert_array_equal(node("Unpack", expected, 100, **layout).run(), codes, strict=True)

@@ -70,3 +70,13 @@ def test_pooling(seed):
     np.testing.assert_array_equal(peaks, expected_peaks)
     np.testing.assert_array_equal(x.ravel()[indices], peaks)
     np.testing.assert_array_equal(means, totals / counts)
+
+
+@pytest.mark.parametrize("elements", [1, 300])
+def test_unfolding_in_bands_changes_nothing(monkeypatch, elements):
+    rng = np.random.default_rng(0)
+    x, weights = (np.float32(rng.integers(-4, 5, s)) for s in ((2, 4, 9, 5), (6, 2, 3, 2)))
+    conv = node("Conv", x, weights, group=2, pads=[1, 0, 1, 1])
+    whole = conv.run()
+    monkeypatch.setattr("tenure.ops.convolution._UNFOLDED_ELEMENTS", elements)
+    np.testing.assert_array_equal(conv.run(), whole)

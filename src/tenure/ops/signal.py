@@ -9,6 +9,10 @@ from tenure.ops.arguments import check_same_dtype, check_shape, positive, resolv
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import reference
 
+# Exporters spell atan2 with `imaginary > 0`, which gives a negative real number the phase -pi. So
+# STFT tilts its real bins by this much, and they get +pi, as in the model's own framework.
+TILT = 2.0**-50
+
 
 @reference("DFT", since=20)
 def dft(
@@ -66,7 +70,11 @@ def stft(
     if window is not None:
         check_shape("the window", window, (length,))
         frames = frames * widen(window)
-    return _pairs(_forward(frames, length, -1, onesided), x)
+    spectrum = _forward(frames, length, -1, onesided)
+    if not np.iscomplexobj(frames):
+        real_bins = [0] if length % 2 else [0, length // 2]
+        spectrum.imag[..., real_bins] = -TILT * spectrum.real[..., real_bins]
+    return _pairs(spectrum, x)
 
 
 @reference("MelWeightMatrix", since=17)
