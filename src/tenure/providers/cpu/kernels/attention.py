@@ -41,7 +41,7 @@ from tenure.jit.language import (
     when,
 )
 from tenure.providers.cpu.kernels.formulas import larger
-from tenure.providers.cpu.kernels.tiles import multiply_strided_tile, tiles
+from tenure.providers.cpu.kernels.tiles import LINE, multiply_strided_tile, tiles
 
 _BLOCK_KEYS = 96
 _MASKED = -1000.0  # a mask below this is meant to hide a key
@@ -98,6 +98,8 @@ def attention(
                     row.store(span, softmax.see(score))
             shrinks = [softmax.settle() for softmax in softmaxes]
             for key in loop(count):
+                _prefetch(keys[first + count + key])
+                _prefetch(values[first + count + key])
                 row = weights + key * width
                 for span, softmax in zip(columns, softmaxes, strict=True):
                     row.store(span, softmax.weigh(row.load(span)))
@@ -208,6 +210,13 @@ def _blocks(keys: Index) -> Iterator[tuple[Index, Index]]:
     size = ceil_div(at_least_one, ceil_div(at_least_one, _BLOCK_KEYS))
     for first in loop(0, at_least_one, size):
         yield first, minimum(size, keys - first)
+
+
+def _prefetch(line: Tensor) -> None:
+    """Heads lie interleaved, in rows too short for the hardware to see a stream."""
+    if isinstance(line.strides[0], int):
+        for start in loop(0, line.shape[0], LINE):
+            line[start].start.prefetch()
 
 
 def _multiply(
