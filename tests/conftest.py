@@ -1,7 +1,11 @@
 import logging
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# Child processes inherit this. The tests of the cache each turn it on, in a folder of their own.
+os.environ["TENURE_CACHE_DIR"] = ""
 
 # Seeded, and without deadlines, since an example may compile a kernel.
 settings.register_profile(

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from tenure import errors
 from tenure.api.binding import IOBinding
+from tenure.api.cache import CachedModel, CacheInfo, cache_info, clear_cache
 from tenure.api.checking import Finding, Report, check
 from tenure.api.comparison import difference
 from tenure.api.context import Context
@@ -51,6 +52,8 @@ from tenure.runtime.source import ModelMetadata
 __version__ = "0.1.0"
 
 __all__ = [
+    "CacheInfo",
+    "CachedModel",
     "Context",
     "Device",
     "DeviceName",
@@ -73,7 +76,9 @@ __all__ = [
     "Timings",
     "WeightInfo",
     "benchmark",
+    "cache_info",
     "check",
+    "clear_cache",
     "difference",
     "disable_telemetry_events",
     "enable_telemetry_events",

@@ -116,7 +116,7 @@ def _twin(session: InferenceSession, source: Source, *, reference: bool) -> Infe
         settings = replace(settings, providers={ReferenceProvider.name: {}})
     twin = InferenceSession.__new__(InferenceSession)
     twin.disable_fallback()
-    twin._open(lambda: source, settings, session._context)
+    twin._open(lambda _: source, settings, session._context)
     return twin
 
 

@@ -1,7 +1,7 @@
 """A user's NumPy function as an operator."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from inspect import Parameter
 from itertools import chain, repeat
 from typing import Any
@@ -14,9 +14,12 @@ from tenure.core.dtypes import CODES, STRING, Array, DType
 from tenure.core.errors import Fail, InvalidArgument
 from tenure.core.locks import ProcessLock
 from tenure.ops.registry import reference
+from tenure.runtime.functions import FunctionId
 
 _RESERVED_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", ops.OWN_DOMAIN)
+_SPELLED_DOMAIN = "com.microsoft"  # the one open domain with operators that only planning knows
 _registering = ProcessLock()
+_traits: dict[tuple[str, str], object] = {}
 
 
 def register_operator(
@@ -34,9 +37,6 @@ def register_operator(
     types, and None stands for that of the first input. Only a `pure` function, whose results
     follow from its arguments alone, may be run at load and once for several equal nodes.
     """
-    from tenure.graph.definitions import DEFINITIONS
-    from tenure.graph.shapes import COLLECTIVES
-
     if not (isinstance(domain, str) and isinstance(name, str) and callable(function)):
         raise TypeError("an operator is a domain, a name and a function, in that order")
     if not isinstance(dtypes, list | tuple | None):
@@ -45,11 +45,31 @@ def register_operator(
         raise InvalidArgument(f"the domain {domain!r} is reserved. Choose one of your own.")
     operator = _UserOperator(function, dtypes and [*map(_declared, dtypes)])
     with _registering.held():
-        kind = f"{domain}::{name}"
-        if ops.find(domain, name, 2**31) or kind in DEFINITIONS or kind in COLLECTIVES:
-            raise InvalidArgument(f"there already is an operator {kind}")
+        if _is_taken(domain, name):
+            raise InvalidArgument(f"there already is an operator {domain}::{name}")
+        _traits[domain, name] = None if pure else operator.traits
         rule = operator.output_dtypes if dtypes else None
         reference(name, domain=domain, since=0, deterministic=pure, dtypes=rule)(operator)
+
+
+def traits_of(calls: Iterable[FunctionId]) -> list[object] | None:
+    """All that planning learns from the users' operators among these.
+
+    It is None if one is pure, since a plan may then hold results of the function itself.
+    """
+    kinds = sorted(_traits.keys() & {(call.domain, call.name) for call in calls})
+    return [(kind, _traits[kind]) for kind in kinds] if all(map(_traits.get, kinds)) else None
+
+
+def _is_taken(domain: str, name: str) -> bool:
+    if ops.find(domain, name, 2**31):
+        return True
+    if domain != _SPELLED_DOMAIN:
+        return False
+    from tenure.graph.definitions import DEFINITIONS
+    from tenure.graph.shapes import COLLECTIVES
+
+    return f"{domain}::{name}" in DEFINITIONS.keys() | COLLECTIVES.keys()
 
 
 class _UserOperator:
@@ -69,6 +89,7 @@ class _UserOperator:
             [Parameter(name, Parameter.KEYWORD_ONLY) for name in names | {"num_outputs"}]
             + [p for p in parameters if p.kind is Parameter.VAR_KEYWORD]
         )
+        self.traits = sorted(map(str, self.__signature__.parameters.values())), dtypes
 
     def output_dtypes(self, inputs: Sequence[DType | None], _: object) -> list[DType | None]:
         first = inputs[0] if inputs else None

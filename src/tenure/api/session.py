@@ -14,11 +14,13 @@ from typing import TYPE_CHECKING, Any, Self
 from tenure.api import weights as weight_files
 from tenure.api.background import Background
 from tenure.api.binding import IOBinding
+from tenure.api.cache_entry import Entry
 from tenure.api.context import Context
 from tenure.api.descriptions import NodeArg, node_args, with_inference
 from tenure.api.feeds import FeedChecker
 from tenure.api.functions import BoundLibrary, Change, FunctionLibrary
-from tenure.api.options import DATA_FOLDER, RunOptions, SessionOptions
+from tenure.api.opening import open_model, open_pickled
+from tenure.api.options import RunOptions, SessionOptions
 from tenure.api.profiling import Profile
 from tenure.api.resources import Options, ProviderList, Resources, choose_providers
 from tenure.api.runner import Runner
@@ -79,7 +81,8 @@ class InferenceSession:
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = str(path_or_bytes) if is_path else None
         self._falls_back = bool(int(enable_fallback))
-        read = partial(_read, path_or_bytes, options, context)
+        library = context.functions.snapshot() if context else {}
+        read = partial(open_model, path_or_bytes, options, library, memory_limit)
         providers, chosen = providers or [*options._providers.items()], None
         settings = Settings.of(options, _CPU_ONLY, memory_limit, context, devices, split)
         try:
@@ -93,7 +96,7 @@ class InferenceSession:
             self._open(read, settings, context)
 
     def _open(
-        self, read: Callable[[], Source], settings: Settings, context: Context | None
+        self, read: Callable[[Entry], Source], settings: Settings, context: Context | None
     ) -> None:
         self._settings, self._context, self._switching = settings, context, ProcessLock()
         options = settings.options
@@ -111,9 +114,10 @@ class InferenceSession:
             with owner.lease(), timing:
                 owner.own(None, lambda _: memory.return_heap())
                 _log.info("reading the model")
+                entry = Entry(owner, self)
                 with limited_to(settings.memory_limit):
-                    source = read()
-                setup = settings.setup(resources)
+                    source = read(entry)
+                setup = settings.setup(resources, entry)
                 self._runner = Runner(source, setup, owner)
                 self._background = Background(owner, threads=max(2, setup.limits.threads))
                 if self._profile:
@@ -304,13 +308,12 @@ class InferenceSession:
             }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from tenure.graph.load import restore
-
         if state["format"] > _PICKLE_FORMAT:
             raise InvalidArgument("the session was pickled by a newer release of Tenure")
         self._model_path, self._falls_back = state["path"], True
-        read = partial(restore, state["model"], state["weights"])
-        self._open(read, Settings.from_plain(state["settings"]), None)
+        settings = Settings.from_plain(state["settings"])
+        read = partial(open_pickled, state["model"], state["weights"], settings.memory_limit)
+        self._open(read, settings, None)
 
     @property
     def plan(self) -> Plan:
@@ -362,23 +365,6 @@ class InferenceSession:
 
     def get_profiling_start_time_ns(self) -> int:
         return self._profile.start_time_ns if self._profile else 0
-
-
-def _read(model: "Model", options: SessionOptions, context: Context | None) -> Source:
-    from tenure.graph.load import load_parsed, parse
-    from tenure.graph.overrides import Overrides
-
-    overrides = Overrides(
-        options._lengths_by_name,
-        options._lengths_by_denotation,
-        options._shared_weights,
-        options._external_weights,
-        options._files,
-        options._entries.get(DATA_FOLDER),
-    )
-    proto, path = parse(model)
-    path = overrides.apply(proto, path)
-    return load_parsed(proto, path, context.functions.snapshot() if context else {})
 
 
 def _announce_fallback(error: Exception) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from tenure.api.cache_entry import Entry
 from tenure.api.context import Context
 from tenure.api.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, SessionOptions
 from tenure.api.resources import ProviderChoice, Resources, choose_providers
@@ -50,7 +51,7 @@ class Settings:
             raise InvalidArgument(f"devices must be one or more different devices, not {names}")
         return cls(options, providers, memory_limit, len(available), names if split else names[:1])
 
-    def setup(self, resources: Resources) -> Setup:
+    def setup(self, resources: Resources, entry: Entry) -> Setup:
         options = self.options
         limits = Limits(
             threads=min(options.intra_op_num_threads or POOL.threads, POOL.threads),
@@ -59,7 +60,7 @@ class Settings:
         )
         optimise = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = resources.providers(self.providers)
-        return Setup(providers, self.stages, resources.team, limits, optimise)
+        return Setup(providers, self.stages, resources.team, limits, optimise, entry)
 
     def to_plain(self) -> dict[str, Any]:
         options = copy.copy(self.options)

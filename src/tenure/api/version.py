@@ -5,15 +5,19 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
+from tenure.api.cache_entry import Entry
+from tenure.api.operators import traits_of
 from tenure.core.budget import limited_to
 from tenure.core.ownership import Owner
-from tenure.jit.backend import page_out_compiler
+from tenure.jit.backend import machine, page_out_compiler
 from tenure.providers.contract import Provider
+from tenure.providers.registry import BUILT_IN
 from tenure.runtime import memory, weights
-from tenure.runtime.constants import ConstantStore
+from tenure.runtime.constants import ConstantStore, Recipe
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits, PlacedConstants
-from tenure.runtime.plan import Examples, Plan, PrivateStep
+from tenure.runtime.functions import reachable
+from tenure.runtime.plan import Constant, Examples, NestedStep, Plan, PrivateStep
 from tenure.runtime.program import Function
 from tenure.runtime.source import Request, Source
 from tenure.runtime.team import Team
@@ -30,9 +34,22 @@ class Setup(NamedTuple):
     team: Team
     limits: Limits
     optimise: bool = True
+    entry: Entry | None = None  # in the cache
 
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
         return self.providers[step.provider].load(step)
+
+    def family(self, source: Source, request: Request) -> object:
+        """All that a plan follows from, but for source and examples. None if it is not cached."""
+        if self.entry is None or not self.entry.serves(source):
+            return None
+        called = reachable(source.functions, source.calls).values()
+        operators = traits_of(source.calls.union(*(function.calls for function in called)))
+        # The cache would not notice a change in another provider's code.
+        if operators is None or any(type(p) not in BUILT_IN for p in self.providers.values()):
+            return None
+        providers = [(name, sorted(p.options.items())) for name, p in self.providers.items()]
+        return request, providers, [*self.devices], self.optimise, operators, machine()
 
 
 class Variant(NamedTuple):
@@ -57,20 +74,33 @@ class Version:
         self.owner.own(self, Version._forget)
 
     def plan(self, request: Request, examples: Examples, setup: Setup) -> None:
-        from tenure.planner.stages import build_plan
-
-        providers = [*setup.providers.values()]
+        entry, family = setup.entry, setup.family(self.source, request)
         with limited_to(setup.limits.memory):
-            plan = build_plan(
-                self.source, request, examples, providers, setup.devices, optimise=setup.optimise
-            )
-            owner = self.owner.share(Owner("a plan", part_of=self._whole))
+            if entry and family and (found := entry.find_plan(family, examples, self.store)):
+                self._add(request, self._executor(found[0], setup))
+                return
+            executor = self._executor(plan := self._build(request, examples, setup), setup)
             _log.info("packing weights")
-            self._add(request, Executor(plan, setup.team.devices, setup.limits, setup.load, owner))
-        if sum(array.nbytes for array in self.source.weights.values()) > _WORTH_TRIMMING:
+            constants = self.store.finished(_recipes(plan))
+            self._add(request, executor)
+        if weights.total_bytes(self.source.weights) > _WORTH_TRIMMING:
             weights.page_out(self.source.weights)
             page_out_compiler()
             memory.return_heap()
+        if entry and family:
+            entry.keep_plan(family, plan, constants)
+
+    def _build(self, request: Request, examples: Examples, setup: Setup) -> Plan:
+        from tenure.planner.stages import build_plan
+
+        providers = [*setup.providers.values()]
+        return build_plan(
+            self.source, request, examples, providers, setup.devices, optimise=setup.optimise
+        )
+
+    def _executor(self, plan: Plan, setup: Setup) -> Executor:
+        owner = self.owner.share(Owner("a plan", part_of=self._whole))
+        return Executor(plan, setup.team.devices, setup.limits, setup.load, owner)
 
     def inherit(self, variant: Variant) -> None:
         """Take over another version's plan and code. Only constants that differ are made anew."""
@@ -89,3 +119,13 @@ class Version:
             for placed in variant.constants:
                 placed.clear()
         del self.source, self.store
+
+
+def _recipes(plan: Plan) -> list[Recipe]:
+    bodies = (
+        body for step in plan if isinstance(step, NestedStep) for body in step.bodies.values()
+    )
+    partitions = [*plan.partitions, *(variant for body in bodies for variant in body.variants)]
+    return [
+        b.recipe for partition in partitions for b in partition.buffers if isinstance(b, Constant)
+    ]

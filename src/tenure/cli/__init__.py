@@ -8,6 +8,7 @@ import typer
 import tenure
 from tenure.cli import terminal
 from tenure.cli.bench import bench
+from tenure.cli.cache import cache
 from tenure.cli.check import check
 from tenure.cli.devices import devices
 from tenure.cli.failure import explain
@@ -20,6 +21,7 @@ app.command()(inspect)
 app.command()(check)
 app.command()(bench)
 app.command()(devices)
+app.add_typer(cache, name="cache")
 
 
 def _show_version(wanted: bool) -> None:

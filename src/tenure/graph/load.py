@@ -14,6 +14,7 @@ from tenure.graph import functions
 from tenure.graph.types import port_of
 from tenure.graph.validation import graphs_in, validate
 from tenure.graph.weights import take_weights
+from tenure.runtime.external import DataFiles
 from tenure.runtime.functions import Definition, Definitions, FunctionId, recursion
 from tenure.runtime.source import ModelMetadata, Source
 from tenure.runtime.weights import store_weights
@@ -25,16 +26,17 @@ _LARGEST_FILE = 2**31 - 1  # protobuf's limit
 
 def load(model: object, library: Definitions | None = None) -> Source:
     """The model's own functions are added to `library`, in place of their namesakes."""
-    return load_parsed(*parse(model), library)
+    proto, path = parse(model)
+    return load_parsed(proto, DataFiles(path), library)
 
 
-def load_parsed(proto: onnx.ModelProto, path: Path | None, library: Definitions | None) -> Source:
-    """`proto` is used up. External data lies beside `path`."""
+def load_parsed(proto: onnx.ModelProto, files: DataFiles, library: Definitions | None) -> Source:
+    """`proto` is used up."""
     for node in (node for graph in graphs_in(proto.graph) for node in graph.node):
         node.name = node.name or next(filter(None, node.output), node.op_type)
         node.domain = "" if node.domain == "ai.onnx" else node.domain
     validate(proto)
-    return _source(proto, store_weights(take_weights(proto.graph, path)), library or {})
+    return _source(proto, store_weights(take_weights(proto.graph, files)), library or {})
 
 
 def skeleton_with_functions(source: Source) -> bytes:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import onnx
 from google.protobuf.message import Message
@@ -21,16 +20,13 @@ class Overrides:
     shared_weights: Mapping[str, Array]  # which the model need not have
     external_weights: Mapping[str, Array]  # which it must
     files: Mapping[str, Array]  # the bytes of external data files
-    data_folder: str | None
 
-    def apply(self, model: onnx.ModelProto, path: Path | None) -> Path | None:
-        """Edit the model, and return the path beside which its external data lies."""
+    def apply(self, model: onnx.ModelProto) -> None:
         for value in (*model.graph.input, *model.graph.output):
             for axis in value.type.tensor_type.shape.dim:
                 self._fix(value.name, axis)
         if self.shared_weights or self.external_weights or self.files:
             self._supply(model)
-        return Path(self.data_folder, "model.onnx") if self.data_folder else path
 
     def _fix(self, name: str, axis: onnx.TensorShapeProto.Dimension) -> None:
         lengths = {

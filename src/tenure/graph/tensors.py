@@ -1,9 +1,6 @@
 """The contents of a TensorProto, whether they are inside it or in a file beside the model."""
 
 import math
-import os
-from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,10 +8,11 @@ from onnx import numpy_helper
 
 from tenure.core import dtypes
 from tenure.core.dtypes import Array
-from tenure.core.errors import InvalidArgument, InvalidGraph, NoSuchFile
+from tenure.core.errors import InvalidGraph
+from tenure.runtime.external import DataFiles
 
 
-def read_tensor(tensor: onnx.TensorProto, model: Path | None = None) -> Array:
+def read_tensor(tensor: onnx.TensorProto, files: DataFiles | None = None) -> Array:
     dtype, shape = dtypes.BY_CODE.get(tensor.data_type), tuple(tensor.dims)
     if dtype is None:
         raise InvalidGraph(
@@ -25,7 +23,9 @@ def read_tensor(tensor: onnx.TensorProto, model: Path | None = None) -> Array:
             raise ValueError("an axis is negative")
         if tensor.data_location != onnx.TensorProto.EXTERNAL:
             return numpy_helper.to_array(tensor)
-        content = _external_bytes(tensor, model)
+        content = share_of(
+            tensor, (files or DataFiles(None)).read(location_of(tensor), _subject(tensor))
+        )
         if content.size >= math.prod(shape) * dtype.itemsize:
             return np.ndarray(shape, dtype, content)
         inline = onnx.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(content))
@@ -59,31 +59,3 @@ def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
 
 def _subject(tensor: onnx.TensorProto) -> str:
     return f"tensor {tensor.name!r} keeps its data in {location_of(tensor)!r}"
-
-
-def _external_bytes(tensor: onnx.TensorProto, model: Path | None) -> Array:
-    subject, location = _subject(tensor), location_of(tensor)
-    if model is None:
-        raise InvalidArgument(
-            f"{subject}. Load the model by its path, or name the file's folder in the config "
-            "entry session.model_external_initializers_file_folder_path."
-        )
-    path = Path(os.path.realpath(model.parent / location))
-    if not any(map(path.is_relative_to, _data_folders(model))):
-        raise InvalidGraph(f"{subject}, which is outside the model's folder")
-    if not path.is_file():
-        raise NoSuchFile(f"{subject}, which is missing from {str(model.parent)!r}")
-    try:
-        whole = np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
-    except OSError as error:
-        raise NoSuchFile(f"{subject}, which cannot be read: {error.strerror}") from None
-    return share_of(tensor, whole)
-
-
-def _data_folders(model: Path) -> Iterator[Path]:
-    """In the Hugging Face cache, files link to their repository's blobs, or on to the cache's."""
-    folder = model.parent.resolve()
-    yield from (folder, model.resolve().parent)
-    for ancestor in folder.parents:
-        if ancestor.name == "snapshots" and "--" in ancestor.parent.name:
-            yield from (ancestor.parent / "blobs", ancestor.parent.parent / "blobs")

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,18 +13,19 @@ from tenure.core.dtypes import CODES, STRING, Array
 from tenure.core.errors import InvalidGraph
 from tenure.graph.tensors import read_tensor
 from tenure.graph.validation import graphs_in, names_defined_by
+from tenure.runtime.external import DataFiles
 
 _LARGEST_INLINE_CONSTANT = 4096
 
 
-def take_weights(main: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, Array]]:
+def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
     """All become initializers of the main graph. A body's is renamed if its name is not unique."""
     graphs = list(graphs_in(main))
     definitions = Counter(name for graph in graphs for name in set(names_defined_by(graph)))
     stubs: dict[str, onnx.TensorProto] = {}
     for number, graph in enumerate(graphs):
         parameters = {value.name for value in graph.input}
-        for name, array in _take(graph, path):
+        for name, array in _take(graph, files):
             if number and name in parameters:
                 continue  # the operator always passes a value for it
             if number and definitions[name] > 1:
@@ -40,11 +40,11 @@ def take_weights(main: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str
     main.initializer.extend(stubs.values())
 
 
-def _take(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, Array]]:
+def _take(graph: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
     for tensor in graph.initializer:
-        yield tensor.name, read_tensor(tensor, path)
+        yield tensor.name, read_tensor(tensor, files)
     for sparse in graph.sparse_initializer:
-        yield sparse.values.name, _dense(sparse, path)
+        yield sparse.values.name, _dense(sparse, files)
     del graph.initializer[:], graph.sparse_initializer[:]
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]
@@ -57,10 +57,10 @@ def _take(graph: onnx.GraphProto, path: Path | None) -> Iterator[tuple[str, Arra
             continue
         content = node.attribute[0]
         if content.HasField("sparse_tensor"):
-            yield node.output[0], _dense(content.sparse_tensor, path)
+            yield node.output[0], _dense(content.sparse_tensor, files)
         elif content.t.external_data or content.t.ByteSize() > _LARGEST_INLINE_CONSTANT:
             content.t.name = node.output[0]
-            yield node.output[0], read_tensor(content.t, path)
+            yield node.output[0], read_tensor(content.t, files)
         else:
             continue
         del graph.node[index]
@@ -76,8 +76,8 @@ def _compute_outputs(body: onnx.GraphProto) -> None:
             output.name = copy
 
 
-def _dense(sparse: onnx.SparseTensorProto, path: Path | None) -> Array:
-    values, indices = read_tensor(sparse.values, path), read_tensor(sparse.indices, path)
+def _dense(sparse: onnx.SparseTensorProto, files: DataFiles) -> Array:
+    values, indices = read_tensor(sparse.values, files), read_tensor(sparse.indices, files)
     shape = tuple(sparse.dims)
     afford(shape, values.dtype)
     try:

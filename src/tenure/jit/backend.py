@@ -8,12 +8,13 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from tenure.core.cache.files import remembered
 from tenure.jit.target import Target, host
 
 # llvmlite takes this re-entrant lock around each call into LLVM. Holding it across a fork keeps
@@ -35,7 +36,17 @@ class ObjectCode:
     callees: tuple[ObjectCode, ...] = ()
 
 
+def machine() -> object:
+    """What tells this process's code from that of another CPU, or another LLVM."""
+    return host(), llvm.llvm_version_info
+
+
 def compile_text(text: str, target: Target) -> bytes:
+    """Models share most of their kernels, so it may come from the cache on disk."""
+    return remembered(partial(_compile, text, target), "code", text, target, machine())
+
+
+def _compile(text: str, target: Target) -> bytes:
     # Kernels are vectorised and unrolled as written, so they need only tidying.
     with (
         _llvm_lock,

@@ -5,7 +5,8 @@ from tenure.providers.contract import Provider
 from tenure.providers.cpu import CpuProvider
 from tenure.providers.reference import ReferenceProvider
 
-PROVIDERS: dict[str, type[Provider]] = {p.name: p for p in (CpuProvider, ReferenceProvider)}
+BUILT_IN = CpuProvider, ReferenceProvider
+PROVIDERS: dict[str, type[Provider]] = {provider.name: provider for provider in BUILT_IN}
 
 
 def register_provider(provider: type[Provider]) -> None:
@@ -16,5 +17,5 @@ def register_provider(provider: type[Provider]) -> None:
 
 def get_available_providers() -> list[str]:
     """Registered providers first, since a provider listed after the built-in ones gets nothing."""
-    built_in = [CpuProvider.name, ReferenceProvider.name]
+    built_in = [provider.name for provider in BUILT_IN]
     return [name for name in PROVIDERS if name not in built_in] + built_in

@@ -16,7 +16,7 @@ from tenure.core.errors import Error, InvalidArgument
 from tenure.core.lazy import lazy
 from tenure.runtime import memory
 
-_Entry: TypeAlias = tuple[bytes, frozenset[str]]  # a recipe's key, and the weights it depends on
+Key: TypeAlias = tuple[bytes, frozenset[str]]  # a recipe's key, and the weights it depends on
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,8 +94,9 @@ def fingerprint(plain: object) -> object:
     if isinstance(plain, Mapping):
         return tuple((name, fingerprint(plain[name])) for name in sorted(plain))
     if isinstance(plain, np.ndarray):
-        content = repr(plain.tolist()).encode() if plain.dtype == STRING else plain.tobytes()
-        return plain.dtype.name, plain.shape, hashlib.sha256(content).digest()
+        text = repr(plain.tolist()).encode() if plain.dtype == STRING else None
+        digest = hashlib.sha256(text or memory.as_bytes(plain).data).digest()
+        return plain.dtype.name, plain.shape, digest
     return repr(plain)
 
 
@@ -136,7 +137,7 @@ class ConstantStore:
 
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self._weights = weights
-        self._finished: WeakValueDictionary[_Entry, Array] = WeakValueDictionary()
+        self._finished: WeakValueDictionary[Key, Array] = WeakValueDictionary()
 
     def updated(self, weights: Mapping[str, Array], changed: Set[str]) -> ConstantStore:
         """A store for new weights, which starts with all that does not depend on `changed`."""
@@ -145,6 +146,16 @@ class ConstantStore:
             {k: a for k, a in self._finished.items() if k[1].isdisjoint(changed)}
         )
         return store
+
+    def adopt(self, constants: Mapping[Key, Array]) -> None:
+        """Take these as finished, for as long as someone keeps them."""
+        for key, array in constants.items():
+            self._finished.setdefault(key, array)
+
+    def finished(self, recipes: Sequence[Recipe]) -> dict[Key, Array]:
+        """Those of their arrays that are worth keeping: all that take work to make."""
+        made = [r for r in recipes if not isinstance(r, Weight) and r.dtype != STRING]
+        return {(r.key, r.weights): array for r, array in zip(made, self.fetch(made), strict=True)}
 
     def fetch(self, recipes: Sequence[Recipe]) -> list[Array]:
         """A read-only, row-major array for each recipe."""

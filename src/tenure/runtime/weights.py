@@ -27,7 +27,7 @@ def store_weights(weights: Iterable[tuple[str, Array]]) -> dict[str, Array]:
         with _private_file() as file:
             for name, array in weights:
                 if array.dtype == STRING or not array.size:
-                    stored[name] = _frozen_copy(array)
+                    stored[name] = frozen_copy(array)
                 else:
                     offset = file.seek(-file.tell() % ALIGNMENT, os.SEEK_CUR)
                     places[name] = array.shape, array.dtype, offset
@@ -46,20 +46,30 @@ def store_weights(weights: Iterable[tuple[str, Array]]) -> dict[str, Array]:
 
 def store_update(weights: Mapping[str, Array]) -> dict[str, Array]:
     """Like `store_weights`, but a small update stays in memory: each file takes a descriptor."""
-    if sum(array.nbytes for array in weights.values()) > _LARGEST_UPDATE_IN_MEMORY:
+    if total_bytes(weights) > _LARGEST_UPDATE_IN_MEMORY:
         return store_weights(weights.items())
-    return {name: _frozen_copy(array) for name, array in weights.items()}
+    return {name: frozen_copy(array) for name, array in weights.items()}
+
+
+def total_bytes(weights: Mapping[str, Array]) -> int:
+    return sum(array.nbytes for array in weights.values())
 
 
 def page_out(weights: Mapping[str, Array]) -> None:
     """Stop counting the file's pages as resident. Reading a weight brings its pages back."""
-    bases: dict[int, object] = {id(array.base): array.base for array in weights.values()}
-    for pages in bases.values():
-        if isinstance(pages, mmap.mmap):
+    for pages in {*map(_file_behind, weights.values())}:
+        if pages is not None:
             pages.madvise(mmap.MADV_DONTNEED)
 
 
-def _frozen_copy(array: Array) -> Array:
+def _file_behind(holder: object) -> mmap.mmap | None:
+    while isinstance(holder, np.ndarray | memoryview):
+        holder = holder.base if isinstance(holder, np.ndarray) else holder.obj
+    # A writable mapping is plain memory, which would lose its content.
+    return holder if isinstance(holder, mmap.mmap) and memoryview(holder).readonly else None
+
+
+def frozen_copy(array: Array) -> Array:
     if array.dtype == STRING:
         copy = array.copy()
     else:

@@ -1,0 +1,56 @@
+"""The cache on disk, as users see it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from tenure.api.cache_entry import LABEL
+from tenure.core.cache import files
+from tenure.core.cache.folder import Folder, Item, configured, remove, usable
+from tenure.core.errors import Fail
+from tenure.runtime import archive
+
+
+@dataclass(frozen=True)
+class CachedModel:
+    name: str  # the path that it was first loaded from, or else the name of its graph
+    nbytes: int
+    plans: int
+    last_used: datetime
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    folder: Path
+    in_use: bool  # not so if others can write to the folder
+    limit: int  # bytes
+    nbytes: int  # with the kernels that models share
+    models: tuple[CachedModel, ...]  # the most recently used first
+
+
+def cache_info() -> CacheInfo | None:
+    """What the cache holds, or None if it is turned off."""
+    if (folder := configured()) is None:
+        return None
+    items = folder.items()
+    models = tuple(_describe(folder, item) for item in items if item.path.name.startswith("model"))
+    nbytes = sum(item.nbytes for item in items)
+    return CacheInfo(folder.path, usable() is not None, folder.limit, nbytes, models)
+
+
+def clear_cache() -> int:
+    """Remove all that Tenure has cached, and return its size in bytes. Open sessions go on."""
+    items = folder.items() if (folder := configured()) else []
+    for item in items:
+        try:
+            remove(item.path)
+        except OSError as error:
+            raise Fail(f"{str(item.path)!r} cannot be removed: {error.strerror}") from None
+    return sum(item.nbytes for item in items)
+
+
+def _describe(folder: Folder, item: Item) -> CachedModel:
+    label = files.read(folder, f"{item.path.name}/{LABEL}", is_use=False)
+    name = archive.load(label) if label else "(incomplete)"
+    plans = len([*item.path.glob("plan-*")])
+    return CachedModel(name, item.nbytes, plans, datetime.fromtimestamp(item.last_used))

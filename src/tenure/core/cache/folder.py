@@ -1,0 +1,117 @@
+"""Where the cache is, whether it is trusted, and what goes when it is full."""
+
+import logging
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from tenure.core.cache.names import OURS, release
+
+DEFAULT_LIMIT_MB = 10_000
+MOST_ITEMS = 4096
+
+_ABANDONED_S = 3600  # a partial file that is this old has lost its writer
+
+
+class Item(NamedTuple):
+    """What is evicted as one: a model's folder, or a single file."""
+
+    last_used: float
+    nbytes: int
+    path: Path
+
+
+class Folder(NamedTuple):
+    path: Path
+    limit: int  # bytes
+
+    def items(self) -> list[Item]:
+        """The most recently used first."""
+        found = []
+        for entry in _entries(self.path):
+            with suppress(OSError):  # another process has removed it
+                if OURS.fullmatch(entry.name):
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    nbytes = sum(map(_size, _entries(entry.path) if is_folder else [entry]))
+                    used = entry.stat(follow_symlinks=False).st_mtime
+                    found.append(Item(used, nbytes, Path(entry.path)))
+        return sorted(found, reverse=True)
+
+    def trim(self) -> None:
+        room, places = self.limit, MOST_ITEMS
+        for item in self.items():
+            if item.path.name.startswith("partial"):
+                stays = time.time() - item.last_used < _ABANDONED_S
+            elif stays := item.nbytes <= room and places > 0:
+                room, places = room - item.nbytes, places - 1
+            if not stays:
+                with suppress(OSError):
+                    remove(item.path)
+
+    def has_room_for(self, nbytes: int) -> bool:
+        """The cache never takes more than half of what is left on the disk."""
+        self.path.mkdir(0o700, parents=True, exist_ok=True)
+        return nbytes <= min(self.limit, shutil.disk_usage(self.path).free // 2)
+
+
+def remove(path: Path) -> None:
+    """A process that has mapped a file keeps its pages."""
+    with suppress(FileNotFoundError):
+        if path.is_dir() and not path.is_symlink():
+            for entry in _entries(path):
+                remove(Path(entry.path))
+            with suppress(OSError):  # a writer has just added to it
+                path.rmdir()
+        else:
+            path.unlink()
+
+
+def configured() -> Folder | None:
+    """As the environment has it just now."""
+    if (place := os.environ.get("TENURE_CACHE_DIR")) is None:
+        import platformdirs
+
+        place = platformdirs.user_cache_dir("tenure", appauthor=False)
+    megabytes = os.environ.get("TENURE_CACHE_MAX_MB") or str(DEFAULT_LIMIT_MB)
+    if not megabytes.isdecimal():
+        _warn_once(f"TENURE_CACHE_MAX_MB is {megabytes!r}, not a whole number, so it is ignored")
+        megabytes = str(DEFAULT_LIMIT_MB)
+    place = os.path.expanduser(place)  # noqa: PTH111  # which does not raise without a home
+    if not place or place.startswith("~"):
+        return None
+    return Folder(Path(place).absolute(), int(megabytes) * 10**6)
+
+
+def usable() -> Folder | None:
+    with suppress(OSError):
+        if (folder := configured()) is None or release() is None:
+            return None
+        if not folder.path.exists() or is_trusted(folder.path.stat()):
+            return folder
+        _warn_once(f"the cache {str(folder.path)!r} is not used, since others can write to it")
+    return None
+
+
+def is_trusted(status: os.stat_result) -> bool:
+    """The cache holds machine code, so only this user and root may have written it."""
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def _entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        yield from entries
+
+
+def _size(entry: os.DirEntry[str]) -> int:
+    return entry.stat(follow_symlinks=False).st_size
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("tenure").warning(message)

@@ -1,0 +1,58 @@
+"""Names of cached things: a kind, and a digest of all that the thing follows from."""
+
+import hashlib
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from functools import cache
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Literal
+
+import tenure.core
+
+Kind = Literal["model", "code", "digest", "plan", "constants", "partial"]
+
+# All that the cache puts at the top of its folder, and so all that it ever removes.
+OURS = re.compile(r"(model|code|digest|partial)-[0-9a-f]{32}")
+
+_LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "onnx_ir")
+
+
+def name(kind: Kind, *identity: object) -> str:
+    """`identity` is plain data with an exact `repr`."""
+    return f"{kind}-{hashlib.sha256(repr((release(), identity)).encode()).hexdigest()[:32]}"
+
+
+@cache
+def release() -> bytes | None:
+    """A digest of the code that makes what is cached, or None if that is not known.
+
+    An editable install changes without its version number, and may change under a process that
+    has imported it already.
+    """
+    digest = hashlib.sha256(repr((sys.version, [*_library_versions()])).encode())
+    sources = sorted(_sources(str(Path(tenure.core.__file__).parents[1])))
+    for source in sources:
+        with open(source, "rb", buffering=0) as file:  # noqa: PTH123  # a Path triples the time
+            digest.update(file.read() + b"\0")
+            if os.fstat(file.fileno()).st_ctime_ns in range(
+                tenure.core.IMPORTED_NS, time.time_ns()
+            ):
+                return None
+    return digest.digest() if sources else None
+
+
+def _sources(folder: str) -> Iterator[str]:
+    for parent, _, files in os.walk(folder):
+        yield from (f"{parent}/{file}" for file in files if file.endswith(".py"))
+
+
+def _library_versions() -> Iterator[str]:
+    """From the names of their metadata, since importing some of them takes a second."""
+    specs = filter(None, map(PathFinder.find_spec, _LIBRARIES))
+    for folder in sorted({Path(spec.origin).parents[1] for spec in specs if spec.origin}):
+        names = sorted(os.listdir(folder))  # noqa: PTH208
+        yield from (n for n in names if n.partition("-")[0] in _LIBRARIES)
