@@ -22,6 +22,7 @@ ACROSS = 3
 
 def operators():
     """For each domain and name, the first opset in which Tenure has the operator."""
+    registry.load_families()
     first = {
         key: min(o.id.since for o in versions) for key, versions in registry._operators.items()
     }

@@ -14,4 +14,5 @@ def forget_registered_providers():
 
 @pytest.fixture(autouse=True)
 def forget_registered_operators(monkeypatch):
+    registry.load_families()
     monkeypatch.setattr(registry, "_operators", registry._operators.copy())

@@ -1,5 +1,6 @@
 """Writes a session's part of the cache, while the session gets on with its runs."""
 
+import logging
 import os
 import pickle
 import threading
@@ -61,9 +62,10 @@ class CacheWriter:
                     thread.join(_PATIENCE_S)
 
     def _write(self, batch: Mapping[str, object], nbytes: int, stop: Cancellation) -> None:
-        # A plan is not cached if an attribute is of a strange type, or its recipes are too deep.
-        with suppress(pickle.PicklingError, RecursionError):
+        try:
             if self._folder.has_room_for(nbytes):
                 for name, data in batch.items():
                     if not files.write(self._folder, name, archive.dump(data), stop.check):
                         return
+        except (pickle.PicklingError, RecursionError) as error:
+            logging.getLogger("tenure").debug("the plan is not cached: %s", str(error))

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from tenure.api.comparison import difference, floats_in
 from tenure.api.options import GraphOptimizationLevel
 from tenure.api.session import Feeds, InferenceSession
 from tenure.core.errors import InvalidArgument
+from tenure.ops.precision import limits
 from tenure.providers.reference import ReferenceProvider
 from tenure.runtime.plan import Plan
 from tenure.runtime.source import Request, Source
@@ -137,7 +137,7 @@ def _integers(values: Sequence["Computed"], expected: Mapping[str, Any]) -> set[
 
 def _default_tolerance(values: Sequence["Computed"], expected: Mapping[str, Any]) -> float:
     dtypes = {array.dtype for array in floats_in([*expected.values()])}
-    epsilons = [float(ml_dtypes.finfo(dtype).eps) for dtype in dtypes]  # type: ignore[no-untyped-call]
+    epsilons = [float(limits(dtype).eps) for dtype in dtypes]
     return math.sqrt(max([*epsilons, _QUANTISED_EPSILON * _is_quantised(values)]))
 
 

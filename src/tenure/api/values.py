@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import operator
-import re
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -14,10 +13,10 @@ from numpy.typing import DTypeLike
 
 from tenure.api.statuses import BindingFailed
 from tenure.core.budget import afford
-from tenure.core.dtypes import BY_CODE, CODES, STRING, TYPE_NAMES, Array, DType
+from tenure.core.dtypes import BY_CODE, CODES, STRING, TYPE_NAMES, Array, DType, matching
 
 # onnxruntime packs several of these into a byte, while NumPy gives each a byte of its own.
-_PACKED = {dtype for dtype in CODES if re.search(r"(int|float)[246](_|$)", dtype.name)}
+_PACKED = matching("(u?int|float)[246](_|$)")
 
 
 class Address(int):

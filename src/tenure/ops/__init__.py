@@ -1,8 +1,5 @@
 """What each operator means, in NumPy: the oracle for kernels and rewrites, and the fallback."""
 
-from tenure.core.families import import_families
 from tenure.ops.registry import OWN_DOMAIN, Attributes, Operator, OperatorId, find, get
 
 __all__ = ["OWN_DOMAIN", "Attributes", "Operator", "OperatorId", "find", "get"]
-
-import_families(__name__)

@@ -1,18 +1,28 @@
 """Conversions between element types."""
 
-import ml_dtypes
 import numpy as np
 
-from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, STRING, UINT8, Array, DType
+from tenure.core.dtypes import (
+    BY_CODE,
+    CODES,
+    FLOAT32,
+    FLOAT64,
+    STRING,
+    UINT8,
+    Array,
+    DType,
+    Family,
+    matching,
+)
 from tenure.ops.precision import SMALL_FLOATS, SMALL_INTEGERS, is_integer, limits, widen
 from tenure.ops.registry import reference
 
-_BFLOAT16, _E8M0 = np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e8m0fnu)
-_UNSIGNED_ZERO = np.dtype(ml_dtypes.float8_e4m3fnuz), np.dtype(ml_dtypes.float8_e5m2fnuz)
+_BFLOAT16, _E8M0 = Family("bfloat16"), Family("float8_e8m0fnu")
+_UNSIGNED_ZERO = matching(".*fnuz")
 _SPECIAL_NAMES = {"nan": "NaN", "inf": "INF", "-inf": "-INF"}
 _ROUND_MODES = {"round_mode": ("up", "down", "nearest")}
 
-CASTABLE = tuple(code for code, dtype in BY_CODE.items() if not dtype.name.startswith("complex"))
+CASTABLE = matching("(?!complex)").codes
 
 
 @reference("Cast", since=24, choices={"to": CASTABLE, **_ROUND_MODES})
@@ -29,11 +39,11 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
     wide = _parse(x, dtype) if x.dtype == STRING else widen(x)
     if dtype == STRING:
         return _spell(wide)
-    if dtype == _E8M0:
+    if dtype in _E8M0:
         return _to_power_of_two(wide.astype(FLOAT64), saturate, round_mode)
-    if dtype in SMALL_FLOATS or dtype == _BFLOAT16:
+    if dtype in SMALL_FLOATS or dtype in _BFLOAT16:
         wide = _to_float32_rounding_to_odd(wide)
-        if saturate and dtype != _BFLOAT16:
+        if saturate and dtype not in _BFLOAT16:
             largest = float(limits(dtype).max)
             wide = np.asarray(np.clip(wide, -largest, largest))
     return wide.astype(dtype, copy=False)
@@ -58,7 +68,7 @@ def cast_like_15(x: Array, target: Array, *, saturate: int = 1) -> Array:
     return cast_6(x, to=CODES[target.dtype], saturate=saturate)
 
 
-@reference("BitCast", since=26, choices={"to": [c for c in BY_CODE if c != CODES[STRING]]})
+@reference("BitCast", since=26, choices={"to": matching("(?!object)").codes})
 def bit_cast(x: Array, *, to: int) -> Array:
     dtype = BY_CODE[to]
     if _bits(x.dtype) != _bits(dtype):
@@ -71,7 +81,11 @@ def bit_cast(x: Array, *, to: int) -> Array:
 
 
 def _bits(dtype: DType) -> int:
-    return int(limits(dtype).bits) if dtype in SMALL_INTEGERS | SMALL_FLOATS else 8 * dtype.itemsize
+    return (
+        int(limits(dtype).bits)
+        if dtype in SMALL_INTEGERS or dtype in SMALL_FLOATS
+        else 8 * dtype.itemsize
+    )
 
 
 def _to_float32_rounding_to_odd(x: Array) -> Array:
@@ -93,7 +107,7 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
     rises = {"up": fraction > 0.5, "nearest": fraction >= 0.75, "down": False}[round_mode]
     is_nan = np.isnan(x) if saturate else clipped != magnitude
     biased = np.where(is_nan, 255, exponent + 126 + rises)
-    return np.asarray(biased.astype(UINT8).view(_E8M0))
+    return np.asarray(biased.astype(UINT8).view(*_E8M0))
 
 
 def _parse(texts: Array, dtype: DType) -> Array:

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from tenure.core.budget import afford
-from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, INT64, Array
+from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, INT64, NARROW_FLOATS, Array
 from tenure.ops.arguments import check_same_dtype, check_shape, lengths, resolve_axis, scalar
 from tenure.ops.casts import CASTABLE
-from tenure.ops.precision import NARROW_FLOATS, is_integer, narrow
+from tenure.ops.precision import is_integer, narrow
 from tenure.ops.registry import reference
 
 

@@ -7,11 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from tenure.core.budget import afford
-from tenure.core.dtypes import BY_CODE, FLOAT32, UINT8, Array
+from tenure.core.dtypes import BY_CODE, BY_TYPE_NAME, FLOAT32, UINT8, Array
 from tenure.ops.arguments import check_shape
 from tenure.ops.registry import reference
 
@@ -169,7 +168,7 @@ def _mxfp4(b: Array) -> Array:
 @_format("nvfp4", 64, 36)
 def _nvfp4(b: Array) -> Array:
     """Scales are float8 without a sign. NaN counts as 0, but with the spare bit set as 480."""
-    scales = (b[:, :4] & 127).view(ml_dtypes.float8_e4m3fn).astype(FLOAT32)
+    scales = (b[:, :4] & 127).view(BY_TYPE_NAME["tensor(float8e4m3fn)"]).astype(FLOAT32)
     scales[b[:, :4] == 127], scales[b[:, :4] == 255] = 0, 480
     return _scaled(scales / 2, _TWICE_FLOAT4[_fields(b[:, 4:], 4, 8)])
 

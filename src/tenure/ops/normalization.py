@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, Array
+from tenure.core.dtypes import BY_CODE, FLOAT64, Array
 from tenure.ops.arguments import check_broadcasts_to, check_rank, check_shape, resolve_axis
-from tenure.ops.precision import NARROW_FLOATS, narrow, widen
+from tenure.ops.precision import WIDE_AND_NARROW_FLOATS, narrow, widen
 from tenure.ops.reductions import Axes, reduce_l1, reduce_l2, reduce_mean
 from tenure.ops.registry import reference
 
-_STASH_TYPES = {"stash_type": tuple(CODES[dtype] for dtype in (FLOAT32, FLOAT64, *NARROW_FLOATS))}
+_STASH_TYPES = {"stash_type": WIDE_AND_NARROW_FLOATS.codes}
 
 
 @reference("BatchNormalization", since=7)

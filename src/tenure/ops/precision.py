@@ -2,21 +2,15 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, Array, DType
+from tenure.core.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS, Array, DType, matching
 
-NARROW_FLOATS: tuple[DType, ...] = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
 # Types of a byte or less, for storage. NumPy's own arithmetic on them is slow, or missing.
-SMALL_FLOATS = frozenset(d for d in CODES if d.itemsize == 1 and d.name.startswith("float"))
-SMALL_INTEGERS = frozenset(d for d in CODES if d.name in ("int2", "uint2", "int4", "uint4"))
-
-_WIDER: dict[DType, DType] = {
-    **dict.fromkeys((*NARROW_FLOATS, *SMALL_FLOATS), FLOAT32),
-    **dict.fromkeys(SMALL_INTEGERS, np.dtype(np.int8)),
-}
+SMALL_FLOATS = matching("float[468]_")
+SMALL_INTEGERS = matching("u?int[24]$")
+WIDE_AND_NARROW_FLOATS = matching("b?float(16|32|64)")
 
 
 def is_integer(x: Array) -> bool:
@@ -25,7 +19,11 @@ def is_integer(x: Array) -> bool:
 
 def widen(x: Array) -> Array:
     """Narrow floats as float32, integers of under a byte as int8, and anything else as it is."""
-    return x.astype(_WIDER[x.dtype]) if x.dtype in _WIDER else x
+    if x.dtype.itemsize > 2:
+        return x
+    if x.dtype in NARROW_FLOATS or x.dtype in SMALL_FLOATS:
+        return x.astype(FLOAT32)
+    return x.astype(np.int8) if x.dtype in SMALL_INTEGERS else x
 
 
 def as_float(x: Array) -> Array:
@@ -40,8 +38,11 @@ def narrow(result: ArrayLike, like: Array) -> Array:
 
 def limits(dtype: DType) -> Any:
     """`iinfo` or `finfo`, also of the types that NumPy itself lacks."""
-    integral = dtype.kind in "iu" or dtype in SMALL_INTEGERS
-    info: Any = ml_dtypes.iinfo if integral else ml_dtypes.finfo
+    if dtype.kind in "iu":
+        return np.iinfo(dtype)
+    import ml_dtypes
+
+    info: Any = ml_dtypes.iinfo if dtype in SMALL_INTEGERS else ml_dtypes.finfo
     return info(dtype)
 
 

@@ -5,13 +5,11 @@ import numpy as np
 from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, UINT8, Array, DType
 from tenure.ops.arguments import check_same_dtype, resolve_axis
 from tenure.ops.casts import cast
-from tenure.ops.precision import NARROW_FLOATS, SMALL_FLOATS, limits, widen
+from tenure.ops.precision import SMALL_FLOATS, WIDE_AND_NARROW_FLOATS, limits, widen
 from tenure.ops.registry import reference
 
-_FLOATS = (FLOAT32, FLOAT64, *NARROW_FLOATS)
 
-
-@reference("QuantizeLinear", since=23, choices={"precision": (0, *map(CODES.get, _FLOATS))})
+@reference("QuantizeLinear", since=23, choices={"precision": (0, *WIDE_AND_NARROW_FLOATS.codes)})
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -25,7 +23,9 @@ def quantize_linear(
 ) -> Array:
     """The division has the precision of the scale, unless `precision` names another."""
     dtype = BY_CODE.get(output_dtype, UINT8) if zero_point is None else zero_point.dtype
-    working = BY_CODE.get(precision, scale.dtype if scale.dtype in _FLOATS else FLOAT32)
+    working = BY_CODE.get(
+        precision, scale.dtype if scale.dtype in WIDE_AND_NARROW_FLOATS else FLOAT32
+    )
     divisor = _spread("the scale", scale, x, axis, block_size)
     steps = widen(x).astype(working, copy=False) / divisor.astype(working, copy=False)
     zero = (

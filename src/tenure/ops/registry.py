@@ -4,11 +4,13 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from tenure.core.dtypes import DType
+from tenure.core.families import import_families
 from tenure.core.lazy import lazy
 
 Attributes: TypeAlias = Mapping[str, Any]
@@ -96,10 +98,18 @@ def reference(
     return register
 
 
+@cache
+def load_families() -> None:
+    """A plan from the cache may need none of them, so this waits until one is looked for."""
+    import_families(__package__)
+
+
 def find(domain: str, name: str, opset: int) -> Operator | None:
+    load_families()
     versions = [o for o in _operators.get((domain, name), ()) if o.id.since <= opset]
     return max(versions, key=lambda operator: operator.id.since, default=None)
 
 
 def get(identifier: OperatorId) -> Operator:
+    load_families()
     return next(o for o in _operators[identifier.domain, identifier.name] if o.id == identifier)

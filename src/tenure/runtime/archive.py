@@ -6,8 +6,8 @@ Only values go in or come out: built-in ones, arrays, and Tenure's own immutable
 import enum
 import io
 import pickle
-import sys
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import accumulate
 from typing import Any
 
@@ -19,6 +19,7 @@ from tenure.core.sizes import Expr
 from tenure.runtime.memory import ALIGNMENT, address_of, as_bytes
 from tenure.runtime.weights import frozen_copy
 
+_LAYERS = ("tenure.core.", "tenure.jit.", "tenure.ops.", "tenure.runtime.")  # free of ONNX
 _WORD = np.dtype("<i8")
 
 
@@ -65,7 +66,7 @@ _MAKERS = {maker.__name__: maker for maker in (_dtype, _array, _scalar)}
 
 
 def _is_plain(kind: object) -> bool:
-    if not isinstance(kind, type) or not kind.__module__.startswith("tenure."):
+    if not isinstance(kind, type) or not kind.__module__.startswith(_LAYERS):
         return False
     is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
     return is_frozen or issubclass(kind, (tuple, enum.Enum, Error, Expr))
@@ -91,6 +92,6 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == __name__ and name in _MAKERS:
             return _MAKERS[name]
-        if module in sys.modules and _is_plain(kind := vars(sys.modules[module]).get(name)):
+        if module.startswith(_LAYERS) and _is_plain(kind := vars(import_module(module)).get(name)):
             return kind
         raise pickle.UnpicklingError(f"{module}.{name} is not plain data")

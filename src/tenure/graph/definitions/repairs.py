@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, DType
+from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, NARROW_FLOATS, DType
 from tenure.graph.definitions.table import Results, defines
 from tenure.graph.facts import about, dtype, facts, operands
 from tenure.graph.patch import Patch
-from tenure.ops.precision import NARROW_FLOATS
 
 _FLOATS = {FLOAT32, FLOAT64, *NARROW_FLOATS}
 

@@ -19,12 +19,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, UINT8, DType
+from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, NARROW_FLOATS, UINT8, DType
 from tenure.core.errors import InvalidGraph
 from tenure.graph.definitions.table import Results, Unsupported, defines
 from tenure.graph.facts import about, dtype, facts, is_used, operand
 from tenure.graph.patch import Patch
-from tenure.ops.precision import NARROW_FLOATS
 
 Function = TypeVar("Function", bound=Callable[..., ir.Value | Results])
 
