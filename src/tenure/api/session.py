@@ -37,6 +37,7 @@ from tenure.runtime import memory
 from tenure.runtime.devices import Device
 from tenure.runtime.plan import Plan
 from tenure.runtime.source import ModelMetadata, Source
+from tenure.runtime.splits import BatchAxes, Way
 from tenure.runtime.team import Seat
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class InferenceSession:
     `close`, or the end of a `with` block, gives its memory back. So does dropping it.
 
     Without a `context`, it has one of its own. It runs on the first of `devices`, which are all
-    the context's by default, or with `split="pipeline"` in a stage on each.
+    the context's by default, unless `split` or the model's own annotations spread it over them.
     """
 
     def __init__(
@@ -69,7 +70,7 @@ class InferenceSession:
         memory_limit: int | None = None,
         context: Context | None = None,
         devices: Sequence[str | Device] | None = None,
-        split: str | None = None,
+        split: Way | None = None,
         enable_fallback: bool = True,
         **_: object,  # onnxruntime, too, ignores keywords that it does not know
     ) -> None:
@@ -319,6 +320,15 @@ class InferenceSession:
     def plan(self) -> Plan:
         """The steps that compute the model's outputs. Print it, or iterate over it."""
         return self._runner.current.plans[0]
+
+    @property
+    def batch_axes(self) -> BatchAxes | None:
+        """Along which axes requests can be joined or cut, or None if that is not proven safe.
+
+        `.inputs` and `.outputs` map names to axes. Row i of every output depends only on row i of
+        those inputs, and on the whole of any input that is not listed.
+        """
+        return self.plan.batch_axes
 
     def get_inputs(self) -> list[NodeArg]:
         return node_args(self._inputs)

@@ -14,6 +14,7 @@ from tenure.core.errors import InvalidArgument
 from tenure.jit.pool import POOL
 from tenure.runtime.devices import Device, local_devices
 from tenure.runtime.frame import Limits
+from tenure.runtime.splits import UNSPLIT, WAYS, Split, Way
 
 _ENUMS = {
     "graph_optimization_level": GraphOptimizationLevel,
@@ -28,7 +29,8 @@ class Settings:
     providers: ProviderChoice
     memory_limit: int | None
     cpu_devices: int  # of the context
-    stages: list[str]  # the device of each
+    stages: list[str]  # the devices that it may run on
+    split: Way | None = None
 
     @classmethod
     def of(
@@ -38,18 +40,18 @@ class Settings:
         memory_limit: int | None,
         context: Context | None,
         devices: Sequence[str | Device] | None,
-        split: str | None,
+        split: Way | None,
     ) -> Self:
         options = copy.copy(options)
         options._check()
-        if split not in (None, "pipeline"):
-            raise InvalidArgument(f"split is {split!r}, but the only way to split is 'pipeline'")
+        if split not in (None, *WAYS):
+            raise InvalidArgument(f"split is {split!r}, but must be None or one of {list(WAYS)}")
         available = context.devices if context else local_devices(1)
         wanted = [devices] if isinstance(devices, str | Device) else devices
         names = [d.name for d in (available if wanted is None else map(available.find, wanted))]
         if not names or len(set(names)) != len(names):
             raise InvalidArgument(f"devices must be one or more different devices, not {names}")
-        return cls(options, providers, memory_limit, len(available), names if split else names[:1])
+        return cls(options, providers, memory_limit, len(available), names, split)
 
     def setup(self, resources: Resources, entry: Entry) -> Setup:
         options = self.options
@@ -60,7 +62,10 @@ class Settings:
         )
         optimise = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = resources.providers(self.providers)
-        return Setup(providers, self.stages, resources.team, limits, optimise, entry)
+        memory_limits = (self.memory_limit,) * len(self.stages)
+        split = Split(self.split, memory_limits, threads=limits.threads, shares_threads=True)
+        split = split if len(self.stages) > 1 else UNSPLIT
+        return Setup(providers, self.stages, resources.team, limits, optimise, entry, split)
 
     def to_plain(self) -> dict[str, Any]:
         options = copy.copy(self.options)
@@ -76,4 +81,5 @@ class Settings:
         for name, value in plain["options"].items():
             setattr(options, name, _ENUMS[name](value) if name in _ENUMS else value)
         providers = choose_providers(list(plain["providers"].items()), None)
-        return cls(**{**plain, "options": options, "providers": providers})
+        staged = {"split": "pipeline"} if len(plain["stages"]) > 1 else {}  # if it does not say
+        return cls(**{**staged, **plain, "options": options, "providers": providers})

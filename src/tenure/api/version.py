@@ -13,13 +13,14 @@ from tenure.jit.backend import machine, page_out_compiler
 from tenure.providers.contract import Provider
 from tenure.providers.registry import BUILT_IN
 from tenure.runtime import memory, weights
-from tenure.runtime.constants import ConstantStore, Recipe
+from tenure.runtime.constants import ConstantStore
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits, PlacedConstants
 from tenure.runtime.functions import reachable
-from tenure.runtime.plan import Constant, Examples, NestedStep, Plan, PrivateStep
+from tenure.runtime.plan import Examples, Plan, PrivateStep
 from tenure.runtime.program import Function
 from tenure.runtime.source import Request, Source
+from tenure.runtime.splits import UNSPLIT, Split
 from tenure.runtime.team import Team
 
 _log = logging.getLogger("tenure")
@@ -30,11 +31,12 @@ class Setup(NamedTuple):
     """What all versions of a model have in common."""
 
     providers: Mapping[str, Provider]
-    devices: Sequence[str]  # one for each stage
+    devices: Sequence[str]  # that it may run on
     team: Team
     limits: Limits
     optimise: bool = True
     entry: Entry | None = None  # in the cache
+    split: Split = UNSPLIT
 
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
         return self.providers[step.provider].load(step)
@@ -49,7 +51,7 @@ class Setup(NamedTuple):
         if operators is None or any(type(p) not in BUILT_IN for p in self.providers.values()):
             return None
         providers = [(name, sorted(p.options.items())) for name, p in self.providers.items()]
-        return request, providers, [*self.devices], self.optimise, operators, machine()
+        return request, providers, [*self.devices], self.split, self.optimise, operators, machine()
 
 
 class Variant(NamedTuple):
@@ -81,7 +83,7 @@ class Version:
                 return
             executor = self._executor(plan := self._build(request, examples, setup), setup)
             _log.info("packing weights")
-            constants = self.store.finished(_recipes(plan))
+            constants = self.store.finished([r for part in plan.partitions for r in part.recipes])
             self._add(request, executor)
         if weights.total_bytes(self.source.weights) > _WORTH_TRIMMING:
             weights.page_out(self.source.weights)
@@ -95,7 +97,13 @@ class Version:
 
         providers = [*setup.providers.values()]
         return build_plan(
-            self.source, request, examples, providers, setup.devices, optimise=setup.optimise
+            self.source,
+            request,
+            examples,
+            providers,
+            setup.devices,
+            optimise=setup.optimise,
+            split=setup.split,
         )
 
     def _executor(self, plan: Plan, setup: Setup) -> Executor:
@@ -119,13 +127,3 @@ class Version:
             for placed in variant.constants:
                 placed.clear()
         del self.source, self.store
-
-
-def _recipes(plan: Plan) -> list[Recipe]:
-    bodies = (
-        body for step in plan if isinstance(step, NestedStep) for body in step.bodies.values()
-    )
-    partitions = [*plan.partitions, *(variant for body in bodies for variant in body.variants)]
-    return [
-        b.recipe for partition in partitions for b in partition.buffers if isinstance(b, Constant)
-    ]

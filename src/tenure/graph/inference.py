@@ -22,6 +22,7 @@ from tenure.graph.facts import (
     Guess,
     about,
     binds_sizes,
+    dtype,
     facts,
     kind,
     operands,
@@ -40,6 +41,20 @@ Results: TypeAlias = Sequence[ir.Value] | None  # that replace a node's outputs
 
 # Folding must not turn a small file into a huge constant.
 _FOLDING_ALLOWANCE, _FOLDING_GROWTH = 16 << 20, 8
+
+# Given inputs that a shape rule has accepted, these cannot fail.
+_MOVES = {
+    "Concat",
+    "Flatten",
+    "Identity",
+    "Reshape",
+    "Slice",
+    "Split",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
+}
+_ARITHMETIC = {"Add", "Cast", "Div", "Mul", "Neg", "Sqrt", "Sub"}
 
 
 class Inference:
@@ -247,6 +262,12 @@ class Inference:
             itemsize = (facts(output).dtype or INT64).itemsize
             if not isinstance(elements, int) or elements * itemsize > allowance:
                 return None
+        if exact and _can_wait(node):
+            made = operator.id, details.attributes, recipes
+            return [
+                constants.value(Derived(dtype(output), _fixed(shape), *made, index, count))
+                for index, (output, shape) in enumerate(zip(node.outputs, shapes, strict=True))
+            ]
         try:
             arrays = operator([r and constants.peek(r) for r in recipes], details.attributes, count)
         except Exception:  # the run reports it, if it gets this far
@@ -289,3 +310,19 @@ class Inference:
                 sure = sure_of_ranks and shape is not None
                 graph.guess_shape(output, name, guess, sure_of_rank=sure)
         graph.phase -= not binds_sizes(node)
+
+
+def _can_wait(node: ir.Node) -> bool:
+    """Whether to fold it without computing it, so that planning reads no weight in vain."""
+    inputs = [facts(value) for value in operands(node)]
+    if not any(known.recipe and known.recipe.weights for known in inputs):
+        return False
+    dtypes = [facts(value).dtype for value in (*operands(node), *node.outputs)]
+    if any(dtype is None or dtype == STRING for dtype in dtypes):
+        return False
+    in_floats = kind(node) == "Cast" or dtype(node.outputs[0]).kind == "f"
+    return kind(node) in _MOVES or (kind(node) in _ARITHMETIC and in_floats)
+
+
+def _fixed(shape: Guess) -> tuple[int, ...]:
+    return tuple(length for length in shape or () if isinstance(length, int))

@@ -13,6 +13,7 @@ from tenure.planner.placement import place
 from tenure.providers.contract import Provider
 from tenure.runtime.plan import Examples, Plan
 from tenure.runtime.source import Request, Source
+from tenure.runtime.splits import UNSPLIT, Split
 
 _log = logging.getLogger("tenure")
 
@@ -25,7 +26,13 @@ def build_plan(
     devices: Sequence[str],
     *,
     optimise: bool,
+    split: Split = UNSPLIT,
+    only: str | None = None,
 ) -> Plan:
+    """Up to lowering, this is the same in every process. With `only`, just one device's partition
+    is lowered, and the plans of all devices fit together: see `Plan.joined`.
+    """
+    devices = devices if split.way else devices[:1]
     _log.info("simplifying the graph")
     graph = Graph.main(source, request, examples, optimise=optimise)
     if graph.has_peers and len(devices) > 1:
@@ -38,11 +45,17 @@ def build_plan(
         simplify(graph, purposes, lambda node: any(p.refusal(node) is None for p in providers))
         _log.debug("simplified:\n%s", graph)
         regions = place(graph, providers)
-        assign_stages(regions[graph], devices)
-        partitions = lower(graph, regions, devices[0])
+        if split.way == "data":
+            partitions = [part for d in devices for part in lower(graph, regions, [d], only)]
+        else:
+            assign_stages(regions[graph], devices)
+            devices = devices[: max(1, len(regions[graph]))]
+            partitions = [*lower(graph, regions, devices, only)]
     finally:
         graph.constants.forget()  # the graph is full of cycles, so it lingers until a collection
     relied_on = frozenset().union(*graph.constants.relied_on)
-    plan = Plan(partitions, relied_on, examples, tuple(graph.shared.notes))
+    plan = Plan(
+        tuple(partitions), relied_on, examples, tuple(graph.shared.notes), split.way, tuple(devices)
+    )
     _log.debug("planned:\n%s", plan)
     return plan

@@ -1,7 +1,7 @@
 """A plan under construction, as providers see it."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
@@ -13,6 +13,7 @@ from tenure.jit.backend import ObjectCode
 from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
 from tenure.runtime.plan import (
+    AllReduceStep,
     Body,
     Buffer,
     CollectiveStep,
@@ -31,6 +32,16 @@ from tenure.runtime.plan import (
     Temporary,
 )
 from tenure.runtime.views import Opaque, Operand, View
+
+
+class Edge(NamedTuple):
+    """How a value travels between two devices. Each adds its own end."""
+
+    name: str
+    sender: str
+    receiver: str
+    shape_only: bool  # for a device that needs sizes which depend on data, but not the data
+    order: tuple[int, ...] | None  # of its axes on the way, from slowest to fastest, or row-major
 
 
 class Draft:
@@ -130,29 +141,34 @@ class Draft:
             )
         )
 
-    def send(self, value: ir.Value, receiver: "Draft", *, shape_only: bool = False) -> None:
-        """Add a Send here and its Recv there. The value travels in the layout that it has."""
-        sent, buffer = self.operand(value), receiver._add(Returned())
-        received: Operand = Opaque(buffer)
-        if not shape_only:
-            receiver.define(value, received)
-        if not shape_only and isinstance(sent, View):
-            order = sent.order()
-            receiver.define(value, there := View.dense(buffer, sent.dtype, sent.shape, order))
-            sent, received = sent.permuted(order), there.permuted(order)
-        edge = f"{len(self.steps)}:{value.name}"
-        both: dict[str, Any] = {
-            **self._heading,
-            "reason": "",
-            "edge": edge,
-            "shape_only": shape_only,
-        }
-        binds = tuple((symbol, 0) for symbol in facts(value).binds if shape_only)
-        self.steps.append(SendStep(**both, peer=receiver.device, inputs=(sent,), outputs=()))
-        both["device"] = receiver.device
-        receiver.steps.append(
-            RecvStep(**both, peer=self.device, inputs=(), outputs=(received,), binds=binds)
-        )
+    def add_all_reduce(self, node: ir.Node, members: Sequence[str], edge: str) -> None:
+        wiring = self._wire(node.inputs, node.outputs)
+        wiring["reason"] = ""
+        self.steps.append(AllReduceStep(**wiring, members=tuple(members), edge=edge))
+
+    def add_send(self, value: ir.Value, edge: Edge) -> None:
+        sent = self.operand(value)
+        if edge.order is not None and isinstance(sent, View):
+            sent = sent.permuted(edge.order)
+        self.steps.append(SendStep(**self._end(edge, edge.receiver), inputs=(sent,), outputs=()))
+
+    def add_recv(self, value: ir.Value, edge: Edge) -> None:
+        buffer = self._add(Returned())
+        received = Opaque(buffer) if edge.shape_only else self._whole(value, buffer)
+        if not edge.shape_only:
+            self.define(value, received)
+        if edge.order is not None and isinstance(received, View):
+            self.define(
+                value, there := View.dense(buffer, received.dtype, received.shape, edge.order)
+            )
+            received = there.permuted(edge.order)
+        binds = tuple((symbol, 0) for symbol in facts(value).binds if edge.shape_only)
+        end = self._end(edge, edge.sender)
+        self.steps.append(RecvStep(**end, inputs=(), outputs=(received,), binds=binds))
+
+    def _end(self, edge: Edge, peer: str) -> dict[str, Any]:
+        own = {"reason": "", "peer": peer, "edge": edge.name, "shape_only": edge.shape_only}
+        return self._heading | own
 
     def _wire(
         self, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]

@@ -56,6 +56,25 @@ class Weight(Recipe):
 
 
 @dataclass(frozen=True, eq=False)
+class WeightPart(Recipe):
+    """A box out of a weight. Nothing else of the weight need be at hand."""
+
+    name: str
+    starts: tuple[int, ...]
+
+    @lazy
+    def weights(self) -> frozenset[str]:
+        return frozenset({self.name})
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        return tuple(slice(at, at + n) for at, n in zip(self.starts, self.shape, strict=True))
+
+    def _identity(self) -> object:
+        return self.name, self.starts
+
+
+@dataclass(frozen=True, eq=False)
 class Literal(Recipe):
     array: Array
 
@@ -117,7 +136,9 @@ class Evaluator:
             if step.key in arrays:
                 pending.pop()
             elif isinstance(step, Weight):
-                arrays[step.key] = self._weights[step.name]
+                arrays[step.key] = np.asarray(self._weights[step.name])
+            elif isinstance(step, WeightPart):
+                arrays[step.key] = self._weights[step.name][step.box]
             elif isinstance(step, Literal):
                 arrays[step.key] = step.array
             elif isinstance(step, Derived):
@@ -163,7 +184,7 @@ class ConstantStore:
         missing: dict[bytes, Recipe] = {}
         for recipe in recipes:
             if isinstance(recipe, Weight):
-                found[recipe.key] = self._weights[recipe.name]
+                found[recipe.key] = np.asarray(self._weights[recipe.name])
             elif recipe.dtype == STRING:
                 found[recipe.key] = self._evaluate(recipe)
             elif (array := self._finished.get((recipe.key, recipe.weights))) is not None:

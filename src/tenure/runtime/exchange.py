@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument
+from tenure.runtime.collectives import LocalTransport, Transport, algorithms
+from tenure.runtime.collectives.peers import Peers
 from tenure.runtime.devices import Device
-from tenure.runtime.plan import CollectiveStep, RecvStep, SendStep, TransferStep
+from tenure.runtime.plan import AllReduceStep, CollectiveStep, RecvStep, SendStep, TransferStep
 from tenure.runtime.rendezvous import Key, Rendezvous
 from tenure.runtime.team import Seat
 from tenure.runtime.values import copied, shape_of
@@ -20,6 +23,7 @@ class Exchange:
     devices: Mapping[str, Device]
     rendezvous: Rendezvous
     seat: Seat | None
+    transport: Transport | None = None  # for all-reduces, if they are not to use the rendezvous
 
     def __call__(self, step: TransferStep, inputs: Sequence[Any], stop: Cancellation) -> list[Any]:
         if isinstance(step, SendStep):
@@ -30,6 +34,8 @@ class Exchange:
         if isinstance(step, RecvStep):
             message = self.rendezvous.recv(self._key(step.peer, step.device, step.edge), stop)
             return [np.broadcast_to(False, message) if step.shape_only else message]
+        if isinstance(step, AllReduceStep):
+            return [self._all_reduce(step, inputs[0], stop)]
         assert isinstance(step, CollectiveStep)
         if (seat := self.seat) is None:
             raise InvalidArgument("a collective must be needed for one of the model's outputs")
@@ -38,6 +44,13 @@ class Exchange:
                 f"its group_size is {step.group_size}, but the context has {seat.team_size} devices"
             )
         return [seat.perform(step.number, step.operation, inputs[0], stop, step.axis)]
+
+    def _all_reduce(self, step: AllReduceStep, part: Array, stop: Cancellation) -> Array:
+        members = tuple(self.devices[name] for name in step.members)
+        transport = self.transport or LocalTransport(self.rendezvous)
+        peers = Peers(members, step.members.index(step.device), transport, step.edge, stop)
+        with np.errstate(all="ignore"):  # overflow and NaN are results like any other
+            return algorithms.all_reduce(peers, part, "sum", offsets=(0,))
 
     def _key(self, source: str, destination: str, edge: str) -> Key:
         return Key(source, self.devices[source].incarnation, destination, edge)

@@ -8,6 +8,7 @@ from typing import Any
 from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.ownership import Owner
+from tenure.runtime.batches import Dealer, Job
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.devices import Device
 from tenure.runtime.exchange import Exchange
@@ -32,6 +33,8 @@ class Executor:
         self._memory_limit = limits.memory
         self._devices = {device.name: device for device in devices}
         self._programs = [Program(part, limits, load, owner) for part in plan.partitions]
+        self._numbers = {part.device: number for number, part in enumerate(plan.partitions)}
+        self._dealer = Dealer(plan)
         self._alone = len(plan.partitions) == 1 and not self.has_peers
 
     def constants(self, store: ConstantStore) -> list[PlacedConstants]:
@@ -65,17 +68,16 @@ class Executor:
         if self._alone:
             return self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
 
-        def run_partition(number: int, stop: Cancellation) -> dict[str, list[Any]]:
-            partition = self.plan.partitions[number]
-            names = [name for name in fetches if name in partition.outputs]
-            found: dict[str, list[Any]] = {name: [] for name in names}
-            arrays = self._programs[number].run(constants[number], feeds, names, stop, exchange)
-            for name, array in zip(names, arrays, strict=True):
-                found[name].append(array)
-            return found
+        def do(job: Job, exchange: Exchange, stop: Cancellation) -> list[list[Any]]:
+            number = self._numbers[job.device]
+            run = partial(self._programs[number].run, constants[number])
+            return [run(piece, job.fetches, stop, exchange) for piece in job.pieces]
 
-        with closing(Rendezvous()) as rendezvous:
-            exchange = Exchange(self._devices, rendezvous, seat)
-            parts = [partial(run_partition, number) for number in range(len(self._programs))]
-            results = {k: v for found in together(parts, cancellation) for k, v in found.items()}
-        return [results[name].pop() for name in fetches]
+        def perform(jobs: Sequence[Job]) -> list[list[list[Any]]]:
+            with closing(Rendezvous()) as rendezvous:
+                exchange = Exchange(self._devices, rendezvous, seat)
+                if len(jobs) == 1 and not self.has_peers:
+                    return [do(jobs[0], exchange, cancellation)]
+                return together([partial(do, job, exchange) for job in jobs], cancellation)
+
+        return self._dealer.run(feeds, fetches, perform)

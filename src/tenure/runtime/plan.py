@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, TypeAlias
 
 from tenure import ops
@@ -13,6 +13,7 @@ from tenure.core.sizes import Shape, Size, Symbol, substitute, symbol, symbols
 from tenure.jit.backend import ObjectCode
 from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
+from tenure.runtime.splits import BatchAxes
 from tenure.runtime.views import Operand, View
 
 # Symbols that no model can name, since no value has an axis -1.
@@ -234,6 +235,18 @@ class CollectiveStep(TransferStep):
         return self.operation.value
 
 
+@dataclass(frozen=True, kw_only=True)
+class AllReduceStep(TransferStep):
+    """Sums the parts of a sharded product. Its members agree by having one plan."""
+
+    members: tuple[str, ...]  # devices, in the order of their ring
+    edge: str
+
+    @property
+    def action(self) -> str:
+        return Kind.ALL_REDUCE.value
+
+
 @dataclass(frozen=True)
 class Partition:
     """One device's share of a plan, or one variant of a body."""
@@ -244,6 +257,21 @@ class Partition:
     guards: tuple[Guard, ...]
     outputs: Mapping[str, Operand]
     inherited: tuple[Symbol, ...] = ()  # from the graphs around a body
+
+    @property
+    def reads(self) -> set[str]:
+        """The feeds whose contents it needs. Of the others it needs only dtype and shape."""
+        used = (*(o for step in self.steps for o in step.operands), *self.outputs.values())
+        buffers = (self.buffers[operand.buffer] for operand in used)
+        return {buffer.name for buffer in buffers if isinstance(buffer, Fed)}
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        """Of its constants, and those of its bodies."""
+        nested = (step for step in self.steps if isinstance(step, NestedStep))
+        bodies = (v for step in nested for body in step.bodies.values() for v in body.variants)
+        own = [buffer.recipe for buffer in self.buffers if isinstance(buffer, Constant)]
+        return own + [recipe for body in bodies for recipe in body.recipes]
 
     def walk(self, depth: int = 0) -> Iterator[tuple[int, Step]]:
         """Each step with its depth of nesting, and after a nested step those of its bodies."""
@@ -262,6 +290,20 @@ class Plan:
     relied_on: frozenset[str]  # weights whose values shaped the plan
     examples: Examples  # that it was built from
     notes: tuple[str, ...] = ()  # rewrites that nearly matched, and why they did not
+    way: str | None = None  # in which it is split. With "data", each partition is a whole replica.
+    devices: tuple[str, ...] = ()  # that have a partition, whether or not it was lowered here
+    batch_axes: BatchAxes | None = None  # if its rows are proven to be independent
+    pieces: Size = 1  # the most that a batch is worth cutting into
+
+    @staticmethod
+    def joined(plans: Sequence[Plan]) -> Plan:
+        """The whole, from plans that were each lowered for some of the devices."""
+        parts = {part.device: part for plan in plans for part in plan.partitions}
+        return replace(
+            plans[0],
+            partitions=tuple(parts[device] for device in plans[0].devices),
+            relied_on=frozenset().union(*(plan.relied_on for plan in plans)),
+        )
 
     @property
     def outputs(self) -> dict[str, Operand]:
