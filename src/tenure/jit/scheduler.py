@@ -30,6 +30,9 @@ from tenure.jit.values import Index, Value, constant, maximum, minimum, select
 
 IDLE_SPIN_NS = 50_000  # long enough to bridge two calls made back to back
 BUSY_SPIN_NS = 500_000  # while a run is under way, its next step is about to come
+_POLITE_NS = 10_000  # after which a spinning thread lets others run
+_MOST_SHARES = 16
+_APART = 16  # words, between two that different threads write
 
 
 # Positions in 64-bit words. Words that different threads write have cache lines to themselves.
@@ -68,7 +71,8 @@ class Job(IntEnum):
     SPENT_NS = 55  # grows with each walk
     KERNEL = 64
     TASKS = 65
-    ARGUMENTS = 70
+    CURSORS = 80  # for each share of a step's tasks, how many have been begun
+    ARGUMENTS = CURSORS + _MOST_SHARES * _APART + 4
 
 
 JOB_FAULTED, JOB_CULPRIT = Job.ARGUMENTS + FAULTED, Job.ARGUMENTS + CULPRIT
@@ -113,7 +117,10 @@ def work(pool: Pointer) -> None:
                 idle_since.value = _now()
         relax()
         patience = select(Atomic(pool + Pool.RUNNING).read() > 0, BUSY_SPIN_NS, IDLE_SPIN_NS)
-        with when(_now() - idle_since.value > patience):
+        idle = _now() - idle_since.value
+        with when(idle > _POLITE_NS):
+            call_libc("sched_yield")  # the caller may be waiting for this very core
+        with when(idle > patience):
             _sleep(pool)
             idle_since.value = _now()
 
@@ -151,6 +158,8 @@ def _share(pool: Pointer, job: Pointer, counter: Pointer, until: Value) -> None:
     tasks, first = job[Job.TASKS], job[Job.TICKET]
     left, returned = Atomic(counter + Counter.LEFT), Atomic(counter + Counter.RETURNED)
     ticket, mine = Variable(first), Variable(0)
+    for share in loop(select(first == 0, _shares(job), 0)):
+        _cursor(job, share).write(0)
     returned.write(0)
     left.write(tasks - first - 1)
     with repeat() as leave_if:
@@ -166,7 +175,7 @@ def _share(pool: Pointer, job: Pointer, counter: Pointer, until: Value) -> None:
     with repeat() as leave_if:
         leave_if(returned.read() == taken - first - mine.value)
         relax()
-        with when(_now() - waiting_since > IDLE_SPIN_NS):
+        with when(_now() - waiting_since > _POLITE_NS):
             call_libc("sched_yield")  # the worker that holds a ticket may need this core
     job[Job.TICKET] = taken
 
@@ -200,12 +209,27 @@ def _help(pool: Pointer, counter: Pointer, thread: Value) -> None:
 
 
 def _run(job: Pointer, ticket: Value, thread: Index) -> None:
-    # Tickets deal from as many runs of consecutive tasks as there are threads. Threads that take
-    # turns then each move through neighbouring tasks, whose data their own cache holds.
-    tasks, runs = job[Job.TASKS], job[Job.THREADS]
-    run = ticket % runs
-    task = run * (tasks // runs) + minimum(run, tasks % runs) + ticket // runs
-    call_kernel(job.load_pointer(Job.KERNEL, INT64), job + Job.ARGUMENTS, task, thread)
+    """A ticket is good for any one task that has not been begun.
+
+    A thread works through its own share of consecutive tasks before it turns to the others'. So
+    from step to step it keeps to one part of the data, which its cache holds.
+    """
+    tasks, shares = job[Job.TASKS], _shares(job)
+    task, share = Variable(ticket), Variable(thread % shares)
+    with when(shares > 1), repeat() as leave_if:
+        start, stop = (tasks * (share.value + edge) // shares for edge in (0, 1))
+        task.value = start + _cursor(job, share.value).add(1)
+        leave_if(task.value < stop)
+        share.value = (share.value + 1) % shares
+    call_kernel(job.load_pointer(Job.KERNEL, INT64), job + Job.ARGUMENTS, task.value, thread)
+
+
+def _shares(job: Pointer) -> Value:
+    return minimum(minimum(job[Job.THREADS], job[Job.TASKS]), _MOST_SHARES)
+
+
+def _cursor(job: Pointer, share: Index) -> Atomic:
+    return Atomic(job + Job.CURSORS + share * _APART)
 
 
 def _recruit(pool: Pointer, counter: Pointer) -> None:
