@@ -1,6 +1,7 @@
 """Measure Tenure beside onnxruntime. The exit status is 1 if any figure misses its target."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def main() -> int:
     )
     arguments = parser.parse_args()
 
+    os.environ["TENURE_CACHE_DIR"] = ""  # loads are timed, and only "first-answers" wants it
     results = {}
     for case in arguments.only or CASES:
         print(case, flush=True)

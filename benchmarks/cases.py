@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import live, models, probes
+from benchmarks import live, models, probes, starts
 from benchmarks.report import Figure
 from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, race
 
@@ -61,6 +61,7 @@ def small_calls(*, quick: bool) -> Iterator[Figure]:
 CASES: dict[str, Callable[..., Iterator[Figure]]] = {
     **{name: workload.measure for name, workload in WORKLOADS.items()},
     "minilm-new-shapes": partial(new_shapes, count=120),
+    "first-answers": starts.first_answers,
     "hot-swap": hot_swap,
     "forked-workers": forked_workers,
     "stopping": stopping,

@@ -10,9 +10,6 @@ from typing import TYPE_CHECKING
 
 from tenure import errors
 from tenure.api.binding import IOBinding
-from tenure.api.cache import CachedModel, CacheInfo, cache_info, clear_cache
-from tenure.api.checking import Finding, Report, check
-from tenure.api.comparison import difference
 from tenure.api.context import Context
 from tenure.api.descriptions import NodeArg
 from tenure.api.environment import (
@@ -39,7 +36,6 @@ from tenure.api.options import (
 )
 from tenure.api.session import InferenceSession
 from tenure.api.tensors import Tensor
-from tenure.api.timing import Timings, benchmark
 from tenure.api.values import OrtValue
 from tenure.api.weights import WeightInfo
 from tenure.compat import replace_onnxruntime
@@ -48,6 +44,12 @@ from tenure.providers.contract import Provider
 from tenure.providers.registry import get_available_providers, register_provider
 from tenure.runtime.devices import Device, DeviceName
 from tenure.runtime.source import ModelMetadata
+
+if TYPE_CHECKING:
+    from tenure.api.cache import CachedModel, CacheInfo, cache_info, clear_cache
+    from tenure.api.checking import Finding, Report, check
+    from tenure.api.comparison import difference
+    from tenure.api.timing import Timings, benchmark
 
 __version__ = "0.1.0"
 
@@ -98,10 +100,24 @@ __all__ = [
     "usable_cores",
 ]
 
+# What a first answer does not need is imported when it is used.
+_LATER = {
+    **dict.fromkeys(["CachedModel", "CacheInfo", "cache_info", "clear_cache"], "tenure.api.cache"),
+    **dict.fromkeys(["Finding", "Report", "check"], "tenure.api.checking"),
+    **dict.fromkeys(["Timings", "benchmark"], "tenure.api.timing"),
+    "difference": "tenure.api.comparison",
+}
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_LATER]
+
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """`tenure.backend` imports ONNX, so that waits until it is used."""
-        if name != "backend":
+        if name == "backend":
+            return importlib.import_module("tenure.backend")
+        if name not in _LATER:
             raise AttributeError(f"module 'tenure' has no attribute {name!r}")
-        return importlib.import_module("tenure.backend")
+        return getattr(importlib.import_module(_LATER[name]), name)

@@ -1,6 +1,5 @@
 """Reads new weights in the forms that users have them, and checks them against the model's."""
 
-import difflib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -28,6 +27,8 @@ def describe(source: Source) -> dict[str, WeightInfo]:
 
 def from_mapping(given: Mapping[str, Any], known: Mapping[str, WeightInfo]) -> dict[str, Array]:
     if unknown := [str(name) for name in given if name not in known]:
+        import difflib
+
         like = difflib.get_close_matches(unknown[0], known, n=1)
         raise InvalidArgument(
             f"the model has no weight {unknown[0]!r}"

@@ -1,0 +1,74 @@
+"""From the start of a process to its first answer, beside onnxruntime."""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from benchmarks import models
+from benchmarks.report import Figure
+from benchmarks.workloads import THREADS
+from tenure.cli.arrays import Feeds
+
+_TURNS = 7
+_PROGRAM = """
+import pickle, sys
+import {engine} as ort
+
+options = ort.SessionOptions()
+options.intra_op_num_threads = {threads}
+session = ort.InferenceSession(sys.argv[1], options, ["CPUExecutionProvider"])
+session.run(None, pickle.load(sys.stdin.buffer))
+print(flush=True)
+print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))
+"""
+
+
+class Start(NamedTuple):
+    seconds: float
+    peak_bytes: int
+
+
+def start(engine: str, model: Path, feeds: Feeds, cache: Path) -> Start:
+    environment = {**os.environ, "TENURE_CACHE_DIR": str(cache), "ORT_DISABLE_TELEMETRY": "1"}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    command = [sys.executable, "-c", _PROGRAM.format(engine=engine, threads=THREADS), model]
+    pipe, began = subprocess.PIPE, time.perf_counter()
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as process:
+        pickle.dump(feeds, process.stdin)
+        process.stdin.close()
+        process.stdout.readline()
+        seconds, kilobytes = time.perf_counter() - began, process.stdout.read()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, engine)
+    return Start(seconds, 1024 * int(kilobytes))
+
+
+def first_answers(*, quick: bool) -> Iterator[Figure]:
+    turns = 1 if quick else _TURNS
+    yield from _compare("MiniLM", models.minilm(), models.tokens(1, 128), turns, cold=10, warm=1)
+    yield from _compare("Piper", models.piper(), models.piper_phonemes(80), turns, cold=15)
+
+
+def _compare(
+    name: str, model: Path, feeds: Feeds, turns: int, cold: float, warm: float | None = None
+) -> Iterator[Figure]:
+    def turn() -> list[Start]:
+        with TemporaryDirectory() as cache:
+            return [start(e, model, feeds, Path(cache)) for e in ("onnxruntime", *["tenure"] * 2)]
+
+    theirs, first, second = (
+        Start(*map(median, zip(*starts, strict=True)))
+        for starts in zip(*(turn() for _ in range(turns)), strict=True)
+    )
+    yield Figure(f"{name}: onnxruntime, s", theirs.seconds)
+    yield Figure(f"{name}: with an empty cache, over that", first.seconds / theirs.seconds, cold)
+    yield Figure(f"{name}: with a warm cache, over that", second.seconds / theirs.seconds, warm)
+    yield Figure(f"{name}: onnxruntime's peak memory, MB", theirs.peak_bytes / 1e6)
+    yield Figure(f"{name}: warm peak memory over that", second.peak_bytes / theirs.peak_bytes, warm)
