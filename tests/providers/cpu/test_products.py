@@ -150,3 +150,11 @@ def test_a_row_has_the_same_bits_alone_as_in_a_batch(unit):
     with checked_session(proto, unit) as session:
         (alone,), (together,) = (session.run(None, {"a": rows}) for rows in (a[:1], a))
     np.testing.assert_array_equal(alone, together[:1])
+
+
+@pytest.mark.parametrize("rows", [1, 2, 16, 500])
+def test_a_large_product_is_shared_however_few_its_rows(rows):
+    text = f"(float[{rows}, 768] a) => (float y) {{ y = MatMul(a, w) }}"
+    with checked_session(model(text, w=np.ones((768, 1024), np.float32))) as session:
+        (step,) = session.plan
+        assert step.tasks >= 8

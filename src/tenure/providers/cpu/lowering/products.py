@@ -57,7 +57,7 @@ def cut_product(out: Shape, panels: View, row_elements: Size, least_panels: Size
     height = even_share(rows, most)
     # A panel costs at least its trip from memory, however few rows use it.
     cost = maximum(height, 2 * TILE_ROWS) * maximum(panel_size, 1)
-    width = even_share(count, maximum(least_panels, _TASK_PRODUCTS // cost))
+    width = even_share(count, maximum(1, least_panels, _TASK_PRODUCTS // cost))
     return Cut((height, width), product(batch) * ceil_div(rows, height) * ceil_div(count, width))
 
 
