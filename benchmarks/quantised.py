@@ -1,5 +1,6 @@
 """Quantised twins of the benchmark models, made as users make them: with onnxruntime's tools."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -7,8 +8,20 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 
 from benchmarks import exports, models
+from tenure.cli.arrays import Feeds
 
 _CALIBRATION_IMAGES = 4
+
+
+def loss_ratio(original: Callable[[], Path], feeds: Feeds, ours: list, theirs: list) -> float:
+    """Our first output's distance from that of the float32 `original`, over onnxruntime's.
+
+    The two cannot be compared directly: the last bit of one value can move a code.
+    """
+    import onnxruntime
+
+    exact = onnxruntime.InferenceSession(original()).run(None, feeds)[0]
+    return float(np.linalg.norm(ours[0] - exact) / np.linalg.norm(theirs[0] - exact))
 
 
 def minilm() -> Path:

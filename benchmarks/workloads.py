@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import tenure
-from benchmarks import models, probes
+from benchmarks import models, probes, quantised
 from benchmarks.report import Figure
 from tenure.cli import contest, terminal
 from tenure.cli.arrays import Feeds
@@ -90,6 +90,17 @@ def _each_length(feeds: Callable[[int], Feeds], low: int, high: int) -> Callable
     return lambda: [*map(feeds, models.lengths(low, high))]
 
 
+def _quantised(
+    model: Callable[[], Path], original: Callable[[], Path], feeds: Callable[[], list[Feeds]]
+) -> Workload:
+    def compare(ours: list, theirs: list) -> float:
+        return quantised.loss_ratio(original, feeds()[0], ours, theirs)
+
+    return Workload(model, feeds, 1.1, compare)
+
+
+_PROMPTS = _each_length(lambda n: models.continuation(n, 0), 40, 100)
+_NEXT_TOKENS = _each_length(lambda n: models.continuation(1, n), 100, 160)
 WORKLOADS = {
     "minilm-1x16": Workload(models.minilm, _repeated(200, models.tokens, 1, 16)),
     "minilm-1x128": Workload(models.minilm, _repeated(100, models.tokens, 1, 128)),
@@ -98,12 +109,16 @@ WORKLOADS = {
     "dinov2-small": Workload(models.dinov2, _repeated(40, models.images, 1)),
     "mobilenet-v2": Workload(models.mobilenet, _repeated(200, models.images, 1)),
     "whisper-encoder": Workload(models.whisper_encoder, _repeated(20, models.spectrogram)),
-    "distilgpt2-prompt": Workload(
-        models.distilgpt2, _each_length(lambda n: models.continuation(n, 0), 40, 100)
+    "distilgpt2-prompt": Workload(models.distilgpt2, _PROMPTS),
+    "distilgpt2-token": Workload(models.distilgpt2, _NEXT_TOKENS),
+    "minilm-int8": _quantised(
+        quantised.minilm, models.minilm, _repeated(100, models.tokens, 1, 128)
     ),
-    "distilgpt2-token": Workload(
-        models.distilgpt2, _each_length(lambda n: models.continuation(1, n), 100, 160)
+    "resnet-50-int8": _quantised(
+        quantised.resnet50, models.resnet50, _repeated(100, models.images, 1)
     ),
+    "distilgpt2-4-bit-prompt": _quantised(quantised.distilgpt2, models.distilgpt2, _PROMPTS),
+    "distilgpt2-4-bit-token": _quantised(quantised.distilgpt2, models.distilgpt2, _NEXT_TOKENS),
     # onnxruntime differs from itself by 2.5e-4 here, between its levels of optimisation.
     "piper": Workload(
         models.piper, _each_length(models.piper_phonemes, 70, 100), 1e-3, fallbacks=None

@@ -31,7 +31,7 @@ KERNELS = {
     "SimplifiedLayerNormalization": ["normalize"],
     "FusedGemm": ["matmul"],
     "FusedMatMul": ["matmul"],
-    "MatMulNBits": ["matmul"],
+    "MatMulNBits": ["low_bit_matmul"],
     "MatMulBnb4": ["matmul"],
 }
 
@@ -64,7 +64,7 @@ def test_packed_weights_become_a_constant(bits, depth, zeros, seed):
     zero_points = zeros and rng.integers(0, 256, (3, count)).astype(zeros)
     inputs = Fed(normal(rng, 2, depth)), packed, scales, zero_points, None, normal(rng, 3)
     case = node("MatMulNBits", *inputs, K=depth, N=3, bits=bits, block_size=32)
-    assert check(case.model("open"), case.feeds, tolerance=1e-5) == ["matmul"]
+    assert check(case.model("open"), case.feeds, tolerance=1e-5)[-1] == "low_bit_matmul"
 
 
 def test_packed_weights_can_be_updated():

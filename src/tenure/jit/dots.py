@@ -31,12 +31,12 @@ class Dot(NamedTuple):
 
 def byte_dot(target: Target) -> Dot | None:
     """The quickest for four bytes to a word, if the CPU has one."""
-    if target.is_arm and target.has("i8mm"):
-        return Dot(UINT8, INT8, _arm_mixed_bytes)
-    if target.is_arm:
-        return Dot(INT8, INT8, _arm_signed_bytes) if target.has("dotprod") else None
     if target.unit == "neon":
-        return Dot(INT8, INT8, _portable_signed_bytes)
+        if target.has("i8mm"):
+            return Dot(UINT8, INT8, _arm_mixed_bytes)
+        if target.has("dotprod"):
+            return Dot(INT8, INT8, _arm_signed_bytes)
+        return None if target.is_arm else Dot(INT8, INT8, _portable_signed_bytes)
     if not _has_native_integers(target):
         return None
     if target.has("avx512vnni") or target.has("avxvnni"):

@@ -78,12 +78,12 @@ def unpack_n_bits(
         return np.ascontiguousarray(parameters[:, :blocks].T, FLOAT32)[block_of_row]
 
     # Transposed while it is still small.
-    weights = _unpacked(np.ascontiguousarray(b.reshape(N, -1).T), bits, 0)[:K].astype(FLOAT32)
+    weights = unpacked(np.ascontiguousarray(b.reshape(N, -1).T), bits, 0)[:K].astype(FLOAT32)
     if zero_points is None:
         weights -= 1 << bits - 1
     else:
         rows = zero_points.reshape(N, -1)
-        weights -= by_row(_unpacked(rows, bits, 1) if packs_zeros else rows)
+        weights -= by_row(unpacked(rows, bits, 1) if packs_zeros else rows)
     weights *= by_row(scales.reshape(N, blocks))
     return weights
 
@@ -127,7 +127,7 @@ def unpack_bnb4(
     """The (K, N) matrix. Blocks run through its columns, and the high half of a byte is first."""
     _check_sizes({"b": b, "absmax": absmax}, bnb4_sizes(K, N, block_size))
     afford((K, N), FLOAT32)
-    codes = _unpacked(b.reshape(-1, 1), 4, 1)[:, ::-1].reshape(-1)[: K * N]
+    codes = unpacked(b.reshape(-1, 1), 4, 1)[:, ::-1].reshape(-1)[: K * N]
     scales = absmax.reshape(-1).astype(FLOAT32).repeat(min(block_size, K * N))[: K * N]
     weights: Array = _CODE_BOOKS[quant_type][codes] * scales
     return weights.reshape(N, K).T
@@ -173,12 +173,12 @@ def gather_block_quantized(
 
     def for_each_element(parameters: Array, width: int) -> Array:
         picked = np.take(parameters, rows // block_size if axis == blocked else rows, axis)
-        picked = _unpacked(picked, width, -1)[..., : None if axis == data.ndim - 1 else grid[-1]]
+        picked = unpacked(picked, width, -1)[..., : None if axis == data.ndim - 1 else grid[-1]]
         if axis != blocked:
             picked = picked.take(np.arange(whole[blocked]) // block_size, blocked)
         return picked.astype(FLOAT32)
 
-    result = _unpacked(np.take(data, rows, axis), bits, -1).astype(FLOAT32)
+    result = unpacked(np.take(data, rows, axis), bits, -1).astype(FLOAT32)
     if zero_points is not None:
         check_shape("its input 'zero_points'", zero_points, (*grid[:-1], -(-grid[-1] * bits // 8)))
         result -= for_each_element(zero_points, bits)
@@ -189,7 +189,7 @@ def gather_block_quantized(
     return narrow(result.reshape(shape), scales)
 
 
-def _unpacked(packed: Array, bits: int, axis: int) -> Array:
+def unpacked(packed: Array, bits: int, axis: int) -> Array:
     """The fields of each byte side by side along an axis, the lowest first."""
     if bits == 8:
         return packed

@@ -6,7 +6,7 @@ from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, UINT8, Array, D
 from tenure.ops.arguments import check_same_dtype, resolve_axis
 from tenure.ops.casts import cast
 from tenure.ops.precision import SMALL_FLOATS, WIDE_AND_NARROW_FLOATS, limits, widen
-from tenure.ops.registry import reference
+from tenure.ops.registry import OWN_DOMAIN, reference
 
 
 @reference("QuantizeLinear", since=23, choices={"precision": (0, *WIDE_AND_NARROW_FLOATS.codes)})
@@ -85,6 +85,18 @@ def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
     scale = np.asarray(1 if high == low else (high - low) / 255, x.dtype)
     zero_point = encode(np.asarray(-low / scale), None, UINT8)
     return encode(np.asarray(x / scale), zero_point, UINT8), scale, zero_point
+
+
+@reference("Encode", domain=OWN_DOMAIN, dtypes=lambda _, attributes: [BY_CODE[attributes["to"]]])
+def encode_steps(steps: Array, zero_point: Array, *, to: int) -> Array:
+    """QuantizeLinear after its division. The zero point is float32, and broadcasts."""
+    return encode(np.array(steps), zero_point, BY_CODE[to])
+
+
+@reference("Decode", domain=OWN_DOMAIN, dtypes=lambda *_: [FLOAT32])
+def decode(codes: Array, zero_point: Array, scale: Array) -> Array:
+    """DequantizeLinear, with float32 parameters that broadcast."""
+    return np.asarray((codes.astype(FLOAT32) - zero_point) * scale)
 
 
 def encode(steps: Array, zero_point: Array | None, dtype: DType, saturate: int = 1) -> Array:

@@ -10,6 +10,7 @@ import pytest
 from tenure.core.dtypes import INT64
 from tenure.graph.load import load
 from tenure.jit import scheduler
+from tenure.jit.dots import byte_dot
 from tenure.jit.target import describe
 from tenure.planner.stages import build_plan
 from tenure.providers.cpu import CpuProvider, kernels
@@ -23,9 +24,12 @@ from tests.support import model
 X86, ARM = 62, 183  # as an ELF header numbers them
 TARGETS = {
     "sse2": (describe("x86_64-unknown-linux-gnu", "x86-64", "+sse2"), X86),
-    "avx2": (describe("x86_64-unknown-linux-gnu", "haswell", "+avx,+avx2,+fma"), X86),
-    "avx512": (describe("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f"), X86),
-    "neon": (describe("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"), ARM),
+    "avx2": (describe("x86_64-unknown-linux-gnu", "haswell", "+ssse3,+avx,+avx2,+fma"), X86),
+    "avx512": (
+        describe("x86_64-unknown-linux-gnu", "skylake-avx512", "+ssse3,+avx512f,+avx512bw"),
+        X86,
+    ),
+    "neon": (describe("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+dotprod"), ARM),
 }
 RNG = np.random.default_rng(0)
 SAMPLES = nodes.samples(RNG, np.float32, 37)
@@ -81,6 +85,16 @@ MODELS = [
         **dict.fromkeys(("rho", "prob_a", "prob_b"), (1.0, 1.0, 1.0)),
     )[0],
     model("(float[N, C, H, W] x, float[N, P, Q, 2] at) => (y) { y = GridSample(x, at) }"),
+    model(
+        """(float[M, 64] x) => (q, y, z) {
+            q, scale, zero = DynamicQuantizeLinear(x)
+            y = com.microsoft.MatMulNBits<K = 64, N = 8, block_size = 32>(x, b, scales)
+            z = com.microsoft.MatMulNBits<K = 64, N = 8, block_size = 32, accuracy_level = 4>
+                (x, b, scales)
+        }""",
+        b=np.ones((8, 2, 16), np.uint8),
+        scales=np.ones((8, 2), np.float32),
+    ),
     layer("LSTM", 3, 2, 37)[0],
     regressor(nodes.forest(RNG, nodes.votes_for(RNG, 3), nodes.MODES[:-1]), SAMPLES, 3)[0],
 ]
@@ -101,11 +115,11 @@ def all_kernels():
 def test_every_kernel_compiles(target, machine):
     provider = CpuProvider({})
     provider.target = target
-    plan = []
+    plan, unused = [], set() if byte_dot(target) else {"record"}
     for proto in MODELS:
         request = Request(tuple(output.name for output in proto.graph.output))
         plan += build_plan(load(proto), request, {}, [provider], ["CPU:0"], optimise=True)
-    assert {step.action for step in plan} == all_kernels()
+    assert {step.action for step in plan} == all_kernels() - unused
     pool = [
         scheduler.walk.compile((INT64, INT64), target),
         scheduler.work.compile((INT64,), target),

@@ -1,31 +1,79 @@
-"""Products with weights of a few bits, as products with the float32 weights that they stand for."""
+"""Products with weights of a few bits: in the form that kernels take, or as float32 products."""
 
 import onnx_ir as ir
 
 from tenure import ops
-from tenure.core.dtypes import CODES, FLOAT32
-from tenure.graph.facts import about, dtype, facts, operand, operands
+from tenure.core.dtypes import CODES, FLOAT32, UINT8
+from tenure.graph.facts import (
+    about,
+    dtype,
+    facts,
+    has_one_reader,
+    kind,
+    operand,
+    operands,
+    produced_by,
+    shape,
+)
 from tenure.graph.patch import Patch
-from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
+from tenure.graph.rewrites.rule import Outcome, Purpose, either_way, rewrite
 from tenure.runtime.constants import Derived
 
 _UNPACKERS = {"MatMulNBits": "UnpackNBits", "MatMulBnb4": "UnpackBnb4"}
 _LAYOUT = ("K", "N", "block_size", "bits", "quant_type")
+_SMALLEST_BLOCK = 16  # a word of two-bit codes
+
+
+def stays_packed(node: ir.Node) -> bool:
+    """Whether its weights are constant, in blocks that are whole words and lie in order."""
+    if node.op_type != "MatMulNBits" or about(node).attributes["block_size"] % _SMALLEST_BLOCK:
+        return False
+    zero_points = operand(node, 3)
+    usual = zero_points is None or dtype(zero_points) in (UINT8, FLOAT32)
+    return usual and operand(node, 4) is None and _has_constant_weights(node)
 
 
 @rewrite("com.microsoft::MatMulNBits", "com.microsoft::MatMulBnb4", purpose=Purpose.EXPAND)
 def expand_low_bit_product(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact. The recipe is written here, since folding would hold all the weights at once."""
-    (a, b, *_), packed, bias = operands(node), node.inputs[1:5], operand(node, 5)
-    constants, attributes = facts(b).constants, about(node).attributes
-    if constants is None or any(value and not facts(value).recipe for value in packed):
+    """Exact. What is left is a product in float32, with no bias."""
+    (a, b, scales, *_), bias, attributes = operands(node), operand(node, 5), about(node).attributes
+    constants, packed = facts(b).constants, stays_packed(node)
+    if constants is None or not _has_constant_weights(node):
         return None
-    unpack = ops.OperatorId(ops.OWN_DOMAIN, _UNPACKERS[node.op_type], 1)
-    layout = {name: attributes[name] for name in _LAYOUT if name in attributes}
-    recipes = tuple(None if value is None else facts(value).recipe for value in packed)
-    weights = Derived(FLOAT32, (layout["K"], layout["N"]), unpack, layout, recipes)
-    result = patch.op("MatMul", patch.op("Cast", a, to=CODES[FLOAT32]), constants.value(weights))
+    if packed and bias is None and dtype(a) == dtype(scales) == FLOAT32:
+        return None
+
+    def wide(value: ir.Value) -> ir.Value:
+        return value if dtype(value) == FLOAT32 else patch.op("Cast", value, to=CODES[FLOAT32])
+
+    if packed:
+        (result,) = patch.like_root([wide(a), b, wide(scales), operand(node, 3)])
+    else:  # the recipe is written here, since folding would hold all the weights at once
+        unpack = ops.OperatorId(ops.OWN_DOMAIN, _UNPACKERS[node.op_type], 1)
+        layout = {name: attributes[name] for name in _LAYOUT if name in attributes}
+        recipes = tuple(None if v is None else facts(v).recipe for v in node.inputs[1:5])
+        weights = Derived(FLOAT32, (layout["K"], layout["N"]), unpack, layout, recipes)
+        result = patch.op("MatMul", wide(a), constants.value(weights))
     if bias is not None:
-        addend = patch.reshape(patch.op("Cast", bias, to=CODES[FLOAT32]), [layout["N"]])
-        result = patch.op("Add", result, addend)
+        result = patch.op("Add", result, patch.reshape(wide(bias), [attributes["N"]]))
     return patch.op("Cast", result, to=CODES[dtype(a)])
+
+
+@rewrite("Reshape")
+def multiply_low_bits_without_flattening(node: ir.Node, patch: Patch) -> Outcome:
+    """Exact. Restoring the rows' shape first lets what follows join the product."""
+    result, wanted = operands(node)[0], shape(node.outputs[0])
+    for value, bias in [(result, None), *either_way(produced_by("Add", result))]:
+        product = produced_by("com.microsoft::MatMulNBits", value)
+        if product is None or not has_one_reader(value) or not has_one_reader(result):
+            continue
+        attributes = about(product).attributes
+        if wanted[-1:] == (attributes["N"],) and (bias is None or shape(bias) == wanted[-1:]):
+            rows = patch.reshape(operands(product)[0], (*wanted[:-1], attributes["K"]))
+            result = patch.op(kind(product), rows, *product.inputs[1:], **attributes)
+            return result if bias is None else patch.op("Add", result, bias)
+    return None
+
+
+def _has_constant_weights(node: ir.Node) -> bool:
+    return all(facts(value).recipe for value in node.inputs[1:5] if value)

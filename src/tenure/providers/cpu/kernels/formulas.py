@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenure.core.dtypes import BY_CODE
+from tenure.core.dtypes import BY_CODE, FLOAT32
 from tenure.jit import maths, trigonometry
 from tenure.jit.language import (
     Span,
@@ -85,6 +85,16 @@ def elu(x: Value, *, alpha: float) -> Value:
     return select(x < 0, maths.expm1(x) * alpha, x)
 
 
+def encode(steps: Value, zero_point: Value, *, to: int) -> Value:
+    """NaN gets the lowest code."""
+    codes, limits = maths.round_to_even(steps) + zero_point, np.iinfo(BY_CODE[to])
+    return minimum(select(codes > limits.min, codes, limits.min), limits.max).astype(BY_CODE[to])
+
+
+def decode(codes: Value, zero_point: Value, scale: Value) -> Value:
+    return (codes.astype(FLOAT32) - zero_point) * scale
+
+
 FOR_ANY_DTYPE: dict[str, Callable[..., Value]] = {
     "Abs": abs,
     "Add": operator.add,
@@ -159,6 +169,8 @@ FOR_FLOAT32: dict[str, Callable[..., Value]] = {
     "ThresholdedRelu": lambda x, *, alpha: select(x > alpha, x, 0),
 }
 FUNCTIONS = FOR_ANY_DTYPE | FOR_INTEGERS | FOR_FLOAT32
+FOR_CODES: dict[str, Callable[..., Value]] = {"tenure::Decode": decode, "tenure::Encode": encode}
+_TERMS = FUNCTIONS | FOR_CODES
 DIVISIONS = frozenset({"Div", "Mod"})
 
 
@@ -184,5 +196,5 @@ class Formula(NamedTuple):
             if term.operator in DIVISIONS and divisor is not None and divisor.dtype.kind != "f":
                 task.fail_if(any_lane(span.keep(divisor == 0, False)))
                 inputs[-1] = select(divisor == 0, 1, divisor)
-            values.append(FUNCTIONS[term.operator](*inputs, **dict(term.attributes)))
+            values.append(_TERMS[term.operator](*inputs, **dict(term.attributes)))
         return values[-1]

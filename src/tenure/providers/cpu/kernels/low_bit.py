@@ -1,0 +1,307 @@
+"""Products with weights of a few bits, which stay packed in memory.
+
+A lane holds one column. Each *block* of a column has a scale, and perhaps a zero point. The
+left-hand side is float32, or else *records*: a stretch of int8 codes, their scale and their sum.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tenure.core.dtypes import FLOAT32, INT32
+from tenure.jit import maths
+from tenure.jit.dots import INT8, Dot, add_short_products, join_shorts
+from tenure.jit.language import (
+    Index,
+    Pointer,
+    Routine,
+    Span,
+    Task,
+    Tensor,
+    Value,
+    Variable,
+    across_lanes,
+    as_value,
+    ceil_div,
+    constant,
+    kernel,
+    lanes,
+    loop,
+    minimum,
+    multiply_add,
+    select,
+    span_until,
+    spans,
+    splat,
+    unravel,
+    when,
+)
+from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.formulas import Formula, larger
+from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS, multiply_strided_tile, tiles
+
+MOST_ROWS = 96  # in a task
+RECORD_EXTRAS = 2  # words after the codes
+_LONGEST_STRETCH = 32  # so that int16 holds the products of four-bit weights
+_UNPACKED_DEPTH = 128  # of the part of a panel that is float32 at a time: it stays in cache
+_PREFETCH_WORDS = 1024
+
+
+class Packing(NamedTuple):
+    bits: int
+    block: int  # codes that share a scale
+    has_zero_points: bool
+    vectors: int  # in a row of a panel
+
+    @property
+    def codes_per_word(self) -> int:
+        return 32 // self.bits
+
+    @property
+    def stretch(self) -> int:
+        """The codes in a record."""
+        return math.gcd(self.block, _LONGEST_STRETCH)
+
+
+def scratch_elements(width: int) -> int:
+    return (MOST_ROWS + _UNPACKED_DEPTH) * width
+
+
+@kernel
+def record(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index], *, stretch: int) -> None:
+    """`x` is (rows, depth) and `out` is (rows, records, words). Codes beyond the depth are zero."""
+    for (row,), start, stop in rows_of_block(task.index, out.shape[:-1], block):
+        for number in loop(start, stop):
+            source, target = x[row].after(number * stretch), out[row, number].start
+            places = [span_until(at, source.shape[0]) for at in range(0, stretch, lanes())]
+            parts = [span.keep(source.load(span), 0) for span in places]
+            peak = abs(parts[0])
+            for part in parts[1:]:
+                peak = larger(peak, abs(part))
+            scale = across_lanes(larger, peak) / 127
+            # A scale with too few digits could give a code beyond 127, so those codes are zeros.
+            divisor, total = select(scale >= 2.0**-126, scale, 1), splat(0.0)
+            for span, part in zip(places, parts, strict=True):
+                codes = maths.round_to_even(part / divisor)
+                target.view(INT8).store(Span(span.start), codes.astype(INT8))
+                total += codes
+            target.view(FLOAT32)[stretch // 4] = scale.lane(0)
+            target[stretch // 4 + 1] = across_lanes(Value.__add__, -total).lane(0).astype(INT32)
+
+
+@kernel
+def low_bit_matmul(
+    task: Task,
+    out: Tensor,
+    left: Tensor,
+    weights: tuple[Tensor, Tensor, Tensor],
+    operands: tuple[Tensor, ...],
+    block: tuple[Index, Index],
+    scratch: Tensor,
+    *,
+    epilogue: Formula,
+    packing: Packing,
+    dot: Dot | None,
+) -> None:
+    """`weights` has panels of words, scales and zero points. With a `dot`, `left` is records."""
+    (rows, columns), (block_rows, block_panels) = out.shape, block
+    width, panels = packing.vectors * lanes(), weights[0].shape[0]
+    down, across = unravel(task.index, (0, ceil_div(panels, block_panels)))
+    top, blocks = down * block_rows, weights[1].shape[1]
+    count, totals = as_value(minimum(block_rows, rows - top)), scratch[task.thread].start
+    left = left.after(top)
+    for number in loop(across * block_panels, minimum((across + 1) * block_panels, panels)):
+        panel = [tensor[number].start for tensor in weights]
+        if dot:
+            for first, height in tiles(count):
+                tile = totals + first * width, height, left[first].start, left.strides[0]
+                _integer_tile(*tile, blocks, *panel, packing=packing, dot=dot)
+        else:
+            with when(count <= TILE_ROWS):
+                _float_tile(
+                    totals, count, left.start, left.strides[0], blocks, *panel, packing=packing
+                )
+            with when(count > TILE_ROWS):
+                _through_floats(totals, count, left, panel, packing)
+        edge = number * width
+        for row in loop(count):
+            target, *sources = (tensor[top + row].after(edge) for tensor in (out, *operands))
+            for span in spans(minimum(width, columns - edge)):
+                total = (totals + row * width).load(Span(span.start))
+                target.store(span, epilogue(task, span, sources, total))
+
+
+def _through_floats(
+    totals: Pointer, count: Index, left: Tensor, panel: Sequence[Pointer], packing: Packing
+) -> None:
+    """Many rows pay for unpacking the panel once, a part at a time, for the float32 tile."""
+    width = packing.vectors * lanes()
+    floats = totals + MOST_ROWS * width
+    for start in loop(0, left.shape[1], _UNPACKED_DEPTH):
+        depth = minimum(left.shape[1] - start, _UNPACKED_DEPTH)
+        _unpack(floats, start, depth, *panel, packing=packing)
+        for first, height in tiles(count):
+            multiply_strided_tile(
+                totals + first * width,
+                start,
+                height,
+                left[first, start].start,
+                left.strides[0],
+                1,
+                depth,
+                floats,
+                vectors=packing.vectors,
+            )
+
+
+@Routine
+def _unpack(
+    floats: Pointer,
+    start: Index,
+    depth: Index,
+    words: Pointer,
+    scales: Pointer,
+    zero_points: Pointer,
+    *,
+    packing: Packing,
+) -> None:
+    panel = _Panel(words, scales, zero_points, packing)
+    for k in loop(0, depth, packing.codes_per_word):
+        lines = panel.lines((start + k) // packing.block)
+        for offset, weights in panel.floats((start + k) // packing.codes_per_word, lines):
+            for span, vector in zip(panel.spans, weights, strict=True):
+                (floats + (k + offset) * panel.width).store(span, vector)
+
+
+@Routine
+def _float_tile(
+    totals: Pointer,
+    height: Index,
+    left: Pointer,
+    pitch: Index,
+    blocks: Index,
+    words: Pointer,
+    scales: Pointer,
+    zero_points: Pointer,
+    *,
+    packing: Packing,
+) -> None:
+    """A few rows are bound by memory, so their weights are unpacked in registers."""
+    panel, each = (
+        _Panel(words, scales, zero_points, packing),
+        packing.block // packing.codes_per_word,
+    )
+    for rows in _rows_of_height(height, left, pitch):
+        sums = [[Variable(splat(0.0)) for _ in panel.spans] for _ in rows]
+        for block in loop(blocks):
+            lines = panel.lines(block)
+            for word in loop(block * each, (block + 1) * each):
+                for offset, weights in panel.floats(word, lines):
+                    for row, row_sums in zip(rows, sums, strict=True):
+                        x = splat(row[word * packing.codes_per_word + offset])
+                        for total, vector in zip(row_sums, weights, strict=True):
+                            total.value = multiply_add(x, vector, total.value)
+        for number, row_sums in enumerate(sums):
+            for total, span in zip(row_sums, panel.spans, strict=True):
+                (totals + number * panel.width).store(span, total.value)
+
+
+@Routine
+def _integer_tile(
+    totals: Pointer,
+    height: Index,
+    left: Pointer,
+    pitch: Index,
+    blocks: Index,
+    words: Pointer,
+    scales: Pointer,
+    zero_points: Pointer,
+    *,
+    packing: Packing,
+    dot: Dot,
+) -> None:
+    """The registers hold the integer sums of one record, which are scaled and added to `totals`."""
+    panel, length = _Panel(words, scales, zero_points, packing), packing.stretch // 4
+    each, fields = packing.block // packing.stretch, 8 // packing.bits
+    step = add_short_products if dot.saturates else dot.step
+    for at in loop(0, height * panel.width, lanes()):
+        totals.store(Span(at), 0.0)
+    for rows in _rows_of_height(height, left, pitch):
+        for number in loop(blocks * each):
+            records = [row + number * (length + RECORD_EXTRAS) for row in rows]
+            zeros = constant(0, INT32, lanes())
+            sums = [[Variable(zeros) for _ in panel.spans] for _ in rows]
+            for word in loop(length // fields):
+                for field, weights in panel.bytes(number * (length // fields) + word):
+                    for entry, row_sums in zip(records, sums, strict=True):
+                        x = splat(entry[word * fields + field])
+                        for total, vector in zip(row_sums, weights, strict=True):
+                            total.value = step(vector, x, total.value)
+            for row, (entry, row_sums) in enumerate(zip(records, sums, strict=True)):
+                scale, minus_sum = entry.view(FLOAT32)[length], splat(entry[length + 1])
+                for total, span in zip(row_sums, panel.spans, strict=True):
+                    whole = join_shorts(total.value) if dot.saturates else total.value
+                    steps = panel.centred(whole, minus_sum, number // each, span)
+                    factor = panel.scale(number // each, span) * scale
+                    place = totals + row * panel.width
+                    place.store(span, multiply_add(steps, factor, place.load(span)))
+
+
+def _rows_of_height(height: Index, first: Pointer, pitch: Index) -> Iterator[list[Pointer]]:
+    """Emit the body once for each height, and branch to the one that is wanted."""
+    for candidate in range(1, TILE_ROWS + 1):
+        with when(height == candidate):
+            yield [first + row * pitch for row in range(candidate)]
+
+
+class _Panel:
+    def __init__(self, words: Pointer, scales: Pointer, zero_points: Pointer, packing: Packing):
+        self._words, self._scales, self._zero_points = words, scales, zero_points
+        self._packing = packing
+        self.width = packing.vectors * lanes()
+        self.spans = [Span(at) for at in range(0, self.width, lanes())]
+
+    def scale(self, block: Index, span: Span) -> Value:
+        return (self._scales + block * self.width).load(span)
+
+    def centred(self, products: Value, minus_sum: Value, block: Index, span: Span) -> Value:
+        """What a sum of products would be, had the zero points been taken from the weights."""
+        if not self._packing.has_zero_points:
+            return (products + (minus_sum << self._packing.bits - 1)).astype(FLOAT32)
+        zero_point = self._zero_point(block, span)
+        return multiply_add(zero_point, minus_sum.astype(FLOAT32), products.astype(FLOAT32))
+
+    def lines(self, block: Index) -> list[tuple[Value, Value]]:
+        """The slope and intercept that take a block's codes to its weights, for each vector."""
+        scales = [self.scale(block, span) for span in self.spans]
+        zero_points = [self._zero_point(block, span) for span in self.spans]
+        return [(scale, -zero * scale) for scale, zero in zip(scales, zero_points, strict=True)]
+
+    def floats(
+        self, word: Index, lines: Sequence[tuple[Value, Value]]
+    ) -> Iterator[tuple[int, list[Value]]]:
+        """Each row of weights in a row of words."""
+        bits, packed = self._packing.bits, self._load(word)
+        for row in range(self._packing.codes_per_word):
+            field, byte = divmod(row, 4)
+            codes = [vector >> 8 * byte + bits * field & (1 << bits) - 1 for vector in packed]
+            pairs = zip(codes, lines, strict=True)
+            yield row, [multiply_add(code.astype(FLOAT32), *line) for code, line in pairs]
+
+    def bytes(self, word: Index) -> Iterator[tuple[int, list[Value]]]:
+        """Each four rows of codes in a row of words, with a byte to a code."""
+        bits, packed = self._packing.bits, self._load(word)
+        mask = 0x01010101 * ((1 << bits) - 1) if bits < 8 else -1
+        for field in range(8 // bits):
+            yield field, [vector >> bits * field & mask for vector in packed]
+
+    def _load(self, word: Index) -> list[Value]:
+        row = self._words + word * self.width
+        for at in range(0, self.width, LINE):
+            (row + (_PREFETCH_WORDS + at)).prefetch()
+        return [row.load(span) for span in self.spans]
+
+    def _zero_point(self, block: Index, span: Span) -> Value:
+        if not self._packing.has_zero_points:
+            return splat(float(1 << self._packing.bits - 1))
+        return (self._zero_points + block * self.width).load(span).astype(FLOAT32)

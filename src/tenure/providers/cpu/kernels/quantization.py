@@ -1,0 +1,66 @@
+"""Dynamic quantisation: one step finds the range, and the next makes the codes."""
+
+import numpy as np
+
+from tenure.core.dtypes import CODES, FLOAT32, INT32, UINT8
+from tenure.jit.language import (
+    Index,
+    Task,
+    Tensor,
+    Value,
+    Variable,
+    across_lanes,
+    constant,
+    kernel,
+    lanes,
+    maximum,
+    minimum,
+    select,
+    spans,
+    when,
+)
+from tenure.providers.cpu.kernels.formulas import encode
+
+_UINT32 = np.dtype(np.uint32)
+
+
+@kernel
+def find_range(task: Task, ranges: Tensor, x: Tensor, share: Index) -> None:
+    """`x` is flat, and `ranges` has two entries for each task."""
+    low, high = _range(x, task.index * share, minimum((task.index + 1) * share, x.shape[0]))
+    ranges.start[2 * task.index], ranges.start[2 * task.index + 1] = low, high
+
+
+@kernel
+def quantize_dynamically(
+    task: Task,
+    codes: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    x: Tensor,
+    ranges: Tensor,
+    share: Index,
+) -> None:
+    low, high = _range(ranges, 0, ranges.shape[0])
+    step = select(high == low, 1, (high - low) / 255)
+    zero = encode(-low / step, constant(0, FLOAT32), to=CODES[UINT8])
+    with when(task.index == 0):
+        scale.start[0], zero_point.start[0] = step, zero
+    origin = zero.astype(FLOAT32)
+    for span in spans(task.index * share, minimum((task.index + 1) * share, x.shape[0])):
+        codes.store(span, encode(x.load(span) / step, origin, to=CODES[UINT8]))
+
+
+def _range(x: Tensor, start: Index, stop: Index) -> tuple[Value, Value]:
+    """It includes zero, and one end is NaN if any element is.
+
+    Of a float's bits, the largest as an unsigned number is the most negative, and the largest as
+    a signed one is the most positive.
+    """
+    ends = [Variable(constant(first, t, lanes())) for first, t in ((-(2**31), _UINT32), (0, INT32))]
+    for span in spans(start, stop):
+        vector = x.load(span)
+        for end in ends:
+            end.value = maximum(end.value, vector.view(end.value.dtype))
+    low, high = (across_lanes(maximum, end.value).lane(0).view(FLOAT32) for end in ends)
+    return low, high

@@ -1,0 +1,35 @@
+"""From real numbers to codes and back."""
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, UINT8
+from tenure.core.sizes import ceil_div, maximum, product
+from tenure.providers.cpu.kernels import quantization
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
+from tenure.providers.cpu.kernels.formulas import FOR_CODES
+from tenure.providers.cpu.lowering.elementwise import lower_chain
+from tenure.providers.cpu.lowering.launcher import Launcher
+from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
+
+_MOST_RANGES = 128  # each task of the second step joins them all
+
+lowers(*FOR_CODES, role=Role.ELEMENTWISE)(lower_chain)
+
+
+@lowers("DynamicQuantizeLinear", refusal=unless_float32)
+def lower_dynamic_quantization(node: ir.Node, launcher: Launcher) -> None:
+    draft, x = launcher.draft, launcher.view(node)
+    order, count = x.order(), product(x.shape)
+    codes = draft.temporary(UINT8, x.shape, order)
+    scale, zero_point = draft.temporary(FLOAT32, ()), draft.temporary(UINT8, ())
+    for value, view in zip(node.outputs, (codes, scale, zero_point), strict=True):
+        draft.define(value, view)
+
+    x, codes = (launcher.reshaped(view.permuted(order), (count,)) for view in (x, codes))
+    share = maximum(1, ceil_div(count, _MOST_RANGES * TASK_ELEMENTS)) * TASK_ELEMENTS
+    tasks = maximum(1, ceil_div(count, share))
+    ranges = draft.temporary(FLOAT32, (2 * tasks,))
+    launcher.launch(quantization.find_range(ranges, x, share), tasks)
+    launcher.launch(
+        quantization.quantize_dynamically(codes, scale, zero_point, x, ranges, share), tasks
+    )
