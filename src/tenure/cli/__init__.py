@@ -14,6 +14,7 @@ from tenure.cli.devices import devices
 from tenure.cli.failure import explain
 from tenure.cli.inspect import inspect
 from tenure.cli.run import run
+from tenure.cli.serve import serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
 app.command()(run)
@@ -21,6 +22,7 @@ app.command()(inspect)
 app.command()(check)
 app.command()(bench)
 app.command()(devices)
+app.command()(serve)
 app.add_typer(cache, name="cache")
 
 
@@ -36,7 +38,7 @@ def _tenure(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Run, inspect, check and time ONNX models."""
+    """Run, inspect, check, time and serve ONNX models."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

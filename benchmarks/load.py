@@ -1,0 +1,82 @@
+"""A load generator that costs next to nothing, since it shares its cores with the server."""
+
+import json
+import selectors
+import socket
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from tenure.cli.arrays import Feeds
+
+_PATIENCE_S = 30
+
+
+class Answer(NamedTuple):
+    seconds: float
+    status: int
+    checksum: int  # of the body
+
+
+def request(model: str, feeds: Feeds, *, binary: bool) -> bytes:
+    """A whole HTTP request, as tritonclient would send it. The feeds are int64."""
+    inputs = [
+        {"name": name, "datatype": "INT64", "shape": feed.shape}
+        | (
+            {"parameters": {"binary_data_size": feed.nbytes}}
+            if binary
+            else {"data": feed.ravel().tolist()}
+        )
+        for name, feed in feeds.items()
+    ]
+    text = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": binary}}).encode()
+    body = text + b"".join(feed.tobytes() for feed in feeds.values() if binary)
+    head = f"POST /v2/models/{model}/infer HTTP/1.1\r\nHost: 127.0.0.1\r\n"
+    head += f"Inference-Header-Content-Length: {len(text)}\r\n" * binary
+    return f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+class _Client:
+    def __init__(self, connection: socket.socket, message: bytes) -> None:
+        self.answers: list[Answer] = []
+        self._connection, self._message = connection, message
+
+    def ask(self) -> None:
+        self._received, self._begun = b"", time.perf_counter()
+        self._connection.sendall(self._message)
+
+    def hear(self) -> bool:
+        """Whether the answer is now whole."""
+        if not (more := self._connection.recv(1 << 18)):
+            raise ConnectionError("the server hung up")
+        self._received += more
+        head, gap, body = self._received.partition(b"\r\n\r\n")
+        if not gap or len(body) < int(head.partition(b"\ncontent-length:")[2].split()[0]):
+            return False
+        seconds = time.perf_counter() - self._begun
+        self.answers.append(Answer(seconds, int(head.split()[1]), zlib.crc32(body)))
+        return True
+
+
+def drive(port: int, messages: Sequence[bytes], goes_on: Callable[[], bool]) -> list[list[Answer]]:
+    """A client for each message sends it again and again, each time that it has its answer."""
+    clients = []
+    with selectors.DefaultSelector() as selector, ExitStack() as stack:
+        for message in messages:
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            clients.append(client := _Client(connection, message))
+            selector.register(connection, selectors.EVENT_READ, client)
+            client.ask()
+        while selector.get_map():
+            if not (events := selector.select(_PATIENCE_S)):
+                raise TimeoutError("the server does not answer")
+            for key, _ in events:
+                if not key.data.hear():
+                    continue
+                if goes_on():
+                    key.data.ask()
+                else:
+                    selector.unregister(key.fileobj)
+    return [client.answers for client in clients]

@@ -1,0 +1,102 @@
+"""`tenure serve`: models over the Open Inference Protocol."""
+
+import logging
+import math
+import os
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from tenure.cli import options, terminal
+from tenure.cli.failure import CommandError
+from tenure.cli.models import locate
+from tenure.serve.settings import Settings
+
+_TOKEN = "TENURE_TOKEN"
+
+
+def serve(
+    models: Annotated[
+        str,
+        typer.Argument(
+            metavar="MODELS",
+            help="A folder of NAME.onnx or NAME/VERSION/model.onnx, one ONNX file, "
+            "or hf://OWNER/REPO/FILE.",
+        ),
+    ],
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
+    ] = Settings.host,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="The port. 0 takes a free one.")
+    ] = Settings.port,
+    token: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TEXT",
+            help=f"Require this bearer token. Other users can read a command line, but not "
+            f"the variable {_TOKEN}, which does the same.",
+        ),
+    ] = None,
+    max_batch: Annotated[
+        int,
+        typer.Option(
+            min=1,
+            metavar="ROWS",
+            help="Join waiting requests into batches of up to this many rows, "
+            "for models whose rows are independent.",
+        ),
+    ] = Settings.max_batch,
+    max_queue: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many requests may wait for a model.")
+    ] = Settings.max_queue,
+    max_body: Annotated[
+        int, typer.Option(min=1, metavar="BYTES", help="The largest body of a request.")
+    ] = Settings.max_body,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="The longest that a request may take.")
+    ] = Settings.timeout,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="How many runs a model has at once.")
+    ] = Settings.concurrency,
+    threads: options.Threads = None,
+) -> None:
+    """Serve models over HTTP, and reload them when their files change."""
+    try:
+        from tenure.serve import server
+    except ModuleNotFoundError as error:
+        raise CommandError(
+            f"serving needs {error.name}. Install it all with: pip install 'tenure[serve]'"
+        ) from None
+    token = os.environ.get(_TOKEN) if token is None else token
+    if token is not None and not (token and all("!" <= char <= "~" for char in token)):
+        raise CommandError("the token must be one or more ASCII characters, without spaces")
+    if not 0 < timeout < math.inf:
+        raise CommandError(f"--timeout takes a positive number of seconds, not {timeout}")
+    if not host:
+        raise CommandError("--host is empty. To listen on every address, give 0.0.0.0.")
+    if not (root := locate(models).absolute()).exists():
+        raise CommandError(f"there is no file or folder {models!r}")
+    settings = Settings(
+        host=host,
+        port=port,
+        token=token,
+        max_batch=max_batch,
+        max_queue=max_queue,
+        max_body=max_body,
+        timeout=timeout,
+        concurrency=concurrency,
+        threads=threads,
+    )
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[_Log()])
+    logging.getLogger("tenure.serve").setLevel(logging.INFO)
+    server.serve(root, settings)
+
+
+class _Log(logging.Handler):
+    """A line for each record, whatever characters a model or a client has put into it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a full disk or a closed pipe is no reason to stop serving
+            terminal.remark(self.format(record))

@@ -1,0 +1,1 @@
+"""The inference server behind `tenure serve`. It uses only the public API."""

@@ -1,0 +1,51 @@
+"""From a model's file to a session that is warm."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+import tenure
+from tenure.serve.signature import Signature
+from tenure.serve.tensors import DTYPES
+
+Shapes: TypeAlias = Mapping[str, Sequence[int]]
+
+_WARM_UP_S = 5.0
+
+
+class Order(NamedTuple):
+    """All that a load follows from, as plain data."""
+
+    path: str
+    threads: int
+    shapes: Shapes  # of the inputs of the model's latest request, if it has had one
+
+
+def load(order: Order) -> tuple[tenure.InferenceSession, Signature]:
+    options = tenure.SessionOptions()
+    options.intra_op_num_threads = order.threads
+    session = tenure.InferenceSession(order.path, options)
+    try:
+        signature = Signature.of(session)
+        _warm_up(session, signature, order.shapes)
+    except BaseException:
+        session.close(cancel=True)
+        raise
+    return session, signature
+
+
+def _warm_up(session: tenure.InferenceSession, signature: Signature, shapes: Shapes) -> None:
+    """Page in the weights, and build the plan that such shapes need.
+
+    A sound model may well refuse made-up inputs, so a failure says nothing about it.
+    """
+    with suppress(tenure.errors.Error, MemoryError):
+        feeds = {}
+        for name, port in signature.inputs.items():
+            shape = shapes.get(name, [abs(length) for length in port.shape])
+            feeds[name] = np.full(
+                shape, "1" if port.datatype == "BYTES" else 1, DTYPES[port.datatype]
+            )
+        session.run(None, feeds, timeout=_WARM_UP_S)

@@ -1,0 +1,46 @@
+"""Why a request gets no answer: an HTTP status, and a cause in the client's terms."""
+
+import logging
+from http import HTTPStatus
+
+from tenure import errors
+
+HUNG_UP = 499  # nginx's status for it. Only the metrics ever show it.
+
+_log = logging.getLogger("tenure.serve")
+_STATUSES: list[tuple[tuple[type[Exception], ...], int]] = [
+    ((errors.Aborted, errors.FailedPrecondition, errors.Closed), HTTPStatus.SERVICE_UNAVAILABLE),
+    ((errors.ResourceExhausted, MemoryError), HTTPStatus.REQUEST_ENTITY_TOO_LARGE),
+    # The model has loaded, so what it cannot compute is down to the inputs.
+    (
+        (errors.InvalidArgument, errors.MissingInput, errors.Fail, errors.NotImplemented),
+        HTTPStatus.BAD_REQUEST,
+    ),
+]
+
+
+class Refusal(Exception):
+    def __init__(self, cause: str, status: int = HTTPStatus.BAD_REQUEST) -> None:
+        super().__init__(cause)
+        self.status = int(status)
+
+    @classmethod
+    def of(cls, error: Exception) -> "Refusal":
+        """A new one, which has no traceback to keep a run's tensors alive."""
+        for kinds, status in _STATUSES:
+            if isinstance(error, kinds):
+                return cls(explain(error), status)
+        _log.error("a run failed", exc_info=error)
+        return cls(explain(error), HTTPStatus.INTERNAL_SERVER_ERROR)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, errors.Error):
+        return error.detail
+    return str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+
+
+def quote(given: object) -> str:
+    """A client's value, short and without control characters."""
+    text = repr(given)
+    return text if len(text) <= 80 else f"{text[:77]}..."

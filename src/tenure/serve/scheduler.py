@@ -1,0 +1,148 @@
+"""A session's queue: it bounds the wait, joins requests into batches, and stops unwanted runs."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+
+from tenure import InferenceSession, RunOptions
+from tenure.serve import batching
+from tenure.serve.refusals import Refusal
+from tenure.serve.tensors import Array
+
+
+class Job:
+    """What one request wants computed."""
+
+    def __init__(self, fetches: tuple[str, ...], feeds: dict[str, Array]) -> None:
+        self.fetches, self.feeds = fetches, feeds
+        self.outcome: asyncio.Future[list[Array] | Refusal] = asyncio.Future()
+        self.run: _Run | None = None
+        self.fit = batching.ALONE
+
+    def settle(self, outcome: list[Array] | Refusal) -> None:
+        if not self.outcome.done():
+            self.outcome.set_result(outcome)
+
+
+class _Run:
+    def __init__(self, wanted_by: int) -> None:
+        self.wanted_by = wanted_by
+        self.options = RunOptions()
+
+
+class Scheduler:
+    """Its threads go from one run to the next without waiting for the event loop.
+
+    No request waits for company: a batch is made of those that were waiting anyway.
+    """
+
+    def __init__(
+        self,
+        session: InferenceSession,
+        *,
+        concurrency: int,
+        max_queue: int,
+        max_batch: int,
+        on_run: Callable[[int], None],
+    ) -> None:
+        """`on_run` is told how many requests each run serves."""
+        self._session, self._on_run = session, on_run
+        self._max_queue, self._max_batch = max_queue, max_batch
+        self._axes = session.batch_axes if max_batch > 1 else None
+        self._threads = ThreadPoolExecutor(concurrency, "tenure-serve")
+        self._idle = concurrency
+        self._waiting: dict[Job, None] = {}  # in order of arrival
+        self._lock = threading.Lock()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def check_room(self) -> None:
+        if self.waiting >= self._max_queue:
+            raise Refusal(
+                f"the model's queue is full, with {self._max_queue} requests waiting",
+                HTTPStatus.TOO_MANY_REQUESTS,
+            )
+
+    def submit(self, job: Job) -> None:
+        self.check_room()
+        if self._axes:
+            job.fit = batching.fit_of(self._axes, job.fetches, job.feeds)
+        with self._lock:
+            if not self._idle:
+                self._waiting[job] = None
+                return
+            self._threads.submit(self._work, [job])
+            self._idle -= 1
+
+    def withdraw(self, job: Job) -> None:
+        """Nothing happens if it has its outcome. A run stops once none of its jobs is wanted."""
+        with self._lock:
+            if job.outcome.cancel():
+                self._waiting.pop(job, None)
+                if run := job.run:
+                    run.wanted_by -= 1
+                    run.options.terminate = not run.wanted_by
+
+    def close(self) -> None:
+        """Wait for every job so far, and then free the session."""
+        self._threads.shutdown()
+        self._session.close()
+
+    def _work(self, batch: Sequence[Job]) -> None:
+        while batch:
+            self._serve(batch)
+            batch = self._next_batch()
+
+    def _next_batch(self) -> list[Job]:
+        """The oldest job, and as many of its kind as fit."""
+        with self._lock:
+            jobs = iter(self._waiting)
+            if (first := next(jobs, None)) is None:
+                self._idle += 1
+                return []
+            batch, room = [first], self._max_batch - first.fit.rows
+            for job in jobs if first.fit.rows and room > 0 else ():
+                if 0 < job.fit.rows <= room and job.fit.kind == first.fit.kind:
+                    batch.append(job)
+                    room -= job.fit.rows
+            for job in batch:
+                del self._waiting[job]
+            return batch
+
+    def _serve(self, batch: Sequence[Job]) -> None:
+        with self._lock:
+            if not (batch := [job for job in batch if not job.outcome.cancelled()]):
+                return
+            run = _Run(len(batch))
+            for job in batch:
+                job.run = run
+        self._on_run(len(batch))
+        outcomes: Sequence[list[Array] | Refusal] = ()
+        try:
+            outcomes = self._compute(batch, run.options)
+        except Exception as error:
+            if len(batch) == 1:
+                outcomes = [Refusal.of(error)]
+        if outcomes:
+            batch[0].outcome.get_loop().call_soon_threadsafe(_settle, batch, outcomes)
+        else:  # only running them apart shows whose fault it was
+            for job in batch:
+                self._serve([job])
+
+    def _compute(self, batch: Sequence[Job], options: RunOptions) -> list[list[Array]]:
+        first = batch[0]
+        if self._axes is None or len(batch) == 1:
+            return [self._session.run(first.fetches, first.feeds, options)]
+        feeds = batching.join(self._axes, [job.feeds for job in batch])
+        results = self._session.run(first.fetches, feeds, options)
+        named = dict(zip(first.fetches, results, strict=True))
+        return batching.part(self._axes, named, [job.fit.rows for job in batch])
+
+
+def _settle(batch: Sequence[Job], outcomes: Sequence[list[Array] | Refusal]) -> None:
+    for job, outcome in zip(batch, outcomes, strict=True):
+        job.settle(outcome)

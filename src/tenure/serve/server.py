@@ -1,0 +1,75 @@
+"""The server's life: listen, follow the folder, and drain."""
+
+import asyncio
+import logging
+import math
+import signal
+import socket
+from pathlib import Path
+
+import uvicorn
+import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from tenure.serve.app import create_app
+from tenure.serve.gate import Gate
+from tenure.serve.keeper import Keeper
+from tenure.serve.layout import Layout
+from tenure.serve.metrics import Metrics
+from tenure.serve.repository import Repository
+from tenure.serve.settings import Settings
+
+_log = logging.getLogger("tenure.serve")
+_KEEP_ALIVE_S = 75  # longer than load balancers', so that it is they who close an idle connection
+
+
+def serve(root: Path, settings: Settings) -> None:
+    """Until SIGTERM or SIGINT, and the end of the requests that were under way."""
+    repository, metrics = Repository(), Metrics()
+    metrics.show_queues(lambda: {m.key: m.scheduler.waiting for m in repository.serving()})
+    keeper = Keeper(Layout(root), repository, settings, metrics)
+    server = uvicorn.Server(
+        uvicorn.Config(
+            Gate(create_app(repository, settings, metrics), settings.token),
+            http=HttpToolsProtocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=math.ceil(settings.timeout) + 1,
+        )
+    )
+    # uvicorn raises the signal again once it has drained, which would end the process there.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, server.handle_exit)
+    with _listen(settings.host, settings.port) as listener:
+        uvloop.run(_run(server, listener, keeper))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family, prefix = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise OSError(f"cannot listen on {prefix}:{port}: {error.strerror}") from None
+    _log.info("listening on http://%s:%d", prefix, listener.getsockname()[1])
+    return listener
+
+
+async def _run(server: uvicorn.Server, listener: socket.socket, keeper: Keeper) -> None:
+    keeping = asyncio.create_task(keeper.run())
+    # If it fails, stop: a server that no longer follows its folder would do so unnoticed.
+    keeping.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    try:
+        await server.serve([listener])
+    finally:
+        for request in server.server_state.tasks:  # left by a second Ctrl-C
+            request.cancel()
+        keeper.stop()
+        await asyncio.wait([keeping])
+        await asyncio.to_thread(keeper.close)
+    keeping.result()
+    _log.info("stopped")

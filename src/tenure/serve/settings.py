@@ -1,0 +1,16 @@
+"""What the command line decides. This imports nothing from the `serve` extra."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str = "127.0.0.1"
+    port: int = 8000
+    token: str | None = field(default=None, repr=False)
+    max_batch: int = 1  # rows
+    max_queue: int = 128  # requests that wait for one version of a model
+    max_body: int = 64 << 20  # bytes, before and after decompression
+    timeout: float = 60.0  # seconds, from a request's headers to its answer
+    concurrency: int | None = None  # runs of one version at once
+    threads: int | None = None  # of one run

@@ -1,0 +1,126 @@
+"""Tensors to and from the protocol's two encodings. Floats may round; nothing else changes."""
+
+import json
+import math
+import struct
+from itertools import chain
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from tenure.serve.refusals import Refusal, quote
+
+Array: TypeAlias = NDArray[Any]
+
+_TYPES: list[tuple[str, str, Any]] = [  # the protocol's name, ONNX's, and the dtype
+    ("BOOL", "bool", np.bool_),
+    *((f"INT{bits}", f"int{bits}", f"int{bits}") for bits in (8, 16, 32, 64)),
+    *((f"UINT{bits}", f"uint{bits}", f"uint{bits}") for bits in (8, 16, 32, 64)),
+    ("BF16", "bfloat16", ml_dtypes.bfloat16),
+    ("FP16", "float16", np.float16),
+    ("FP32", "float", np.float32),
+    ("FP64", "double", np.float64),
+    ("BYTES", "string", object),
+]
+DTYPES: dict[str, np.dtype[Any]] = {datatype: np.dtype(dtype) for datatype, _, dtype in _TYPES}
+DATATYPES = {f"tensor({element})": datatype for datatype, element, _ in _TYPES}
+
+_NUMBERS = {int, float}
+_ELEMENTS: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "O": {str}}
+_LENGTH = struct.Struct("<I")
+
+
+def from_json(data: list[Any], datatype: str, shape: list[int]) -> Array:
+    dtype = DTYPES[datatype]
+    if data and type(data[0]) is list and len(shape) > 1:
+        data = _flatten(data, shape)
+    allowed = _ELEMENTS.get(dtype.kind, _NUMBERS)
+    if not allowed.issuperset(map(type, data)):
+        stranger = next(element for element in data if type(element) not in allowed)
+        raise Refusal(f"is {datatype} of shape {shape}, so {quote(stranger)} is no element of it")
+    if len(data) != math.prod(shape):
+        raise Refusal(f"has {len(data)} elements, but its shape {shape} holds {math.prod(shape)}")
+    try:
+        flat = _round(data, dtype) if allowed is _NUMBERS else np.array(data, dtype)
+    except OverflowError:
+        raise Refusal(f"has an element outside the range of {datatype}") from None
+    return _reshape(flat, shape)
+
+
+def from_binary(data: memoryview, datatype: str, shape: list[int]) -> Array:
+    dtype, count = DTYPES[datatype], math.prod(shape)
+    if dtype.kind == "O":
+        flat = np.array(_strings(data), dtype)
+        if flat.size != count:
+            raise Refusal(f"has {flat.size} strings, but its shape {shape} holds {count}")
+    elif len(data) != count * dtype.itemsize:
+        raise Refusal(
+            f"has a binary_data_size of {len(data)}, "
+            f"but {datatype} of shape {shape} takes {count * dtype.itemsize} bytes"
+        )
+    else:
+        flat = np.frombuffer(data, dtype)
+    if dtype.kind == "b" and flat.view(np.uint8).max(initial=0) > 1:
+        raise Refusal("is BOOL, but has a byte other than 0 and 1")
+    return _reshape(flat, shape)
+
+
+def to_json(array: Array) -> object:
+    """What orjson writes as a flat list."""
+    flat = array.ravel()
+    if flat.dtype.kind == "O":
+        return flat.tolist()
+    if flat.dtype.kind in _ELEMENTS:
+        return flat
+    flat = flat if flat.itemsize >= 4 else flat.astype(np.float32)
+    # orjson would write null for NaN and the infinities alike.
+    return flat if np.isfinite(flat).all() else orjson.Fragment(json.dumps(flat.tolist()))
+
+
+def to_binary(array: Array) -> bytes:
+    if array.dtype.kind != "O":
+        return array.tobytes()
+    return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, array.flat))
+
+
+def _flatten(data: list[Any], shape: list[int]) -> list[Any]:
+    rows = [data]
+    for axis, length in enumerate(shape):
+        if any(type(row) is not list or len(row) != length for row in rows):
+            raise Refusal(f"has nested data that differs from its shape {shape} on axis {axis}")
+        rows = [*chain.from_iterable(rows)]
+    return rows
+
+
+def _round(numbers: list[Any], dtype: np.dtype[Any]) -> Array:
+    exact = np.array(numbers, np.float64)
+    with np.errstate(all="ignore"):
+        rounded = exact.astype(dtype)
+        if (np.isinf(rounded) != np.isinf(exact)).any():
+            raise OverflowError
+    return rounded
+
+
+def _strings(data: memoryview) -> list[str]:
+    strings: list[str] = []
+    end = 0
+    while end < len(data):
+        start = end + _LENGTH.size
+        end = start + int.from_bytes(data[end:start], "little")
+        if end > len(data):
+            raise Refusal(f"has a string {len(strings)} that runs past its binary_data_size")
+        try:
+            strings.append(str(data[start:end], "utf-8"))
+        except UnicodeDecodeError:
+            raise Refusal(f"has a string {len(strings)} that is not UTF-8, as ONNX's are") from None
+    return strings
+
+
+def _reshape(flat: Array, shape: list[int]) -> Array:
+    try:
+        return flat.reshape(shape)
+    except ValueError:  # it is empty, but its other lengths overflow
+        raise Refusal(f"has a shape that is too large: {shape}") from None
