@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import live, models, probes, starts
+from benchmarks import company, live, models, probes, starts
 from benchmarks.report import Figure
 from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, race
 
@@ -19,7 +19,7 @@ def new_shapes(count: int, *, quick: bool) -> Iterator[Figure]:
     first, second, peer = sum(ours.seconds[::2]), sum(ours.seconds[1::2]), sum(theirs.seconds[::2])
     yield Figure("tenure: mean run, ms", first / len(runs) * 1e3)
     yield Figure("onnxruntime: mean run, ms", peer / len(runs) * 1e3)
-    yield Figure("time over onnxruntime's", first / peer, 1.2)
+    yield Figure("time over onnxruntime's", first / peer, 1)
     yield Figure("time over that of a second run", first / second, 1.2)
     records = probes.in_fresh_process(probes.planning_records, path, runs, THREADS)
     yield Figure("planning records after the load", records, 0)
@@ -62,6 +62,9 @@ CASES: dict[str, Callable[..., Iterator[Figure]]] = {
     **{name: workload.measure for name, workload in WORKLOADS.items()},
     "minilm-new-shapes": partial(new_shapes, count=120),
     "first-answers": starts.first_answers,
+    "throughput": company.throughput,
+    "busy-core": company.busy_core,
+    "growth": company.growth,
     "hot-swap": hot_swap,
     "forked-workers": forked_workers,
     "stopping": stopping,

@@ -64,11 +64,11 @@ def tokens(batch: int, length: int) -> Feeds:
 
 
 def images(batch: int) -> Feeds:
-    return {"pixel_values": _noise(batch, *exports.IMAGE)}
+    return {"pixel_values": noise(batch, *exports.IMAGE)}
 
 
 def spectrogram() -> Feeds:
-    return {"input_features": _noise(1, *exports.MEL) / 2}
+    return {"input_features": noise(1, *exports.MEL) / 2}
 
 
 def piper_phonemes(length: int) -> Feeds:
@@ -89,7 +89,7 @@ def kokoro_phonemes(length: int) -> Feeds:
 
 
 def continuation(length: int, past: int) -> Feeds:
-    cache = _noise(1, exports.GPT2_HEADS, past, exports.GPT2_HEAD_SIZE)
+    cache = noise(1, exports.GPT2_HEADS, past, exports.GPT2_HEAD_SIZE)
     ids = np.random.default_rng([length, past]).integers(*_WORD_IDS, (1, length))
     layers = range(2 * exports.GPT2_LAYERS)
     return {"input_ids": ids} | {f"past.{number}": cache.copy() for number in layers}
@@ -97,7 +97,7 @@ def continuation(length: int, past: int) -> Feeds:
 
 def speech_frame() -> Feeds:
     """32 ms at 16 kHz, behind 4 ms of context."""
-    return {"input": _noise(1, 576) / 10, "state": _noise(2, 1, 128) / 10, "sr": np.array(16000)}
+    return {"input": noise(1, 576) / 10, "state": noise(2, 1, 128) / 10, "sr": np.array(16000)}
 
 
 def file_bytes(batch: int) -> Feeds:
@@ -105,7 +105,7 @@ def file_bytes(batch: int) -> Feeds:
 
 
 def rows(count: int) -> Feeds:
-    return {"X": 2 * _noise(count, exports.FOREST_FEATURES)}
+    return {"X": 2 * noise(count, exports.FOREST_FEATURES)}
 
 
 def single_rows(count: int) -> list[Feeds]:
@@ -123,7 +123,7 @@ def distinct_shapes(count: int) -> Sequence[tuple[int, int]]:
     return [shapes[index] for index in np.random.default_rng(0).permutation(len(shapes))[:count]]
 
 
-def _noise(*shape: int) -> np.ndarray:
+def noise(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape, np.float32)
 
 

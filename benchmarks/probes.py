@@ -23,7 +23,6 @@ T = TypeVar("T")
 
 IDLE_SECONDS = 0.05
 _REPEATS = 5
-_ONE_NODE = '<ir_version: 10, opset_import: ["": 21]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
 
 
 class Conduct(NamedTuple):
@@ -41,9 +40,13 @@ def in_fresh_process(probe: Callable[..., T], *arguments: object) -> T:
         return process.submit(probe, *arguments).result()
 
 
+def tiny_model(graph: str) -> onnx.ModelProto:
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 21]> g {graph}')
+
+
 def conduct(model: Path, feeds: Feeds, threads: int) -> Conduct:
     """Everything about a session but its speed."""
-    with tenure.InferenceSession(onnx.parser.parse_model(_ONE_NODE)) as session:
+    with tenure.InferenceSession(tiny_model("(float[1] x) => (y) {y = Relu(x)}")) as session:
         session.run(None, {"x": np.zeros(1, np.float32)})  # pays for the one-time imports
     before = psutil.Process().memory_info()
     digests, idle = [], []

@@ -49,6 +49,7 @@ if TYPE_CHECKING:
     from tenure.api.cache import CachedModel, CacheInfo, cache_info, clear_cache
     from tenure.api.checking import Finding, Report, check
     from tenure.api.comparison import difference
+    from tenure.api.steps import StepTime, time_steps
     from tenure.api.timing import Timings, benchmark
 
 __version__ = "0.1.0"
@@ -74,6 +75,7 @@ __all__ = [
     "Report",
     "RunOptions",
     "SessionOptions",
+    "StepTime",
     "Tensor",
     "Timings",
     "WeightInfo",
@@ -97,6 +99,7 @@ __all__ = [
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_seed",
+    "time_steps",
     "usable_cores",
 ]
 
@@ -105,6 +108,7 @@ _LATER = {
     **dict.fromkeys(["CachedModel", "CacheInfo", "cache_info", "clear_cache"], "tenure.api.cache"),
     **dict.fromkeys(["Finding", "Report", "check"], "tenure.api.checking"),
     **dict.fromkeys(["Timings", "benchmark"], "tenure.api.timing"),
+    **dict.fromkeys(("StepTime", "time_steps"), "tenure.api.steps"),
     "difference": "tenure.api.comparison",
 }
 

@@ -123,3 +123,15 @@ def test_the_real_peers_agree(cli, adder):
     peers = ["--against", "onnxruntime", "--against", "openvino"]
     _, *theirs = json.loads(cli("bench", adder, *peers, "--runs", "2", "--json").out)["engines"]
     assert {row["engine"]: row["difference"] for row in theirs} == {"onnxruntime": 0, "openvino": 0}
+
+
+def test_the_profile_lists_each_step(cli, save):
+    path = save("(float[8, 8] a) => (y) { p = MatMul(a, a)  y = Softmax(p) }")
+    steps = json.loads(cli("bench", path, "--profile", "--runs", "2", "--json").out)["steps"]
+    assert [(step["action"], "gflops" in step) for step in steps] == [
+        ("pack", False),
+        ("matmul", True),
+        ("softmax", False),
+    ]
+    assert sum(step["share_of_run"] for step in steps) == pytest.approx(1)
+    assert "of peak" in cli("bench", path, "--profile", "--runs", "2").out

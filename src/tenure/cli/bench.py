@@ -10,6 +10,7 @@ import typer
 
 import tenure
 from tenure.cli import contest, options, terminal
+from tenure.cli.arrays import Feeds
 from tenure.cli.engines import Tenure
 from tenure.cli.feeds import Signature, gather
 from tenure.cli.models import locate
@@ -24,6 +25,14 @@ _COLUMNS = {
     "max_ms": ("max ms", ".3f"),
     "ratio": ("tenure/this", ".2f"),
     "difference": ("difference", ".1e"),
+}
+_STEP_COLUMNS = {
+    "ms": ("ms", ".3f"),
+    "share_of_run": ("of run", ".1%"),
+    "gflops": ("GFLOP/s", ".0f"),
+    "share_of_peak": ("of peak", ".0%"),
+    "action": ("step", ""),
+    "nodes": ("nodes", ".70"),
 }
 
 
@@ -43,6 +52,9 @@ def bench(
     ] = None,
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs of each engine.")] = 50,
     threads: options.Threads = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Also show each step's time and GFLOP/s.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Time a model, alone or against other engines."""
@@ -54,18 +66,34 @@ def bench(
     ):
         feeds, remarks = gather(workers[0].call(_signature), inputs or (), dims or (), seed)
         results = contest.race(workers, feeds, [feeds] * runs, show)
+        steps = workers[0].call(_steps, feeds, runs) if profile else []
     terminal.remark(*remarks)
     rows = [_row(result, ours=results[0]) for result in results]
     if as_json:
         shapes = {name: getattr(feed, "shape", None) for name, feed in feeds.items()}
         report = {"model": model, "inputs": shapes, "threads": threads, "runs": runs}
+        report |= {"steps": steps} if profile else {}
         terminal.say(json.dumps({**report, "engines": [*map(_without_infinity, rows)]}))
     else:
-        terminal.say(f"runs: {runs}, threads: {threads}", *_table(rows))
+        terminal.say(f"runs: {runs}, threads: {threads}", *_table(rows, _COLUMNS))
+        if steps:
+            terminal.say("", *_table(steps, _STEP_COLUMNS))
 
 
 def _signature(engine: Tenure) -> Signature:
     return Signature.of(engine.session)
+
+
+def _steps(engine: Tenure, feeds: Feeds, runs: int) -> list[dict[str, Any]]:
+    times = tenure.time_steps(engine.session, feeds, runs=runs)
+    whole = sum(time.seconds for time in times if time.step.kind != "nested")
+    rows = []
+    for time in times:
+        row = {"ms": time.seconds * 1e3, "share_of_run": time.seconds / whole}
+        if time.share_of_peak:
+            row |= {"gflops": time.flops / time.seconds / 1e9, "share_of_peak": time.share_of_peak}
+        rows.append({**row, "action": time.step.action, "nodes": ", ".join(time.step.nodes)})
+    return rows
 
 
 def _row(result: contest.Result, ours: contest.Result) -> dict[str, Any]:
@@ -87,8 +115,8 @@ def _without_infinity(row: dict[str, Any]) -> dict[str, Any]:
     return {key: None if value == math.inf else value for key, value in row.items()}
 
 
-def _table(rows: Sequence[dict[str, Any]]) -> list[str]:
-    shown = {key: _COLUMNS[key] for key in rows[-1]}
+def _table(rows: Sequence[dict[str, Any]], columns: dict[str, tuple[str, str]]) -> list[str]:
+    shown = {key: column for key, column in columns.items() if any(key in row for row in rows)}
     headings = [heading for heading, _ in shown.values()]
     cells = [
         [format(row[key], style) if key in row else "" for key, (_, style) in shown.items()]

@@ -100,11 +100,21 @@ class Draft:
         return View.dense(buffer, dtype, shape, order)
 
     def add_native(
-        self, code: ObjectCode, arguments: Sequence[Size | View], tasks: Size, fault: Fault | None
+        self,
+        code: ObjectCode,
+        arguments: Sequence[Size | View],
+        tasks: Size,
+        fault: Fault | None,
+        products: Size = 0,
     ) -> None:
         self.steps.append(
             NativeStep(
-                **self._heading, code=code, arguments=tuple(arguments), tasks=tasks, fault=fault
+                **self._heading,
+                code=code,
+                arguments=tuple(arguments),
+                tasks=tasks,
+                fault=fault,
+                products=products,
             )
         )
 

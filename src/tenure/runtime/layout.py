@@ -63,6 +63,8 @@ class Layout:
                 self.calculator.cell(size)
 
         self.native_steps = [step for step in partition.steps if isinstance(step, NativeStep)]
+        for step in self.native_steps:
+            self.calculator.cell(step.products)
         self.kernels = {step.code.symbol: self._register(step.code) for step in self.native_steps}
         records = [self._record(step) for step in self.native_steps]
         offsets = accumulate(map(len, records), initial=len(records) + 1)

@@ -139,6 +139,7 @@ class NativeStep(Step):
     arguments: tuple[Size | View, ...]  # a view stands for the address of its first element
     tasks: Size
     fault: Fault | None = None
+    products: Size = 0  # how many multiply-adds the plain algorithm takes, where those count
 
     @property
     def action(self) -> str:

@@ -260,11 +260,13 @@ def _walk(
             return
 
 
-def _timed(step: Step, action: Action, *state: Any) -> None:
+def _timed(step: Step, action: Action, frame: Frame, *rest: Any) -> None:
     start = time.perf_counter_ns()
-    action(*state)
+    action(frame, *rest)
+    stop = time.perf_counter_ns()
     if (events := EVENTS.get()) is not None and len(events) < MOST_EVENTS:
-        events.append(Event(step, start, time.perf_counter_ns(), threading.get_native_id()))
+        products = frame.size(step.products) if isinstance(step, NativeStep) else 0
+        events.append(Event(step, start, stop, threading.get_native_id(), products))
 
 
 def _drop(homes: Sequence[int], frame: Frame, *_: object) -> None:

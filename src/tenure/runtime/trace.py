@@ -15,6 +15,7 @@ class Event(NamedTuple):
     start_ns: int  # by `time.perf_counter_ns`
     stop_ns: int
     thread: int
+    products: int = 0
 
 
 MOST_EVENTS = 500_000  # which take about 100 MB. Later ones are dropped.

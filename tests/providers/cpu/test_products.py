@@ -158,3 +158,21 @@ def test_a_large_product_is_shared_however_few_its_rows(rows):
     with checked_session(model(text, w=np.ones((768, 1024), np.float32))) as session:
         (step,) = session.plan
         assert step.tasks >= 8
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@given(rows=SIZES, depth=st.integers(16, 100), columns=st.integers(1, 2), seed=SEEDS)
+def test_a_product_with_few_columns(unit, rows, depth, columns, seed):
+    rng = np.random.default_rng(seed)
+    proto = model(
+        f"""(float[2, M, {depth}] a, float[2, {depth}, {columns}] b) => (y, z) {{
+            p = MatMul(a, b)  y = Neg(p)
+            image = Transpose<perm = [0, 2, 1]>(a)  z = Conv<pads = [2, 1]>(image, w)
+        }}""",
+        w=whole(rng, columns, depth, 3),
+    )
+    feeds = {"a": whole(rng, 2, rows, depth), "b": whole(rng, 2, depth, columns)}
+    check(proto, feeds, unit=unit)
+    with checked_session(proto, unit) as session:
+        callees = [code.symbol for step in session.plan for code in step.code.callees]
+    assert sum(symbol.startswith("multiply_columns") for symbol in callees) == 2

@@ -1,6 +1,6 @@
 """Matrix products against packed panels, with any epilogue."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tenure.core.dtypes import FLOAT32, INT64
@@ -28,6 +28,7 @@ from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import (
     LINE,
     TILE_ROWS,
+    multiply_columns,
     multiply_row,
     multiply_tile,
     panels_for_one_row,
@@ -41,6 +42,7 @@ MOST_BLOCK_ROWS = 96
 class Panelling(NamedTuple):
     vectors: int  # in a row of a panel
     ragged: bool  # whether the last panel may have spare columns
+    columns: int = 0  # if they are so few that the one "panel" has them end to end
 
 
 class Rows(NamedTuple):
@@ -98,39 +100,29 @@ def multiply_block(
     rows = find_rows(tuple(batch), top, count)
     tensors = [tensor[*batch].after(top) for tensor in (out, *operands)]
 
-    width = panelling.vectors * lanes()
+    vectors, width = panelling.vectors, panelling.vectors * lanes()
     totals = on_stack(FLOAT32, TILE_ROWS * width)
     # The tiles share the job of prefetching the next panel.
     share = panel_size // count
     pace = prefetch_pace(width, count)
     first_panel = across * block_panels
     last_panel = minimum(first_panel + block_panels, all_panels)
-    alone = (as_value(count) == 1) & (as_value(rows.taps) == 1)
-    together = select(alone, panels_for_one_row(panelling.vectors), 1)
+    alone = (as_value(count) == 1) & (as_value(rows.taps) == 1) & (not panelling.columns)
+    together = select(alone, panels_for_one_row(vectors), 1)
     for number in loop(first_panel, last_panel, together):
         panel, present = panels[*batch, number].start, minimum(together, last_panel - number)
         following = panels[*batch, select(as_value(number + 1) < all_panels, number + 1, 0)].start
         for first, height in tiles(count):
-            with when(alone):
-                only = rows.table.load_pointer(0, FLOAT32)
-                multiply_row(totals, present, only, rows.depth, panel, vectors=panelling.vectors)
-            with when(~alone):
-                for row in loop(first, first + height):
-                    for tensor in filter(_is_matrix, tensors):
-                        for column in range(0, width, LINE):
-                            tensor[row, number * width + column].start.prefetch()
-                multiply_tile(
-                    totals,
-                    height,
-                    rows.table + first,
-                    rows.pitch,
-                    rows.taps,
-                    rows.depth,
-                    panel,
-                    following + first * share,
-                    pace,
-                    vectors=panelling.vectors,
-                )
+            tile = totals, height, rows.table + first, rows.pitch, rows.taps, rows.depth, panel
+            if panelling.columns:
+                multiply_columns(*tile, count=panelling.columns)
+            else:
+                with when(alone):
+                    only = rows.table.load_pointer(0, FLOAT32)
+                    multiply_row(totals, present, only, rows.depth, panel, vectors=vectors)
+                with when(~alone):
+                    _prefetch(tensors, first, height, number * width, width)
+                    multiply_tile(*tile, following + first * share, pace, vectors=vectors)
             for entry in loop(height * present):
                 row, edge = (
                     select(alone, 0, first + entry),
@@ -140,6 +132,16 @@ def multiply_block(
                 for span in spans(minimum(width, columns - edge) if panelling.ragged else width):
                     total = (totals + entry * width).load(Span(span.start))
                     target.store(span, epilogue(task, span, sources, total))
+
+
+def _prefetch(
+    tensors: Sequence[Tensor], first: Index, height: Index, edge: Index, width: int
+) -> None:
+    """The lines that a tile's epilogue will touch."""
+    for row in loop(first, first + height):
+        for tensor in filter(_is_matrix, tensors):
+            for column in range(0, width, LINE):
+                tensor[row, edge + column].start.prefetch()
 
 
 def _is_matrix(tensor: Tensor) -> bool:

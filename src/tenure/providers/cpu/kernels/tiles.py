@@ -5,21 +5,26 @@ one comes as a table of pointers to its rows, so the rows may be pixels under a 
 or the columns of another matrix, and nothing is ever copied to suit the tile.
 """
 
+import operator
 from collections.abc import Iterator
 
-from tenure.core.dtypes import FLOAT32
+from tenure.core.dtypes import FLOAT32, INT32
 from tenure.jit.language import (
     Index,
     Pointer,
     Routine,
     Span,
     Variable,
+    across_lanes,
     as_value,
     ceil_div,
+    lane_numbers,
     lanes,
     loop,
     minimum,
     multiply_add,
+    select,
+    spans,
     splat,
     when,
 )
@@ -103,6 +108,38 @@ def multiply_row(
             tile.add_products([row], k, strip + k * width)
     for i, (tile, _) in enumerate(parts):
         tile.store(totals + i * width)
+
+
+@Routine
+def multiply_columns(
+    totals: Pointer,
+    height: Index,
+    rows: Pointer,
+    pitch: Index,
+    taps: Index,
+    depth: Index,
+    columns: Pointer,
+    *,
+    count: int,
+) -> None:
+    """As `multiply_tile`, for so few columns that vectors run along them instead of across."""
+    sums = [[Variable(splat(0.0)) for _ in range(count)] for _ in range(TILE_ROWS)]
+    for tap in loop(taps):
+        entries = (tap * pitch + minimum(i, height - 1) for i in range(TILE_ROWS))
+        starts = [rows.load_pointer(entry, FLOAT32) for entry in entries]
+        for span in spans(depth):
+            right = [(columns + (n * taps + tap) * depth).load(span) for n in range(count)]
+            for start, row in zip(starts, sums, strict=True):
+                left = start.load(span)
+                for total, vector in zip(row, right, strict=True):
+                    total.value = multiply_add(left, vector, total.value)
+    for i, row in enumerate(sums):
+        result = splat(0.0)
+        for n, total in enumerate(row):
+            result = select(
+                lane_numbers(INT32) == n, across_lanes(operator.add, total.value), result
+            )
+        totals.store(Span(i * lanes()), result)
 
 
 @Routine

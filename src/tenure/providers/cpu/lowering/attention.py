@@ -33,6 +33,7 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     attributes = about(node).attributes
     constants = {"scale": attributes["scale"], "zero_nan": bool(attributes["zero_nan"])}
     vectors, lanes = vectors_for(launcher, count), launcher.target.lanes
+    products = product(batch) * count * keys.shape[-1] * (queries.shape[-1] + value_depth)
 
     # Both kernels are in the plan, and the sizes of each run give one of them all the tasks.
     dense = all(view.strides[-1] == 1 for view in views[:4])
@@ -40,12 +41,13 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     if few != 0:
         scores = launcher.scratch(FLOAT32, (keys.shape[-1] + lanes) * few)
         launch = attend_singly(*arguments, scores, **constants)
-        launcher.launch(launch, product(batch) * count * few)
+        launcher.launch(launch, product(batch) * count * few, products=products * few)
     if few != 1:
         rows = attention.scratch_rows(queries.shape[-1], value_depth, lanes)
         scratch = launcher.scratch(FLOAT32, rows * vectors * lanes)
         launch = attention.attention(*arguments, scratch, **constants, vectors=vectors)
-        launcher.launch(launch, product(batch) * ceil_div(count, vectors * lanes) * (1 - few))
+        tasks = product(batch) * ceil_div(count, vectors * lanes)
+        launcher.launch(launch, tasks * (1 - few), products=products * (1 - few))
 
 
 def _order_for_reader(value: ir.Value, rank: int) -> Sequence[int] | None:

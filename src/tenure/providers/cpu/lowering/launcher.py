@@ -97,11 +97,13 @@ class Launcher:
         head, *rest = self.nodes
         return self.chain(rest, self.nodes[-1].outputs[0], head.outputs[0])
 
-    def launch(self, launch: Launch, tasks: Size, fault: Fault | None = None) -> None:
+    def launch(
+        self, launch: Launch, tasks: Size, fault: Fault | None = None, *, products: Size = 0
+    ) -> None:
         words: Any = launch.words  # the tensors among them are views
         if tasks != 0:
             code = launch.compile(self.target)
-            self.draft.add_native(code, words, tasks, fault or self._division())
+            self.draft.add_native(code, words, tasks, fault or self._division(), products)
 
     def scratch(self, dtype_: DType, count: Size) -> View:
         """(threads, at least `count`), with no cache line shared between threads."""

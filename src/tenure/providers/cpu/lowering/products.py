@@ -5,7 +5,17 @@ import math
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.core.sizes import Shape, Size, at_most, bounds, ceil_div, clamp, maximum, product
+from tenure.core.sizes import (
+    Shape,
+    Size,
+    at_most,
+    bounds,
+    ceil_div,
+    clamp,
+    estimate,
+    maximum,
+    product,
+)
 from tenure.providers.cpu.kernels import matmul
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS, Panelling
@@ -32,7 +42,7 @@ def lower_matmul(node: ir.Node, launcher: Launcher) -> None:
 
 
 def multiply(launcher: Launcher, out: View, left: View, right: View, epilogue: Chain) -> None:
-    panels, panelling = packed(launcher, right, right.shape)
+    panels, panelling = packed_unless_narrow(launcher, right, right.shape, left.shape[-1])
     leading = out.shape[:-1]
     left = launcher.with_dense_axis(left, -1).broadcast((*leading, left.shape[-1]))
     panels = panels.inserted(-3).broadcast((*leading, *panels.shape[-2:]))
@@ -47,7 +57,7 @@ def multiply(launcher: Launcher, out: View, left: View, right: View, epilogue: C
     launch = matmul.matmul(
         out, left, panels, (*operands,), block, epilogue=epilogue.formula, panelling=panelling
     )
-    launcher.launch(launch, tasks)
+    launcher.launch(launch, tasks, products=product(out.shape) * left.shape[-1])
 
 
 def cut_product(out: Shape, panels: View, row_elements: Size, least_panels: Size = 1) -> Cut:
@@ -63,6 +73,21 @@ def cut_product(out: Shape, panels: View, row_elements: Size, least_panels: Size
 
 def even_share(total: Size, most: Size) -> Size:
     return maximum(1, ceil_div(total, maximum(1, ceil_div(total, most))))
+
+
+def packed_unless_narrow(
+    launcher: Launcher, right: View, as_matrices: Shape, run: Size
+) -> tuple[View, Panelling]:
+    """`run` is how many elements of a row of the left-hand side lie end to end."""
+    (*batch, depth, columns), target = as_matrices, launcher.target
+    if not (
+        isinstance(columns, int) and 0 < columns <= min(widest_tile(target), estimate(run) // 8)
+    ):
+        return packed(launcher, right, as_matrices)
+    matrices = launcher.reshaped(right, as_matrices)
+    end_to_end = launcher.arranged(matrices.moved(-1, -2))
+    panel = launcher.reshaped(end_to_end, (*batch, 1, columns * depth))
+    return panel, Panelling(1, ragged=True, columns=columns)
 
 
 def packed(launcher: Launcher, right: View, as_matrices: Shape) -> tuple[View, Panelling]:

@@ -16,7 +16,7 @@ from tenure.providers.cpu.kernels.windows import Grouping
 from tenure.providers.cpu.lowering import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, last
 from tenure.providers.cpu.lowering.movement import pad
-from tenure.providers.cpu.lowering.products import cut_product, multiply, packed
+from tenure.providers.cpu.lowering.products import cut_product, multiply, packed_unless_narrow
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 from tenure.runtime.views import View
 
@@ -63,7 +63,8 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
         multiply(launcher, out, pixels.moved(1, 0), right, Chain(formula, extras))
         return
 
-    panels, panelling = packed(launcher, right, (groups, taps * channels, filters))
+    as_matrices = groups, taps * channels, filters
+    panels, panelling = packed_unless_narrow(launcher, right, as_matrices, channels)
     if groups == 1 and isinstance(channels, int) and channels < _FEW_CHANNELS:
         x, axes = _padded(launcher, x, axes)
     x = launcher.with_dense_axis(x, -1)
@@ -94,7 +95,7 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
         epilogue=formula,
         panelling=panelling,
     )
-    launcher.launch(launch, tasks)
+    launcher.launch(launch, tasks, products=product(out.shape) * taps * channels)
 
 
 @lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=unless_float32)
@@ -147,7 +148,8 @@ def _slide(node: ir.Node, launcher: Launcher, weights: View | None, grouping: Gr
         take_max=take_max,
         grouping=grouping,
     )
-    launcher.launch(launch, ceil_div(product(grid), height))
+    products = 0 if weights is None else product(grid) * product(weights.shape)
+    launcher.launch(launch, ceil_div(product(grid), height), products=products)
 
 
 def _grid(node: ir.Node) -> tuple[Size, ...]:

@@ -126,4 +126,8 @@ def lower(
         epilogue=results.formula,
         panelling=panelling,
     )
-    launcher.launch(launch, blocks * ceil_div(all_panels, group), NOT_FINITE_FAULT)
+    tasks, products = (
+        blocks * ceil_div(all_panels, group),
+        product((*out.shape, *weights.shape[:-1])),
+    )
+    launcher.launch(launch, tasks, NOT_FINITE_FAULT, products=products)

@@ -1,0 +1,55 @@
+"""Where a run's time goes."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+from tenure.api.session import InferenceSession
+from tenure.core.errors import InvalidArgument
+from tenure.jit.pool import POOL
+from tenure.providers.cpu.peak import peak_flops
+from tenure.runtime.plan import Step
+from tenure.runtime.trace import recording
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """A step within a loop has the sum over its iterations. Control flow includes its bodies."""
+
+    step: Step
+    seconds: float
+    flops: int  # of the plain algorithm for a product, a convolution or attention; otherwise 0
+    share_of_peak: float  # above 1 where Winograd's algorithm or a mask saves arithmetic
+
+
+def time_steps(
+    session: InferenceSession,
+    feeds: Mapping[str, Any],
+    fetches: Sequence[str] | None = None,
+    *,
+    runs: int = 10,
+) -> list[StepTime]:
+    """The median time of each step, in order. It measures the machine's peak, too."""
+    if runs < 1:
+        raise InvalidArgument("timing the steps takes one run or more")
+    session.run(fetches, feeds)  # which may plan
+    steps: dict[int, Step] = {}
+    times: defaultdict[int, list[int]] = defaultdict(lambda: [0] * runs)
+    products: defaultdict[int, int] = defaultdict(int)
+    for number in range(runs):
+        with recording() as events:
+            session.run(fetches, feeds)
+        for event in sorted(events, key=lambda event: event.start_ns):
+            steps[key := id(event.step)] = event.step
+            times[key][number] += event.stop_ns - event.start_ns
+            products[key] += event.products
+    threads = session.get_session_options().intra_op_num_threads or POOL.threads
+    peak = peak_flops(min(threads, POOL.threads))
+
+    def timed(key: int) -> StepTime:
+        seconds, flops = median(times[key]) / 1e9, 2 * products[key] // runs
+        return StepTime(steps[key], seconds, flops, flops / seconds / peak if seconds else 0.0)
+
+    return [*map(timed, steps)]
