@@ -83,7 +83,8 @@ class Version:
                 return
             executor = self._executor(plan := self._build(request, examples, setup), setup)
             _log.info("packing weights")
-            constants = self.store.finished([r for part in plan.partitions for r in part.recipes])
+            recipes = [recipe for partition in plan.partitions for recipe in partition.recipes]
+            constants = self.store.finished(recipes, setup.limits.threads)
             self._add(request, executor)
         if weights.total_bytes(self.source.weights) > _WORTH_TRIMMING:
             weights.page_out(self.source.weights)

@@ -74,8 +74,9 @@ def _named(name: str) -> DType:
 
 
 @lru_cache
-def _name_of(dtype: DType) -> str:
-    return dtype.name if dtype.isnative else ""
+def name_of(dtype: DType) -> str:
+    """NumPy takes microseconds to spell one."""
+    return dtype.name if dtype.isnative else dtype.str
 
 
 class Family(Set[DType]):
@@ -85,7 +86,7 @@ class Family(Set[DType]):
         self._names = names
 
     def __contains__(self, dtype: object) -> bool:
-        return isinstance(dtype, np.dtype) and _name_of(dtype) in self._names
+        return isinstance(dtype, np.dtype) and name_of(dtype) in self._names
 
     def __iter__(self) -> Iterator[DType]:
         return map(_named, self._names)

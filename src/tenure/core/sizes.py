@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from tenure.core.lazy import lazy
 
 RANK = -2  # in place of an axis, it makes a symbol stand for the number of axes
+_REMEMBERED = 256  # a model asks about the same few sizes over and over
 
 
 class Symbol(NamedTuple):
@@ -65,9 +67,13 @@ class Expr:
         return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
+        if other == 0:
+            return self
         return _polynomial([*self.terms.items(), *terms(other).items()])
 
     def __mul__(self, other: Size) -> Size:
+        if isinstance(other, int) and other:
+            return self if other == 1 else Expr({m: c * other for m, c in self.terms.items()})
         return _polynomial(
             (_times(left, right), a * b)
             for left, a in self.terms.items()
@@ -223,6 +229,7 @@ def floor_div(dividend: Size, divisor: Size) -> Size:
     return whole + of_atom(Quotient(rest, divisor))
 
 
+@lru_cache(_REMEMBERED)
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """A size that gives `dividend` when multiplied by `divisor`, if one is easy to see."""
     if divisor == 0:
@@ -239,6 +246,8 @@ def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
 
 def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) -> Size:
     """Replace atoms, at any depth. With a number for every symbol, this evaluates `size`."""
+    if isinstance(size, int):
+        return size
     replacements: Mapping[Atom, Size] = known  # type: ignore[assignment]  # keys are invariant
     done: dict[Size, Size] = {}
 
@@ -262,6 +271,7 @@ def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) ->
     return visit(size)
 
 
+@lru_cache(_REMEMBERED)
 def estimate(size: Size, middling: int = 64) -> int:
     """The size for inputs of middling length. Good for ranking sizes, and nothing else."""
     number = substitute(size, dict.fromkeys(symbols(size), middling))
@@ -280,7 +290,10 @@ def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Size:
 def _times(left: Monomial, right: Monomial) -> Monomial:
     if not left or not right:
         return left or right
-    return frozenset((Counter(dict(left)) + Counter(dict(right))).items())
+    powers = dict(left)
+    for atom, power in right:
+        powers[atom] = powers.get(atom, 0) + power
+    return frozenset(powers.items())
 
 
 def _extreme(which: Literal["min", "max"], sizes: Iterable[Size]) -> Size:

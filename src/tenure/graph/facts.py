@@ -74,16 +74,18 @@ class NodeFacts:
 
 
 def facts(value: ir.Value) -> ValueFacts:
-    if _KEY not in value.meta:
-        value.meta[_KEY] = ValueFacts()
-    found: ValueFacts = value.meta[_KEY]
+    try:
+        found: ValueFacts = value.meta[_KEY]
+    except KeyError:
+        found = value.meta[_KEY] = ValueFacts()
     return found
 
 
 def about(node: ir.Node) -> NodeFacts:
-    if _KEY not in node.meta:
-        node.meta[_KEY] = NodeFacts(origins=(Origin(node.name or "", node.op_type),))
-    found: NodeFacts = node.meta[_KEY]
+    try:
+        found: NodeFacts = node.meta[_KEY]
+    except KeyError:
+        found = node.meta[_KEY] = NodeFacts(origins=(Origin(node.name or "", node.op_type),))
     return found
 
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from tenure import ops
 from tenure.core.containers import ValueType
-from tenure.core.dtypes import FLOAT32, INT64, STRING
+from tenure.core.dtypes import FLOAT32, INT64, STRING, name_of
 from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented, ResourceExhausted
 from tenure.core.sizes import product
 from tenure.graph import bodies, control, schemas, size_arithmetic
@@ -151,7 +151,7 @@ class Inference:
         """False if no more can be learnt about the node."""
         operator, count = about(node).operator, len(node.outputs)
         inputs = per_input(node, lambda value: facts(value).dtype)
-        key = signature, per_input(node, lambda value: repr(facts(value).type))
+        key = signature, per_input(node, lambda value: _spelled(facts(value).type))
         if kind(node) in COLLECTIVES and (len(operands(node)), count) != (1, 1):
             return self._refuse(node, InvalidGraph, "it takes one input and gives one output")
         if kind(node) in COLLECTIVES and self._graph.depth:
@@ -326,3 +326,8 @@ def _can_wait(node: ir.Node) -> bool:
 
 def _fixed(shape: Guess) -> tuple[int, ...]:
     return tuple(length for length in shape or () if isinstance(length, int))
+
+
+def _spelled(type_: ValueType | None) -> str:
+    """For a key, where NumPy would take None for float64."""
+    return name_of(type_) if isinstance(type_, np.dtype) else repr(type_)

@@ -1,6 +1,7 @@
 """What the ONNX standard says about a node: its attributes, its dtypes, and a guess at shapes."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import onnx
@@ -30,15 +31,23 @@ def opset_of(node: ir.Node, imports: Mapping[str, int]) -> int:
 
 
 def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:
-    opset = about(node).opset
-    known = 0 < opset < 2**31 and onnx.defs.has(node.op_type, opset, node.domain)
-    return onnx.defs.get_schema(node.op_type, opset, node.domain) if known else None
+    return _schema(node.domain, node.op_type, about(node).opset)
+
+
+@lru_cache(1024)
+def _schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+    known = 0 < opset < 2**31 and onnx.defs.has(name, opset, domain)
+    return onnx.defs.get_schema(name, opset, domain) if known else None
+
+
+@lru_cache(1024)
+def _defaults(schema: onnx.defs.OpSchema) -> dict[str, Any]:
+    protos = [a.default_value for a in schema.attributes.values() if a.default_value.name]
+    return {proto.name: _plain(helper.get_attribute_value(proto)) for proto in protos}
 
 
 def plain_attributes(node: ir.Node, schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
-    declared = schema.attributes.values() if schema else ()
-    protos = [a.default_value for a in declared if a.default_value.name]
-    plain = {proto.name: _plain(helper.get_attribute_value(proto)) for proto in protos}
+    plain = dict(_defaults(schema)) if schema else {}
     for name, attribute in node.attributes.items():
         if attribute.type in _LISTS:  # a forest has millions of entries in these
             plain[name] = tuple(attribute.value)

@@ -15,7 +15,10 @@ _PRODUCTS_PER_ELEMENT = 16  # that take as long as one pass over one element
 
 def assign_stages(regions: Sequence[Region], devices: Sequence[str]) -> None:
     """Every device gets a stage, if there are regions enough."""
-    count = min(len(devices), len(regions))
+    if (count := min(len(devices), len(regions))) == 1:
+        for region in regions:
+            region.device = devices[0]
+        return
     done = list(accumulate((sum(map(_cost, region.nodes)) for region in regions), initial=0))
     crossing = _crossing_bytes(regions)
     start = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,10 +12,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tenure import ops
-from tenure.core.dtypes import STRING, Array, DType
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import STRING, Array, DType, name_of
 from tenure.core.errors import Error, InvalidArgument
 from tenure.core.lazy import lazy
 from tenure.runtime import memory
+from tenure.runtime.together import together
+
+_BYTES_PER_THREAD = 8 << 20
+_MOST_THREADS = 4  # since each holds the intermediate arrays of a recipe
 
 Key: TypeAlias = tuple[bytes, frozenset[str]]  # a recipe's key, and the weights it depends on
 
@@ -28,7 +34,8 @@ class Recipe:
 
     @lazy
     def key(self) -> bytes:
-        return hashlib.sha256(repr((self.dtype, self.shape, self._identity())).encode()).digest()
+        identity = name_of(self.dtype), self.shape, self._identity()
+        return hashlib.sha256(repr(identity).encode()).digest()
 
     @lazy
     def weights(self) -> frozenset[str]:
@@ -37,7 +44,7 @@ class Recipe:
 
     @property
     def nbytes(self) -> int:
-        return int(np.prod(self.shape, dtype=object)) * self.dtype.itemsize
+        return math.prod(map(int, self.shape)) * self.dtype.itemsize
 
     def _identity(self) -> object:
         raise NotImplementedError
@@ -115,7 +122,7 @@ def fingerprint(plain: object) -> object:
     if isinstance(plain, np.ndarray):
         text = repr(plain.tolist()).encode() if plain.dtype == STRING else None
         digest = hashlib.sha256(text or memory.as_bytes(plain).data).digest()
-        return plain.dtype.name, plain.shape, digest
+        return name_of(plain.dtype), plain.shape, digest
     return repr(plain)
 
 
@@ -173,12 +180,13 @@ class ConstantStore:
         for key, array in constants.items():
             self._finished.setdefault(key, array)
 
-    def finished(self, recipes: Sequence[Recipe]) -> dict[Key, Array]:
+    def finished(self, recipes: Sequence[Recipe], threads: int) -> dict[Key, Array]:
         """Those of their arrays that are worth keeping: all that take work to make."""
         made = [r for r in recipes if not isinstance(r, Weight) and r.dtype != STRING]
-        return {(r.key, r.weights): array for r, array in zip(made, self.fetch(made), strict=True)}
+        keys = [(recipe.key, recipe.weights) for recipe in made]
+        return dict(zip(keys, self.fetch(made, threads), strict=True))
 
-    def fetch(self, recipes: Sequence[Recipe]) -> list[Array]:
+    def fetch(self, recipes: Sequence[Recipe], threads: int = 1) -> list[Array]:
         """A read-only, row-major array for each recipe."""
         found: dict[bytes, Array] = {}
         missing: dict[bytes, Recipe] = {}
@@ -191,13 +199,26 @@ class ConstantStore:
                 found[recipe.key] = array
             else:
                 missing[recipe.key] = recipe
-        pieces = memory.carve([recipe.nbytes for recipe in missing.values()])
-        for piece, recipe in zip(pieces, missing.values(), strict=True):
-            array = piece.view(recipe.dtype).reshape(recipe.shape)
-            array[...] = self._evaluate(recipe)
+        for recipe, array in self._make([*missing.values()], threads):
             array.flags.writeable = False
             found[recipe.key] = self._finished[recipe.key, recipe.weights] = array
         return [found[recipe.key] for recipe in recipes]
+
+    def _make(self, recipes: Sequence[Recipe], threads: int) -> list[tuple[Recipe, Array]]:
+        pieces = memory.carve(sizes := [recipe.nbytes for recipe in recipes])
+        made = [(r, p.view(r.dtype).reshape(r.shape)) for r, p in zip(recipes, pieces, strict=True)]
+        pending = iter(sorted(made, key=lambda job: -job[1].nbytes))
+
+        def work(stop: Cancellation) -> None:  # NumPy copies without the GIL
+            for recipe, array in pending:
+                stop.check()
+                array[...] = self._evaluate(recipe)
+
+        if (threads := min(threads, sum(sizes) // _BYTES_PER_THREAD, _MOST_THREADS)) > 1:
+            together([work] * threads, Cancellation())
+        else:
+            work(Cancellation())
+        return made
 
     def _evaluate(self, recipe: Recipe) -> Array:
         try:
