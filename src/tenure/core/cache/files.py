@@ -9,7 +9,7 @@ import mmap
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from io import FileIO
@@ -25,7 +25,8 @@ LARGE = 1 << 20  # bytes, from which a file is mapped, and its digest is remembe
 SETTLED_NS = 2 * 10**9  # the coarsest tick of a file system's clock
 
 _SEAL = hashlib.sha256().digest_size
-_CHUNK = 2 << 20
+_HUGE_PAGE = 2 << 20
+_READ_AT_ONCE = 256 << 10
 _TRIM_ONE_IN = 64  # writes of files that are too small to matter alone
 
 
@@ -62,11 +63,10 @@ def write(
         folder.path.mkdir(0o700, parents=True, exist_ok=True)
         # Unbuffered, or a forked child would flush its copy of the buffer.
         with FileIO(partial, "x", opener=lambda at, flags: os.open(at, flags, 0o600)) as file:
-            for piece in pieces:
-                for start in range(0, len(piece), _CHUNK):
-                    check()
-                    content.update(chunk := memoryview(piece)[start : start + _CHUNK])
-                    _write_all(file, chunk)
+            for block in _blocks(pieces):
+                check()
+                content.update(block)
+                _write_all(file, memoryview(block))
             length = file.tell()
             _write_all(file, memoryview(_seal(name, content.digest())))
             if length >= LARGE:  # so that a change shows, even within this tick of the clock
@@ -135,7 +135,7 @@ def _digest(folder: Folder, file: FileIO, length: int) -> bytes:
     if length >= LARGE and (known := read(folder, note)) is not None:
         return bytes(known)
     worth_noting = length >= LARGE and _is_settled(status)
-    content, buffer = hashlib.sha256(), memoryview(bytearray(min(length, _CHUNK // 8)))
+    content, buffer = hashlib.sha256(), memoryview(bytearray(min(length, _READ_AT_ONCE)))
     while count := file.readinto(buffer[: length - file.tell()]):
         content.update(buffer[:count])
     if worth_noting and _stamp(os.fstat(file.fileno())) == _stamp(status):
@@ -147,6 +147,20 @@ def _open(path: Path) -> FileIO:
     if not stat.S_ISREG(path.stat().st_mode):  # merely opening a pipe disturbs it
         raise OSError(f"{path} is not a file")
     return FileIO(path)
+
+
+def _blocks(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+    """Linux can keep what is written in whole huge pages as such, and then maps it so."""
+    parts: list[memoryview] = []
+    room = _HUGE_PAGE
+    for piece in pieces:
+        rest = memoryview(piece)
+        while len(rest) >= room:
+            yield b"".join([*parts, rest[:room]])
+            parts, rest, room = [], rest[room:], _HUGE_PAGE
+        parts.append(rest)
+        room -= len(rest)
+    yield b"".join(parts)
 
 
 def _write_all(file: FileIO, content: memoryview) -> None:
