@@ -31,8 +31,10 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tenure needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
+# pip compiles no bytecode for an editable install.
 $(VENV)/dev.stamp: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # With openvino-telemetry installed, importing OpenVINO sends a report.

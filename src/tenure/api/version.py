@@ -80,18 +80,22 @@ class Version:
         with limited_to(setup.limits.memory):
             if entry and family and (found := entry.find_plan(family, examples, self.store)):
                 self._add(request, self._executor(found[0], setup))
+                self._tidy_up()
                 return
             executor = self._executor(plan := self._build(request, examples, setup), setup)
             _log.info("packing weights")
             recipes = [recipe for partition in plan.partitions for recipe in partition.recipes]
             constants = self.store.finished(recipes, setup.limits.threads)
             self._add(request, executor)
+        self._tidy_up()
+        if entry and family:
+            entry.keep_plan(family, plan, constants)
+
+    def _tidy_up(self) -> None:
         if weights.total_bytes(self.source.weights) > _WORTH_TRIMMING:
             weights.page_out(self.source.weights)
             page_out_compiler()
             memory.return_heap()
-        if entry and family:
-            entry.keep_plan(family, plan, constants)
 
     def _build(self, request: Request, examples: Examples, setup: Setup) -> Plan:
         from tenure.planner.stages import build_plan
