@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import Shape
 from tenure.graph.facts import dtype, operands, shape
-from tenure.providers.cpu.lowering import Role, role
+from tenure.providers.cpu.lowering import Role, role, takes_epilogue
 
 _MOST_NODES = 32  # keeps each kernel quick to compile
 
@@ -21,7 +20,10 @@ _MOST_NODES = 32  # keeps each kernel quick to compile
 class _Chain:
     nodes: list[ir.Node]  # last first
     shape: Shape
-    takes_head: bool
+
+    def can_follow(self, head: ir.Node) -> bool:
+        last = self.nodes[0]
+        return role(last) is Role.ELEMENTWISE and takes_epilogue(head, dtype(last.outputs[0]))
 
 
 def fuse(nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
@@ -34,14 +36,14 @@ def fuse(nodes: Sequence[ir.Node]) -> list[list[ir.Node]]:
         if chain and part is Role.ELEMENTWISE:
             chain.nodes.append(node)
             chains[node] = chain
-        elif chain and part is Role.HEAD and chain.takes_head and chain not in heads:
+        elif chain and part is Role.HEAD and chain.can_follow(node) and chain not in heads:
             heads[chain] = node
         else:
             sets.append([node])
             if part is Role.ELEMENTWISE:
-                chains[node] = _Chain(sets[-1], shape(result), dtype(result) == FLOAT32)
+                chains[node] = _Chain(sets[-1], shape(result))
             elif part is Role.REDUCTION:
-                chains[node] = _Chain(sets[-1], shape(operands(node)[0]), takes_head=False)
+                chains[node] = _Chain(sets[-1], shape(operands(node)[0]))
     for chain, head in heads.items():
         chain.nodes.append(head)
     return [members[::-1] for members in sets]

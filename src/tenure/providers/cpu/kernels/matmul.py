@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.dtypes import INT64
 from tenure.jit.language import (
     Index,
     Pointer,
@@ -16,6 +16,7 @@ from tenure.jit.language import (
     lanes,
     loop,
     minimum,
+    multiply_add,
     on_stack,
     select,
     span_until,
@@ -28,6 +29,7 @@ from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import (
     LINE,
     TILE_ROWS,
+    Step,
     multiply_columns,
     multiply_row,
     multiply_tile,
@@ -43,6 +45,7 @@ class Panelling(NamedTuple):
     vectors: int  # in a row of a panel
     ragged: bool  # whether the last panel may have spare columns
     columns: int = 0  # if they are so few that the one "panel" has them end to end
+    step: Step = multiply_add
 
 
 class Rows(NamedTuple):
@@ -100,8 +103,8 @@ def multiply_block(
     rows = find_rows(tuple(batch), top, count)
     tensors = [tensor[*batch].after(top) for tensor in (out, *operands)]
 
-    vectors, width = panelling.vectors, panelling.vectors * lanes()
-    totals = on_stack(FLOAT32, TILE_ROWS * width)
+    vectors, width, step = panelling.vectors, panelling.vectors * lanes(), panelling.step
+    totals = on_stack(panels.dtype, TILE_ROWS * width)
     # The tiles share the job of prefetching the next panel.
     share = panel_size // count
     pace = prefetch_pace(width, count)
@@ -115,14 +118,18 @@ def multiply_block(
         for first, height in tiles(count):
             tile = totals, height, rows.table + first, rows.pitch, rows.taps, rows.depth, panel
             if panelling.columns:
-                multiply_columns(*tile, count=panelling.columns)
+                multiply_columns(*tile, count=panelling.columns, step=step)
             else:
                 with when(alone):
-                    only = rows.table.load_pointer(0, FLOAT32)
-                    multiply_row(totals, present, only, rows.depth, panel, vectors=vectors)
+                    only = rows.table.load_pointer(0, panels.dtype)
+                    multiply_row(
+                        totals, present, only, rows.depth, panel, vectors=vectors, step=step
+                    )
                 with when(~alone):
                     _prefetch(tensors, first, height, number * width, width)
-                    multiply_tile(*tile, following + first * share, pace, vectors=vectors)
+                    multiply_tile(
+                        *tile, following + first * share, pace, vectors=vectors, step=step
+                    )
             for entry in loop(height * present):
                 row, edge = (
                     select(alone, 0, first + entry),
@@ -140,7 +147,7 @@ def _prefetch(
     """The lines that a tile's epilogue will touch."""
     for row in loop(first, first + height):
         for tensor in filter(_is_matrix, tensors):
-            for column in range(0, width, LINE):
+            for column in range(0, width, 4 * LINE // tensor.dtype.itemsize):
                 tensor[row, edge + column].start.prefetch()
 
 

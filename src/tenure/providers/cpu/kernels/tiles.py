@@ -3,21 +3,26 @@
 The right-hand matrix comes as *panels*: (depth, width) strips, a few vectors wide. The left-hand
 one comes as a table of pointers to its rows, so the rows may be pixels under a window, padding,
 or the columns of another matrix, and nothing is ever copied to suit the tile.
+
+An element is any 32-bit word: a float32, or a few integer codes that one instruction multiplies.
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
-from tenure.core.dtypes import FLOAT32, INT32
+from tenure.core.dtypes import FLOAT32, INT32, DType
 from tenure.jit.language import (
     Index,
     Pointer,
     Routine,
     Span,
+    Value,
     Variable,
     across_lanes,
     as_value,
     ceil_div,
+    constant,
     lane_numbers,
     lanes,
     loop,
@@ -29,6 +34,8 @@ from tenure.jit.language import (
     when,
 )
 from tenure.jit.target import Target
+
+Step: TypeAlias = Callable[[Value, Value, Value], Value]  # left * right + total
 
 TILE_ROWS = 6
 LINE = 16  # float32 elements in a cache line
@@ -74,6 +81,7 @@ def multiply_tile(
     pace: Index,
     *,
     vectors: int,
+    step: Step = multiply_add,
 ) -> None:
     """totals[i] = sum over t and k of rows[t * pitch + i][k] * panel[t * depth + k].
 
@@ -81,10 +89,10 @@ def multiply_tile(
     are not in cache arrive behind the arithmetic. Two steps of k prefetch a panel row's lines.
     """
     width = vectors * lanes()
-    for tile in _Tile.of_height(height, vectors):
+    for tile in _Tile.of_height(height, vectors, panel.dtype, step):
         fetched = Variable(0)
         for tap in loop(taps):
-            starts = [rows.load_pointer(tap * pitch + i, FLOAT32) for i in range(tile.height)]
+            starts = [rows.load_pointer(tap * pitch + i, panel.dtype) for i in range(tile.height)]
             strip = panel + tap * depth * width
             for k, unrolled in _steps(depth):
                 for _ in range((-(-width // LINE) + unrolled % 2) // 2):
@@ -96,12 +104,20 @@ def multiply_tile(
 
 @Routine
 def multiply_row(
-    totals: Pointer, count: Index, row: Pointer, depth: Index, panel: Pointer, *, vectors: int
+    totals: Pointer,
+    count: Index,
+    row: Pointer,
+    depth: Index,
+    panel: Pointer,
+    *,
+    vectors: int,
+    step: Step,
 ) -> None:
     """totals[i] = sum over k of row[k] * panel[i * depth + k], for `count` panels side by side."""
     width, together = vectors * lanes(), panels_for_one_row(vectors)
     parts = [
-        (_Tile(1, vectors), panel + minimum(i, count - 1) * depth * width) for i in range(together)
+        (_Tile(1, vectors, panel.dtype, step), panel + minimum(i, count - 1) * depth * width)
+        for i in range(together)
     ]
     for k in loop(depth):
         for tile, strip in parts:
@@ -121,20 +137,22 @@ def multiply_columns(
     columns: Pointer,
     *,
     count: int,
+    step: Step,
 ) -> None:
     """As `multiply_tile`, for so few columns that vectors run along them instead of across."""
-    sums = [[Variable(splat(0.0)) for _ in range(count)] for _ in range(TILE_ROWS)]
+    zeros = constant(0, totals.dtype, lanes())
+    sums = [[Variable(zeros) for _ in range(count)] for _ in range(TILE_ROWS)]
     for tap in loop(taps):
         entries = (tap * pitch + minimum(i, height - 1) for i in range(TILE_ROWS))
-        starts = [rows.load_pointer(entry, FLOAT32) for entry in entries]
+        starts = [rows.load_pointer(entry, totals.dtype) for entry in entries]
         for span in spans(depth):
             right = [(columns + (n * taps + tap) * depth).load(span) for n in range(count)]
             for start, row in zip(starts, sums, strict=True):
                 left = start.load(span)
                 for total, vector in zip(row, right, strict=True):
-                    total.value = multiply_add(left, vector, total.value)
+                    total.value = step(left, vector, total.value)
     for i, row in enumerate(sums):
-        result = splat(0.0)
+        result = zeros
         for n, total in enumerate(row):
             result = select(
                 lane_numbers(INT32) == n, across_lanes(operator.add, total.value), result
@@ -160,7 +178,7 @@ def multiply_strided_tile(
     If `resume` is not zero, the sum is added to what `totals` holds.
     """
     width = vectors * lanes()
-    for tile in _Tile.of_height(height, vectors):
+    for tile in _Tile.of_height(height, vectors, FLOAT32, multiply_add):
         with when(resume != 0):
             tile.load(totals)
         starts = [first_row + i * row_stride for i in range(tile.height)]
@@ -182,24 +200,26 @@ def _steps(depth: Index) -> Iterator[tuple[Index, int]]:
 class _Tile:
     """A few rows of totals, each a few vectors wide, that stay in registers."""
 
-    def __init__(self, height: int, vectors: int) -> None:
+    def __init__(self, height: int, vectors: int, dtype: DType, step: Step) -> None:
         self.height = height
+        self._step = step
+        zeros = constant(0, dtype, lanes())
         self._spans = [Span(vector * lanes()) for vector in range(vectors)]
-        self._totals = [[Variable(splat(0.0)) for _ in self._spans] for _ in range(height)]
+        self._totals = [[Variable(zeros) for _ in self._spans] for _ in range(height)]
 
     @staticmethod
-    def of_height(height: Index, vectors: int) -> Iterator["_Tile"]:
+    def of_height(height: Index, vectors: int, dtype: DType, step: Step) -> Iterator["_Tile"]:
         """Emit the body once for each height, and branch to the one that is wanted."""
         for candidate in range(TILE_ROWS, 0, -1):
             with when(height == candidate):
-                yield _Tile(candidate, vectors)
+                yield _Tile(candidate, vectors, dtype, step)
 
     def add_products(self, rows: list[Pointer], offset: Index, panel_row: Pointer) -> None:
         right = [panel_row.load(span) for span in self._spans]
         for row, totals in zip(rows, self._totals, strict=True):
             left = splat(row[offset])
             for total, vector in zip(totals, right, strict=True):
-                total.value = multiply_add(left, vector, total.value)
+                total.value = self._step(left, vector, total.value)
 
     def load(self, memory: Pointer) -> None:
         for total, row, span in self._places(memory):

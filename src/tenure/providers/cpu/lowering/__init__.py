@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import STRING
+from tenure.core.dtypes import FLOAT32, STRING, DType
 from tenure.core.families import import_families
 from tenure.graph.facts import about, dtype, facts, is_typed, is_used, kind, operands
 from tenure.jit.target import Target
@@ -13,13 +13,17 @@ from tenure.providers.cpu.lowering.table import RULES, Role
 from tenure.providers.draft import Draft
 from tenure.runtime.plan import Temporary
 
-__all__ = ["Role", "lower", "refusal", "role"]
+__all__ = ["Role", "lower", "refusal", "role", "takes_epilogue"]
 
 import_families(__name__)
 
 
 def role(node: ir.Node) -> Role:
     return RULES[kind(node)].role
+
+
+def takes_epilogue(head: ir.Node, result: DType) -> bool:
+    return result == FLOAT32 or RULES[kind(head)].stores_any_dtype
 
 
 def refusal(node: ir.Node) -> str | None:

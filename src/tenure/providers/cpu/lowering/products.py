@@ -4,7 +4,6 @@ import math
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import (
     Shape,
     Size,
@@ -16,10 +15,11 @@ from tenure.core.sizes import (
     maximum,
     product,
 )
+from tenure.jit.language import multiply_add
 from tenure.providers.cpu.kernels import matmul
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS, Panelling
-from tenure.providers.cpu.kernels.tiles import TILE_ROWS, panels_for_one_row, widest_tile
+from tenure.providers.cpu.kernels.tiles import TILE_ROWS, Step, panels_for_one_row, widest_tile
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 from tenure.runtime.views import View, coalesce
@@ -29,7 +29,7 @@ _FEWEST_BLOCK_ROWS = 8 * TILE_ROWS  # with fewer, reading the panels takes longe
 _TASK_PRODUCTS = 1 << 18  # several microseconds
 
 
-@lowers("MatMul", role=Role.HEAD, refusal=unless_float32)
+@lowers("MatMul", role=Role.HEAD, refusal=unless_float32, stores_any_dtype=True)
 def lower_matmul(node: ir.Node, launcher: Launcher) -> None:
     left, right = launcher.view(node), launcher.view(node, 1)
     epilogue, operands = launcher.epilogue()
@@ -41,8 +41,15 @@ def lower_matmul(node: ir.Node, launcher: Launcher) -> None:
     multiply(launcher, results[0], left, right, Chain(epilogue, results[1:]))
 
 
-def multiply(launcher: Launcher, out: View, left: View, right: View, epilogue: Chain) -> None:
-    panels, panelling = packed_unless_narrow(launcher, right, right.shape, left.shape[-1])
+def multiply(
+    launcher: Launcher,
+    out: View,
+    left: View,
+    right: View,
+    epilogue: Chain,
+    step: Step = multiply_add,
+) -> None:
+    panels, panelling = packed_unless_narrow(launcher, right, right.shape, left.shape[-1], step)
     leading = out.shape[:-1]
     left = launcher.with_dense_axis(left, -1).broadcast((*leading, left.shape[-1]))
     panels = panels.inserted(-3).broadcast((*leading, *panels.shape[-2:]))
@@ -76,21 +83,23 @@ def even_share(total: Size, most: Size) -> Size:
 
 
 def packed_unless_narrow(
-    launcher: Launcher, right: View, as_matrices: Shape, run: Size
+    launcher: Launcher, right: View, as_matrices: Shape, run: Size, step: Step
 ) -> tuple[View, Panelling]:
     """`run` is how many elements of a row of the left-hand side lie end to end."""
     (*batch, depth, columns), target = as_matrices, launcher.target
     if not (
         isinstance(columns, int) and 0 < columns <= min(widest_tile(target), estimate(run) // 8)
     ):
-        return packed(launcher, right, as_matrices)
+        return packed(launcher, right, as_matrices, step)
     matrices = launcher.reshaped(right, as_matrices)
     end_to_end = launcher.arranged(matrices.moved(-1, -2))
     panel = launcher.reshaped(end_to_end, (*batch, 1, columns * depth))
-    return panel, Panelling(1, ragged=True, columns=columns)
+    return panel, Panelling(1, ragged=True, columns=columns, step=step)
 
 
-def packed(launcher: Launcher, right: View, as_matrices: Shape) -> tuple[View, Panelling]:
+def packed(
+    launcher: Launcher, right: View, as_matrices: Shape, step: Step = multiply_add
+) -> tuple[View, Panelling]:
     """Panels as (batch..., panels, depth * width). A constant is packed once, at load."""
     (*batch, depth, columns), draft = as_matrices, launcher.draft
     vectors = vectors_for(launcher, columns)
@@ -102,11 +111,11 @@ def packed(launcher: Launcher, right: View, as_matrices: Shape) -> tuple[View, P
         panels = draft.constant(derive("Panels", source, packed_shape, width=width))
     else:
         matrices = launcher.reshaped(right, as_matrices)
-        panels = draft.temporary(FLOAT32, (*batch, count, depth, width))
+        panels = draft.temporary(right.dtype, (*batch, count, depth, width))
         block, tasks = cut(panels.shape[:-1], TASK_ELEMENTS // width, TASK_ELEMENTS // width)
         launcher.launch(matmul.pack(panels, matrices, block, vectors=vectors), tasks)
     panels = launcher.reshaped(panels, (*batch, count, depth * width))
-    return panels, Panelling(vectors, ragged=columns % width != 0)
+    return panels, Panelling(vectors, ragged=columns % width != 0, step=step)
 
 
 def vectors_for(launcher: Launcher, columns: Size) -> int:

@@ -25,6 +25,7 @@ class Rule(NamedTuple):
     role: Role
     refusal: Refusal
     lower: Lower
+    stores_any_dtype: bool  # of a head, whose epilogue must otherwise end in float32
 
 
 RULES: dict[str, Rule] = {}
@@ -36,10 +37,13 @@ def unless_float32(node: ir.Node) -> str | None:
 
 
 def lowers(
-    *operators: str, role: Role = Role.ALONE, refusal: Refusal = lambda _: None
+    *operators: str,
+    role: Role = Role.ALONE,
+    refusal: Refusal = lambda _: None,
+    stores_any_dtype: bool = False,
 ) -> Callable[[Lower], Lower]:
     def register(lower: Lower) -> Lower:
-        RULES.update(dict.fromkeys(operators, Rule(role, refusal, lower)))
+        RULES.update(dict.fromkeys(operators, Rule(role, refusal, lower, stores_any_dtype)))
         return lower
 
     return register

@@ -8,10 +8,12 @@ import onnx_ir as ir
 from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.sizes import Size, ceil_div, maximum, product
 from tenure.graph.facts import about, dtype, kind, operands, shape
+from tenure.jit.language import multiply_add
 from tenure.ops.windows import Slide
 from tenure.providers.cpu.kernels import windows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
+from tenure.providers.cpu.kernels.tiles import Step
 from tenure.providers.cpu.kernels.windows import Grouping
 from tenure.providers.cpu.lowering import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, last
@@ -30,7 +32,7 @@ def _refusal(node: ir.Node) -> str | None:
     return unless_float32(node)
 
 
-@lowers("Conv", role=Role.HEAD, refusal=_refusal)
+@lowers("Conv", role=Role.HEAD, refusal=_refusal, stores_any_dtype=True)
 def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
     axes: Sequence[Slide] = about(node).geometry
     x, groups = launcher.view(node).moved(1, -1), about(node).attributes["group"]
@@ -42,15 +44,30 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
         _slide(node, launcher, launcher.arranged(by_tap), grouping)
         return
 
-    grid, (formula, views) = _grid(node), _results(launcher)
+    results = channels_last_results(launcher)
     constant = launcher.recipe(weights, weights.shape)
     if constant and groups == 1 and launcher.draft.may_assume_finite and not _is_truncated(node):
-        filterings = winograd.choose(grid[0], axes, constant.shape[-1], constant.shape[0])
+        filterings = winograd.choose(x.shape[0], axes, constant.shape[-1], constant.shape[0])
         if filterings:
-            winograd.lower(
-                launcher, x, weights.moved(0, -1), Chain(formula, views), axes, filterings
-            )
+            winograd.lower(launcher, x, weights.moved(0, -1), results, axes, filterings)
             return
+    convolve(launcher, node, x, weights, results, launcher.filled(0, FLOAT32), multiply_add)
+
+
+def convolve(
+    launcher: Launcher,
+    node: ir.Node,
+    x: View,
+    weights: View,
+    results: Chain,
+    fill: View,
+    step: Step,
+) -> None:
+    """On the register tile. All views have their channels last, and `fill` is the padding."""
+    axes: Sequence[Slide] = about(node).geometry
+    grid, groups, (formula, views) = _grid(node), about(node).attributes["group"], results
+    filters, channels = weights.shape[0] // groups, weights.shape[-1]
+    taps = math.prod(axis.taps for axis in axes)
     out, *extras = (
         launcher.reshaped(view, (product(grid), groups, filters)).moved(1, 0) for view in views
     )
@@ -60,13 +77,13 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
             launcher.with_dense_axis(x, -1), (product(grid), groups, channels)
         )
         right = launcher.reshaped(right, (groups, channels, filters))
-        multiply(launcher, out, pixels.moved(1, 0), right, Chain(formula, extras))
+        multiply(launcher, out, pixels.moved(1, 0), right, Chain(formula, extras), step)
         return
 
     as_matrices = groups, taps * channels, filters
-    panels, panelling = packed_unless_narrow(launcher, right, as_matrices, channels)
+    panels, panelling = packed_unless_narrow(launcher, right, as_matrices, channels, step)
     if groups == 1 and isinstance(channels, int) and channels < _FEW_CHANNELS:
-        x, axes = _padded(launcher, x, axes)
+        x, axes = _padded(launcher, x, fill, axes)
     x = launcher.with_dense_axis(x, -1)
     images = launcher.reshaped(x, (*x.shape[:-1], groups, channels)).moved(-2, 0)
     *others, final = axes
@@ -74,7 +91,7 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
         # Neighbouring pixels lie end to end, so a whole row of the window is one tap.
         images = images.sliced(-1, 0, channels * final.taps)
         images = View(
-            images.buffer, FLOAT32, images.shape, (*images.strides[:-1], 1), images.offset
+            images.buffer, x.dtype, images.shape, (*images.strides[:-1], 1), images.offset
         )
         axes = [*others, final._replace(taps=1)]
 
@@ -89,7 +106,7 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
         block,
         grid,
         tuple(axis.before for axis in axes),
-        _padding(launcher, 0.0, depth),
+        _padding(launcher, fill, depth),
         launcher.scratch(INT64, entries * (MOST_BLOCK_ROWS + launcher.target.lanes)),
         window=_window(axes),
         epilogue=formula,
@@ -98,7 +115,7 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
     launcher.launch(launch, tasks, products=product(out.shape) * taps * channels)
 
 
-@lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=unless_float32)
+@lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=unless_float32, stores_any_dtype=True)
 def lower_pooling(node: ir.Node, launcher: Launcher) -> None:
     _slide(node, launcher, None, Grouping())
 
@@ -121,7 +138,7 @@ def _grouping(launcher: Launcher, groups: int, channels: Size, filters: Size) ->
 def _slide(node: ir.Node, launcher: Launcher, weights: View | None, grouping: Grouping) -> None:
     axes: Sequence[Slide] = about(node).geometry
     x = launcher.with_dense_axis(launcher.view(node).moved(1, -1), -1)
-    grid, (formula, views) = _grid(node), _results(launcher)
+    grid, (formula, views) = _grid(node), channels_last_results(launcher)
     channels, taps = x.shape[-1], math.prod(axis.taps for axis in axes)
     out, *extras = (launcher.reshaped(view, (product(grid), view.shape[-1])) for view in views)
     with_pads, take_max = about(node).attributes.get("count_include_pad"), node.op_type == "MaxPool"
@@ -141,7 +158,7 @@ def _slide(node: ir.Node, launcher: Launcher, weights: View | None, grouping: Gr
         grid,
         tuple(axis.before for axis in axes),
         counted,
-        _padding(launcher, -math.inf if take_max else 0.0, channels),
+        _padding(launcher, launcher.filled(-math.inf if take_max else 0, FLOAT32), channels),
         launcher.scratch(INT64, taps * (height + lanes)),
         window=_window(axes),
         epilogue=formula,
@@ -157,7 +174,7 @@ def _grid(node: ir.Node) -> tuple[Size, ...]:
     return batch, *spatial
 
 
-def _results(launcher: Launcher) -> Chain:
+def channels_last_results(launcher: Launcher) -> Chain:
     """The epilogue, with the output before its operands, all with their channels last."""
     formula, extras = launcher.epilogue()
     out = launcher.output(last(1, len(shape(launcher.nodes[0].outputs[0]))))
@@ -168,17 +185,17 @@ def _window(axes: Sequence[Slide]) -> windows.Window:
     return windows.Window(*zip(*(axis[:3] for axis in axes), strict=True))
 
 
-def _padding(launcher: Launcher, number: float, channels: Size) -> View:
+def _padding(launcher: Launcher, fill: View, channels: Size) -> View:
     """The one pixel that every tap outside the image reads."""
-    if isinstance(channels, int):
-        return launcher.filled(number, FLOAT32, channels)
-    return launcher.arranged(launcher.filled(number, FLOAT32).broadcast((channels,)))
+    return launcher.arranged(fill.broadcast((channels,)))
 
 
-def _padded(launcher: Launcher, x: View, axes: Sequence[Slide]) -> tuple[View, Sequence[Slide]]:
+def _padded(
+    launcher: Launcher, x: View, fill: View, axes: Sequence[Slide]
+) -> tuple[View, Sequence[Slide]]:
     if all(axis.before == axis.after == 0 for axis in axes):
         return x, axes
     lengths = (n + a.before + a.after for n, a in zip(x.shape[1:-1], axes, strict=True))
-    out = launcher.draft.temporary(FLOAT32, (x.shape[0], *lengths, x.shape[-1]))
-    pad(launcher, x, launcher.filled(0, FLOAT32), [0, *(axis.before for axis in axes), 0], out)
+    out = launcher.draft.temporary(x.dtype, (x.shape[0], *lengths, x.shape[-1]))
+    pad(launcher, x, fill, [0, *(axis.before for axis in axes), 0], out)
     return out, [axis._replace(before=0, after=0) for axis in axes]
