@@ -38,6 +38,7 @@ from tenure.api.session import InferenceSession
 from tenure.api.tensors import Tensor
 from tenure.api.values import OrtValue
 from tenure.api.weights import WeightInfo
+from tenure.cluster.context import Cluster
 from tenure.compat import replace_onnxruntime
 from tenure.jit.cores import usable_cores
 from tenure.providers.contract import Provider
@@ -57,6 +58,7 @@ __version__ = "0.1.0"
 __all__ = [
     "CacheInfo",
     "CachedModel",
+    "Cluster",
     "Context",
     "Device",
     "DeviceName",

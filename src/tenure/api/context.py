@@ -112,19 +112,22 @@ class Context:
         """An input, on the device that needs it."""
         if not isinstance(given, Tensor):
             return Tensor(as_array(given), device, self)
+        self._check_movable(given, device)
+        return given.to(device)
+
+    def _check_movable(self, given: Tensor, device: Device) -> None:
         if given._context is not self:
             raise InvalidArgument(
                 "a tensor belongs to another context: copy it with context.tensor"
             )
         if (
-            given._device is not device
+            given.device != device.name
             and getattr(self._this_thread, "policy", self._policy) == "explicit"
         ):
             raise InvalidArgument(
                 f"a tensor is on {given.device}, but is needed on {device.name}. "
                 "The copy policy is 'explicit', so move it with .to(device)."
             )
-        return given.to(device)
 
 
 def _checked(policy: CopyPolicy) -> CopyPolicy:

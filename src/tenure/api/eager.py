@@ -76,6 +76,7 @@ class Eager:
         functions: Definitions,
         inputs: Sequence[Any],
         attributes: dict[str, Any],
+        cancellation: Cancellation | None = None,
     ) -> list[Tensor]:
         """`functions` has the callee and all that it calls, unless it is an operator."""
         device, timeout, count = None, None, None
@@ -106,7 +107,7 @@ class Eager:
         device = device or context.devices[0]
         whole_key = (*key, device.name, fingerprint(attributes) if attributes else None)
 
-        cancellation = Cancellation(timeout)
+        cancellation = cancellation or Cancellation(timeout)
         while True:
             if (call := self._calls.get(whole_key)) is None:
                 given_inputs = [

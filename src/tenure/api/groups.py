@@ -88,18 +88,25 @@ class Group:
                 f"{kind} takes a list of {len(self)} tensors, one for each member"
             )
         with context._resources.owner.lease(cancellation):
-            arrays = [
-                context._fetch(*pair)._array for pair in zip(tensors, self.devices, strict=True)
-            ]
-            meeting = Meeting(self._team)
-            members = [
-                partial(
-                    meeting.perform, rank, 0, kind, array, is_source=rank == source, **parameters
-                )
-                for rank, array in enumerate(arrays)
-            ]
-            try:
-                results = together(members, cancellation)
-            finally:
-                meeting.end()
+            return self._operate(kind, tensors, cancellation, source, parameters)
+
+    def _operate(
+        self,
+        kind: Kind,
+        tensors: Sequence[Any],
+        cancellation: Cancellation,
+        source: int | None,
+        parameters: dict[str, Any],
+    ) -> list[Tensor]:
+        context = self._context
+        arrays = [context._fetch(*pair)._array for pair in zip(tensors, self.devices, strict=True)]
+        meeting = Meeting(self._team)
+        members = [
+            partial(meeting.perform, rank, 0, kind, array, is_source=rank == source, **parameters)
+            for rank, array in enumerate(arrays)
+        ]
+        try:
+            results = together(members, cancellation)
+        finally:
+            meeting.end()
         return [Tensor(*pair, context) for pair in zip(results, self.devices, strict=True)]

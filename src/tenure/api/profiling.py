@@ -90,7 +90,7 @@ class Profile:
             "ph": "X",
             "ts": start,
             "dur": stop - start,
-            "pid": os.getpid(),
+            "pid": getattr(event, "process", None) or os.getpid(),
             "tid": event.thread,
         }
         if isinstance(event, _Span):

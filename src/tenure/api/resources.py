@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from tenure.api.version import Site
 from tenure.core.errors import InvalidArgument
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
@@ -12,7 +13,7 @@ from tenure.providers.contract import Provider
 from tenure.providers.cpu import CpuProvider
 from tenure.providers.reference import ReferenceProvider
 from tenure.providers.registry import PROVIDERS, get_available_providers
-from tenure.runtime.devices import local_devices
+from tenure.runtime.devices import DeviceList, local_devices
 from tenure.runtime.team import Team
 
 Options: TypeAlias = Mapping[Any, Any]
@@ -31,6 +32,7 @@ class Resources:
         self.devices = local_devices(cpu_devices)
         self._providers: dict[object, Provider] = {}
         self._lock = ProcessLock()
+        self.site: Site | None = None
         self.owner = Owner(name)
         try:
             self.owner.own(POOL.join(self.owner), POOL.leave)
@@ -39,6 +41,11 @@ class Resources:
         except BaseException:
             self.owner.close(wait=False)
             raise
+
+    def move_to(self, site: Site, devices: DeviceList) -> None:
+        """Take the devices of other processes in place of this one's, before any is used."""
+        self.site, self.devices, self.owner.name = site, devices, "the cluster"
+        self.team = Owner(self.owner.name, self.owner).own(Team(devices), Team.disband)
 
     def providers(self, choice: ProviderChoice) -> dict[str, Provider]:
         """With the reference provider last, to take what is left. Each is made on first use."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tenure.api.version import Setup, Version
+from tenure.api.version import Runnable, Setup, Version
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import Array
 from tenure.core.errors import Closed, Error, InvalidArgument, ResourceExhausted
@@ -14,7 +14,6 @@ from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.providers.contract import Provider
 from tenure.runtime.constants import ConstantStore, fingerprint
-from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Unmet
 from tenure.runtime.functions import Definitions, reachable
 from tenure.runtime.plan import Examples, Plan
@@ -191,7 +190,7 @@ class Runner:
         return tuple(sorted(set(fetches)))
 
 
-def _lesson(unmet: Unmet, executor: Executor, so_far: Examples) -> tuple[Examples, Plan | None]:
+def _lesson(unmet: Unmet, executor: Runnable, so_far: Examples) -> tuple[Examples, Plan | None]:
     """What to plan from, and which plan the new one replaces, if any."""
     plan = executor.plan
     if unmet.scope:

@@ -65,7 +65,10 @@ class Settings:
         memory_limits = (self.memory_limit,) * len(self.stages)
         split = Split(self.split, memory_limits, threads=limits.threads, shares_threads=True)
         split = split if len(self.stages) > 1 else UNSPLIT
-        return Setup(providers, self.stages, resources.team, limits, optimise, entry, split)
+        setup = Setup(providers, self.stages, resources.team, limits, optimise, entry, split)
+        return (
+            resources.site.adapt(setup, options.intra_op_num_threads) if resources.site else setup
+        )
 
     def to_plain(self) -> dict[str, Any]:
         options = copy.copy(self.options)

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tenure.api.cache_entry import Entry
 from tenure.api.operators import traits_of
 from tenure.core.budget import limited_to
+from tenure.core.cancellation import Cancellation
 from tenure.core.ownership import Owner
 from tenure.jit.backend import machine, page_out_compiler
 from tenure.providers.contract import Provider
@@ -15,16 +16,48 @@ from tenure.providers.registry import BUILT_IN
 from tenure.runtime import memory, weights
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.executor import Executor
-from tenure.runtime.frame import Limits, PlacedConstants
+from tenure.runtime.frame import Limits
 from tenure.runtime.functions import reachable
 from tenure.runtime.plan import Examples, Plan, PrivateStep
 from tenure.runtime.program import Function
 from tenure.runtime.source import Request, Source
 from tenure.runtime.splits import UNSPLIT, Split
-from tenure.runtime.team import Team
+from tenure.runtime.team import Seat, Team
 
 _log = logging.getLogger("tenure")
 _WORTH_TRIMMING = 1 << 20  # bytes of weights, from which it pays to tidy up after planning
+
+
+class Runnable(Protocol):
+    """A plan that is ready to run: an `Executor`, or its like for devices in other processes."""
+
+    plan: Plan
+    owner: Owner
+    has_peers: bool
+    has_served: bool
+
+    def constants(self, store: ConstantStore) -> Sequence[Any]:
+        """Each has a method `clear`, which lets go of it."""
+
+    def run(
+        self,
+        constants: Sequence[Any],
+        feeds: Mapping[str, Any],
+        fetches: Sequence[str],
+        cancellation: Cancellation,
+        seat: Seat | None,
+    ) -> list[Any]: ...
+
+
+class Site(Protocol):
+    """Other processes, in which a context's plans are built and run."""
+
+    def adapt(self, setup: "Setup", threads: int) -> "Setup":
+        """With the limits that hold there. `threads` are those asked for, or 0."""
+
+    def plan(
+        self, source: Source, request: Request, examples: Examples, setup: "Setup", owner: Owner
+    ) -> Runnable: ...
 
 
 class Setup(NamedTuple):
@@ -37,6 +70,7 @@ class Setup(NamedTuple):
     optimise: bool = True
     entry: Entry | None = None  # in the cache
     split: Split = UNSPLIT
+    site: Site | None = None
 
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
         return self.providers[step.provider].load(step)
@@ -58,8 +92,8 @@ class Variant(NamedTuple):
     """One plan, ready to run with this version's weights."""
 
     request: Request
-    executor: Executor
-    constants: list[PlacedConstants]
+    executor: Runnable
+    constants: Sequence[Any]
 
 
 class Version:
@@ -76,6 +110,10 @@ class Version:
         self.owner.own(self, Version._forget)
 
     def plan(self, request: Request, examples: Examples, setup: Setup) -> None:
+        if setup.site is not None:
+            owner = self.owner.share(Owner("a plan", part_of=self._whole))
+            self._add(request, setup.site.plan(self.source, request, examples, setup, owner))
+            return
         entry, family = setup.entry, setup.family(self.source, request)
         with limited_to(setup.limits.memory):
             if entry and family and (found := entry.find_plan(family, examples, self.store)):
@@ -120,7 +158,7 @@ class Version:
         self.owner.share(variant.executor.owner)
         self._add(variant.request, variant.executor)
 
-    def _add(self, request: Request, executor: Executor) -> None:
+    def _add(self, request: Request, executor: Runnable) -> None:
         self.variants.append(Variant(request, executor, executor.constants(self.store)))
         self.plans.append(executor.plan)
         self.functions = self.source.functions

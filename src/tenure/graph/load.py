@@ -47,7 +47,12 @@ def skeleton_with_functions(source: Source) -> bytes:
 
 def restore(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
     """From `skeleton_with_functions`, and the weights that go with it."""
-    return _source(parse(skeleton)[0], store_weights(weights.items()), {})
+    return around_weights(skeleton, store_weights(weights.items()))
+
+
+def around_weights(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
+    """Like `restore`, but the weights are neither read nor copied."""
+    return _source(parse(skeleton)[0], weights, {})
 
 
 def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Definitions) -> Source:

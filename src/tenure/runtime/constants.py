@@ -167,6 +167,10 @@ class ConstantStore:
         self._weights = weights
         self._finished: WeakValueDictionary[Key, Array] = WeakValueDictionary()
 
+    @property
+    def weights(self) -> Mapping[str, Array]:
+        return self._weights
+
     def updated(self, weights: Mapping[str, Array], changed: Set[str]) -> ConstantStore:
         """A store for new weights, which starts with all that does not depend on `changed`."""
         store = ConstantStore(weights)

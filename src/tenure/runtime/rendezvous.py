@@ -18,6 +18,7 @@ from tenure.core.errors import Cancelled, Error, InvalidArgument
 from tenure.runtime.devices import DeviceName
 
 Callback: TypeAlias = Callable[[Any, Error | None], object]  # (value, None) or (None, error)
+Wait: TypeAlias = Callable[[Callable[[], bool]], object]  # is given a test for whether to stop
 
 _KEY = re.compile("([^;]*);([0-9A-Fa-f]{1,16});([^;]*);([^;]+);([0-9]+):([0-9]+)")
 
@@ -102,20 +103,30 @@ class Rendezvous:
     def send(self, key: Key, value: Any) -> None:
         """Never waits for a receiver."""
         with self._lock:
-            if self._error is not None:
-                raise copy(self._error)
+            self.check()
             waiter = next((w for w in list(self._waiters) if w.key == key and w.claim()), None)
             if waiter is None:
                 self._values.setdefault(key, deque()).append(value)
                 return
         self._finish(waiter, value, None)
 
-    def recv(self, key: Key, cancellation: Cancellation) -> Any:
-        """Wait for a value. One that is already here is delivered even to a cancelled caller."""
+    def check(self) -> None:
+        """Raise the error that it was aborted with, if it was."""
+        if self._error is not None:
+            raise copy(self._error)
+
+    def recv(self, key: Key, cancellation: Cancellation, wait: Wait | None = None) -> Any:
+        """Wait for a value. One that is already here is delivered even to a cancelled caller.
+
+        `wait` spends a short while in the caller's place, and may bring values in meanwhile.
+        """
         outcome: Future[tuple[Any, Error | None]] = Future()
         waiter = _Waiter(key, lambda *pair: outcome.set_result(pair), cancellation)
         try:
             self._enqueue(waiter)
+            while wait and not outcome.done():
+                cancellation.check()
+                wait(outcome.done)
             cancellation.wait(outcome)
         except Error as stop:
             self._fail(waiter, stop)  # a send that got there first still delivers

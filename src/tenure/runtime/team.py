@@ -1,7 +1,7 @@
 """A group of devices in this process, and the steps in which its members meet."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from tenure.core.cancellation import Cancellation
@@ -9,7 +9,7 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import Aborted, Closed, Error
 from tenure.runtime.collectives import Join, Kind, LocalResolver, LocalTransport, Request, perform
 from tenure.runtime.devices import Device
-from tenure.runtime.rendezvous import Rendezvous
+from tenure.runtime.rendezvous import Key, Rendezvous
 
 _numbers = itertools.count()  # of groups and of steps
 
@@ -95,6 +95,15 @@ class Seat:
         self._rank = [member.name for member in team.devices].index(device)
         self._turn, self._meeting = team.next_meeting(self._rank)
         self._took_part = False
+        self.step_id = self._meeting.step_id
+
+    def act_elsewhere(self, on_end: Callable[[Any], object]) -> None:
+        """The member's collectives run in another process. `on_end` gets the error that ends the
+        meeting, be it a member's failure or just the end of all their turns.
+        """
+        self._took_part = True
+        never = Key(self._device, 0, self._device, "the end")
+        self._meeting.rendezvous.recv_async(never, lambda _, error: on_end(error), Cancellation())
 
     def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
         self._took_part = True

@@ -15,6 +15,7 @@ class Event(NamedTuple):
     start_ns: int  # by `time.perf_counter_ns`
     stop_ns: int
     thread: int
+    process: int | None = None  # if it was a worker's
     products: int = 0
 
 

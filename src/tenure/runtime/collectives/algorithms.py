@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tenure.core.dtypes import FLOAT32, Array
+from tenure.core.dtypes import FLOAT32, Array, DType
 from tenure.core.errors import InvalidArgument
 from tenure.runtime.collectives.peers import Peers, pieces
 from tenure.runtime.collectives.rings import ring
 
+_SWAPPED_BYTES, _SWAPS_AHEAD = 512 << 10, 3
 _REDUCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
@@ -24,6 +25,8 @@ def all_reduce(peers: Peers, tensor: Array, op: str, offsets: Sequence[int]) -> 
     the order of a sum is fixed, and every member gets the same bytes.
     """
     combine, size = _reduction(op, tensor), peers.size
+    if size == 2:
+        return _reduce_pair(peers, tensor, combine)
     totals = _accumulator(tensor)
     shares = np.array_split(totals.reshape(-1), len(offsets))
     rings = [
@@ -41,6 +44,24 @@ def all_reduce(peers: Peers, tensor: Array, op: str, offsets: Sequence[int]) -> 
             if incoming.size >= smallest:
                 peers.recv(order[position - 1], incoming, combine if hop < size - 1 else None)
     return totals.astype(tensor.dtype, copy=False)
+
+
+def _reduce_pair(peers: Peers, tensor: Array, combine: np.ufunc) -> Array:
+    """Two members swap their tensors, which moves no more bytes than a ring does, in one hop.
+
+    Both combine in rank order. They send only a few pieces ahead, so those stay in the cache.
+    """
+    result = np.empty(tensor.shape, tensor.dtype)
+    own, totals = (pieces(x.reshape(-1), _SWAPPED_BYTES) for x in (tensor, result))
+    for piece in own[:_SWAPS_AHEAD]:
+        peers.send(peers.rank + 1, piece)
+    for number, (piece, total) in enumerate(zip(own, totals, strict=True)):
+        theirs = peers.take(peers.rank + 1)
+        if number + _SWAPS_AHEAD < len(own):
+            peers.send(peers.rank + 1, own[number + _SWAPS_AHEAD])
+        pair = (theirs, piece) if peers.rank else (piece, theirs)
+        combine(*pair, out=total, dtype=_accumulating(tensor), casting="unsafe")
+    return result
 
 
 def reduce_scatter(peers: Peers, tensor: Array, op: str, axis: int) -> Array:
@@ -100,9 +121,14 @@ def _reduction(op: str, tensor: Array) -> np.ufunc:
 
 
 def _accumulator(tensor: Array) -> Array:
-    """A contiguous copy. Narrow floats accumulate in float32, and are rounded once, at the end."""
+    """A contiguous copy."""
+    return tensor.astype(_accumulating(tensor), order="C")
+
+
+def _accumulating(tensor: Array) -> DType:
+    """Narrow floats accumulate in float32, and are rounded once, at the end."""
     is_narrow_float = tensor.itemsize < 4 and not np.can_cast(tensor.dtype, np.int64)
-    return tensor.astype(FLOAT32 if is_narrow_float else tensor.dtype, order="C")
+    return FLOAT32 if is_narrow_float else tensor.dtype
 
 
 def _with_axis(tensor: Array, axis: int) -> Array:

@@ -33,8 +33,7 @@ def perform(
         instance = cancellation.wait(resolver.join_instance(request, tensor.dtype, tensor.shape))
         rank = [member.name for member in members].index(request.device.name)
         peers = Peers(members, rank, transport, str(request.instance_id), cancellation)
-        with np.errstate(all="ignore"):  # overflow and NaN are results like any other
-            return _exchange(peers, request, instance, tensor)
+        return exchange(peers, tensor, request.kind, request.op, request.axis, instance)
     except BaseException as error:
         _tell_others(resolver, transport, request, error)
         raise
@@ -51,20 +50,24 @@ def _join(resolver: Resolver, request: Request, cancellation: Cancellation) -> M
         del joined  # or its error and this frame would keep each other alive
 
 
-def _exchange(peers: Peers, request: Request, instance: Instance, tensor: Array) -> Array:
-    match request.kind:
+@np.errstate(all="ignore")  # overflow and NaN are results like any other
+def exchange(
+    peers: Peers, tensor: Array, kind: Kind, op: str, axis: int, instance: Instance
+) -> Array:
+    """Move the data of an operation whose terms are settled."""
+    match kind:
         case Kind.ALL_REDUCE:
-            return algorithms.all_reduce(peers, tensor, request.op, instance.offsets)
+            return algorithms.all_reduce(peers, tensor, op, instance.offsets)
         case Kind.REDUCE_SCATTER:
-            return algorithms.reduce_scatter(peers, tensor, request.op, request.axis)
+            return algorithms.reduce_scatter(peers, tensor, op, axis)
         case Kind.ALL_GATHER:
-            return algorithms.all_gather(peers, tensor, request.axis)
+            return algorithms.all_gather(peers, tensor, axis)
         case Kind.BROADCAST:
             assert instance.source_rank is not None
             return algorithms.broadcast(peers, tensor, instance.source_rank)
         case Kind.ALL_TO_ALL:
             return algorithms.all_to_all(peers, tensor)
-    raise InvalidArgument(f"{request.kind!r} is not a collective. Use one of {', '.join(Kind)}.")
+    raise InvalidArgument(f"{kind!r} is not a collective. Use one of {', '.join(Kind)}.")
 
 
 def _tell_others(

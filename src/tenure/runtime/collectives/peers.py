@@ -36,17 +36,21 @@ class Peers:
 
     def recv(self, rank: int, out: Array, combine: np.ufunc | None = None) -> None:
         """Overwrite `out` with what arrives, or combine that into it."""
-        ends = self.members[rank % self.size], self.members[self.rank]
         for piece in pieces(out):
-            self.cancellation.check()
-            arrived = self.transport.recv(*ends, self.tag, self.cancellation)
+            arrived = self.take(rank)
             if combine is None:
                 piece[:] = arrived
             else:
                 combine(arrived, piece, out=piece)
 
+    def take(self, rank: int) -> Array:
+        """The next piece from that rank."""
+        ends = self.members[rank % self.size], self.members[self.rank]
+        self.cancellation.check()
+        return self.transport.recv(*ends, self.tag, self.cancellation)
 
-def pieces(flat: Array) -> list[Array]:
+
+def pieces(flat: Array, most_bytes: int | None = None) -> list[Array]:
     """Views of bounded size. An empty array is one piece, so that it still travels."""
-    length = max(1, PIECE_BYTES // flat.itemsize)
+    length = max(1, (most_bytes or PIECE_BYTES) // flat.itemsize)
     return [flat[start : start + length] for start in range(0, max(1, flat.size), length)]

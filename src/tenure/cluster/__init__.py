@@ -1,0 +1,1 @@
+"""Workers on Ray, the wire between them, and a context that spans them."""

@@ -1,0 +1,224 @@
+"""Runs a plan whose partitions are on workers. Versions, guards and updates work as ever."""
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tenure.api.version import Setup
+from tenure.cluster.fleet import Fleet, Member
+from tenure.cluster.switchboard import Call, Peer
+from tenure.cluster.weights import Depot
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import STRING, Array
+from tenure.core.errors import Error
+from tenure.core.locks import ProcessLock
+from tenure.core.ownership import Owner
+from tenure.runtime.batches import Dealer, Job
+from tenure.runtime.collectives import Join, LocalResolver
+from tenure.runtime.constants import ConstantStore
+from tenure.runtime.plan import CollectiveStep, Examples, Plan
+from tenure.runtime.source import Request, Source
+from tenure.runtime.team import Seat
+from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
+
+_CLOCK_READINGS = 3
+
+
+class Holding:
+    """One thing, of which each of several workers holds its share. A replacement lacks it."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self.shares: dict[Peer, int] = {}
+
+    def provide(
+        self, members: Sequence[Member], stop: Cancellation, method: str, *arguments: Any
+    ) -> list[Any]:
+        """Call the method on those who lack their share. An argument may be another holding."""
+        number = next(self._fleet.numbers)
+        calls = [
+            Call(peer, method, (number, *(_share(argument, peer) for argument in arguments)))
+            for _, peer, _ in members
+            if peer not in self.shares
+        ]
+        try:
+            answers = self._fleet.switchboard.ask_all(calls, stop)
+        except BaseException:
+            for call in calls:
+                call.peer.tell("drop", number)
+            raise
+        alive = {peer: share for peer, share in self.shares.items() if peer.error is None}
+        self.shares = alive | {call.peer: number for call in calls}
+        return answers
+
+    def clear(self) -> None:
+        shares, self.shares = self.shares, {}
+        for peer, number in shares.items():
+            peer.tell("drop", number)
+
+
+def _share(argument: Any, peer: Peer) -> Any:
+    return argument.shares[peer] if isinstance(argument, Holding) else argument
+
+
+class RemoteConstants(Holding):
+    """It keeps the weights that they were made from, for a worker's replacement."""
+
+    def __init__(self, fleet: Fleet, weights: Mapping[str, Array]) -> None:
+        super().__init__(fleet)
+        self.weights = weights
+
+    def clear(self) -> None:
+        super().clear()
+        self.weights = {}
+
+
+class RemoteExecutor:
+    """Each worker plans for itself from the same inputs, and lowers only its own partition."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        depot: Depot,
+        leader: LocalResolver,
+        source: Source,
+        request: Request,
+        examples: Examples,
+        setup: Setup,
+        owner: Owner,
+    ) -> None:
+        from tenure.graph.load import skeleton_with_functions
+
+        self.owner = owner
+        self.has_served = False
+        self._fleet, self._depot, self._leader = fleet, depot, leader
+        self._team = [device.name for device in setup.team.devices]
+        self._restoring = ProcessLock()
+        self._programs = owner.own(Holding(fleet), Holding.clear)
+        choice = {name: provider.options for name, provider in setup.providers.items()}
+        self._brief = (
+            *(skeleton_with_functions(source), request, dict(examples), choice),
+            *(setup.devices, setup.limits, setup.optimise, setup.split),
+        )
+        # Without a way to split, the first worker finds out whether the model asks for others.
+        stop, first = Cancellation(), setup.devices if setup.split.way else setup.devices[:1]
+        shares = self._plan_on(self._members(first, stop), source.weights, stop)
+        shares += self._plan_on(self._members(shares[0][0].devices, stop), source.weights, stop)
+        self.plan = Plan.joined([plan for plan, _ in shares])
+        self.has_peers = any(isinstance(step, CollectiveStep) for step in self.plan)
+        self._reads = {part.device: reads for plan, reads in shares for part in plan.partitions}
+        self._steps = {p.device: [step for _, step in p.walk()] for p in self.plan.partitions}
+        self._dealer = Dealer(self.plan)
+
+    def constants(self, store: ConstantStore) -> list[RemoteConstants]:
+        """When this returns, every worker has them. Until then, no run uses them."""
+        constants, stop = RemoteConstants(self._fleet, store.weights), Cancellation()
+        self._ready(self.plan.devices, constants, stop)
+        return [constants]
+
+    def run(
+        self,
+        constants: Sequence[RemoteConstants],
+        feeds: Mapping[str, Any],
+        fetches: Sequence[str],
+        cancellation: Cancellation,
+        seat: Seat | None,
+    ) -> list[Any]:
+        perform = partial(self._perform, constants[0], cancellation, seat)
+        results = self._dealer.run(feeds, fetches, perform)
+        self.has_served = True
+        return results
+
+    def _members(self, devices: Sequence[str], stop: Cancellation) -> list[Member]:
+        return [self._fleet.member(device, stop) for device in devices]
+
+    def _plan_on(
+        self, members: Sequence[Member], weights: Mapping[str, Array], stop: Cancellation
+    ) -> list[tuple[Plan, set[str]]]:
+        catalogue = self._depot.catalogue(weights)
+        return self._programs.provide(members, stop, "plan", catalogue, *self._brief)
+
+    def _ready(
+        self, devices: Sequence[str], constants: RemoteConstants, stop: Cancellation
+    ) -> list[Member]:
+        """The devices' workers, each with its program and these constants."""
+        members = self._members(devices, stop)
+        if any(member.peer not in constants.shares for member in members):
+            self._restoring.wait_until_free(stop)
+            with self._restoring.held():
+                self._plan_on(members, constants.weights, stop)
+                catalogue = self._depot.catalogue(constants.weights)
+                constants.provide(members, stop, "load", self._programs, catalogue)
+        return members
+
+    def _perform(
+        self, constants: RemoteConstants, stop: Cancellation, seat: Seat | None, jobs: Sequence[Job]
+    ) -> list[list[list[Any]]]:
+        members = self._ready([job.device for job in jobs], constants, stop)
+        events = EVENTS.get()
+        lags = [] if events is None else [self._lag(member.peer, stop) for member in members]
+        with self._fleet.step(members) as step:
+            peers, join = [] if self.plan.way == "data" else members, None
+            if seat is not None and self.has_peers:
+                peers = self._members(self._team, stop)
+                step, join = self._take(seat, members[0], peers)
+            mailboxes, calls = [peer.mailbox for peer in peers], []
+            for job, (_, peer, _) in zip(jobs, members, strict=True):
+                peer.check()  # or it may have no share any more
+                held = self._programs.shares[peer], constants.shares[peer]
+                pieces = [_needed(piece, self._reads[job.device]) for piece in job.pieces]
+                order = step, mailboxes, *held, pieces, job.fetches, join, events is not None
+                calls.append(Call(peer, "run", order))
+            answers = self._fleet.switchboard.ask_all(calls, stop)
+        if events is not None:
+            for member, lag, (_, times) in zip(members, lags, answers, strict=True):
+                steps, process = self._steps[member.device.name], member.worker.pid
+                events += [
+                    Event(
+                        steps[min(place, len(steps) - 1)], start + lag, end + lag, thread, process
+                    )
+                    for place, start, end, thread in times[: max(0, MOST_EVENTS - len(events))]
+                ]
+        return [results for results, _ in answers]
+
+    def _take(self, seat: Seat, own: Member, team: Sequence[Member]) -> tuple[int, Join]:
+        """The step that all members share in this turn, and this one's claim in their group."""
+        key = " ".join(f"{member.device.incarnation:x}" for member in team)
+        joins = [
+            Join(group_key=key, group_size=len(team), device=member.device, rank=rank)
+            for rank, member in enumerate(team)
+        ]
+        for join in joins:
+            self._leader.join_group(join)
+        step, leader = -1 - seat.step_id, self._leader  # apart from the fleet's own numbers
+
+        def end(error: Error) -> None:
+            leader.end_step(step)
+            for member in team:
+                member.peer.tell("end_step", step, error)
+
+        seat.act_elsewhere(end)
+        return step, joins[self._team.index(own.device.name)]
+
+    def _lag(self, peer: Peer, stop: Cancellation) -> int:
+        """How far the worker's clock is behind ours, by the quickest of a few round trips."""
+        readings = []
+        for _ in range(_CLOCK_READINGS):
+            before = time.perf_counter_ns()
+            theirs: int = self._fleet.switchboard.ask(peer, stop, "clock")
+            after = time.perf_counter_ns()
+            readings.append((after - before, min(max(0, before - theirs), after - theirs)))
+        return min(readings)[1]
+
+
+def _needed(feeds: Mapping[str, Any], reads: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The feeds that a worker reads, and the types of the others."""
+    unread = {
+        name: (feed.dtype, feed.shape)
+        for name, feed in feeds.items()
+        if name not in reads and isinstance(feed, np.ndarray) and feed.dtype != STRING
+    }
+    return {name: feed for name, feed in feeds.items() if name not in unread}, unread

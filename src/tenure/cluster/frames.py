@@ -1,0 +1,54 @@
+"""A message travels as frames of bounded size, each of which says where it belongs."""
+
+import struct
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tenure.cluster.codec import Malformed
+from tenure.core.budget import MACHINE_BYTES
+from tenure.core.dtypes import UINT8, Array
+
+# The sender's incarnation, the size of the message, and where in it this frame's content goes.
+PREFIX = struct.Struct("<QQQ")
+MOST_CONTENT = (1 << 20) + 4096  # a round number of elements, and their outline
+
+
+def cut(sender: int, parts: Sequence[memoryview]) -> Iterator[tuple[bytes, list[memoryview], int]]:
+    """Each frame's prefix, the pieces of its content, and their size."""
+    total, sent = sum(map(len, parts)), 0
+    pieces: list[memoryview] = []
+    room = MOST_CONTENT
+    for part in parts:
+        while len(part) > room:
+            yield PREFIX.pack(sender, total, sent), [*pieces, part[:room]], MOST_CONTENT
+            part, pieces, room, sent = part[room:], [], MOST_CONTENT, sent + MOST_CONTENT
+        pieces.append(part)
+        room -= len(part)
+    yield PREFIX.pack(sender, total, sent), pieces, total - sent
+
+
+class Assembler:
+    """Copies frames into messages, so that nothing which is kept holds a part of a channel."""
+
+    def __init__(self) -> None:
+        self._unfinished: dict[int, tuple[Array, int]] = {}  # by sender, with the bytes so far
+
+    def add(self, sender: int, total: int, offset: int, content: memoryview) -> Array | None:
+        """The message, if this frame ends it. One that its sender gave up on is dropped."""
+        message, filled = self._unfinished.pop(sender, (None, 0))
+        end = offset + len(content)
+        if len(content) > MOST_CONTENT or end > total or total > MACHINE_BYTES:
+            raise Malformed(f"bytes {offset:,} to {end:,} of a message of {total:,}")
+        if offset == 0:
+            message = np.empty(total, UINT8)
+        elif message is None or (filled, message.size) != (offset, total):
+            raise Malformed(f"bytes {offset:,} to {end:,} of a message came out of turn")
+        message.data[offset:end] = content
+        if end == total:
+            return message
+        self._unfinished[sender] = message, end
+        return None
+
+    def forget(self, sender: int) -> None:
+        self._unfinished.pop(sender, None)

@@ -1,0 +1,40 @@
+"""Tells when to send a sign of life, and which peers have sent none for too long."""
+
+import time
+
+from tenure.cluster.records import Address
+from tenure.cluster.wire import Wire
+
+_BEATS_PER_LIMIT = 16
+
+
+class Heartbeat:
+    """Time in which this process did not run itself is not held against anyone."""
+
+    def __init__(self, wire: Wire, limit: float) -> None:
+        self.limit = limit
+        self._wire = wire
+        self._period = min(limit / _BEATS_PER_LIMIT, 1)
+        self._last = time.monotonic()
+        self._silences: dict[Address, float] = {}
+
+    def watch(self, peer: Address) -> None:
+        self._silences.setdefault(peer, 0)
+
+    def forget(self, peer: Address) -> None:
+        self._silences.pop(peer, None)
+
+    def beat(self, sign: object) -> list[Address]:
+        """Send the sign to all if it is time to. Those who are returned are watched no longer."""
+        if (passed := (now := time.monotonic()) - self._last) < self._period:
+            return []
+        self._last, passed, silent = now, min(passed, 2 * self._period), []
+        heard, self._wire.heard = self._wire.heard, set()
+        for peer, silence in self._silences.copy().items():
+            self._silences[peer] = silence = 0 if peer.incarnation in heard else silence + passed
+            if silence >= self.limit:
+                self.forget(peer)
+                silent.append(peer)
+            else:
+                self._wire.try_send(peer, sign)
+        return silent

@@ -1,0 +1,81 @@
+"""Starts the keeper, with the settings that keep Ray off the network."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_LONGEST_FOLDER = 20  # characters. Ray puts sockets deep inside, and their paths have a limit.
+_PATIENCE_S = 10.0
+
+
+class Keeper:
+    """The driver's hold on the process of `keeper.py`."""
+
+    def __init__(self, *, is_private: bool) -> None:
+        usual = tempfile.gettempdir()
+        parent = usual if len(usual) <= _LONGEST_FOLDER else "/tmp"
+        self.folder = Path(tempfile.mkdtemp(prefix="tenure-", dir=parent))
+        environment = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0"}
+        if is_private:
+            environment = _private(environment, self.folder)
+        mode = "private" if is_private else "joined"
+        command = ["-P", "-m", "tenure.cluster.keeper", str(os.getpid()), str(self.folder), mode]
+        with (self.folder / "keeper.log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, *command],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                bufsize=0,
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the driver
+            )
+
+    def order(self, order: str, **details: Any) -> None:
+        assert self._process.stdin is not None
+        with suppress(OSError, ValueError):  # it has ended, and `reports` will say so
+            self._process.stdin.write(json.dumps({"order": order, **details}).encode() + b"\n")
+
+    def reports(self) -> Iterator[dict[str, Any]]:
+        assert self._process.stdout is not None
+        with self._process.stdout as lines:
+            yield from map(json.loads, lines)
+
+    def last_words(self) -> str:
+        with suppress(OSError, IndexError):
+            return (self.folder / "keeper.log").read_text(errors="replace").splitlines()[-1]
+        return "it gave no reason"
+
+    def close(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.wait(_PATIENCE_S)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        assert self._process.stdin is not None
+        self._process.stdin.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _private(environment: dict[str, str], home: Path) -> dict[str, str]:
+    """For a Ray that listens only on loopback, admits only us, and contacts nobody."""
+    # Without this file, Ray asks cloud metadata addresses where it is, even with statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {name: text for name, text in environment.items() if not name.startswith("RAY_")} | {
+        "HOME": str(home),
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
+        "RAY_memory_monitor_refresh_ms": "0",  # it would end workers for what others allocate
+    }

@@ -1,0 +1,202 @@
+"""The remote rendezvous: values on their way from one worker's step to another's."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from copy import copy
+from functools import lru_cache
+from typing import Any
+
+from tenure.cluster.heartbeat import Heartbeat
+from tenure.cluster.records import Address
+from tenure.cluster.wire import Wire
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import Array
+from tenure.core.errors import Aborted, Cancelled, Error, ResourceExhausted
+from tenure.runtime.devices import Device
+from tenure.runtime.rendezvous import Key, Rendezvous
+
+_log = logging.getLogger("tenure")
+_POLL_S = 0.02
+_SPIN_S = 0.002  # the members of an all-reduce are rarely further apart
+_ENDED_STEPS = 4096  # that are remembered, so that values which come late are dropped
+_OVERHEAD_BYTES = 1024  # of a value that waits
+
+_key = lru_cache(4096)(Key)
+_parse = lru_cache(4096)(Key.parse)
+_spell = lru_cache(4096)(Key.__str__)
+
+
+class _Step:
+    """What has arrived for a step. That may begin before this worker is told of it."""
+
+    def __init__(self) -> None:
+        self.values = Rendezvous()  # each with its size
+        self.waiting_bytes = 0
+        self.peers: dict[str, Address] = {}
+
+
+class Mailbox:
+    """Owns a wire. Whoever waits for a value reads it, which saves waking another thread.
+
+    When nobody does, a thread of its own reads now and then, so that senders never wait long.
+    """
+
+    def __init__(self, wire: Wire, heartbeat_limit: float, most_bytes: int) -> None:
+        self.wire = wire
+        self._heartbeat = Heartbeat(wire, heartbeat_limit)
+        self._most_bytes = most_bytes
+        self._steps: dict[int, _Step] = {}
+        self._ended: dict[int, Error] = {}
+        self._waiting_bytes = 0
+        self._turn = threading.Condition()
+        self._is_being_read = False
+        self._closing = threading.Event()
+        self._caretaker = threading.Thread(target=self._tend, name="tenure-mailbox", daemon=True)
+        self._caretaker.start()
+
+    def begin(self, number: int, peers: Iterable[Address]) -> "RemoteRendezvous":
+        """`peers` are all who take part in the step, this worker too."""
+        with self._turn:
+            if ended := self._ended.get(number):
+                raise copy(ended)
+            step = self._steps.get(number) or self._steps.setdefault(number, _Step())
+        step.peers = {peer.name: peer for peer in peers}
+        for peer in step.peers.values():
+            if peer != self.wire.address:
+                self._heartbeat.watch(peer)
+        return RemoteRendezvous(self, number, step)
+
+    def end(self, number: int, error: Error | None = None) -> None:
+        """Drop the step's values, and fail whoever waits or comes later. The first error stays."""
+        with self._turn:
+            error = self._ended.setdefault(number, copy(error) if error else _STEP_HAS_ENDED)
+            if len(self._ended) > _ENDED_STEPS:
+                del self._ended[next(iter(self._ended))]
+            if step := self._steps.pop(number, None):
+                self._waiting_bytes -= step.waiting_bytes
+                step.waiting_bytes = 0
+                step.values.abort(error)
+                self._turn.notify_all()
+
+    def close(self) -> None:
+        """Nobody may be in a step."""
+        self._closing.set()
+        self._caretaker.join()
+        self.wire.close()
+
+    def read(self, is_done: Callable[[], bool], *, waits: bool = True) -> bool:
+        """Read the next frames, or wait while another thread does. True if this one found any."""
+        with self._turn:
+            if is_done():
+                return False
+            if self._is_being_read:
+                self._turn.wait(_POLL_S * waits)
+                return False
+            self._is_being_read = True
+        arrived = None
+        try:
+            arrived = self.wire.receive(_POLL_S * waits, _SPIN_S * waits)
+        finally:
+            with self._turn:
+                self._is_being_read = False
+                self._turn.notify_all()
+                for _, message, size in arrived or ():
+                    self._sort(message, size + _OVERHEAD_BYTES)
+        return arrived is not None
+
+    def taken(self, step: _Step, size: int) -> None:
+        with self._turn:
+            size = min(size, step.waiting_bytes)  # the step may have ended
+            step.waiting_bytes -= size
+            self._waiting_bytes -= size
+
+    def _sort(self, message: Any, size: int) -> None:
+        match message:
+            case ("value", number, key, value) if number not in self._ended:
+                if self._waiting_bytes + size > self._most_bytes:
+                    problem = f"more than {self._most_bytes:,} bytes wait for"
+                    self.end(number, ResourceExhausted(f"{problem} {self.wire.address.name}"))
+                    return
+                step = self._steps.get(number) or self._steps.setdefault(number, _Step())
+                step.waiting_bytes += size
+                self._waiting_bytes += size
+                step.values.send(_parse(key), (value, size))
+            case ("abort", number, error):
+                self.end(number, error)
+            case Address():
+                self._heartbeat.watch(message)
+
+    def _tend(self) -> None:
+        found = False
+        while not self._closing.wait(0 if found else _POLL_S):
+            try:
+                found = self.read(bool, waits=False)
+                for peer in self._heartbeat.beat(self.wire.address):
+                    self._give_up_on(peer)
+            except Exception:
+                _log.exception("%s could not handle a message", self.wire.address.name)
+
+    def _give_up_on(self, peer: Address) -> None:
+        me, limit = self.wire.address.name, self._heartbeat.limit
+        error = Aborted(f"{me} has not heard from {peer.name} for {limit:g} s")
+        for number, step in self._steps.copy().items():
+            if peer in step.peers.values():
+                self.end(number, error)
+        self.wire.cut(peer)
+
+
+_STEP_HAS_ENDED = Cancelled("the run has ended")
+
+
+class RemoteRendezvous:
+    """One worker's end of a step. A value is copied as it is sent.
+
+    A send waits only while the link is full, and never for the receiver to ask.
+    """
+
+    def __init__(self, mailbox: Mailbox, number: int, step: _Step) -> None:
+        self._mailbox, self._number, self._step = mailbox, number, step
+
+    def send(self, key: Key, value: Any) -> None:
+        self._step.values.check()
+        message = "value", self._number, _spell(key), value
+        self._mailbox.wire.send(self._step.peers[key.destination], message, self._keep_reading)
+
+    def recv(self, key: Key, cancellation: Cancellation) -> Any:
+        if self._step.peers[key.source].incarnation != key.incarnation:
+            raise Aborted(f"{key.source} has restarted")
+        value, size = self._step.values.recv(key, cancellation, self._mailbox.read)
+        self._mailbox.taken(self._step, size)
+        return value
+
+    def abort(self, error: Error) -> None:
+        """On all workers of the step."""
+        wire = self._mailbox.wire
+        self._mailbox.end(self._number, error)
+        for peer in self._step.peers.values():
+            if peer != wire.address:
+                wire.try_send(peer, ("abort", self._number, error))
+
+    def _keep_reading(self) -> None:
+        """The receiver may be stuck in a send to this worker."""
+        self._step.values.check()
+        self._mailbox.read(bool, waits=False)
+
+
+class RemoteTransport:
+    """A `Transport` between workers."""
+
+    def __init__(self, rendezvous: RemoteRendezvous) -> None:
+        self._rendezvous = rendezvous
+        self.abort = rendezvous.abort
+
+    def send(self, source: Device, destination: Device, tag: str, array: Array) -> None:
+        self._rendezvous.send(_key(source.name, source.incarnation, destination.name, tag), array)
+
+    def recv(
+        self, source: Device, destination: Device, tag: str, cancellation: Cancellation
+    ) -> Array:
+        key = _key(source.name, source.incarnation, destination.name, tag)
+        array: Array = self._rendezvous.recv(key, cancellation)
+        return array

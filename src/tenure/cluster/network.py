@@ -1,0 +1,65 @@
+"""The link between hosts, over ZeroMQ."""
+
+import hmac
+from collections.abc import Callable, Sequence
+
+import zmq
+
+from tenure.cluster.codec import Malformed
+from tenure.cluster.frames import MOST_CONTENT, PREFIX
+
+_QUEUED_FRAMES = 32  # at each end of a link
+_WORTH_NOT_COPYING = 1 << 16
+
+
+class NetworkLink:
+    """The sending end. It never reconnects, since frames would then go missing unnoticed."""
+
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], endpoint: str, password: bytes):
+        self._socket = socket = context.socket(zmq.PUSH)
+        socket.linger, socket.sndhwm, socket.reconnect_ivl = 0, _QUEUED_FRAMES, -1
+        socket.ipv6 = "[" in endpoint
+        socket.plain_username, socket.plain_password = b"tenure", password
+        socket.connect(endpoint)
+
+    def offer(self, prefix: bytes, pieces: Sequence[memoryview], size: int) -> bool:
+        """Send a frame if there is room."""
+        frame = b"".join((prefix, *pieces))
+        try:
+            self._socket.send(frame, zmq.DONTWAIT, copy=size < _WORTH_NOT_COPYING)
+        except zmq.Again:
+            return False
+        return True
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+class NetworkInlet:
+    """The receiving end of all links. ZeroMQ asks `doorman` about each before it reads a frame."""
+
+    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], host: str, password: bytes) -> None:
+        self._password = password
+        self.doorman = context.socket(zmq.REP)
+        self.doorman.bind("inproc://zeromq.zap.01")
+        self.socket = socket = context.socket(zmq.PULL)
+        socket.rcvhwm, socket.maxmsgsize = _QUEUED_FRAMES, PREFIX.size + MOST_CONTENT
+        socket.plain_server, socket.zap_domain, socket.ipv6 = True, b"tenure", ":" in host
+        socket.bind(f"tcp://[{host}]:*" if ":" in host else f"tcp://{host}:*")
+        self.endpoint = socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+    def answer_door(self) -> None:
+        version, request, *_, password = self.doorman.recv_multipart()
+        status = b"200" if hmac.compare_digest(password, self._password) else b"400"
+        self.doorman.send_multipart([version, request, status, b"", b"", b""])
+
+    def take(self, deliver: Callable[[memoryview, memoryview], None]) -> None:
+        """Pass on the next frame's prefix and content."""
+        frame = self.socket.recv(zmq.DONTWAIT, copy=False).buffer
+        if len(frame) < PREFIX.size:
+            raise Malformed("a frame is shorter than its prefix")
+        deliver(frame, frame[PREFIX.size :])
+
+    def close(self) -> None:
+        self.socket.close(linger=0)
+        self.doorman.close(linger=0)

@@ -1,0 +1,111 @@
+"""Groups and operations across workers. The driver leads: it alone holds the truth."""
+
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from copy import copy
+from typing import Any, TypeVar
+
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import DType
+from tenure.core.errors import Cancelled, Error, Internal
+from tenure.runtime.collectives import Join, LocalResolver, Request
+from tenure.runtime.collectives.groups import Members
+from tenure.runtime.collectives.instances import Instance
+from tenure.runtime.collectives.requests import InstanceId
+
+T = TypeVar("T")
+
+
+def leader_methods(truth: LocalResolver) -> dict[str, Callable[..., Any]]:
+    """What a `RemoteResolver` calls."""
+
+    def join_group(stop: Cancellation, join: Join) -> Members:
+        joined = truth.join_group(join)
+        try:
+            return stop.wait(joined)
+        except Cancelled:
+            joined.cancel()
+            raise
+
+    def join_instance(stop: Cancellation, *arguments: Any) -> Instance:
+        return stop.wait(truth.join_instance(*arguments))
+
+    def fail_instance(_: Cancellation, instance_id: InstanceId, error: Error) -> None:
+        truth.fail_instance(instance_id, error)
+
+    return {method.__name__: method for method in (join_group, join_instance, fail_instance)}
+
+
+class RemoteResolver:
+    """A `Resolver` that asks the leader each question once, and keeps the answer.
+
+    `ask` takes a cancellation, a method and its arguments, and waits for the answer. `spawn` runs
+    a function on another thread.
+    """
+
+    def __init__(self, ask: Callable[..., Any], spawn: Callable[[Callable[[], None]], object]):
+        self._ask, self._spawn = ask, spawn
+        self._groups: dict[Hashable, Members] = {}
+        self._instances: dict[int, dict[Hashable, Instance]] = {}  # by step
+        self._aborting = Cancellation()
+        self._error: Error | None = None
+
+    def join_group(self, join: Join) -> Future[Members]:
+        question = join.group_key, join.group_size, join.device, join.rank
+
+        def ask(stop: Cancellation) -> Members:
+            members: Members = self._ask(stop, "join_group", join)
+            if len(members) != join.group_size:
+                raise Internal(f"the leader gave {len(members)} of {join.group_size} members")
+            self._groups[question] = members
+            return members
+
+        return self._answer(self._groups.get(question), ask)
+
+    def join_instance(
+        self, request: Request, dtype: DType, shape: Sequence[int]
+    ) -> Future[Instance]:
+        question = request, dtype, tuple(shape)
+        known = self._instances.setdefault(request.step_id, {})
+
+        def ask(stop: Cancellation) -> Instance:
+            known[question] = self._ask(stop, "join_instance", *question)
+            return known[question]
+
+        return self._answer(known.get(question), ask)
+
+    def fail_instance(self, instance_id: InstanceId, error: Error) -> None:
+        self._instances.pop(instance_id.step_id, None)
+        error = copy(error)
+        self._answer(None, lambda stop: self._ask(stop, "fail_instance", instance_id, error))
+
+    def end_step(self, step_id: int) -> None:
+        self._instances.pop(step_id, None)
+
+    def abort(self, error: Error) -> None:
+        """Cancel the questions in flight, and fail all later ones. The first error stays."""
+        self._error = self._error or copy(error)
+        self._aborting.cancel(self._error.detail)
+
+    def _answer(self, known: T | None, ask: Callable[[Cancellation], T]) -> Future[T]:
+        future: Future[T] = Future()
+
+        def settle() -> None:
+            with self._aborting.child() as stop:
+                future.add_done_callback(lambda _: stop.cancel("nobody waits for the answer"))
+                try:
+                    answer = ask(stop)
+                except Error as error:
+                    if future.set_running_or_notify_cancel():
+                        future.set_exception(copy(error))
+                else:
+                    if future.set_running_or_notify_cancel():
+                        future.set_result(answer)
+
+        if self._error is not None:
+            future.set_exception(copy(self._error))
+        elif known is not None:
+            future.set_result(known)
+        else:
+            self._spawn(settle)
+        return future

@@ -1,0 +1,104 @@
+"""Weights stay with the driver. A worker asks for the ranges that it needs, a few MB at a time."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import STRING, Array, DType
+from tenure.runtime import memory
+from tenure.runtime.constants import ConstantStore, Recipe
+from tenure.runtime.weights import page_out
+
+Box: TypeAlias = Sequence[tuple[int, int]]  # the start and the stop on each axis
+Catalogue: TypeAlias = Mapping[str, tuple[int, DType, tuple[int, ...]]]  # each begins with a stamp
+
+_HELPING_BYTES = 8 << 20
+
+
+class Depot:
+    """The driver's side. A weight never changes, so its stamp stands for its contents."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count()
+        self._stamps: dict[int, int] = {}  # by the array's id
+        self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+    def catalogue(self, weights: Mapping[str, Array]) -> Catalogue:
+        """Good for as long as the caller keeps the weights."""
+        return {name: (self._stamp(a), a.dtype, a.shape) for name, a in weights.items()}
+
+    def read(self, _: Cancellation, stamp: int, box: Box) -> Array:
+        weight = self._arrays[stamp]
+        part = np.array(weight[tuple(itertools.starmap(slice, box))], weight.dtype)
+        page_out({"": weight})
+        return part
+
+    def _stamp(self, array: Array) -> int:
+        if (stamp := self._stamps.get(id(array))) is None:
+            self._arrays[stamp := next(self._numbers)] = array
+            self._stamps[id(array)] = stamp
+            weakref.finalize(array, self._stamps.pop, id(array), None).atexit = False
+        return stamp
+
+
+@dataclass(frozen=True)
+class RemoteWeight:
+    """Stands in for an array on a worker, and keeps nothing that it has read."""
+
+    read: Callable[[int, Box], Array]
+    stamp: int
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return Recipe(self.dtype, self.shape).nbytes
+
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return self[(slice(None),) * len(self.shape)]
+
+    def __getitem__(self, slices: tuple[slice, ...]) -> Array:
+        box = [part.indices(length)[:2] for part, length in zip(slices, self.shape, strict=True)]
+        shape = tuple(stop - start for start, stop in box)
+        axis = next((axis for axis, length in enumerate(shape) if length > 1), None)
+        if axis is None or self.dtype == STRING or self.nbytes <= _HELPING_BYTES:
+            array = self.read(self.stamp, box)
+        else:
+            (piece,) = memory.carve([Recipe(self.dtype, shape).nbytes])
+            array = piece.view(self.dtype).reshape(shape)
+            rows = max(1, _HELPING_BYTES * self.shape[axis] // self.nbytes)
+            first, last = box[axis]
+            for row in range(0, shape[axis], rows):
+                box[axis] = first + row, min(first + row + rows, last)
+                array[(0,) * axis][row : row + rows] = self.read(self.stamp, box)[(0,) * axis]
+        array.flags.writeable = False
+        return array
+
+
+class RemoteStore(ConstantStore):
+    """Makes only the constants that are not in `stock`, which all of a worker's plans share."""
+
+    def __init__(
+        self,
+        weights: Mapping[str, RemoteWeight],
+        stock: WeakValueDictionary[Hashable, Array],
+        afford: Callable[[int], None],
+    ) -> None:
+        super().__init__(weights)  # type: ignore[arg-type]
+        self._stamps = {name: weight.stamp for name, weight in weights.items()}
+        self._stock, self._afford = stock, afford
+
+    def fetch(self, recipes: Sequence[Recipe], threads: int = 1) -> list[Array]:
+        keys = [(r.key, *(self._stamps[name] for name in sorted(r.weights))) for r in recipes]
+        found = {key: array for key in keys if (array := self._stock.get(key)) is not None}
+        missing = {key: r for key, r in zip(keys, recipes, strict=True) if key not in found}
+        self._afford(sum(recipe.nbytes for recipe in missing.values()))
+        for key, array in zip(missing, super().fetch([*missing.values()], threads), strict=True):
+            found[key] = self._stock[key] = array
+        return [found[key] for key in keys]

@@ -1,0 +1,184 @@
+"""Messages between processes that hold one secret: in order, and by the fastest link there is."""
+
+import hmac
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import zmq
+
+from tenure.cluster import codec, frames, shared
+from tenure.cluster.codec import Malformed
+from tenure.cluster.network import NetworkInlet, NetworkLink
+from tenure.cluster.records import Address
+from tenure.cluster.shared import SharedInlet, SharedLink
+from tenure.core.errors import Aborted, Closed
+
+_log = logging.getLogger("tenure")
+_MOST_UNADMITTED = 512  # connections that have yet to give the password
+_EAGER_RETRIES = 200  # of a frame that finds no room, before the sender begins to sleep
+_NAP_S = 0.0005
+
+
+class _Line:
+    """The way to one peer. Its lock keeps the frames of a message together."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.link: SharedLink | NetworkLink | None = None
+        self.is_cut = False
+
+
+class _Full(Exception):
+    pass
+
+
+class Wire:
+    """Any thread may send, and one at a time may receive."""
+
+    def __init__(
+        self, name: str, incarnation: int, host: str, secret: bytes, *, shared_memory: bool = True
+    ) -> None:
+        self._secret, self._shared_memory = secret, shared_memory
+        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._network = NetworkInlet(self._context, host, self._password(incarnation))
+        self.address = Address(name, incarnation, self._network.endpoint)
+        self._listener = shared.listen(_local_name(self.address))
+        self._inlets: dict[int, SharedInlet] = {}
+        self._poller = zmq.Poller()
+        for source in (self._network.socket, self._network.doorman, self._listener.fileno()):
+            self._poller.register(source, zmq.POLLIN)
+        self._lines: dict[Address, _Line] = {}
+        self._assembler = frames.Assembler()
+        self._arrived: list[tuple[int, Any, int]] = []
+        self._closed = False
+        self.heard: set[int] = set()  # who has sent a frame. A watcher takes them out again.
+
+    def send(self, to: Address, value: Any, stalled: Callable[[], None]) -> None:
+        """`stalled` is called while the link is busy or full, and may raise to give up."""
+        parts = codec.encode(value)
+        line = self._lines.get(to) or self._lines.setdefault(to, _Line())
+        while line.lock.locked():  # a `with` cannot time out, and Ctrl-C can break a bare acquire
+            stalled()
+            time.sleep(_NAP_S)
+        with line.lock:
+            if self._closed:
+                raise Closed("the cluster is closed")
+            try:
+                if line.is_cut:
+                    raise ConnectionAbortedError
+                link = line.link = line.link or self._connect(to)
+                for frame in frames.cut(self.address.incarnation, parts):
+                    retries = 0
+                    while not link.offer(*frame):
+                        if line.is_cut:
+                            raise ConnectionAbortedError
+                        stalled()
+                        retries += 1
+                        os.sched_yield() if retries < _EAGER_RETRIES else time.sleep(_NAP_S)
+            except OSError as error:
+                raise Aborted(f"the link to {to.name} has ended: {error!r}") from None
+
+    def try_send(self, to: Address, value: Any) -> bool:
+        """Never waits."""
+        with suppress(_Full, Aborted, Closed):
+            self.send(to, value, _give_up)
+            return True
+        return False
+
+    def receive(self, timeout: float, spin: float = 0) -> list[tuple[int, Any, int]] | None:
+        """The sender's incarnation, the value and the size of each message that the next frames
+        end, or None if none come. It polls for `spin` seconds first, since waking up is slow.
+        """
+        poll, until = self._poller.poll, time.perf_counter() + spin
+        while not (ready := poll(0 if spin else int(timeout * 1000))):
+            if not spin:
+                return None
+            os.sched_yield()
+            spin = spin if time.perf_counter() < until else 0
+        for source, _ in ready:
+            try:
+                if source is self._network.socket:
+                    self._network.take(self._deliver)
+                elif source is self._network.doorman:
+                    self._network.answer_door()
+                elif source in self._inlets:
+                    self._take(source)
+                elif source == self._listener.fileno():
+                    self._accept()
+            except (Malformed, MemoryError) as problem:
+                _log.warning("%s dropped a message: %s", self.address.name, problem)
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    def cut(self, peer: Address) -> None:
+        """End the link to a peer. A send that is under way fails, and a later one makes another."""
+        self._assembler.forget(peer.incarnation)
+        if line := self._lines.pop(peer, None):
+            line.is_cut = True
+            with line.lock:
+                if line.link is not None:
+                    line.link.close()
+
+    def close(self) -> None:
+        """Nobody may be receiving."""
+        self._closed = True
+        for peer in list(self._lines):
+            self.cut(peer)
+        for descriptor in list(self._inlets):
+            self._drop(descriptor)
+        self._listener.close()
+        self._network.close()
+        self._context.term()
+
+    def _password(self, incarnation: int) -> bytes:
+        """Good for one life of one receiver. The secret itself never travels."""
+        return hmac.digest(self._secret, incarnation.to_bytes(8), "sha256").hex().encode()
+
+    def _connect(self, to: Address) -> SharedLink | NetworkLink:
+        password = self._password(to.incarnation)
+        if self._shared_memory:
+            with suppress(ConnectionRefusedError):
+                return SharedLink(_local_name(to), password)
+        return NetworkLink(self._context, to.endpoint, password)
+
+    def _accept(self) -> None:
+        with suppress(OSError):
+            inlet = SharedInlet(
+                self._listener.accept()[0], self._password(self.address.incarnation)
+            )
+            waiting = [key for key, other in self._inlets.items() if not other.is_admitted]
+            for descriptor in waiting[:-_MOST_UNADMITTED]:
+                self._drop(descriptor)
+            self._inlets[inlet.socket.fileno()] = inlet
+            self._poller.register(inlet.socket.fileno(), zmq.POLLIN)
+
+    def _take(self, descriptor: int) -> None:
+        try:
+            self._inlets[descriptor].take(self._deliver)
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._drop(descriptor)
+
+    def _drop(self, descriptor: int) -> None:
+        self._poller.unregister(descriptor)
+        self._inlets.pop(descriptor).socket.close()
+
+    def _deliver(self, prefix: memoryview, content: memoryview) -> None:
+        sender, total, offset = frames.PREFIX.unpack_from(prefix)
+        self.heard.add(sender)
+        if (message := self._assembler.add(sender, total, offset, content)) is not None:
+            self._arrived.append((sender, codec.decode(message), total))
+
+
+def _local_name(address: Address) -> str:
+    return f"tenure-{address.incarnation:016x}-{address.endpoint.rpartition(':')[2]}"
+
+
+def _give_up() -> None:
+    raise _Full

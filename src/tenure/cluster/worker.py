@@ -1,0 +1,325 @@
+"""A worker: it plans, holds and runs one device's share of whatever the driver asks."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from tenure.api.context import Context
+from tenure.api.resources import ProviderChoice
+from tenure.api.tensors import Tensor
+from tenure.api.version import Setup
+from tenure.cluster.fleet import device_name, worker_name
+from tenure.cluster.mailbox import Mailbox, RemoteRendezvous, RemoteTransport
+from tenure.cluster.records import Address, Held, described
+from tenure.cluster.resolver import RemoteResolver
+from tenure.cluster.switchboard import Switchboard
+from tenure.cluster.weights import Catalogue, RemoteStore, RemoteWeight
+from tenure.cluster.wire import Wire
+from tenure.core.budget import MACHINE_BYTES, check_room, limited_to
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import Array, DType
+from tenure.core.errors import Error, InvalidArgument
+from tenure.core.ownership import Owner
+from tenure.graph.load import around_weights
+from tenure.jit.backend import page_out_compiler
+from tenure.planner.stages import build_plan
+from tenure.providers.registry import PROVIDERS
+from tenure.runtime import collectives, memory
+from tenure.runtime.collectives import Join, Kind
+from tenure.runtime.collectives.instances import Instance
+from tenure.runtime.collectives.member import exchange
+from tenure.runtime.collectives.peers import Peers
+from tenure.runtime.devices import Device
+from tenure.runtime.exchange import Exchange
+from tenure.runtime.frame import Limits, Unmet
+from tenure.runtime.functions import Definition, FunctionId
+from tenure.runtime.plan import Examples, Partition, Plan
+from tenure.runtime.program import Program
+from tenure.runtime.source import Request
+from tenure.runtime.splits import Split
+from tenure.runtime.trace import Event, recording
+
+Summary = tuple[int, DType, tuple[int, ...]]  # of a tensor: its number, dtype and shape
+
+_METHODS = (
+    *("plan", "load", "run", "clock"),
+    *("keep", "fetch", "call", "send", "receive", "collective"),
+    *("drop", "end_step"),
+)
+
+
+class _Loaded:
+    """A partition that is ready to run, for as long as the driver or a run refers to it."""
+
+    def __init__(self, partition: Partition, setup: Setup, whole: Owner) -> None:
+        owner = Owner("a plan", whole)
+        owner.close_with(self)
+        self.program = Program(partition, setup.limits, setup.load, owner)
+        self.memory_limit = setup.limits.memory
+        self.places = {id(step): place for place, (_, step) in enumerate(partition.walk())}
+
+
+@dataclass(frozen=True)
+class _Seat:
+    """This worker's part in one run of a model that has collectives of its own."""
+
+    resolver: RemoteResolver
+    transport: RemoteTransport
+    join: Join
+    step: int
+
+    @property
+    def team_size(self) -> int:
+        return self.join.group_size
+
+    def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
+        request = collectives.Request(
+            **vars(self.join), step_id=self.step, instance_key=key, kind=kind, axis=axis
+        )
+        return collectives.perform(self.resolver, self.transport, request, array, stop)
+
+
+class Worker:
+    """The driver gives a number to all that this holds, and says when to drop it."""
+
+    def __init__(
+        self,
+        task: int,
+        host: str,
+        secret: bytes,
+        driver: Address,
+        heartbeat_limit: float,
+        memory_limit: int | None,
+    ) -> None:
+        incarnation = secrets.randbits(64)
+        self._host, self._memory_limit = host, memory_limit
+        self._context = Context()
+        self._held: dict[int, Any] = {}
+        self._stock: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+        self._mailbox = Mailbox(
+            Wire(device_name(task), incarnation, host, secret),
+            heartbeat_limit,
+            memory_limit or MACHINE_BYTES // 4,
+        )
+        self._device = _device(self._mailbox.wire.address)
+        self._switchboard = Switchboard(
+            Wire(worker_name(task), incarnation, host, secret),
+            {name: getattr(self, name) for name in _METHODS},
+            heartbeat_limit,
+            # The driver may only be paused. If it has ended, Ray ends this process.
+            on_silence=lambda driver: self._switchboard.watch(driver),
+        )
+        self._ask = partial(self._switchboard.ask, self._switchboard.meet(driver))
+        self._resolver = RemoteResolver(self._ask, lambda f: threading.Thread(target=f).start())
+
+    @classmethod
+    def from_terms(cls, task: int, host: str, terms: Mapping[str, Any]) -> Self:
+        secret, driver = bytes.fromhex(terms["secret"]), Address(*terms["driver"])
+        return cls(task, host, secret, driver, terms["heartbeat_limit"], terms["memory_limit"])
+
+    def card(self) -> dict[str, Any]:
+        return {
+            "host": self._host,
+            "pid": os.getpid(),
+            "incarnation": self._device.incarnation,
+            "memory_limit": self._memory_limit or MACHINE_BYTES,
+            "calls": self._switchboard.address.endpoint,
+            "mailbox": self._mailbox.wire.address.endpoint,
+        }
+
+    def plan(
+        self,
+        stop: Cancellation,
+        number: int,
+        catalogue: Catalogue,
+        skeleton: bytes,
+        request: Request,
+        examples: Examples,
+        choice: ProviderChoice,
+        devices: Sequence[str],
+        limits: Limits,
+        optimise: bool,
+        split: Split,
+    ) -> tuple[Plan, set[str]]:
+        """This device's share of a plan, as the driver shows it, and the feeds that it reads."""
+        if unknown := choice.keys() - PROVIDERS.keys():
+            raise InvalidArgument(f"workers have only the built-in providers, not {min(unknown)}")
+        resources = self._context._resources
+        providers = resources.providers(choice)
+        source = around_weights(skeleton, self._weights(catalogue, stop))
+        with limited_to(limits.memory):
+            plan = build_plan(
+                source,
+                request,
+                examples,
+                [*providers.values()],
+                devices,
+                optimise=optimise,
+                split=split,
+                only=self._device.name,
+            )
+        setup, reads = Setup(providers, devices, resources.team, limits), set()
+        for partition in plan.partitions:
+            self._hold(stop, number, _Loaded(partition, setup, resources.owner))
+            reads = partition.reads
+        return replace(plan, partitions=tuple(map(described, plan.partitions))), reads
+
+    def load(self, stop: Cancellation, number: int, plan: int, catalogue: Catalogue) -> None:
+        """Make a plan's constants from these weights."""
+        store = RemoteStore(self._weights(catalogue, stop), self._stock, self._afford)
+        self._hold(stop, number, self._held[plan].program.constants(store))
+        page_out_compiler()
+        memory.return_heap()
+
+    def run(
+        self,
+        stop: Cancellation,
+        step: int,
+        peers: Sequence[Address],
+        plan: int,
+        constants: int,
+        pieces: Sequence[tuple[dict[str, Any], Mapping[str, tuple[DType, tuple[int, ...]]]]],
+        fetches: Sequence[str],
+        join: Join | None,
+        is_timed: bool,
+    ) -> tuple[list[list[Any]], list[tuple[int, int, int, int]]]:
+        """Each piece is feeds, and the types of those whose contents are not needed here.
+
+        The answer has the results of each piece, and the place, times and thread of each step.
+        """
+        loaded: _Loaded = self._held[plan]
+        run = partial(loaded.program.run, self._held[constants])
+        timing: AbstractContextManager[list[Event]] = recording() if is_timed else nullcontext([])
+        with (
+            self._step(step, peers, may_resume=join is not None) as rendezvous,
+            limited_to(loaded.memory_limit),
+            timing as events,
+        ):
+            transport = RemoteTransport(rendezvous)
+            seat = join and _Seat(self._resolver, transport, join, step)
+            devices = {peer.name: _device(peer) for peer in peers}
+            transfers = Exchange(devices, rendezvous, seat, transport)  # type: ignore[arg-type]
+            results = []
+            for feeds, unread in pieces:
+                for name, (dtype, shape) in unread.items():
+                    feeds[name] = np.broadcast_to(np.zeros((), dtype), shape)
+                results.append(run(feeds, fetches, stop, transfers))
+        return results, [
+            (loaded.places[id(e.step)], e.start_ns, e.stop_ns, e.thread) for e in events
+        ]
+
+    def clock(self, _: Cancellation) -> int:
+        return time.perf_counter_ns()
+
+    def keep(self, stop: Cancellation, number: int, array: Array) -> Summary:
+        self._afford(array.nbytes)
+        self._hold(stop, number, array)
+        return number, array.dtype, array.shape
+
+    def fetch(self, _: Cancellation, number: int) -> Any:
+        return self._held[number]
+
+    def call(
+        self,
+        stop: Cancellation,
+        first_number: int,
+        callee: FunctionId,
+        functions: Sequence[Definition],
+        inputs: Sequence[Any],
+        attributes: dict[str, Any],
+    ) -> list[Summary]:
+        """An eager call. Its results get the numbers from `first_number` up."""
+        context = self._context
+        inputs = [
+            Tensor(self._held[x.number], context.devices[0], context) if type(x) is Held else x
+            for x in inputs
+        ]
+        library = {function.id: function for function in functions}
+        with limited_to(self._memory_limit):
+            results = context._eager.call(context, callee, library, inputs, attributes, stop)
+        self._afford(sum(tensor._array.nbytes for tensor in results))
+        return [self.keep(stop, n, tensor._array) for n, tensor in enumerate(results, first_number)]
+
+    def send(self, stop: Cancellation, step: int, ends: Sequence[Address], number: int) -> None:
+        with self._step(step, ends) as rendezvous:
+            source, destination = map(_device, ends)
+            RemoteTransport(rendezvous).send(source, destination, "copy", self._held[number])
+
+    def receive(
+        self, stop: Cancellation, step: int, ends: Sequence[Address], number: int
+    ) -> Summary:
+        with self._step(step, ends) as rendezvous:
+            source, destination = map(_device, ends)
+            array = RemoteTransport(rendezvous).recv(source, destination, "copy", stop)
+        return self.keep(stop, number, array)
+
+    def collective(
+        self,
+        stop: Cancellation,
+        step: int,
+        ranks: Sequence[Address],
+        given: int,
+        number: int,
+        terms: tuple[Kind, str, int, Instance],
+    ) -> Summary:
+        """One member's part in an operation that the leader has settled."""
+        members, rank = tuple(map(_device, ranks)), ranks.index(self._mailbox.wire.address)
+        with self._step(step, ranks) as rendezvous:
+            peers = Peers(members, rank, RemoteTransport(rendezvous), "group", stop)
+            return self.keep(stop, number, exchange(peers, self._held[given], *terms))
+
+    def drop(self, number: int, count: int = 1) -> None:
+        for spent in range(number, number + count):
+            self._held.pop(spent, None)
+
+    def end_step(self, step: int, error: Error | None = None) -> None:
+        self._mailbox.end(step, error)
+        self._resolver.end_step(step)
+
+    @contextmanager
+    def _step(
+        self, step: int, peers: Sequence[Address], *, may_resume: bool = False
+    ) -> Iterator[RemoteRendezvous]:
+        """A step that `may_resume` does so with another plan, and needs what has arrived."""
+        ends = True
+        try:
+            yield self._mailbox.begin(step, peers)
+        except Unmet:
+            ends = not may_resume
+            raise
+        finally:
+            if ends:
+                self.end_step(step)
+
+    def _hold(self, stop: Cancellation, number: int, thing: object) -> None:
+        self._held[number] = thing
+        try:
+            stop.check()
+        except Error:  # the driver has given up, and its word to drop this may have come already
+            self.drop(number)
+            raise
+
+    def _afford(self, nbytes: int) -> None:
+        if self._memory_limit is not None:
+            tensors = (x for x in self._held.copy().values() if isinstance(x, np.ndarray))
+            constants = (reference() for reference in self._stock.valuerefs())
+            nbytes += sum(array.nbytes for array in (*tensors, *constants) if array is not None)
+        check_room(nbytes, self._memory_limit, f"the weights and tensors on {self._device.name}")
+
+    def _weights(self, catalogue: Catalogue, stop: Cancellation) -> dict[str, Any]:
+        read = partial(self._ask, stop, "read_weight")
+        return {name: RemoteWeight(read, *entry) for name, entry in catalogue.items()}
+
+
+@lru_cache(1024)
+def _device(mailbox: Address) -> Device:
+    return Device(mailbox.name, mailbox.incarnation)
