@@ -11,8 +11,8 @@ import tenure
 from tenure import errors
 from tenure.runtime.rendezvous import Rendezvous
 from tests.api.recording import FEEDS, recording_provider
-from tests.graph.random_graphs import RandomGraph
-from tests.ops.oracle import evaluate
+from tests.graph.judging import judge
+from tests.graph.random_graphs import random_case
 from tests.support import CPU, SEEDS, assert_close, model, normal, options, wait_until
 
 
@@ -45,16 +45,9 @@ def test_stages_are_balanced_cut_where_it_is_narrow_and_give_the_same_bits():
 
 @given(seed=SEEDS)
 def test_random_graphs_on_three_devices(seed):
-    graph, checked = RandomGraph(seed), options()
+    (proto, runs), checked = random_case(seed), options()
     checked.add_session_config_entry("tenure.checked", "1")
-    narrow = {"a": graph.feeds["a"], "b": graph.feeds["b"][:1]}  # which breaks guards
-    with split(graph.model, 3, sess_options=checked) as session:
-        assert_close(session.run(None, graph.feeds), evaluate(graph.model, graph.feeds))
-        try:
-            expected = evaluate(graph.model, narrow)
-        except (ValueError, errors.Error):
-            return
-        assert_close(session.run(None, narrow), expected)
+    judge(split(proto, 3, sess_options=checked), proto, runs[-2:])  # the first breaks guards
 
 
 def test_ten_self_additions():

@@ -117,7 +117,6 @@ def test_bad_external_data(tmp_path):
         ("y, z = Split<num_outputs = 3>(x)", errors.Fail, "does not match its 2 outputs"),
         ("y = ArgMax<keepdims = 2>(x)", errors.NotImplemented, "keepdims=2"),
         ("y = Concat(x, x)", errors.InvalidGraph, "axis"),
-        ("y = Det(x)", errors.NotImplemented, "'y' .Det"),
         ("y = local.Mystery(x)", errors.Fail, "'local' has no such operator"),
         ("y = MatMul(x, x)", errors.Fail, r"'y' .MatMul.*\(2, 3\) and \(2, 3\)"),
         ("y = Softmax<axis = 2>(x)", errors.Fail, "rank 2"),
@@ -129,7 +128,8 @@ def test_a_bad_graph(body, error, message):
 
 
 def test_all_unsupported_nodes_are_reported_at_once():
-    body = '["one"] a = Det(x)  ["two"] b = local.Mystery(a)  ["three"] y = Frobnicate(b)'
+    body = """["one"] a = ArgMax<keepdims = 2>(x)  ["two"] b = local.Mystery(a)
+        ["three"] y = Frobnicate(b)"""
     with pytest.raises(errors.InvalidGraph) as caught:
         tenure.InferenceSession(model(f"(float[2, 2] x) => (y) {{ {body} }}"))
     assert all(f"node '{name}'" in str(caught.value) for name in ("one", "two", "three"))

@@ -32,7 +32,7 @@ def _evaluate(graph, opsets, outer, fed):
     values = outer | {tensor.name: _plain(tensor) for tensor in graph.initializer}
     values |= {tensor.values.name: _plain(tensor) for tensor in graph.sparse_initializer} | fed
     for node in graph.node:
-        values.update(zip(outputs_of(node), _run(node, values, opsets), strict=True))
+        values.update(zip(outputs_of(node), run_node(node, values, opsets), strict=True))
     return [values[output.name] for output in graph.output]
 
 
@@ -72,7 +72,7 @@ def attributes_of(node, opsets):
     }
 
 
-def _run(node, values, opsets):
+def run_node(node, values, opsets):
     if reason := refusal(node, opsets):
         raise NotImplementedError(f"{node.op_type} cannot run: {reason}")
     attributes = attributes_of(node, opsets)

@@ -40,3 +40,15 @@ def test_draws_are_neither_folded_nor_merged(draw):
     text = f"() => (float[64] a, float[64] b) {{ a = {draw}  b = {draw} }}"
     with checked_session(model(text, w=f32([1] * 64), half=0.5, yes=True)) as session:
         assert len({x.tobytes() for _ in range(2) for x in session.run(None, {})}) == 4
+
+
+def test_a_seed_gives_a_stream_that_a_new_session_repeats():
+    body = "b (int64 i, bool c) => (bool c, r) { r = RandomNormal<shape = [8], seed = 5.0>() }"
+    proto = model(f"() => (y) {{ y = Loop<body = {body}>(three, yes) }}", three=3, yes=True)
+
+    def draws():
+        with checked_session(proto) as session:
+            return [row.tobytes() for _ in range(2) for row in session.run(None, {})[0]]
+
+    assert len(set(draws())) == 6
+    assert draws() == draws()

@@ -12,10 +12,10 @@ from functools import reduce
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array
-from tenure.core.sizes import Shape, Size, maximum, minimum, product
+from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
+from tenure.core.sizes import Shape, Size, estimate, maximum, minimum, product
 from tenure.graph.assumptions import Assumptions
-from tenure.graph.facts import DependsOnData, about, facts, kind, operands, read, read_sizes
+from tenure.graph.facts import DependsOnData, about, dtype, facts, kind, operands, read, read_sizes
 
 _MOST_ELEMENTS = 64
 _EXACT = (INT64, INT32, BOOL)
@@ -51,13 +51,25 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
             moved = [_contents(inputs[0]), *rest]
             return details.operator(moved, details.attributes, len(node.outputs))
         if name == "ReduceProd" and len(inputs) == 1 and (x := _contents(inputs[0])).ndim == 1:
-            return [_array((product(x),), (1,) * details.attributes["keepdims"])]
-        if function := _arithmetic(node, sizes):
-            result = np.frompyfunc(function, len(inputs), 1)(*map(_contents, inputs))
-            return [np.asarray(result, object)]
+            if details.attributes.get("noop_with_empty_axes"):
+                return None
+            result = _array((product(x),), (1,) * bool(details.attributes["keepdims"]))
+        elif function := _arithmetic(node, sizes):
+            each = np.frompyfunc(function, len(inputs), 1)
+            result = np.asarray(each(*map(_contents, inputs)), object)
+        else:
+            return None
     except Exception:  # whatever is wrong, the run will report with real numbers
         return None
-    return None
+    return [result] if all(_fits(n, dtype(node.outputs[0]), sizes) for n in result.flat) else None
+
+
+def _fits(size: Size, type_: DType, sizes: Assumptions) -> bool:
+    """Whether it would not wrap round. In int64, only a huge constant can make a size do so."""
+    if type_.kind != "i" or (type_ == INT64 and abs(estimate(size)) < 2**31):
+        return True
+    limits = np.iinfo(type_)
+    return sizes.at_least(size, limits.min) and sizes.at_least(limits.max, size)
 
 
 def _arithmetic(node: ir.Node, sizes: Assumptions) -> Callable[..., Size] | None:
@@ -78,15 +90,8 @@ def _arithmetic(node: ir.Node, sizes: Assumptions) -> Callable[..., Size] | None
         )
 
     def cast(size: Size) -> Size:
-        target = facts(node.outputs[0]).dtype
-        if facts(operands(node)[0]).dtype not in _EXACT:
-            return _undecided()
-        if target in (INT64, FLOAT32, FLOAT64):
-            return size
-        fits = (
-            target == INT32 and sizes.at_least(size, -(2**31)) and sizes.at_least(2**31 - 1, size)
-        )
-        return size if fits else _undecided()
+        exact = dtype(operands(node)[0]) in _EXACT and dtype(node.outputs[0]) != BOOL
+        return size if exact else _undecided()
 
     functions: dict[str, Callable[..., Size]] = {
         "Add": operator.add,

@@ -100,7 +100,10 @@ def power(base: Array, exponent: Array) -> Array:
     afford_broadcast(base.dtype, base, exponent)
     if is_integer(base) and is_integer(exponent):
         return _integer_power(base, exponent)
-    return narrow(np.power(as_float(base), as_float(exponent)), base)
+    x, y = as_float(base), as_float(exponent)
+    if np.any(y == 0.5):  # NumPy may take a square root, which differs at -0 and at -inf
+        x = np.where((y == 0.5) & ((x == 0) | np.isinf(x)), np.abs(x), x)
+    return narrow(np.power(x, y), base)
 
 
 def _integer_power(base: Array, exponent: Array) -> Array:

@@ -12,7 +12,7 @@ from tenure.core.dtypes import FLOAT64, INT64, Array
 from tenure.core.errors import InvalidArgument
 from tenure.ops.arguments import check_same_dtype, check_shape, scalar
 from tenure.ops.precision import narrow, widen
-from tenure.ops.registry import reference
+from tenure.ops.registry import OWN_DOMAIN, reference
 
 _BLOCK = 64  # boxes whose overlaps with each other fit a word each
 _MODES = {"mode": ("avg", "max")}
@@ -50,6 +50,18 @@ def non_max_suppression(
         kept = itertools.islice(survivors, max(int(most), 0))
         selected += [(batch, class_, ranked[rank]) for rank in kept]
     return np.array(selected, INT64).reshape(-1, 3)
+
+
+@reference("Suppress", domain=OWN_DOMAIN, dtypes=lambda *_: [INT64])
+def suppress(
+    boxes: Array, scores: Array, most: Array, *thresholds: Array | None, center_point_box: int
+) -> Array:
+    """NonMaxSuppression's choices as (batch, classes, most), with -1 after each class's last."""
+    rows = non_max_suppression(boxes, scores, most, *thresholds, center_point_box=center_point_box)
+    table = np.full((*scores.shape[:2], np.clip(most.item(), 0, scores.shape[2])), -1)
+    groups = rows[:, 0] * scores.shape[1] + rows[:, 1]
+    table[rows[:, 0], rows[:, 1], np.arange(len(rows)) - groups.searchsorted(groups)] = rows[:, 2]
+    return table
 
 
 def _given(name: str, x: Array | None) -> float | None:

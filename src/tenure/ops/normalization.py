@@ -114,7 +114,7 @@ def rms_normalization(
 
 @reference("LpNormalization", choices={"p": (1, 2)})
 def lp_normalization(x: Array, *, axis: int = -1, p: int = 2) -> Array:
-    wide = widen(x)
+    wide = x.astype(FLOAT64)  # the squares may be out of range when the result is not
     norm = (reduce_l1 if p == 1 else reduce_l2)(wide, (resolve_axis(axis, x.ndim),))
     return narrow(np.where(norm == 0, 0, np.divide(wide, norm)), x)
 

@@ -1,4 +1,4 @@
-"""Random operators. They keep no state: one with a `seed` gives the same values every time."""
+"""Random operators. They keep no state: whoever runs a node again gives it another `seed`."""
 
 from collections.abc import Sequence
 

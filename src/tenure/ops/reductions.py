@@ -74,7 +74,9 @@ def reduce_l1(x: Array, axes: Axes) -> ArrayLike:
 
 @_reduction("ReduceL2")
 def reduce_l2(x: Array, axes: Axes) -> ArrayLike:
-    return np.sqrt(_sum(np.square(x, dtype=FLOAT64), axes))
+    """The squares overflow and underflow, as in the standard's function body and in onnxruntime."""
+    terms = as_float(x)
+    return np.sqrt(narrow(_sum(terms * terms, axes), terms))
 
 
 @_reduction("ReduceLogSum")

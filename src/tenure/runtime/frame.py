@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenure.core.budget import check_room
-from tenure.core.dtypes import STRING, Array, DType
+from tenure.core.dtypes import INT64, STRING, Array, DType
 from tenure.core.errors import Fail, ResourceExhausted
 from tenure.core.sizes import RANK, Shape, Size, Symbol
 from tenure.jit.pool import POOL
@@ -190,6 +190,9 @@ class Frame:
         try:
             for register, cell in phase.sizes:
                 self.registers[register] = cells[cell]
+            for register, buffer in phase.computed:
+                elements = np.array(self.shape(buffer.elements), INT64).astype(buffer.dtype)
+                self.hold(register, elements.reshape(buffer.shape))
         except OverflowError:
             raise ResourceExhausted("a tensor would have more than 2**63 elements") from None
 
@@ -198,9 +201,6 @@ class Frame:
         for (register, _), piece in zip(phase.slots, pieces, strict=True):
             self.objects[register] = piece
             self.registers[register] = memory.address_of(piece)
-        for register, buffer in phase.computed:
-            elements = np.array(self.shape(buffer.elements)).astype(buffer.dtype)
-            self.hold(register, elements.reshape(buffer.shape))
         return _Binding(None if checked or block.is_oversized else shapes, results, total)
 
 

@@ -168,8 +168,9 @@ class Program:
         if isinstance(step, TransferStep):
             return partial(_transfer, step)
         if isinstance(step, HostStep):
-            operator, attributes, count = ops.get(step.operator), step.attributes, len(step.outputs)
-            return lambda inputs, *_: operator(inputs, attributes, count)
+            operator, count = ops.get(step.operator), len(step.outputs)
+            calls = operator.attributes_by_call(step.attributes)
+            return lambda inputs, *_: operator(inputs, next(calls), count)
         assert isinstance(step, PrivateStep)
         function = loaded.enter_context(load(step))
         return lambda inputs, *_: function(inputs)

@@ -95,6 +95,13 @@ MODELS = [
         b=np.ones((8, 2, 16), np.uint8),
         scales=np.ones((8, 2), np.float32),
     ),
+    model(
+        """(float[1, N, 4] boxes, float[1, C, N] scores) => (best, kept) {
+            best, places = TopK(scores, few)  kept = NonMaxSuppression(boxes, scores, few, half)
+        }""",
+        few=[5],
+        half=0.5,
+    ),
     layer("LSTM", 3, 2, 37)[0],
     regressor(nodes.forest(RNG, nodes.votes_for(RNG, 3), nodes.MODES[:-1]), SAMPLES, 3)[0],
 ]

@@ -1,4 +1,4 @@
-"""Valid nodes for which ONNX's own function body or inference fails, or loses the answer."""
+"""Valid nodes for which ONNX's function body, its inference or widening would lose the answer."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,9 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, NARROW_FLOATS, DType
 from tenure.graph.definitions.table import Results, defines
-from tenure.graph.facts import about, dtype, facts, operands
+from tenure.graph.facts import about, dtype, facts, operand, operands
 from tenure.graph.patch import Patch
+from tenure.ops.precision import finite_extremes
 
 _FLOATS = {FLOAT32, FLOAT64, *NARROW_FLOATS}
 
@@ -48,6 +49,21 @@ def shrink_unsigned(node: ir.Node, patch: Patch) -> Results:
     above, below = (patch.op(shift, x, _cast(patch, bias, types[0])) for shift in ("Sub", "Add"))
     rest = patch.op("Where", patch.op("Greater", wide, high), above, patch.constant(0, types[0]))
     return [patch.op("Where", patch.op("Less", wide, low), below, rest)]
+
+
+@defines("Clip")
+def clip_to_a_narrow_range(node: ir.Node, patch: Patch) -> Results:
+    """An omitted bound is the last finite value of this type, even if the node is widened."""
+    types = _dtypes(node)
+    if not types or types[0] not in NARROW_FLOATS or operand(node, 0) is None:
+        return None
+    if about(node).opset < 11:
+        limits = [patch.constant(about(node).attributes[end], FLOAT32) for end in ("min", "max")]
+        return [patch.op("Clip", operands(node)[0], *(_cast(patch, n, types[0]) for n in limits))]
+    if len(types) >= 3:
+        return None
+    low, high = (patch.constant(limit, types[0]) for limit in finite_extremes(types[0]))
+    return patch.like_root([node.inputs[0], operand(node, 1) or low, operand(node, 2) or high])
 
 
 @defines("CenterCropPad")

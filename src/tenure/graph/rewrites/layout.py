@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from tenure.core.sizes import product
-from tenure.graph.facts import about, operands, produced_by, read, shape
+from tenure.graph.facts import about, has_one_reader, operands, produced_by, read, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, rewrite
 from tenure.graph.shapes import ELEMENTWISE
@@ -35,6 +35,19 @@ def transpose_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
     if after != (*before[:-2], before[-1], before[-2]):
         return None
     return patch.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
+
+
+@rewrite("Reshape")
+def softmax_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
+    """ONNX's version converter flattens the input of each Softmax, which hides attention."""
+    softmax = produced_by("Softmax", node.inputs[0])
+    merge = softmax and produced_by("Flatten", softmax.inputs[0])
+    if softmax is None or merge is None or about(softmax).geometry != 1:
+        return None
+    x, rows = operands(merge)[0], softmax.outputs[0]
+    if shape(x) != shape(node.outputs[0]) or shape(x)[-1:] != shape(rows)[1:]:
+        return None
+    return patch.op("Softmax", x, axis=-1) if has_one_reader(rows) else None
 
 
 @rewrite("Where")

@@ -1,9 +1,17 @@
-"""Recognises layer and RMS normalisation that exporters spell out."""
+"""Recognises layer, RMS and group normalisation that exporters spell out."""
 
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.graph.facts import about, dtype, operands, produced_by, read_scalar, shape
+from tenure.graph.facts import (
+    about,
+    dtype,
+    has_one_reader,
+    operands,
+    produced_by,
+    read_scalar,
+    shape,
+)
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite, shifted
 
@@ -30,6 +38,39 @@ def recognise_normalization(node: ir.Node, patch: Patch) -> Outcome:
         centre = int(x is not deviation)
         return patch.op("tenure::Normalize", x, axis=axes[0], epsilon=shift[1], centre=centre)
     return None
+
+
+@rewrite("Reshape")
+def normalize_groups_in_place(node: ir.Node, patch: Patch) -> Outcome:
+    """PyTorch flattens each group for InstanceNormalization, which copies a channels-last image.
+
+    Splitting the channels into groups is a view in any layout. Rounds differently.
+    """
+    shift = produced_by("Add", node.inputs[0])
+    gain = shift and produced_by("Mul", shift.inputs[0])
+    norm = gain and produced_by("tenure::Normalize", gain.inputs[0])
+    merge = norm and produced_by("Reshape", norm.inputs[0])
+    if not (shift and gain and norm and merge):
+        return None
+    x, rows = operands(merge)[0], shape(merge.outputs[0])
+    if len(rows) != 3 or len(shape(x)) < 3 or shape(x) != shape(node.outputs[0]):
+        return None
+    (batch, channels, *spatial), groups = shape(x), rows[1]
+    if rows[0] != batch or about(norm).geometry != 2 or not isinstance(groups, int):
+        return None
+    if groups == 0 or channels % groups != 0:
+        return Declined("its groups are not of whole channels")
+    if any(shape(operands(step)[1]) != (groups, 1) for step in (gain, shift)):
+        return Declined("its parameters are not one for each group")
+    if not all(has_one_reader(step.outputs[0]) for step in (norm, gain, shift)):
+        return Declined("something else reads the flattened groups")
+    grouped = patch.reshape(x, (batch, groups, channels // groups, *spatial))
+    result = patch.op("tenure::Normalize", grouped, **{**about(norm).attributes, "axis": 2})
+    each = groups, channels // groups, *[1] * len(spatial)
+    for step in (gain, shift):
+        repeated = patch.op("Expand", operands(step)[1], patch.sizes(each[:2]))
+        result = patch.op(step.op_type, result, patch.reshape(repeated, each))
+    return patch.reshape(result, shape(x))
 
 
 def _as_quotients(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:

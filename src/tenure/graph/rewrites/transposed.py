@@ -12,7 +12,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.core.sizes import Size, ceil_div, maximum
+from tenure.core.sizes import minimum
 from tenure.graph.facts import about, dtype, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
@@ -41,7 +41,7 @@ def expand_transposed_convolution(node: ir.Node, patch: Patch) -> Outcome:
     alike = groups == 1 and all(a.dilation == 1 and a.taps % a.stride == 0 for a in axes)
     if dtype(x) != FLOAT32 or not (alike or math.prod(strides) <= _MOST_PHASES):
         return None
-    overhangs = [*map(_overhang, axes, lengths)]
+    overhangs = [*map(_overhang, axes)]
     grid = [length + overhang for length, overhang in zip(lengths, overhangs, strict=True)]
     if alike:
         phases = _all_at_once(patch, x, weights, biases, axes, overhangs)
@@ -55,10 +55,9 @@ def expand_transposed_convolution(node: ir.Node, patch: Patch) -> Outcome:
     return patch.op("Transpose", kept, perm=[0, len(axes) + 1, *range(1, len(axes) + 1)])
 
 
-def _overhang(axis: Slide, length: Size) -> int:
+def _overhang(axis: Slide) -> int:
     """How much longer than the input each phase is."""
-    needed = ceil_div(axis.before + axis.windows - length * axis.stride, axis.stride)
-    overhang = maximum((axis.taps - 1) * axis.dilation // axis.stride, needed)
+    overhang = ((axis.taps - 1) * axis.dilation - minimum(axis.after, 0)) // axis.stride
     assert isinstance(overhang, int)
     return overhang
 

@@ -2,14 +2,9 @@
 
 import onnx_ir as ir
 
-from tenure.core.sizes import (
-    Shape,
-)
+from tenure.core.sizes import Shape, product
 from tenure.graph.assumptions import Assumptions
-from tenure.graph.facts import (
-    operands,
-    shape,
-)
+from tenure.graph.facts import DependsOnData, operands, shape
 from tenure.graph.shapes.rule import broadcast, fits_into, input_shape, rule
 
 ELEMENTWISE = frozenset(
@@ -26,7 +21,15 @@ def elementwise(node: ir.Node, sizes: Assumptions) -> Shape:
     return broadcast(sizes, *map(shape, operands(node)))
 
 
-@rule("Clip", "PRelu")
+@rule("Clip")
+def clip(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, *limits = map(shape, operands(node))
+    if any(len(limit) > len(x) or not sizes.equal(product(limit), 1) for limit in limits):
+        raise DependsOnData
+    return x
+
+
+@rule("PRelu")
 def with_parameters(node: ir.Node, sizes: Assumptions) -> Shape:
     for parameter in operands(node)[1:]:
         fits_into(sizes, shape(parameter), input_shape(node))

@@ -2,10 +2,12 @@
 
 import onnx_ir as ir
 
-from tenure.core.sizes import Shape, Size
+from tenure.core.sizes import Shape, Size, clamp
 from tenure.graph.assumptions import Assumptions, Violation
 from tenure.graph.facts import DependsOnData, about, argument, fixed_argument, operands, shape
 from tenure.graph.shapes.rule import axes_of, axis_of, input_shape, rule, with_axis
+
+_MOST_RANKED = 2**31 - 1  # a position shares a word with its score
 
 
 def require_shape(sizes: Assumptions, name: str, given: Shape, wanted: Shape) -> None:
@@ -85,7 +87,17 @@ def top_k(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     failure = "k is ", count, f", but axis {axis} has ", x[axis], " elements"
     sizes.require_at_least(count, 0, *failure)
     sizes.require_at_least(x[axis], count, *failure)
+    if not sizes.at_least(_MOST_RANKED, x[axis]):
+        raise DependsOnData
     return [with_axis(x, axis, count)] * len(node.outputs)
+
+
+@rule("tenure::Suppress")
+def suppress(node: ir.Node, sizes: Assumptions) -> Shape:
+    batch, classes, count = input_shape(node, 1)
+    require_shape(sizes, "boxes", input_shape(node), (batch, count, 4))
+    sizes.require_at_least(_MOST_RANKED, count, "it has over 2**31 boxes")
+    return batch, classes, clamp(single(argument(node, "most", 2)), 0, count)
 
 
 @rule("OneHot")

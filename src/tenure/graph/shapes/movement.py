@@ -152,8 +152,9 @@ class Cut(NamedTuple):
 def slice_(node: ir.Node, sizes: Assumptions) -> Shape:
     result = list(input_shape(node))
     starts, ends = argument(node, "starts", 1) or (), argument(node, "ends", 2) or ()
-    axes = axes_of(fixed_argument(node, "axes", 3) or range(len(starts)), len(result))
-    steps = fixed_argument(node, "steps", 4) or (1,) * len(starts)
+    listed, steps = fixed_argument(node, "axes", 3), fixed_argument(node, "steps", 4)
+    axes = axes_of(range(len(starts)) if listed is None else listed, len(result))
+    steps = (1,) * len(starts) if steps is None else steps
     if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
         raise Violation("its starts, ends, axes and steps differ in length, or a step is zero")
 
@@ -177,7 +178,11 @@ def slice_(node: ir.Node, sizes: Assumptions) -> Shape:
         else:
             start, end = minimum(maximum(start, 0), length - 1), maximum(end, -1)
         result[axis] = _steps_between(start, end, step)
-        cuts.append(Cut(axis, clamp(start, 0, length) if isinstance(length, int) else start, step))
+        start = clamp(start, 0, length) if isinstance(length, int) else start
+        never_taken = abs(step) >= 2**31 and sizes.at_least(
+            1, result[axis]
+        )  # and too large a stride
+        cuts.append(Cut(axis, start, 1 if never_taken else step))
     about(node).geometry = cuts
     return tuple(result)
 

@@ -75,7 +75,7 @@ def reduction(node: ir.Node, sizes: Assumptions) -> Shape:
     if node.op_type.startswith("Global"):
         axes = tuple(range(2, len(x)))
     elif listed := fixed_argument(node, "axes", 1):
-        axes = axes_of(listed, len(x))
+        axes = tuple({axes_of([axis], len(x))[0] for axis in listed})  # one may be named twice
     else:
         axes = () if attributes.get("noop_with_empty_axes") else tuple(range(len(x)))
     about(node).geometry = tuple(sorted(axes))

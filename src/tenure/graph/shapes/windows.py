@@ -68,7 +68,7 @@ def convolution(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("ConvTranspose")
 def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
-    """In its geometry, `windows` is the length of the output, and `before` what is cut off."""
+    """In its geometry, `windows` is the output's length. `before` and `after` are cut off."""
     (batch, _, *lengths), attributes = input_shape(node), about(node).attributes
     kernel, filters = _kernel(node, sizes, transposed=True)
     auto_pad, rank = attributes["auto_pad"], len(lengths)
@@ -92,7 +92,7 @@ def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
         plain = isinstance(extent - wanted, int) and 0 <= extra < max(axis.stride, axis.dilation)
         if not (plain and sizes.at_least(length, 1) and sizes.at_least(wanted, 0)):
             raise DependsOnData
-        return axis._replace(before=before, after=0, windows=wanted)
+        return axis._replace(before=before, after=extent - extra - wanted - before, windows=wanted)
 
     about(node).geometry = [*map(spread, range(rank))]
     return (batch, filters, *(axis.windows for axis in about(node).geometry))

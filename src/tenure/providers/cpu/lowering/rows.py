@@ -1,12 +1,12 @@
 """Normalisation and softmax."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.core.sizes import ceil_div, maximum, minimum, product
+from tenure.core.sizes import Shape, ceil_div, maximum, minimum, product
 from tenure.graph.facts import about
 from tenure.jit.functions import Launch
 from tenure.providers.cpu.kernels import rows
@@ -37,20 +37,38 @@ def _normalize_in_passes(
 ) -> None:
     """For rows that are not lines in memory, such as an image's channels. The layout stays."""
     small = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    # A group's few channels lie beside the next group's. Vectors span them all if each channel
+    # is summed by itself first, and has its own copy of the group's figures.
+    *_, slower, fastest = (0, 0, *(axis for axis in x.order() if x.shape[axis] != 1))
+    beside = [fastest] if fastest in axes and slower not in axes else []
+    each = tuple(x.shape[axis] if axis in beside else n for axis, n in enumerate(small))
+
+    def stored(chain: Chain) -> View:
+        copy = launcher.draft.temporary(FLOAT32, each, x.order())
+        present = tuple(map(minimum, each, x.shape))  # an empty row has no element to read
+        out, *views = (replace(v.broadcast(each), shape=present) for v in (copy, *chain.operands))
+        launcher.compute(Chain(chain.formula, views), out)
+        return copy
+
+    def repeated(figures: View) -> View:
+        return stored(Chain(Formula(), [figures])) if beside else figures
+
+    def reduced(chain: Chain, over: Collection[int], shape: Shape) -> View:
+        mean = launcher.draft.temporary(FLOAT32, shape, x.order())
+        reduce_into(launcher, mean, chain, over, REDUCERS["ReduceMean"])
+        return mean
 
     def averaged(chain: Chain) -> View:
-        mean = launcher.draft.temporary(FLOAT32, small, x.order())
-        reduce_into(launcher, mean, chain, axes, REDUCERS["ReduceMean"])
-        return mean
+        mean = reduced(chain, {*axes} - {*beside}, each)
+        return reduced(Chain(Formula(), [mean]), axes, small) if beside else mean
 
     deviation = Chain(Formula(), [x])
     if centre:  # taking off any one element first keeps the digits of a row with a large mean
-        deviation = deviation.then("Sub", replace(x, shape=small))
-        deviation = deviation.then("Sub", averaged(deviation))
+        deviation = deviation.then("Sub", repeated(replace(x, shape=small)))
+        deviation = deviation.then("Sub", repeated(averaged(deviation)))
     spread = averaged(deviation.followed_by(Chain(Formula((Term("Mul", (0, 0)),)), [])))
-    gain = launcher.draft.temporary(FLOAT32, small, x.order())
     variance = Chain(Formula(), [spread]).then("Add", launcher.filled(epsilon, FLOAT32))
-    launcher.compute(variance.then("Sqrt").then("Reciprocal"), gain)
+    gain = stored(variance.then("Sqrt").then("Reciprocal"))
     result = deviation.then("Mul", gain).followed_by(launcher.epilogue())
     launcher.compute(result, launcher.output(x.order()))
 

@@ -1,0 +1,35 @@
+"""NonMaxSuppression, as a table of fixed size that a kernel can fill, and a list of its entries."""
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import FLOAT32, INT64
+from tenure.graph.definitions.table import Results, defines
+from tenure.graph.facts import about, facts, operand, read_sizes
+from tenure.graph.patch import Patch
+
+_SCALAR = (), (1,)
+
+
+@defines("NonMaxSuppression")
+def suppress_then_list(node: ir.Node, patch: Patch) -> Results:
+    """Exact. A node that is malformed, or learns its limit only in a run, stays as it is."""
+    boxes, scores, most, overlap, least = (operand(node, position) for position in range(5))
+    attributes = about(node).attributes
+    if not (boxes and scores and most and overlap) or about(node).opset < 10:
+        return None
+    if attributes not in ({"center_point_box": 0}, {"center_point_box": 1}):
+        return None
+    if any(facts(x).dtype != FLOAT32 for x in (boxes, scores, overlap, least) if x):
+        return None
+    if any(len(facts(x).shape or ()) != 3 for x in (boxes, scores)):
+        return None
+    if any(facts(x).shape not in _SCALAR for x in (most, overlap, least) if x):
+        return None
+    if facts(most).dtype != INT64 or read_sizes(most) is None:
+        return None
+    table = patch.op("tenure::Suppress", boxes, scores, most, overlap, least, **attributes)
+    filled = patch.op("GreaterOrEqual", table, patch.constant(0, INT64))
+    places = patch.op("Transpose", patch.op("NonZero", filled))
+    classes = patch.op("Slice", places, *(patch.sizes([n]) for n in (0, 2, 1)))
+    chosen = patch.op("Unsqueeze", patch.op("GatherND", table, places), patch.sizes([1]))
+    return [patch.op("Concat", classes, chosen, axis=1)]

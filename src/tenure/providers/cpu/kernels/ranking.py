@@ -1,0 +1,175 @@
+"""Kernels that take the best few of many scores, with a heap.
+
+A score and its position share one int64 *key*, in which the lower position wins a tie. Each
+kernel keeps its state in memory, and so can stop between rounds.
+"""
+
+from tenure.core.dtypes import INT32, INT64
+from tenure.jit.language import (
+    Index,
+    Pointer,
+    Task,
+    Tensor,
+    Value,
+    Variable,
+    any_lane,
+    as_value,
+    kernel,
+    lanes,
+    loop,
+    maximum,
+    minimum,
+    repeat,
+    select,
+    span_until,
+    spans,
+    unravel,
+    when,
+)
+from tenure.jit.maths import is_nan
+from tenure.providers.cpu.kernels.blocks import count
+from tenure.providers.cpu.kernels.formulas import larger, smaller
+
+MOST_SCORES = 2**31 - 1
+_NO_KEY = -(2**63)  # which every key beats
+
+
+@kernel
+def top_k(
+    task: Task,
+    values: Tensor,
+    indices: Tensor,
+    x: Tensor,
+    height: Index,
+    most_steps: Index,
+    *,
+    largest: bool,
+) -> None:
+    """A row of `indices` is a heap with the worst key on top, until it is emptied from the back."""
+    leading, length, wanted = x.shape[:-1], x.shape[-1], indices.shape[-1]
+    first, end = task.stretch(length + wanted, most_steps)
+    for number in loop(task.index * height, minimum((task.index + 1) * height, count(leading))):
+        row = unravel(number, leading)
+        line, heap, stop = x[row], indices[row].start, minimum(end, length)
+        for place in loop(select(first == 0, wanted, 0)):
+            heap[place] = _NO_KEY
+        for start in loop(first, stop, lanes()):
+            span, bar = span_until(start, stop), (heap[0] >> 32).astype(INT32)
+            with when(any_lane(span.keep(_rank(line.load(span), largest) > bar, False))):
+                for position in loop(start, minimum(start + lanes(), stop)):
+                    key = _key(_rank(line[position].item(), largest), position)
+                    with when(key > heap[0]):
+                        _sink(heap, wanted, 0, key)
+        for step in loop(maximum(first, length), end):
+            last = length + wanted - 1 - step
+            position = _position(heap[0])
+            _sink(heap, last, 0, heap[last])
+            heap[last], values[*row, last].start[0] = position, line[position].item()
+
+
+@kernel
+def suppress(
+    task: Task,
+    out: Tensor,
+    boxes: Tensor,
+    scores: Tensor,
+    overlap: Tensor,
+    least: Tensor | None,
+    heaps: Tensor,
+    counts: Tensor,
+    kept_boxes: Tensor,
+    most_steps: Index,
+    *,
+    centred: bool,
+) -> None:
+    """A task has one class of one image. Its heap holds inverted keys, so the best is on top."""
+    image, _ = place = unravel(task.index, out.shape[:-1])
+    line, chosen, heap, kept = (
+        scores[place],
+        out[place].start,
+        heaps[place].start,
+        kept_boxes[place],
+    )
+    state, limit, most = counts[place].start, overlap.item(), out.shape[-1]
+    task.fail_if(~((limit >= 0.0) & (limit <= 1.0)))
+    first, end = task.stretch(line.shape[0], most_steps)
+    with when(first == 0):
+        state[0], state[1] = _gather_candidates(heap, line, least), 0
+        for slot in loop(most):
+            chosen[slot] = -1
+    waiting, found = Variable(state[0]), Variable(state[1])
+    last = maximum(waiting.value - (end - first), 0)
+    with repeat() as leave_if:
+        leave_if((waiting.value == last) | (found.value == most))
+        position = _position(~heap[0])
+        waiting.value -= 1
+        _sink(heap, waiting.value, 0, heap[waiting.value])
+        box, beaten = _corners(boxes[image, position], centred), Variable(False)
+        for span in spans(found.value):
+            ratio = _intersection_over_union([kept[side].load(span) for side in range(4)], box)
+            beaten.value |= any_lane(span.keep(ratio > limit, False))
+        with when(~beaten.value):
+            chosen[found.value] = position
+            for side, coordinate in enumerate(box):
+                kept[side].start[found.value] = coordinate
+            found.value += 1
+    state[0], state[1] = waiting.value, found.value
+
+
+def _gather_candidates(heap: Pointer, scores: Tensor, least: Tensor | None) -> Value:
+    """Make a heap of the scores above `least`, and return its size. NaN comes last."""
+    size = Variable(0)
+    for position in loop(scores.shape[0]):
+        score = scores[position].item()
+        with when(least is None or score > least.item()):
+            heap[size.value] = ~_key(_rank(-score, largest=False), position)
+            size.value += 1
+    parents = size.value >> 1
+    for number in loop(parents):
+        _sink(heap, size.value, parents - 1 - number, heap[parents - 1 - number])
+    return size.value
+
+
+def _corners(box: Tensor, centred: bool) -> list[Value]:
+    pairs = [(box[axis].item(), box[axis + 2].item()) for axis in range(2)]
+    if centred:
+        pairs = [(centre - size / 2, centre + size / 2) for centre, size in pairs]
+    return [pick(*pair) for pick in (smaller, larger) for pair in pairs]
+
+
+def _intersection_over_union(a: list[Value], b: list[Value]) -> Value:
+    height, width = (
+        maximum(minimum(a[axis + 2], b[axis + 2]) - maximum(a[axis], b[axis]), 0.0)
+        for axis in range(2)
+    )
+    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
+    return height * width / (areas - height * width)
+
+
+def _rank(score: Value, largest: bool) -> Value:
+    """An int32 that is higher for a better score. NaN is the largest score, and -0 is 0."""
+    bits = select(is_nan(score), 0x7FC00000, (score + 0.0).view(INT32))
+    rising = bits ^ ((bits >> 31) & 0x7FFFFFFF)
+    return rising if largest else ~rising
+
+
+def _key(rank: Value, position: Index) -> Value:
+    return (rank.astype(INT64) << 32) | (MOST_SCORES - position)
+
+
+def _position(key: Value) -> Value:
+    return MOST_SCORES - (key & MOST_SCORES)
+
+
+def _sink(heap: Pointer, size: Index, start: Index, key: Value) -> None:
+    """Put `key` in place of the entry at `start`, and restore the order: no parent is larger."""
+    hole = Variable(start)
+    with repeat() as leave_if:
+        left = hole.value * 2 + 1
+        leave_if(left >= size)
+        right = minimum(left + 1, as_value(size) - 1)
+        child = select(heap[right] < heap[left], right, left)
+        leave_if(key <= heap[child])
+        heap[hole.value] = heap[child]
+        hole.value = child
+    heap[hole.value] = key
