@@ -39,6 +39,7 @@ from tenure.jit.language import (
 )
 from tenure.providers.cpu.kernels.formulas import Formula, larger
 from tenure.providers.cpu.kernels.matmul import Panelling, Rows, multiply_block
+from tenure.providers.cpu.kernels.tiles import LINE
 
 SLIDE_PIXELS = 7  # that share each weight. Networks for images favour multiples of seven.
 _SLIDE_CHANNELS = 128
@@ -107,6 +108,7 @@ def slide(
     epilogue: Formula,
     take_max: bool,
     grouping: Grouping,
+    prefetches: bool,
 ) -> None:
     """Pooling, or a convolution in which each filter reads one channel, or only a few.
 
@@ -122,6 +124,9 @@ def slide(
     for first in loop(0, count, SLIDE_PIXELS):
         for edge in loop(0, filters, _SLIDE_CHANNELS):
             width = minimum(filters - edge, _SLIDE_CHANNELS)
+            for row in loop(SLIDE_PIXELS if prefetches else 0):
+                for column in loop(0, width, LINE):
+                    out[top + first + row, edge + column].start.prefetch()
             _slide_tile(
                 totals,
                 table + first,
@@ -134,6 +139,7 @@ def slide(
                 width,
                 how="weigh" if weights else "max" if take_max else "sum",
                 grouping=grouping,
+                prefetches=prefetches,
             )
             for row in loop(minimum(SLIDE_PIXELS, count - first)):
                 pixel = top + first + row
@@ -163,6 +169,7 @@ def _slide_tile(
     *,
     how: Literal["weigh", "sum", "max"],
     grouping: Grouping,
+    prefetches: bool,
 ) -> None:
     """A few pixels, by `width` filters from `edge` on. Pixels beyond `last` repeat that one."""
     rows = [table + minimum(row, last) for row in range(SLIDE_PIXELS)]
@@ -183,6 +190,10 @@ def _slide_tile(
                         total.value = multiply_add(shuffle(x, None, picks), weight, total.value)
                     else:
                         total.value = larger(total.value, x) if how == "max" else total.value + x
+        # Only the last tap meets pixels that no earlier window has brought into the cache.
+        for row in range(SLIDE_PIXELS, 2 * SLIDE_PIXELS) if prefetches else ():
+            later = table.load_pointer((taps - 1) * pitch + minimum(row, last), FLOAT32)
+            (later + read.start).prefetch()
         for row, total in enumerate(sums):
             (totals + row * _SLIDE_CHANNELS).store(Span(span.start - edge), total.value)
 

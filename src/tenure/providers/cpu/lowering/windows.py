@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, INT64
-from tenure.core.sizes import Size, ceil_div, maximum, product
+from tenure.core.sizes import Size, ceil_div, estimate, maximum, product
 from tenure.graph.facts import about, dtype, kind, operands, shape
 from tenure.jit.language import multiply_add
 from tenure.ops.windows import Slide
@@ -23,6 +23,7 @@ from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 from tenure.runtime.views import View
 
 _FEW_CHANNELS = 16  # below this, a tap is too short a run for the tile
+_CACHED_BYTES = 2 << 20  # an image up to this size is likely to be near at hand
 _TABLE_WORTH = 256  # products per entry of the table that pay for filling it
 
 
@@ -164,6 +165,7 @@ def _slide(node: ir.Node, launcher: Launcher, weights: View | None, grouping: Gr
         epilogue=formula,
         take_max=take_max,
         grouping=grouping,
+        prefetches=estimate(x.nbytes) > _CACHED_BYTES,
     )
     products = 0 if weights is None else product(grid) * product(weights.shape)
     launcher.launch(launch, ceil_div(product(grid), height), products=products)
