@@ -7,9 +7,9 @@ from tenure.core.dtypes import CODES, FLOAT32, FLOAT64
 from tenure.graph.facts import about, dtype, operand, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
+from tenure.ops.signal import TILT
 
 _LONGEST_FRAME = 256  # beyond it, a fast Fourier transform wins
-_TILT = 2.0**-50
 _MOST_NEIGHBOURS = 32
 
 
@@ -23,10 +23,8 @@ def transform_as_convolution(node: ir.Node, patch: Patch) -> Outcome:
         return Declined(f"its frame is longer than {_LONGEST_FRAME}")
     angles = np.outer(range(result[2]), range(frame)) % frame * (-2 * np.pi / frame)
     waves = np.stack([np.cos(angles), np.sin(angles)], axis=1).round(12)
-    # Exporters spell atan2 with `imaginary > 0`, which gives a negative real number the phase -pi.
-    # A tilt far below any rounding gives it +pi, as in the framework that the model came from.
     real = ~waves[:, 1].any(axis=1)
-    waves[real, 1] = -_TILT * waves[real, 0]
+    waves[real, 1] = -TILT * waves[real, 0]
     basis = patch.constant(waves.reshape(-1, 1, frame), FLOAT32)
     basis = basis if window is None else patch.op("Mul", basis, window)
     spectra = patch.op("Conv", patch.reshape(x, (batch, 1, length)), basis, strides=[step])
