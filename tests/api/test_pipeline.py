@@ -115,13 +115,13 @@ def test_an_abort_while_one_of_four_recvs_waits_fails_the_run(monkeypatch):
         f"{name} = Gather<axis = {n % 2}>(x, i{n // 2})" for n, name in enumerate("abcd")
     )
     proto = model(
-        f"""(float[48, 48] x, int64[48] i0, int64[48] i1) => (y) {{
+        f"""(float[24, 24] x, int64[24] i0, int64[24] i1) => (y) {{
             {products}  s = Sum(a, b, c, d)  y = MatMul(x, s)
         }}"""
     )
-    picks = np.arange(48)
+    picks = np.arange(24)
     with split(proto) as session, pytest.raises(errors.Aborted, match="lost"):
-        session.run(None, {"x": np.ones((48, 48), np.float32), "i0": picks, "i1": picks})
+        session.run(None, {"x": np.ones((24, 24), np.float32), "i0": picks, "i1": picks})
     assert len(sent) == 4
 
 

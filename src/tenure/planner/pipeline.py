@@ -1,66 +1,98 @@
 """Cuts a sequence of regions into stages of about equal cost, where little data crosses."""
 
-from collections.abc import Sequence
-from itertools import accumulate
+import math
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
-import onnx_ir as ir
-
-from tenure.core.sizes import estimate, product
-from tenure.graph.facts import facts, kind, operands
+from tenure.core.sizes import Size, clamp, symbols
+from tenure.graph.facts import facts
+from tenure.graph.model import Graph
+from tenure.planner.costs import Costs, weights_of, work
 from tenure.planner.placement import Region
 
-_SLACK = 0.15  # of a stage's cost, that a cut may stray to find a narrow point
-_PRODUCTS_PER_ELEMENT = 16  # that take as long as one pass over one element
+_SLACK = 0.06  # of a stage's cost, that a cut may stray to find a narrow point
+_ROOM = 1.15  # times the fullest device's least possible share of weights that need splitting
+_PIECES_PER_STAGE = 4  # with this many, under a fifth of the time goes on filling and draining
+_LEAST_WORK = 200_000_000  # of a piece in one stage: some 4 ms, beside which overheads are small
 
 
-def assign_stages(regions: Sequence[Region], devices: Sequence[str]) -> None:
-    """Every device gets a stage, if there are regions enough."""
-    if (count := min(len(devices), len(regions))) == 1:
-        for region in regions:
-            region.device = devices[0]
-        return
-    done = list(accumulate((sum(map(_cost, region.nodes)) for region in regions), initial=0))
-    crossing = _crossing_bytes(regions)
-    start = 0
-    for stage, device in enumerate(devices[:count], 1):
-        ideal, slack = done[-1] * stage / count, _SLACK * done[-1] / count
-        cuts = range(start + 1, len(regions) - (count - stage) + 1)
-        merits = [
-            (max(abs(done[cut] - ideal), slack), crossing[cut], abs(done[cut] - ideal), cut)
-            for cut in cuts
-        ]
-        stop = len(regions) if stage == count else min(merits)[-1]
-        for region in regions[start:stop]:
-            region.device = device
-        start = stop
+class Stage(NamedTuple):
+    regions: Sequence[Region]
+    seconds: float
+    weight_bytes: int
+    sent_bytes: int  # to later stages
 
 
-def _cost(node: ir.Node) -> int:
-    inputs, results = operands(node), sum(map(_elements, node.outputs))
-    shapes = [[estimate(length) for length in facts(v).shape or (1,)] for v in inputs]
-    match kind(node):
-        case "MatMul":
-            return results * shapes[0][-1]
-        case "Conv" | "ConvTranspose":
-            return results * _elements(inputs[1]) // max(shapes[1][0], 1)
-        case "tenure::Attention":
-            return (_elements(inputs[0]) + results) * shapes[1][-1]
-    return results * _PRODUCTS_PER_ELEMENT
+def stages(regions: Sequence[Region], costs: Costs, limits: Sequence[float]) -> list[Stage]:
+    """One for each memory limit, if there are regions enough."""
+    count = min(len(limits), len(regions))
+    done = [*accumulate((sum(map(costs.seconds, r.nodes)) for r in regions), initial=0.0)]
+    crossing, weights = _crossing_bytes(regions, costs), [weights_of(r.nodes) for r in regions]
+    budgets, cuts = _budgets(weights, limits[:count]), [0]
+    for number in range(1, count):
+        start, left = cuts[-1], count - number
+        share = (done[-1] - done[start]) / (left + 1)
+        earliest = len(regions) - _reach(weights[::-1], budgets[number:][::-1])
+        latest = start + _reach(weights[start:], [budgets[number - 1]])
+        possible = range(start + 1, len(regions) - left + 1)
+        fitting = [cut for cut in possible if earliest <= cut <= latest] or possible
+        misses = {cut: abs(done[cut] - done[start] - share) for cut in fitting}
+        tolerated = min(misses.values()) + _SLACK * share
+        cuts.append(min((max(m, tolerated), crossing[c], m, c) for c, m in misses.items())[-1])
+    return [
+        Stage(regions[a:b], done[b] - done[a], _total(weights[a:b]), crossing[b])
+        for a, b in pairwise([*cuts, len(regions)])
+    ]
 
 
-def _crossing_bytes(regions: Sequence[Region]) -> list[int]:
+def micro_batches(graph: Graph, stage_count: int) -> Size:
+    """How many pieces to cut a batch into, by the sizes of the feeds."""
+    fed = {symbol for value in graph.inputs.values() for symbol in facts(value).binds}
+    total = sum(size for size in map(work, graph) if symbols(size) <= fed)
+    return clamp(total // (_LEAST_WORK * stage_count), stage_count, _PIECES_PER_STAGE * stage_count)
+
+
+def _budgets(weights: Sequence[Mapping[bytes, int]], limits: Sequence[float]) -> Sequence[float]:
+    """Weights that must be split are spread evenly, which leaves runs the most room."""
+    total = _total(weights)
+    if total <= min(limits, default=math.inf):
+        return limits
+    limits = [min(limit, total) for limit in limits]
+
+    def suffices(percent: int) -> bool:
+        return _reach(weights, [limit * percent / 100 for limit in limits]) == len(weights)
+
+    least = bisect_left(range(100), True, key=suffices) / 100
+    return [limit * min(least * _ROOM, (least + 1) / 2) for limit in limits]
+
+
+def _reach(weights: Sequence[Mapping[bytes, int]], budgets: Sequence[float]) -> int:
+    """How many regions from the start fit on these devices, if each is filled in turn."""
+    position = 0
+    for room in budgets:
+        held: set[bytes] = set()
+        for needed in weights[position:]:
+            room -= sum(nbytes for key, nbytes in needed.items() if key not in held)
+            if room < 0:
+                break
+            held |= needed.keys()
+            position += 1
+    return position
+
+
+def _total(weights: Sequence[Mapping[bytes, int]]) -> int:
+    return sum({key: nbytes for some in weights for key, nbytes in some.items()}.values())
+
+
+def _crossing_bytes(regions: Sequence[Region], costs: Costs) -> list[int]:
     """For a cut before each region, and after the last."""
     positions = {node: number for number, region in enumerate(regions) for node in region.nodes}
     changes = [0] * (len(regions) + 1)
     for node, born in positions.items():
         for value in node.outputs:
             last = max((positions[reader] for reader in value.consumers()), default=born)
-            dtype = facts(value).dtype
-            nbytes = _elements(value) * (dtype.itemsize if dtype else 1)
-            changes[born + 1] += nbytes
-            changes[last + 1] -= nbytes
+            changes[born + 1] += costs.nbytes(value)
+            changes[last + 1] -= costs.nbytes(value)
     return list(accumulate(changes))
-
-
-def _elements(value: ir.Value) -> int:
-    return abs(estimate(product(facts(value).shape or ())))

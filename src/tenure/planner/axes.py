@@ -1,0 +1,248 @@
+"""Along which axes each operator's work falls into independent parts.
+
+This one table says which batches may be cut, and how shardings travel through a graph. An operator
+that it does not list needs the whole of its inputs.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Shape, Size, product
+from tenure.graph.facts import about, is_typed, kind, operands, shape
+from tenure.graph.shapes import ELEMENTWISE
+from tenure.graph.shapes.reductions import REDUCTIONS
+
+RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+_COMBINED_BY = {
+    "ReduceL1": "Add",
+    "ReduceSum": "Add",
+    "ReduceSumSquare": "Add",
+    "ReduceProd": "Mul",
+    "ReduceMax": "Max",
+    "ReduceMin": "Min",
+}
+
+
+class Factor(NamedTuple):
+    """Like a letter of an einsum. Given the same share of each of these axes of its inputs, and
+    the whole of the other inputs, the node computes that share of these axes of its outputs.
+    """
+
+    inputs: Mapping[int, int]  # an axis, by the input's position
+    outputs: Sequence[int]  # none if it is reduced
+    combine: str | None = None  # the operator that joins partial results, if it is reduced
+
+    def lengths(self, node: ir.Node) -> list[Size]:
+        """They are all equal, unless the node is a reshape."""
+        given = [(node.inputs[position], axis) for position, axis in self.inputs.items()]
+        axes = [*given, *zip(node.outputs, self.outputs, strict=False)]
+        return [shape(value)[axis] for value, axis in axes if value is not None]
+
+
+_Rule: TypeAlias = Callable[[ir.Node], Iterable[Factor]]
+_RULES: dict[str, _Rule] = {}
+
+
+def factors(node: ir.Node) -> list[Factor]:
+    rule = _RULES.get(kind(node))
+    if rule is None or not is_typed(node):
+        return []
+    if kind(node) in RESHAPES:
+        return [*rule(node)]
+    found = ((factor, set(factor.lengths(node))) for factor in rule(node))
+    return [factor for factor, lengths in found if len(lengths) == 1 and lengths != {1}]
+
+
+def leading_pairs(before: Shape, after: Shape) -> Iterator[tuple[int, int]]:
+    """An axis before a reshape and one after it, which both lead the same run of elements."""
+
+    def by_start(lengths: Shape) -> dict[Size, int]:
+        return {product(lengths[:axis]): axis for axis, n in enumerate(lengths) if n != 1}
+
+    old, new = by_start(before), by_start(after)
+    return ((old[start], new[start]) for start in old if start in new and 0 not in before)
+
+
+def _rule(*operators: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        _RULES.update(dict.fromkeys(operators, rule))
+        return rule
+
+    return register
+
+
+def _rank(node: ir.Node, position: int | None = None) -> int:
+    """Of an input, or of the result."""
+    value = node.outputs[0] if position is None else node.inputs[position]
+    assert value is not None
+    return len(shape(value))
+
+
+def _broadcast(node: ir.Node, positions: Iterable[int], from_end: int) -> dict[int, int]:
+    """The inputs that have an axis so far from their end, and do not broadcast along it."""
+    given = ((p, shape(value)) for p in positions for value in node.inputs[p : p + 1] if value)
+    return {p: len(s) + from_end for p, s in given if len(s) >= -from_end and s[from_end] != 1}
+
+
+def _kept(node: ir.Node, but: Collection[int], inputs: Iterable[int] = (0,)) -> list[Factor]:
+    """Axes that keep their places."""
+    return [
+        Factor(dict.fromkeys(inputs, axis), [axis] * len(node.outputs))
+        for axis in range(_rank(node))
+        if axis not in but
+    ]
+
+
+@_rule(*ELEMENTWISE, "Clip", "PRelu")
+def _elementwise(node: ir.Node) -> Iterable[Factor]:
+    rank, positions = _rank(node), range(len(node.inputs))
+    return (Factor(_broadcast(node, positions, axis - rank), [axis]) for axis in range(rank))
+
+
+@_rule("Expand")
+def _expand(node: ir.Node) -> Iterable[Factor]:
+    rank = _rank(node)
+    return (Factor(_broadcast(node, [0], axis - rank), [axis]) for axis in range(rank))
+
+
+@_rule(*RESHAPES)
+def _reshape(node: ir.Node) -> Iterable[Factor]:
+    pairs = leading_pairs(shape(operands(node)[0]), shape(node.outputs[0]))
+    return (Factor({0: old}, [new]) for old, new in pairs)
+
+
+@_rule("Transpose")
+def _transpose(node: ir.Node) -> Iterable[Factor]:
+    return (Factor({0: old}, [new]) for new, old in enumerate(about(node).geometry))
+
+
+@_rule("tenure::Lookup", "tenure::CheckShape")
+def _first_elementwise(node: ir.Node) -> Iterable[Factor]:
+    return _kept(node, but=())
+
+
+@_rule("Split", "TopK", "CumSum", "CumProd")
+def _along_one_axis(node: ir.Node) -> Iterable[Factor]:
+    return _kept(node, but=[about(node).geometry])
+
+
+@_rule("Softmax", "LogSoftmax", "tenure::Normalize")
+def _along_last_axes(node: ir.Node) -> Iterable[Factor]:
+    just_one = node.op_type != "Normalize" and about(node).opset >= 13
+    return _kept(node, but=range(about(node).geometry, _rank(node))[: 1 if just_one else None])
+
+
+@_rule("Concat", "GatherElements", "ScatterElements")
+def _all_along_one_axis(node: ir.Node) -> Iterable[Factor]:
+    return _kept(node, but=[about(node).geometry], inputs=range(len(node.inputs)))
+
+
+@_rule("Slice")
+def _slice(node: ir.Node) -> Iterable[Factor]:
+    return _kept(node, but=[cut.axis for cut in about(node).geometry if cut[1:] != (0, 1)])
+
+
+@_rule("Pad")
+def _pad(node: ir.Node) -> Iterable[Factor]:
+    sides = zip(about(node).geometry.axes, shape(node.outputs[0]), strict=True)
+    return _kept(node, but=[a for a, (plan, n) in enumerate(sides) if plan != (0, n, 0)])
+
+
+@_rule("tenure::Interpolate")
+def _interpolate(node: ir.Node) -> Iterable[Factor]:
+    return _kept(node, but=[about(node).attributes["axis"]])
+
+
+@_rule("Trilu")
+def _matrices(node: ir.Node) -> Iterable[Factor]:
+    return _kept(node, but=range(_rank(node))[-2:])
+
+
+@_rule("tenure::Features", "com.microsoft::MatMulNBits", "com.microsoft::MatMulBnb4")
+def _rows(node: ir.Node) -> Iterable[Factor]:
+    return _kept(node, but=[_rank(node) - 1]) if _rank(node) == _rank(node, 0) else ()
+
+
+@_rule("tenure::Forest", "tenure::Couple", "ConvTranspose", "LRN", "DepthToSpace", "SpaceToDepth")
+def _batch_only(node: ir.Node) -> Iterable[Factor]:
+    return [Factor({0: 0}, [0])]
+
+
+@_rule("GridSample")
+def _grid_sample(node: ir.Node) -> Iterable[Factor]:
+    return [Factor({0: 0, 1: 0}, [0])]
+
+
+@_rule("MaxPool", "AveragePool")
+def _pool(node: ir.Node) -> Iterable[Factor]:
+    """The indices of maxima count through the whole input."""
+    return _kept(node, but=range(2, _rank(node))) if len(node.outputs) == 1 else ()
+
+
+@_rule("Conv")
+def _convolution(node: ir.Node) -> Iterator[Factor]:
+    yield Factor({0: 0}, [0])
+    if about(node).attributes["group"] == 1 and len(operands(node)) == 2:
+        yield Factor({1: 0}, [1])
+        yield Factor({0: 1, 1: 1}, [], "Add")
+
+
+@_rule(*REDUCTIONS, "ArgMax", "ArgMin")
+def _reduction(node: ir.Node) -> Iterator[Factor]:
+    reduced, rank = about(node).geometry, _rank(node, 0)
+    reduced = [reduced] if isinstance(reduced, int) else reduced
+    others = [axis for axis in range(rank) if axis not in reduced]
+    for place, axis in enumerate(others):
+        yield Factor({0: axis}, [axis if _rank(node) == rank else place])
+    if combine := _COMBINED_BY.get(node.op_type):
+        yield from (Factor({0: axis}, [], combine) for axis in reduced)
+
+
+@_rule("Gather")
+def _gather(node: ir.Node) -> Iterator[Factor]:
+    at, added = about(node).geometry, _rank(node, 1)
+    yield from (Factor({1: axis}, [at + axis]) for axis in range(added))
+    for axis in (axis for axis in range(_rank(node, 0)) if axis != at):
+        yield Factor({0: axis}, [axis if axis < at else axis + added - 1])
+
+
+@_rule("GatherND")
+def _gather_nd(node: ir.Node) -> Iterable[Factor]:
+    shared, _ = about(node).geometry
+    axes = range(_rank(node, 1) - 1)
+    return (Factor({0: axis, 1: axis} if axis < shared else {1: axis}, [axis]) for axis in axes)
+
+
+@_rule("MatMul")
+def _matmul(node: ir.Node) -> Iterator[Factor]:
+    left, right, rank = _rank(node, 0), _rank(node, 1), _rank(node)
+    if left > 1 and right > 1:
+        yield from (Factor(_broadcast(node, [0, 1], a - rank), [a]) for a in range(rank - 2))
+        yield Factor({0: left - 2}, [rank - 2])
+    elif right == 1:
+        yield from _kept(node, but=())
+    if right > 1:
+        yield Factor({1: right - 1}, [rank - 1])
+    yield Factor({0: left - 1, 1: max(right - 2, 0)}, [], "Add")
+
+
+@_rule("tenure::Attention")
+def _attention(node: ir.Node) -> Iterator[Factor]:
+    rank = _rank(node)
+    yield from (Factor(_broadcast(node, range(4), axis - rank), [axis]) for axis in range(rank - 2))
+    yield Factor(_broadcast(node, [0, 3], -2), [rank - 2])
+
+
+@_rule("tenure::ExtendCache")
+def _extend_cache(node: ir.Node) -> Iterable[Factor]:
+    return [Factor({0: 0, 1: 0, 2: 0}, [0]), Factor({0: 1, 1: 1}, [1])]
+
+
+@_rule("RNN", "GRU", "LSTM")
+def _recurrent(node: ir.Node) -> Iterable[Factor]:
+    axis = 1 - about(node).attributes.get("layout", 0)
+    batches = {0: axis, 4: 0, 5: axis, 6: axis}  # the input, its lengths, and the initial states
+    given = {p: batches[p] for p, value in enumerate(node.inputs) if value and p in batches}
+    return [Factor(given, [2 * axis, axis, axis][: len(node.outputs)])]

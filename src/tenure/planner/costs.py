@@ -1,0 +1,78 @@
+"""The cost model: seconds of arithmetic and of transfer, and bytes of weights."""
+
+from collections.abc import Iterable, Mapping
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Size, Symbol, as_atom, estimate, product, substitute
+from tenure.graph.facts import about, facts, kind, operands
+from tenure.graph.model import Graph
+from tenure.planner.axes import RESHAPES
+from tenure.runtime.splits import BatchAxes
+
+PRODUCTS_PER_SECOND = 50e9  # multiply-adds, on one thread
+PRODUCTS_PER_ELEMENT = 8  # that take as long as any other operator's work on one element
+PRODUCTS_PER_WEIGHT = 12  # that take as long as reading a weight from memory
+TYPICAL_ROWS, TYPICAL_LENGTH = 16, 64  # of a batch, and of any other open axis
+
+_VIEWS = RESHAPES | {"Transpose", "Slice", "Split", "Expand"}
+
+
+def work(node: ir.Node) -> Size:
+    """In multiply-adds, or what takes as long."""
+    results = sum(map(elements, node.outputs))
+    shapes = [facts(value).shape or (1,) for value in operands(node)]
+    match kind(node):
+        case "MatMul" | "MatMulInteger" | "QLinearMatMul" | "com.microsoft::MatMulNBits":
+            return results * shapes[0][-1]
+        case "Conv" | "ConvInteger":
+            return results * product(shapes[1][1:])
+        case "ConvTranspose":
+            return product(shapes[0]) * product(shapes[1][1:])
+        case "RNN" | "GRU" | "LSTM":
+            return product(shapes[0][:2]) * (product(shapes[1]) + product(shapes[2]))
+        case "tenure::Attention":
+            return (product(shapes[0]) + results) * shapes[1][-1]
+    return 0 if kind(node) in _VIEWS else results * PRODUCTS_PER_ELEMENT
+
+
+def elements(value: ir.Value) -> Size:
+    return product(facts(value).shape or ())
+
+
+def weights_of(nodes: Iterable[ir.Node]) -> dict[bytes, int]:
+    """The bytes of each constant that the nodes or their bodies read."""
+    found: dict[bytes, int] = {}
+    for node in nodes:
+        recipes = (facts(value).recipe for value in operands(node))
+        found |= {recipe.key: recipe.nbytes for recipe in recipes if recipe}
+        for variants in about(node).bodies.values():
+            found |= weights_of(inner for body in variants for inner in body)
+    return found
+
+
+class Costs:
+    """For a typical run, since a split is chosen before any input has been seen."""
+
+    def __init__(self, graph: Graph, batch: BatchAxes | None) -> None:
+        self._known: Mapping[Symbol, int] = {}
+        for name, axis in batch.inputs.items() if batch else ():
+            if isinstance(rows := as_atom((facts(graph.inputs[name]).shape or ())[axis]), Symbol):
+                self._known = {rows: TYPICAL_ROWS}
+        self._numbers: dict[Size, int] = {}
+
+    def number(self, size: Size) -> int:
+        if size not in self._numbers:
+            self._numbers[size] = abs(estimate(substitute(size, self._known), TYPICAL_LENGTH))
+        return self._numbers[size]
+
+    def seconds(self, node: ir.Node) -> float:
+        """On one thread. A product with few rows waits for its weights."""
+        products = self.number(work(node))
+        if kind(node) in ("MatMul", "Conv"):
+            products = max(products, PRODUCTS_PER_WEIGHT * self.number(elements(operands(node)[1])))
+        return products / PRODUCTS_PER_SECOND
+
+    def nbytes(self, value: ir.Value) -> int:
+        dtype = facts(value).dtype
+        return self.number(elements(value)) * (dtype.itemsize if dtype else 1)
