@@ -1,5 +1,6 @@
 """Runs a model on its current version, and replaces that version under load."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,11 +19,14 @@ from tenure.runtime.frame import Unmet
 from tenure.runtime.functions import Definitions, reachable
 from tenure.runtime.plan import Examples, Plan
 from tenure.runtime.source import Request, Source
+from tenure.runtime.splits import WILL_NOT_PAY
 from tenure.runtime.team import Seat
 from tenure.runtime.views import View
 from tenure.runtime.weights import store_update
 
 MOST_PLANS = 32  # past this, the oldest goes, other than the first
+
+_log = logging.getLogger("tenure")
 
 
 class Runner:
@@ -42,6 +46,9 @@ class Runner:
         self._versions: set[Version] = set()  # that are not closed yet
         self.current = self._new_version(source, ConstantStore(source.weights))
         self.current.plan(self._usual, {}, setup)
+        for note in self.current.plans[0].notes:
+            if note.startswith(WILL_NOT_PAY):
+                _log.warning(note)
 
     def source(self) -> Source:
         with self._changing.held():

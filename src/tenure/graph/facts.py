@@ -71,6 +71,7 @@ class NodeFacts:
     has_closed_form: bool = False  # a shape rule vouches for its inputs and outputs
     geometry: Any = None  # what the shape rule worked out, for lowering to reuse
     bodies: dict[str, list[Graph]] = field(default_factory=dict)  # the variants of each
+    device: str = ""  # if sharding has settled it
 
 
 def facts(value: ir.Value) -> ValueFacts:
@@ -81,11 +82,12 @@ def facts(value: ir.Value) -> ValueFacts:
     return found
 
 
-def about(node: ir.Node) -> NodeFacts:
+def about(node: ir.Node, initial: NodeFacts | None = None) -> NodeFacts:
     try:
         found: NodeFacts = node.meta[_KEY]
     except KeyError:
-        found = node.meta[_KEY] = NodeFacts(origins=(Origin(node.name or "", node.op_type),))
+        origins = (Origin(node.name or "", node.op_type),)
+        found = node.meta[_KEY] = initial or NodeFacts(origins=origins)
     return found
 
 

@@ -65,6 +65,8 @@ class Graph:
         self.constants = shared.constants
         self.phase = 0  # how many nodes so far give sizes that depend on data
         self.inputs: dict[str, ir.Value] = {}
+        self._named: Mapping[str | None, ir.Value] = {}
+        self._successors: dict[ir.Value, ir.Value] = {}
         self.fetches = tuple(map(str, range(len(body.outputs))))
 
     @classmethod
@@ -78,7 +80,7 @@ class Graph:
 
         values = {value.name: value for node in body for value in node.outputs}
         values |= {value.name: value for value in body.inputs} | {**body.initializers}
-        graph.fetches = request.fetches
+        graph.fetches, graph._named = request.fetches, values
         body.outputs[:] = [values[name] for name in request.fetches]
 
         ranks = dict(request.ranks)
@@ -140,7 +142,16 @@ class Graph:
             for value in (*operands(node), *node.outputs):
                 self.refresh(value)
 
+    def now(self, name: str) -> ir.Value | None:
+        """What stands for one of the model's values, after all edits so far."""
+        value = self._named.get(name)
+        while value in self._successors:
+            value = self._successors[value]
+        return value
+
     def replace(self, old: ir.Value, new: ir.Value) -> None:
+        if new is not old:
+            self._successors[old] = new
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
     def supersede(self, node: ir.Node, values: Sequence[ir.Value]) -> None:

@@ -1,15 +1,16 @@
 """The lower stage: a partition for each device, joined by Send and Recv."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
 from tenure.core.errors import Error, Fail
-from tenure.graph.facts import about, facts
+from tenure.graph.facts import about, facts, kind, operands
 from tenure.graph.model import Graph
 from tenure.planner.buffers import assign_memory
-from tenure.planner.placement import Region
+from tenure.planner.placement import Region, homes_of
+from tenure.planner.shards import ALL_REDUCE
 from tenure.providers.draft import Draft, Edge
 from tenure.runtime.plan import NOT_FINITE, Body, Partition
 from tenure.runtime.views import View
@@ -35,49 +36,85 @@ def lower(
     for draft in drafts.values():
         for name, value in graph.inputs.items():
             draft.feed(name, value)
-    homes = {node: region.device or devices[0] for region in regions for node in region.nodes}
+    transfers = _Transfers(drafts, homes := homes_of(regions, devices[0]), devices)
 
     for number, region in enumerate(regions, 1):
         _log.info("generating code (%d of %d)", number, len(regions))
-        device = homes[region.nodes[0]]
-        sender = drafts.get(device)
-        if sender:
-            _lower_region(region, sender, placed)
-        # Transfers follow one order on all devices, so none waits for another in a circle.
-        for other in (other for other in devices if other != device):
-            for index, (value, shape_only) in enumerate(_crossing(region, other, homes)):
-                # Another process may choose other layouts, so only row-major is common ground.
-                sent = sender.operand(value) if sender and not (only or shape_only) else None
-                order = sent.order() if isinstance(sent, View) else None
-                edge = Edge(f"{number}.{index}", device, other, shape_only, order)
-                if sender:
-                    sender.add_send(value, edge)
-                if receiver := drafts.get(other):
-                    receiver.begin(region.provider.name, region.nodes, "")
-                    receiver.add_recv(value, edge)
-
-    def home(value: ir.Value) -> str:
-        producer = value.producer()
-        return devices[0] if producer is None else homes[producer]
+        if kind(region.nodes[0]) == ALL_REDUCE:
+            transfers.all_reduce(region, str(number))
+        elif (device := region.device or devices[0]) in drafts:
+            transfers.receive(region, device)
+            _lower_region(region, drafts[device], placed)
+        if len(devices) > 1:
+            transfers.send(region, str(number))
 
     partitions = []
     for device, draft in drafts.items():
-        outputs = {n: draft.operand(v) for n, v in graph.outputs.items() if home(v) == device}
+        own = {n: v for n, v in graph.outputs.items() if homes.get(v, devices[0]) == device}
+        outputs = {name: draft.operand(value) for name, value in own.items()}
         buffers = assign_memory(draft.buffers, draft.steps, outputs.values())
         steps, guards = tuple(draft.steps), tuple(graph.sizes.guards)
         partitions.append(Partition(device, steps, buffers, guards, outputs, graph.sizes.inherited))
     return tuple(partitions)
 
 
-def _crossing(
-    region: Region, device: str, homes: Mapping[ir.Node, str]
-) -> Iterator[tuple[ir.Value, bool]]:
-    """The region's values that another device needs, each with whether its shape is enough."""
-    for value in (value for node in region.nodes for value in node.outputs):
-        if facts(value).binds:
-            yield value, True
-        if any(homes[reader] == device for reader in value.consumers()):
-            yield value, False
+class _Transfers:
+    """A value is sent as soon as it is made, and received when it is first needed.
+
+    All devices keep to one order of the regions, so none waits for another in a circle.
+    """
+
+    def __init__(
+        self, drafts: Mapping[str, Draft], homes: Mapping[ir.Value, str], devices: Sequence[str]
+    ) -> None:
+        self._drafts, self._homes, self._devices = drafts, homes, devices
+        self._on_the_way: dict[tuple[ir.Value, str], tuple[Region, Edge]] = {}
+
+    def all_reduce(self, region: Region, name: str) -> None:
+        (node,) = region.nodes
+        members = about(node).attributes["members"]
+        for device, part, total in zip(members, operands(node), node.outputs, strict=True):
+            if draft := self._drafts.get(device):
+                draft.begin(region.provider.name, region.nodes, "")
+                draft.add_all_reduce(part, total, members, name)
+
+    def send(self, region: Region, name: str) -> None:
+        values = (value for node in region.nodes for value in node.outputs)
+        for index, value in enumerate(values):
+            home, readers = (
+                self._homes[value],
+                (r for r in value.consumers() if kind(r) != ALL_REDUCE),
+            )
+            needing = {self._homes[reader.outputs[0]] for reader in readers}
+            for other in (other for other in self._devices if other != home):
+                edge = Edge(f"{name}.{index}", home, other, shape_only=False, order=None)
+                if facts(value).binds:  # any later step may need these sizes
+                    self._send(
+                        value, region, edge._replace(name=f"{edge.name}.shape", shape_only=True)
+                    )
+                    self._receive(value, other)
+                if other in needing:
+                    self._send(value, region, edge)
+
+    def receive(self, region: Region, device: str) -> None:
+        for value in (value for node in region.nodes for value in operands(node)):
+            self._receive(value, device)
+
+    def _send(self, value: ir.Value, region: Region, edge: Edge) -> None:
+        if sender := self._drafts.get(edge.sender):
+            # Another process may choose other layouts, so only row-major is common ground there.
+            sent = sender.operand(value)
+            if edge.receiver in self._drafts and not edge.shape_only and isinstance(sent, View):
+                edge = edge._replace(order=sent.order())
+            sender.add_send(value, edge)
+        if edge.receiver in self._drafts:
+            self._on_the_way[value, edge.receiver] = region, edge
+
+    def _receive(self, value: ir.Value, device: str) -> None:
+        if (value, device) in self._on_the_way:
+            region, edge = self._on_the_way.pop((value, device))
+            self._drafts[device].begin(region.provider.name, region.nodes, "")
+            self._drafts[device].add_recv(value, edge)
 
 
 def _lower_body(

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from itertools import product
 
 import onnx_ir as ir
 
@@ -13,6 +14,7 @@ from tenure.graph.definitions import DEFINITIONS
 from tenure.graph.facts import about, binds_sizes, kind
 from tenure.graph.model import Graph, Problem
 from tenure.graph.schemas import schema_of
+from tenure.planner.shards import ALL_REDUCE
 from tenure.providers.contract import Provider
 
 _MOST_NAMED = 3  # nodes listed for each cause
@@ -37,11 +39,16 @@ def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region
     for graph in main.with_bodies():
         free = dict.fromkeys(node for node in graph if str(about(node).origins[0]) not in faulty)
         regions[graph] = []
-        for rank, provider in enumerate(providers):
-            for nodes in provider.claim(list(free)) if free else ():
+        for node in [node for node in free if kind(node) == ALL_REDUCE]:
+            regions[graph].append(Region(providers[0], [node], ""))
+            del free[node]
+        devices = dict.fromkeys(about(node).device for node in free)
+        for (rank, provider), device in product(enumerate(providers), devices):
+            offered = [node for node in free if about(node).device == device]
+            for nodes in provider.claim(offered) if offered else ():
                 if nodes and all(node in free for node in nodes):
                     reason = providers[rank - 1].refusal(nodes[0]) if rank else None
-                    regions[graph].append(Region(provider, nodes, reason or ""))
+                    regions[graph].append(Region(provider, nodes, reason or "", device))
                     for node in nodes:
                         free.pop(node, None)
         unclaimed += free
@@ -50,6 +57,17 @@ def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region
         nodes = [node for node in unclaimed if kind(node) not in excused]
         _report(list(dict.fromkeys([*problems, *(_unclaimed(n, providers[-1]) for n in nodes)])))
     return {graph: _in_order(graph, found) for graph, found in regions.items()}
+
+
+def homes_of(regions: Sequence[Region], first_device: str) -> dict[ir.Value, str]:
+    """The device that computes each value."""
+    homes: dict[ir.Value, str] = {}
+    for region in regions:
+        for node in region.nodes:
+            devices = [region.device or first_device] * len(node.outputs)
+            devices = about(node).attributes["members"] if kind(node) == ALL_REDUCE else devices
+            homes.update(zip(node.outputs, devices, strict=True))
+    return homes
 
 
 def _unclaimed(node: ir.Node, last_resort: Provider) -> Problem:

@@ -151,9 +151,10 @@ class Draft:
             )
         )
 
-    def add_all_reduce(self, node: ir.Node, members: Sequence[str], edge: str) -> None:
-        wiring = self._wire(node.inputs, node.outputs)
-        wiring["reason"] = ""
+    def add_all_reduce(
+        self, part: ir.Value, total: ir.Value, members: Sequence[str], edge: str
+    ) -> None:
+        wiring = self._wire([part], [total])
         self.steps.append(AllReduceStep(**wiring, members=tuple(members), edge=edge))
 
     def add_send(self, value: ir.Value, edge: Edge) -> None:

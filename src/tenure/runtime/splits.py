@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 Way: TypeAlias = Literal["data", "pipeline", "tensor", "auto"]
 WAYS = get_args(Way)
+WILL_NOT_PAY = "splitting this model will not pay, so it runs on one device"
 
 
 class Link(NamedTuple):

@@ -1,0 +1,195 @@
+"""Assigns nodes as the model's annotations say, and infers what they leave out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Shape, Size, minimum
+from tenure.graph.facts import about, facts, is_typed, kind, shape
+from tenure.graph.model import Graph
+from tenure.graph.shapes import ELEMENTWISE
+from tenure.planner.annotations import Configuration, Spec, checked_axes, invalid
+from tenure.planner.axes import Factor, factors
+from tenure.planner.distribution import Assignment, undivided
+from tenure.planner.shards import Division, Homes, Sharding
+from tenure.planner.slices import input_axes
+from tenure.runtime.constants import Derived, Recipe
+from tenure.runtime.plan import Origin
+
+
+def check_ranks(graph: Graph, configuration: Configuration) -> None:
+    """What can only be checked once shapes have been inferred."""
+    for origin, hint in configuration.hints.items():
+        for spec in hint.specs:
+            value = graph.now(spec.tensor)
+            if value is not None and (known := facts(value).shape) is not None:
+                checked_axes(origin, spec, len(known))
+
+
+def assign_annotated(
+    graph: Graph, configuration: Configuration, devices: Sequence[str]
+) -> dict[ir.Node, Assignment]:
+    devices = devices[: configuration.device_count]
+    shardings: dict[ir.Value, Sharding] = {}
+    assignments = {}
+    for node in graph:
+        hints = {o: configuration.hints[o] for o in about(node).origins if o in configuration.hints}
+        specs = [(origin, spec) for origin, hint in hints.items() for spec in hint.specs]
+        stages = [hint.stage for hint in hints.values() if hint.stage is not None]
+        stated = dict(_stated(graph, node.inputs, specs, devices))
+        results = dict(_stated(graph, node.outputs, specs, devices))
+        # A stage says where the node runs, however its inputs happen to lie.
+        inherits = bool(stated or results or not stages)
+        inherited = {
+            p: shardings[v] for p, v in enumerate(node.inputs) if v in shardings and inherits
+        }
+        usual = [devices[max(stages) % len(devices)]] if stages else devices
+        if stated:
+            _check_constraints(node, stated, specs[0][0])
+        assignment = _assign(node, stated, inherited, results, usual)._replace(afterwards=results)
+        assignments[node] = assignment
+        for position, value in enumerate(node.outputs):
+            shardings[value] = results.get(position) or assignment.sharding(node, position)
+    return assignments
+
+
+def _stated(
+    graph: Graph,
+    values: Sequence[ir.Value | None],
+    specs: Sequence[tuple[Origin, Spec]],
+    devices: Sequence[str],
+) -> Iterator[tuple[int, Sharding]]:
+    """The specs for these inputs or outputs, under whatever form rewrites have given them."""
+    for (origin, spec), (position, value) in product(specs, enumerate(values)):
+        subject = graph.now(spec.tensor)
+        if value is None or subject is None or facts(subject).shape is None:
+            continue
+        axes, recipes = (
+            checked_axes(origin, spec, len(shape(subject))),
+            (facts(value).recipe, facts(subject).recipe),
+        )
+        moved = [*range(len(shape(subject)))] if value is subject else _moved_axes(*recipes)
+        if moved is not None:
+            counts = [
+                (moved[axis], count) for axis, (_, count) in zip(axes, spec.counts, strict=True)
+            ]
+            edges = tuple((a, _even_edges(shape(value)[a], n)) for a, n in counts if n > 1)
+            yield position, Sharding(edges, tuple(tuple(devices[d] for d in h) for h in spec.homes))
+
+
+def _moved_axes(recipe: Recipe | None, source: Recipe | None) -> list[int] | None:
+    """Where each axis of a constant is, after folding has transposed, cast or scaled it."""
+    if recipe is None or source is None or len(recipe.shape) != len(source.shape):
+        return None
+    lengths, axes = recipe.shape, [*range(len(recipe.shape))]
+    while recipe.key != source.key:
+        if not isinstance(recipe, Derived) or (inner := recipe.inputs[0]) is None:
+            return None
+        earlier = [(input_axes(recipe, axis) or [None])[0] for axis in axes]
+        axes = [axis if at is None else at for axis, at in zip(axes, earlier, strict=True)]
+        if [inner.shape[a : a + 1] for a in axes] != [(n,) for n in lengths]:
+            return None
+        recipe = inner
+    return sorted(range(len(axes)), key=axes.__getitem__)
+
+
+def _even_edges(length: Size, count: int) -> Shape:
+    """As `numpy.array_split` has them."""
+    inner = (
+        share * (length // count) + minimum(share, length % count) for share in range(1, count)
+    )
+    return (0, *inner, length)
+
+
+def _check_constraints(node: ir.Node, stated: Mapping[int, Sharding], origin: Origin) -> None:
+    """Inputs whose shardings are both stated must suit each other."""
+    if not is_typed(node) or kind(node) not in (*ELEMENTWISE, "MatMul"):
+        return
+    counts = {p: {axis: len(edges) for axis, edges in s.edges} for p, s in stated.items()}
+    for factor in factors(node):
+        if len({counts[p].get(axis) for p, axis in factor.inputs.items() if p in stated}) > 1:
+            raise invalid(origin, "its inputs are not sharded alike along an axis that they share")
+    if any(edges[-1] == 1 for sharding in stated.values() for _, edges in sharding.edges):
+        raise invalid(origin, "an axis of length 1 cannot be sharded")
+    divisions = _divisions(node, stated, {})
+    if not all(_meeting_places(divisions, stated, {})):
+        raise invalid(origin, "no device holds all the input shards that an output shard needs")
+
+
+def _assign(
+    node: ir.Node,
+    stated: Mapping[int, Sharding],
+    inherited: Mapping[int, Sharding],
+    results: Mapping[int, Sharding],
+    usual: Sequence[str],
+) -> Assignment:
+    """The first of its inputs' and outputs' shardings that it can follow counts most."""
+    inputs = {**stated, **{p: sharding for p, sharding in inherited.items() if p not in stated}}
+    divisions = _divisions(node, inputs, {})
+    outputs = {} if divisions else results
+    divisions = divisions or _divisions(node, {}, outputs)
+    rest = {position: sharding for position, sharding in inputs.items() if position not in stated}
+    wishes = [_meeting_places(divisions, stated, outputs)] if stated or outputs else []
+    wishes += [_meeting_places(divisions, rest, {})] if rest else []
+    wishes += [_meeting_places(divisions, {p: s}, {}) for p, s in reversed(inputs.items())]
+    cells = Assignment(divisions, ()).cells()
+    homes = tuple(
+        next((wish[cell] for wish in wishes if wish[cell]), tuple(usual))
+        for cell in range(len(cells))
+    )
+    return Assignment(divisions, homes) if divisions else undivided(node, homes[0])
+
+
+def _divisions(
+    node: ir.Node, inputs: Mapping[int, Sharding], outputs: Mapping[int, Sharding]
+) -> list[Division]:
+    """Along any other sharded axis, the node needs the whole."""
+    found = [
+        Division(factor, edges)
+        for shardings, is_input in ((inputs, True), (outputs, False))
+        for position, sharding in shardings.items()
+        for axis, edges in sharding.edges
+        for factor in factors(node)
+        if _axis(factor, position, is_input) == axis
+    ]
+    divisions: list[Division] = []
+    for division in (division for division in found if division.fits(node)):
+        if all(division.factor != other.factor for other in divisions):
+            divisions.append(division)
+    return divisions
+
+
+def _axis(factor: Factor, position: int, is_input: bool) -> int | None:
+    return (factor.inputs if is_input else dict(enumerate(factor.outputs))).get(position)
+
+
+def _meeting_places(
+    divisions: Sequence[Division], inputs: Mapping[int, Sharding], outputs: Mapping[int, Sharding]
+) -> Homes:
+    """For each cell, the devices that hold some of what it reads, or writes, of every tensor."""
+    tensors = [(p, s, True) for p, s in inputs.items()] + [
+        (p, s, False) for p, s in outputs.items()
+    ]
+
+    def holders(
+        cell: Sequence[int], position: int, sharding: Sharding, is_input: bool
+    ) -> list[str]:
+        shares = {
+            (_axis(d.factor, position, is_input), len(d.edges)): share
+            for d, share in zip(divisions, cell, strict=True)
+        }
+        wanted = [shares.get((axis, len(edges))) for axis, edges in sharding.edges]
+        grid = product(*(range(len(edges) - 1) for _, edges in sharding.edges))
+        return [
+            device
+            for shard, homes in zip(grid, sharding.homes, strict=True)
+            if all(share in (None, index) for share, index in zip(wanted, shard, strict=True))
+            for device in homes
+        ]
+
+    def common(cell: Sequence[int]) -> tuple[str, ...]:
+        first, *others = (holders(cell, *tensor) for tensor in tensors)
+        return tuple(d for d in dict.fromkeys(first) if all(d in other for other in others))
+
+    return tuple(map(common, Assignment(divisions, ()).cells()))

@@ -1,0 +1,174 @@
+"""Rewrites a graph so that each node is on one device, and computes one shard there.
+
+What moves between devices then follows from who reads what, as it does for any placed graph.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import pairwise, product
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from tenure.graph.facts import about, binds_sizes, is_typed
+from tenure.graph.model import Graph
+from tenure.planner.rows import is_repeatable
+from tenure.planner.shards import ALL_REDUCE, WHOLE, Box, Division, Homes, Maker, Sharding, Span
+
+
+class Assignment(NamedTuple):
+    """A grid over a node's work. Each cell is computed on all of its homes."""
+
+    divisions: Sequence[Division]
+    homes: Homes
+    # By position: how outputs are to lie afterwards, if not as they were computed.
+    afterwards: Mapping[int, Sharding] = {}
+
+    def sharding(self, node: ir.Node, position: int) -> Sharding:
+        """Of an output as it is computed. Partial results end up on all that had a part."""
+        kept = [division for division in self.divisions if not division.factor.combine]
+        axes = [division.factor.outputs[position] for division in kept]
+        edges = [d.along(node.outputs[position], a) or () for d, a in zip(kept, axes, strict=True)]
+        homes = [dict.fromkeys(h for c in cells for h in self.homes[c]) for cells in self.sums()]
+        return Sharding(tuple(zip(axes, edges, strict=True)), tuple(map(tuple, homes)))
+
+    def cells(self) -> list[tuple[int, ...]]:
+        """The share of each division, for each cell."""
+        return [*product(*(range(len(division.edges) - 1) for division in self.divisions))]
+
+    def sums(self) -> list[list[int]]:
+        """For each shard of the outputs, the cells that add up to it."""
+        groups: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
+        for number, cell in enumerate(self.cells()):
+            shares = zip(cell, self.divisions, strict=True)
+            groups[tuple(share for share, d in shares if not d.factor.combine)].append(number)
+        return [*groups.values()]
+
+
+def undivided(node: ir.Node, devices: Sequence[str]) -> Assignment:
+    """Each device computes it for itself, unless it is too costly or unsafe to repeat."""
+    repeats = is_typed(node) and is_repeatable(node) and not binds_sizes(node)
+    return Assignment((), (tuple(devices if repeats else devices[:1]),))
+
+
+def distribute(graph: Graph, assignments: Mapping[ir.Node, Assignment]) -> None:
+    """Copies that nothing on their device turns out to need are dropped."""
+    builder, originals = _Builder(graph), [*graph]
+    for node in originals:
+        builder.add(node, assignments[node])
+    graph.body.outputs[:] = [builder.gathered(value) for value in graph.body.outputs]
+    graph.body.remove(originals, safe=True)
+    graph.body.extend(builder.nodes)
+    graph.sweep()
+
+
+class _Builder:
+    def __init__(self, graph: Graph) -> None:
+        self._make = Maker(graph)
+        self.nodes = self._make.nodes
+        self._shardings: dict[ir.Value, Sharding] = {}
+        self._held: dict[tuple[ir.Value, Box, str], ir.Value] = {}
+
+    def add(self, node: ir.Node, assignment: Assignment) -> None:
+        parts = [
+            self._compute(node, assignment.divisions, cell, homes)
+            for cell, homes in zip(assignment.cells(), assignment.homes, strict=True)
+        ]
+        combine = next(filter(None, (d.factor.combine for d in assignment.divisions)), "")
+        for position, value in enumerate(node.outputs):
+            sharding = self._shardings[value] = assignment.sharding(node, position)
+            for box, cells in zip(sharding.boxes, assignment.sums(), strict=True):
+                terms = [{d: results[position] for d, results in parts[c].items()} for c in cells]
+                for device, total in self._combined(terms, combine, node).items():
+                    self._held[value, box, device] = total
+            if (wanted := assignment.afterwards.get(position, sharding)) != sharding:
+                self._reshard(value, wanted, node)
+
+    def gathered(self, value: ir.Value) -> ir.Value:
+        if (producer := value.producer()) is None:
+            return value
+        return self._get(value, WHOLE, self._shardings[value].homes[0][0], producer)
+
+    def _compute(
+        self,
+        node: ir.Node,
+        divisions: Sequence[Division],
+        cell: Sequence[int],
+        homes: Sequence[str],
+    ) -> dict[str, Sequence[ir.Value]]:
+        def box(value: ir.Value, axes: Sequence[int | None]) -> Box:
+            return frozenset(
+                Span(axis, *(division.along(value, axis) or ())[share : share + 2])
+                for division, share, axis in zip(divisions, cell, axes, strict=True)
+                if axis is not None
+            )
+
+        def given(position: int, device: str) -> ir.Value | None:
+            value, axes = node.inputs[position], [d.factor.inputs.get(position) for d in divisions]
+            return value and self._get(value, box(value, axes), device, node)
+
+        boxes = [
+            box(value, [None if d.factor.combine else d.factor.outputs[n] for d in divisions])
+            for n, value in enumerate(node.outputs)
+        ]
+        positions = range(len(node.inputs))
+        return {d: self._make.part(node, [given(p, d) for p in positions], boxes, d) for d in homes}
+
+    def _combined(
+        self, terms: Sequence[Mapping[str, ir.Value]], operator: str, node: ir.Node
+    ) -> Mapping[str, ir.Value]:
+        """The total, on every device that has a term. All add in one order, so they agree."""
+        if len(terms) == 1:
+            return terms[0]
+        make, totals = self._make, {}
+        devices = [device for term in terms for device in term]
+        if operator == "Add" and len(set(devices)) == len(devices) == len(terms):
+            parts = [value for term in terms for value in term.values()]
+            sums = make.add(ALL_REDUCE, parts, [*map(make.blank, parts)], node, "", members=devices)
+            return dict(zip(devices, sums, strict=True))
+        for device in dict.fromkeys(devices):
+
+            def join(a: ir.Value, b: ir.Value, device: str = device) -> ir.Value:
+                return make.add(operator, [a, b], [make.blank(a)], node, device)[0]
+
+            totals[device] = reduce(join, (t.get(device) or next(iter(t.values())) for t in terms))
+        return totals
+
+    def _reshard(self, value: ir.Value, wanted: Sharding, node: ir.Node) -> None:
+        for box, homes in zip(wanted.boxes, wanted.homes, strict=True):
+            for device in homes:
+                shard = self._get(value, box, device, node)
+                maker = shard.producer()
+                if maker and about(maker).device != device:  # so that it does arrive there
+                    (shard,) = self._make.add(
+                        "Identity", [shard], [self._make.blank(shard)], node, device
+                    )
+                self._held[value, box, device] = shard
+        self._shardings[value] = wanted
+
+    def _get(self, value: ir.Value, box: Box, device: str, reader: ir.Node) -> ir.Value:
+        """A box of one of the original values, for a node on the device to read."""
+        if (value, box, device) not in self._held:
+            self._held[value, box, device] = self._find(value, box, device, reader)
+        return self._held[value, box, device]
+
+    def _find(self, value: ir.Value, box: Box, device: str, reader: ir.Node) -> ir.Value:
+        if (sharding := self._shardings.get(value)) is None:  # feeds and constants are everywhere
+            return self._make.slice(value, box, reader, device)
+        if box in (boxes := sharding.boxes):
+            return self._held[value, box, sharding.homes[boxes.index(box)][0]]
+        if not box:
+            return self._joined(value, WHOLE, device, value.producer() or reader)
+        if not sharding.edges and device not in sharding.homes[0]:  # send no more than is needed
+            return self._get(value, box, sharding.homes[0][0], reader)
+        return self._make.slice(self._get(value, WHOLE, device, reader), box, reader, device)
+
+    def _joined(self, value: ir.Value, box: Box, device: str, node: ir.Node) -> ir.Value:
+        """All the shards that lie in the box, which spans the first so many axes of the grid."""
+        grid = self._shardings[value].edges
+        if len(box) == len(grid):
+            return self._get(value, box, device, node)
+        axis, edges = grid[len(box)]
+        parts = [self._joined(value, box | {Span(axis, *e)}, device, node) for e in pairwise(edges)]
+        return self._make.concat(parts, axis, self._make.blank(value, box), node, device)

@@ -1,0 +1,150 @@
+"""What a sharding is, and the nodes that compute, cut and join shards."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise, product
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from tenure import ops
+from tenure.core.dtypes import INT64
+from tenure.core.sizes import Shape, Size
+from tenure.graph.facts import NodeFacts, about, facts, kind, new_value, shape
+from tenure.graph.model import Graph
+from tenure.graph.schemas import NEWEST_OPSET
+from tenure.graph.shapes.movement import Cut
+from tenure.planner.axes import RESHAPES, Factor
+from tenure.planner.slices import sliced
+
+ALL_REDUCE = "tenure::AllReduce"  # with an input and an output on each of its members
+
+
+class Span(NamedTuple):
+    axis: int
+    start: Size
+    stop: Size
+
+
+Box: TypeAlias = frozenset[Span]  # of a tensor. The axes that it leaves out are whole.
+Homes: TypeAlias = tuple[tuple[str, ...], ...]  # the devices of each shard, in row-major order
+WHOLE: Box = frozenset()
+
+
+class Sharding(NamedTuple):
+    """A grid over a tensor."""
+
+    edges: tuple[tuple[int, Shape], ...]  # along each of some axes, from 0 to its length
+    homes: Homes
+
+    @property
+    def boxes(self) -> list[Box]:
+        spans = ([Span(axis, *ends) for ends in pairwise(edges)] for axis, edges in self.edges)
+        return [*map(frozenset, product(*spans))]
+
+
+class Division(NamedTuple):
+    """One factor of a node, cut into shares."""
+
+    factor: Factor
+    edges: Shape  # from 0 to the length of any one of its axes
+
+    def along(self, value: ir.Value, axis: int) -> Shape | None:
+        """The same shares of another of its axes, if they are whole numbers."""
+        length, total = shape(value)[axis], self.edges[-1]
+        if length == total:
+            return self.edges
+        if not isinstance(length, int) or not isinstance(total, int) or not total:
+            return None
+        scaled = tuple(edge * length // total for edge in self.edges)
+        return None if any(edge * length % total for edge in self.edges) else scaled
+
+    def fits(self, node: ir.Node) -> bool:
+        given = [(node.inputs[position], axis) for position, axis in self.factor.inputs.items()]
+        axes = [*given, *zip(node.outputs, self.factor.outputs, strict=False)]
+        return all(self.along(value, axis) for value, axis in axes if value is not None)
+
+
+class Maker:
+    """Makes nodes whose shapes are known without inference, and leaves them outside the graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self.nodes: list[ir.Node] = []
+
+    def part(
+        self, node: ir.Node, inputs: Sequence[ir.Value | None], boxes: Sequence[Box], device: str
+    ) -> Sequence[ir.Value]:
+        """The node once more, for a box of each of its outputs."""
+        results = [*map(self.blank, node.outputs, boxes)]
+        if any(boxes) and kind(node) in (*RESHAPES, "Expand"):
+            wanted = inputs[0], self._sizes(shape(results[0]))
+            if kind(node) == "Expand":
+                return self.add("Expand", wanted, results, node, device)
+            return self.add("Reshape", wanted, results, node, device, allowzero=1)
+        for output, result in zip(node.outputs, results, strict=True):
+            facts(result).binds = facts(output).binds
+        attributes = node.attributes.values()
+        twin = ir.Node(
+            node.domain, node.op_type, inputs, attributes, outputs=results, name=node.name
+        )
+        about(twin, replace(about(node), device=device))
+        self.nodes.append(twin)
+        return results
+
+    def slice(self, value: ir.Value, box: Box, reader: ir.Node, device: str) -> ir.Value:
+        spans, recipe = sorted(box, key=lambda span: span.axis), facts(value).recipe
+        if not spans:
+            return value
+        if recipe is not None:
+            for axis, start, stop in spans:
+                assert isinstance(start, int)
+                assert isinstance(stop, int)
+                recipe = sliced(recipe, axis, start, stop)
+            return self._graph.constants.value(recipe)
+        axes, starts, stops = map(self._sizes, zip(*spans, strict=True))
+        (result,) = self.add(
+            "Slice", [value, starts, stops, axes], [self.blank(value, box)], reader, device
+        )
+        about(self.nodes[-1]).geometry = [Cut(span.axis, span.start, 1) for span in spans]
+        return result
+
+    def concat(
+        self, parts: Sequence[ir.Value], axis: int, result: ir.Value, like: ir.Node, device: str
+    ) -> ir.Value:
+        self.add("Concat", parts, [result], like, device, axis=axis)
+        about(self.nodes[-1]).geometry = axis
+        return result
+
+    def add(
+        self,
+        operator: str,
+        inputs: Iterable[ir.Value | None],
+        outputs: Sequence[ir.Value],
+        like: ir.Node,
+        device: str,
+        **attributes: Any,
+    ) -> Sequence[ir.Value]:
+        """In the plan, it goes by the names of the node `like`."""
+        domain, _, name = operator.rpartition("::")
+        node = ir.node(name, [*inputs], attributes, domain=domain, outputs=outputs)
+        found = ops.find(domain, name, NEWEST_OPSET)
+        details = NodeFacts(NEWEST_OPSET, attributes, found, about(like).origins, device=device)
+        about(node, replace(details, added=True, has_closed_form=True))
+        self.nodes.append(node)
+        return outputs
+
+    @staticmethod
+    def blank(value: ir.Value, box: Box = WHOLE) -> ir.Value:
+        """A value like that box of another."""
+        known = replace(facts(value), elements=None, binds=())
+        if box:
+            lengths = {axis: stop - start for axis, start, stop in box}
+            known.shape = tuple(lengths.get(axis, n) for axis, n in enumerate(shape(value)))
+        result = new_value(known)
+        result.name = value.name
+        return result
+
+    def _sizes(self, sizes: Sequence[Size]) -> ir.Value:
+        return self._graph.sizes_value(np.array(sizes, object), INT64)

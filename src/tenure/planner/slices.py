@@ -1,0 +1,84 @@
+"""Part of a constant, as a recipe that needs only the matching part of each weight."""
+
+from dataclasses import replace
+from itertools import accumulate
+
+import numpy as np
+
+from tenure import ops
+from tenure.core.dtypes import INT64
+from tenure.graph.schemas import NEWEST_OPSET
+from tenure.graph.shapes import ELEMENTWISE
+from tenure.planner.axes import RESHAPES, leading_pairs
+from tenure.runtime.constants import Derived, Recipe, Weight, WeightPart, literal
+
+_DEEPEST = 8  # operators that a slice is pushed through
+
+
+def sliced(recipe: Recipe, axis: int, start: int, stop: int, depth: int = _DEEPEST) -> Recipe:
+    if (start, stop) == (0, recipe.shape[axis]):
+        return recipe
+    shape = (*recipe.shape[:axis], stop - start, *recipe.shape[axis + 1 :])
+    if isinstance(recipe, Weight | WeightPart):
+        starts = [*recipe.starts] if isinstance(recipe, WeightPart) else [0] * len(shape)
+        starts[axis] += start
+        return WeightPart(recipe.dtype, shape, recipe.name, tuple(starts))
+    if isinstance(recipe, Derived) and depth and start < stop:
+        pushed = _pushed(recipe, shape, axis, start, stop, depth - 1)
+        if pushed is not None:
+            return pushed
+    return _derived("Slice", shape, recipe, (start,), (stop,), (axis,))
+
+
+def _pushed(
+    recipe: Derived, shape: tuple[int, ...], axis: int, start: int, stop: int, depth: int
+) -> Recipe | None:
+    """The same operator, on parts of its inputs."""
+    name = "" if recipe.operator.domain else recipe.operator.name
+    given = [inner for inner in recipe.inputs if inner]
+    if name == "Concat" and recipe.attributes["axis"] % len(shape) == axis:
+        lengths = [inner.shape[axis] for inner in given]
+        parts = [
+            sliced(inner, axis, max(start - at, 0), min(stop - at, length), depth)
+            for inner, at, length in zip(
+                given, accumulate(lengths, initial=0), lengths, strict=False
+            )
+            if start < at + length and at < stop
+        ]
+        return parts[0] if len(parts) == 1 else replace(recipe, shape=shape, inputs=(*parts,))
+    if name in RESHAPES:
+        for old, new in leading_pairs(given[0].shape, recipe.shape):
+            ends = [divmod(end * given[0].shape[old], recipe.shape[new]) for end in (start, stop)]
+            if new == axis and not any(rest for _, rest in ends):
+                inner = sliced(given[0], old, ends[0][0], ends[1][0], depth)
+                return _derived("Reshape", shape, inner, shape)
+    if (axes := input_axes(recipe, axis)) is None:
+        return None
+    inputs = tuple(
+        inner if inner is None or at is None else sliced(inner, at, start, stop, depth)
+        for inner, at in zip(recipe.inputs, axes, strict=True)
+    )
+    return replace(recipe, shape=shape, inputs=inputs)
+
+
+def input_axes(recipe: Derived, axis: int) -> list[int | None] | None:
+    """The axis of each input that runs beside this one of the result, if the operator has such."""
+    name = "" if recipe.operator.domain else recipe.operator.name
+    rank, attributes = len(recipe.shape), recipe.attributes
+    shapes = [inner.shape if inner else () for inner in recipe.inputs]
+    if name == "Transpose":
+        return [attributes.get("perm", range(rank)[::-1])[axis]]
+    if name in ELEMENTWISE or (name == "Concat" and attributes["axis"] % rank != axis):
+        places = [len(shape) + axis - rank for shape in shapes]
+        return [at if at >= 0 and s[at] > 1 else None for at, s in zip(places, shapes, strict=True)]
+    if name == "DequantizeLinear" and not attributes.get("block_size"):
+        scaled = attributes.get("axis", 1) % rank == axis
+        return [axis, *(0 if scaled and s == (recipe.shape[axis],) else None for s in shapes[1:])]
+    return None
+
+
+def _derived(name: str, shape: tuple[int, ...], x: Recipe, *lists: tuple[int, ...]) -> Derived:
+    operator = ops.find("", name, NEWEST_OPSET)
+    assert operator is not None
+    arguments = (literal(np.array(numbers, INT64)) for numbers in lists)
+    return Derived(x.dtype, shape, operator.id, {}, (x, *arguments))

@@ -1,0 +1,88 @@
+"""Decides how a simplified graph is spread over devices, and puts each region on one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from tenure.core.sizes import Size
+from tenure.graph.model import Graph
+from tenure.planner.annotated import assign_annotated, check_ranks
+from tenure.planner.annotations import Configuration
+from tenure.planner.costs import Costs
+from tenure.planner.distribution import Assignment, distribute
+from tenure.planner.forecasts import choose
+from tenure.planner.pipeline import micro_batches, stages
+from tenure.planner.placement import Region, homes_of, place
+from tenure.planner.rows import batch_axes
+from tenure.planner.tensor import assign_shards
+from tenure.planner.unmerging import unmerge
+from tenure.providers.contract import Provider
+from tenure.runtime.splits import BatchAxes, Split
+
+
+class Spread(NamedTuple):
+    regions: Mapping[Graph, Sequence[Region]]
+    way: str | None
+    devices: tuple[str, ...]  # the first, and all others that have work
+    batch_axes: BatchAxes | None
+    pieces: Size = 1
+
+
+def spread(
+    graph: Graph,
+    configurations: Sequence[Configuration],
+    providers: Sequence[Provider],
+    devices: Sequence[str],
+    split: Split,
+) -> Spread:
+    regions = place(graph, providers)  # which reports what cannot run, in the model's own terms
+    for configuration in configurations:
+        check_ranks(graph, configuration)
+    batch, notes = batch_axes(graph), graph.shared.notes
+    costs, way = Costs(graph, batch), split.way if len(devices) > 1 else None
+    limits = [limit or math.inf for limit in split.memory_limits]
+    limits = [*limits, *[math.inf] * len(devices)][: len(devices)]
+    own = None if graph.has_peers else _suitable(configurations, len(devices), way)
+    if own:
+        notes.append(f"split as the model's device configuration {own.name!r} says")
+    elif way == "auto":
+        way, verdict = choose(graph, regions[graph], batch, split, limits)
+        notes.append(verdict)
+        regions = place(graph, providers)  # a forecast may have separated merged products
+    way = own.way if own else way
+    if way is None:
+        return Spread(regions, None, (devices[0],), batch)
+    if way == "data":
+        if batch is None:
+            notes.append("replicas take whole requests, since rows are not proven independent")
+        return Spread(regions, way, tuple(devices), batch, len(devices))
+
+    pieces = micro_batches(graph, len(devices)) if way == "pipeline" else 1
+    if own or way == "tensor":
+        distribute(graph, _assignments(graph, own, devices))
+        regions = place(graph, providers)
+    else:
+        for stage, device in zip(stages(regions[graph], costs, limits), devices, strict=False):
+            for region in stage.regions:
+                region.device = device
+    busy = {devices[0], *homes_of(regions[graph], devices[0]).values()}
+    used = tuple(device for device in devices if device in busy)
+    return Spread(regions, way, used, batch, pieces if len(used) > 1 else 1)
+
+
+def _suitable(
+    configurations: Sequence[Configuration], device_count: int, way: str | None
+) -> Configuration | None:
+    """The one that uses the most devices, unless another way was asked for."""
+    fitting = (c for c in configurations if 1 < c.device_count <= device_count)
+    wanted = (c for c in fitting if way in (None, "auto", c.way))
+    return max(wanted, key=lambda configuration: configuration.device_count, default=None)
+
+
+def _assignments(
+    graph: Graph, own: Configuration | None, devices: Sequence[str]
+) -> dict[ir.Node, Assignment]:
+    unmerge(graph)
+    return assign_annotated(graph, own, devices) if own else assign_shards(graph, devices)
