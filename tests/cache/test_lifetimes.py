@@ -12,6 +12,8 @@ import pytest
 
 import tenure
 from tenure.core.cache import files
+from tenure.providers.cpu import CpuProvider
+from tenure.providers.registry import PROVIDERS
 from tests.cache.models import X, assert_right, layer, right, saved
 from tests.support import model
 
@@ -106,7 +108,18 @@ def test_a_process_without_room_for_a_thread_still_runs(monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert_right(layer())
+    with tenure.InferenceSession(layer()) as session:
+        np.testing.assert_array_equal(session.run(None, X)[0], right())
+        weight = weakref.ref(session._runner.source().weights["w"])
+    assert weight() is None
+
+
+def test_a_source_that_is_never_written_goes_with_its_version(monkeypatch):
+    monkeypatch.setitem(PROVIDERS, "Mine", type("Mine", (CpuProvider,), {"name": "Mine"}))
+    with tenure.InferenceSession(layer(), providers=["Mine"]) as session:
+        weight = weakref.ref(session._runner.source().weights["w"])
+        session.update_weights({"w": np.zeros((16, 16), np.float32)})
+        assert weight() is None
 
 
 def test_a_model_that_is_refused_is_not_written():

@@ -39,7 +39,7 @@ class Entry:
         self.folder = usable()
         self._name = ""
         self._source: Callable[[], Source | None] = lambda: None
-        self._unwritten: dict[str, object] = owner.own({}, dict.clear)
+        self._unwritten: dict[str, object] = {}  # what goes with the source, if that is not on disk
         self._packs: dict[Key, str] = {}  # the file of each constant that has one
         self._offered: set[str] = set()
         if self.folder:
@@ -61,7 +61,7 @@ class Entry:
     def keep_source(self, entry: str, source: Source, label: str, also: Mapping[str, Any]) -> None:
         """It is written with its first plan, since it may turn out to have none."""
         self._name, self._source = entry, weakref.ref(source)
-        self._unwritten |= {f"{entry}/{LABEL}": label, f"{entry}/{SOURCE}": source, **also}
+        self._unwritten = {f"{entry}/{LABEL}": label, **also}
 
     def serves(self, source: Source) -> bool:
         return self._source() is source
@@ -96,9 +96,11 @@ class Entry:
     def _submit(self, batch: dict[str, object], nbytes: int) -> None:
         source = self._source()
         assert source is not None
-        if batch := {**self._unwritten, **batch}:
-            nbytes += weights.total_bytes(source.weights) if self._unwritten else 0
-            self._unwritten.clear()
+        if self._unwritten:
+            batch = {**self._unwritten, f"{self._name}/{SOURCE}": source, **batch}
+            nbytes += weights.total_bytes(source.weights)
+            self._unwritten = {}
+        if batch:
             self._writer.submit(batch, nbytes, partial(_page_out, self._source))
 
     def _candidates(self, family: object, examples: Examples) -> Iterator[tuple[str, _Record]]:

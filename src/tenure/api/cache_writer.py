@@ -40,7 +40,7 @@ class CacheWriter:
                 finally:
                     batch.clear()
                     after()
-            del self._busy[threading.current_thread()]
+            self._busy.pop(threading.current_thread(), None)
 
         thread = threading.Thread(target=work, name="tenure-cache", daemon=False)
         try:
@@ -50,6 +50,7 @@ class CacheWriter:
             thread.start()
         except BaseException as error:
             cancellation.cancel("its thread did not start")  # or Ctrl-C came while it did
+            self._busy.pop(thread, None)
             held.close()
             if not isinstance(error, Closed | RuntimeError):
                 raise
@@ -67,5 +68,5 @@ class CacheWriter:
                 for name, data in batch.items():
                     if not files.write(self._folder, name, archive.dump(data), stop.check):
                         return
-        except (pickle.PicklingError, RecursionError) as error:
+        except (pickle.PicklingError, RuntimeError) as error:  # such as recipes that are too deep
             logging.getLogger("tenure").debug("the plan is not cached: %s", str(error))

@@ -170,4 +170,6 @@ def _plain(value: Any) -> Any:
         return tuple(map(_plain, value))
     if isinstance(value, bytes):
         return value.decode(errors="replace")
+    if isinstance(value, onnx.TypeProto):  # inference takes it from the node itself
+        return str(value)
     return read_tensor(value) if isinstance(value, onnx.TensorProto) else value

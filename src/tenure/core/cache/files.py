@@ -81,7 +81,7 @@ def write(
         with suppress(OSError):
             partial.unlink()
     if length * _TRIM_ONE_IN * 16 > folder.limit or not os.urandom(1)[0] % _TRIM_ONE_IN:
-        folder.trim()
+        folder.trim(check)
     return True
 
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -31,10 +31,11 @@ class Folder(NamedTuple):
     path: Path
     limit: int  # bytes
 
-    def items(self) -> list[Item]:
+    def items(self, check: Callable[[], None] = lambda: None) -> list[Item]:
         """The most recently used first."""
         found = []
         for entry in _entries(self.path):
+            check()
             with suppress(OSError):  # another process has removed it
                 if OURS.fullmatch(entry.name):
                     is_folder = entry.is_dir(follow_symlinks=False)
@@ -43,9 +44,10 @@ class Folder(NamedTuple):
                     found.append(Item(used, nbytes, Path(entry.path)))
         return sorted(found, reverse=True)
 
-    def trim(self) -> None:
+    def trim(self, check: Callable[[], None]) -> None:
+        """`check` may raise to stop it."""
         room, places = self.limit, MOST_ITEMS
-        for item in self.items():
+        for item in self.items(check):
             if item.path.name.startswith("partial"):
                 stays = time.time() - item.last_used < _ABANDONED_S
             elif stays := item.nbytes <= room and places > 0:
