@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import company, live, models, probes, starts
+from benchmarks import company, live, models, probes, serving, starts
 from benchmarks.report import Figure
 from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, race
 
@@ -69,4 +69,6 @@ CASES: dict[str, Callable[..., Iterator[Figure]]] = {
     "forked-workers": forked_workers,
     "stopping": stopping,
     "small-calls": small_calls,
+    "serving": serving.throughput,
+    "serving-reloads": serving.reloads,
 }

@@ -6,14 +6,21 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 import psutil
 
+import tenure
 from benchmarks import models
-from benchmarks.load import Answer, request
+from benchmarks.load import Answer, drive, request
+from benchmarks.report import Figure
 
 CLIENTS = 16
 _SERVE = ("tenure", "serve", "--port=0")
@@ -30,6 +37,13 @@ class Server(NamedTuple):
         answer = response.status, response.read().decode()
         connection.close()
         return answer
+
+    def wait_for_loads(self, count: int) -> None:
+        line = f'tenure_loads_total{{model="model",outcome="loaded"}} {count}.0'
+        _wait_until(lambda: line in self.get("/metrics")[1])
+
+    def resident_bytes(self) -> int:
+        return sum(p.memory_info().rss for p in (self.process, *self.process.children()))
 
 
 @contextmanager
@@ -67,3 +81,99 @@ def _wait_until(condition: Callable[[], bool]) -> None:
 
 def _p99(answers: Sequence[Answer]) -> float:
     return float(np.percentile([answer.seconds for answer in answers], 99))
+
+
+def throughput(*, quick: bool) -> Iterator[Figure]:
+    """In alternating turns. The peer is tried with one thread a run and with all, and counts with
+    the better of them on each figure.
+    """
+    path, turns, turn_s = models.minilm(), 1 if quick else 5, 0.3 if quick else 1.5
+    commands = {
+        "plain, one thread": ("benchmarks.plain_server", path, 1),
+        "plain": ("benchmarks.plain_server", path, tenure.usable_cores()),
+        "tenure": (*_SERVE, path),
+        "batching": (*_SERVE, path, "--max-batch=8"),
+    }
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(start(*words)) for name, words in commands.items()}
+        for encoding in ("binary", "JSON"):
+            messages = _messages(binary=encoding == "binary")
+            answers: dict[str, list[Answer]] = {name: [] for name in servers}
+            seconds = dict.fromkeys(servers, 0.0)
+            for name, server in [*servers.items()] * turns:
+                drive(server.port, messages, _for(0.1))  # until the last one's threads are asleep
+                begun = time.perf_counter()
+                answers[name] += chain(*drive(server.port, messages, _for(turn_s)))
+                seconds[name] += time.perf_counter() - begun
+            assert {answer.status for answer in chain(*answers.values())} == {200}
+            rates = {name: len(answers[name]) / seconds[name] for name in servers}
+            peers = [name for name in servers if name.startswith("plain")]
+            peer_rate, peer_p99 = max(map(rates.get, peers)), min(_p99(answers[n]) for n in peers)
+            yield Figure(f"{encoding}, plain: requests a second", peer_rate)
+            yield Figure(f"{encoding}, plain: p99, ms", peer_p99 * 1e3)
+            for name in ("tenure", "batching"):
+                label = f"{encoding}, {name}"
+                yield Figure(f"{label}: requests a second", rates[name])
+                yield Figure(f"{label}: plain's rate over that", peer_rate / rates[name], 1 / 1.3)
+                yield Figure(f"{label}: p99 over plain's", _p99(answers[name]) / peer_p99, 1)
+
+
+def reloads(*, quick: bool, unseen: int = 8) -> Iterator[Figure]:
+    """Two sets of weights take turns, so every answer has to be wholly one of two.
+
+    The first `unseen` files are new to the cache, and have to be planned. The rest are rollbacks.
+    """
+    count, unseen, steady_s = (2, 1, 1) if quick else (50, unseen, 3)
+    phases = {"new files": range(2, unseen + 2), "rollbacks": range(unseen + 2, count + 2)}
+    contents = [models.minilm().read_bytes(), _with_other_weights(models.minilm())]
+    messages, during, seconds = _messages(binary=True), {}, {}
+    with TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as publisher:
+        path = Path(scratch, "models", "model.onnx")
+        path.parent.mkdir()
+        path.write_bytes(contents[0])
+        cache = {"TENURE_CACHE_DIR": f"{scratch}/cache", "TENURE_CACHE_MAX_MB": "1000"}
+        with start(*_SERVE, path.parent, **cache) as server:
+
+            def publish(numbers: range) -> None:
+                for number in numbers:
+                    note = min(number, unseen + (number - unseen) % 2)
+                    with path.with_name(".staged").open("wb") as file:
+                        file.write(contents[number % 2])
+                        file.write(onnx.ModelProto(doc_string=str(note)).SerializeToString())
+                    Path(file.name).replace(path)
+                    server.wait_for_loads(number + 1)
+
+            first = drive(server.port, messages, _for(1))
+            publish(range(1, 2))
+            steady = drive(server.port, messages, _for(steady_s))
+            right = [{a[0].checksum, b[0].checksum} for a, b in zip(first, steady, strict=True)]
+            assert all(len(pair) == 2 for pair in right)
+            resident = server.resident_bytes()
+            for phase, numbers in phases.items():
+                begun, writing = time.perf_counter(), publisher.submit(publish, numbers)
+                during[phase] = drive(server.port, messages, lambda w=writing: not w.done())
+                writing.result()
+                seconds[phase] = time.perf_counter() - begun
+            steady += drive(server.port, messages, _for(steady_s))
+            grown = server.resident_bytes() - resident
+    clients = (zip(each, right, strict=True) for each in during.values())
+    heard = [(answer, pair) for answers, pair in chain(*clients) for answer in answers]
+    steady_p99 = _p99([*chain(*steady)])
+    yield Figure("p99 without reloads, ms", steady_p99 * 1e3)
+    for phase, numbers in phases.items():
+        yield Figure(f"{phase}: reloads", len(numbers))
+        yield Figure(f"{phase}: from writing to serving, s", seconds[phase] / len(numbers))
+        yield Figure(f"{phase}: p99 over steady", _p99([*chain(*during[phase])]) / steady_p99, 2)
+    yield Figure("requests meanwhile", len(heard))
+    yield Figure("requests that failed", sum(a.status != 200 for a, _ in heard), 0)
+    yield Figure("answers of neither version", sum(a.checksum not in two for a, two in heard), 0)
+    yield Figure("memory growth of all its processes, MB", grown / 1e6, 30)
+
+
+def _with_other_weights(path: Path) -> bytes:
+    model = onnx.load(path)
+    for weight in model.graph.initializer:
+        if weight.data_type == onnx.TensorProto.FLOAT and weight.dims:
+            array = onnx.numpy_helper.to_array(weight) * np.float32(1.01)
+            weight.CopyFrom(onnx.numpy_helper.from_array(array, weight.name))
+    return model.SerializeToString()

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from contextlib import suppress
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -11,9 +12,17 @@ import typer
 from tenure.cli import options, terminal
 from tenure.cli.failure import CommandError
 from tenure.cli.models import locate
+from tenure.serve.layout import is_name
 from tenure.serve.settings import Settings
 
 _TOKEN = "TENURE_TOKEN"
+
+
+class Way(StrEnum):
+    DATA = "data"
+    PIPELINE = "pipeline"
+    TENSOR = "tensor"
+    AUTO = "auto"
 
 
 def serve(
@@ -61,6 +70,13 @@ def serve(
         int | None, typer.Option(min=1, metavar="N", help="How many runs a model has at once.")
     ] = Settings.concurrency,
     threads: options.Threads = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Run the models on a cluster of this many workers."),
+    ] = None,
+    split: Annotated[
+        Way | None, typer.Option(help="How the workers share a model. By default, data.")
+    ] = None,
 ) -> None:
     """Serve models over HTTP, and reload them when their files change."""
     try:
@@ -74,10 +90,14 @@ def serve(
         raise CommandError("the token must be one or more ASCII characters, without spaces")
     if not 0 < timeout < math.inf:
         raise CommandError(f"--timeout takes a positive number of seconds, not {timeout}")
+    if split and not workers:
+        raise CommandError("--split says how workers share a model, so it needs --workers")
     if not host:
         raise CommandError("--host is empty. To listen on every address, give 0.0.0.0.")
     if not (root := locate(models).absolute()).exists():
         raise CommandError(f"there is no file or folder {models!r}")
+    if not root.is_dir() and not is_name(root.stem):
+        raise CommandError(f"{root.stem!r} cannot be a model's name in a URL. Rename the file.")
     settings = Settings(
         host=host,
         port=port,
@@ -88,6 +108,8 @@ def serve(
         timeout=timeout,
         concurrency=concurrency,
         threads=threads,
+        workers=workers or 0,
+        split=split.value if split else Settings.split,
     )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[_Log()])
     logging.getLogger("tenure.serve").setLevel(logging.INFO)

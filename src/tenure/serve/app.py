@@ -7,7 +7,6 @@ from typing import Any
 
 import prometheus_client
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import PlainTextResponse
 from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 
@@ -112,7 +111,7 @@ def create_app(repository: Repository, settings: Settings, metrics: Metrics) -> 
     for verb in ("load", "unload"):
         path = f"/v2/repository/models/{{name}}/{verb}"
         app.post(path, include_in_schema=False)(endpoints.control)
-    app.get("/metrics", response_class=PlainTextResponse)(endpoints.metrics)
+    app.get("/metrics", responses={200: {"content": {"text/plain": {}}}})(endpoints.metrics)
     _complete(app.openapi(), needs_token=settings.token is not None)
     return app
 

@@ -29,8 +29,14 @@ _log = logging.getLogger("tenure.serve")
 
 class Keeper:
     def __init__(
-        self, layout: Layout, repository: Repository, settings: Settings, metrics: Metrics
+        self,
+        layout: Layout,
+        repository: Repository,
+        settings: Settings,
+        metrics: Metrics,
+        cluster: tenure.Cluster | None,
     ) -> None:
+        self._cluster = cluster
         self._layout, self._repository = layout, repository
         self._settings, self._metrics = settings, metrics
         self._understudy = Understudy()
@@ -40,6 +46,8 @@ class Keeper:
         self._is_first_pass = True
         for key in layout.scan():  # so that they are known as loading from the first request on
             repository.slot(key)
+        if not repository.slots:
+            _log.warning("there is no NAME.onnx or NAME/VERSION/model.onnx to serve yet")
 
     async def run(self) -> None:
         """Until `stop`."""
@@ -106,7 +114,8 @@ class Keeper:
         """Whatever comes of files that changed meanwhile is dropped. The next pass sees to them."""
 
         async def still_wanted() -> bool:
-            return (await self._scan() or {}).get(key) == files and not self._stopping.is_set()
+            is_current = await asyncio.to_thread(self._layout.is_current, files)
+            return is_current and not self._stopping.is_set()
 
         begun, loaded, problem = time.monotonic(), None, ""
         shapes = self._repository.shapes.get(key.name, {})
@@ -134,17 +143,18 @@ class Keeper:
             _log.warning("%r version %d %s: %s", *key, outcome, problem)
 
     def _rehearse(self, order: loading.Order) -> None:
-        if (cache := tenure.cache_info()) and cache.in_use:
+        """The cache is the only way to hand a plan over, and it holds none of a cluster's."""
+        if not self._cluster and (cache := tenure.cache_info()) and cache.in_use:
             self._understudy.rehearse(order)
 
     def _open(self, key: Key, order: loading.Order) -> Loaded:
-        session, signature = loading.load(order)
-        settings = self._settings
+        settings, cluster = self._settings, self._cluster
+        session, signature = loading.load(order, cluster, settings.split if cluster else None)
         if settings.max_batch > 1 and session.batch_axes is None:
             _log.info("%r version %d is not batched: its rows may depend on each other", *key)
         scheduler = Scheduler(
             session,
-            concurrency=settings.concurrency or 2,
+            concurrency=settings.concurrency or max(2, tenure.usable_cores(), 2 * settings.workers),
             max_queue=settings.max_queue,
             max_batch=settings.max_batch,
             on_run=self._metrics.batches.labels(key.name).observe,

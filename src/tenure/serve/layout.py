@@ -38,30 +38,47 @@ class Layout:
     def scan(self) -> dict[Key, Files]:
         """Raises OSError if the folder itself cannot be listed."""
         entries = [*self.folder.iterdir()]
-        if not self.is_folder:
-            return dict(_loose(self._root, entries))
-        found: dict[Key, Files] = {}
-        for entry in entries:
-            if entry.suffix.lower() == ".onnx":
-                found.update(_loose(entry, entries))
-        for entry in entries:
+        data = _data_among(entries)
+        loose = filter(_is_onnx, entries) if self.is_folder else [self._root]
+        found = {Key(model.stem, 1): _loose(model, data) for model in loose}
+        for entry in entries if self.is_folder else ():
             with suppress(OSError):  # it is no folder, or has just gone
                 found.update(_versions(entry))
-        return {key: files for key, files in found.items() if is_name(key.name)}
+        return {key: files for key, files in found.items() if files and is_name(key.name)}
+
+    def is_current(self, files: Files) -> bool:
+        with suppress(OSError):
+            if files.model.parent == self.folder:
+                return files == _loose(files.model, _data_among(self.folder.iterdir()))
+            return files == _versioned(files.model)
+        return False
 
 
-def _loose(model: Path, neighbours: Iterable[Path]) -> Iterator[tuple[Key, Files]]:
+def _is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def _data_among(paths: Iterable[Path]) -> list[Path]:
+    return [path for path in paths if "data" in path.name and not _is_onnx(path)]
+
+
+def _loose(model: Path, data: Iterable[Path]) -> Files | None:
+    """Exporters name external data after the model."""
     prefixes = tuple(f"{name}{joint}data" for name in (model.name, model.stem) for joint in "._")
-    data = [p for p in neighbours if p.name.startswith(prefixes) and p.suffix.lower() != ".onnx"]
+    own = (path for path in data if path.name.startswith(prefixes))
     with suppress(OSError):
-        if model.is_file():
-            yield Key(model.stem, 1), Files(model, _stamp([model, *data]))
+        return Files(model, _stamp([model, *own])) if model.is_file() else None
+    return None
 
 
 def _versions(folder: Path) -> Iterator[tuple[Key, Files]]:
     for version in folder.iterdir():
         if _VERSION.fullmatch(version.name) and (model := version / "model.onnx").is_file():
-            yield Key(folder.name, int(version.name)), Files(model, _stamp(version.rglob("[!.]*")))
+            yield Key(folder.name, int(version.name)), _versioned(model)
+
+
+def _versioned(model: Path) -> Files:
+    return Files(model, _stamp(model.parent.rglob("[!.]*")))
 
 
 def _stamp(paths: Iterable[Path]) -> Stamp:

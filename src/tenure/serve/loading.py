@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 import tenure
+from tenure.serve.settings import Split
 from tenure.serve.signature import Signature
 from tenure.serve.tensors import DTYPES
 
@@ -23,10 +24,12 @@ class Order(NamedTuple):
     shapes: Shapes  # of the inputs of the model's latest request, if it has had one
 
 
-def load(order: Order) -> tuple[tenure.InferenceSession, Signature]:
+def load(
+    order: Order, cluster: tenure.Cluster | None = None, split: Split | None = None
+) -> tuple[tenure.InferenceSession, Signature]:
     options = tenure.SessionOptions()
     options.intra_op_num_threads = order.threads
-    session = tenure.InferenceSession(order.path, options)
+    session = tenure.InferenceSession(order.path, options, context=cluster, split=split)
     try:
         signature = Signature.of(session)
         _warm_up(session, signature, order.shapes)

@@ -5,12 +5,14 @@ import logging
 import math
 import signal
 import socket
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import uvicorn
 import uvloop
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+import tenure
 from tenure.serve.app import create_app
 from tenure.serve.gate import Gate
 from tenure.serve.keeper import Keeper
@@ -25,9 +27,34 @@ _KEEP_ALIVE_S = 75  # longer than load balancers', so that it is they who close 
 
 def serve(root: Path, settings: Settings) -> None:
     """Until SIGTERM or SIGINT, and the end of the requests that were under way."""
+    with _listen(settings.host, settings.port) as listener, _cluster(settings) as cluster:
+        uvloop.run(_run(root, settings, listener, cluster))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family, prefix = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise OSError(f"cannot listen on {prefix}:{port}: {error.strerror}") from None
+    _log.info("listening on http://%s:%d", prefix, listener.getsockname()[1])
+    return listener
+
+
+def _cluster(settings: Settings) -> AbstractContextManager[tenure.Cluster | None]:
+    if not settings.workers:
+        return nullcontext()
+    threads = settings.threads or max(1, tenure.usable_cores() // settings.workers)
+    _log.info("starting %d workers", settings.workers)
+    return tenure.Cluster(settings.workers, threads)
+
+
+async def _run(
+    root: Path, settings: Settings, listener: socket.socket, cluster: tenure.Cluster | None
+) -> None:
     repository, metrics = Repository(), Metrics()
     metrics.show_queues(lambda: {m.key: m.scheduler.waiting for m in repository.serving()})
-    keeper = Keeper(Layout(root), repository, settings, metrics)
+    keeper = Keeper(Layout(root), repository, settings, metrics, cluster)
     server = uvicorn.Server(
         uvicorn.Config(
             Gate(create_app(repository, settings, metrics), settings.token),
@@ -45,21 +72,6 @@ def serve(root: Path, settings: Settings) -> None:
     # uvicorn raises the signal again once it has drained, which would end the process there.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    with _listen(settings.host, settings.port) as listener:
-        uvloop.run(_run(server, listener, keeper))
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    family, prefix = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-    try:
-        listener = socket.create_server((host, port), family=family)
-    except OSError as error:
-        raise OSError(f"cannot listen on {prefix}:{port}: {error.strerror}") from None
-    _log.info("listening on http://%s:%d", prefix, listener.getsockname()[1])
-    return listener
-
-
-async def _run(server: uvicorn.Server, listener: socket.socket, keeper: Keeper) -> None:
     keeping = asyncio.create_task(keeper.run())
     # If it fails, stop: a server that no longer follows its folder would do so unnoticed.
     keeping.add_done_callback(lambda _: setattr(server, "should_exit", True))

@@ -1,6 +1,9 @@
 """What the command line decides. This imports nothing from the `serve` extra."""
 
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Split: TypeAlias = Literal["data", "pipeline", "tensor", "auto"]
 
 
 @dataclass(frozen=True)
@@ -13,4 +16,6 @@ class Settings:
     max_body: int = 64 << 20  # bytes, before and after decompression
     timeout: float = 60.0  # seconds, from a request's headers to its answer
     concurrency: int | None = None  # runs of one version at once
-    threads: int | None = None  # of one run
+    threads: int | None = None  # of one run, or of each worker
+    workers: int = 0  # of a cluster; without any, models run in the server's process
+    split: Split = "data"

@@ -1,0 +1,44 @@
+"""Requests that are nearly right get further into the reader than schemathesis's do."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tenure.serve.calls import read_call
+from tenure.serve.messages import TensorMetadata
+from tenure.serve.refusals import Refusal
+from tenure.serve.signature import Signature
+from tenure.serve.tensors import DTYPES
+
+SHAPES = st.lists(st.sampled_from([0, 1, 1, 2, 2**63 - 1]), max_size=3)
+SCALARS = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.sampled_from(["", "1", "é", "\ud800"])
+)
+ELEMENTS = st.lists(st.recursive(SCALARS, st.lists, max_leaves=3), max_size=2)
+
+
+@pytest.mark.parametrize("datatype", ["BOOL", "UINT8", "INT64", "BF16", "FP64", "BYTES"])
+@given(shape=SHAPES, data=ELEMENTS | st.binary(max_size=8))
+@settings(max_examples=40)
+def test_a_tensor_is_refused_or_comes_back_in_its_shape(datatype, shape, data):
+    ports = {"x": TensorMetadata(name="x", datatype=datatype, shape=[])}
+    binary = data if isinstance(data, bytes) else b""
+    content = {"parameters": {"binary_data_size": len(data)}} if binary is data else {"data": data}
+    text = json.dumps({"inputs": [{"name": "x", "datatype": datatype, "shape": shape, **content}]})
+    try:
+        call = read_call(text.encode() + binary, str(len(text)), Signature(ports, ports))
+    except Refusal as refusal:
+        cause = str(refusal)
+    else:
+        assert call.feeds["x"].dtype == DTYPES[datatype]
+        assert (
+            json.loads(call.answer("m", "1", [call.feeds["x"]])[0])["outputs"][0]["shape"] == shape
+        )
+        return
+    assert cause.startswith(("input 'x' ", "the request is not valid JSON"))

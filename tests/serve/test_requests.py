@@ -1,0 +1,212 @@
+"""Requests as other clients write them, good and bad."""
+
+import gzip
+import json
+import struct
+
+import pytest
+
+from tests.serve.support import reply_on, tensor
+
+JSON_LENGTH = "Inference-Header-Content-Length"
+
+
+def one(**changes):
+    return {"inputs": [tensor(**changes)]}
+
+
+def binary(data, size=None, **changes):
+    size = len(data) if size is None else size
+    text = json.dumps(one(data=None, parameters={"binary_data_size": size}, **changes)).encode()
+    return text + data, {JSON_LENGTH: len(text)}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        one(shape=[2, 2], data=[1, 2, 3, 4.5]),
+        one(shape=[2, 2], data=[[1, 2], [3, 4.5]]),
+        one(shape=[2, 2], data=[1, 2, 3, 4.5], parameters=None) | {"id": None, "outputs": None},
+        one(shape=[2, 2], data=[1, 2, 3, 4.5]) | {"outputs": [], "model_name": "twice"},
+        json.dumps(one(shape=[2, 2], data=[1, 2, 3, 4.5]), indent=1).encode("utf-8-sig"),
+    ],
+)
+def test_spellings_of_one_request(server, body):
+    assert server.infer("twice", body).json == {
+        "model_name": "twice",
+        "model_version": "1",
+        "outputs": [
+            {"name": "y", "datatype": "FP32", "shape": [2, 2], "data": [2, 4, 6, 9]},
+            {"name": "z", "datatype": "FP32", "shape": [2, 2], "data": [3, 4, 5, 6.5]},
+        ],
+    }
+
+
+def test_bfloat16_in_json(server):
+    assert server.infer("bfloat16", one(datatype="BF16", data=[1.5, 257])).data == [[1.5, 256]]
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "cause"),
+    [
+        ("twice", b"", "not valid JSON"),
+        ("twice", b'{"inputs": [', "not valid JSON: EOF"),
+        ("twice", b'{"id": "\xff", "inputs": []}', "not valid JSON"),
+        ("twice", b'{"id": "\\ud800", "inputs": []}', "not valid JSON"),
+        ("twice", b"[" * 50_000, "recursion limit"),
+        ("twice", b'{"id": ' + b"9" * 5000 + b"}", "not valid JSON"),
+        ("twice", b"[]", "the request is [], not a JSON object"),
+        ("twice", {}, "inputs is missing"),
+        ("twice", {"inputs": []}, "(['x']) are missing"),
+        ("twice", {"inputs": [tensor(), tensor()]}, "input 'x' is given twice"),
+        ("twice", one(name="w\n"), "no input 'w\\n', only ['x']"),
+        ("twice", one(name="f"), "no input 'f'"),
+        ("twice", one(datatype="INT64"), "is 'INT64', but the model takes FP32"),
+        ("twice", one(shape=[2]), "declares 2 axes"),
+        ("twice", one(shape=[2, 1]), "fixes its axis 1 at 2"),
+        ("twice", one(shape=[-1, 2]), "inputs[0].shape[0] is -1"),
+        ("twice", one(shape=[1.5, 2]), "inputs[0].shape[0] is 1.5"),
+        ("twice", one(shape=[1] * 33), "at most 32"),
+        ("twice", one(shape=[2**62, 2]), "has 2 elements, but its shape"),
+        ("float", one(shape=[0, 2**62], data=[]), "too large"),
+        ("twice", one(data=[1]), "has 1 elements, but its shape [1, 2] holds 2"),
+        ("twice", one(data=None), "neither data nor"),
+        ("twice", one(data="12"), "inputs[0].data is '12'"),
+        ("twice", one(data=[1, "2"]), "'2' is no element"),
+        ("twice", one(data=[1, None]), "None is no element"),
+        ("twice", one(data=[1, True]), "True is no element"),
+        ("twice", one(data=[1, [2]]), "[2] is no element"),
+        ("twice", one(data=[[1], [2]]), "differs from its shape [1, 2] on axis 0"),
+        ("twice", one(shape=[2, 2], data=[[1], [2, 3, 4]]), "on axis 1"),
+        ("twice", one(data=[1, 1e39]), "outside the range of FP32"),
+        ("twice", one(data=[1, 10**400]), "outside the range of FP32"),
+        ("uint8", one(datatype="UINT8", data=[1, 256]), "outside the range of UINT8"),
+        ("uint64", one(datatype="UINT64", data=[1, -1]), "outside the range of UINT64"),
+        ("int64", one(datatype="INT64", data=[1, 1.5]), "1.5 is no element"),
+        ("string", one(datatype="BYTES", data=["a", 1]), "1 is no element"),
+        ("lookup", one(name="i", datatype="INT64", data=[0, 4]), "index"),
+        ("twice", one() | {"outputs": [{"name": "f"}]}, "serves no output 'f'"),
+        ("twice", one() | {"outputs": [{"name": "y"}] * 2}, "asked for twice"),
+        ("twice", one() | {"parameters": {"timeout": "1"}}, "parameters.timeout is '1'"),
+        ("twice", one() | {"parameters": {"sequence_id": 1}}, "does not have"),
+        ("twice", one(parameters={"shared_memory_region": "a"}), "does not have"),
+        ("twice", one(parameters={"binary_data_size": 0}), "both data and"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_json(server, name, body, cause):
+    assert cause in server.infer(name, body).error(400)
+
+
+@pytest.mark.parametrize(
+    ("name", "message", "cause"),
+    [
+        ("twice", binary(bytes(7)), "binary_data_size of 7, but FP32 of shape [1, 2] takes 8"),
+        ("twice", binary(bytes(7), 8), "only 7 bytes are left"),
+        ("twice", binary(bytes(9), 8), "ends in 1 bytes"),
+        ("twice", binary(bytes(8), -8), "binary_data_size is -8"),
+        ("twice", (binary(bytes(8))[0], {}), "not valid JSON"),
+        ("twice", (b"{}", {JSON_LENGTH: 3}), "the body has 2 bytes"),
+        ("twice", (b"{}", {JSON_LENGTH: -1}), f"{JSON_LENGTH} is '-1'"),
+        ("twice", (b"{}", {JSON_LENGTH: "9" * 5000}), f"{JSON_LENGTH} is '999"),
+        ("bool", binary(b"\1\2", datatype="BOOL"), "other than 0 and 1"),
+        ("string", binary(bytes(4), datatype="BYTES"), "has 1 strings"),
+        ("string", binary(bytes(6), datatype="BYTES"), "string 1 that runs past"),
+        ("string", binary(struct.pack("<I", 2**32 - 1), datatype="BYTES"), "string 0 that runs"),
+        ("string", binary(b"\1\0\0\0\xff" * 2, datatype="BYTES"), "not UTF-8"),
+        ("twice", (b"{}", {"Content-Encoding": "gzip"}), "not gzip data"),
+        ("twice", (gzip.compress(b"{}")[:-4], {"Content-Encoding": "gzip"}), "one whole gzip"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_binary_data(server, name, message, cause):
+    assert cause in server.infer(name, *message).error(400)
+
+
+def test_a_body_over_the_limit_however_it_comes(server):
+    declared = server.send("POST", "/v2/models/twice/infer", None, {"Content-Length": 10**12})
+    for reply in (
+        reply_on(declared),  # of which no byte is sent
+        server.infer("twice", bytes(100_001)),
+        server.infer("twice", iter([bytes(60_000)] * 2)),
+        server.infer("twice", gzip.compress(bytes(10**7)), {"Content-Encoding": "gzip"}),
+        server.post("/v2/repository/index", bytes(100_001)),
+    ):
+        assert "limit of 100,000 bytes" in reply.error(413)
+    assert server.infer("twice", json.dumps(one()).ljust(100_000)).status == 200
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "cause"),
+    [
+        ("nobody", 404, "no model 'nobody'"),
+        ("twice.onnx", 404, "no model"),
+        ("scale/versions/1", 404, "no version '1', only [2, 10]"),
+        ("scale/versions/02", 404, "no version '02'"),
+        ("scale/2", 404, "no endpoint"),
+        ("..", 400, "path"),
+        ("../twice", 400, "path"),
+        ("%2e%2e", 400, "path"),
+        ("..%2Ftwice", 400, "path"),
+        ("scale%2fversions%2f2", 400, "path"),
+        ("a%5Cb", 400, "path"),
+        ("twice%00", 400, "control"),
+        ("twice%0A", 400, "control"),
+    ],
+)
+def test_bad_names(server, name, status, cause):
+    assert cause in server.infer(name).error(status)
+    assert server.get(f"/v2/models/{name}").status in (400, 404)
+    assert server.metric("tenure_requests_total", model=name) == 0
+
+
+def test_other_refusals_have_the_same_form(server):
+    wrong_method = server.get("/v2/models/twice/infer")
+    assert "no endpoint GET" in wrong_method.error(405)
+    assert wrong_method.headers["allow"] == "POST"
+    assert "'br'" in server.infer("twice", None, {"Content-Encoding": "br"}).error(415)
+    assert "ready is 'yes'" in server.post("/v2/repository/index", {"ready": "yes"}).error(400)
+
+
+@pytest.mark.parametrize("given", ["", "Bearer", "Bearer sesam", "Basic sesame", "Bearer sésame"])
+def test_the_token_guards_all_that_tells_of_models(server, given):
+    headers = {"Authorization": given}
+    for reply in (
+        server.infer("twice", None, headers),
+        server.get("/v2/models/twice", headers),
+        server.get("/v2/models/nobody/ready", headers),
+        server.get("/metrics", headers),
+        server.post("/v2/repository/index", None, headers),
+    ):
+        assert "Bearer" in reply.error(401)
+        assert reply.headers["www-authenticate"] == "Bearer"
+    for path in ("/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"):
+        assert server.get(path, headers).status == 200
+    assert "sesame" not in server.log
+
+
+def test_metrics_count_requests(server):
+    def counts():
+        return [
+            server.metric("tenure_requests_total", model="twice", status="200"),
+            server.metric("tenure_requests_total", model="twice", status="400"),
+            server.metric("tenure_requests_total", model="", status="404"),
+            server.metric("tenure_request_seconds_count", model="twice"),
+            server.metric("tenure_batch_requests_sum", model="twice"),
+        ]
+
+    before = counts()
+    for name, body in (("twice", None), ("twice", {}), ("nobody", None)):
+        server.infer(name, body)
+    assert counts() == [count + 1 for count in before]
+    assert server.metric("process_resident_memory_bytes") > 0
+
+
+def test_the_openapi_description_is_whole(server):
+    reply = server.get("/openapi.json")
+    schemas, references = reply.json["components"]["schemas"], reply.body.split(b'"#/')[1:]
+    assert {text.partition(b'"')[0].decode() for text in references} == {
+        f"components/schemas/{name}" for name in schemas
+    }
+    assert "requestBody" in reply.json["paths"]["/v2/models/{name}/infer"]["post"]
+    assert b"/openapi.json" in server.get("/docs").body
