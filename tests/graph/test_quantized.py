@@ -1,17 +1,12 @@
-"""The standard's quantised operators on the float32 kernels, to the bit."""
+"""The standard's quantised operators on kernels, to the bit."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.providers.cpu.test_integers import BYTES, codes
 from tests.support import SEEDS, check, model, normal
-
-BYTES = st.sampled_from([np.uint8, np.int8])
-
-
-def codes(rng, dtype, *shape):
-    return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
 def scales(rng, *shape):
@@ -44,9 +39,9 @@ def test_matrix_products(a_type, b_type, per_column, depth, seed):
             totals = MatMulInteger(a, b, a_zero, b_zero)
             y = QLinearMatMul(a, a_scale, a_zero, b, b_scale, b_zero, y_scale, a_zero)
         }}""",
-        b=codes(rng, b_type, depth, 5) // 4,
+        b=codes(rng, b_type, depth, 5),
         a_zero=codes(rng, a_type),
-        b_zero=codes(rng, b_type, *each) // 4,
+        b_zero=codes(rng, b_type, *each),
         a_scale=scales(rng),
         b_scale=scales(rng, *each),
         y_scale=scales(rng) * depth,
@@ -67,10 +62,10 @@ def test_convolutions_and_pooling(dtype, per_filter, seed):
         }}""",
         w=codes(rng, np.int8, 4, 32, 3, 3),
         x_zero=codes(rng, dtype),
-        w_zero=codes(rng, np.int8, *each) // 8,
+        w_zero=codes(rng, np.int8, *each),
         x_scale=scales(rng),
         w_scale=scales(rng, *each),
-        y_scale=scales(rng) * 200,
+        y_scale=scales(rng) * 2000,
         bias=rng.integers(-9999, 9999, 4, np.int32),
     )
     check(proto, {"x": codes(rng, dtype, 1, 64, 5, 4)})
@@ -81,20 +76,6 @@ def test_a_convolution_that_floats_would_take_to_winograd_stays_exact():
     text = "(uint8[1, 32, 24, 24] x) => (y) { y = ConvInteger(x, w) }"
     proto = model(text, w=codes(rng, np.int8, 32, 32, 3, 3))
     check(proto, {"x": codes(rng, np.uint8, 1, 32, 24, 24)})
-
-
-@pytest.mark.parametrize(("depth", "is_native"), [(518, True), (519, False)])
-def test_sums_that_float32_might_round_stay_integers(depth, is_native):
-    text = f"(uint8[1, {depth}] a) => (y) {{ y = MatMulInteger(a, b) }}"
-    proto = model(text, b=np.full((depth, 1), 127, np.int8))
-    kernels = check(proto, {"a": np.full((1, depth), 255, np.uint8)}, native=is_native)
-    assert ("matmul" in kernels) == is_native
-
-
-def test_a_depth_that_is_open_is_guarded():
-    proto = model("(uint8[1, K] a, uint8[K, 1] b) => (y) { y = MatMulInteger(a, b) }")
-    full = [np.full((1, depth), 255, np.uint8) for depth in (258, 259)]
-    assert "matmul" in check(proto, *({"a": a, "b": a.T} for a in full), native=False)
 
 
 @pytest.mark.parametrize(

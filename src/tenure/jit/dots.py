@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenure.core.dtypes import INT32, UINT8, DType
+from tenure.core.dtypes import FLOAT32, INT32, UINT8, DType
 from tenure.jit.emitter import out
 from tenure.jit.target import Target
-from tenure.jit.values import Value, constant, shuffle, type_text
+from tenure.jit.values import Value, constant, intrinsic, shuffle, type_text
 
 INT8: DType = np.dtype(np.int8)
 INT16: DType = np.dtype(np.int16)
@@ -46,8 +46,8 @@ def byte_dot(target: Target) -> Dot | None:
 
 def add_short_products(left: Value, right: Value, shorts: Value) -> Value:
     """Half of a step that `saturates`: each word of `shorts` is two int16 totals, which wrap."""
-    products = _x86("pmaddubs.w", INT16, _codes(left, UINT8), _codes(right, INT8))
-    return _codes(_codes(shorts, INT16) + products, INT32)
+    products = _short_products(left, right)
+    return _in_order(_codes(_codes(shorts, INT16) + products, INT32))
 
 
 def join_shorts(shorts: Value) -> Value:
@@ -59,7 +59,7 @@ def join_shorts(shorts: Value) -> Value:
 def _pairs(left: Value, right: Value, total: Value) -> Value:
     a, b = _codes(left, INT16), _codes(right, INT16)
     if _has_native_integers(out().target):
-        return total + _x86("pmadd.wd", INT32, a, b)
+        return _in_order(total + _x86("pmadd.wd", INT32, a, b))
     return _portable(a, b, total)
 
 
@@ -72,7 +72,7 @@ def _vnni_bytes(left: Value, right: Value, total: Value) -> Value:
 
 
 def _saturating_bytes(left: Value, right: Value, total: Value) -> Value:
-    return total + join_shorts(add_short_products(left, right, constant(0, INT32, total.width)))
+    return _in_order(total + join_shorts(_codes(_short_products(left, right), INT32)))
 
 
 def _arm_mixed_bytes(left: Value, right: Value, total: Value) -> Value:
@@ -96,6 +96,15 @@ def _portable(a: Value, b: Value, total: Value) -> Value:
     return total
 
 
+def _short_products(left: Value, right: Value) -> Value:
+    return _x86("pmaddubs.w", INT16, _codes(left, UINT8), _codes(right, INT8))
+
+
+def _in_order(total: Value) -> Value:
+    """LLVM would regroup a chain of integer sums into a tree, for which a tile has no registers."""
+    return intrinsic("arithmetic.fence", total.view(FLOAT32)).view(INT32)
+
+
 def _has_native_integers(target: Target) -> bool:
     """Whether x86's instructions on bytes and int16 are as wide as the target's vectors."""
     needs = {"sse": "sse2", "avx2": "avx2", "avx512": "avx512bw"}
@@ -111,9 +120,9 @@ def _x86(operation: str, result: DType, a: Value, b: Value) -> Value:
     return _call(f"llvm.x86.{name}", result, a, b)
 
 
-def _call(intrinsic: str, result: DType, *operands: Value) -> Value:
+def _call(function: str, result: DType, *operands: Value) -> Value:
     width = _width_as(operands[0], result)
-    name = out().call(type_text(result, width), intrinsic, *((x.type, x.name) for x in operands))
+    name = out().call(type_text(result, width), function, *((x.type, x.name) for x in operands))
     return Value(name, result, width)
 
 

@@ -5,6 +5,7 @@ stretches that are too short for any sum to be rounded.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from tenure.ops.convolution import convolve
 from tenure.ops.linear_algebra import matmul, product_shape
 from tenure.ops.precision import is_integer, widen
 from tenure.ops.quantization import encode
-from tenure.ops.registry import reference
+from tenure.ops.registry import OWN_DOMAIN, reference
 from tenure.ops.taps import AUTO_PADS
 
 # A code less its zero point is at most 255, and float32 holds every integer up to 2 ** 24.
@@ -78,6 +79,12 @@ def conv_integer(
         pads=pads,
         strides=strides,
     )
+
+
+@reference("ConvOfCodes", domain=OWN_DOMAIN, dtypes=lambda *_: [FLOAT32])
+def conv_of_codes(*inputs: Any, **window: Any) -> Array:
+    """ConvInteger as float32, where the model has a Conv. So a kernel may round its sums."""
+    return conv_integer(*inputs, **window).astype(FLOAT32)
 
 
 @reference("QLinearConv", since=10, choices={"auto_pad": AUTO_PADS})

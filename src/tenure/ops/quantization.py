@@ -88,15 +88,15 @@ def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
 
 
 @reference("Encode", domain=OWN_DOMAIN, dtypes=lambda _, attributes: [BY_CODE[attributes["to"]]])
-def encode_steps(steps: Array, zero_point: Array, *, to: int) -> Array:
+def encode_steps(steps: Array, zero_point: Array | None = None, *, to: int) -> Array:
     """QuantizeLinear after its division. The zero point is float32, and broadcasts."""
     return encode(np.array(steps), zero_point, BY_CODE[to])
 
 
 @reference("Decode", domain=OWN_DOMAIN, dtypes=lambda *_: [FLOAT32])
-def decode(codes: Array, zero_point: Array, scale: Array) -> Array:
+def decode(codes: Array, scale: Array, zero_point: Array | None = None) -> Array:
     """DequantizeLinear, with float32 parameters that broadcast."""
-    return np.asarray((codes.astype(FLOAT32) - zero_point) * scale)
+    return np.asarray((codes.astype(FLOAT32) - (0 if zero_point is None else zero_point)) * scale)
 
 
 def encode(steps: Array, zero_point: Array | None, dtype: DType, saturate: int = 1) -> Array:

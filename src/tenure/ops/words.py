@@ -7,22 +7,21 @@ from tenure.ops.low_bit import unpacked
 from tenure.ops.registry import OWN_DOMAIN, reference
 
 
-@reference("Words", domain=OWN_DOMAIN)
-def words(codes: Array, origin: Array, *, to: int) -> Array:
-    """`codes - origin` in a type that holds it. Zeros fill the last word of the last axis."""
+@reference("Centred", domain=OWN_DOMAIN)
+def centred(codes: Array, origin: Array, *, to: int, word: int) -> Array:
+    """`codes - origin` in a type that holds it, as words. Zeros fill the last of each row."""
     dtype, (*leading, depth) = BY_CODE[to], codes.shape
-    each = INT32.itemsize // dtype.itemsize
+    each = BY_CODE[word].itemsize // dtype.itemsize
     result = np.zeros((*leading, -(-depth // each) * each), dtype)
     np.subtract(codes.astype(dtype), origin.astype(dtype), out=result[..., :depth])
-    return result.view(INT32)
+    return result.view(BY_CODE[word])
 
 
 @reference("CentredSums", domain=OWN_DOMAIN)
-def centred_sums(codes: Array, zero_points: Array, *, axes: tuple[int, ...]) -> Array:
-    """The sums of `codes - zero_points`, where each sum has one zero point. They wrap."""
-    sums = codes.sum(axes, INT32, keepdims=True)
-    count = np.prod([codes.shape[axis] for axis in axes]).astype(INT32)
-    result: Array = sums - count * zero_points.astype(INT32)
+def centred_sums(weights: Array, zero_points: Array) -> Array:
+    """The sum of `weights - zero_points` for each entry of the first axis. It wraps."""
+    sums = weights.sum(tuple(range(1, weights.ndim)), INT32)
+    result: Array = sums - np.prod(weights.shape[1:]).astype(INT32) * zero_points.astype(INT32)
     return result
 
 

@@ -2,9 +2,13 @@
 
 import numpy as np
 import pytest
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support import UNITS, check, model, normal
+import tenure
+from tenure.jit.dots import byte_dot
+from tenure.jit.target import host
+from tests.support import SEEDS, UNITS, actions, check, checked_session, model, normal
 
 BYTES = st.sampled_from([np.uint8, np.int8])
 # Each leads to other instructions, or to other corrections.
@@ -16,6 +20,102 @@ UNITS_BY_COST = [
 
 def codes(rng, dtype, *shape):
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+
+
+def weights_and_zero_point(rng, kind, dtype, shape, filters):
+    middle = dtype(128 * (dtype is np.uint8))
+    if kind == "seven bits":
+        return (rng.choice([-64, 64, 3], shape) + middle).astype(dtype), middle
+    zero_point = middle if kind == "symmetric" else codes(rng, dtype, *[filters] * (kind != "any"))
+    return codes(rng, dtype, *shape), zero_point
+
+
+def check_product(call, x, weights, x_zero, w_zero, *, fed, unit):
+    feeds = {"x": x, "x_zero": x_zero, **({"w": weights} if fed else {})}
+    ports = [f"{x.dtype}[{', '.join(['N', *map(str, x.shape[1:])])}] x", f"{x.dtype} x_zero"]
+    ports += [f"{weights.dtype}{list(weights.shape)} w"] * fed
+    text = f"({', '.join(ports)}) => (y) {{ y = {call}(x, w, x_zero, w_zero) }}"
+    return check(model(text, w_zero=w_zero, **({} if fed else {"w": weights})), feeds, unit=unit)
+
+
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
+@settings(max_examples=6)
+@given(BYTES, BYTES, WEIGHTS, st.tuples(*(st.integers(0, n) for n in (14, 70, 70))), SEEDS)
+@example(np.uint8, np.int8, "seven bits", (7, 64, 33), 0)
+@example(np.int8, np.uint8, "any by filter", (1, 601, 70), 0)
+def test_matrix_products(unit, x_type, w_type, kind, sizes, seed):
+    rng, (rows, depth, columns) = np.random.default_rng(seed), sizes
+    weights, w_zero = weights_and_zero_point(rng, kind, w_type, (depth, columns), columns)
+    x, x_zero = codes(rng, x_type, rows, depth), codes(rng, x_type)
+    x[:1] = np.iinfo(x_type).max
+    kernels = check_product(
+        "MatMulInteger", x, weights, x_zero, w_zero, fed=kind == "fed", unit=unit
+    )
+    assert "matmul" in kernels or not columns
+
+
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
+@settings(max_examples=5)
+@given(
+    types=st.tuples(BYTES, BYTES),
+    kind=WEIGHTS,
+    groups=st.integers(1, 2),
+    channels=st.sampled_from([1, 3, 8, 70]),
+    taps=st.lists(st.integers(1, 3), min_size=1, max_size=2),
+    seed=SEEDS,
+)
+def test_convolutions(unit, types, kind, groups, channels, taps, seed):
+    rng, (x_type, w_type), rank = np.random.default_rng(seed), types, len(taps)
+    shape = (9 * groups, channels, *taps)
+    weights, w_zero = weights_and_zero_point(rng, kind, w_type, shape, shape[0])
+    x, x_zero = codes(rng, x_type, 2, groups * channels, *(7, 5)[:rank]), codes(rng, x_type)
+    strides, dilations = rng.integers(1, 3, (2, rank)).tolist()
+    pads = rng.integers(0, 3, 2 * rank).tolist()
+    call = f"ConvInteger<group = {groups}, {pads = }, {strides = }, {dilations = }>"
+    kernels = check_product(call, x, weights, x_zero, w_zero, fed=kind == "fed", unit=unit)
+    assert {"matmul", "convolve"} & set(kernels)
+
+
+def test_depthwise_convolution_runs_on_floats_to_the_bit():
+    rng = np.random.default_rng(0)
+    x, weights = codes(rng, np.uint8, 1, 20, 6, 5), codes(rng, np.int8, 20, 1, 3, 3)
+    zero_points = codes(rng, np.uint8), codes(rng, np.int8, 20)
+    call = "ConvInteger<group = 20, pads = [1, 1, 1, 1]>"
+    assert "slide" in check_product(call, x, weights, *zero_points, fed=False, unit=None)
+
+
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
+def test_sums_wrap(unit):
+    x, weights = np.full((1, 40000), 255, np.uint8), np.full((40000, 1), 255, np.uint8)
+    check_product(
+        "MatMulInteger", x, weights, np.array(0, np.uint8), np.uint8(0), fed=False, unit=unit
+    )
+
+
+def test_open_depths_batches_and_vectors():
+    rng = np.random.default_rng(0)
+    proto = model(
+        """(uint8[B, M, K] a, int8[B, K, N] b, uint8[6] v) => (y, z) {
+            y = MatMulInteger(a, b)  z = MatMulInteger(v, w)
+        }""",
+        w=codes(rng, np.int8, 2, 6, 5),
+    )
+    feeds = [
+        {"a": codes(rng, np.uint8, 2, 3, k), "b": codes(rng, np.int8, 2, k, 4)} for k in (8, 0, 301)
+    ]
+    check(proto, *(feed | {"v": codes(rng, np.uint8, 6)} for feed in feeds))
+
+
+@pytest.mark.parametrize("weight", [65, -65, 127])
+def test_weights_that_could_saturate_get_a_new_plan(weight):
+    text = "(uint8[1, 8] x) => (y) { y = MatMulInteger(x, w) }"
+    feeds = {"x": np.full((1, 8), 255, np.uint8)}
+    with checked_session(model(text, w=np.full((8, 1), 64, np.int8)), "avx2") as session:
+        assert session.run(None, feeds)[0] == 8 * 255 * 64
+        if byte_dot(host().shaped_like("avx2")):
+            assert actions(session) == ["matmul"]  # with no step that widens the input
+        session.update_weights({"w": np.full((8, 1), weight, np.int8)})
+        assert session.run(None, feeds)[0] == 8 * 255 * weight
 
 
 @pytest.mark.parametrize("unit", UNITS_BY_COST)
@@ -31,3 +131,19 @@ def test_dynamic_quantization(unit):
     arrays = [x, abs(x), -abs(x), 0 * x, x[:0], x[:1, :1], 1e-42 * x, *odd]
     kernels = check(proto, *({"x": array} for array in arrays), unit=unit)
     assert kernels[:2] == ["find_range", "quantize_dynamically"]
+
+
+def test_a_dynamically_quantised_layer_is_one_product():
+    rng = np.random.default_rng(0)
+    proto = model(
+        """(float[N, 24] x) => (y) {
+            q, scale, zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(q, w, zero)
+            real = Cast<to = 1>(sums)  factor = Mul(scale, scales)  p = Mul(real, factor)
+            h = Relu(p)  y = Add(h, x)
+        }""",
+        w=codes(rng, np.int8, 24, 24) // 2,
+        scales=normal(rng, 24),
+    )
+    with tenure.InferenceSession(proto) as session:
+        assert "Add" in [*session.plan][-1].operators
+    assert check(proto, {"x": normal(rng, 9, 24)})[-1] == "matmul"

@@ -31,12 +31,34 @@ TARGETS = {
     ),
     "neon": (describe("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon,+dotprod"), ARM),
 }
+# These differ from the others only in their dot products.
+OTHER_DOTS = {
+    "avx-vnni": (describe("x86_64-unknown-linux-gnu", "alderlake", "+avx,+avx2,+avxvnni"), X86),
+    "avx512-vnni": (
+        describe("x86_64-unknown-linux-gnu", "znver4", "+avx512f,+avx512bw,+avx512vnni"),
+        X86,
+    ),
+    "i8mm": (describe("aarch64-unknown-linux-gnu", "neoverse-v1", "+neon,+i8mm"), ARM),
+    "armv8": (describe("aarch64-unknown-linux-gnu", "cortex-a72", "+neon"), ARM),
+}
 RNG = np.random.default_rng(0)
 SAMPLES = nodes.samples(RNG, np.float32, 37)
 INPUTS = {"Mod": 2, "Pow": 2}
 ACTIVATIONS = " ".join(
     f"f{i + 1} = {name}({', '.join([f'f{i}'] * INPUTS.get(name, 1))})"
     for i, name in enumerate(FOR_FLOAT32)
+)
+QUANTISED = model(
+    """(float[M, 64] x) => (sums, wide, y, z) {
+            q, scale, zero = DynamicQuantizeLinear(x)
+            sums = MatMulInteger(q, w, zero)  t = Transpose(q)  wide = MatMulInteger(q, t)
+            y = com.microsoft.MatMulNBits<K = 64, N = 8, block_size = 32>(x, b, scales)
+            z = com.microsoft.MatMulNBits<K = 64, N = 8, block_size = 32, accuracy_level = 4>
+                (x, b, scales)
+        }""",
+    w=np.ones((64, 8), np.int8),
+    b=np.ones((8, 2, 16), np.uint8),
+    scales=np.ones((8, 2), np.float32),
 )
 MODELS = [
     model(
@@ -85,16 +107,7 @@ MODELS = [
         **dict.fromkeys(("rho", "prob_a", "prob_b"), (1.0, 1.0, 1.0)),
     )[0],
     model("(float[N, C, H, W] x, float[N, P, Q, 2] at) => (y) { y = GridSample(x, at) }"),
-    model(
-        """(float[M, 64] x) => (q, y, z) {
-            q, scale, zero = DynamicQuantizeLinear(x)
-            y = com.microsoft.MatMulNBits<K = 64, N = 8, block_size = 32>(x, b, scales)
-            z = com.microsoft.MatMulNBits<K = 64, N = 8, block_size = 32, accuracy_level = 4>
-                (x, b, scales)
-        }""",
-        b=np.ones((8, 2, 16), np.uint8),
-        scales=np.ones((8, 2), np.float32),
-    ),
+    QUANTISED,
     model(
         """(float[1, N, 4] boxes, float[1, C, N] scores) => (best, kept) {
             best, places = TopK(scores, few)  kept = NonMaxSuppression(boxes, scores, few, half)
@@ -134,3 +147,13 @@ def test_every_kernel_compiles(target, machine):
     for code in (*pool, *(c for step in plan for c in (step.code, *step.code.callees))):
         assert code.image[:4] == b"\x7fELF"
         assert int.from_bytes(code.image[18:20], "little") == machine
+
+
+@pytest.mark.parametrize(("target", "machine"), OTHER_DOTS.values(), ids=OTHER_DOTS)
+def test_every_dot_product_compiles(target, machine):
+    provider = CpuProvider({})
+    provider.target = target
+    request = Request(("sums", "wide", "z"))
+    plan = build_plan(load(QUANTISED), request, {}, [provider], ["CPU:0"], optimise=True)
+    machines = {int.from_bytes(c.image[18:20], "little") for s in plan for c in s.code.callees}
+    assert machines == {machine}

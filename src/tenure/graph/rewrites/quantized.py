@@ -1,32 +1,30 @@
-"""The standard's quantised operators on the float32 kernels. All of these are exact."""
+"""The standard's quantised operators as integer products and elementwise chains. All are exact."""
 
 import numpy as np
 import onnx_ir as ir
 
 from tenure.core.dtypes import CODES, FLOAT32, INT32, DType
-from tenure.core.sizes import Shape, product
+from tenure.core.sizes import Shape, estimate, product
 from tenure.graph.facts import about, dtype, operand, operands, read, shape
 from tenure.graph.patch import Patch
-from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
+from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 
 EXPAND = Purpose.EXPAND
 
-_BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
-_CODES = (*_BYTES, np.dtype(np.uint16), np.dtype(np.int16))
-_WIDEST_STEP = 255  # from a zero point to a code
+BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
+LARGEST_PRODUCT = 255**2  # of two codes less their zero points
+_CODES = (*BYTES, np.dtype(np.uint16), np.dtype(np.int16))
 _WHOLE_UP_TO = 2**24  # in float32
-_MAY_ROUND = Declined("float32 might round its sums")
+_FEWEST_FILTERS = 8  # in a group that is worth a register tile
 
 
 @rewrite("DequantizeLinear", purpose=EXPAND)
 def expand_dequantize(node: ir.Node, patch: Patch) -> Outcome:
-    x, scale, *zero_points = operands(node)
+    x, scale, *_ = operands(node)
     if dtype(x) not in _CODES or (form := _parameter_form(node, node.outputs[0])) is None:
         return None
-    steps = _as_float(patch, x)
-    for zero_point in zero_points:
-        steps = patch.op("Sub", steps, _as_float(patch, patch.reshape(zero_point, form)))
-    return patch.op("Mul", steps, patch.reshape(scale, form))
+    zero_point = _real_zero_point(patch, operand(node, 2), form)
+    return patch.op("tenure::Decode", x, patch.reshape(scale, form), zero_point)
 
 
 @rewrite("QuantizeLinear", purpose=EXPAND)
@@ -35,8 +33,7 @@ def expand_quantize(node: ir.Node, patch: Patch) -> Outcome:
     if result not in _CODES or (form := _parameter_form(node, x)) is None:
         return None
     steps = patch.op("Div", x, patch.reshape(scale, form))
-    zero_point = operand(node, 2)
-    return _encoded(patch, steps, zero_point and patch.reshape(zero_point, form), result)
+    return _encoded(patch, steps, _real_zero_point(patch, operand(node, 2), form), result)
 
 
 def _parameter_form(node: ir.Node, real: ir.Value) -> Shape | None:
@@ -46,7 +43,7 @@ def _parameter_form(node: ir.Node, real: ir.Value) -> Shape | None:
         return None
     if attributes.get("precision", 0) not in (0, CODES[FLOAT32]):
         return None
-    if all(map(_is_single, operands(node)[1:])):
+    if all(map(is_single, operands(node)[1:])):
         return ()
     axis, rank = attributes.get("axis", 1), len(shape(x))
     if not -rank <= axis < rank or any(shape(p) != (shape(x)[axis],) for p in operands(node)[1:]):
@@ -54,116 +51,99 @@ def _parameter_form(node: ir.Node, real: ir.Value) -> Shape | None:
     return (shape(x)[axis], *[1] * (rank - 1 - axis % rank))
 
 
-@rewrite("MatMulInteger", "ConvInteger", purpose=EXPAND)
-def expand_integer_product(node: ir.Node, patch: Patch) -> Outcome:
-    x, weights, *_ = operands(node)
-    return _totals(node, patch, x, operand(node, 2), weights, operand(node, 3))
-
-
 @rewrite("QLinearMatMul", "QLinearConv", purpose=EXPAND)
 def expand_quantized_product(node: ir.Node, patch: Patch) -> Outcome:
     x, x_scale, x_zero, weights, w_scale, w_zero, y_scale, y_zero, *biases = operands(node)
-    if {*map(dtype, (x_scale, w_scale, y_scale))} != {FLOAT32} or dtype(y_zero) not in _BYTES:
+    if {*map(dtype, (x_scale, w_scale, y_scale))} != {FLOAT32}:
         return None
-    if not all(map(_is_single, (x_scale, y_scale, y_zero))):
+    if any(dtype(codes) not in BYTES for codes in (x, weights, y_zero)):
         return None
-    if not all(_suits_filters(node, weights, parameter) for parameter in (w_scale, *biases)):
+    if not all(map(is_single, (x_scale, x_zero, y_scale, y_zero))):
         return None
-    totals = _totals(node, patch, x, x_zero, weights, w_zero)
-    if not isinstance(totals, ir.Value):
-        return totals
-    trailing = [1] * (len(shape(x)) - 2 if _is_convolution(node) else 0)
-
-    def spread(parameter: ir.Value) -> ir.Value:
-        form = () if _is_single(parameter) else (*shape(parameter), *trailing)
-        return patch.reshape(parameter, form)
-
+    if not all(suits_filters(node, weights, each) for each in (w_scale, w_zero, *biases)):
+        return None
+    operator = "ConvInteger" if is_convolution(node) else "MatMulInteger"
+    totals = patch.op(operator, x, weights, x_zero, w_zero, **about(node).attributes)
     for bias in biases:
-        totals = patch.op("Add", totals, spread(bias))
-    factor = patch.op("Div", patch.op("Mul", spread(x_scale), spread(w_scale)), spread(y_scale))
-    steps = patch.op("Mul", _as_float(patch, totals), factor)
-    return _encoded(patch, steps, spread(y_zero), dtype(y_zero))
+        totals = patch.op("Add", totals, spread(node, patch, bias))
+    x_scale, w_scale, y_scale = (spread(node, patch, s) for s in (x_scale, w_scale, y_scale))
+    factor = patch.op("Div", patch.op("Mul", x_scale, w_scale), y_scale)
+    steps = patch.op("Mul", as_float(patch, totals), factor)
+    return _encoded(patch, steps, _real_zero_point(patch, y_zero, ()), dtype(y_zero))
 
 
-def _totals(
-    node: ir.Node,
-    patch: Patch,
-    x: ir.Value,
-    x_zero: ir.Value | None,
-    weights: ir.Value,
-    w_zero: ir.Value | None,
-) -> Outcome:
-    """The int32 sums of products of the codes less their zero points."""
-    if dtype(x) not in _BYTES or dtype(weights) not in _BYTES or len(shape(weights)) < 2:
+@rewrite("ConvInteger", purpose=EXPAND)
+def expand_depthwise_integers(node: ir.Node, patch: Patch) -> Outcome:
+    """Small groups have too few channels to fill a word. Their sums are short enough for floats."""
+    (x, weights, *_), x_zero, w_zero = operands(node), operand(node, 2), operand(node, 3)
+    if not has_small_groups(node, weights) or not has_plain_zero_points(node):
         return None
-    if (x_zero and not _is_single(x_zero)) or (
-        w_zero and not _suits_filters(node, weights, w_zero)
-    ):
+    if not patch.assume.at_least(_WHOLE_UP_TO // LARGEST_PRODUCT, product(shape(weights)[1:])):
         return None
-    if not _sums_stay_whole(patch, weights, w_zero, _is_convolution(node)):
-        return _MAY_ROUND
 
     def centred(codes: ir.Value, zero_point: ir.Value | None) -> ir.Value:
-        form = shape(zero_point) if zero_point else ()
-        ones = patch.op("Expand", patch.constant(1, FLOAT32), patch.sizes(form))
-        axis = 0 if _is_convolution(node) else -1
-        return patch.op("DequantizeLinear", codes, ones, zero_point, axis=axis)
+        each = shape(zero_point)[:1] if zero_point else ()
+        form = (*each, *[1] * (len(shape(codes)) - 1))
+        real, origin = as_float(patch, codes), _real_zero_point(patch, zero_point, form)
+        return real if origin is None else patch.op("Sub", real, origin)
 
-    operator = "Conv" if _is_convolution(node) else "MatMul"
     factors = centred(x, x_zero), centred(weights, w_zero)
-    return patch.op("Cast", patch.op(operator, *factors, **about(node).attributes), to=CODES[INT32])
-
-
-def _sums_stay_whole(
-    patch: Patch, weights: ir.Value, zero_point: ir.Value | None, convolves: bool
-) -> bool:
-    """Whether no partial sum can pass 2 ** 24, for any input and in any order."""
-    depth = product(shape(weights)[1:]) if convolves else shape(weights)[-2]
-    if patch.assume.at_least(_WHOLE_UP_TO // _WIDEST_STEP**2, depth):
-        return True
-    codes, zeros = read(weights), np.zeros(()) if zero_point is None else read(zero_point)
-    if codes is None or zeros is None or not codes.size:
-        return False
-    columns = codes.reshape(len(codes), -1).T if convolves else codes
-    steps = columns.astype(np.int16) - zeros.astype(np.int16)
-    # An input's steps up and down add up to 255, so the heavier sign alone is the worst case.
-    heaviest = max(steps.clip(min=0).sum(-2).max(), -steps.clip(max=0).sum(-2).min())
-    return bool(heaviest * _WIDEST_STEP <= _WHOLE_UP_TO)
+    return patch.op("Cast", patch.op("Conv", *factors, **about(node).attributes), to=CODES[INT32])
 
 
 @rewrite("MaxPool", purpose=EXPAND)
 def expand_byte_max_pool(node: ir.Node, patch: Patch) -> Outcome:
     (x,) = operands(node)
-    if dtype(x) not in _BYTES:
+    if dtype(x) not in BYTES:
         return None
-    peaks = patch.op("MaxPool", _as_float(patch, x), **about(node).attributes)
+    peaks = patch.op("MaxPool", as_float(patch, x), **about(node).attributes)
     lowest = patch.constant(np.iinfo(dtype(x)).min, FLOAT32)  # for a window of nothing but padding
     return patch.op("Cast", patch.op("Max", peaks, lowest), to=CODES[dtype(x)])
 
 
-def _encoded(patch: Patch, steps: ir.Value, zero_point: ir.Value | None, to: DType) -> ir.Value:
-    """NaN gets the lowest code."""
-    codes = patch.op("Round", steps)
-    if zero_point is not None:
-        codes = patch.op("Add", codes, _as_float(patch, zero_point))
-    low, high = (patch.constant(end, FLOAT32) for end in (np.iinfo(to).min, np.iinfo(to).max))
-    codes = patch.op("Where", patch.op("Greater", codes, low), patch.op("Min", codes, high), low)
-    return patch.op("Cast", codes, to=CODES[to])
+def spread(node: ir.Node, patch: Patch, parameter: ir.Value) -> ir.Value:
+    """One number, or one for each filter or column, set to broadcast to the node's result."""
+    trailing = [1] * (len(shape(node.outputs[0])) - 2 if is_convolution(node) else 0)
+    return patch.reshape(parameter, () if is_single(parameter) else (*shape(parameter), *trailing))
 
 
-def _as_float(patch: Patch, codes: ir.Value) -> ir.Value:
-    return patch.op("Cast", codes, to=CODES[FLOAT32])
+def has_plain_zero_points(node: ir.Node) -> bool:
+    """Of an integer product: at most one for the input, and one for each filter or column."""
+    weights, x_zero, w_zero = operands(node)[1], operand(node, 2), operand(node, 3)
+    return (not x_zero or is_single(x_zero)) and (
+        not w_zero or suits_filters(node, weights, w_zero)
+    )
 
 
-def _is_single(parameter: ir.Value) -> bool:
+def has_small_groups(node: ir.Node, weights: ir.Value) -> bool:
+    groups: int = about(node).attributes.get("group", 1)
+    return groups > 1 and estimate(shape(weights)[0]) < groups * _FEWEST_FILTERS
+
+
+def suits_filters(node: ir.Node, weights: ir.Value, parameter: ir.Value) -> bool:
+    """Whether it is one number, or one for each filter or column."""
+    count = shape(weights)[:1] if is_convolution(node) else shape(weights)[1:][-1:]
+    return is_single(parameter) or shape(parameter) == count
+
+
+def is_single(parameter: ir.Value) -> bool:
     return shape(parameter) in ((), (1,))
 
 
-def _suits_filters(node: ir.Node, weights: ir.Value, parameter: ir.Value) -> bool:
-    """Whether it is one number, or one for each filter or column."""
-    count = shape(weights)[:1] if _is_convolution(node) else shape(weights)[1:][-1:]
-    return _is_single(parameter) or shape(parameter) == count
-
-
-def _is_convolution(node: ir.Node) -> bool:
+def is_convolution(node: ir.Node) -> bool:
     return "Conv" in node.op_type
+
+
+def as_float(patch: Patch, codes: ir.Value) -> ir.Value:
+    return patch.op("Cast", codes, to=CODES[FLOAT32])
+
+
+def _real_zero_point(patch: Patch, zero_point: ir.Value | None, form: Shape) -> ir.Value | None:
+    """None if it is zero, as it is after most activations."""
+    if zero_point is None or ((known := read(zero_point)) is not None and not known.any()):
+        return None
+    return as_float(patch, patch.reshape(zero_point, form))
+
+
+def _encoded(patch: Patch, steps: ir.Value, zero_point: ir.Value | None, to: DType) -> ir.Value:
+    return patch.op("tenure::Encode", steps, zero_point, to=CODES[to])

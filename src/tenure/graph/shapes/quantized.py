@@ -3,11 +3,14 @@
 import onnx_ir as ir
 
 from tenure.core.sizes import Shape
-from tenure.graph.assumptions import Assumptions
+from tenure.graph.assumptions import Assumptions, Violation
 from tenure.graph.facts import DependsOnData, about
+from tenure.graph.shapes.elementwise import with_parameters
 from tenure.graph.shapes.products import _matrix_product
 from tenure.graph.shapes.rule import input_shape, rule
 from tenure.graph.shapes.windows import _windows
+
+rule("tenure::Encode", "tenure::Decode")(with_parameters)
 
 
 @rule("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
@@ -20,7 +23,7 @@ def integer_matmul(node: ir.Node, sizes: Assumptions) -> Shape:
     return _matrix_product(sizes, input_shape(node), _weights_shape(node))
 
 
-@rule("ConvInteger", "QLinearConv")
+@rule("ConvInteger", "QLinearConv", "tenure::ConvOfCodes")
 def integer_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
     x, weights = input_shape(node), _weights_shape(node)
     kernel = tuple(n for n in weights[2:] if isinstance(n, int))
@@ -28,7 +31,16 @@ def integer_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
         raise DependsOnData
     if about(node).attributes.get("kernel_shape", kernel) != kernel:
         raise DependsOnData
-    return (x[0], weights[0], *_windows(node, sizes, kernel))
+    groups = about(node).attributes["group"]
+    failure = "an input of shape ", x, " does not suit weights of ", weights, f" (group={groups})"
+    if groups < 1:
+        raise Violation(*failure)
+    sizes.require_equal(x[1], weights[1] * groups, *failure)
+    sizes.require_zero(weights[0] % groups, *failure)
+    windows = _windows(node, sizes, kernel)
+    for count in windows:
+        sizes.require_at_least(count, 1, "its window does not fit an input of shape ", x)
+    return (x[0], weights[0], *windows)
 
 
 def _weights_shape(node: ir.Node) -> Shape:

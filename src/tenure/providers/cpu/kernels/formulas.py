@@ -85,14 +85,16 @@ def elu(x: Value, *, alpha: float) -> Value:
     return select(x < 0, maths.expm1(x) * alpha, x)
 
 
-def encode(steps: Value, zero_point: Value, *, to: int) -> Value:
+def encode(steps: Value, zero_point: Value | None = None, *, to: int) -> Value:
     """NaN gets the lowest code."""
-    codes, limits = maths.round_to_even(steps) + zero_point, np.iinfo(BY_CODE[to])
+    codes, limits = maths.round_to_even(steps), np.iinfo(BY_CODE[to])
+    codes = codes if zero_point is None else codes + zero_point
     return minimum(select(codes > limits.min, codes, limits.min), limits.max).astype(BY_CODE[to])
 
 
-def decode(codes: Value, zero_point: Value, scale: Value) -> Value:
-    return (codes.astype(FLOAT32) - zero_point) * scale
+def decode(codes: Value, scale: Value, zero_point: Value | None = None) -> Value:
+    steps = codes.astype(FLOAT32)
+    return (steps if zero_point is None else steps - zero_point) * scale
 
 
 FOR_ANY_DTYPE: dict[str, Callable[..., Value]] = {

@@ -43,7 +43,7 @@ def quantize_dynamically(
 ) -> None:
     low, high = _range(ranges, 0, ranges.shape[0])
     step = select(high == low, 1, (high - low) / 255)
-    zero = encode(-low / step, constant(0, FLOAT32), to=CODES[UINT8])
+    zero = encode(-low / step, to=CODES[UINT8])
     with when(task.index == 0):
         scale.start[0], zero_point.start[0] = step, zero
     origin = zero.astype(FLOAT32)

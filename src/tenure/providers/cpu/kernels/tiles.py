@@ -39,7 +39,7 @@ Step: TypeAlias = Callable[[Value, Value, Value], Value]  # left * right + total
 
 TILE_ROWS = 6
 LINE = 16  # float32 elements in a cache line
-_UNROLL = 4
+_UNROLL = 4  # for floats: with more than two steps at a time, integer tiles spill
 
 
 def widest_tile(target: Target) -> int:
@@ -94,7 +94,7 @@ def multiply_tile(
         for tap in loop(taps):
             starts = [rows.load_pointer(tap * pitch + i, panel.dtype) for i in range(tile.height)]
             strip = panel + tap * depth * width
-            for k, unrolled in _steps(depth):
+            for k, unrolled in _steps(depth, _UNROLL if panel.dtype == FLOAT32 else 2):
                 for _ in range((-(-width // LINE) + unrolled % 2) // 2):
                     (ahead + fetched.value).prefetch()
                     fetched.value += pace
@@ -187,11 +187,11 @@ def multiply_strided_tile(
         tile.store(totals)
 
 
-def _steps(depth: Index) -> Iterator[tuple[Index, int]]:
+def _steps(depth: Index, unroll: int) -> Iterator[tuple[Index, int]]:
     """Loop over k, several at a time. Yields each k and its place among the unrolled."""
-    whole = depth - depth % _UNROLL
-    for k in loop(0, whole, _UNROLL):
-        for unrolled in range(_UNROLL):
+    whole = depth - depth % unroll
+    for k in loop(0, whole, unroll):
+        for unrolled in range(unroll):
             yield k + unrolled, unrolled
     for k in loop(whole, depth):
         yield k, 0

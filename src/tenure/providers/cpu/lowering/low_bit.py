@@ -4,7 +4,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from tenure import ops
 from tenure.core.dtypes import FLOAT32, INT32, UINT8, DType
 from tenure.core.sizes import ceil_div, maximum, product
 from tenure.graph.facts import about, dtype, facts, operand, operands
@@ -16,6 +15,7 @@ from tenure.providers.cpu.lowering.launcher import Launcher, derive
 from tenure.providers.cpu.lowering.movement import pad
 from tenure.providers.cpu.lowering.products import even_share, vectors_for
 from tenure.providers.cpu.lowering.table import Role, lowers
+from tenure.providers.cpu.lowering.words import own
 from tenure.runtime.constants import Derived
 from tenure.runtime.views import View
 
@@ -29,7 +29,7 @@ def _refusal(node: ir.Node) -> str | None:
     return None if plain and stays_packed(node) else "its weights vary, or have an unusual layout"
 
 
-@lowers("com.microsoft::MatMulNBits", role=Role.HEAD, refusal=_refusal)
+@lowers("com.microsoft::MatMulNBits", role=Role.HEAD, refusal=_refusal, stores_any_dtype=True)
 def lower_low_bit_product(node: ir.Node, launcher: Launcher) -> None:
     attributes, a = about(node).attributes, launcher.view(node)
     depth, columns, rows = attributes["K"], attributes["N"], product(a.shape[:-1])
@@ -64,7 +64,8 @@ def lower_low_bit_product(node: ir.Node, launcher: Launcher) -> None:
         packing=packing,
         dot=dot,
     )
-    launcher.launch(launch, ceil_div(rows, height) * ceil_div(panels, across))
+    tasks = ceil_div(rows, height) * ceil_div(panels, across)
+    launcher.launch(launch, tasks, products=rows * depth * columns)
 
 
 def _dot(launcher: Launcher, node: ir.Node, packing: low_bit.Packing) -> Dot | None:
@@ -92,9 +93,8 @@ def _panels(launcher: Launcher, node: ir.Node, packing: low_bit.Packing) -> tupl
     blocks = -(-about(node).attributes["K"] // packing.block)
 
     def arranged(operator: str, value: ir.Value, dtype_: DType, rows: int, **given: Any) -> View:
-        identifier = ops.OperatorId(ops.OWN_DOMAIN, operator, 1)
         layout = {"columns": columns, "bits": packing.bits, **given}
-        matrix = Derived(dtype_, (rows, columns), identifier, layout, (facts(value).recipe,))
+        matrix = Derived(dtype_, (rows, columns), own(operator), layout, (facts(value).recipe,))
         panels = derive("Panels", matrix, (-(-columns // width), rows, width), width=width)
         return launcher.draft.constant(panels)
 

@@ -1,0 +1,142 @@
+"""Finds the integer products in a model that spells them with DequantizeLinear. Rounds less."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from tenure.core.dtypes import CODES, FLOAT32
+from tenure.core.sizes import estimate, product
+from tenure.graph.facts import (
+    about,
+    dtype,
+    facts,
+    has_one_reader,
+    kind,
+    operand,
+    operands,
+    produced_by,
+    read_scalar,
+    shape,
+)
+from tenure.graph.patch import Patch
+from tenure.graph.rewrites.quantized import (
+    BYTES,
+    LARGEST_PRODUCT,
+    as_float,
+    has_small_groups,
+    is_convolution,
+    is_single,
+    spread,
+)
+from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite
+from tenure.runtime.constants import Derived
+
+_DEEPEST = (2**31 - 1) // LARGEST_PRODUCT
+_MILD_SCALES = 2.0**-30, 2.0**30  # dividing by one of these does not move overflow by much
+
+
+class _Weights(NamedTuple):
+    codes: ir.Value
+    scale: ir.Value
+    zero_point: ir.Value | None
+    axis: int  # of the codes, along which the other two may vary
+    transposed: bool
+
+
+@rewrite("MatMul", "Conv")
+def recognise_integer_product(node: ir.Node, patch: Patch) -> Outcome:
+    """The product of dequantised codes and weights is a multiple of the product of their codes."""
+    x, matrix, *biases = operands(node)
+    decoding, weights = produced_by("tenure::Decode", x), _quantized_constant(matrix)
+    if decoding is None or weights is None or biases or has_small_groups(node, matrix):
+        return None
+    (codes, scale, *zero_points), rank = operands(decoding), len(shape(matrix))
+    filters = 0 if is_convolution(node) or weights.transposed else rank - 1
+    if dtype(codes) not in BYTES or dtype(weights.codes) not in BYTES or rank < 2:
+        return Declined("its codes are not bytes, or its weights are a vector")
+    if shape(scale) or not all(
+        is_single(each) or weights.axis == filters
+        for each in filter(None, (weights.scale, weights.zero_point))
+    ):
+        return Declined("a scale varies along its sums")
+    if (
+        estimate(product(shape(matrix)[1:]) if is_convolution(node) else shape(matrix)[-2])
+        > _DEEPEST
+    ):
+        return Declined("its sums might overflow")
+    right = patch.op("Transpose", weights.codes) if weights.transposed else weights.codes
+    zero_point = patch.op("Cast", *zero_points, to=CODES[dtype(codes)]) if zero_points else None
+    inputs = codes, right, zero_point, weights.zero_point
+    if is_convolution(node):
+        sums = patch.op("tenure::ConvOfCodes", *inputs, **about(node).attributes)
+    else:
+        sums = as_float(patch, patch.op("MatMulInteger", *inputs))
+    return patch.op("Mul", sums, patch.op("Mul", scale, spread(node, patch, weights.scale)))
+
+
+@rewrite("tenure::Encode")
+def fold_output_scale(node: ir.Node, patch: Patch) -> Outcome:
+    """(sums * factor + bias) / scale needs no division. A near tie may fall the other way."""
+    steps = operands(node)[0]
+    if (division := produced_by("Div", steps)) is None:
+        return None
+    real, scale = operands(division)
+    for scaled, bias in [(real, None), *either_way(produced_by("Add", real))]:
+        for sums, factor in either_way(produced_by("Mul", scaled)):
+            if not _is_product_of_codes(sums):
+                continue
+            constant = all(facts(value).recipe for value in (factor, bias, scale) if value)
+            if not constant or not all(map(has_one_reader, (scaled, real, steps))):
+                continue
+            if shape(scale) or not _MILD_SCALES[0] <= (read_scalar(scale) or 0) <= _MILD_SCALES[1]:
+                return None
+            steps = patch.op("Mul", sums, patch.op("Div", factor, scale))
+            if bias is not None:
+                steps = patch.op("Add", steps, patch.op("Div", bias, scale))
+            return patch.like_root([steps, operand(node, 1)])[0]
+    return None
+
+
+@rewrite("tenure::Decode")
+def round_without_codes(node: ir.Node, patch: Patch) -> Outcome:
+    """Codes that are decoded at once need never be integers. Exact, but for the sign of zero."""
+    codes, scale, *_ = operands(node)
+    encoding = produced_by("tenure::Encode", codes)
+    if encoding is None or not has_one_reader(codes):
+        return None
+    if any(kind(reader) in ("Conv", "Gemm", "MatMul") for reader in node.outputs[0].consumers()):
+        return None
+    zero_points = operand(encoding, 1), operand(node, 2)
+    origin, other = (0 if each is None else read_scalar(each) for each in zero_points)
+    if origin is None or origin != other:
+        return None
+    steps, limits = patch.op("Round", operands(encoding)[0]), np.iinfo(dtype(codes))
+    for within, end in (("Greater", limits.min), ("Less", limits.max)):  # NaN gets the lowest
+        bound = patch.constant(end - origin, FLOAT32)
+        steps = patch.op("Where", patch.op(within, steps, bound), steps, bound)
+    return patch.op("Mul", steps, scale)
+
+
+def _quantized_constant(value: ir.Value) -> _Weights | None:
+    """DequantizeLinear of weights is folded by now, but the recipe still tells of it."""
+    recipe, constants = facts(value).recipe, facts(value).constants
+    transposed = False
+    if isinstance(recipe, Derived) and recipe.operator[:2] == ("", "Transpose"):
+        if len(recipe.shape) != 2 or tuple(recipe.attributes.get("perm", (1, 0))) != (1, 0):
+            return None
+        recipe, transposed = recipe.inputs[0], True
+    if not isinstance(recipe, Derived) or recipe.operator[:2] != ("", "DequantizeLinear"):
+        return None
+    assert constants is not None
+    codes, scale, *zero_points = (constants.value(given) for given in recipe.inputs if given)
+    if dtype(scale) != FLOAT32 or recipe.attributes.get("block_size"):
+        return None
+    axis = recipe.attributes.get("axis", 1) % max(len(recipe.shape), 1)
+    return _Weights(codes, scale, next(iter(zero_points), None), axis, transposed)
+
+
+def _is_product_of_codes(sums: ir.Value) -> bool:
+    cast = produced_by("Cast", sums)
+    found = produced_by("MatMulInteger", cast.inputs[0]) if cast else None
+    return bool(found or produced_by("tenure::ConvOfCodes", sums))

@@ -1,0 +1,72 @@
+"""Gets codes into the 32-bit words that integer tiles multiply: for free, at load, or in a step."""
+
+from tenure import ops
+from tenure.core.dtypes import CODES, INT32, DType
+from tenure.core.sizes import Shape, ceil_div, exact_quotient
+from tenure.providers.cpu.kernels.formulas import Formula, Term
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher
+from tenure.runtime.constants import Derived
+from tenure.runtime.views import View
+
+
+def as_words(
+    launcher: Launcher, codes: View, origin: View | None, to: DType, *, zero_tail: bool = False
+) -> View:
+    """`codes - origin` as `to`, in int32 words along the last axis.
+
+    A last word that is not full needs zeros on only one side of the product.
+    """
+    each, (*leading, depth) = INT32.itemsize // to.itemsize, codes.shape
+    if origin is None and codes.dtype == to and (same := _regrouped(codes, each)):
+        return same
+    if constant := centred_at_load(launcher, codes, origin, to, INT32):
+        return constant
+    memo, key = launcher.draft.memo, ("words", codes, origin, to, zero_tail)
+    if key not in memo:
+        whole = launcher.draft.temporary(to, (*leading, ceil_div(depth, each) * each))
+        launcher.compute(difference(codes, origin, to, codes.shape), whole.sliced(-1, 0, depth))
+        if zero_tail:
+            tail = whole.sliced(-1, depth, whole.shape[-1] - depth)
+            launcher.copy(launcher.filled(0, to).broadcast(tail.shape), tail)
+        memo[key] = View.dense(whole.buffer, INT32, (*leading, ceil_div(depth, each)))
+    found: View = memo[key]
+    return found
+
+
+def centred_at_load(
+    launcher: Launcher, codes: View, origin: View | None, to: DType, word: DType
+) -> View | None:
+    """`codes - origin` as `to`, in words along the last axis, if both are constant."""
+    origin = origin or launcher.filled(0, codes.dtype)
+    source, zeros = (launcher.recipe(view, view.shape) for view in (codes, origin))
+    if source is None or zeros is None:
+        return None
+    *leading, depth = source.shape
+    shape = (*leading, -(-depth * to.itemsize // word.itemsize))
+    types = {"to": CODES[to], "word": CODES[word]}
+    return launcher.draft.constant(Derived(word, shape, own("Centred"), types, (source, zeros)))
+
+
+def difference(codes: View, origin: View | None, to: DType, shape: Shape) -> Chain:
+    if origin is None:
+        return Chain(Formula((cast(0, to),)), [codes.broadcast(shape)])
+    formula = Formula((cast(0, to), cast(1, to), Term("Sub", (2, 3))))
+    return Chain(formula, [view.broadcast(shape) for view in (codes, origin)])
+
+
+def cast(position: int, to: DType) -> Term:
+    return Term("Cast", (position,), (("to", CODES[to]),))
+
+
+def own(operator: str) -> ops.OperatorId:
+    return ops.OperatorId(ops.OWN_DOMAIN, operator, 1)
+
+
+def _regrouped(codes: View, each: int) -> View | None:
+    """The same memory as words, if the rows are dense and are whole words."""
+    counts = codes.offset, codes.shape[-1], *codes.strides[:-1]
+    quotients = [q for count in counts if (q := exact_quotient(count, each)) is not None]
+    if codes.strides[-1] != 1 or len(quotients) < len(counts):
+        return None
+    offset, depth, *strides = quotients
+    return View(codes.buffer, INT32, (*codes.shape[:-1], depth), (*strides, 1), offset)
