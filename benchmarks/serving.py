@@ -121,7 +121,8 @@ def throughput(*, quick: bool) -> Iterator[Figure]:
 def reloads(*, quick: bool, unseen: int = 8) -> Iterator[Figure]:
     """Two sets of weights take turns, so every answer has to be wholly one of two.
 
-    The first `unseen` files are new to the cache, and have to be planned. The rest are rollbacks.
+    The first `unseen` files are new to the cache, and have to be planned. The rest are rollbacks,
+    which point the link in the folder at one of the last two again.
     """
     count, unseen, steady_s = (2, 1, 1) if quick else (50, unseen, 3)
     phases = {"new files": range(2, unseen + 2), "rollbacks": range(unseen + 2, count + 2)}
@@ -136,11 +137,13 @@ def reloads(*, quick: bool, unseen: int = 8) -> Iterator[Figure]:
 
             def publish(numbers: range) -> None:
                 for number in numbers:
-                    note = min(number, unseen + (number - unseen) % 2)
-                    with path.with_name(".staged").open("wb") as file:
-                        file.write(contents[number % 2])
-                        file.write(onnx.ModelProto(doc_string=str(note)).SerializeToString())
-                    Path(file.name).replace(path)
+                    release = min(number, unseen + (number - unseen) % 2)
+                    if not (file := Path(scratch, f"{release}.onnx")).exists():
+                        note = onnx.ModelProto(doc_string=str(release)).SerializeToString()
+                        with file.open("wb") as stream:
+                            stream.writelines([contents[release % 2], note])
+                    (link := path.with_name(".staged")).symlink_to(file)
+                    link.replace(path)
                     server.wait_for_loads(number + 1)
 
             first = drive(server.port, messages, _for(1))

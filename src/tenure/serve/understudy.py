@@ -13,7 +13,7 @@ from contextlib import suppress
 from tenure.serve.loading import Order, load
 from tenure.serve.refusals import Refusal, explain
 
-_NICENESS = 5  # much more, and a busy server would never see a load finish
+_NICENESS = 2  # with much more, a server that is flat out would starve it
 _KEPT_S = 30.0  # after a load, since imports are half the cost of the next
 
 
