@@ -13,12 +13,11 @@ from hypothesis import strategies as st
 import tenure
 from tenure import errors
 from tenure.runtime.trace import recording
-from tests.graph.random_graphs import RandomGraph
+from tests.graph.judging import judge
+from tests.graph.random_graphs import random_case
 from tests.ops.oracle import evaluate
-from tests.planner.networks import RandomNetwork, perceptron, split, tokens, transformer
+from tests.planner.networks import perceptron, random_network, split, tokens, transformer
 from tests.support import CPU, REFERENCE, SEEDS, assert_close, model, normal, whole
-
-WAYS = ["data", "pipeline", "tensor", "auto"]
 
 
 def counts(partition):
@@ -39,22 +38,11 @@ def products_run(session, feeds):
     return Counter(event.step.device[-1] for event in events if event.step.action == "matmul")
 
 
-@pytest.mark.parametrize("way", WAYS)
-@given(seed=SEEDS, count=st.integers(2, 4))
-def test_random_networks(way, seed, count):
-    network = RandomNetwork(seed)
-    with split(network.model, way, count, checked=True) as session:
-        for rows in (5, 1, 0):
-            feeds = network.feeds_of(rows)
-            assert_close(session.run(None, feeds), evaluate(network.model, feeds))
-
-
-@pytest.mark.parametrize("way", ["data", "tensor"])
-@given(seed=SEEDS)
-def test_random_graphs(way, seed):
-    graph = RandomGraph(seed)
-    with split(graph.model, way, 3, checked=True) as session:
-        assert_close(session.run(None, graph.feeds), evaluate(graph.model, graph.feeds))
+@pytest.mark.parametrize("way", ["data", "pipeline", "tensor", "auto"])
+@given(seed=SEEDS, count=st.integers(2, 4), make=st.sampled_from([random_network, random_case]))
+def test_random_graphs(way, seed, count, make):
+    proto, runs = make(seed)
+    judge(split(proto, way, count, checked=True), proto, runs[:4])
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,14 @@
 """Small models in the shapes that get split."""
 
+from contextlib import suppress
+
 import numpy as np
+import onnx
+from onnx import helper
 
 import tenure
-from tests.graph.random_graphs import RandomGraph
+from tests.graph.growing import Unsuitable
+from tests.graph.random_graphs import RandomScope
 from tests.support import model, normal, options, whole
 
 
@@ -95,56 +100,38 @@ def transformer(
     )
 
 
-class RandomNetwork(RandomGraph):
-    """Only its batch is open, and it has many products with weights, so there is much to split."""
+def random_network(seed):
+    """Like `random_case`, but only the batch is open, and many nodes are products with weights."""
+    rng = np.random.default_rng(seed)
+    lengths = rng.choice([2, 3, 4, 6], rng.integers(1, 4)).tolist()
+    runs = [{"a": whole(rng, rows, *lengths)} for rows in (7, 2, 1, 0)]
+    main = _Network(rng, int(rng.choice([11, 13, 18, 24])), runs[0])
+    main.grow(rng.integers(2, 12))
+    read = {name for node in main.nodes for name in node.input}
+    names = [name for node in main.nodes for name in node.output if name not in read]
+    graph = main.graph(
+        [helper.make_tensor_value_info("a", onnx.TensorProto.FLOAT, ["N", *lengths])],
+        [onnx.ValueInfoProto(name=name) for name in names],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", main.opset)]), runs
 
-    def feeds_like(self, lengths):
-        self.lengths = lengths[1], 2 * lengths[2]
-        return self.feeds_of(7)
 
-    def feeds_of(self, rows):
-        return {"a": whole(self.rng, rows, *self.lengths)}
+class _Network(RandomScope):
+    def grow(self, count):
+        makers = [self._project, self._project, self._into_heads, self._gate, self._add_convolution]
+        while len(self.nodes) < count:
+            with suppress(Unsuitable):
+                self.pick(*makers)(self.tensors()[-1])
+            super().grow(len(self.nodes) + self.pick(0, 1))
 
-    def node(self, operator, *inputs, **attributes):
-        """Only if it works for any number of rows."""
-        name, example = super().node(operator, *inputs, **attributes), self.feeds
-        for rows in (5, 1, 0) if name else ():
-            self.feeds, last = self.feeds_of(rows), self.nodes.pop()
-            kept = self.values.pop(name, None)
-            works = super().node(operator, *inputs, **attributes)
-            self.feeds = example
-            if not works:
-                return None
-            self.nodes[-1] = last
-            self.values |= {} if kept is None else {name: kept}
-        return name
+    def _project(self, x):
+        weights = np.sign(self.like(x, self.shape(x, 2)[-1], self.pick(2, 4, 6, 7)))
+        self.node("MatMul", x, self.node("Transpose", weights.T) if self.flag() else weights)
 
-    def _model(self, outputs):
-        proto = super()._model(outputs)
-        for axis, length in enumerate(self.lengths, 1):
-            proto.graph.input[0].type.tensor_type.shape.dim[axis].dim_value = length
-        return proto
+    def _into_heads(self, x):
+        *leading, width = self.shape(x, 2)
+        self.node("Reshape", x, [*[0] * len(leading), 2, width // 2])
 
-    def _add_projection(self, x):
-        shape = (*self.values[x].shape[-1:], self.pick([2, 4, 6, 7]))
-        self.node("MatMul", x, self.weight(np.sign(whole(self.rng, *shape))))
-
-    def _add_transposed_projection(self, x):
-        weights = self.weight(np.sign(whole(self.rng, 6, *self.values[x].shape[-1:])))
-        if flipped := self.node("Transpose", weights):
-            del self.values[flipped]
-            self.node("MatMul", x, flipped)
-
-    def _add_heads(self, x):
-        shape = self.values[x].shape
-        if len(shape) > 1 and shape[-1]:
-            self.node("Reshape", x, self.weight([*[0] * (len(shape) - 1), 2, shape[-1] // 2]))
-
-    def _add_gate(self, x):
-        half = sum(self.values[x].shape[-1:]) // 2
-        ends = ((0, half, -1), (half, 2 * half, -1))
-        parts = [self.node("Slice", x, *(self.weight([n]) for n in each)) for each in ends]
-        if all(parts):
-            self.node("Mul", *parts)
-
-    _add_another_projection = _add_projection
+    def _gate(self, x):
+        half = self.shape(x, 2)[-1] // 2
+        self.node("Mul", *(self.node("Slice", x, [at], [at + half], [-1]) for at in (0, half)))
