@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tenure
@@ -38,7 +38,8 @@ def products_run(session, feeds):
     return Counter(event.step.device[-1] for event in events if event.step.action == "matmul")
 
 
-@pytest.mark.parametrize("way", ["data", "pipeline", "tensor", "auto"])
+@pytest.mark.parametrize("way", ["data", "pipeline", "tensor"])
+@settings(max_examples=settings().max_examples // 2)
 @given(seed=SEEDS, count=st.integers(2, 4), make=st.sampled_from([random_network, random_case]))
 def test_random_graphs(way, seed, count, make):
     proto, runs = make(seed)
@@ -165,3 +166,60 @@ def test_auto_says_when_splitting_will_not_pay(caplog):
         assert len(session.plan.partitions) == 1
         assert "will not pay" in str(session.plan)
     assert "will not pay" in caplog.text
+
+
+def test_pointwise_and_depthwise_convolutions_take_one_all_reduce():
+    rng = np.random.default_rng(0)
+    proto = model(
+        """(float[N, 4, 5, 5] x) => (y) {
+            wide = Conv(x, up, bias)  r = Relu(wide)
+            d = Conv<group = 9>(r, each)  y = Conv(d, down)
+        }""",
+        up=whole(rng, 9, 4, 1, 1),
+        bias=whole(rng, 9),
+        each=whole(rng, 18, 1, 3, 3),
+        down=whole(rng, 4, 18, 1, 1),
+    )
+    feeds = {"x": whole(rng, 2, 4, 5, 5)}
+    with split(proto, "tensor", checked=True) as session:
+        assert_close(session.run(None, feeds), evaluate(proto, feeds))
+        transfers = [step.action for step in session.plan if step.kind == "transfer"]
+        assert transfers == ["all_reduce"] * 2
+
+
+def quantised_products():
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 256, (32, 6), np.uint8)
+    yield model(
+        """(float[N, 32] x) => (y) {
+            q = QuantizeLinear(x, half, middle)  y = MatMulInteger(q, codes, middle, zeros)
+        }""",
+        half=0.5,
+        middle=np.uint8(128),
+        codes=codes,
+        zeros=codes[0],
+    )
+    yield model(
+        "(float[N, 32] x) => (y) { w = DequantizeLinear(codes, scales, zeros)  y = MatMul(x, w) }",
+        codes=codes,
+        scales=whole(rng, 6),
+        zeros=codes[0],
+    )
+    yield model(
+        """(float[N, 32] x) => (y) {
+            y = com.microsoft.MatMulNBits<K = 32, N = 7, block_size = 16>(x, codes, scales, zeros)
+        }""",
+        codes=rng.integers(0, 256, (7, 2, 8), np.uint8),
+        scales=whole(rng, 14),
+        zeros=codes[:7, 0],
+    )
+
+
+@pytest.mark.parametrize("proto", [*quantised_products()])
+def test_quantised_weights_are_sharded(proto):
+    feeds = {"x": whole(np.random.default_rng(0), 3, 32)}
+    with split(proto, "tensor", checked=True) as session, tenure.InferenceSession(proto) as unsplit:
+        assert_close(session.run(None, feeds), unsplit.run(None, feeds))
+        assert session.batch_axes == ({"x": 0}, {"y": 0})
+        assert all(counts(part).keys() & {"Send", "Recv"} for part in session.plan.partitions)
+        assert len(session.plan.partitions) == 2

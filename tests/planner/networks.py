@@ -125,7 +125,7 @@ class _Network(RandomScope):
             super().grow(len(self.nodes) + self.pick(0, 1))
 
     def _project(self, x):
-        weights = np.sign(self.like(x, self.shape(x, 2)[-1], self.pick(2, 4, 6, 7)))
+        weights = self.like(x, self.shape(x, 2)[-1], self.pick(2, 4, 6, 7))
         self.node("MatMul", x, self.node("Transpose", weights.T) if self.flag() else weights)
 
     def _into_heads(self, x):

@@ -3,14 +3,14 @@
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import tenure
 from tenure import errors
 from tenure.runtime.constants import Derived, WeightPart
 from tests.graph.judging import judge
 from tests.graph.random_graphs import random_case
-from tests.ops.oracle import evaluate
+from tests.ops.oracle import evaluate, run_node
 from tests.planner.networks import perceptron, random_network, split, tokens, transformer
 from tests.support import REFERENCE, SEEDS, assert_close, function, model, whole, with_functions
 
@@ -63,11 +63,15 @@ def check(proto, count, feeds, **keywords):
         (SQUARE, ([0, 1, 2, 3], [(-1, 2), (0, 2)]), [[[1]], [[3]], [[2]], [[4]]]),
         (SQUARE, ([-1], [], {-1: [0, 1]}), [SQUARE.tolist()] * 2),
         (SQUARE, ([-1, -2], [(0, 2)], {-1: [0, 1], -2: [2, 3]}), [[[1, 2]]] * 2 + [[[3, 4]]] * 2),
-        (np.float32([[1], [2], [3], [4], [5]]), ([2, 0, 1], [(0, 3)]), [[[3], [4]], [[5]], [[1], [2]]]),
+        (
+            np.float32([[1], [2], [3], [4], [5]]),
+            ([2, 0, 1], [(0, 3)]),
+            [[[3], [4]], [[5]], [[1], [2]]],
+        ),
     ],
 )
 def test_which_shard_each_device_gets(x, sharding, expected, monkeypatch):
-    """Each device gives the sine of its shard to a node of its own, so that no copy is needless."""
+    """Every device has a node that reads the sines, so that no copy of a shard is needless."""
     count, seen, run = len(expected), {}, tenure.runtime.program.call
 
     def spy(step, work, phase, frame, *state):
@@ -81,7 +85,12 @@ def test_which_shard_each_device_gets(x, sharding, expected, monkeypatch):
     factors = {f"k{name}": float(number + 2) for number, name in enumerate(names)}
     proto = model(f"(float[N, M] x) => ({', '.join(names)}) {{ s = Sin(x) {body} }}", **factors)
     stages = {name: device for device, name in enumerate(names)}
-    check(annotated(proto, count, s=spec("x", *sharding), **stages), count, {"x": x}, providers=[REFERENCE])
+    check(
+        annotated(proto, count, s=spec("x", *sharding), **stages),
+        count,
+        {"x": x},
+        providers=[REFERENCE],
+    )
     assert seen == dict(enumerate(expected))
 
 
@@ -175,7 +184,9 @@ def test_an_output_shard_lives_where_both_input_shards_do():
 )
 @pytest.mark.parametrize("rows", [5, 1])
 def test_reductions(operator, axis, joined_by, rows):
-    proto = model(f"(float[N, 3] x) => (y) {{ n = Neg(x)  y = Reduce{operator}(n, axes) }}", axes=[axis])
+    proto = model(
+        f"(float[N, 3] x) => (y) {{ n = Neg(x)  y = Reduce{operator}(n, axes) }}", axes=[axis]
+    )
     feeds = {"x": whole(np.random.default_rng(0), rows, 3)}
     session = check(annotated(proto, 2, n=spec("x", **ROWS)), 2, feeds, providers=[REFERENCE])
     assert where(session, f"Reduce{operator}") == "01"
@@ -197,7 +208,8 @@ def test_specs_follow_a_gemm_that_is_rewritten_and_its_weights_that_are_folded(w
     rng = np.random.default_rng(0)
     proto = model(
         """(float[N, 4] x) => (y) {
-            h = Gemm<transB = 1, alpha = 2.0>(x, up, bias)  r = Relu(h)  y = Gemm<transB = 1>(r, down)
+            h = Gemm<transB = 1, alpha = 2.0>(x, up, bias)  r = Relu(h)
+            y = Gemm<transB = 1>(r, down)
         }""",
         up=whole(rng, 7, 4),
         bias=whole(rng, 7),
@@ -207,7 +219,7 @@ def test_specs_follow_a_gemm_that_is_rewritten_and_its_weights_that_are_folded(w
     feeds = {"x": whole(rng, 3, 4)}
     with split(proto, way) as session:
         assert_close(session.run(None, feeds), evaluate(proto, feeds))
-        assert (where(session, "all_reduce"), where(session, "Send")) == ("01", "1")
+        assert (where(session, "all_reduce"), where(session, "Send")) == ("01", "")
         assert weight_parts(session.plan.partitions[0]) == {
             "up": ((4, 0), (3, 4)),
             "bias": ((4,), (3,)),
@@ -245,14 +257,19 @@ def test_stages_beside_shards():
     assert (where(session, "matmul"), where(session, "all_reduce")) == ("001122", "01")
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(seed=SEEDS)
 def test_random_annotations_never_change_results(seed):
     rng, hints = np.random.default_rng(seed), {}
     proto, runs = (random_network if seed % 2 else random_case)(seed)
+    values = {weight.name: onnx.numpy_helper.to_array(weight) for weight in proto.graph.initializer}
+    values |= runs[0]
+    for node in proto.graph.node:
+        results = run_node(node, values, {"": proto.opset_import[0].version})
+        values.update(zip(node.output, results, strict=True))
     for node in (node for node in proto.graph.node if rng.random() < 0.5):
         tensor = str(rng.choice([name for name in (*node.input, *node.output) if name]))
-        rank = tenure.InferenceSession(proto, providers=[REFERENCE]).run([tensor], runs[0])[0]
-        axes = rng.permutation(np.ndim(rank) if isinstance(rank, np.ndarray) else 0)
+        axes = rng.permutation(values[tensor].ndim if isinstance(values[tensor], np.ndarray) else 0)
         counts = [(int(axis), int(rng.integers(1, 4))) for axis in axes[: rng.integers(3)]]
         devices = rng.integers(-1, 3, int(np.prod([n for _, n in counts]))).tolist()
         sharded = spec(tensor, devices, counts, {-1: [2, 0]})

@@ -63,7 +63,8 @@ class Settings:
         optimise = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = resources.providers(self.providers)
         memory_limits = (self.memory_limit,) * len(self.stages)
-        split = Split(self.split, memory_limits, threads=limits.threads, shares_threads=True)
+        crowded = limits.threads * len(self.stages) > POOL.threads
+        split = Split(self.split, memory_limits, threads=limits.threads, shares_threads=crowded)
         split = split if len(self.stages) > 1 else UNSPLIT
         setup = Setup(providers, self.stages, resources.team, limits, optimise, entry, split)
         return (

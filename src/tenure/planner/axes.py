@@ -10,11 +10,12 @@ from typing import NamedTuple, TypeAlias
 import onnx_ir as ir
 
 from tenure.core.sizes import Shape, Size, product
-from tenure.graph.facts import about, is_typed, kind, operands, shape
+from tenure.graph.facts import about, is_typed, kind, operand, operands, shape
 from tenure.graph.shapes import ELEMENTWISE
 from tenure.graph.shapes.reductions import REDUCTIONS
 
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+BROADCASTING = ELEMENTWISE | {"Clip", "PRelu", "tenure::Encode", "tenure::Decode"}
 _COMBINED_BY = {
     "ReduceL1": "Add",
     "ReduceSum": "Add",
@@ -33,9 +34,10 @@ class Factor(NamedTuple):
     inputs: Mapping[int, int]  # an axis, by the input's position
     outputs: Sequence[int]  # none if it is reduced
     combine: str | None = None  # the operator that joins partial results, if it is reduced
+    attribute: str | None = None  # that counts its length, and so changes with the share
 
     def lengths(self, node: ir.Node) -> list[Size]:
-        """They are all equal, unless the node is a reshape."""
+        """They are all equal, unless the node is a reshape or the factor has an attribute."""
         given = [(node.inputs[position], axis) for position, axis in self.inputs.items()]
         axes = [*given, *zip(node.outputs, self.outputs, strict=False)]
         return [shape(value)[axis] for value, axis in axes if value is not None]
@@ -52,7 +54,7 @@ def factors(node: ir.Node) -> list[Factor]:
     if kind(node) in RESHAPES:
         return [*rule(node)]
     found = ((factor, set(factor.lengths(node))) for factor in rule(node))
-    return [factor for factor, lengths in found if len(lengths) == 1 and lengths != {1}]
+    return [f for f, lengths in found if (len(lengths) == 1 or f.attribute) and 1 not in lengths]
 
 
 def leading_pairs(before: Shape, after: Shape) -> Iterator[tuple[int, int]]:
@@ -95,7 +97,7 @@ def _kept(node: ir.Node, but: Collection[int], inputs: Iterable[int] = (0,)) -> 
     ]
 
 
-@_rule(*ELEMENTWISE, "Clip", "PRelu")
+@_rule(*BROADCASTING)
 def _elementwise(node: ir.Node) -> Iterable[Factor]:
     rank, positions = _rank(node), range(len(node.inputs))
     return (Factor(_broadcast(node, positions, axis - rank), [axis]) for axis in range(rank))
@@ -160,9 +162,18 @@ def _matrices(node: ir.Node) -> Iterable[Factor]:
     return _kept(node, but=range(_rank(node))[-2:])
 
 
-@_rule("tenure::Features", "com.microsoft::MatMulNBits", "com.microsoft::MatMulBnb4")
+@_rule("tenure::Features", "com.microsoft::MatMulBnb4")
 def _rows(node: ir.Node) -> Iterable[Factor]:
     return _kept(node, but=[_rank(node) - 1]) if _rank(node) == _rank(node, 0) else ()
+
+
+@_rule("com.microsoft::MatMulNBits")
+def _low_bit_product(node: ir.Node) -> Iterator[Factor]:
+    """Its weights, scales and zero points lie column by column, whatever their shapes."""
+    yield from _rows(node)
+    given = {position: 0 for position, value in enumerate(node.inputs) if position and value}
+    if given.keys() <= {1, 2, 3} and all(_rank(node, position) for position in given):
+        yield Factor(given, [_rank(node) - 1], attribute="N")
 
 
 @_rule("tenure::Forest", "tenure::Couple", "ConvTranspose", "LRN", "DepthToSpace", "SpaceToDepth")
@@ -181,12 +192,17 @@ def _pool(node: ir.Node) -> Iterable[Factor]:
     return _kept(node, but=range(2, _rank(node))) if len(node.outputs) == 1 else ()
 
 
-@_rule("Conv")
+@_rule("Conv", "ConvInteger", "tenure::ConvOfCodes")
 def _convolution(node: ir.Node) -> Iterator[Factor]:
+    """After the weights comes a bias, or zero points."""
     yield Factor({0: 0}, [0])
-    if about(node).attributes["group"] == 1 and len(operands(node)) == 2:
-        yield Factor({1: 0}, [1])
-        yield Factor({0: 1, 1: 1}, [], "Add")
+    groups, filters = about(node).attributes["group"], {1: 0} | _broadcast(node, [2, 3], -1)
+    if groups == shape(operands(node)[0])[1] != 1:
+        yield Factor({0: 1} | filters, [1], attribute="group")
+    elif groups == 1:
+        yield Factor(filters, [1])
+        if kind(node) != "Conv" or len(operands(node)) == 2:
+            yield Factor({0: 1, 1: 1}, [], "Add")
 
 
 @_rule(*REDUCTIONS, "ArgMax", "ArgMin")
@@ -226,6 +242,16 @@ def _matmul(node: ir.Node) -> Iterator[Factor]:
     if right > 1:
         yield Factor({1: right - 1}, [rank - 1])
     yield Factor({0: left - 1, 1: max(right - 2, 0)}, [], "Add")
+
+
+@_rule("MatMulInteger")
+def _integer_matmul(node: ir.Node) -> Iterator[Factor]:
+    """With one zero point for the left side, and one or a row of them for the right."""
+    left, right = (shape(value) if value else () for value in (operand(node, 2), operand(node, 3)))
+    if product(left) == 1 and len(right) <= 1 and _rank(node, 1) == 2:
+        for factor in _matmul(node):
+            columns = _broadcast(node, [3], -1) if factor.inputs == {1: 1} else {}
+            yield factor._replace(inputs={**factor.inputs, **columns})
 
 
 @_rule("tenure::Attention")

@@ -15,6 +15,8 @@ PRODUCTS_PER_ELEMENT = 8  # that take as long as any other operator's work on on
 PRODUCTS_PER_WEIGHT = 12  # that take as long as reading a weight from memory
 TYPICAL_ROWS, TYPICAL_LENGTH = 16, 64  # of a batch, and of any other open axis
 
+CONVOLUTIONS = frozenset({"Conv", "ConvInteger", "tenure::ConvOfCodes"})
+PRODUCTS = CONVOLUTIONS | {"MatMul", "MatMulInteger", "com.microsoft::MatMulNBits"}
 _VIEWS = RESHAPES | {"Transpose", "Slice", "Split", "Expand"}
 
 
@@ -22,11 +24,9 @@ def work(node: ir.Node) -> Size:
     """In multiply-adds, or what takes as long."""
     results = sum(map(elements, node.outputs))
     shapes = [facts(value).shape or (1,) for value in operands(node)]
+    if kind(node) in PRODUCTS:
+        return results * (product(shapes[1][1:]) if kind(node) in CONVOLUTIONS else shapes[0][-1])
     match kind(node):
-        case "MatMul" | "MatMulInteger" | "QLinearMatMul" | "com.microsoft::MatMulNBits":
-            return results * shapes[0][-1]
-        case "Conv" | "ConvInteger":
-            return results * product(shapes[1][1:])
         case "ConvTranspose":
             return product(shapes[0]) * product(shapes[1][1:])
         case "RNN" | "GRU" | "LSTM":
@@ -69,7 +69,7 @@ class Costs:
     def seconds(self, node: ir.Node) -> float:
         """On one thread. A product with few rows waits for its weights."""
         products = self.number(work(node))
-        if kind(node) in ("MatMul", "Conv"):
+        if kind(node) in PRODUCTS:
             products = max(products, PRODUCTS_PER_WEIGHT * self.number(elements(operands(node)[1])))
         return products / PRODUCTS_PER_SECOND
 

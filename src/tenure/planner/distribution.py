@@ -113,7 +113,14 @@ class _Builder:
             for n, value in enumerate(node.outputs)
         ]
         positions = range(len(node.inputs))
-        return {d: self._make.part(node, [given(p, d) for p in positions], boxes, d) for d in homes}
+        shares = zip(divisions, cell, strict=True)
+        changes = {n: v for d, share in shares for n, v in d.attributes(node, share).items()}
+        return {
+            device: self._make.part(
+                node, [given(p, device) for p in positions], boxes, device, **changes
+            )
+            for device in homes
+        }
 
     def _combined(
         self, terms: Sequence[Mapping[str, ir.Value]], operator: str, node: ir.Node

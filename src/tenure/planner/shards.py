@@ -63,7 +63,18 @@ class Division(NamedTuple):
     def fits(self, node: ir.Node) -> bool:
         given = [(node.inputs[position], axis) for position, axis in self.factor.inputs.items()]
         axes = [*given, *zip(node.outputs, self.factor.outputs, strict=False)]
+        if self.factor.attribute:  # which must come to a whole number above zero
+            count, total = about(node).attributes[self.factor.attribute], self.edges[-1]
+            if any(a == b or b * count % total != 0 for a, b in pairwise(self.edges)):
+                return False
         return all(self.along(value, axis) for value, axis in axes if value is not None)
+
+    def attributes(self, node: ir.Node, share: int) -> dict[str, Size]:
+        """Those of the node's that are different for a share."""
+        if (name := self.factor.attribute) is None:
+            return {}
+        start, stop = self.edges[share : share + 2]
+        return {name: about(node).attributes[name] * (stop - start) // self.edges[-1]}
 
 
 class Maker:
@@ -74,7 +85,12 @@ class Maker:
         self.nodes: list[ir.Node] = []
 
     def part(
-        self, node: ir.Node, inputs: Sequence[ir.Value | None], boxes: Sequence[Box], device: str
+        self,
+        node: ir.Node,
+        inputs: Sequence[ir.Value | None],
+        boxes: Sequence[Box],
+        device: str,
+        **changes: Any,
     ) -> Sequence[ir.Value]:
         """The node once more, for a box of each of its outputs."""
         results = [*map(self.blank, node.outputs, boxes)]
@@ -85,11 +101,16 @@ class Maker:
             return self.add("Reshape", wanted, results, node, device, allowzero=1)
         for output, result in zip(node.outputs, results, strict=True):
             facts(result).binds = facts(output).binds
-        attributes = node.attributes.values()
+        attributes = [
+            *{**node.attributes, **{n: ir.AttrInt64(n, v) for n, v in changes.items()}}.values()
+        ]
         twin = ir.Node(
             node.domain, node.op_type, inputs, attributes, outputs=results, name=node.name
         )
-        about(twin, replace(about(node), device=device))
+        about(
+            twin,
+            replace(about(node), attributes={**about(node).attributes, **changes}, device=device),
+        )
         self.nodes.append(twin)
         return results
 

@@ -8,8 +8,7 @@ import numpy as np
 from tenure import ops
 from tenure.core.dtypes import INT64
 from tenure.graph.schemas import NEWEST_OPSET
-from tenure.graph.shapes import ELEMENTWISE
-from tenure.planner.axes import RESHAPES, leading_pairs
+from tenure.planner.axes import BROADCASTING, RESHAPES, leading_pairs
 from tenure.runtime.constants import Derived, Recipe, Weight, WeightPart, literal
 
 _DEEPEST = 8  # operators that a slice is pushed through
@@ -34,7 +33,7 @@ def _pushed(
     recipe: Derived, shape: tuple[int, ...], axis: int, start: int, stop: int, depth: int
 ) -> Recipe | None:
     """The same operator, on parts of its inputs."""
-    name = "" if recipe.operator.domain else recipe.operator.name
+    name = _kind(recipe)
     given = [inner for inner in recipe.inputs if inner]
     if name == "Concat" and recipe.attributes["axis"] % len(shape) == axis:
         lengths = [inner.shape[axis] for inner in given]
@@ -63,18 +62,22 @@ def _pushed(
 
 def input_axes(recipe: Derived, axis: int) -> list[int | None] | None:
     """The axis of each input that runs beside this one of the result, if the operator has such."""
-    name = "" if recipe.operator.domain else recipe.operator.name
+    name = _kind(recipe)
     rank, attributes = len(recipe.shape), recipe.attributes
     shapes = [inner.shape if inner else () for inner in recipe.inputs]
     if name == "Transpose":
         return [attributes.get("perm", range(rank)[::-1])[axis]]
-    if name in ELEMENTWISE or (name == "Concat" and attributes["axis"] % rank != axis):
+    if name in BROADCASTING or (name == "Concat" and attributes["axis"] % rank != axis):
         places = [len(shape) + axis - rank for shape in shapes]
         return [at if at >= 0 and s[at] > 1 else None for at, s in zip(places, shapes, strict=True)]
     if name == "DequantizeLinear" and not attributes.get("block_size"):
         scaled = attributes.get("axis", 1) % rank == axis
         return [axis, *(0 if scaled and s == (recipe.shape[axis],) else None for s in shapes[1:])]
     return None
+
+
+def _kind(recipe: Derived) -> str:
+    return f"{recipe.operator.domain}::{recipe.operator.name}".removeprefix("::")
 
 
 def _derived(name: str, shape: tuple[int, ...], x: Recipe, *lists: tuple[int, ...]) -> Derived:

@@ -17,11 +17,10 @@ from tenure.core.sizes import Size, bounds
 from tenure.graph.facts import facts, kind, operands, shape
 from tenure.graph.model import Graph
 from tenure.planner.axes import Factor, factors
-from tenure.planner.costs import weights_of
+from tenure.planner.costs import CONVOLUTIONS, PRODUCTS, weights_of
 from tenure.planner.distribution import Assignment, undivided
 from tenure.planner.shards import Division
 
-_PRODUCTS = frozenset({"MatMul", "Conv"})
 _LEAST_TABLE = 0.02  # of all weights. A smaller table is not worth the gather that follows it.
 _MOST_WIDENING = 2  # beyond this, gathering a product's input beats reducing its result
 
@@ -71,10 +70,12 @@ def _begun(
         table = facts(operands(node)[0]).recipe
         if table is None or table.nbytes < least_table:
             return None
-    elif kind(node) not in _PRODUCTS:
+    elif kind(node) not in PRODUCTS:
         return None
     for factor in reversed(options):
-        of_weights = [facts(operands(node)[position]).recipe for position in factor.inputs]
+        of_weights = [
+            facts(v).recipe for p, v in enumerate(node.inputs) if v and p in factor.inputs
+        ]
         if of_weights and all(of_weights) and (grains := _grains(factor.lengths(node))) > 1:
             return factor, _Family(grains)
     return None
@@ -103,10 +104,10 @@ def _along(node: ir.Node, options: list[Factor], position: int, axis: int) -> Fa
     factor = next((factor for factor in options if factor.inputs.get(position) == axis), None)
     if factor is None or not factor.combine:
         return factor
-    if kind(node) not in _PRODUCTS:
+    if kind(node) not in PRODUCTS:
         return None
     result = shape(node.outputs[0]) or (1,)
-    depth, width = factor.lengths(node)[0], result[1 if kind(node) == "Conv" else -1]
+    depth, width = factor.lengths(node)[0], result[1 if kind(node) in CONVOLUTIONS else -1]
     return factor if bounds(_MOST_WIDENING * depth - width)[0] >= 0 else None
 
 

@@ -63,7 +63,7 @@ def _sources(value: ir.Value, span: Span) -> dict[int, Span] | None:
         return None
     for factor in factors(node):
         division = Division(factor, (span.start, span.stop, shape(value)[span.axis]))
-        if factor.outputs == [span.axis] and division.fits(node):
+        if factor.outputs == [span.axis] and not factor.attribute and division.fits(node):
             given = ((p, node.inputs[p], axis) for p, axis in factor.inputs.items())
             return {p: Span(a, *(division.along(v, a) or ())[:2]) for p, v, a in given if v}
     return None
