@@ -13,7 +13,7 @@ demo: $(VENV)/dev.stamp
 	$(BIN)/python examples/semantic_search.py
 
 test: $(VENV)/dev.stamp
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

@@ -267,7 +267,7 @@ def _timed(step: Step, action: Action, frame: Frame, *rest: Any) -> None:
     stop = time.perf_counter_ns()
     if (events := EVENTS.get()) is not None and len(events) < MOST_EVENTS:
         products = frame.size(step.products) if isinstance(step, NativeStep) else 0
-        events.append(Event(step, start, stop, threading.get_native_id(), products))
+        events.append(Event(step, start, stop, threading.get_native_id(), products=products))
 
 
 def _drop(homes: Sequence[int], frame: Frame, *_: object) -> None:

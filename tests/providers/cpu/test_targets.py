@@ -15,6 +15,7 @@ from tenure.jit.target import describe
 from tenure.planner.stages import build_plan
 from tenure.providers.cpu import CpuProvider, kernels
 from tenure.providers.cpu.kernels.formulas import FOR_FLOAT32
+from tenure.providers.reference import ReferenceProvider
 from tenure.runtime.source import Request
 from tests.ops.ml import nodes
 from tests.providers.cpu.test_forests import regressor
@@ -135,10 +136,12 @@ def all_kernels():
 def test_every_kernel_compiles(target, machine):
     provider = CpuProvider({})
     provider.target = target
+    providers = [provider, ReferenceProvider({})]
     plan, unused = [], set() if byte_dot(target) else {"record"}
     for proto in MODELS:
         request = Request(tuple(output.name for output in proto.graph.output))
-        plan += build_plan(load(proto), request, {}, [provider], ["CPU:0"], optimise=True)
+        steps = build_plan(load(proto), request, {}, providers, ["CPU:0"], optimise=True)
+        plan += (step for step in steps if step.kind == "native")
     assert {step.action for step in plan} == all_kernels() - unused
     pool = [
         scheduler.walk.compile((INT64, INT64), target),
