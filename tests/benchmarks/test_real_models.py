@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 import tenure
-from benchmarks import models
+from benchmarks import models, quantised
 from tests.ops.oracle import evaluate
 
 
@@ -45,3 +45,20 @@ def test_minilm_matches_onnxruntime(onnxruntime_on):
 def test_vision_models_match_onnxruntime(onnxruntime_on, model, batches):
     path = model(dynamic_batch=len(batches) > 1)
     assert_native_and_right(path, map(models.images, batches), onnxruntime_on(path))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("model", "original", "feeds"),
+    [
+        (quantised.minilm, models.minilm, models.tokens(4, 128)),
+        (quantised.resnet50, models.resnet50, models.images(1)),
+        (quantised.distilgpt2, models.distilgpt2, models.continuation(40, 9)),
+    ],
+    ids=["minilm", "resnet-50", "distilgpt2"],
+)
+def test_quantised_models_lose_as_little_as_on_onnxruntime(onnxruntime_on, model, original, feeds):
+    with tenure.InferenceSession(model()) as session:
+        assert {step.provider for step in session.plan} == {"CPUExecutionProvider"}
+        ours, theirs = session.run(None, feeds), onnxruntime_on(model())(feeds)
+    assert quantised.loss_ratio(original, feeds, ours, theirs) <= 1.1

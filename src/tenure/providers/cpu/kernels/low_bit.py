@@ -6,6 +6,7 @@ left-hand side is float32, or else *records*: a stretch of int8 codes, their sca
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from tenure.core.dtypes import FLOAT32, INT32
@@ -27,6 +28,7 @@ from tenure.jit.language import (
     kernel,
     lanes,
     loop,
+    maximum,
     minimum,
     multiply_add,
     select,
@@ -37,7 +39,7 @@ from tenure.jit.language import (
     when,
 )
 from tenure.providers.cpu.kernels.blocks import rows_of_block
-from tenure.providers.cpu.kernels.formulas import Formula, larger
+from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS, multiply_strided_tile, tiles
 
 MOST_ROWS = 96  # in a task
@@ -75,10 +77,8 @@ def record(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index], *, st
             source, target = x[row].after(number * stretch), out[row, number].start
             places = [span_until(at, source.shape[0]) for at in range(0, stretch, lanes())]
             parts = [span.keep(source.load(span), 0) for span in places]
-            peak = abs(parts[0])
-            for part in parts[1:]:
-                peak = larger(peak, abs(part))
-            scale = across_lanes(larger, peak) / 127
+            peak = reduce(maximum, (abs(part).view(INT32) for part in parts))  # NaN's bits win
+            scale = across_lanes(maximum, peak).view(FLOAT32) / 127
             # A scale with too few digits could give a code beyond 127, so those codes are zeros.
             divisor, total = select(scale >= 2.0**-126, scale, 1), splat(0.0)
             for span, part in zip(places, parts, strict=True):

@@ -19,6 +19,7 @@ from tenure.providers.cpu.lowering.words import own
 from tenure.runtime.constants import Derived
 from tenure.runtime.views import View
 
+_WIDEST = 3  # vectors: a tile also holds packed and unpacked weights in registers
 _ALLOWS_INT8 = 4  # an `accuracy_level`
 _TASK_PRODUCTS = 1 << 21  # some ten microseconds
 _COST_OF_READING = 8  # the weights, in rows of arithmetic
@@ -37,7 +38,7 @@ def lower_low_bit_product(node: ir.Node, launcher: Launcher) -> None:
         attributes.get("bits", 4),
         attributes["block_size"],
         operand(node, 3) is not None,
-        vectors_for(launcher, columns),
+        min(vectors_for(launcher, columns), _WIDEST),
     )
     weights, width = _panels(launcher, node, packing), packing.vectors * launcher.target.lanes
     whole_depth = -(-depth // packing.block) * packing.block

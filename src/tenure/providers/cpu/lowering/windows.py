@@ -97,7 +97,8 @@ def convolve(
         axes = [*others, final._replace(taps=1)]
 
     depth, entries = images.shape[-1], math.prod(axis.taps for axis in axes)
-    least_panels = ceil_div(_TABLE_WORTH, maximum(depth, 1))
+    products = depth if x.dtype == FLOAT32 else 4 * depth  # of the bytes in each word
+    least_panels = ceil_div(_TABLE_WORTH, maximum(products, 1))
     block, tasks = cut_product(out.shape, panels, channels * axes[0].taps, least_panels)
     launch = windows.convolve(
         out,
