@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import company, live, models, probes, serving, starts
+from benchmarks import cluster, company, live, models, probes, serving, starts
 from benchmarks.report import Figure
 from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, race
 
@@ -71,4 +71,7 @@ CASES: dict[str, Callable[..., Iterator[Figure]]] = {
     "small-calls": small_calls,
     "serving": serving.throughput,
     "serving-reloads": serving.reloads,
+    "cluster-speed-ups": cluster.speed_ups,
+    "cluster-memory": cluster.memory,
+    "cluster-all-reduces": cluster.all_reduces,
 }

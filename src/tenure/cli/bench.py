@@ -52,20 +52,24 @@ def bench(
     ] = None,
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs of each engine.")] = 50,
     threads: options.Threads = None,
+    workers: options.Workers = None,
+    split: options.Split = None,
     profile: Annotated[
         bool, typer.Option("--profile", help="Also show each step's time and GFLOP/s.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Time a model, alone or against other engines."""
-    path, threads = locate(model), threads or tenure.usable_cores()
+    # Other engines get as many threads as all workers have together.
+    each = threads or max(1, tenure.usable_cores() // (workers or 1))
+    path, threads = locate(model), each * (workers or 1)
     engines = ["tenure", *dict.fromkeys(peer.value for peer in against or ())]
     with (
         terminal.progress("starting") as show,
-        contest.start(engines, path, threads, show) as workers,
+        contest.start(engines, path, threads, show, (workers, split)) as processes,
     ):
-        feeds, remarks = gather(workers[0].call(_signature), inputs or (), dims or (), seed)
-        results = contest.race(workers, feeds, [feeds] * runs, show)
+        feeds, remarks = gather(processes[0].call(_signature), inputs or (), dims or (), seed)
+        results = contest.race(processes, feeds, [feeds] * runs, show)
         steps = workers[0].call(_steps, feeds, runs) if profile else []
     terminal.remark(*remarks)
     rows = [_row(result, ours=results[0]) for result in results]

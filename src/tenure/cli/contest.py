@@ -14,7 +14,7 @@ import tenure
 from tenure.cli.arrays import Feeds
 from tenure.cli.engines import Engine
 from tenure.cli.failure import CommandError
-from tenure.cli.worker import Worker
+from tenure.cli.worker import Spread, Worker
 
 WARM_UP_RUNS = 3
 RUNS_PER_TURN = 10
@@ -36,7 +36,7 @@ class Result:
 
 @contextmanager
 def start(
-    engines: Sequence[str], model: Path, threads: int, progress: Progress
+    engines: Sequence[str], model: Path, threads: int, progress: Progress, spread: Spread = ()
 ) -> Iterator[list[Worker]]:
     """A worker for each engine, with the model loaded."""
     for engine in engines:
@@ -46,7 +46,11 @@ def start(
         workers = []
         for engine in engines:
             progress(f"loading the model in {engine}")
-            workers.append(stack.enter_context(Worker(engine, model, threads)))
+            workers.append(
+                stack.enter_context(
+                    Worker(engine, model, threads, spread if engine == "tenure" else ())
+                )
+            )
         yield workers
 
 

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import tenure
 from tenure.cli.failure import CommandError
 from tenure.cli.models import open_session
+from tenure.cli.options import Way
 
 
 class Engine(Protocol):
@@ -18,9 +19,11 @@ class Engine(Protocol):
 
 
 class Tenure:
-    def __init__(self, model: Path, threads: int) -> None:
+    def __init__(
+        self, model: Path, threads: int, workers: int | None = None, split: Way | None = None
+    ) -> None:
         self.version = tenure.__version__
-        self.session = open_session(model, threads)
+        self.session = open_session(model, threads // (workers or 1), workers, split)
 
     def run(self, fetches: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         return self.session.run(fetches, feeds)
@@ -62,7 +65,7 @@ class OpenVino:
 
 
 # By the name of the package that each needs.
-ENGINES: dict[str, Callable[[Path, int], Engine]] = {
+ENGINES: dict[str, Callable[..., Engine]] = {
     "tenure": Tenure,
     "onnxruntime": OnnxRuntime,
     "openvino": OpenVino,

@@ -9,14 +9,16 @@ from tenure.cli.feeds import axes
 from tenure.cli.models import locate, open_session
 
 
-def inspect(model: options.Model) -> None:
+def inspect(
+    model: options.Model, workers: options.Workers = None, split: options.Split = None
+) -> None:
     """Show a model's inputs, outputs, plan and fallbacks."""
     path = locate(model)
-    with terminal.progress("loading"), open_session(path) as session:
+    with terminal.progress("loading"), open_session(path, None, workers, split) as session:
         sections: dict[str, list[Sequence[str]]] = {
             "Inputs": [_port(port, axes(port)) for port in session.get_inputs()],
             "Outputs": [_port(port, port.shape) for port in session.get_outputs()],
-            "Plan": _steps(session),
+            **_plans(session),
             "Falls back to NumPy": _fallbacks(session),
             "Rewrites that declined": [(note,) for note in session.plan.notes],
         }
@@ -29,11 +31,14 @@ def _port(port: NodeArg, shape: Sequence[int | str | None]) -> Sequence[str]:
     return port.name, port.type, f"[{', '.join(lengths)}]"
 
 
-def _steps(session: InferenceSession) -> list[Sequence[str]]:
-    return [
-        (str(number), step.provider, step.action, ", ".join(step.nodes))
-        for number, step in enumerate(session.plan)
-    ]
+def _plans(session: InferenceSession) -> dict[str, list[Sequence[str]]]:
+    """A section for each device."""
+    sections: dict[str, list[Sequence[str]]] = {}
+    for step in session.plan:
+        title = f"Plan on {step.device}" if len(session.plan.devices) > 1 else "Plan"
+        rows = sections.setdefault(title, [])
+        rows.append((str(len(rows)), step.provider, step.action, ", ".join(step.nodes)))
+    return sections or {"Plan": []}
 
 
 def _fallbacks(session: InferenceSession) -> list[Sequence[str]]:

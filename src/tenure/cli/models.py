@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tenure
 from tenure.cli.failure import CommandError
+from tenure.cli.options import Way
 
 _HUB = "hf://"
 
@@ -14,7 +15,20 @@ def locate(model: str) -> Path:
     return _download(model) if model.startswith(_HUB) else Path(model)
 
 
-def open_session(path: Path, threads: int | None = None) -> tenure.InferenceSession:
+def open_session(
+    path: Path, threads: int | None = None, workers: int | None = None, split: Way | None = None
+) -> tenure.InferenceSession:
+    """With `workers`, it has a cluster of its own, which closes when the session is dropped."""
+    if workers:
+        try:
+            cluster = tenure.Cluster(workers, threads or max(1, tenure.usable_cores() // workers))
+        except ImportError as error:
+            raise CommandError(str(error)) from None
+        return tenure.InferenceSession(
+            path, context=cluster, split=split.value if split else "auto"
+        )
+    if split:
+        raise CommandError("--split needs --workers")
     options = tenure.SessionOptions()
     options.intra_op_num_threads = threads or 0
     return tenure.InferenceSession(path, options)

@@ -1,5 +1,6 @@
 """The arguments that several commands share."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -28,4 +29,24 @@ Dims = Annotated[
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of generated inputs.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="How many threads. By default, one a core.")
+]
+
+
+class Way(StrEnum):
+    AUTO = "auto"
+    DATA = "data"
+    PIPELINE = "pipeline"
+    TENSOR = "tensor"
+
+
+Workers = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        metavar="N",
+        help="Run on this many worker processes, which share the cores or have --threads each.",
+    ),
+]
+Split = Annotated[
+    Way | None, typer.Option(help="How to split the model over --workers. By default, auto.")
 ]

@@ -32,13 +32,15 @@ def run(
         typer.Option(metavar="FILE.npz", help="Save the values instead of summarising them."),
     ] = None,
     threads: options.Threads = None,
+    workers: options.Workers = None,
+    split: options.Split = None,
 ) -> None:
     """Run a model once, and summarise or save its outputs."""
     if output and output.suffix.lower() != ".npz":
         raise CommandError(f"--output writes a .npz file, so it cannot be named {str(output)!r}")
     path = locate(model)
     with terminal.progress("loading"):
-        session = open_session(path, threads)
+        session = open_session(path, threads, workers, split)
     with session:
         feeds, remarks = gather(Signature.of(session), inputs or (), dims or (), seed)
         terminal.remark(*remarks)

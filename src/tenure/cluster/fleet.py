@@ -7,7 +7,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from tenure.cluster.launcher import Keeper
 from tenure.cluster.records import Address
-from tenure.cluster.switchboard import Peer, Switchboard
+from tenure.cluster.switchboard import Call, Peer, Switchboard
 from tenure.cluster.wire import Wire
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import Aborted, Closed, Error, Fail, FailedPrecondition
@@ -101,11 +101,13 @@ class Fleet:
         number = next(self.numbers)
         try:
             yield number
-        except BaseException:
+        except BaseException as error:
             for member in members:
                 member.peer.tell("end_step", number)
                 if result is not None:
                     member.peer.tell("drop", result)
+            if isinstance(error, Aborted):
+                self._call_roll(members)
             raise
 
     def close(self) -> None:
@@ -115,6 +117,12 @@ class Fleet:
             if self._listener.is_alive() and threading.current_thread() is not self._listener:
                 self._listener.join()
             self._parts.close()
+
+    def _call_roll(self, members: Sequence[Member]) -> None:
+        """A worker may miss another before the driver does. The next run should not find it out."""
+        with suppress(Error):
+            calls = [Call(member.peer, "clock", ()) for member in members]
+            self.switchboard.ask_all(calls, Cancellation(self.terms.heartbeat_limit / 6))
 
     def _await(self, task: int, stop: Cancellation) -> Member:
         deadline = time.monotonic() + STARTING_LIMIT_S
@@ -176,8 +184,8 @@ class Fleet:
             "start", workers=terms.workers, bundle=self._bundle(), terms=terms._asdict() | given
         )
 
-    def _dismiss(self, peer: Peer) -> None:
-        self._lose(peer, f"it has been silent for {self.terms.heartbeat_limit:g} s")
+    def _dismiss(self, peer: Peer, cause: str) -> None:
+        self._lose(peer, cause)
         self._keeper.order("replace", incarnation=peer.address.incarnation)
 
     def _lose(self, peer: Peer, cause: str) -> None:

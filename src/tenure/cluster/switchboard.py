@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from tenure.cluster.codec import as_error
 from tenure.cluster.heartbeat import Heartbeat
 from tenure.cluster.records import Address
-from tenure.cluster.wire import Wire
+from tenure.cluster.wire import LinkEnded, Wire
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import Closed, Error, ResourceExhausted
 
@@ -55,7 +55,8 @@ class Switchboard:
     """Owns a wire, and a thread that reads it.
 
     A method that is called gets a `Cancellation` before its arguments, and a thread of its own.
-    One that is told gets neither, and must not wait.
+    One that is told gets neither, and must not wait. `on_trouble` hears of a peer that is silent
+    or out of reach, and why.
     """
 
     def __init__(
@@ -63,9 +64,9 @@ class Switchboard:
         wire: Wire,
         methods: Mapping[str, Callable[..., Any]],
         heartbeat_limit: float,
-        on_silence: Callable[[Peer], object],
+        on_trouble: Callable[[Peer, str], object],
     ) -> None:
-        self._wire, self._methods, self._on_silence = wire, methods, on_silence
+        self._wire, self._methods, self._on_trouble = wire, methods, on_trouble
         self.address = wire.address
         self._heartbeat = Heartbeat(wire, heartbeat_limit)
         self._peers: dict[int, Peer] = {}
@@ -119,11 +120,10 @@ class Switchboard:
                 self._awaited[number] = answers
                 self._send(peer, ("call", number, method, arguments), check)
             while pending:
-                try:
-                    number, answer = answers.get(timeout=_POLL_S)
-                except Empty:
+                if (arrived := _next_of(answers)) is None:
                     check()
                     continue
+                number, answer = arrived
                 if isinstance(answer, Exception):
                     raise copy(answer)
                 results[number] = answer
@@ -144,6 +144,10 @@ class Switchboard:
         notes = _take_notes(peer)
         try:
             self._wire.send(peer.address, [*notes, note], stalled)
+        except LinkEnded:
+            self._on_trouble(peer, "its link has ended")
+            peer.check()
+            raise
         except BaseException:
             peer.notes.extendleft(reversed(notes))
             raise
@@ -174,7 +178,7 @@ class Switchboard:
             self._flush(peer)
         for address in self._heartbeat.beat([]):
             if peer := self._peers.get(address.incarnation):
-                self._on_silence(peer)
+                self._on_trouble(peer, f"it has been silent for {self._heartbeat.limit:g} s")
 
     def _act(self, peer: Peer, note: tuple[Any, ...]) -> None:
         match note:
@@ -204,6 +208,13 @@ class Switchboard:
             del failure  # or it and this frame would keep each other alive
         finally:
             del self._in_hand[peer, number]
+
+
+def _next_of(answers: SimpleQueue[tuple[int, Any]]) -> tuple[int, Any] | None:
+    try:
+        return answers.get(timeout=_POLL_S)
+    except Empty:
+        return None
 
 
 def _take_notes(peer: Peer) -> list[tuple[Any, ...]]:

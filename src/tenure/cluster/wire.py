@@ -33,6 +33,10 @@ class _Line:
         self.is_cut = False
 
 
+class LinkEnded(Aborted):
+    """The receiver is gone, or was given up on."""
+
+
 class _Full(Exception):
     pass
 
@@ -81,7 +85,7 @@ class Wire:
                         retries += 1
                         os.sched_yield() if retries < _EAGER_RETRIES else time.sleep(_NAP_S)
             except OSError as error:
-                raise Aborted(f"the link to {to.name} has ended: {error!r}") from None
+                raise LinkEnded(f"the link to {to.name} has ended: {error!r}") from None
 
     def try_send(self, to: Address, value: Any) -> bool:
         """Never waits."""

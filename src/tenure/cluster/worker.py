@@ -116,7 +116,7 @@ class Worker:
             {name: getattr(self, name) for name in _METHODS},
             heartbeat_limit,
             # The driver may only be paused. If it has ended, Ray ends this process.
-            on_silence=lambda driver: self._switchboard.watch(driver),
+            on_trouble=lambda driver, _: self._switchboard.watch(driver),
         )
         self._ask = partial(self._switchboard.ask, self._switchboard.meet(driver))
         self._resolver = RemoteResolver(self._ask, lambda f: threading.Thread(target=f).start())

@@ -1,0 +1,105 @@
+"""Network namespaces, so that no Ray of a test or benchmark reaches anything. They need root."""
+
+import ctypes
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+_CLONE_NEWNET = 0x40000000
+_libc = ctypes.CDLL(None, use_errno=True)
+
+# `ray start` takes no second node under the settings that keep Ray off the network.
+_NODE = """
+import sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+address, head, cores, folder = sys.argv[1:]
+where = {"gcs_address": f"{head}:6379"} if address != head else {"gcs_server_port": 6379}
+settings = RayParams(
+    node_ip_address=address, num_cpus=int(cores), num_gpus=0, object_store_memory=80 << 20,
+    include_dashboard=False, temp_dir=folder, **where,
+)
+node = Node(settings, head=address == head)
+print("up", flush=True)
+sys.stdin.read()
+"""
+
+
+@contextmanager
+def isolated() -> Iterator[None]:
+    """This thread, and all that it starts, has only a loopback interface of its own."""
+    with Path("/proc/thread-self/ns/net").open() as outside:
+        if _libc.unshare(_CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), "a network namespace cannot be made")
+        try:
+            _ip("link set lo up")
+            yield
+        finally:
+            _libc.setns(outside.fileno(), _CLONE_NEWNET)
+
+
+class Host(NamedTuple):
+    address: str
+    cable: str
+
+    def cut(self) -> None:
+        _ip(f"link set {self.cable} nomaster")
+
+    def mend(self) -> None:
+        _ip(f"link set {self.cable} master bridge0")
+
+
+@contextmanager
+def ray_on_hosts(count: int) -> Iterator[tuple[str, list[Host]]]:
+    """The address of a Ray whose head is here, and the other hosts, which have one core each."""
+    head = "10.77.0.1"
+    with isolated(), ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+        stack.enter_context(mock.patch.dict(os.environ, quiet, HOME=folder, **token))
+        _ip(
+            "link add bridge0 type bridge", f"addr add {head}/24 dev bridge0", "link set bridge0 up"
+        )
+
+        def start(address: str, cores: int, *unshared: str) -> subprocess.Popen[str]:
+            # All of a node's processes end with the first of its PID namespace.
+            command = ["unshare", *unshared, "sh", "-c", 'echo && read _ && exec "$@"', "sh"]
+            command += [sys.executable, "-c", _NODE, address, head, str(cores), folder]
+            node = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            )
+            stack.enter_context(node)
+            node.stdout.readline()
+            return node
+
+        def run(*nodes: subprocess.Popen[str]) -> None:
+            for node in nodes:
+                print(file=node.stdin, flush=True)
+            for node in nodes:
+                assert "up\n" in node.stdout, "a Ray node did not start"
+
+        own_processes = "--pid", "--fork", "--kill-child", "--mount-proc"
+        run(start(head, 0, *own_processes))
+        hosts = [Host(f"10.77.0.{number}", f"cable{number}") for number in range(2, count + 1)]
+        nodes = [start(host.address, 1, "--net", *own_processes) for host in hosts]
+        for host, node in zip(hosts, nodes, strict=True):
+            _ip(f"link add {host.cable} up type veth peer name eth0 netns {node.pid}")
+            host.mend()
+            inside = "link set lo up", f"addr add {host.address}/24 dev eth0", "link set eth0 up"
+            _ip(*inside, within=node.pid)
+        run(*nodes)
+        yield f"{head}:6379", hosts
+
+
+def _ip(*commands: str, within: int | None = None) -> None:
+    enter = ["nsenter", f"--target={within}", "--net"] if within else []
+    subprocess.run([*enter, "ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)

@@ -1,0 +1,22 @@
+from contextlib import ExitStack
+
+import pytest
+
+import tenure
+from benchmarks.hosts import isolated
+
+
+@pytest.fixture(scope="module")
+def no_network():
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(isolated())
+        except PermissionError:
+            pytest.skip("Ray runs only in a network namespace, and making one needs root")
+        yield
+
+
+@pytest.fixture(scope="module")
+def cluster(no_network):
+    with tenure.Cluster(workers=2, memory_limit=200 << 20) as started:
+        yield started

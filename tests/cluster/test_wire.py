@@ -1,0 +1,205 @@
+"""Links, the codec and the remote rendezvous, between wires in this process."""
+
+import pickle
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tenure.cluster import codec, frames
+from tenure.cluster.mailbox import Mailbox, RemoteTransport
+from tenure.cluster.network import NetworkLink
+from tenure.cluster.resolver import RemoteResolver, leader_methods
+from tenure.cluster.wire import Wire, _local_name
+from tenure.core.cancellation import Cancellation
+from tenure.core.sizes import symbol
+from tenure.errors import Aborted, FailedPrecondition, InvalidArgument, ResourceExhausted
+from tenure.runtime.collectives import LocalResolver, algorithms
+from tenure.runtime.collectives.peers import Peers
+from tenure.runtime.rendezvous import Key
+from tests.runtime.collectives.support import device, join, request
+from tests.runtime.collectives.transport_contract import DEVICES, A, B, TransportContract
+
+SECRET = b"the secret"
+
+
+def through_codec(value):
+    return codec.decode(np.frombuffer(bytearray().join(codec.encode(value)), np.uint8))
+
+
+@pytest.fixture(params=[True, False], ids=["shared memory", "tcp"])
+def wire(request):
+    def make(name, incarnation, secret=SECRET):
+        return Wire(name, incarnation, "127.0.0.1", secret, shared_memory=request.param)
+
+    return make
+
+
+@pytest.fixture
+def meet(wire):
+    """Gives each of `DEVICES` a mailbox, and its end of one step."""
+    with ExitStack() as stack:
+
+        def start(heartbeat_limit=60, most_bytes=1 << 30):
+            wires = [wire(d.name, number) for number, d in enumerate(DEVICES, 1)]
+            boxes = [Mailbox(w, heartbeat_limit, most_bytes) for w in wires]
+            ends = [box.begin(0, [w.address for w in wires]) for box in boxes]
+            for box in boxes:
+                stack.enter_context(closing(box))
+            return boxes, ends
+
+        yield start
+
+
+def key(source=A, destination=B):
+    return Key(source.name, DEVICES.index(source) + 1, destination.name, "edge")
+
+
+class Renumbered(RemoteTransport):
+    """The contract's devices all have one incarnation, and no two processes do."""
+
+    def send(self, source, *rest):
+        return super().send(self.real(source), *rest)
+
+    def recv(self, source, *rest):
+        return super().recv(self.real(source), *rest)
+
+    def real(self, source):
+        return SimpleNamespace(name=source.name, incarnation=DEVICES.index(source) + 1)
+
+
+class TestRemoteTransport(TransportContract):
+    @pytest.fixture
+    def transports(self, meet):
+        return dict(zip(DEVICES, map(Renumbered, meet()[1]), strict=True))
+
+
+@pytest.mark.parametrize(("members", "length"), [(2, 1), (2, 3_000_001), (3, 1001), (3, 1045991)])
+def test_all_members_get_the_sum(meet, members, length):
+    ends = meet()[1]
+    arrays = np.random.default_rng(0).integers(-9, 9, (members, length)).astype(np.float32)
+
+    def reduce(rank):
+        peers = Peers(DEVICES[:members], rank, Renumbered(ends[rank]), "t", Cancellation(30))
+        return algorithms.all_reduce(peers, arrays[rank], "sum", [0])
+
+    with ThreadPoolExecutor(members) as pool:
+        for total in pool.map(reduce, range(members)):
+            np.testing.assert_array_equal(total, arrays.sum(0), strict=True)
+
+
+def test_kept_results_do_not_hold_up_a_link(meet):
+    sender, receiver, _ = meet()[1]
+    for number in range(48):  # several times what a link holds
+        sender.send(key(), np.full(1 << 20, number, np.uint8))
+    kept = [receiver.recv(key(), Cancellation(30)) for _ in range(48)]
+    assert [(array.min(), array.max()) for array in kept] == [(n, n) for n in range(48)]
+
+
+def test_values_that_nobody_takes_are_bounded(meet):
+    sender, receiver, _ = meet(most_bytes=1 << 20)[1]
+    for _ in range(3):
+        sender.send(key(), np.zeros(400_000, np.uint8))
+    with pytest.raises(ResourceExhausted, match="bytes wait for"):
+        receiver.recv(key(DEVICES[2]), Cancellation(30))
+
+
+def test_a_stale_incarnation_is_a_restart(meet):
+    with pytest.raises(Aborted, match="restarted"):
+        meet()[1][1].recv(Key(A.name, 99, B.name, "edge"), Cancellation(30))
+
+
+def test_a_silent_peer_fails_the_step_by_name(wire):
+    with (
+        closing(wire(A.name, 1)) as mute,
+        closing(Mailbox(wire(B.name, 2), 0.2, 1 << 20)) as box,
+        pytest.raises(Aborted, match=f"not heard from {A.name}"),
+    ):
+        box.begin(0, [mute.address]).recv(key(), Cancellation(30))
+
+
+def received(wire, turns=8):
+    return [value for _ in range(turns) for _, value, _ in wire.receive(0.02) or ()]
+
+
+def first(wire):
+    return next(values for _ in range(1500) if (values := received(wire, 1)))
+
+
+def test_only_who_has_the_secret_is_heard(wire):
+    with ExitStack() as stack:
+        host, friend, stranger = (
+            stack.enter_context(closing(wire("w", n, secret)))
+            for n, secret in enumerate([SECRET, SECRET, b"another"])
+        )
+        stranger.try_send(host.address, "stranger")
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as bare:
+            bare.connect(f"\0{_local_name(host.address)}")
+            bare.send(pickle.dumps("stranger"))
+            assert received(host) == []
+        friend.try_send(host.address, "friend")
+        assert first(host) == ["friend"]
+        assert host.heard == {1}
+
+
+def test_bad_frames_are_dropped_and_the_wire_goes_on(caplog):
+    with closing(Wire("w", 0, "127.0.0.1", SECRET)) as host:
+        link = NetworkLink(host._context, host.address.endpoint, host._password(0))
+        with closing(link):
+            for total, offset, content in [(2**60, 0, b"x"), (4, 0, b"12345"), (9, 4, b"12345")]:
+                link.offer(frames.PREFIX.pack(1, total, offset), [content], len(content))
+            link.offer(b"short", [], 0)
+            link.offer(*next(frames.cut(1, [memoryview(pickle.dumps(print))])))
+            link.offer(*next(frames.cut(1, codec.encode("good"))))
+            assert first(host) == ["good"]
+    assert caplog.text.count("dropped a message") == 5
+
+
+def test_plain_values_survive():
+    size = (symbol("x", 0) + 3) // 2 * symbol("y", 1)
+    value = [None, 2**70, "é\ud800", b"\0", (1.5,), {3: {"a"}}, np.dtype("f2"), np.int8(3), size, A]
+    assert through_codec(value) == value
+    assert [*map(type, through_codec(value))] == [*map(type, value)]
+    with pytest.raises(InvalidArgument, match="cannot be sent"):
+        codec.encode(print)
+
+
+@pytest.mark.parametrize(
+    "outline",
+    ['["array",8,[1],0]', '["array",1,[99],0]', '["array",1,[-1],0]', '["record","os.system",[]]'],
+)
+def test_an_outline_cannot_make_pointers_or_strange_objects(outline):
+    message = len(outline).to_bytes(8, "little") + outline.encode() + bytes(64)
+    with pytest.raises(codec.Malformed):
+        codec.decode(np.frombuffer(message, np.uint8))
+
+
+@given(st.binary(max_size=7) | st.binary(min_size=8, max_size=40).map(lambda b: b[:8] + b"[" + b))
+def test_noise_is_malformed(noise):
+    with pytest.raises(codec.Malformed):
+        codec.decode(np.frombuffer(noise, np.uint8))
+
+
+def test_a_follower_asks_the_leader_once_and_a_restart_shows():
+    methods, asked = leader_methods(LocalResolver()), []
+
+    def ask(stop, method, *arguments):
+        asked.append(method)
+        return through_codec(methods[method](stop, *through_codec(arguments)))
+
+    with ThreadPoolExecutor() as pool:
+        followers = {member: RemoteResolver(ask, pool.submit) for member in (B, A)}
+        for _ in range(2):
+            joins = [resolver.join_group(join(member)) for member, resolver in followers.items()]
+            assert [future.result(30) for future in joins] == [(A, B)] * 2
+            assert followers[A].join_instance(request(A), np.dtype("f"), [2]).result(30).offsets
+        assert asked == ["join_group", "join_group", "join_instance"]
+        with pytest.raises(InvalidArgument, match="disagree on the shape"):
+            followers[B].join_instance(request(B), np.dtype("f"), [3]).result(30)
+        with pytest.raises(FailedPrecondition, match="restarted"):
+            followers[A].join_group(join(device(0, incarnation=2))).result(30)
