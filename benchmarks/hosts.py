@@ -25,6 +25,8 @@ where = {"gcs_address": f"{head}:6379"} if address != head else {"gcs_server_por
 settings = RayParams(
     node_ip_address=address, num_cpus=int(cores), num_gpus=0, object_store_memory=80 << 20,
     include_dashboard=False, temp_dir=folder, **where,
+    raylet_socket_name=f"{folder}/{address}.raylet",
+    plasma_store_socket_name=f"{folder}/{address}.store",
 )
 node = Node(settings, head=address == head)
 print("up", flush=True)

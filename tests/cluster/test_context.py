@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import pickle
 import signal
 import threading
 import time
@@ -97,6 +98,21 @@ def test_sessions_give_the_answer_and_inner_values(cluster, split):
         assert_close(session.run(["p"], {"x": X})[0], X @ WEIGHTS["a"], 1e-4)
         if split != "auto":
             assert len({step.device for step in session.plan}) == (2 if split else 1)
+
+
+def test_a_pickled_session_runs_in_one_process_and_a_fork_is_refused(cluster):
+    with tenure.InferenceSession(LAYERS, context=cluster, split="tensor") as session:
+        restored = pickle.loads(pickle.dumps(session))
+        if (child := os.fork()) == 0:
+            try:
+                session.run(None, {"x": X})
+            except errors.FailedPrecondition:
+                cluster.close()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        assert os.waitpid(child, 0)[1] == 0
+        assert_close(restored.run(None, {"x": X})[0], session.run(None, {"x": X})[0], 1e-5)
 
 
 def test_a_broken_guard_plans_again_on_all_workers(cluster):

@@ -12,7 +12,7 @@ from tenure.api.resources import ProviderChoice, Resources, choose_providers
 from tenure.api.version import Setup
 from tenure.core.errors import InvalidArgument
 from tenure.jit.pool import POOL
-from tenure.runtime.devices import Device, local_devices
+from tenure.runtime.devices import Device, DeviceName, local_devices
 from tenure.runtime.frame import Limits
 from tenure.runtime.splits import UNSPLIT, WAYS, Split, Way
 
@@ -76,6 +76,10 @@ class Settings:
         # The session's own weights have taken these in.
         options._shared_weights, options._external_weights, options._files = {}, {}, {}
         plain = asdict(replace(self, options=options))
+        # It is restored in one process, even if its devices are a cluster's.
+        names = map(DeviceName.parse, self.stages)
+        local = local_devices(self.cpu_devices)
+        plain["stages"] = [local[name.task or name.id or 0].name for name in names]
         plain["options"].update({name: int(plain["options"][name]) for name in _ENUMS})
         return plain
 

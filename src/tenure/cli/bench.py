@@ -70,7 +70,7 @@ def bench(
     ):
         feeds, remarks = gather(processes[0].call(_signature), inputs or (), dims or (), seed)
         results = contest.race(processes, feeds, [feeds] * runs, show)
-        steps = workers[0].call(_steps, feeds, runs) if profile else []
+        steps = processes[0].call(_steps, feeds, runs) if profile else []
     terminal.remark(*remarks)
     rows = [_row(result, ours=results[0]) for result in results]
     if as_json:

@@ -1,17 +1,20 @@
 """A message travels as frames of bounded size, each of which says where it belongs."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from tenure.cluster.codec import Malformed
 from tenure.core.budget import MACHINE_BYTES
 from tenure.core.dtypes import UINT8, Array
+from tenure.runtime.memory import address_of
 
 # The sender's incarnation, the size of the message, and where in it this frame's content goes.
 PREFIX = struct.Struct("<QQQ")
+Deliver = Callable[[memoryview, memoryview, bool], None]  # prefix, content, and whether to keep it
 MOST_CONTENT = (1 << 20) + 4096  # a round number of elements, and their outline
+_WIDEST_ELEMENT = 16
 
 
 def cut(sender: int, parts: Sequence[memoryview]) -> Iterator[tuple[bytes, list[memoryview], int]]:
@@ -34,12 +37,21 @@ class Assembler:
     def __init__(self) -> None:
         self._unfinished: dict[int, tuple[Array, int]] = {}  # by sender, with the bytes so far
 
-    def add(self, sender: int, total: int, offset: int, content: memoryview) -> Array | None:
-        """The message, if this frame ends it. One that its sender gave up on is dropped."""
+    def add(
+        self, sender: int, total: int, offset: int, content: memoryview, *, is_ours: bool
+    ) -> Array | None:
+        """The message, if this frame ends it. One that its sender gave up on is dropped.
+
+        Content that `is_ours` has memory of its own, and so need not be copied.
+        """
         message, filled = self._unfinished.pop(sender, (None, 0))
         end = offset + len(content)
         if len(content) > MOST_CONTENT or end > total or total > MACHINE_BYTES:
             raise Malformed(f"bytes {offset:,} to {end:,} of a message of {total:,}")
+        if is_ours and len(content) == total and not content.readonly:
+            whole = np.frombuffer(content, UINT8)
+            if address_of(whole) % _WIDEST_ELEMENT == 0:
+                return whole
         if offset == 0:
             message = np.empty(total, UINT8)
         elif message is None or (filled, message.size) != (offset, total):

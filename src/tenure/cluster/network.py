@@ -1,15 +1,15 @@
 """The link between hosts, over ZeroMQ."""
 
 import hmac
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import zmq
 
 from tenure.cluster.codec import Malformed
-from tenure.cluster.frames import MOST_CONTENT, PREFIX
+from tenure.cluster.frames import MOST_CONTENT, PREFIX, Deliver
 
 _QUEUED_FRAMES = 32  # at each end of a link
-_WORTH_NOT_COPYING = 1 << 16
+_WORTH_NOT_COPYING = 1 << 16  # ZeroMQ gives a frame of this size an allocation of its own
 
 
 class NetworkLink:
@@ -53,12 +53,12 @@ class NetworkInlet:
         status = b"200" if hmac.compare_digest(password, self._password) else b"400"
         self.doorman.send_multipart([version, request, status, b"", b"", b""])
 
-    def take(self, deliver: Callable[[memoryview, memoryview], None]) -> None:
+    def take(self, deliver: Deliver) -> None:
         """Pass on the next frame's prefix and content."""
         frame = self.socket.recv(zmq.DONTWAIT, copy=False).buffer
         if len(frame) < PREFIX.size:
             raise Malformed("a frame is shorter than its prefix")
-        deliver(frame, frame[PREFIX.size :])
+        deliver(frame, frame[PREFIX.size :], len(frame) >= _WORTH_NOT_COPYING)
 
     def close(self) -> None:
         self.socket.close(linger=0)

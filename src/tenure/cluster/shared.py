@@ -10,10 +10,10 @@ import mmap
 import os
 import socket
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tenure.cluster.codec import Malformed
-from tenure.cluster.frames import MOST_CONTENT, PREFIX
+from tenure.cluster.frames import MOST_CONTENT, PREFIX, Deliver
 
 _RING_BYTES = 8 * MOST_CONTENT
 _START = mmap.PAGESIZE  # of the ring. Before it, the receiver notes how far it has read.
@@ -86,7 +86,7 @@ class SharedInlet:
         self.is_admitted = False
         self._password = password
 
-    def take(self, deliver: Callable[[memoryview, memoryview], None]) -> None:
+    def take(self, deliver: Deliver) -> None:
         """Pass on the next frame's prefix and content, which are valid only during that call.
 
         Raises `OSError` if the link has ended.
@@ -99,13 +99,13 @@ class SharedInlet:
             raise ConnectionResetError
         position, size = _PLACE.unpack_from(record, PREFIX.size)
         if not size:
-            deliver(record, record[_HEAD:])
+            deliver(record, record[_HEAD:], False)
             return
         at = position % _RING_BYTES
         if at + size > _RING_BYTES:
             raise Malformed("a frame lies outside the ring")
         try:
-            deliver(record, self._memory[_START + at : _START + at + size])
+            deliver(record, self._memory[_START + at : _START + at + size], False)
         finally:
             self._read[0] = position + size
 

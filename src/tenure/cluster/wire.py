@@ -173,10 +173,11 @@ class Wire:
         self._poller.unregister(descriptor)
         self._inlets.pop(descriptor).socket.close()
 
-    def _deliver(self, prefix: memoryview, content: memoryview) -> None:
+    def _deliver(self, prefix: memoryview, content: memoryview, is_ours: bool) -> None:
         sender, total, offset = frames.PREFIX.unpack_from(prefix)
         self.heard.add(sender)
-        if (message := self._assembler.add(sender, total, offset, content)) is not None:
+        message = self._assembler.add(sender, total, offset, content, is_ours=is_ours)
+        if message is not None:
             self._arrived.append((sender, codec.decode(message), total))
 
 
