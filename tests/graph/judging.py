@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from tenure import errors
+from tenure.core.budget import limited_to
 from tests.graph.growing import FAILURES
 from tests.ops import oracle
 from tests.support import whole
@@ -29,6 +30,7 @@ _EXACT = frozenset(
 _SUMS = ("Conv", "Sum", "Mean", "MatMul", "Gemm", "Einsum", "Norm", "Pool", "Resize", "Upsample")
 _SUMS += ("GridSample", "RNN", "GRU", "LSTM", "STFT")
 _FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
+_MOST_BYTES = 1 << 22
 _DISTURBED_RUNS, _ULPS, _MARGIN = 12, 2, 8
 
 
@@ -56,6 +58,8 @@ def judge(session, model, runs):
         for feeds in runs:
             try:
                 expected = _evaluate(model, feeds)
+            except errors.ResourceExhausted:
+                continue
             except (*FAILURES, Unspecified):
                 _survive(session, feeds)
             else:
@@ -120,7 +124,7 @@ def _evaluate(model, feeds, rng=None):
             return results
         return [_disturbed(rng, node.op_type, inputs, y) for y in results]
 
-    with mock.patch.object(oracle, "run_node", run_node):
+    with mock.patch.object(oracle, "run_node", run_node), limited_to(_MOST_BYTES):
         return _tensors(oracle.evaluate(model, feeds))
 
 

@@ -16,6 +16,7 @@ _INPUT_COUNTS = {name: onnx.defs.get_schema(name).max_input for name in sorted(E
 _UNARY = [name for name, count in _INPUT_COUNTS.items() if count == 1 and name != "Cast"]
 _BINARY = [name for name, count in _INPUT_COUNTS.items() if count > 1 and name != "Where"]
 _CASTS = [TensorProto.FLOAT] * 4 + [2, 3, 6, 7, 9, 10, 11, 16]
+_LONG_INPUT = 10_000
 _OPSETS = 7, 9, 10, 11, 12, 13, 17, 18, 21, 21, 24, 24, onnx.defs.onnx_opset_version()
 
 
@@ -41,6 +42,8 @@ def random_case(seed):
     for choices in ([2, 3, 4, 7], [1, 2, example[0], 19], [0, 1, *example]):
         lengths = np.where(rng.random(rank) < 0.5, example, rng.choice(choices, rank))
         runs.append(feeds(lengths, rng.choice([whole, awkward])))
+    longest = max(2, _LONG_INPUT // example.prod())  # enough for several tasks
+    runs.append(feeds(example * np.where(np.arange(rank) == rng.integers(rank), min(longest, 40), 1)))
     runs += [feeds(example, others=[rng.choice([1, n]) for n in example]), runs[0]]
 
     axes = [int(n) if fixed[axis] else f"n{axis}" for axis, n in enumerate(example)]
@@ -48,6 +51,8 @@ def random_case(seed):
         helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(x.dtype), axes[-x.ndim :])
         for n, x in runs[0].items()
     ]
+    if rng.random() < 0.1:
+        inputs[0].type.tensor_type.ClearField("shape")
     read = {name for node in main.nodes for name in node.input if rng.random() < 0.9}
     names = [name for node in main.nodes for name in node.output if name not in read]
     graph = main.graph(inputs, [onnx.ValueInfoProto(name=name) for name in names])

@@ -7,20 +7,19 @@ from onnx_ir.passes.common import InlinePass
 from tenure.core.errors import InvalidGraph
 from tenure.graph.functions import to_proto
 from tenure.graph.types import innermost
-from tenure.graph.validation import graphs_in
+from tenure.graph.validation import graphs_in, nodes_in
+from tenure.graph.weights import weights_as_constants
 from tenure.runtime.functions import reachable
 from tenure.runtime.source import Source
 
 CAPTURES = "captures"  # an attribute: how many inputs at the end of a node are for its bodies
+_KNOWN_CODES = frozenset(onnx.TensorProto.DataType.values())
 
 
 def deserialise(source: Source) -> ir.Model:
     proto = onnx.ModelProto.FromString(source.skeleton)
     proto.functions.extend(map(to_proto, reachable(source.functions, source.calls).values()))
-    for graph in graphs_in(proto.graph):  # `onnx_ir` refuses map types, and the ports have them
-        for value in (*graph.input, *graph.output, *graph.value_info):
-            if innermost(value.type).HasField("map_type"):
-                value.ClearField("type")
+    _tidy(proto)
     try:
         model = ir.serde.deserialize_model(proto)
         for function in model.functions.values():  # each keeps the opsets that it was written for
@@ -47,6 +46,26 @@ def deserialise(source: Source) -> ir.Model:
 def bodies_of(node: ir.Node) -> dict[str, ir.Graph]:
     graphs = (a for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH)
     return {attribute.name: attribute.as_graph() for attribute in graphs}
+
+
+def _tidy(model: onnx.ModelProto) -> None:
+    """Remove what `onnx_ir` or a schema would refuse, and a run does not need."""
+    for function in model.functions:
+        weights_as_constants(function)
+    for graph in graphs_in(model.graph):
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            inner = innermost(value.type)
+            if inner.HasField("map_type") or inner.tensor_type.elem_type not in _KNOWN_CODES:
+                value.ClearField("type")  # the ports have it
+    for node in nodes_in(model):
+        for idle in [a for a in node.attribute if _is_idle(a)]:
+            node.attribute.remove(idle)
+
+
+def _is_idle(attribute: onnx.AttributeProto) -> bool:
+    """As in onnxruntime: a tool's private note, or an empty spelling of the default."""
+    blank = attribute.name == "auto_pad" and not (attribute.s or attribute.ref_attr_name)
+    return blank or attribute.name.startswith("__")
 
 
 def _close_bodies(graph: ir.Graph) -> None:

@@ -13,7 +13,7 @@ from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, N
 from tenure.graph import functions
 from tenure.graph.types import port_of
 from tenure.graph.validation import graphs_in, validate
-from tenure.graph.weights import take_weights
+from tenure.graph.weights import embed_external_data, take_weights
 from tenure.runtime.external import DataFiles
 from tenure.runtime.functions import Definition, Definitions, FunctionId, recursion
 from tenure.runtime.source import ModelMetadata, Source
@@ -33,10 +33,14 @@ def load(model: object, library: Definitions | None = None) -> Source:
 def load_parsed(proto: onnx.ModelProto, files: DataFiles, library: Definitions | None) -> Source:
     """`proto` is used up."""
     for node in (node for graph in graphs_in(proto.graph) for node in graph.node):
-        node.name = node.name or next(filter(None, node.output), node.op_type)
-        node.domain = "" if node.domain == "ai.onnx" else node.domain
+        name = node.name or next(filter(None, node.output), node.op_type)
+        node.name = name.decode(errors="replace") if isinstance(name, bytes) else name
+        if node.domain == "ai.onnx":
+            node.domain = ""
     validate(proto)
-    return _source(proto, store_weights(take_weights(proto.graph, files)), library or {})
+    weights = store_weights(take_weights(proto.graph, files))
+    embed_external_data(proto, files)
+    return _source(proto, weights, library or {})
 
 
 def skeleton_with_functions(source: Source) -> bytes:

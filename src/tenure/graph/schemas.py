@@ -19,6 +19,7 @@ NEWEST_OPSET = onnx.defs.onnx_opset_version()
 STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml"})
 _REFUSALS = (InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 _MOST_ELEMENTS_SHOWN = 64
+_USED_BEFORE = {"LayerNormalization": 17, "ThresholdedRelu": 10}  # the opset that brought them
 _LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
 
 
@@ -26,8 +27,7 @@ def opset_of(node: ir.Node, imports: Mapping[str, int]) -> int:
     """A domain that the model forgot to import has its newest version, as in onnxruntime."""
     newest = onnx.defs.onnx_ml_opset_version() if node.domain == "ai.onnx.ml" else 1
     opset = node.version or imports.get(node.domain, newest if node.domain else NEWEST_OPSET)
-    # Files have this one before the standard did.
-    return max(opset, 17) if (node.domain, node.op_type) == ("", "LayerNormalization") else opset
+    return opset if node.domain else max(opset, _USED_BEFORE.get(node.op_type, opset))
 
 
 def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:

@@ -30,9 +30,19 @@ def validate_function(function: onnx.FunctionProto) -> None:
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     """The graph, and all the bodies within it."""
     yield graph
-    for node in graph.node:
-        for body in _bodies(node):
-            yield from graphs_in(body)
+    yield from bodies_in(graph.node)
+
+
+def bodies_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
+    """At any depth."""
+    return (graph for node in nodes for body in _bodies(node) for graph in graphs_in(body))
+
+
+def nodes_in(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Those of the main graph, of functions, and of all their bodies."""
+    for owner in (model.graph, *model.functions):
+        for holder in (owner, *bodies_in(owner.node)):
+            yield from holder.node
 
 
 def names_defined_by(graph: onnx.GraphProto) -> list[str]:
@@ -58,6 +68,11 @@ def _check_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> None:
             raise Fail(f"opset {opset.version} is used, but the newest known is {newest}")
 
 
+def _check_text(names: Iterable[str | bytes]) -> None:
+    if garbled := [name for name in names if isinstance(name, bytes)]:
+        raise InvalidGraph(f"the name {garbled[0]!r} is not valid UTF-8: the file may be damaged")
+
+
 def _check_graph(graph: onnx.GraphProto, outer: Set[str]) -> set[str]:
     return _check_values(_given(graph), graph.node, [value.name for value in graph.output], outer)
 
@@ -69,6 +84,7 @@ def _check_values(
     definitions = Counter([*given, *(name for node in nodes for name in node.output if name)])
     if repeated := [name for name, count in definitions.items() if count > 1]:
         raise InvalidGraph(f"these values are defined more than once: {repeated}")
+    _check_text(definitions)
     visible = {*outer, *definitions}
     reads: dict[str, set[str]] = {}
     used = set(outputs)
@@ -78,6 +94,9 @@ def _check_values(
             raise InvalidGraph(
                 f"node {node.name or node.op_type!r} reads {undefined[0]!r}, which nothing defines"
             )
+        _check_text((node.op_type, node.domain, *(a.name for a in node.attribute)))
+        if untyped := [a.name for a in node.attribute if not (a.type or a.ref_attr_name)]:
+            raise InvalidGraph(f"attribute {untyped[0]!r} of node {node.name!r} states no type")
         inputs.update(*(_check_graph(body, visible) for body in _bodies(node)))
         reads.update(dict.fromkeys(filter(None, node.output), inputs))
         used |= inputs

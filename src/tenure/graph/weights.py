@@ -6,16 +6,21 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import CODES, STRING, Array
 from tenure.core.errors import InvalidGraph
 from tenure.graph.tensors import read_tensor
-from tenure.graph.validation import graphs_in, names_defined_by
+from tenure.graph.validation import bodies_in, graphs_in, names_defined_by, nodes_in
 from tenure.runtime.external import DataFiles
 
 _LARGEST_INLINE_CONSTANT = 4096
+_MAY_HOLD_TENSORS = (
+    onnx.AttributeProto.TENSOR,
+    onnx.AttributeProto.TENSORS,
+    onnx.AttributeProto.GRAPH,
+)
 
 
 def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
@@ -26,8 +31,8 @@ def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str,
     for number, graph in enumerate(graphs):
         parameters = {value.name for value in graph.input}
         for name, array in _take(graph, files):
-            if number and name in parameters:
-                continue  # the operator always passes a value for it
+            if not name or (number and name in parameters):
+                continue  # nothing can read it, or the operator always passes a value for it
             if number and definitions[name] > 1:
                 unique = f"{name} (graph {number})"
                 graph.node.insert(0, helper.make_node("Identity", [unique], [name], name))
@@ -38,6 +43,33 @@ def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str,
         if number:
             _compute_outputs(graph)
     main.initializer.extend(stubs.values())
+
+
+def embed_external_data(model: onnx.ModelProto, files: DataFiles) -> None:
+    """For the tensors that are no weights: those in attributes, and in functions."""
+    attributes = [a for node in nodes_in(model) for a in node.attribute]
+    attributes += [a for function in model.functions for a in function.attribute_proto]
+    holders = (a for a in attributes if a.type in _MAY_HOLD_TENSORS)
+    for tensor in (t for a in holders for t in (a.t, *a.tensors, *a.g.initializer)):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            array = read_tensor(tensor, files)
+            afford(array.shape, array.dtype)
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+
+def weights_as_constants(function: onnx.FunctionProto) -> None:
+    """A function's bodies are copied for each call, so their weights travel in Constant nodes."""
+    for body in list(bodies_in(function.node)):
+        parameters = {value.name for value in body.input}
+        for name, array in list(_take(body, DataFiles(None))):
+            if name not in parameters:
+                tensor = numpy_helper.from_array(array)
+                body.node.insert(0, helper.make_node("Constant", [], [name], name, value=tensor))
+        _compute_outputs(body)
+    for attribute in (a for node in function.node for a in node.attribute):
+        if attribute.name == "sparse_value" and attribute.HasField("sparse_tensor"):
+            dense = numpy_helper.from_array(_dense(attribute.sparse_tensor, DataFiles(None)))
+            attribute.CopyFrom(helper.make_attribute("value", dense))
 
 
 def _take(graph: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:

@@ -71,7 +71,9 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
 
 @reference("NonZero", since=9)
 def non_zero(x: Array) -> Array:
-    return np.argwhere(widen(x)).T.astype(INT64)
+    flags = widen(x).astype(bool, copy=False)
+    afford((x.ndim, int(np.count_nonzero(flags))), INT64)
+    return np.argwhere(flags).T.astype(INT64, copy=False)
 
 
 def _resolve_indices(indices: Array, data: Array, axis: int) -> Array:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import INT64, Array
 from tenure.core.errors import InvalidArgument
 from tenure.ops.arguments import afford_arrays, check_same_dtype, lengths, resolve_axis, scalar
@@ -36,6 +37,8 @@ def sequence_at(sequence: list[Array], position: Array) -> Array:
 def sequence_insert(sequence: list[Array], x: Array, position: Array | None = None) -> list[Array]:
     check_same_dtype(*sequence[:1], x)
     index = len(sequence) if position is None else _index(sequence, position, last=len(sequence))
+    if len(sequence).bit_count() <= 2:  # now and then, or a long loop would spend its time here
+        afford([sum(tensor.size for tensor in (*sequence, x))], x.dtype)
     return [*sequence[:index], x, *sequence[index:]]
 
 

@@ -5,7 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tenure.core.budget import afford
 from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import UINT8
 from tenure.core.errors import Error, Fail, Internal, ResourceExhausted
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Frame, Unmet
@@ -26,10 +28,15 @@ def call(
     exchange: Exchange | None,
 ) -> None:
     """An input's slot may be reused while an output is still needed, so they share no memory."""
-    inputs = [None if operand is None else frame.read(operand) for operand in step.inputs]
-    if isinstance(step, HostStep) and step.keeps_inputs:
-        inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
+    inputs: list[Any] = [
+        None if operand is None else frame.read(operand) for operand in step.inputs
+    ]
     try:
+        for x in filter(_is_broadcast, inputs):  # it takes no memory yet, but may well be copied
+            afford(x.shape, x.dtype)
+        if isinstance(step, HostStep) and step.keeps_inputs:
+            afford([sum(x.nbytes for x in inputs if isinstance(x, np.ndarray))], UINT8)
+            inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
         values = work(inputs, frame, cancellation, exchange)
     except Unmet:
         raise
@@ -52,6 +59,12 @@ def call(
             value = value.copy() if any(np.may_share_memory(value, x) for x in arrays) else value
         frame.write(operand, value)
     cancellation.check()
+
+
+def _is_broadcast(value: object) -> bool:
+    if not isinstance(value, np.ndarray) or 0 not in value.strides:
+        return False
+    return any(n > 1 and not step for n, step in zip(value.shape, value.strides, strict=True))
 
 
 def _blame(node: object, error: Exception, inputs: Sequence[Any]) -> Error:
