@@ -29,6 +29,7 @@ WEIGHTS = {
     "six": np.arange(6, dtype=np.float32),
     "heads": [0, 0, 0, 2, 3],
     "nan": float("nan"),
+    "more_filters": np.arange(18, dtype=np.float32).reshape(6, 3, 1, 1) % 5,
     "thirds": [0, 3, -1],
     "repeats": [1, 1, 2, 2],
     "classes": [0, 1, 2],
@@ -125,6 +126,8 @@ MATCHES = [
 ]
 # For rewrites whose own tests are elsewhere.
 OTHER_MATCHES = [
+    "c = Conv(x, more_filters)  r = Reshape(c, thirds)"
+    "  n = InstanceNormalization(r, channels, channels)  s = Shape(c)  y = Reshape(n, s)",
     "m = ReduceMax(x, last)  s = Sub(x, m)  e = Exp(s)  t = ReduceSum(e, last)  l = Log(t)"
     "  y = Sub(s, l)",
     "y = ReduceLogSumExp(x, last)",

@@ -43,7 +43,9 @@ def random_case(seed):
         lengths = np.where(rng.random(rank) < 0.5, example, rng.choice(choices, rank))
         runs.append(feeds(lengths, rng.choice([whole, awkward])))
     longest = max(2, _LONG_INPUT // example.prod())  # enough for several tasks
-    runs.append(feeds(example * np.where(np.arange(rank) == rng.integers(rank), min(longest, 40), 1)))
+    runs.append(
+        feeds(example * np.where(np.arange(rank) == rng.integers(rank), min(longest, 40), 1))
+    )
     runs += [feeds(example, others=[rng.choice([1, n]) for n in example]), runs[0]]
 
     axes = [int(n) if fixed[axis] else f"n{axis}" for axis, n in enumerate(example)]

@@ -9,6 +9,7 @@ from tenure import errors
 from tests.graph.judging import judge
 from tests.graph.near_misses import near_miss
 from tests.graph.random_graphs import random_case
+from tests.ops.oracle import evaluate
 from tests.support import SEEDS, UNITS, check, checked_session, model
 
 THREE = {"x": np.float32([1, 2, 3])}
@@ -42,6 +43,7 @@ def test_the_judge_tells_graphs_apart(other):
             {"wide": [2, 1], "last": [-1], "least": [-(2**63)], "zero": [0]},
         ),
         ("l = Mul(x, huge)  y = ReduceL2(l)", {"huge": 1e20}),
+        ("l = Max(x, huge)  y = LpNormalization(l)", {"huge": 3e38}),
         ("l = Mul(x, low)  y = Pow(l, half)", {"low": -np.inf, "half": 0.5}),
     ],
 )
@@ -72,3 +74,10 @@ def test_what_the_reference_refuses(body, error, message):
     weights = {"zero": [0], "nothing": np.int64([]), "huge": [2**40, 2**40, 1]}
     with pytest.raises(error, match=message):
         checked_session(model(f"(float[N] x) => (y) {{ {body} }}", **weights)).run(None, THREE)
+
+
+def test_the_reference_norm_keeps_its_digits_beside_a_large_offset():
+    x = np.float32([1000.1, 999.7, 1000.6])
+    proto = model("(float[3] x) => (y) { y = LayerNormalization<epsilon = 0.0>(x, one) }", one=1.0)
+    wide = x.astype(np.float64)
+    np.testing.assert_allclose(*evaluate(proto, {"x": x}), (wide - wide.mean()) / wide.std(), 1e-6)

@@ -146,6 +146,7 @@ def _standardize(x: Array, axes: Axes, epsilon: float) -> tuple[Array, Array, Ar
     """`x` with mean 0 and variance 1, its mean, and the inverse of its standard deviation."""
     mean = _mean(x, axes)
     deviation = x - mean
+    deviation -= _mean(deviation, axes)  # what rounding a large mean has left
     inverse = 1 / np.sqrt(_mean(deviation * deviation, axes) + epsilon)
     return deviation * inverse, mean, inverse
 

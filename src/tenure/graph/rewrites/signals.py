@@ -36,14 +36,13 @@ def expand_unit_norm(node: ir.Node, patch: Patch) -> Outcome:
     (x,) = operands(node)
     if dtype(x) != FLOAT32:
         return None
-    axes = patch.sizes([about(node).geometry])
-    if about(node).attributes["p"] == 1:
-        norm = patch.op("ReduceL1", x, axes)
-    else:  # the squares may be out of float32's range when the result is not
-        wide = patch.op("ReduceL2", patch.op("Cast", x, to=CODES[FLOAT64]), axes)
-        norm = patch.op("Cast", wide, to=CODES[FLOAT32])
-    zero = patch.constant(0, FLOAT32)
-    return patch.op("Where", patch.op("Equal", norm, zero), zero, patch.op("Div", x, norm))
+    wide = patch.op("Cast", x, to=CODES[FLOAT64])  # the norm may be out of float32's range
+    reduction = f"ReduceL{about(node).attributes['p']}"
+    norm = patch.op(reduction, wide, patch.sizes([about(node).geometry]))
+    zero = patch.constant(0, FLOAT64)
+    gain = patch.op("Where", patch.op("Equal", norm, zero), zero, patch.op("Reciprocal", norm))
+    again = patch.op("Cast", x, to=CODES[FLOAT64])  # so that neither is stored
+    return patch.op("Cast", patch.op("Mul", again, gain), to=CODES[FLOAT32])
 
 
 @rewrite("LRN", purpose=Purpose.EXPAND)
