@@ -87,7 +87,7 @@ def throughput(*, quick: bool) -> Iterator[Figure]:
     """In alternating turns. The peer is tried with one thread a run and with all, and counts with
     the better of them on each figure.
     """
-    path, turns, turn_s = models.minilm(), 1 if quick else 5, 0.3 if quick else 1.5
+    path, turns, turn_s = models.minilm(), 1 if quick else 5, 0.3 if quick else 1.2
     commands = {
         "plain, one thread": ("benchmarks.plain_server", path, 1),
         "plain": ("benchmarks.plain_server", path, tenure.usable_cores()),
@@ -118,7 +118,7 @@ def throughput(*, quick: bool) -> Iterator[Figure]:
                 yield Figure(f"{label}: p99 over plain's", _p99(answers[name]) / peer_p99, 1)
 
 
-def reloads(*, quick: bool, unseen: int = 8) -> Iterator[Figure]:
+def reloads(*, quick: bool, unseen: int = 20) -> Iterator[Figure]:
     """Two sets of weights take turns, so every answer has to be wholly one of two.
 
     The first `unseen` files are new to the cache, and have to be planned. The rest are rollbacks,

@@ -20,6 +20,14 @@ def wait_for_queue(server, length):
     until(lambda: server.metric("tenure_queued_requests", model="counter") == length)
 
 
+def wait_for_the_port_to_close(server):
+    def refuses():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", server.port))
+
+    until(refuses)
+
+
 def test_a_deadline_cancels_the_run(server):
     reply = server.infer("counter", count_to(FOREVER, parameters={"timeout": 50_000}))
     assert "timeout of 0.050 s" in reply.error(408)
@@ -58,12 +66,7 @@ def test_sigterm_drains_a_server_of_one_file(tmp_path):
         running, waiting = occupy(server), server.begin("counter", count_to(6))
         wait_for_queue(server, 1)
         server.process.send_signal(signal.SIGTERM)
-
-        def refuses():
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", server.port))
-
-        until(refuses)
+        wait_for_the_port_to_close(server)
         running.close()
         assert reply_on(waiting).data == [[7]]
         assert server.process.wait(30) == 0
@@ -79,3 +82,14 @@ def test_the_servers_own_timeout_bounds_runs_and_bodies(tmp_path):
         ):
             assert "timeout of 0.200 s" in reply.error(408)
         assert server.post("/v2/repository/index", b"{", {"Content-Length": 9}).error(408)
+
+
+@pytest.mark.full
+def test_a_second_ctrl_c_cancels_the_drain(tmp_path):
+    with serving(save(tmp_path / "counter.onnx", COUNTER), tmp_path / "log") as server:
+        running = occupy(server)
+        server.process.send_signal(signal.SIGINT)
+        wait_for_the_port_to_close(server)
+        server.process.send_signal(signal.SIGINT)
+        assert "stopping" in reply_on(running).error(503)
+        assert server.process.wait(30) == 0

@@ -42,6 +42,11 @@ def test_spellings_of_one_request(server, body):
     }
 
 
+def test_whole_numbers_with_a_point(server):
+    body = one(datatype="INT64", shape=[1.0, 2.0], data=[-3.0, 2**53 + 1])
+    assert server.infer("int64", body | {"parameters": {"timeout": 6e7}}).data == [[-3, 2**53 + 1]]
+
+
 def test_bfloat16_in_json(server):
     assert server.infer("bfloat16", one(datatype="BF16", data=[1.5, 257])).data == [[1.5, 256]]
 
@@ -83,6 +88,7 @@ def test_bfloat16_in_json(server):
         ("uint8", one(datatype="UINT8", data=[1, 256]), "outside the range of UINT8"),
         ("uint64", one(datatype="UINT64", data=[1, -1]), "outside the range of UINT64"),
         ("int64", one(datatype="INT64", data=[1, 1.5]), "1.5 is no element"),
+        ("int64", one(datatype="INT64", data=[1, 1e18]), "1e+18 is no element"),
         ("string", one(datatype="BYTES", data=["a", 1]), "1 is no element"),
         ("lookup", one(name="i", datatype="INT64", data=[0, 4]), "index"),
         ("twice", one() | {"outputs": [{"name": "f"}]}, "serves no output 'f'"),

@@ -34,6 +34,8 @@ class Inference:
             allowed = (deadline.when() or begun) - begun
             cause = f"the request did not finish within its timeout of {allowed:.3f} s"
             response = refuse(Refusal(cause, HTTPStatus.REQUEST_TIMEOUT))
+        except asyncio.CancelledError:  # only a server that will not wait for its drain does that
+            response = refuse(Refusal("the server is stopping", HTTPStatus.SERVICE_UNAVAILABLE))
         except Refusal as refusal:
             response = refuse(refusal)
         except Exception as error:

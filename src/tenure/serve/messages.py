@@ -2,14 +2,22 @@
 
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
 from tenure.serve.refusals import Refusal, quote
 
 MOST_AXES = 32
 
-Count = Annotated[int, Field(ge=0, lt=2**63)]
+
+def whole(given: object) -> object:
+    """JSON has one kind of number, so 2.0 is an integer, unless reading it may have rounded."""
+    if isinstance(given, float) and given.is_integer() and abs(given) < 2**53:
+        return int(given)
+    return given
+
+
+Count = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(whole)]
 Elements = Annotated[list[Any], Field(description="In row-major order: flat, or nested by axis.")]
 
 

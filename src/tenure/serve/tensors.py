@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from tenure.serve.messages import whole
 from tenure.serve.refusals import Refusal, quote
 
 Array: TypeAlias = NDArray[Any]
@@ -39,8 +40,10 @@ def from_json(data: list[Any], datatype: str, shape: list[int]) -> Array:
         data = _flatten(data, shape)
     allowed = _ELEMENTS.get(dtype.kind, _NUMBERS)
     if not allowed.issuperset(map(type, data)):
-        stranger = next(element for element in data if type(element) not in allowed)
-        raise Refusal(f"is {datatype} of shape {shape}, so {quote(stranger)} is no element of it")
+        data = [*map(whole, data)] if dtype.kind in "iu" else data
+        for element in data:
+            if type(element) not in allowed:
+                raise Refusal(f"is {datatype} {shape}, so {quote(element)} is no element of it")
     if len(data) != math.prod(shape):
         raise Refusal(f"has {len(data)} elements, but its shape {shape} holds {math.prod(shape)}")
     try:
