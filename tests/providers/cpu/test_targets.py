@@ -110,6 +110,11 @@ MODELS = [
     model("(float[N, C, H, W] x, float[N, P, Q, 2] at) => (y) { y = GridSample(x, at) }"),
     QUANTISED,
     model(
+        """(float[B, S, D] x) => (y) {
+            t = Transpose<perm = [0, 2, 1]>(x)  s = MatMul(x, t)  p = Softmax(s)  y = MatMul(p, x)
+        }"""
+    ),
+    model(
         """(float[1, N, 4] boxes, float[1, C, N] scores) => (best, kept) {
             best, places = TopK(scores, few)  kept = NonMaxSuppression(boxes, scores, few, half)
         }""",

@@ -24,7 +24,7 @@ from tenure.runtime.views import View
 
 _FEW_CHANNELS = 16  # below this, a tap is too short a run for the tile
 _CACHED_BYTES = 2 << 20  # an image up to this size is likely to be near at hand
-_TABLE_WORTH = 256  # products per entry of the table that pay for filling it
+_TABLE_WORTH = 64  # multiply-adds per entry of the table that pay for filling it
 
 
 def _refusal(node: ir.Node) -> str | None:
@@ -97,8 +97,7 @@ def convolve(
         axes = [*others, final._replace(taps=1)]
 
     depth, entries = images.shape[-1], math.prod(axis.taps for axis in axes)
-    products = depth if x.dtype == FLOAT32 else 4 * depth  # of the bytes in each word
-    least_panels = ceil_div(_TABLE_WORTH, maximum(products, 1))
+    least_panels = ceil_div(_TABLE_WORTH, maximum(depth, 1))
     block, tasks = cut_product(out.shape, panels, channels * axes[0].taps, least_panels)
     launch = windows.convolve(
         out,
