@@ -240,6 +240,12 @@ def test_a_sharding_that_an_operator_cannot_follow_is_gathered():
     assert (where(session, "Neg"), len(where(session, "Softmax"))) == ("01", 1)
 
 
+def test_a_spec_is_skipped_for_sizes_that_give_its_tensor_another_rank():
+    proto = model("(float[N, 4] x) => (y) { s = Squeeze(x)  y = Neg(s) }")
+    annotated(proto, 2, y=spec("s", [0, 1], [(1, 2)]))
+    check(proto, 2, {"x": whole(np.random.default_rng(0), 1, 4)})
+
+
 def test_stages_and_what_they_leave_unsaid():
     proto = annotated(perceptron(3), 3, w0=2, w1=0, w2=1)
     feeds = {"v0": whole(np.random.default_rng(0), 9, 16)}

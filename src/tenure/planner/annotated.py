@@ -9,7 +9,7 @@ from tenure.core.sizes import Shape, Size, minimum
 from tenure.graph.facts import about, facts, is_typed, kind, shape
 from tenure.graph.model import Graph
 from tenure.graph.shapes import ELEMENTWISE
-from tenure.planner.annotations import Configuration, Spec, checked_axes, invalid
+from tenure.planner.annotations import Configuration, Spec, invalid
 from tenure.planner.axes import Factor, factors
 from tenure.planner.distribution import Assignment, undivided
 from tenure.planner.shards import Division, Homes, Sharding
@@ -19,12 +19,16 @@ from tenure.runtime.plan import Origin
 
 
 def check_ranks(graph: Graph, configuration: Configuration) -> None:
-    """What can only be checked once shapes have been inferred."""
-    for origin, hint in configuration.hints.items():
+    """What can only be checked once shapes have been inferred.
+
+    Only the first plan rejects anything. Later ones are for odd sizes, and skip what does not fit.
+    """
+    for origin, hint in () if graph.shared.examples else configuration.hints.items():
         for spec in hint.specs:
             value = graph.now(spec.tensor)
-            if value is not None and (known := facts(value).shape) is not None:
-                checked_axes(origin, spec, len(known))
+            known = None if value is None else facts(value).shape
+            if known is not None and (cause := spec.misfit(len(known))):
+                raise invalid(origin, cause)
 
 
 def assign_annotated(
@@ -35,7 +39,7 @@ def assign_annotated(
     assignments = {}
     for node in graph:
         hints = {o: configuration.hints[o] for o in about(node).origins if o in configuration.hints}
-        specs = [(origin, spec) for origin, hint in hints.items() for spec in hint.specs]
+        specs = [spec for hint in hints.values() for spec in hint.specs]
         stages = [hint.stage for hint in hints.values() if hint.stage is not None]
         stated = dict(_stated(graph, node.inputs, specs, devices))
         results = dict(_stated(graph, node.outputs, specs, devices))
@@ -45,8 +49,8 @@ def assign_annotated(
             p: shardings[v] for p, v in enumerate(node.inputs) if v in shardings and inherits
         }
         usual = [devices[max(stages) % len(devices)]] if stages else devices
-        if stated:
-            _check_constraints(node, stated, specs[0][0])
+        if stated and not graph.shared.examples:
+            _check_constraints(node, stated, next(iter(hints)))
         assignment = _assign(node, stated, inherited, results, usual)._replace(afterwards=results)
         assignments[node] = assignment
         for position, value in enumerate(node.outputs):
@@ -55,26 +59,18 @@ def assign_annotated(
 
 
 def _stated(
-    graph: Graph,
-    values: Sequence[ir.Value | None],
-    specs: Sequence[tuple[Origin, Spec]],
-    devices: Sequence[str],
+    graph: Graph, values: Sequence[ir.Value | None], specs: Sequence[Spec], devices: Sequence[str]
 ) -> Iterator[tuple[int, Sharding]]:
     """The specs for these inputs or outputs, under whatever form rewrites have given them."""
-    for (origin, spec), (position, value) in product(specs, enumerate(values)):
+    for spec, (position, value) in product(specs, enumerate(values)):
         subject = graph.now(spec.tensor)
         if value is None or subject is None or facts(subject).shape is None:
             continue
-        axes, recipes = (
-            checked_axes(origin, spec, len(shape(subject))),
-            (facts(value).recipe, facts(subject).recipe),
-        )
-        moved = [*range(len(shape(subject)))] if value is subject else _moved_axes(*recipes)
-        if moved is not None:
-            counts = [
-                (moved[axis], count) for axis, (_, count) in zip(axes, spec.counts, strict=True)
-            ]
-            edges = tuple((a, _even_edges(shape(value)[a], n)) for a, n in counts if n > 1)
+        rank, recipes = len(shape(subject)), (facts(value).recipe, facts(subject).recipe)
+        moved = [*range(rank)] if value is subject else _moved_axes(*recipes)
+        if moved is not None and spec.misfit(rank) is None:
+            counts = ((moved[axis], count) for axis, count in spec.counts if count > 1)
+            edges = tuple((axis, _even_edges(shape(value)[axis], n)) for axis, n in counts)
             yield position, Sharding(edges, tuple(tuple(devices[d] for d in h) for h in spec.homes))
 
 

@@ -22,6 +22,14 @@ class Spec(NamedTuple):
     counts: tuple[tuple[int, int], ...]  # an axis as it is written, and its number of shards
     homes: tuple[tuple[int, ...], ...]  # the devices of each shard, in row-major order
 
+    def misfit(self, rank: int) -> str | None:
+        axes = [axis for axis, _ in self.counts]
+        if any(not -rank <= axis < rank for axis in axes):
+            return f"it shards axes {axes} of {self.tensor!r}, which has rank {rank}"
+        if len({axis % rank for axis in axes}) < len(axes):
+            return f"it shards an axis of {self.tensor!r} twice, in {axes}"
+        return None
+
 
 class Hint(NamedTuple):
     stage: int | None
@@ -56,16 +64,6 @@ def configurations(source: Source) -> list[Configuration]:
     for name, origin, hint in _hints(model.graph.node, declared):
         declared[name].hints[origin] = hint
     return [configuration for configuration in declared.values() if configuration.hints]
-
-
-def checked_axes(origin: Origin, spec: Spec, rank: int) -> list[int]:
-    """Counted from the front."""
-    axes = [axis for axis, _ in spec.counts]
-    if any(not -rank <= axis < rank for axis in axes):
-        raise invalid(origin, f"it shards axes {axes} of {spec.tensor!r}, which has rank {rank}")
-    if len({axis % rank for axis in axes}) < len(axes):
-        raise invalid(origin, f"it shards an axis of {spec.tensor!r} twice, in {axes}")
-    return [axis % rank for axis in axes]
 
 
 def invalid(origin: Origin, cause: str) -> InvalidGraph:
