@@ -15,7 +15,7 @@ class Link(NamedTuple):
     bandwidth: float  # bytes a second
 
 
-BETWEEN_THREADS = Link(60e-6, 5e9)
+BETWEEN_THREADS = Link(150e-6, 2e9)  # with the waits for the interpreter lock, and the copies
 
 
 class Split(NamedTuple):
