@@ -118,7 +118,7 @@ def throughput(*, quick: bool) -> Iterator[Figure]:
                 yield Figure(f"{label}: p99 over plain's", _p99(answers[name]) / peer_p99, 1)
 
 
-def reloads(*, quick: bool, unseen: int = 20) -> Iterator[Figure]:
+def reloads(*, quick: bool, unseen: int = 8) -> Iterator[Figure]:
     """Two sets of weights take turns, so every answer has to be wholly one of two.
 
     The first `unseen` files are new to the cache, and have to be planned. The rest are rollbacks,
