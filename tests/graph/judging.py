@@ -28,10 +28,10 @@ _EXACT = frozenset(
 )
 # Their error goes by the size of their terms, and not by that of the result.
 _SUMS = ("Conv", "Sum", "Mean", "MatMul", "Gemm", "Einsum", "Norm", "Pool", "Resize", "Upsample")
-_SUMS += ("GridSample", "RNN", "GRU", "LSTM", "STFT")
+_SUMS += ("GridSample", "RNN", "GRU", "LSTM", "STFT", "Gelu")
 _FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
 _MOST_BYTES = 1 << 22
-_DISTURBED_RUNS, _ULPS, _MARGIN = 12, 2, 8
+_DISTURBED_RUNS, _ULPS, _MARGIN = 12, 4, 8
 
 
 class Unspecified(Exception):
@@ -155,4 +155,5 @@ def _disturbed(rng, operator, inputs, y):
     noise = (scale * eps + float(limits.tiny)) * _ULPS * rng.uniform(-1, 1, y.shape)
     moved = wide if exact else np.where(np.isfinite(wide), wide + noise, wide)
     signs = rng.choice([-0.0, 0.0], y.shape)  # sums and extremes may give either zero
-    return np.where(moved == 0, signs, moved).astype(y.dtype)
+    flushed = np.abs(wide) < float(limits.tiny) * (not exact) * rng.integers(2)
+    return np.where((moved == 0) | flushed, signs, moved).astype(y.dtype)

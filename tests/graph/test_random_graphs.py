@@ -81,3 +81,13 @@ def test_the_reference_norm_keeps_its_digits_beside_a_large_offset():
     proto = model("(float[3] x) => (y) { y = LayerNormalization<epsilon = 0.0>(x, one) }", one=1.0)
     wide = x.astype(np.float64)
     np.testing.assert_allclose(*evaluate(proto, {"x": x}), (wide - wide.mean()) / wide.std(), 1e-6)
+
+
+def test_a_plan_is_not_built_from_the_sizes_of_two_runs():
+    text = """(float[N] x) => (y) {
+        r = Reshape(x, deep)  s = SequenceConstruct(x)
+        t = SequenceMap<body = b (float[] e) => (float[] q) { q = Squeeze(r) }>(s)
+        a = SequenceAt(t, zero)  y = Add(a, x)
+    }"""
+    runs = [{"x": np.ones(length, np.float32)} for length in (5, 1, 7)]
+    check(model(text, deep=[0, 1, -1], zero=0), *runs, native=False)

@@ -207,7 +207,9 @@ def _lesson(unmet: Unmet, executor: Runnable, so_far: Examples) -> tuple[Example
         return {**plan.examples, unmet.scope: (*known, unmet.sizes)}, plan
     sizes = unmet.joined(so_far.get("", ({},))[0])
     if unmet.in_mid_run and not executor.has_served:  # or every run would begin in vain
-        return {"": ({**plan.examples.get("", ({},))[0], **sizes},)}, plan
+        earlier = plan.examples.get("", ({},))[0]  # perhaps of another run
+        agrees = all(sizes.get(symbol, size) == size for symbol, size in earlier.items())
+        return {"": ({**earlier, **sizes} if agrees else sizes,)}, plan
     return {"": (sizes,)}, None
 
 
