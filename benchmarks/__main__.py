@@ -20,7 +20,7 @@ def main() -> int:
         action="append",
         choices=CASES,
         metavar="NAME",
-        help="run this case; repeatable (%(choices)s)",
+        help="run this case, and keep the saved figures of the others; repeatable (%(choices)s)",
     )
     parser.add_argument(
         "--quick",
@@ -30,17 +30,19 @@ def main() -> int:
     arguments = parser.parse_args()
 
     os.environ["TENURE_CACHE_DIR"] = ""  # loads are timed, and only "first-answers" wants it
-    results = {}
+    saved, misses = {} if arguments.quick or not arguments.only else report.read(RESULTS), 0
     for case in arguments.only or CASES:
         print(case, flush=True)
-        results[case] = list(CASES[case](quick=arguments.quick))
-        print(*(f"  {figure}" for figure in results[case]), sep="\n")
-    if results.keys() >= WORKLOADS.keys():
-        results["overall"] = [overall(results)]
-        print(*results["overall"])
-    if not arguments.quick:
-        report.write(RESULTS, results, THREADS)
-    misses = sum(figure.missed for figures in results.values() for figure in figures)
+        saved[case] = list(CASES[case](quick=arguments.quick))
+        if case in WORKLOADS and saved.keys() >= WORKLOADS.keys():
+            saved["overall"] = [overall(saved)]
+        print(*(f"  {figure}" for figure in saved[case]), sep="\n", flush=True)
+        misses += sum(figure.missed for figure in saved[case])
+        if not arguments.quick:
+            report.write(RESULTS, saved, THREADS)
+    if not arguments.only:
+        print(*saved["overall"])
+        misses += saved["overall"][0].missed
     print(f"Targets missed: {misses}")
     return 1 if misses else 0
 

@@ -29,6 +29,14 @@ class Figure(NamedTuple):
         return f"{line}  at most {self.at_most:<8g}{'MISS' if self.missed else 'pass'}"
 
 
+def read(path: Path) -> dict[str, list[Figure]]:
+    cases = json.loads(path.read_text())["cases"] if path.exists() else {}
+    return {
+        case: [Figure(f["name"], f["value"], f["at_most"]) for f in figures]
+        for case, figures in cases.items()
+    }
+
+
 def write(path: Path, results: Mapping[str, Sequence[Figure]], threads: int) -> None:
     report = {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
