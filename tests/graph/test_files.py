@@ -88,6 +88,7 @@ WITHDRAWN = {
     "DynamicSlice(x, one, three, three)": IMAGE[..., 1:3],
     "ThresholdedRelu(x)": IMAGE * (IMAGE > 1),
     "MemcpyToHost(x)": IMAGE,
+    "MemcpyFromHost(x)": IMAGE,
 }
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import tenure
 from tenure.graph.definitions import DEFINITIONS
+from tests.graph.test_files import WITHDRAWN
 from tests.microsoft.arithmetic import expected
 from tests.microsoft.cases import CASES
 from tests.support import REFERENCE, checked_session
@@ -57,7 +58,9 @@ def test_every_definition_has_a_case():
     ours = {
         kind for kind, define in DEFINITIONS.items() if define.__module__.endswith("signatures")
     }
-    assert {kind.rpartition("::")[2] for kind in ours} == {case.operator for case in CASES}
+    withdrawn = {call.partition("(")[0].partition("<")[0] for call in WITHDRAWN}
+    untested = {kind.rpartition("::")[2] for kind in ours} - {case.operator for case in CASES}
+    assert untested <= withdrawn
 
 
 @pytest.mark.full

@@ -1,5 +1,6 @@
 """A version: one source, and plans built from it. Once runs can see it, it never changes."""
 
+import gc
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -25,6 +26,7 @@ from tenure.runtime.splits import UNSPLIT, Split
 from tenure.runtime.team import Seat, Team
 
 _log = logging.getLogger("tenure")
+_WORTH_COLLECTING = 1 << 18  # bytes of graph
 _WORTH_TRIMMING = 1 << 20  # bytes of weights, from which it pays to tidy up after planning
 
 
@@ -120,10 +122,13 @@ class Version:
                 self._add(request, self._executor(found[0], setup))
                 self._tidy_up()
                 return
-            executor = self._executor(plan := self._build(request, examples, setup), setup)
+            plan = self._build(request, examples, setup)
+            if len(self.source.skeleton) > _WORTH_COLLECTING:
+                gc.collect()  # a graph is full of cycles
+            executor = self._executor(plan, setup)
             _log.info("packing weights")
             recipes = [recipe for partition in plan.partitions for recipe in partition.recipes]
-            constants = self.store.finished(recipes, setup.limits.threads)
+            constants = self.store.finished(recipes)
             self._add(request, executor)
         self._tidy_up()
         if entry and family:

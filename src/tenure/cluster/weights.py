@@ -94,11 +94,11 @@ class RemoteStore(ConstantStore):
         self._stamps = {name: weight.stamp for name, weight in weights.items()}
         self._stock, self._afford = stock, afford
 
-    def fetch(self, recipes: Sequence[Recipe], threads: int = 1) -> list[Array]:
+    def fetch(self, recipes: Sequence[Recipe]) -> list[Array]:
         keys = [(r.key, *(self._stamps[name] for name in sorted(r.weights))) for r in recipes]
         found = {key: array for key in keys if (array := self._stock.get(key)) is not None}
         missing = {key: r for key, r in zip(keys, recipes, strict=True) if key not in found}
         self._afford(sum(recipe.nbytes for recipe in missing.values()))
-        for key, array in zip(missing, super().fetch([*missing.values()], threads), strict=True):
+        for key, array in zip(missing, super().fetch([*missing.values()]), strict=True):
             found[key] = self._stock[key] = array
         return [found[key] for key in keys]

@@ -12,15 +12,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tenure import ops
-from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import STRING, Array, DType, name_of
 from tenure.core.errors import Error, InvalidArgument
 from tenure.core.lazy import lazy
 from tenure.runtime import memory
-from tenure.runtime.together import together
-
-_BYTES_PER_THREAD = 8 << 20
-_MOST_THREADS = 4  # since each holds the intermediate arrays of a recipe
 
 Key: TypeAlias = tuple[bytes, frozenset[str]]  # a recipe's key, and the weights it depends on
 
@@ -184,13 +179,13 @@ class ConstantStore:
         for key, array in constants.items():
             self._finished.setdefault(key, array)
 
-    def finished(self, recipes: Sequence[Recipe], threads: int) -> dict[Key, Array]:
+    def finished(self, recipes: Sequence[Recipe]) -> dict[Key, Array]:
         """Those of their arrays that are worth keeping: all that take work to make."""
         made = [r for r in recipes if not isinstance(r, Weight) and r.dtype != STRING]
         keys = [(recipe.key, recipe.weights) for recipe in made]
-        return dict(zip(keys, self.fetch(made, threads), strict=True))
+        return dict(zip(keys, self.fetch(made), strict=True))
 
-    def fetch(self, recipes: Sequence[Recipe], threads: int = 1) -> list[Array]:
+    def fetch(self, recipes: Sequence[Recipe]) -> list[Array]:
         """A read-only, row-major array for each recipe."""
         found: dict[bytes, Array] = {}
         missing: dict[bytes, Recipe] = {}
@@ -203,26 +198,14 @@ class ConstantStore:
                 found[recipe.key] = array
             else:
                 missing[recipe.key] = recipe
-        for recipe, array in self._make([*missing.values()], threads):
+        pieces = memory.carve([recipe.nbytes for recipe in missing.values()])
+        # On this thread alone: glibc would never give back the heaps of others.
+        for piece, recipe in zip(pieces, missing.values(), strict=True):
+            array = piece.view(recipe.dtype).reshape(recipe.shape)
+            array[...] = self._evaluate(recipe)
             array.flags.writeable = False
             found[recipe.key] = self._finished[recipe.key, recipe.weights] = array
         return [found[recipe.key] for recipe in recipes]
-
-    def _make(self, recipes: Sequence[Recipe], threads: int) -> list[tuple[Recipe, Array]]:
-        pieces = memory.carve(sizes := [recipe.nbytes for recipe in recipes])
-        made = [(r, p.view(r.dtype).reshape(r.shape)) for r, p in zip(recipes, pieces, strict=True)]
-        pending = iter(sorted(made, key=lambda job: -job[1].nbytes))
-
-        def work(stop: Cancellation) -> None:  # NumPy copies without the GIL
-            for recipe, array in pending:
-                stop.check()
-                array[...] = self._evaluate(recipe)
-
-        if (threads := min(threads, sum(sizes) // _BYTES_PER_THREAD, _MOST_THREADS)) > 1:
-            together([work] * threads, Cancellation())
-        else:
-            work(Cancellation())
-        return made
 
     def _evaluate(self, recipe: Recipe) -> Array:
         try:

@@ -39,6 +39,7 @@ from tenure.providers.cpu.kernels.tiles import (
 )
 
 MOST_BLOCK_ROWS = 96
+_CACHED_ELEMENTS = 128 * 1024  # a result up to this size gains nothing from prefetching
 
 
 class Panelling(NamedTuple):
@@ -112,6 +113,7 @@ def multiply_block(
     last_panel = minimum(first_panel + block_panels, all_panels)
     alone = (as_value(count) == 1) & (as_value(rows.taps) == 1) & (not panelling.columns)
     together = select(alone, panels_for_one_row(vectors), 1)
+    distant = (as_value(all_rows * columns) > _CACHED_ELEMENTS).astype(INT64)
     for number in loop(first_panel, last_panel, together):
         panel, present = panels[*batch, number].start, minimum(together, last_panel - number)
         following = panels[*batch, select(as_value(number + 1) < all_panels, number + 1, 0)].start
@@ -126,7 +128,7 @@ def multiply_block(
                         totals, present, only, rows.depth, panel, vectors=vectors, step=step
                     )
                 with when(~alone):
-                    _prefetch(tensors, first, height, number * width, width)
+                    _prefetch(tensors, first, height * distant, number * width, width)
                     multiply_tile(
                         *tile, following + first * share, pace, vectors=vectors, step=step
                     )
