@@ -26,7 +26,7 @@ class Figure(NamedTuple):
         line = f"{self.name:46}{self.value:10.4g}"
         if self.at_most is None:
             return line
-        return f"{line}  at most {self.at_most:<8g}{'MISS' if self.missed else 'pass'}"
+        return f"{line}  at most {self.at_most:<8.3g}{'MISS' if self.missed else 'pass'}"
 
 
 def read(path: Path) -> dict[str, list[Figure]]:
