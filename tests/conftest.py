@@ -3,9 +3,15 @@ import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 # Child processes inherit this. The tests of the cache each turn it on, in a folder of their own.
 os.environ["TENURE_CACHE_DIR"] = ""
+
+# Hypothesis mixes in constants from whichever modules happen to be imported, and has no switch for
+# that. The examples would then depend on which tests ran earlier in the process.
+assert providers._get_local_constants
+providers._get_local_constants = providers.Constants
 
 # Seeded, and without deadlines, since an example may compile a kernel.
 settings.register_profile(

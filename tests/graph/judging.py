@@ -102,7 +102,8 @@ def _assert_among(got, versions, subject):
     wanted = versions[0]
     assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), subject
     agreed = ((versions == wanted) | ((versions != versions) & (wanted != wanted))).all(0)
-    np.testing.assert_array_equal(got[agreed], wanted[agreed], subject)
+    both_nan = (got != got) & (wanted != wanted)  # which NumPy does not see in every bfloat16
+    np.testing.assert_array_equal(got[agreed & ~both_nan], wanted[agreed & ~both_nan], subject)
     if got.dtype in _FLOATS:
         got, versions = got.astype(np.float64), versions.astype(np.float64)
         bound = _MARGIN * np.abs(versions - versions[0]).max(0)

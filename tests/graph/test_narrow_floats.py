@@ -50,7 +50,7 @@ def test_a_network_runs_on_the_float32_kernels(name):
     z = table[ids] @ w + bias
     exact = (z - z.mean(1, keepdims=True)) / np.sqrt(z.var(1, keepdims=True) + 1e-5) * gain
     assert y.dtype == dtype
-    np.testing.assert_allclose(y.astype(np.float64), exact, rtol=ml_dtypes.finfo(dtype).eps)
+    np.testing.assert_allclose(y.astype(np.float64), exact, rtol=float(ml_dtypes.finfo(dtype).eps))
 
 
 def test_a_cast_in_the_graph_still_rounds():
