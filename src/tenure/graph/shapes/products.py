@@ -14,7 +14,7 @@ from tenure.graph.facts import (
 from tenure.graph.shapes.rule import broadcast, fits_into, input_shape, rule
 
 
-def _matrix_product(sizes: Assumptions, a: Shape, b: Shape) -> Shape:
+def matrix_product(sizes: Assumptions, a: Shape, b: Shape) -> Shape:
     failure = "shapes ", a, " and ", b, " cannot be multiplied as matrices"
     if not a or not b:
         raise Violation(*failure)
@@ -24,7 +24,7 @@ def _matrix_product(sizes: Assumptions, a: Shape, b: Shape) -> Shape:
 
 @rule("MatMul")
 def matmul(node: ir.Node, sizes: Assumptions) -> Shape:
-    return _matrix_product(sizes, input_shape(node), input_shape(node, 1))
+    return matrix_product(sizes, input_shape(node), input_shape(node, 1))
 
 
 @rule("Gemm")
@@ -33,7 +33,7 @@ def gemm(node: ir.Node, sizes: Assumptions) -> Shape:
     if len(b) != 2 or (len(a) != 2 and about(node).opset < 29):
         raise Violation("it needs two matrices, but has shapes ", a, " and ", b)
     flip_a, flip_b = about(node).attributes["transA"], about(node).attributes["transB"]
-    result = _matrix_product(
+    result = matrix_product(
         sizes, (*a[:-2], *a[-2:][::-1]) if flip_a else a, b[::-1] if flip_b else b
     )
     for addend in addends:
@@ -44,7 +44,7 @@ def gemm(node: ir.Node, sizes: Assumptions) -> Shape:
 @rule("tenure::Attention")
 def attention(node: ir.Node, sizes: Assumptions) -> Shape:
     queries, keys, values, *masks = map(shape, operands(node))
-    scores = _matrix_product(sizes, queries, keys)
+    scores = matrix_product(sizes, queries, keys)
     for mask in masks:
         fits_into(sizes, mask, scores)
-    return _matrix_product(sizes, scores, values)
+    return matrix_product(sizes, scores, values)

@@ -6,9 +6,9 @@ from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions, Violation
 from tenure.graph.facts import DependsOnData, about
 from tenure.graph.shapes.elementwise import with_parameters
-from tenure.graph.shapes.products import _matrix_product
+from tenure.graph.shapes.products import matrix_product
 from tenure.graph.shapes.rule import input_shape, rule
-from tenure.graph.shapes.windows import _windows
+from tenure.graph.shapes.windows import window_counts
 
 rule("tenure::Encode", "tenure::Decode")(with_parameters)
 
@@ -20,7 +20,7 @@ def quantization(node: ir.Node, sizes: Assumptions) -> list[Shape]:
 
 @rule("MatMulInteger", "QLinearMatMul")
 def integer_matmul(node: ir.Node, sizes: Assumptions) -> Shape:
-    return _matrix_product(sizes, input_shape(node), _weights_shape(node))
+    return matrix_product(sizes, input_shape(node), _weights_shape(node))
 
 
 @rule("ConvInteger", "QLinearConv", "tenure::ConvOfCodes")
@@ -37,7 +37,7 @@ def integer_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
         raise Violation(*failure)
     sizes.require_equal(x[1], weights[1] * groups, *failure)
     sizes.require_zero(weights[0] % groups, *failure)
-    windows = _windows(node, sizes, kernel)
+    windows = window_counts(node, sizes, kernel)
     for count in windows:
         sizes.require_at_least(count, 1, "its window does not fit an input of shape ", x)
     return (x[0], weights[0], *windows)

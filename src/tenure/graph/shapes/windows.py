@@ -20,7 +20,7 @@ from tenure.graph.shapes.rule import input_shape, rule
 from tenure.ops.windows import Slide, slides
 
 
-def _windows(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> Shape:
+def window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> Shape:
     x, attributes = input_shape(node), about(node).attributes
     names = ("strides", "dilations", "pads", "auto_pad", "ceil_mode")
     try:
@@ -63,7 +63,7 @@ def _kernel(node: ir.Node, sizes: Assumptions, *, transposed: bool) -> tuple[tup
 @rule("Conv")
 def convolution(node: ir.Node, sizes: Assumptions) -> Shape:
     kernel, filters = _kernel(node, sizes, transposed=False)
-    return (input_shape(node)[0], filters, *_windows(node, sizes, kernel))
+    return (input_shape(node)[0], filters, *window_counts(node, sizes, kernel))
 
 
 @rule("ConvTranspose")
@@ -100,5 +100,5 @@ def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("MaxPool", "AveragePool")
 def pooling(node: ir.Node, sizes: Assumptions) -> list[Shape]:
-    windows = _windows(node, sizes, about(node).attributes["kernel_shape"])
+    windows = window_counts(node, sizes, about(node).attributes["kernel_shape"])
     return [(*input_shape(node)[:2], *windows)] * len(node.outputs)
