@@ -17,12 +17,12 @@ import onnx
 import psutil
 
 import tenure
+from benchmarks.probes import tiny_model
 from tenure.cli.arrays import Feeds
 from tenure.cli.models import open_session
 
 SWAP_EVERY_S = 0.1
 _TURN_S = 2.0
-_HEADER = '<ir_version: 10, opset_import: ["": 21]> g '
 
 
 class Swaps(NamedTuple):
@@ -115,7 +115,7 @@ def forks(model: Path, feeds: Feeds, threads: int) -> Forks:
 
 def stops(repeats: int) -> dict[str, float]:
     """For each way to stop, the longest delay. The run is one convolution of several seconds."""
-    model = onnx.parser.parse_model(_HEADER + "(float[1, 256, H, W] x) => (y) { y = Conv(x, w) }")
+    model = tiny_model("(float[1, 256, H, W] x) => (y) { y = Conv(x, w) }")
     weights = np.ones((256, 256, 7, 7), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     feeds = {"x": np.ones((1, 256, 400, 400), np.float32)}
@@ -157,7 +157,7 @@ def small_calls(turns: int) -> dict[str, float]:
     import onnxruntime
 
     text = "(float[N, 16] a, float[N, 16] b) => (float[N, 16] y) { y = Add(a, b) }"
-    model = onnx.parser.parse_model(_HEADER + text).SerializeToString()
+    model = tiny_model(text).SerializeToString()
     array = np.ones((4, 16), np.float32)
     feeds, peer = {"a": array, "b": array}, onnxruntime.InferenceSession(model)
     with tenure.Context() as context, tenure.InferenceSession(model) as session:
