@@ -59,8 +59,8 @@ def test_every_definition_has_a_case():
         kind for kind, define in DEFINITIONS.items() if define.__module__.endswith("signatures")
     }
     withdrawn = {call.partition("(")[0].partition("<")[0] for call in WITHDRAWN}
-    untested = {kind.rpartition("::")[2] for kind in ours} - {case.operator for case in CASES}
-    assert untested <= withdrawn
+    names = {kind.rpartition("::")[2] for kind in ours}
+    assert names - withdrawn == {case.operator for case in CASES}
 
 
 @pytest.mark.full
