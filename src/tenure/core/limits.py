@@ -1,0 +1,34 @@
+"""How large a model may be. Each limit lies well above what real models need.
+
+Together they keep the work of a load in proportion to the graph, and every recursion over bodies,
+sizes or recipes within Python's stack. `docs/limits.md` states them.
+"""
+
+from tenure.core.errors import ResourceExhausted
+
+LARGEST_FILE = 2**31 - 1  # protobuf's limit, which external data does not count towards
+MOST_NODES = 500_000  # in all graphs and bodies, once functions are inlined
+MOST_AXES = 32
+MOST_PLANS = 32  # of a session, and variants of a body
+
+# Together these two stay within the 100 levels that protobuf parses.
+DEEPEST_BODY = 24
+DEEPEST_TYPE = 8
+DEEPEST_CALL = 100
+
+# Past these, a node is not folded, and is computed in each run instead.
+FOLDED_BYTES, FOLDED_GROWTH = 16 << 20, 8  # of one result, and times the bytes of its inputs
+ALL_FOLDED_BYTES, ALL_FOLDED_GROWTH = 512 << 20, 64  # of all, and times the model's weights
+DEEPEST_RECIPE = 64
+
+# Past these, a shape has no closed form, and is found when its node runs.
+MOST_TERMS = 256  # in the product of its axes
+DEEPEST_SIZE = 32  # divisions, minima and maxima within each other
+LONGEST_SHAPE = 1000  # symbols and binary digits, so that bounds stay within the range of a float
+LARGEST_PRODUCT = 1 << 17  # pairs of terms in one multiplication, past which planning gives up
+
+
+def check_limit(count: int, limit: int, subject: str, unit: str) -> None:
+    """Reads as "`subject` `count` `unit`", such as "input 'x' has 40 axes"."""
+    if count > limit:
+        raise ResourceExhausted(f"{subject} {count:,} {unit}, and the limit is {limit:,}")

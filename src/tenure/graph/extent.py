@@ -1,0 +1,121 @@
+"""Refuses a model that is too large or too deeply nested, before any work that grows with it."""
+
+from collections.abc import Iterable, Mapping
+from graphlib import TopologicalSorter
+from typing import NamedTuple
+
+import onnx
+
+from tenure.core.limits import (
+    DEEPEST_BODY,
+    DEEPEST_CALL,
+    DEEPEST_TYPE,
+    MOST_AXES,
+    MOST_NODES,
+    check_limit,
+)
+from tenure.runtime.functions import Definitions, FunctionId
+
+_INNER_TYPES = {
+    "sequence_type": "elem_type",
+    "optional_type": "elem_type",
+    "map_type": "value_type",
+}
+
+
+def check_as_written(*owners: onnx.GraphProto | onnx.FunctionProto) -> None:
+    """It does not recurse, so that it can come before all that does."""
+    nodes, pending = 0, [(owner, 0) for owner in owners]
+    while pending:
+        owner, depth = pending.pop()
+        nodes += len(owner.node)
+        check_limit(nodes, MOST_NODES, "the model has at least", "nodes")
+        check_limit(depth, DEEPEST_BODY, "the model nests bodies at least", "deep")
+        attributes = [attribute for node in owner.node for attribute in node.attribute]
+        if isinstance(owner, onnx.FunctionProto):
+            attributes += owner.attribute_proto
+            values = [*owner.value_info]
+        else:
+            values = [*owner.input, *owner.output, *owner.value_info]
+            for tensor in owner.initializer:
+                check_limit(len(tensor.dims), MOST_AXES, f"tensor {tensor.name!r} has", "axes")
+        for value in values:
+            _check_type(value.type, value.name)
+        for attribute in attributes:
+            if attribute.HasField("tp"):
+                _check_type(attribute.tp, attribute.name)
+        pending += [(body, depth + 1) for body in _graphs(attributes)]
+
+
+def check_as_inlined(model: onnx.ModelProto, functions: Definitions) -> None:
+    """Functions that call each other can grow exponentially. `functions` are those of `model`."""
+    protos = dict(zip(functions, model.functions, strict=True))
+    calls = {name: function.calls & functions.keys() for name, function in functions.items()}
+    extents: dict[FunctionId, _Extent] = {}
+    for name in TopologicalSorter(calls).static_order():
+        body = _measure(protos[name].node, extents)
+        defaults = _measure_bodies(protos[name].attribute_proto, extents)
+        extents[name] = _check(_call(body, defaults), f"function {str(name)!r}")
+    _check(_measure(model.graph.node, extents), "the model")
+
+
+class _Extent(NamedTuple):
+    nodes: int = 0
+    bodies: int = 0  # the depth of their nesting
+    calls: int = 0  # likewise
+    holes: int = 0  # places for a graph that a caller passes as an attribute
+
+    def beside(self, other: "_Extent") -> "_Extent":
+        bodies, calls = max(self.bodies, other.bodies), max(self.calls, other.calls)
+        return _Extent(self.nodes + other.nodes, bodies, calls, self.holes + other.holes)
+
+
+def _measure(nodes: Iterable[onnx.NodeProto], functions: Mapping[FunctionId, _Extent]) -> _Extent:
+    total = _Extent()
+    for node in nodes:
+        extent = _measure_bodies(node.attribute, functions)
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        if called := functions.get(FunctionId(domain, node.op_type, node.overload)):
+            extent = _call(called._replace(calls=called.calls + 1), extent)
+        total = total.beside(extent._replace(nodes=extent.nodes + 1))
+    return total
+
+
+def _measure_bodies(
+    attributes: Iterable[onnx.AttributeProto], functions: Mapping[FunctionId, _Extent]
+) -> _Extent:
+    total = _Extent(holes=sum(a.type == a.GRAPH and bool(a.ref_attr_name) for a in attributes))
+    for graph in _graphs(attributes):
+        body = _measure(graph.node, functions)
+        total = total.beside(body._replace(bodies=body.bodies + 1))
+    return total
+
+
+def _call(function: _Extent, passed: _Extent) -> _Extent:
+    """At most: as if every hole took all of the graphs that are passed."""
+    return _Extent(
+        function.nodes + function.holes * passed.nodes,
+        function.bodies + passed.bodies,
+        function.calls + passed.calls,
+        function.holes * passed.holes if passed.holes else function.holes,
+    )
+
+
+def _check(extent: _Extent, subject: str) -> _Extent:
+    check_limit(extent.calls, DEEPEST_CALL, f"{subject} nests calls of functions", "deep")
+    subject = f"with its calls inlined, {subject}"
+    check_limit(extent.nodes, MOST_NODES, f"{subject} has", "nodes")
+    check_limit(extent.bodies, DEEPEST_BODY, f"{subject} nests bodies", "deep")
+    return extent
+
+
+def _graphs(attributes: Iterable[onnx.AttributeProto]) -> list[onnx.GraphProto]:
+    return [graph for a in attributes for graph in ([a.g] if a.HasField("g") else a.graphs)]
+
+
+def _check_type(type_: onnx.TypeProto, name: str) -> None:
+    depth = 0
+    while (kind := type_.WhichOneof("value")) in _INNER_TYPES:
+        type_, depth = getattr(getattr(type_, kind), _INNER_TYPES[kind]), depth + 1
+    check_limit(depth, DEEPEST_TYPE, f"the type of {name!r} nests containers", "deep")
+    check_limit(len(type_.tensor_type.shape.dim), MOST_AXES, f"{name!r} is declared with", "axes")
