@@ -1,0 +1,39 @@
+"""What the pages take for granted: a few files in the working folder, and a few names."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from safetensors.numpy import save_file
+
+import tenure
+from tenure.jit import language
+from tests.support import model, normal
+
+
+def prepare(page):
+    """Fill the working folder, and return the names that the page may use without defining them."""
+    rng = np.random.default_rng(0)
+    weights = {"fc.weight": normal(rng, 4, 8), "head.weight": normal(rng, 8, 2)}
+    layers = """(float[batch, 4] x) => (float[batch, 2] y) {
+        product = MatMul(x, "fc.weight")
+        hidden = Relu(product)
+        y = MatMul(hidden, "head.weight")
+    }"""
+    onnx.save(model(layers, **weights), "model.onnx")
+    retrained = {name: 2 * weight for name, weight in weights.items()}
+    onnx.save(model(layers, **retrained), "retrained.onnx")
+    save_file(retrained, "retrained.safetensors")
+
+    x = normal(rng, 2, 4)
+    np.save("x.npy", x)
+    np.save("image.npy", x)
+    np.savez("inputs.npz", x=x)
+    np.savetxt("rows.csv", x, delimiter=",")
+    Path("inputs.json").write_text(f'{{"x": {x.tolist()}}}')
+
+    if page.name == "README.md":  # its examples must work as they are pasted
+        return {}
+    if page.name == "architecture.md":
+        return {name: getattr(language, name) for name in language.__all__}
+    return {"np": np, "onnx": onnx, "tenure": tenure, "x": x, "feeds": {"x": x}}
