@@ -1,7 +1,8 @@
-"""ONNX's own node cases: all of them through the backend, and a sample in the checked mode."""
+"""ONNX's own node cases: through the backend, and in the checked mode."""
 
 import zlib
 
+import numpy as np
 import onnx
 import pytest
 
@@ -35,8 +36,18 @@ def with_integers_as_weights(case):
 def run_backend(case):
     prepared = backend.prepare(case.model)
     with prepared.session:
-        for feeds, expected in case.data_sets:
-            assert_matches(case, prepared.run([*feeds.values()]), expected)
+        results = [prepared.run([*feeds.values()]) for feeds, _ in case.data_sets]
+    for actual, (_, expected) in zip(results, case.data_sets, strict=True):
+        assert_matches(case, actual, expected)
+    return results
+
+
+def bits(value):
+    if isinstance(value, list | tuple):
+        return [*map(bits, value)]
+    if isinstance(value, np.ndarray):
+        return value.shape, value.tolist() if value.dtype == object else value.tobytes()
+    return value
 
 
 def test_few_are_excluded():
@@ -45,8 +56,10 @@ def test_few_are_excluded():
 
 @pytest.mark.full
 @pytest.mark.parametrize("case", INCLUDED, ids=lambda case: case.name)
-def test_through_the_backend(case):
-    run_backend(case)
+def test_through_the_backend_and_with_the_same_bits_in_the_checked_mode(case):
+    plain = run_backend(case)
+    with checked_session(case.model) as session:
+        assert bits([session.run(None, feeds) for feeds, _ in case.data_sets]) == bits(plain)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +73,7 @@ def test_exclusion_is_needed(case):
 
 
 @pytest.mark.parametrize("case", [*filter(is_sampled, INCLUDED)], ids=lambda case: case.name)
-def test_in_the_checked_mode(case):
+def test_a_sample_in_the_checked_mode(case):
     feeds, expected = case.data_sets[0]
     frozen = with_integers_as_weights(case)
     for model in [case.model] if frozen == case.model else [case.model, frozen]:

@@ -1,26 +1,11 @@
 import ctypes
-import signal
-import subprocess
-import sys
 
 import numpy as np
-import pytest
 
 import tenure
 from tenure.runtime import memory
 from tenure.runtime.plan import Temporary
 from tests.support import model
-
-
-@pytest.mark.parametrize(("offset", "status"), [(99, 0), (100, -signal.SIGSEGV)])
-def test_a_fenced_buffer_ends_at_a_guard_page(offset, status):
-    script = f"""
-import ctypes
-from tenure.runtime.memory import fenced
-buffer = fenced(100)
-assert ctypes.string_at(buffer.ctypes.data + {offset}, 1) == b"\\xff"
-"""
-    assert subprocess.run([sys.executable, "-c", script]).returncode == status
 
 
 def test_a_block_grows_at_once_and_shrinks_after_a_while():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tenure.core.cache.files import remembered
+from tenure.core.pages import NO_ACCESS, protect
 from tenure.jit.target import Target, host
 
 # llvmlite takes this re-entrant lock around each call into LLVM. Holding it across a fork keeps
@@ -83,6 +85,7 @@ class Library:
             # A linker never forgets a library's name, so each library has a linker of its own.
             self._linker = llvm.create_lljit_compiler()
             self._tracker = builder.link(self._linker, "kernels")
+        self._symbols = linked
 
     def address(self, symbol: str) -> int:
         address: int = self._tracker[symbol]
@@ -94,6 +97,15 @@ class Library:
             self._linker.close()
 
     __del__ = close  # the tracker must go before its linker, which the collector cannot know
+
+    def revoke(self) -> None:
+        """Close it so that a late call ends the process, instead of reaching newer code."""
+        for symbol in self._symbols:
+            protect(self.address(symbol), 1, NO_ACCESS)
+        _revoked.append(self)
+
+
+_revoked: deque[Library] = deque(maxlen=32)  # which keeps their addresses out of use
 
 
 def page_out_compiler() -> None:

@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,7 @@ _THREADS, _SPENT_NS = int(Job.THREADS), int(Job.SPENT_NS)
 class Limits:
     threads: int
     memory: int | None = None
-    checked: bool = False  # every buffer gets a mapping of its own that ends at a guard page
+    checked: bool = False  # see `runtime.checked`
 
 
 class Unmet(Exception):
@@ -69,6 +69,8 @@ NO_CONSTANTS = PlacedConstants({}, [])
 class Frame:
     """Serves one run at a time. A run with the sizes of the one before finds it bound already."""
 
+    _allocate: Callable[[tuple[int, ...], DType], Array] = staticmethod(memory.empty)
+
     def __init__(self, layout: Layout, limits: Limits, constant_bytes: int) -> None:
         self._layout = layout
         self._limits = limits
@@ -100,7 +102,7 @@ class Frame:
 
     def hold(self, register: int, tensor: Array) -> None:
         """Put a row-major, aligned array where kernels will look for it."""
-        if self._limits.checked and tensor.dtype != STRING:
+        if self._limits.checked and tensor.dtype != STRING and type(self) is Frame:
             tensor = memory.fenced_copy(tensor)
         self.objects[register] = tensor
         self.registers[register] = memory.address_of(tensor)
@@ -114,7 +116,8 @@ class Frame:
             self.threads = self.job[_THREADS] = self._limits.threads
             bindings.append(self._settle(number, shapes))
         for register, shape, dtype in bindings[number].results:
-            self.hold(register, memory.empty(shape, dtype))
+            self.objects[register] = result = self._allocate(shape, dtype)
+            self.registers[register] = memory.address_of(result)
 
     def sizes_up_to(self, phase: int) -> dict[Symbol, int]:
         so_far = self._layout.phases[: phase + 1]
@@ -196,12 +199,16 @@ class Frame:
         except OverflowError:
             raise ResourceExhausted("a tensor would have more than 2**63 elements") from None
 
-        block, checked = self._blocks[number], self._limits.checked
-        pieces = map(memory.fenced, slots) if checked else block.carve(slots)
+        pieces, lasting = self._carve(number, slots)
         for (register, _), piece in zip(phase.slots, pieces, strict=True):
             self.objects[register] = piece
             self.registers[register] = memory.address_of(piece)
-        return _Binding(None if checked or block.is_oversized else shapes, results, total)
+        return _Binding(shapes if lasting else None, results, total)
+
+    def _carve(self, number: int, slots: Sequence[int]) -> tuple[Sequence[Array], bool]:
+        """Memory for a phase's slots, and whether the next run of these sizes may keep it."""
+        block = self._blocks[number]
+        return block.carve(slots), not block.is_oversized
 
 
 @dataclass(slots=True)

@@ -12,10 +12,10 @@ import numpy as np
 from tenure.core.budget import MACHINE_BYTES
 from tenure.core.dtypes import UINT8, Array, DType
 from tenure.core.errors import ResourceExhausted
+from tenure.core.pages import HUGE_PAGE
 
 ALIGNMENT = 64
 
-_HUGE_PAGE = 2 << 20
 _OVERSIZED_RUNS = 16  # in a row, before a block that is four times too large is given back
 _OBJECT_HEADER = object.__basicsize__
 _libc = ctypes.CDLL(None)
@@ -36,9 +36,9 @@ def as_bytes(array: Array) -> Array:
     return np.ascontiguousarray(array).reshape(-1).view(UINT8)
 
 
-def empty(shape: tuple[int, ...], dtype: DType) -> Array:
+def empty(shape: tuple[int, ...], dtype: DType, room: Array | None = None) -> Array:
     try:
-        return np.empty(shape, dtype)
+        return np.ndarray(shape, dtype, room)
     except ValueError:  # NumPy multiplies the lengths up even if one of them is zero
         raise ResourceExhausted(f"a tensor of shape {shape} is too large") from None
 
@@ -46,7 +46,7 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
 def carve(sizes: Sequence[int]) -> list[Array]:
     """Aligned byte arrays that share one mapping, and so huge pages, yet are freed one by one."""
     *offsets, total = _offsets(sizes)
-    pages = _map(total)
+    pages = map_pages(total)
     pieces = [
         np.frombuffer(pages, UINT8, size, at) for at, size in zip(offsets, sizes, strict=True)
     ]
@@ -73,13 +73,13 @@ class Block:
     def carve(self, sizes: Sequence[int]) -> list[Array]:
         """Pieces from earlier calls must be out of use."""
         *offsets, needed = _offsets(sizes)
-        oversized = self._bytes.size > max(4 * needed, _HUGE_PAGE)
+        oversized = self._bytes.size > max(4 * needed, HUGE_PAGE)
         self._oversized_runs = self._oversized_runs + 1 if oversized else 0
         if needed > self._bytes.size or self._oversized_runs > _OVERSIZED_RUNS:
             # Room to grow costs nothing until it is touched.
             roomy = needed + needed // 2 if self._bytes.size else needed
             size = min(roomy, max(needed, MACHINE_BYTES))
-            self._bytes = np.frombuffer(_map(size), UINT8, size)
+            self._bytes = np.frombuffer(map_pages(size), UINT8, size)
             self._oversized_runs = 0
         return [self._bytes[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
 
@@ -88,7 +88,7 @@ def fenced(nbytes: int) -> Array:
     """Bytes in a mapping of their own that ends at a guard page. They start out as NaN or -1."""
     page = mmap.PAGESIZE
     usable = nbytes + -nbytes % page
-    whole = np.frombuffer(_map(page + usable + page), UINT8, page + usable + page)
+    whole = np.frombuffer(map_pages(page + usable + page), UINT8, page + usable + page)
     whole[page:-page] = 0xFF
     for guard in (whole[:page], whole[-page:]):
         if _libc.mprotect(ctypes.c_void_p(address_of(guard)), ctypes.c_size_t(page), 0):
@@ -113,11 +113,11 @@ def _offsets(sizes: Sequence[int]) -> list[int]:
     return list(accumulate((size + -size % ALIGNMENT for size in sizes), initial=0))
 
 
-def _map(nbytes: int) -> mmap.mmap:
+def map_pages(nbytes: int) -> mmap.mmap:
     """At least `nbytes`. The rest is never touched, and so costs nothing."""
-    huge_bytes = nbytes - nbytes % _HUGE_PAGE
+    huge_bytes = nbytes - nbytes % HUGE_PAGE
     # Linux aligns a mapping to huge pages only if its length is a multiple of theirs.
-    length = nbytes + -nbytes % _HUGE_PAGE if huge_bytes else max(nbytes, 1)
+    length = nbytes + -nbytes % HUGE_PAGE if huge_bytes else max(nbytes, 1)
     try:  # private, so that a forked child does not write into its parent's tensors
         pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
     except OSError as error:
