@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from tenure.api.eager import Eager, Operators
 from tenure.api.functions import FunctionLibrary, identify
 from tenure.api.groups import Group
-from tenure.api.resources import Options, ProviderList, Resources, choose_providers
+from tenure.api.resources import Options, ProviderChoice, ProviderList, Resources, choose_providers
 from tenure.api.tensors import Tensor, as_array
 from tenure.core.errors import InvalidArgument
 from tenure.runtime.devices import Device, DeviceList
@@ -107,6 +107,11 @@ class Context:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _providers_for(
+        self, given: ProviderChoice | None, devices: Sequence[str | Device] | None
+    ) -> ProviderChoice:
+        return given or self._choice
 
     def _fetch(self, given: Any, device: Device) -> Tensor:
         """An input, on the device that needs it."""

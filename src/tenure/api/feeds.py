@@ -16,7 +16,8 @@ _READY = 0x101  # NumPy's flags for row-major and aligned
 
 
 class FeedChecker:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, is_unsplit: bool = False) -> None:
+        self.is_unsplit = is_unsplit
         self._ports = {port.name: port for port in (*source.inputs, *source.overridable)}
         self._omitted = {p.name: None for p in source.inputs if isinstance(p.container, OptionalOf)}
         self._required = [port.name for port in source.inputs if port.name not in self._omitted]

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from tenure.providers.draft import Draft
+    from tenure.runtime.device_memory import DeviceMemory
     from tenure.runtime.plan import PrivateStep
     from tenure.runtime.program import Function
 
@@ -23,6 +24,7 @@ class Provider(ABC):
     name: ClassVar[str]
     # If so, and it is the first provider, float16 and bfloat16 nodes compute in float32.
     widens_narrow_floats: ClassVar[bool] = False
+    memory: DeviceMemory | None = None  # of its device, unless that is the host's
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self.options = dict(options)

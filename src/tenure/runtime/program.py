@@ -24,6 +24,7 @@ from tenure.jit.scheduler import JOB_AGAIN, JOB_CULPRIT, JOB_FAULTED, JOB_ROUND,
 from tenure.runtime import memory
 from tenure.runtime.calls import Work, call
 from tenure.runtime.constants import ConstantStore
+from tenure.runtime.device_memory import DeviceMemory
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants, Unmet
 from tenure.runtime.layout import Layout
@@ -66,6 +67,7 @@ class Program:
         limits: Limits,
         load: Loader,
         owner: Owner,
+        memories: Mapping[str, DeviceMemory] | None = None,
         *,
         is_body: bool = False,
     ) -> None:
