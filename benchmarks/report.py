@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import llvmlite.binding
 
-_PACKAGES = ("tenure", "onnxruntime", "numpy", "llvmlite", "torch", "transformers")
+_PACKAGES = ("tenure", "onnxruntime", "openvino", "numpy", "llvmlite", "torch", "transformers")
 
 
 class Figure(NamedTuple):

@@ -1,0 +1,57 @@
+import math
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks import workloads
+from benchmarks.report import Figure
+from tools import figures, results
+from tools.chart import chart
+
+END = "<!-- end of figures -->"
+
+
+@pytest.fixture
+def saved():
+    return results.Results(figures.RESULTS)
+
+
+def block(name, saved):
+    return figures.filled(f"<!-- figures: {name} -->\nstale\n{END}", saved)
+
+
+def test_the_pages_show_the_saved_results(saved):
+    for path, text in figures.files(saved).items():
+        assert path.read_text("utf-8") == text, f"{path} is stale: run `python -m tools.figures`"
+
+
+def test_every_workload_is_shown():
+    assert results.WORKLOADS.keys() == workloads.WORKLOADS.keys()
+
+
+def test_a_loss_shows_in_the_headline_the_tables_and_the_chart(saved):
+    name = f"1 thread: {results.OVER_THE_FASTER}"
+    saved.cases["magika"].insert(0, Figure(name, 31.25, at_most=1))
+    assert "31.25 (magika)" in " ".join(block("headline", saved).split())
+    assert "| **31.25** |\n" in block("runs", saved)
+    assert f"| magika | {name} | **31.25** | at most 1 |" in block("misses", saved)
+    texts = ElementTree.fromstring(chart(saved))
+    assert "31.25" in [text.text for text in texts if "loss" in text.get("class", "")]
+
+
+def test_a_case_without_a_table_of_its_own_is_listed_whole(saved):
+    saved.cases["new"] = [Figure("threads", 1234, at_most=2000), Figure("load, s", 0.5)]
+    assert "| threads | 1,234 | at most 2,000 |\n| load, s | 0.500 |  |" in block("new", saved)
+
+
+def test_a_missing_end_marker_deletes_no_prose(saved):
+    with pytest.raises(ValueError, match="runs --> lacks"):
+        figures.filled(f"<!-- figures: runs -->\nprose\n<!-- figures: loads -->\n{END}", saved)
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [(2.9076, "2.91"), (99.96, "100"), (60234.5, "60,200"), (3.3e-5, "3.3e-05"), (math.inf, "inf")],
+)
+def test_numbers_have_three_digits(value, text):
+    assert results.number(value) == text

@@ -1,0 +1,76 @@
+"""The saved results of the benchmarks, in the terms of the pages that show them."""
+
+import json
+import math
+from pathlib import Path
+
+from benchmarks import report
+
+OVER_THE_FASTER = "time over the faster peer's"
+WORKLOADS = {
+    "minilm-1x16": "MiniLM, 1×16",
+    "minilm-1x128": "MiniLM, 1×128",
+    "minilm-16x128": "MiniLM, 16×128",
+    "minilm-int8": "MiniLM, int8",
+    "resnet-50": "ResNet-50",
+    "resnet-50-int8": "ResNet-50, int8",
+    "mobilenet-v2": "MobileNetV2",
+    "dinov2-small": "DINOv2-small",
+    "whisper-encoder": "Whisper-tiny encoder",
+    "distilgpt2-prompt": "DistilGPT-2, prompt",
+    "distilgpt2-token": "DistilGPT-2, one token",
+    "distilgpt2-4-bit-prompt": "DistilGPT-2, 4-bit, prompt",
+    "distilgpt2-4-bit-token": "DistilGPT-2, 4-bit, one token",
+    "piper": "Piper",
+    "kokoro": "Kokoro",
+    "silero-vad": "silero-vad",
+    "magika": "magika",
+    "forest-1": "Forest, one row",
+    "forest-1000": "Forest, 1,000 rows",
+}
+STARTED = "MiniLM", "Piper"
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        saved = json.loads(path.read_text())
+        self.cpu: str = saved["cpu"]
+        self.date: str = saved["date"].partition("T")[0]
+        self.versions: dict[str, str] = saved["versions"]
+        self.cases = report.read(path)
+
+    def value(self, case: str, name: str) -> float:
+        """NaN if it was not measured, as for a peer that cannot load the model."""
+        return next((f.value for f in self.cases.get(case, ()) if f.name == name), math.nan)
+
+    def ratios(self, workload: str) -> tuple[float, float]:
+        """Tenure's time over the faster peer's, on two threads and on one."""
+        return (
+            self.value(workload, f"2 threads: {OVER_THE_FASTER}"),
+            self.value(workload, f"1 thread: {OVER_THE_FASTER}"),
+        )
+
+    def start(self, model: str, cache: str) -> float:
+        """The time to a first answer over onnxruntime's, with "an empty" or "a warm" cache."""
+        return self.value("first-answers", f"{model}: with {cache} cache, over that")
+
+
+def number(value: float) -> str:
+    """Three significant digits, but a count in full."""
+    if math.isnan(value):
+        return "n/a"
+    if isinstance(value, int):
+        return f"{value:,}"
+    rounded = float(f"{value:.3g}")
+    if abs(rounded) >= 100:
+        return f"{rounded:,.0f}"
+    if not rounded:
+        return "0"
+    return f"{value:.1e}" if abs(value) < 0.001 else f"{value:#.3g}"
+
+
+def ratio(value: float) -> str:
+    """Two decimals, but a narrow loss never rounds to a tie."""
+    if math.isnan(value):
+        return "n/a"
+    return f"{value:.3f}" if 1 < value < 1.005 else f"{value:.2f}"

@@ -1,0 +1,298 @@
+"""The measured tables and sentences of the manual. `BLOCKS` has them by their markers' names."""
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from benchmarks.report import Figure
+from tools.results import STARTED, WORKLOADS, Results, number, ratio
+
+_QUANTISED = "minilm-int8", "resnet-50-int8", "distilgpt2-4-bit-prompt", "distilgpt2-4-bit-token"
+_SPLITS = {"data": "MiniLM 16×128", "pipeline": "MiniLM 16×128", "tensor": "DINOv2-small, batch 1"}
+_PACKAGES = {"python": "Python", "onnxruntime": "onnxruntime", "openvino": "OpenVINO"}
+
+
+def machine(results: Results) -> str:
+    versions = (f"{_PACKAGES[p]} {v}" for p, v in results.versions.items() if p in _PACKAGES)
+    return _prose(
+        f"Measured on {results.date}, on two cores of {results.cpu}, with {_listed([*versions])}."
+    )
+
+
+def headline(results: Results) -> str:
+    ratios = {title: results.ratios(case) for case, title in WORKLOADS.items()}
+    best = min(ratios, key=lambda title: min(ratios[title]))
+    worst = max(ratios, key=lambda title: max(ratios[title]))
+    lost = sum(value > 1 for pair in ratios.values() for value in pair)
+    mean = results.value("overall", "geometric mean over the faster peer")
+    return _prose(
+        f"Over {len(ratios)} workloads on one and two threads, a run takes **{ratio(mean)} of the "
+        f"time** of the faster of onnxruntime and OpenVINO, as a geometric mean. The best case is "
+        f"{ratio(min(ratios[best]))} ({best}) and the worst is {ratio(max(ratios[worst]))} "
+        f"({worst}); Tenure is slower in {lost} of the {2 * len(ratios)}. A new process takes "
+        f"{results.start('MiniLM', 'an empty'):.1f} times onnxruntime's time to give MiniLM's "
+        f"first answer with an empty cache, and {ratio(results.start('MiniLM', 'a warm'))} times "
+        f"with a warm one."
+    )
+
+
+def runs(results: Results) -> str:
+    def row(case: str) -> list[str]:
+        cells = [WORKLOADS[case]]
+        for threads, over in zip(("2 threads", "1 thread"), results.ratios(case), strict=True):
+            engines = "tenure", "onnxruntime", "openvino"
+            cells += [number(results.value(case, f"{threads}: {e}, ms")) for e in engines]
+            cells.append(_marked(over))
+        return cells
+
+    peers = "onnxruntime | OpenVINO | Ratio"
+    return _table(f"Workload | Two threads | {peers} | One thread | {peers}", map(row, WORKLOADS))
+
+
+def loads(results: Results) -> str:
+    columns = {
+        "Load, s": "load: tenure, s",
+        "onnxruntime": "load: onnxruntime, s",
+        "OpenVINO": "load: openvino, s",
+        "Steps on NumPy": "steps that fall back",
+        "Kept after `close`, MB": "memory kept after close, MB",
+    }
+    rows = (
+        [title, *(number(results.value(case, name)) for name in columns.values())]
+        for case, title in WORKLOADS.items()
+    )
+    return _table(" | ".join(["Workload", *columns]), rows)
+
+
+def accuracy(results: Results) -> str:
+    gaps = {case: results.value(case, "output difference") for case in WORKLOADS}
+    piper, kokoro = gaps.pop("piper"), gaps.pop("kokoro")
+    quantised = [gaps.pop(case) for case in _QUANTISED]
+    rows = [
+        ("Float32, other than the next two", "The largest difference", number(max(gaps.values()))),
+        ("Piper", "The largest difference", number(piper)),
+        ("Kokoro", "The difference in loudness", f"{kokoro:.0%}"),
+        (
+            "Quantised",
+            "The distance from the float32 original, over onnxruntime's",
+            f"{ratio(min(quantised))} to {ratio(max(quantised))}",
+        ),
+    ]
+    return _table("Models | Measure | Value", rows)
+
+
+def misses(results: Results) -> str:
+    rows = [
+        [WORKLOADS.get(case, case), *_cells(figure)]
+        for case, figures in results.cases.items()
+        for figure in figures
+        if figure.missed
+    ]
+    return _table("Case | Figure | Value | Target", rows) if rows else "No target was missed."
+
+
+def starts(results: Results) -> str:
+    rows = (
+        [
+            model,
+            number(results.value("first-answers", f"{model}: onnxruntime, s")),
+            _marked(results.start(model, "an empty")),
+            _marked(results.start(model, "a warm")),
+            _marked(results.value("first-answers", f"{model}: warm peak memory over that")),
+        ]
+        for model in STARTED
+    )
+    return _table("Model | onnxruntime, s | Empty cache | Warm cache | Warm peak memory", rows)
+
+
+def under_load(results: Results) -> str:
+    value = results.value
+    busy = max(figure.value for figure in results.cases["busy-core"])
+    rows = {
+        "Shapes that never repeat: time over onnxruntime's": ratio(
+            value("minilm-new-shapes", "time over onnxruntime's")
+        ),
+        "Two callers on one session: throughput over onnxruntime's": ratio(
+            1 / value("throughput", "two callers: onnxruntime's rate over ours")
+        ),
+        "MiniLM, MobileNetV2 and magika in turn: throughput over onnxruntime's": ratio(
+            1 / value("throughput", "three sessions: onnxruntime's rate over ours")
+        ),
+        "With another process busy on one core: two threads' time over one's": ratio(busy),
+        "Time for each multiply-add: 512 tokens over 128": ratio(
+            value("growth", "time over arithmetic, 512 tokens against 128")
+        ),
+        "Time for each multiply-add: a batch of 64 over one of 1": ratio(
+            value("growth", "time over arithmetic, batch 64 against 1")
+        ),
+        "Memory of attention alone: 8,192 tokens over 2,048": ratio(
+            value("growth", "attention's memory, 8,192 tokens over 2,048")
+        ),
+        "An update of one weight, ms": number(value("hot-swap", "one swap, ms")),
+        "That time over a load's": number(value("hot-swap", "swap over load")),
+        "99th percentile of a run during 1,000 updates, over that without": ratio(
+            value("hot-swap", "p99 with swaps over that")
+        ),
+        "Memory growth over those updates, MB": number(value("hot-swap", "memory growth, MB")),
+        "Private memory of a forked worker, MB": number(
+            value("forked-workers", "private memory of each of four, MB")
+        ),
+        "Longest delay after a deadline, a cancellation or Ctrl-C, ms": number(
+            max(figure.value for figure in results.cases["stopping"])
+        ),
+    }
+    return _table("On MiniLM, unless stated | Value", rows.items())
+
+
+def small_calls(results: Results) -> str:
+    def over(call: str) -> str:
+        return _marked(results.value("small-calls", f"{call}: time over onnxruntime's"))
+
+    peer = number(results.value("small-calls", "onnxruntime: a one-node session, µs"))
+    rows = [
+        ("A session", over("session")),
+        ("An eager operator", over("eager")),
+        ("An eager operator with a Python number", over("eager with a number")),
+    ]
+    return _table(f"One node, run by | Time over onnxruntime's {peer} µs", rows)
+
+
+def serving(results: Results) -> str:
+    def row(encoding: str, title: str, server: str, flags: str) -> list[str]:
+        def value(name: str) -> float:
+            return results.value("serving", f"{encoding}, {server}: {name}")
+
+        rate, over = value("requests a second"), 1 / value("plain's rate over that")
+        return [title + flags, number(rate), ratio(over), ratio(value("p99 over plain's"))]
+
+    rows = (
+        row(*encoding, *server)
+        for encoding in {"binary": "Binary tensors", "JSON": "JSON"}.items()
+        for server in {"tenure": "", "batching": ", `--max-batch 8`"}.items()
+    )
+    return _table("Requests | A second | Over the plain server's | p99 over the plain one's", rows)
+
+
+def serving_reloads(results: Results) -> str:
+    def value(name: str) -> str:
+        return number(results.value("serving-reloads", name))
+
+    phases = {"new files": "files that the cache has not seen", "rollbacks": "files that it has"}
+    rows = (
+        [
+            f"{value(f'{phase}: reloads')} {title}",
+            value(f"{phase}: from writing to serving, s"),
+            value(f"{phase}: p99 over steady"),
+        ]
+        for phase, title in phases.items()
+    )
+    steady = value("p99 without reloads, ms")
+    table = _table(f"Reloads | From writing to serving, s | p99 over the steady {steady} ms", rows)
+    summary = _prose(
+        f"Of {value('requests meanwhile')} requests during those reloads, "
+        f"{value('requests that failed')} failed, and {value('answers of neither version')} got an "
+        f"answer that mixed versions. The server and its loading process together grew by "
+        f"{value('memory growth of all its processes, MB')} MB."
+    )
+    return f"{table}\n\n{summary}"
+
+
+def cluster_speed_ups(results: Results) -> str:
+    columns = {
+        "One thread, ms": "one thread, ms",
+        "Two threads, ms": "two threads, ms",
+        "Two one-thread workers, ms": "two workers, ms",
+        "Speed-up": "speed-up",
+        "Forecast": "forecast speed-up",
+        "Largest difference from the unsplit run": "difference",
+    }
+    return _table(
+        " | ".join(["Split", "Model", *columns]),
+        (
+            [f"`{split}`", model]
+            + [
+                number(results.value("cluster-speed-ups", f"{split}: {n}"))
+                for n in columns.values()
+            ]
+            for split, model in _SPLITS.items()
+        ),
+    )
+
+
+def cluster_all_reduces(results: Results) -> str:
+    case = "cluster-all-reduces"
+    sizes = [*dict.fromkeys(figure.name.partition(":")[0] for figure in results.cases[case])]
+
+    def across(name: str) -> list[float]:
+        return [results.value(case, f"{size}: {name}") for size in sizes]
+
+    def from_ratios(name: str) -> list[float]:
+        return [over * time for over, time in zip(across(name), across("Gloo, µs"), strict=True)]
+
+    rows = {
+        "PyTorch's Gloo": across("Gloo, µs"),
+        "Shared memory": from_ratios("on one host, over Gloo's"),
+        "TCP on loopback": from_ratios("over TCP, over Gloo's"),
+        "`Group.all_reduce`, on one host": across("ordered by the driver, µs"),
+    }
+    return _table(
+        " | ".join(["All-reduce between two processes, µs", *sizes]),
+        ([title, *map(number, times)] for title, times in rows.items()),
+    )
+
+
+def cluster_memory(results: Results) -> str:
+    names = "a worker's share of the weights", "the driver's peak over them"
+    rows = (
+        [f"`{split}`", *(f"{results.value('cluster-memory', f'{split}: {n}'):.0%}" for n in names)]
+        for split in ("pipeline", "tensor")
+    )
+    return _table("Memory, over the weights' size | A worker's growth | The driver's peak", rows)
+
+
+def whole_case(results: Results, case: str) -> str:
+    """Every figure of a case that has no table of its own."""
+    if case not in results.cases:
+        return f"This is not measured yet: run `python -m benchmarks --only {case}`."
+    return _table("Figure | Value | Target", map(_cells, results.cases[case]))
+
+
+BLOCKS = {
+    "machine": machine,
+    "headline": headline,
+    "runs": runs,
+    "loads": loads,
+    "accuracy": accuracy,
+    "misses": misses,
+    "first-answers": starts,
+    "under-load": under_load,
+    "small-calls": small_calls,
+    "serving": serving,
+    "serving-reloads": serving_reloads,
+    "cluster-speed-ups": cluster_speed_ups,
+    "cluster-all-reduces": cluster_all_reduces,
+    "cluster-memory": cluster_memory,
+}
+
+
+def _cells(figure: Figure) -> list[str]:
+    target = "" if figure.at_most is None else f"at most {figure.at_most:,.4g}"
+    if figure.missed:  # with a digit more, since it may be close
+        return [figure.name, f"**{figure.value:,.4g}**", target]
+    return [figure.name, number(figure.value), target]
+
+
+def _marked(value: float) -> str:
+    return f"**{ratio(value)}**" if value > 1 else ratio(value)
+
+
+def _table(heading: str, rows: Iterable[Sequence[str]]) -> str:
+    rule = "|---" * (heading.count("|") + 1) + "|"
+    return "\n".join([f"| {heading} |", rule, *(f"| {' | '.join(row)} |" for row in rows)])
+
+
+def _listed(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def _prose(text: str) -> str:
+    return textwrap.fill(text, 100, break_on_hyphens=False)
