@@ -1,19 +1,19 @@
 """Runs that go on while their caller does something else."""
 
+import operator
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
-from tenure.core.cancellation import Cancellation
+from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Error, ResourceExhausted
 from tenure.core.ownership import Owner
 
 T = TypeVar("T")
-
-_POLL_S = 0.02
 
 
 class Background:
@@ -25,30 +25,37 @@ class Background:
         self._by_process: dict[int, ThreadPoolExecutor] = {}  # a forked child has none of them
         owner.own(self, Background._stop)
 
-    def submit(self, work: Callable[[], T], cancellation: Cancellation) -> Future[T]:
-        """The owner stays open from now until `work` returns, which it does at once if stopped."""
+    def submit(
+        self,
+        work: Callable[[], T],
+        cancellation: Cancellation,
+        through: Callable[[Callable[[], T]], Any] = operator.call,
+    ) -> Future[T]:
+        """A thread calls `through(work)`, and the owner stays open until that has returned.
+
+        `work` is called in any case, so that it can let go of what it holds. If it never gets a
+        thread, it is called alone and cancelled, and then returns at once.
+        """
         lease, held = self._owner.lease(cancellation), ExitStack()
 
-        def under_lease() -> T:
+        def under_lease(task: Callable[[], T]) -> T:
             lease.thread = threading.get_ident()
             with held:
-                return work()
+                return task()
 
-        def wind_up_if_skipped(future: Future[T]) -> None:
-            if future.cancelled():
-                with suppress(Error):
-                    under_lease()
+        def wind_up() -> None:
+            with suppress(Error):
+                under_lease(work)
 
         held.enter_context(lease)
         lease.thread = None
-        spare = ThreadPoolExecutor(self._threads, "tenure")
         try:
-            future = self._by_process.setdefault(os.getpid(), spare).submit(under_lease)
-        except RuntimeError as error:
-            cancellation.cancel("no thread could be started")  # in case one comes to it later
-            held.close()
+            future = self._start(partial(under_lease, partial(through, work)))
+        except (RuntimeError, MemoryError) as error:
+            cancellation.cancel("no thread could be started")
+            wind_up()
             raise ResourceExhausted(f"the run could not be started: {error}") from None
-        future.add_done_callback(wind_up_if_skipped)
+        future.add_done_callback(lambda ended: wind_up() if ended.cancelled() else None)
         return future
 
     async def wait_for(self, work: Callable[[], T], cancellation: Cancellation) -> T:
@@ -58,7 +65,7 @@ class Background:
         future = self.submit(work, cancellation)
         outcome = asyncio.wrap_future(future)
         try:
-            while not (await asyncio.wait([outcome], timeout=_POLL_S))[0]:
+            while not (await asyncio.wait([outcome], timeout=POLL_S))[0]:
                 if not future.running() and not future.done():
                     cancellation.check()  # nobody else does while it waits its turn
         except (asyncio.CancelledError, Error):
@@ -67,6 +74,21 @@ class Background:
             await asyncio.shield(asyncio.gather(outcome, return_exceptions=True))
             raise
         return outcome.result()
+
+    def _start(self, task: Callable[[], T]) -> Future[T]:
+        """An executor that fails to start a thread keeps the call queued, so that one is empty."""
+        spare = ThreadPoolExecutor(self._threads, "tenure")
+        deciding, accepted = threading.Lock(), list[Callable[[], T]]()
+
+        def call() -> T:
+            with deciding:
+                task = accepted.pop()
+            return task()
+
+        with deciding:
+            future = self._by_process.setdefault(os.getpid(), spare).submit(call)
+            accepted.append(task)
+        return future
 
     def _stop(self) -> None:
         if threads := self._by_process.get(os.getpid()):

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
+from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.locks import ProcessLock
 from tenure.runtime.functions import Definitions, FunctionId, reachable, with_added, with_replaced
 
@@ -27,6 +28,7 @@ class FunctionLibrary:
         self._definitions: Definitions = {}
         self._lock = ProcessLock()
 
+    @naming_exhaustion("the update")
     def add(self, *functions: FunctionProto | FunctionLibrary) -> None:
         """Add all of them or none. One that is there already is skipped."""
         from tenure.graph.functions import define
@@ -40,6 +42,7 @@ class FunctionLibrary:
         ]
         self._change(lambda library: with_added(library, new))
 
+    @naming_exhaustion("the update")
     def replace(self, function: FunctionProto) -> None:
         """Give a function another body with the same signature.
 

@@ -10,7 +10,9 @@ from typing import Any
 from tenure.api.version import Runnable, Setup, Version
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import Array
-from tenure.core.errors import Closed, Error, InvalidArgument, ResourceExhausted
+from tenure.core.errors import Closed, Error, Internal, InvalidArgument, ResourceExhausted
+from tenure.core.exhaustion import naming_exhaustion
+from tenure.core.limits import MOST_PLANS
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.providers.contract import Provider
@@ -23,8 +25,6 @@ from tenure.runtime.splits import WILL_NOT_PAY
 from tenure.runtime.team import Seat
 from tenure.runtime.views import View
 from tenure.runtime.weights import store_update
-
-MOST_PLANS = 32  # past this, the oldest goes, other than the first
 
 _log = logging.getLogger("tenure")
 
@@ -94,7 +94,8 @@ class Runner:
                 continue  # it was replaced just now
             cancellation.check()
             self._changing.wait_until_free(cancellation)
-            self._change(partial(self._add_plan, version.plans, request, examples, outgrown))
+            with cancellation.heeded(), naming_exhaustion("planning for this run"):
+                self._change(partial(self._add_plan, version.plans, request, examples, outgrown))
 
     def update_weights(self, read: Callable[[Source], Mapping[str, Array]]) -> None:
         """`read` gives arrays with the names, dtypes and shapes of the source's weights."""
@@ -148,7 +149,10 @@ class Runner:
         old: Version,
         new: Version,
     ) -> None:
-        """If another thread has added a plan in the meantime, the run tries that one first."""
+        """If another thread has added a plan in the meantime, the run tries that one first.
+
+        Past `MOST_PLANS`, the oldest goes, other than the first.
+        """
         needed = [*map(id, old.plans)] == [*map(id, tried)]
         adds = needed and outgrown is None
         first, *others = old.variants
@@ -218,7 +222,7 @@ def _refusing(subject: str) -> Iterator[None]:
     """The model loaded, so if it no longer plans, the update is at fault."""
     try:
         yield
-    except (InvalidArgument, ResourceExhausted):
+    except (InvalidArgument, ResourceExhausted, Internal):
         raise
     except Error as error:
         raise InvalidArgument(f"{subject} cannot be used: {error.detail}") from error

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -20,7 +21,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_POLL_S = 0.02  # neither the deadline nor the switch can announce itself
+POLL_S = 0.02  # of every wait, since neither the deadline nor the switch can announce itself
+
+_heeded: ContextVar[Cancellation | None] = ContextVar("heeded", default=None)
 
 
 class Switch(Protocol):
@@ -98,6 +101,15 @@ class Cancellation:
         with self._watching(lambda: child.cancel(str(self._reason))):
             yield child
 
+    @contextmanager
+    def heeded(self) -> Iterator[None]:
+        """Have `checkpoint` check this cancellation, for the length of the block."""
+        token = _heeded.set(self)
+        try:
+            yield
+        finally:
+            _heeded.reset(token)
+
     def wait(self, future: Future[T]) -> T:
         """The future's result, unless `check` raises before there is one."""
         if not future.done():
@@ -107,7 +119,7 @@ class Cancellation:
                 while not future.done():
                     self.check()
                     with suppress(Empty):
-                        alarm.get(timeout=_POLL_S)
+                        alarm.get(timeout=POLL_S)
         try:
             return future.result()
         finally:
@@ -134,3 +146,9 @@ class Cancellation:
                     callback()
             finally:
                 registration.running.release()
+
+
+def checkpoint() -> None:
+    """Planning calls this between pieces of work, so that a run which waits for it can stop."""
+    if (cancellation := _heeded.get()) is not None:
+        cancellation.check()

@@ -3,9 +3,7 @@
 import os
 import threading
 
-from tenure.core.cancellation import Cancellation
-
-_POLL_S = 0.02
+from tenure.core.cancellation import POLL_S, Cancellation
 
 
 class ProcessLock:
@@ -24,7 +22,7 @@ class ProcessLock:
     def wait_until_free(self, cancellation: Cancellation) -> None:
         lock = self.held()
         try:
-            while not lock.acquire(timeout=_POLL_S):
+            while not lock.acquire(timeout=POLL_S):
                 cancellation.check()
         finally:
             try:  # noqa: SIM105  # `suppress` would be one more place for Ctrl-C to land

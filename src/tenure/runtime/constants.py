@@ -12,8 +12,9 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tenure import ops
+from tenure.core.cancellation import checkpoint
 from tenure.core.dtypes import STRING, Array, DType, name_of
-from tenure.core.errors import Error, InvalidArgument
+from tenure.core.errors import Error, InvalidArgument, ResourceExhausted
 from tenure.core.lazy import lazy
 from tenure.runtime import memory
 
@@ -201,6 +202,7 @@ class ConstantStore:
         pieces = memory.carve([recipe.nbytes for recipe in missing.values()])
         # On this thread alone: glibc would never give back the heaps of others.
         for piece, recipe in zip(pieces, missing.values(), strict=True):
+            checkpoint()
             array = piece.view(recipe.dtype).reshape(recipe.shape)
             array[...] = self._evaluate(recipe)
             array.flags.writeable = False
@@ -210,6 +212,8 @@ class ConstantStore:
     def _evaluate(self, recipe: Recipe) -> Array:
         try:
             return Evaluator(self._weights)(recipe)
+        except ResourceExhausted:
+            raise
         except (ValueError, Error) as error:  # it worked for the weights that it was planned with
             cause = error.detail if isinstance(error, Error) else error
             names = sorted(recipe.weights)
