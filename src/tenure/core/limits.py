@@ -8,6 +8,7 @@ from tenure.core.errors import ResourceExhausted
 
 LARGEST_FILE = 2**31 - 1  # protobuf's limit, which external data does not count towards
 MOST_NODES = 500_000  # in all graphs and bodies, once functions are inlined
+MOST_OPERANDS = 10_000  # inputs of one node: every edit of it takes time for all of them
 MOST_AXES = 32
 MOST_PLANS = 32  # of a session, and variants of a body
 

@@ -13,9 +13,10 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from tenure.core.lazy import lazy
+from tenure.core.limits import DEEPEST_SIZE, LARGEST_PRODUCT, LONGEST_SHAPE, MOST_TERMS, check_limit
 
 RANK = -2  # in place of an axis, it makes a symbol stand for the number of axes
-_REMEMBERED = 256  # a model asks about the same few sizes over and over
+_remembered = lru_cache(512, typed=True)  # a model asks about the same few sizes over and over
 
 
 class Symbol(NamedTuple):
@@ -64,21 +65,15 @@ class Expr:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
         return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
 
     def __add__(self, other: Size) -> Size:
-        if other == 0:
-            return self
-        return _polynomial([*self.terms.items(), *terms(other).items()])
+        return self if other == 0 else _sum(self, other)
 
     def __mul__(self, other: Size) -> Size:
-        if isinstance(other, int) and other:
-            return self if other == 1 else Expr({m: c * other for m, c in self.terms.items()})
-        return _polynomial(
-            (_times(left, right), a * b)
-            for left, a in self.terms.items()
-            for right, b in terms(other).items()
-        )
+        return self if other == 1 else _product(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -132,6 +127,24 @@ class Expr:
             low, high = low + term[0], high + term[1]
         return low, high
 
+    @lazy
+    def depth(self) -> int:
+        """Of divisions, minima and maxima within each other."""
+        inner = (size for a in self.atoms() if not isinstance(a, Symbol) for size in operands(a))
+        return max((1 + _depth(size) for size in inner), default=0)
+
+    @lazy
+    def length(self) -> int:
+        """When it is written out, in symbols and binary digits."""
+
+        def of(atom: Atom) -> int:
+            return 1 if isinstance(atom, Symbol) else sum(map(_length, operands(atom)))
+
+        return sum(
+            _length(coefficient) + sum(of(atom) * power for atom, power in monomial)
+            for monomial, coefficient in self.terms.items()
+        )
+
     def atoms(self) -> Iterator[Atom]:
         return (atom for monomial in self.terms for atom, _ in monomial)
 
@@ -144,10 +157,12 @@ def symbol(value: str, axis: int) -> Expr:
     return of_atom(Symbol(value, axis))
 
 
+@_remembered
 def of_atom(atom: Atom) -> Expr:
     return Expr({frozenset({(atom, 1)}): 1})
 
 
+@_remembered
 def as_atom(size: Size) -> Atom | None:
     """The atom that `size` consists of, if that is all there is to it."""
     if isinstance(size, int):
@@ -173,6 +188,16 @@ def bounds(size: Size) -> Bounds:
     return size.bounds if isinstance(size, Expr) else (size, size)
 
 
+def is_manageable(shape: Shape) -> bool:
+    """Whether arithmetic on these sizes, up to their product, stays quick and shallow."""
+    return (
+        all(abs(size) < 2**63 for size in shape if isinstance(size, int))
+        and math.prod(len(terms(size)) for size in shape) <= MOST_TERMS
+        and sum(map(_length, shape)) <= LONGEST_SHAPE
+        and max(map(_depth, shape), default=0) <= DEEPEST_SIZE
+    )
+
+
 def product(sizes: Iterable[Size]) -> Size:
     total: Size = 1
     for size in sizes:
@@ -181,11 +206,11 @@ def product(sizes: Iterable[Size]) -> Size:
 
 
 def minimum(*sizes: Size) -> Size:
-    return _extreme("min", sizes)
+    return _extreme("min", *sizes)
 
 
 def maximum(*sizes: Size) -> Size:
-    return _extreme("max", sizes)
+    return _extreme("max", *sizes)
 
 
 def clamp(size: Size, low: Size, high: Size) -> Size:
@@ -202,6 +227,7 @@ def ceil_div(dividend: Size, divisor: Size) -> Size:
     return floor_div(dividend + divisor - 1, divisor)
 
 
+@_remembered
 def floor_div(dividend: Size, divisor: Size) -> Size:
     """Division by zero gives zero: sizes are evaluated even for steps with nothing to do."""
     if dividend == 0 or divisor == 0:
@@ -229,7 +255,7 @@ def floor_div(dividend: Size, divisor: Size) -> Size:
     return whole + of_atom(Quotient(rest, divisor))
 
 
-@lru_cache(_REMEMBERED)
+@_remembered
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """A size that gives `dividend` when multiplied by `divisor`, if one is easy to see."""
     if divisor == 0:
@@ -257,7 +283,7 @@ def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) ->
         if isinstance(atom, Quotient):
             return floor_div(visit(atom.dividend), visit(atom.divisor))
         if isinstance(atom, Extreme):
-            return _extreme(atom.which, map(visit, atom.among))
+            return _extreme(atom.which, *map(visit, atom.among))
         return of_atom(atom)
 
     def visit(size: Size) -> Size:
@@ -271,12 +297,36 @@ def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) ->
     return visit(size)
 
 
-@lru_cache(_REMEMBERED)
+@_remembered
 def estimate(size: Size, middling: int = 64) -> int:
     """The size for inputs of middling length. Good for ranking sizes, and nothing else."""
     number = substitute(size, dict.fromkeys(symbols(size), middling))
     assert isinstance(number, int)
     return number
+
+
+@_remembered
+def _sum(a: Size, b: Size) -> Size:
+    return _polynomial([*terms(a).items(), *terms(b).items()])
+
+
+@_remembered
+def _product(a: Size, b: Size) -> Size:
+    pairs = len(terms(a)) * len(terms(b))
+    check_limit(pairs, LARGEST_PRODUCT, "the formula for one of the model's sizes has", "terms")
+    return _polynomial(
+        (_times(left, right), m * n)
+        for left, m in terms(a).items()
+        for right, n in terms(b).items()
+    )
+
+
+def _depth(size: Size) -> int:
+    return size.depth if isinstance(size, Expr) else 0
+
+
+def _length(size: Size) -> int:
+    return size.length if isinstance(size, Expr) else int(size).bit_length()
 
 
 def _polynomial(summands: Iterable[tuple[Monomial, int]]) -> Size:
@@ -296,7 +346,8 @@ def _times(left: Monomial, right: Monomial) -> Monomial:
     return frozenset(powers.items())
 
 
-def _extreme(which: Literal["min", "max"], sizes: Iterable[Size]) -> Size:
+@_remembered
+def _extreme(which: Literal["min", "max"], *sizes: Size) -> Size:
     def beats(a: Size, b: Size) -> bool:
         return bounds(b - a if which == "min" else a - b)[0] >= 0
 

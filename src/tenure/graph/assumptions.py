@@ -4,6 +4,7 @@ Asked whether two sizes are equal, the first plan says yes, and records a guard.
 the guard, its sizes become the *example* for another plan, which answers as the example does.
 """
 
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 
 from tenure.core.sizes import (
@@ -19,7 +20,7 @@ from tenure.core.sizes import (
     symbols,
     terms,
 )
-from tenure.runtime.plan import Guard, Message
+from tenure.runtime.plan import NOT_FINITE, Guard, Message
 
 
 class Violation(Exception):
@@ -42,17 +43,20 @@ class Assumptions:
         self._ages: dict[Symbol, int] = {}
         self._last_assumed_phase = 0
         self._replacements: dict[Atom, Size] = {}
+        self._mentions: defaultdict[Symbol, set[Atom]] = defaultdict(set)  # in their replacements
         self._aliases: dict[Size, Size] = {}
-        self._zeros: set[Size] = set()
+        self._zeros: ChainMap[Size, None] = ChainMap()  # a body adds to those around it
         self._resolved: dict[Size, Size] = {}
 
-    def for_body(self, example: Mapping[Symbol, int]) -> "Assumptions":
-        """A body begins in mid-run, with all that is known so far. It may never run at all."""
-        inner = Assumptions({**self.example, **example}, restartable=self.restartable)
-        inner.inherited, inner.guessing, inner._first_phase = tuple(self._ages), True, 1
-        inner._phases, inner._ages = dict.fromkeys(self._phases, 1), dict(self._ages)
-        inner._replacements, inner._aliases = dict(self._replacements), dict(self._aliases)
-        inner._zeros = set(self._zeros)
+    def for_body(self, example: Mapping[Symbol, int], *given: Size) -> "Assumptions":
+        """A body begins in mid-run, knowing the sizes that it is given. It may never run at all."""
+        inherited = tuple(sorted(symbols(*given), key=self._ages.__getitem__))
+        outer = {s: self.example[s] for s in (*inherited, NOT_FINITE) if s in self.example}
+        inner = Assumptions({**outer, **example}, restartable=self.restartable)
+        inner.inherited, inner.guessing, inner._first_phase = inherited, True, 1
+        inner._zeros = self._zeros.new_child()
+        for symbol in inherited:
+            inner.introduce(symbol, 0)
         return inner
 
     def introduce(self, new: Symbol, phase: int) -> Size:
@@ -108,11 +112,14 @@ class Assumptions:
             self.guessing |= isinstance(in_example, Expr)
             self._last_assumed_phase = max(self._last_assumed_phase, phase)
         self.guards.append(Guard(excess, violation))
-        self._zeros |= {excess, -excess}
+        self._zeros[excess] = self._zeros[-excess] = None
         return True
 
     def _learn(self, a: Size, b: Size) -> None:
-        """Solve a == b for one atom if possible: a compound or young one, for a plain result."""
+        """Solve a == b for one atom if possible: a compound or young one, for a plain result.
+
+        Of two symbols, the one that stands for fewer others goes, so that few need respelling.
+        """
         if a == b:
             return
         self._resolved.clear()
@@ -124,15 +131,20 @@ class Assumptions:
                 independent = substitute(rest, {atom: 0}) == rest
                 if independent and self._phase(rest) <= self._phase(of_atom(atom)):
                     age = max(self._ages[s] for s in symbols(of_atom(atom)))
-                    merit = bounds(rest)[0] >= 0, not isinstance(atom, Symbol), age, str(atom)
+                    cost = len(self._mentions[atom]) if isinstance(atom, Symbol) else -1
+                    merit = bounds(rest)[0] >= 0, -cost, age, str(atom)
                     solutions.append((merit, atom, rest))
         if not solutions:
             simpler, other = sorted((a, b), key=lambda s: (self._phase(s), len(symbols(s))))
             self._aliases[other] = simpler
             return
         _, atom, rest = max(solutions, key=lambda solution: solution[0])
-        known = {old: substitute(size, {atom: rest}) for old, size in self._replacements.items()}
-        self._replacements = {**known, atom: rest}
+        stale = min((self._mentions[s] for s in symbols(of_atom(atom))), key=len)
+        respelled = {old: substitute(self._replacements[old], {atom: rest}) for old in stale}
+        for old, size in {**respelled, atom: rest}.items():
+            self._replacements[old] = size
+            for symbol in symbols(size):
+                self._mentions[symbol].add(old)
 
     def _phase(self, size: Size) -> int:
         return max((self._phases[s] for s in symbols(size)), default=0)

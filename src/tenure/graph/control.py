@@ -15,7 +15,17 @@ from tenure.core.containers import OptionalOf, SequenceOf, ValueType, type_name
 from tenure.core.dtypes import BOOL, FLOAT32, INT64
 from tenure.core.sizes import Size, symbols
 from tenure.graph.deserialise import CAPTURES, bodies_of
-from tenure.graph.facts import Guess, about, facts, is_used, kind, new_value, operand, read_scalar
+from tenure.graph.facts import (
+    Guess,
+    about,
+    facts,
+    is_used,
+    kind,
+    new_value,
+    operand,
+    read_scalar,
+    record,
+)
 from tenure.graph.model import Graph
 from tenure.graph.types import declared
 
@@ -170,8 +180,14 @@ class Nesting:
         outer, original = self._graph, bodies_of(self._node)[name]
         _count(original.inputs[: len(original.inputs) - self._captures], len(parameters), "inputs")
         scope = f"{outer.scope}{_name(self._node)}.{name}"
+        captured = [facts(value) for value in self._node.inputs[self._own :] if value]
+        shapes = [shape for _, shape in parameters]
+        shapes += [
+            s for known in captured for s in (known.shape, known.inner_shape, known.elements)
+        ]
+        given = [size for shape in shapes for size in shape or () if size is not None]
         for number, example in enumerate(({}, *outer.shared.examples.get(scope, ()))):
-            sizes = outer.sizes.for_body(example)
+            sizes = outer.sizes.for_body(example, *given)
             inner = Graph(
                 original.clone(), sizes, outer.shared, f"{scope}#{number}/", outer.depth + 1
             )
@@ -180,11 +196,10 @@ class Nesting:
                 facts(value).type = type_
                 inner.guess_shape(value, value.name or "", guess, sure_of_rank=False)
             stand_ins = inner.body.inputs[len(parameters) :]
-            for value, captured in zip(stand_ins, self._node.inputs[self._own :], strict=True):
-                assert captured is not None
-                known = replace(facts(captured), binds=())
+            for value, outside in zip(stand_ins, captured, strict=True):
+                known = replace(outside, binds=())
                 if known.recipe is None and known.elements is None:
-                    vars(facts(value)).update(vars(known))
+                    record(value, known)
                 else:
                     inner.replace(value, new_value(known))
             inner.sweep()

@@ -12,6 +12,7 @@ from tenure.core.limits import (
     DEEPEST_TYPE,
     MOST_AXES,
     MOST_NODES,
+    MOST_OPERANDS,
     check_limit,
 )
 from tenure.runtime.functions import Definitions, FunctionId
@@ -31,6 +32,9 @@ def check_as_written(*owners: onnx.GraphProto | onnx.FunctionProto) -> None:
         nodes += len(owner.node)
         check_limit(nodes, MOST_NODES, "the model has at least", "nodes")
         check_limit(depth, DEEPEST_BODY, "the model nests bodies at least", "deep")
+        if widest := max(owner.node, key=lambda node: len(node.input), default=None):
+            subject = f"node {widest.name or widest.op_type!r} has"
+            check_limit(len(widest.input), MOST_OPERANDS, subject, "inputs")
         attributes = [attribute for node in owner.node for attribute in node.attribute]
         if isinstance(owner, onnx.FunctionProto):
             attributes += owner.attribute_proto

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from tenure import ops
 from tenure.core.containers import Container, ValueType
 from tenure.core.dtypes import Array, DType
+from tenure.core.limits import ALL_FOLDED_BYTES, ALL_FOLDED_GROWTH
 from tenure.core.sizes import Shape, Size, Symbol
 from tenure.runtime.constants import Evaluator, Recipe
 from tenure.runtime.plan import Origin
@@ -31,6 +33,9 @@ class Constants:
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self.peek = Evaluator(weights)  # only for what a guard or a recipe will check or redo
         self.relied_on: list[frozenset[str]] = []  # an entry for each read
+        total = sum(math.prod(weight.shape) * weight.dtype.itemsize for weight in weights.values())
+        self.room = ALL_FOLDED_BYTES + ALL_FOLDED_GROWTH * total  # bytes left to fold into
+        self.depths: dict[bytes, int] = {}  # of folded recipes, by their keys
 
     def forget(self) -> None:
         """Let go of the weights, and of all that was folded."""
@@ -40,7 +45,7 @@ class Constants:
         return new_value(ValueFacts(recipe.dtype, recipe.shape, recipe, self))
 
 
-@dataclass
+@dataclass(slots=True)
 class ValueFacts:
     dtype: DType | None = None
     shape: Shape | None = None
@@ -61,13 +66,14 @@ class ValueFacts:
         self.container = None if isinstance(type_, np.dtype) else type_
 
 
-@dataclass
+@dataclass(slots=True)
 class NodeFacts:
     opset: int = 0
     attributes: ops.Attributes = field(default_factory=dict)  # plain, with defaults filled in
     operator: ops.Operator | None = None
     origins: tuple[Origin, ...] = ()
     added: bool = False  # by a rewrite, so not in the user's model
+    turn: int | None = None  # its place in the graph, for as long as it waits to be rewritten
     has_closed_form: bool = False  # a shape rule vouches for its inputs and outputs
     geometry: Any = None  # what the shape rule worked out, for lowering to reuse
     bodies: dict[str, list[Graph]] = field(default_factory=dict)  # the variants of each
@@ -76,7 +82,7 @@ class NodeFacts:
 
 def facts(value: ir.Value) -> ValueFacts:
     try:
-        found: ValueFacts = value.meta[_KEY]
+        found: ValueFacts = value.meta.data[_KEY]
     except KeyError:
         found = value.meta[_KEY] = ValueFacts()
     return found
@@ -84,17 +90,20 @@ def facts(value: ir.Value) -> ValueFacts:
 
 def about(node: ir.Node, initial: NodeFacts | None = None) -> NodeFacts:
     try:
-        found: NodeFacts = node.meta[_KEY]
+        found: NodeFacts = node.meta.data[_KEY]
     except KeyError:
         origins = (Origin(node.name or "", node.op_type),)
         found = node.meta[_KEY] = initial or NodeFacts(origins=origins)
     return found
 
 
-def new_value(known: ValueFacts) -> ir.Value:
-    value = ir.Value()
+def record(value: ir.Value, known: ValueFacts) -> ir.Value:
     value.meta[_KEY] = known
     return value
+
+
+def new_value(known: ValueFacts) -> ir.Value:
+    return record(ir.Value(), known)
 
 
 def kind(node: ir.Node) -> str:
@@ -139,11 +148,18 @@ def binds_sizes(node: ir.Node) -> bool:
 
 
 def is_used(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
+    return bool(_uses(value)) or value.is_graph_output()
 
 
 def has_one_reader(value: ir.Value) -> bool:
-    return len(value.consumers()) == 1 and not value.is_graph_output()
+    readers = (node for node, _ in _uses(value))
+    first = next(readers, None)
+    return first is not None and all(r is first for r in readers) and not value.is_graph_output()
+
+
+def _uses(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
+    """`uses()` copies them all, which is quadratic if each of many readers asks."""
+    return value._uses
 
 
 def produced_by(operator: str, value: ir.Value | None) -> ir.Node | None:

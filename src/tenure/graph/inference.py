@@ -12,8 +12,9 @@ import onnx_ir as ir
 from tenure import ops
 from tenure.core.containers import ValueType
 from tenure.core.dtypes import FLOAT32, INT64, STRING, name_of
-from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented, ResourceExhausted
-from tenure.core.sizes import product
+from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented
+from tenure.core.limits import MOST_AXES, check_limit
+from tenure.core.sizes import is_manageable
 from tenure.graph import bodies, control, schemas, size_arithmetic
 from tenure.graph.assumptions import Violation
 from tenure.graph.definitions import DEFINITIONS, Unsupported
@@ -22,39 +23,21 @@ from tenure.graph.facts import (
     Guess,
     about,
     binds_sizes,
-    dtype,
     facts,
     kind,
     operands,
     per_input,
-    read,
 )
-from tenure.graph.model import MOST_AXES, Graph, Problem
+from tenure.graph.folding import fold
+from tenure.graph.model import Graph, Problem
 from tenure.graph.patch import Patch
 from tenure.graph.shapes import COLLECTIVES, RULES
 from tenure.graph.types import declared
 from tenure.graph.widening import Widening
-from tenure.runtime.constants import Derived, fingerprint, literal
+from tenure.runtime.constants import fingerprint, literal
 from tenure.runtime.plan import Guard, spell
 
 Results: TypeAlias = Sequence[ir.Value] | None  # that replace a node's outputs
-
-# Folding must not turn a small file into a huge constant.
-_FOLDING_ALLOWANCE, _FOLDING_GROWTH = 16 << 20, 8
-
-# Given inputs that a shape rule has accepted, these cannot fail.
-_MOVES = {
-    "Concat",
-    "Flatten",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Transpose",
-    "Unsqueeze",
-}
-_ARITHMETIC = {"Add", "Cast", "Div", "Mul", "Neg", "Sqrt", "Sub"}
 
 
 class Inference:
@@ -94,7 +77,8 @@ class Inference:
 
     def fold_again(self, node: ir.Node) -> None:
         """For a node with a closed form, whose inputs have become constants."""
-        if results := self._fold(node, [facts(output).shape for output in node.outputs], True):
+        shapes = [facts(output).shape for output in node.outputs]
+        if results := fold(node, shapes, self._graph.constants, exact=True):
             self._graph.supersede(node, results)
 
     def _ordinary(self, node: ir.Node, schema: onnx.defs.OpSchema | None) -> Results:
@@ -109,7 +93,7 @@ class Inference:
             results = self._spliced(bodies.inline(node, schema))
         if results is None:
             shapes, exact = self._shapes(node, schema)
-            results = self._fold(node, shapes, exact)
+            results = fold(node, shapes, self._graph.constants, exact=exact)
             if results is None and exact:
                 self._record_shapes(node, shapes)
             elif results is None:
@@ -192,7 +176,7 @@ class Inference:
             return None
         key = signature, per_input(node, identity)
         twin = self._seen.setdefault(key, node)
-        return twin.outputs if twin is not node and twin.graph is not None else None
+        return twin.outputs if twin is not node and twin in self._graph else None
 
     def _known_results(self, node: ir.Node) -> Results:
         graph = self._graph
@@ -211,11 +195,10 @@ class Inference:
         if body is None:
             return None
         nodes, results = body
+        now: dict[ir.Value, ir.Value] = {}
         for inner in nodes:
-            outputs = inner.outputs
-            now = dict(zip(outputs, self(inner), strict=True))
-            results = [now.get(result, result) for result in results]
-        return results
+            now.update(zip(inner.outputs, self(inner), strict=True))
+        return [now.get(result, result) for result in results]
 
     def _shapes(
         self, node: ir.Node, schema: onnx.defs.OpSchema | None
@@ -229,8 +212,15 @@ class Inference:
         try:
             if rule and runnable and all(facts(v).shape is not None for v in operands(node)):
                 found = rule(node, sizes)
-                details.has_closed_form = True
-                return found if isinstance(found, list) else [found], True
+                shapes = [
+                    tuple(map(sizes.resolve, shape))
+                    for shape in (found if isinstance(found, list) else [found])
+                ]
+                for shape in shapes:
+                    check_limit(len(shape), MOST_AXES, f"{subject}its result has", "axes")
+                if all(map(is_manageable, shapes)):
+                    details.has_closed_form = True
+                    return shapes, True
         except DependsOnData:
             pass
         except Violation as violation:
@@ -246,57 +236,9 @@ class Inference:
         first = facts(operands(node)[0]).shape if operands(node) else None
         return [declared(v)[1] or (first and (None,) * len(first)) for v in node.outputs], False
 
-    def _fold(self, node: ir.Node, shapes: Sequence[Guess], exact: bool) -> Results:
-        constants, details = self._graph.constants, about(node)
-        recipes = per_input(node, lambda value: facts(value).recipe)
-        operator, count = details.operator, len(node.outputs)
-        if operator is None or not operator.deterministic or operator.refusal(details.attributes):
-            return None
-        if any(facts(value).recipe is None for value in operands(node)):
-            return None
-        if any(facts(output).container for output in node.outputs):
-            return None
-        allowance = _FOLDING_ALLOWANCE + _FOLDING_GROWTH * sum(r.nbytes for r in recipes if r)
-        for output, shape in zip(node.outputs, shapes, strict=True):
-            elements = product(n for n in shape or () if n is not None)
-            itemsize = (facts(output).dtype or INT64).itemsize
-            if not isinstance(elements, int) or elements * itemsize > allowance:
-                return None
-        if exact and _can_wait(node):
-            made = operator.id, details.attributes, recipes
-            return [
-                constants.value(Derived(dtype(output), _fixed(shape), *made, index, count))
-                for index, (output, shape) in enumerate(zip(node.outputs, shapes, strict=True))
-            ]
-        try:
-            arrays = operator([r and constants.peek(r) for r in recipes], details.attributes, count)
-        except Exception:  # the run reports it, if it gets this far
-            return None
-        if len(arrays) != count or not all(isinstance(array, np.ndarray) for array in arrays):
-            return None
-        if not exact:  # the result's shape may depend on the values that the guess saw, or on any
-            open_ended = any(shape is None or None in shape for shape in shapes)
-            for value in operands(node):
-                if open_ended or schemas.is_shown(facts(value)):
-                    read(value)
-        results = []
-        for index, array in enumerate(arrays):
-            recipe = Derived(
-                array.dtype, array.shape, operator.id, details.attributes, recipes, index, count
-            )
-            constants.peek.remember(recipe, array)
-            results.append(constants.value(recipe))
-        return results
-
     def _record_shapes(self, node: ir.Node, shapes: Sequence[Guess]) -> None:
         for output, shape in zip(node.outputs, shapes, strict=True):
-            assert shape is not None
-            if len(shape) > MOST_AXES:
-                subject = f"{about(node).origins[0]} gives a tensor of {len(shape)} axes"
-                raise ResourceExhausted(f"{subject}, and the limit is {MOST_AXES}")
-            facts(output).shape = tuple(
-                self._graph.sizes.resolve(n) for n in shape if n is not None
-            )
+            facts(output).shape = tuple(n for n in shape or () if n is not None)
 
     def _record_guesses(
         self, node: ir.Node, shapes: Sequence[Guess], *, sure_of_ranks: bool
@@ -310,22 +252,6 @@ class Inference:
                 sure = sure_of_ranks and shape is not None
                 graph.guess_shape(output, name, guess, sure_of_rank=sure)
         graph.phase -= not binds_sizes(node)
-
-
-def _can_wait(node: ir.Node) -> bool:
-    """Whether to fold it without computing it, so that planning reads no weight in vain."""
-    inputs = [facts(value) for value in operands(node)]
-    if not any(known.recipe and known.recipe.weights for known in inputs):
-        return False
-    dtypes = [facts(value).dtype for value in (*operands(node), *node.outputs)]
-    if any(dtype is None or dtype == STRING for dtype in dtypes):
-        return False
-    in_floats = kind(node) == "Cast" or dtype(node.outputs[0]).kind == "f"
-    return kind(node) in _MOVES or (kind(node) in _ARITHMETIC and in_floats)
-
-
-def _fixed(shape: Guess) -> tuple[int, ...]:
-    return tuple(length for length in shape or () if isinstance(length, int))
 
 
 def _spelled(type_: ValueType | None) -> str:

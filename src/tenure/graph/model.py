@@ -1,5 +1,6 @@
 """A graph on its way to a plan, and the edits that keep what is known about it true."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple, Self
@@ -7,9 +8,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import Array, DType
-from tenure.core.errors import Error, InvalidGraph, ResourceExhausted
-from tenure.core.sizes import RANK, Shape, Symbol
+from tenure.core.dtypes import INT64, Array, DType
+from tenure.core.errors import Error, InvalidGraph
+from tenure.core.limits import MOST_AXES, check_limit
+from tenure.core.sizes import RANK, Shape, Size, Symbol
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.deserialise import deserialise
 from tenure.graph.facts import (
@@ -23,13 +25,12 @@ from tenure.graph.facts import (
     kind,
     new_value,
     operands,
+    record,
 )
 from tenure.graph.shapes import COLLECTIVES
 from tenure.runtime.constants import Weight, literal
 from tenure.runtime.plan import Examples, Origin
 from tenure.runtime.source import Port, Request, Source
-
-MOST_AXES = 32
 
 
 class Problem(NamedTuple):
@@ -67,7 +68,9 @@ class Graph:
         self.inputs: dict[str, ir.Value] = {}
         self._named: Mapping[str | None, ir.Value] = {}
         self._successors: dict[ir.Value, ir.Value] = {}
+        self._dropped: set[ir.Node] = set()  # `onnx_ir` looks at all outputs for each removal
         self.fetches = tuple(map(str, range(len(body.outputs))))
+        self.set_outputs([*body.outputs])
 
     @classmethod
     def main(cls, source: Source, request: Request, examples: Examples, *, optimise: bool) -> Self:
@@ -81,7 +84,7 @@ class Graph:
         values = {value.name: value for node in body for value in node.outputs}
         values |= {value.name: value for value in body.inputs} | {**body.initializers}
         graph.fetches, graph._named = request.fetches, values
-        body.outputs[:] = [values[name] for name in request.fetches]
+        graph.set_outputs([values[name] for name in request.fetches])
 
         ranks = dict(request.ranks)
         for port in (*source.inputs, *(port for port in source.overridable if port.name in ranks)):
@@ -89,7 +92,7 @@ class Graph:
         for name, array in source.weights.items():
             if name not in graph.inputs:
                 recipe = Weight(array.dtype, array.shape, name)
-                graph.replace(values[name], graph.constants.value(recipe))
+                record(values[name], facts(graph.constants.value(recipe)))
         graph.sweep()
         return graph
 
@@ -104,7 +107,10 @@ class Graph:
                 yield from variant.with_bodies()
 
     def __iter__(self) -> Iterator[ir.Node]:
-        return iter(self.body)
+        return (node for node in self.body if node not in self._dropped)
+
+    def __contains__(self, node: ir.Node) -> bool:
+        return node.graph is self.body and node not in self._dropped
 
     def __str__(self) -> str:
         def typed(value: ir.Value | None) -> str:
@@ -122,6 +128,16 @@ class Graph:
     def outputs(self) -> dict[str, ir.Value]:
         return dict(zip(self.fetches, self.body.outputs, strict=True))
 
+    def set_outputs(self, values: Sequence[ir.Value]) -> None:
+        self.body.outputs[:] = values
+        self._positions: defaultdict[ir.Value, list[int]] = defaultdict(list)  # among the outputs
+        for position, value in enumerate(values):
+            self._positions[value].append(position)
+
+    def list_of(self, sizes: Sequence[Size]) -> ir.Value:
+        """A value for a shape, or for axes or positions."""
+        return self.sizes_value(np.array(sizes, object), INT64)
+
     def sizes_value(self, elements: Array, dtype: DType) -> ir.Value:
         """A value for an array of sizes: a constant, unless one of them is symbolic."""
         sizes: Shape = tuple(map(self.sizes.resolve, elements.flat))
@@ -136,11 +152,9 @@ class Graph:
         known.elements = known.elements and tuple(map(self.sizes.resolve, known.elements))
 
     def refresh_all(self) -> None:
-        for value in (*self.inputs.values(), *self.body.outputs):
+        values = (value for node in self for value in (*operands(node), *node.outputs))
+        for value in {*self.inputs.values(), *self.body.outputs, *values}:
             self.refresh(value)
-        for node in self:
-            for value in (*operands(node), *node.outputs):
-                self.refresh(value)
 
     def now(self, name: str) -> ir.Value | None:
         """What stands for one of the model's values, after all edits so far."""
@@ -150,32 +164,40 @@ class Graph:
         return value
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
-        if new is not old:
-            self._successors[old] = new
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
+        if new is old:
+            return
+        self._successors[old] = new
+        for position in self._positions.pop(old, ()):
+            self.body.outputs[position] = new
+            self._positions[new].append(position)
+        old.replace_all_uses_with(new)
 
     def supersede(self, node: ir.Node, values: Sequence[ir.Value]) -> None:
         for old, new in zip(node.outputs, values, strict=True):
             self.replace(old, new)
-        self.body.remove(node, safe=True)
+        self._drop(node)
 
     def remove_if_dead(self, last: ir.Node) -> list[Origin]:
         """Remove the node and all that only it needed, and return their origins in order."""
-        origins: list[Origin] = []
-        pending = [last]
+        removed, pending = [], [last]
         while pending:
-            node = pending.pop()
-            # Later shapes may use the sizes that a node binds, without reading its outputs.
-            if node.graph is None or binds_sizes(node) or any(map(is_used, node.outputs)):
-                continue
-            pending += node.predecessors()
-            origins[:0] = about(node).origins
-            self.body.remove(node, safe=True)
-        return origins
+            if (node := pending.pop()) in self and _is_dead(node):
+                pending += node.predecessors()
+                removed.append(node)
+                self._drop(node)
+        return [origin for node in reversed(removed) for origin in about(node).origins]
 
     def sweep(self) -> None:
-        for node in reversed(list(self.body)):
-            self.remove_if_dead(node)
+        """Remove all that is dead. Until then, `body` still lists the nodes that were dropped."""
+        for node in reversed(self.body):
+            if _is_dead(node):
+                self._drop(node)
+        self.body.remove(self._dropped)
+        self._dropped.clear()
+
+    def _drop(self, node: ir.Node) -> None:
+        node.resize_inputs(0)
+        self._dropped.add(node)
 
     def guess_shape(self, value: ir.Value, name: str, guess: Guess, *, sure_of_rank: bool) -> None:
         """Give the value symbols that are bound in the current phase, and guard what is guessed."""
@@ -192,8 +214,7 @@ class Graph:
             if sizes.example.get(rank, len(guess)) != len(guess):
                 guess = (None,) * sizes.example[rank]
             sizes.equal(sizes.introduce(rank, self.phase), len(guess))
-        if len(guess) > MOST_AXES:
-            raise ResourceExhausted(f"{name!r} has {len(guess)} axes, and the limit is {MOST_AXES}")
+        check_limit(len(guess), MOST_AXES, f"{name!r} has", "axes")
         axes = [Symbol(name, axis) for axis in range(len(guess))]
         lengths = [sizes.introduce(symbol, self.phase) for symbol in axes]
         for length, hint in zip(lengths, guess, strict=True):
@@ -211,6 +232,7 @@ class Graph:
         declared = port.shape if port.shape is not None or rank is None else (None,) * rank
         if declared is None:
             return
+        check_limit(len(declared), MOST_AXES, f"input {port.name!r} has", "axes")
         if port.container is not None:
             known.inner_shape = (None,) * len(declared)
             return
@@ -220,3 +242,8 @@ class Graph:
             n if isinstance(n, int) else self.sizes.introduce(axes[axis], 0)
             for axis, n in enumerate(declared)
         )
+
+
+def _is_dead(node: ir.Node) -> bool:
+    """Later shapes may use the sizes that a node binds, without reading its outputs."""
+    return not any(map(is_used, node.outputs)) and not binds_sizes(node)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import INT64, DType
+from tenure.core.dtypes import DType
 from tenure.core.sizes import Size
 from tenure.graph.facts import about
 from tenure.graph.model import Graph
@@ -67,7 +67,7 @@ class Patch:
         return self._graph.constants.value(literal(np.asarray(content, dtype)))
 
     def sizes(self, sizes: Sequence[Size]) -> ir.Value:
-        return self._graph.sizes_value(np.array(sizes, object), INT64)
+        return self._graph.list_of(sizes)
 
     def reshape(self, value: ir.Value, shape: Sequence[Size]) -> ir.Value:
         return self.op("Reshape", value, self.sizes(shape), allowzero=1)

@@ -14,6 +14,7 @@ from tenure.graph.patch import Patch
 from tenure.graph.rewrites import REWRITES, Declined, Purpose
 
 _log = logging.getLogger("tenure.rewrites")
+_MOST_ORIGINS = 64  # of a node, or a long chain of rewrites would pass ever longer lists along
 
 
 def simplify(
@@ -27,14 +28,18 @@ def simplify(
     graph.sweep()  # rewrites count readers, and many read only a shape
     graph.refresh_all()
     pending = deque(graph)
+    for turn, node in enumerate(pending):
+        about(node).turn = turn
     while pending:
         node = pending.popleft()
-        if node.graph is None or not is_typed(node):
+        about(node).turn = None
+        if node not in graph or not is_typed(node):
             continue
         if all(facts(value).recipe for value in operands(node)):  # since an earlier rewrite
             infer.fold_again(node)
-        if node.graph is not None and not any(map(is_used, node.outputs[1:])):
+        if node in graph and not any(map(is_used, node.outputs[1:])):
             pending.extendleft(reversed(_rewrite(node, graph, infer, purposes)))
+    graph.sweep()
     graph.refresh_all()
 
 
@@ -60,7 +65,8 @@ def _rewrite(
             for old, new in ((node.outputs[0], outcome), *patch.others):
                 graph.replace(old, new)
                 replaced += graph.remove_if_dead(old.producer() or node)
-            for added in patch.nodes if replaced else ():
-                about(added).origins = tuple(dict.fromkeys(replaced))
+            origins = tuple(dict.fromkeys(replaced))[-_MOST_ORIGINS:]
+            for added in patch.nodes if origins else ():
+                about(added).origins = origins
             return patch.nodes
     return []

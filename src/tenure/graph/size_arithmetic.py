@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DType
-from tenure.core.sizes import Shape, Size, estimate, maximum, minimum, product
+from tenure.core.sizes import Shape, Size, estimate, is_manageable, maximum, minimum, product
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, dtype, facts, kind, operands, read, read_sizes
 
@@ -31,7 +31,9 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
     name, inputs, details = kind(node), operands(node), about(node)
     if name in ("Shape", "Size") and (whole := facts(inputs[0]).shape) is not None:
         part = whole[details.attributes.get("start") : details.attributes.get("end")]
-        return [_array(part, (len(part),)) if name == "Shape" else _array((product(whole),), ())]
+        if name == "Shape":
+            return [_array(part, (len(part),))]
+        return [_array((count,), ())] if is_manageable((count := product(whole),)) else None
     if not any(facts(value).elements is not None for value in inputs) or not details.operator:
         return None
     # Sizes may be cast to floats and then picked from, but arithmetic on those would round.
@@ -60,6 +62,8 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
         else:
             return None
     except Exception:  # whatever is wrong, the run will report with real numbers
+        return None
+    if not all(is_manageable((size,)) for size in result.flat):
         return None
     return [result] if all(_fits(n, dtype(node.outputs[0]), sizes) for n in result.flat) else None
 

@@ -1,7 +1,9 @@
 """Decides, once for all runs, which tensors share memory."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import count
 
 from tenure.core.sizes import estimate
 from tenure.runtime.plan import Buffer, Fed, Phases, Result, Returned, Step, Temporary
@@ -41,18 +43,18 @@ class _Slots:
 
     def __init__(self) -> None:
         self._sizes: list[int] = []
-        self._free: defaultdict[int, list[int]] = defaultdict(list)
+        self._clock = count(0, -1)
+        # By phase, and sorted: the size of each, when it came back, and its number.
+        self._free: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
 
     def take(self, phase: int, size: int) -> int:
         """The free slot that grows least, then the smallest, then the last used, which is warm."""
-        free, sizes = self._free[phase], self._sizes
-        if not free:
-            sizes.append(size)
-            return len(sizes) - 1
-        slot = min(reversed(free), key=lambda slot: (max(size - sizes[slot], 0), sizes[slot]))
-        free.remove(slot)
-        sizes[slot] = max(sizes[slot], size)
+        if not (free := self._free[phase]):
+            self._sizes.append(size)
+            return len(self._sizes) - 1
+        *_, slot = free.pop(bisect_left(free, (min(size, free[-1][0]),)))
+        self._sizes[slot] = max(self._sizes[slot], size)
         return slot
 
     def give_back(self, phase: int, slot: int) -> None:
-        self._free[phase].append(slot)
+        insort(self._free[phase], (self._sizes[slot], next(self._clock), slot))

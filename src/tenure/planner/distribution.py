@@ -57,7 +57,7 @@ def distribute(graph: Graph, assignments: Mapping[ir.Node, Assignment]) -> None:
     builder, originals = _Builder(graph), [*graph]
     for node in originals:
         builder.add(node, assignments[node])
-    graph.body.outputs[:] = [builder.gathered(value) for value in graph.body.outputs]
+    graph.set_outputs([builder.gathered(value) for value in graph.body.outputs])
     graph.body.remove(originals, safe=True)
     graph.body.extend(builder.nodes)
     graph.sweep()

@@ -41,10 +41,12 @@ def batch_axes(graph: Graph) -> BatchAxes | None:
     """For the first open axis of the inputs that every output follows row by row."""
     lengths = (enumerate(facts(value).shape or ()) for value in graph.inputs.values())
     ordered = sorted((pair for pairs in lengths for pair in pairs), key=lambda pair: pair[0])
-    atoms = dict.fromkeys(as_atom(length) for _, length in ordered)
+    candidates = dict.fromkeys(length for _, length in ordered)
+    for value in graph.body.outputs:
+        candidates = {n: None for n in candidates if n in (facts(value).shape or ())}
     if graph.has_peers or not all(map(is_repeatable, graph)):
         return None
-    for rows in (atom for atom in atoms if isinstance(atom, Symbol)):
+    for rows in (atom for atom in map(as_atom, candidates) if isinstance(atom, Symbol)):
         try:
             return _Proof(graph, rows).axes()
         except _Unproven:

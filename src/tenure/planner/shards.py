@@ -5,11 +5,9 @@ from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import onnx_ir as ir
 
 from tenure import ops
-from tenure.core.dtypes import INT64
 from tenure.core.sizes import Shape, Size
 from tenure.graph.facts import NodeFacts, about, facts, kind, new_value, shape
 from tenure.graph.model import Graph
@@ -95,7 +93,7 @@ class Maker:
         """The node once more, for a box of each of its outputs."""
         results = [*map(self.blank, node.outputs, boxes)]
         if any(boxes) and kind(node) in (*RESHAPES, "Expand"):
-            wanted = inputs[0], self._sizes(shape(results[0]))
+            wanted = inputs[0], self._graph.list_of(shape(results[0]))
             if kind(node) == "Expand":
                 return self.add("Expand", wanted, results, node, device)
             return self.add("Reshape", wanted, results, node, device, allowzero=1)
@@ -124,7 +122,7 @@ class Maker:
                 assert isinstance(stop, int)
                 recipe = sliced(recipe, axis, start, stop)
             return self._graph.constants.value(recipe)
-        axes, starts, stops = map(self._sizes, zip(*spans, strict=True))
+        axes, starts, stops = map(self._graph.list_of, zip(*spans, strict=True))
         (result,) = self.add(
             "Slice", [value, starts, stops, axes], [self.blank(value, box)], reader, device
         )
@@ -166,6 +164,3 @@ class Maker:
         result = new_value(known)
         result.name = value.name
         return result
-
-    def _sizes(self, sizes: Sequence[Size]) -> ir.Value:
-        return self._graph.sizes_value(np.array(sizes, object), INT64)

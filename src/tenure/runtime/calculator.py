@@ -1,7 +1,7 @@
 """Evaluates many symbolic sizes quickly, as straight-line code with shared subexpressions."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import TypeAlias
 
@@ -39,6 +39,10 @@ class Calculator:
                 summands.append(self._fold(operator.mul, factors))
             self._cells[size] = self._fold(operator.add, summands)
         return self._cells[size]
+
+    def largest(self, sizes: Iterable[Size]) -> int:
+        """Where the largest of them will be."""
+        return self._fold(max, [*map(self.cell, sizes)])
 
     def fill(self, phase: int, cells: list[int], known: Mapping[Symbol, int]) -> None:
         for cell, symbol in self._symbols[phase]:

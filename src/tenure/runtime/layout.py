@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from itertools import accumulate, chain
 
-from tenure.core.sizes import Size, Symbol, maximum
+from tenure.core.sizes import Size, Symbol
 from tenure.runtime.calculator import Calculator
 from tenure.runtime.plan import (
     CallStep,
@@ -87,7 +87,7 @@ class Layout:
                 for size in buffer.elements:
                     self.calculator.cell(size)
         for home, sizes in tenants.items():
-            self._phase(*sizes).slots.append((home, self.calculator.cell(maximum(*sizes))))
+            self._phase(*sizes).slots.append((home, self.calculator.largest(sizes)))
         return homes
 
     def _record(self, step: NativeStep) -> list[int]:

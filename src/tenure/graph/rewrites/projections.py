@@ -1,6 +1,5 @@
 """Rewrites around products with a matrix of weights. All are exact."""
 
-from itertools import dropwhile
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -8,6 +7,7 @@ import onnx_ir as ir
 from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import Size
 from tenure.graph.facts import (
+    about,
     dtype,
     facts,
     has_one_reader,
@@ -63,9 +63,7 @@ def merge_projections(node: ir.Node, patch: Patch) -> Outcome:
     own = _split_into_heads(node)
     if own is None or has_one_reader(own.x):
         return None
-    _, *later = dropwhile(lambda other: other is not node, node.graph or ())
-    found = filter(None, map(_split_into_heads, later))
-    others = [other for other in found if other.x is own.x]
+    others = _later_projections(own.x)
     if not others:
         return None
     parts = [own, *others]
@@ -79,6 +77,16 @@ def merge_projections(node: ir.Node, patch: Patch) -> Outcome:
     for other, value in zip(others, rest, strict=True):
         patch.also_replace(other.result, value)
     return patch.reshape(first, shape(node.outputs[0]))
+
+
+def _later_projections(x: ir.Value) -> list[_Projection]:
+    """Those that are split into heads further on in the graph, in its order."""
+    products = [reader for reader in x.consumers() if kind(reader) == "MatMul"]
+    sums = [reader for node in products for reader in node.successors() if kind(reader) == "Add"]
+    readers = (reader for node in (*products, *sums) for reader in node.successors())
+    later = {turn: reader for reader in readers if (turn := about(reader).turn) is not None}
+    found = (_split_into_heads(later[turn]) for turn in sorted(later))
+    return [projection for projection in found if projection and projection.x is x]
 
 
 def _split_into_heads(node: ir.Node) -> _Projection | None:

@@ -1,0 +1,122 @@
+"""Turns a node whose inputs are all constant into recipes for its results."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from tenure.core.dtypes import INT64, STRING, Array
+from tenure.core.limits import DEEPEST_RECIPE, FOLDED_BYTES, FOLDED_GROWTH
+from tenure.graph import schemas
+from tenure.graph.facts import (
+    Constants,
+    Guess,
+    about,
+    dtype,
+    facts,
+    kind,
+    operands,
+    per_input,
+    read,
+)
+from tenure.runtime.constants import Derived, Recipe, literal
+
+# Given inputs that a shape rule has accepted, these cannot fail.
+_MOVES = frozenset(
+    {"Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose"}
+    | {"Unsqueeze"}
+)
+_ARITHMETIC = frozenset({"Add", "Cast", "Div", "Mul", "Neg", "Sqrt", "Sub"})
+
+
+def fold(
+    node: ir.Node, shapes: Sequence[Guess], constants: Constants, *, exact: bool
+) -> list[ir.Value] | None:
+    """Constants for its outputs, unless it has to run. `shapes` are `exact`, or a guess."""
+    if not _is_foldable(node):
+        return None
+    inputs = per_input(node, lambda value: facts(value).recipe)
+    given = [recipe for recipe in inputs if recipe]
+    allowance = FOLDED_BYTES + FOLDED_GROWTH * sum(recipe.nbytes for recipe in given)
+    sizes = [*map(_least_bytes, node.outputs, shapes)]
+    if max(sizes, default=0) > allowance or sum(sizes) > constants.room:
+        return None
+    depth = 1 + max((constants.depths.get(recipe.key, 0) for recipe in given), default=0)
+    has_weights = any(recipe.weights for recipe in given)
+    if has_weights and depth > DEEPEST_RECIPE:
+        return None
+
+    operator, attributes, count = about(node).operator, about(node).attributes, len(node.outputs)
+    assert operator is not None
+    how = operator.id, attributes, inputs
+    recipes: list[Recipe]
+    if exact and has_weights and _cannot_fail(node):  # so planning reads no weight in vain
+        recipes = [
+            Derived(dtype(output), _fixed(shape), *how, index, count)
+            for index, (output, shape) in enumerate(zip(node.outputs, shapes, strict=True))
+        ]
+    elif (arrays := _computed(node, inputs, constants)) is None:
+        return None
+    elif depth > DEEPEST_RECIPE:  # no update will replay it, so it can forget where it came from
+        return [constants.value(literal(array)) for array in arrays]
+    else:
+        recipes = [Derived(a.dtype, a.shape, *how, index, count) for index, a in enumerate(arrays)]
+        for recipe, array in zip(recipes, arrays, strict=True):
+            constants.peek.remember(recipe, array)
+        if not exact:
+            _rely_on_inputs(node, shapes)
+    constants.room -= sum(recipe.nbytes for recipe in recipes)
+    constants.depths |= {recipe.key: depth for recipe in recipes}
+    return [*map(constants.value, recipes)]
+
+
+def _is_foldable(node: ir.Node) -> bool:
+    operator = about(node).operator
+    return (
+        all(facts(value).recipe for value in operands(node))
+        and operator is not None
+        and operator.deterministic
+        and not operator.refusal(about(node).attributes)
+        and not any(facts(output).container for output in node.outputs)
+    )
+
+
+def _least_bytes(output: ir.Value, shape: Guess) -> float:
+    """Infinite if a size is only known in a run."""
+    if any(not isinstance(length, int | None) for length in shape or ()):
+        return math.inf
+    return math.prod(_fixed(shape)) * (facts(output).dtype or INT64).itemsize
+
+
+def _fixed(shape: Guess) -> tuple[int, ...]:
+    return tuple(length for length in shape or () if isinstance(length, int))
+
+
+def _cannot_fail(node: ir.Node) -> bool:
+    dtypes = [facts(value).dtype for value in (*operands(node), *node.outputs)]
+    if any(dtype is None or dtype == STRING for dtype in dtypes):
+        return False
+    in_floats = kind(node) == "Cast" or dtype(node.outputs[0]).kind == "f"
+    return kind(node) in _MOVES or (kind(node) in _ARITHMETIC and in_floats)
+
+
+def _computed(
+    node: ir.Node, inputs: Sequence[Recipe | None], constants: Constants
+) -> Sequence[Array] | None:
+    operator, count = about(node).operator, len(node.outputs)
+    assert operator is not None
+    try:
+        arrays = operator([r and constants.peek(r) for r in inputs], about(node).attributes, count)
+    except Exception:  # the run reports it, if it gets this far
+        return None
+    are_tensors = len(arrays) == count and all(isinstance(a, np.ndarray) for a in arrays)
+    return arrays if are_tensors else None
+
+
+def _rely_on_inputs(node: ir.Node, shapes: Sequence[Guess]) -> None:
+    """A guessed shape may depend on the values that the guess saw or, if it is open, on any."""
+    is_open = any(shape is None or None in shape for shape in shapes)
+    for value in operands(node):
+        if is_open or schemas.is_shown(facts(value)):
+            read(value)
