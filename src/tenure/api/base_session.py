@@ -75,11 +75,12 @@ class Session:
         entry = Entry(owner, self)
         with limited_to(self._settings.memory_limit):
             source = read(entry)
-        self._feeds, self._weights = FeedChecker(source), weight_files.describe(source)
+        setup = self._settings.setup(self._resources, entry)
+        self._feeds = FeedChecker(source, is_unsplit=setup.site is None and len(setup.devices) == 1)
+        self._weights = weight_files.describe(source)
         self._inputs, self._overridable = source.inputs, source.overridable
         self._outputs, self._metadata = source.outputs, source.metadata
         self._output_names = tuple(port.name for port in source.outputs)
-        setup = self._settings.setup(self._resources, entry)
         self._runner = Runner(source, setup, owner)
         self._background = Background(owner, threads=max(2, setup.limits.threads))
         if self._profile:

@@ -68,7 +68,11 @@ class InferenceSession(Session):
         settings = Settings.of(options, CPU_ONLY, memory_limit, context, devices, split)
         try:
             chosen = choose_providers(providers, provider_options)
-            chosen = context._choice if context and not providers else chosen
+            chosen = (
+                context._providers_for(chosen if providers else None, devices)
+                if context
+                else chosen
+            )
             super().__init__(read, replace(settings, providers=chosen), context)
         except (ValueError, RuntimeError) as error:
             if not self._falls_back or chosen == CPU_ONLY:

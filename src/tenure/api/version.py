@@ -16,6 +16,7 @@ from tenure.providers.contract import Provider
 from tenure.providers.registry import BUILT_IN
 from tenure.runtime import memory, weights
 from tenure.runtime.constants import ConstantStore
+from tenure.runtime.device_memory import DeviceMemory
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits
 from tenure.runtime.functions import reachable
@@ -74,6 +75,11 @@ class Setup(NamedTuple):
     split: Split = UNSPLIT
     site: Site | None = None
 
+    @property
+    def memories(self) -> dict[str, DeviceMemory]:
+        """Of the providers that have memory of their own."""
+        return {name: p.memory for name, p in self.providers.items() if p.memory is not None}
+
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
         return self.providers[step.provider].load(step)
 
@@ -128,7 +134,7 @@ class Version:
             executor = self._executor(plan, setup)
             _log.info("packing weights")
             recipes = [recipe for partition in plan.partitions for recipe in partition.recipes]
-            constants = self.store.finished(recipes)
+            constants = self.store.finished(recipes) if family else {}
             self._add(request, executor)
         self._tidy_up()
         if entry and family:
@@ -156,7 +162,7 @@ class Version:
 
     def _executor(self, plan: Plan, setup: Setup) -> Executor:
         owner = self.owner.share(Owner("a plan", part_of=self._whole))
-        return Executor(plan, setup.team.devices, setup.limits, setup.load, owner)
+        return Executor(plan, setup.team.devices, setup.limits, setup.load, owner, setup.memories)
 
     def inherit(self, variant: Variant) -> None:
         """Take over another version's plan and code. Only constants that differ are made anew."""

@@ -17,6 +17,7 @@ from tenure.core.dtypes import STRING, Array, DType, name_of
 from tenure.core.errors import Error, InvalidArgument, ResourceExhausted
 from tenure.core.lazy import lazy
 from tenure.runtime import memory
+from tenure.runtime.device_memory import DeviceArray, DeviceMemory
 
 Key: TypeAlias = tuple[bytes, frozenset[str]]  # a recipe's key, and the weights it depends on
 
@@ -162,6 +163,8 @@ class ConstantStore:
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self._weights = weights
         self._finished: WeakValueDictionary[Key, Array] = WeakValueDictionary()
+        self._placed: WeakValueDictionary[tuple[Key, DeviceMemory], DeviceArray]
+        self._placed = WeakValueDictionary()
 
     @property
     def weights(self) -> Mapping[str, Array]:
@@ -173,6 +176,7 @@ class ConstantStore:
         store._finished.update(
             {k: a for k, a in self._finished.items() if k[1].isdisjoint(changed)}
         )
+        store._placed.update({k: a for k, a in self._placed.items() if k[0][1].isdisjoint(changed)})
         return store
 
     def adopt(self, constants: Mapping[Key, Array]) -> None:
@@ -208,6 +212,14 @@ class ConstantStore:
             array.flags.writeable = False
             found[recipe.key] = self._finished[recipe.key, recipe.weights] = array
         return [found[recipe.key] for recipe in recipes]
+
+    def fetch_onto(self, recipe: Recipe, memory: DeviceMemory) -> DeviceArray:
+        """The recipe's array on a device. No copy stays on the host."""
+        key = (recipe.key, recipe.weights), memory
+        if (array := self._placed.get(key)) is None:
+            checkpoint()
+            array = self._placed[key] = memory.receive(self._evaluate(recipe))
+        return array
 
     def _evaluate(self, recipe: Recipe) -> Array:
         try:

@@ -10,6 +10,7 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.ownership import Owner
 from tenure.runtime.batches import Dealer, Job
 from tenure.runtime.constants import ConstantStore
+from tenure.runtime.device_memory import DeviceMemory
 from tenure.runtime.devices import Device
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Limits, PlacedConstants
@@ -24,7 +25,13 @@ class Executor:
     """It holds no weights, so versions that differ only in those share it, with its arenas."""
 
     def __init__(
-        self, plan: Plan, devices: Sequence[Device], limits: Limits, load: Loader, owner: Owner
+        self,
+        plan: Plan,
+        devices: Sequence[Device],
+        limits: Limits,
+        load: Loader,
+        owner: Owner,
+        memories: Mapping[str, DeviceMemory],
     ) -> None:
         self.plan = plan
         self.owner = owner
@@ -32,7 +39,7 @@ class Executor:
         self.has_served = False  # whether a run has got to its end
         self._memory_limit = limits.memory
         self._devices = {device.name: device for device in devices}
-        self._programs = [Program(part, limits, load, owner) for part in plan.partitions]
+        self._programs = [Program(part, limits, load, owner, memories) for part in plan.partitions]
         self._numbers = {part.device: number for number, part in enumerate(plan.partitions)}
         self._dealer = Dealer(plan)
         self._alone = len(plan.partitions) == 1 and not self.has_peers

@@ -18,6 +18,7 @@ from typing import TypeAlias
 
 from tenure.core.cache import names
 from tenure.core.cache.folder import Folder, is_trusted, usable
+from tenure.core.pages import HUGE_PAGE
 
 Stamp: TypeAlias = tuple[int, ...]
 
@@ -25,7 +26,6 @@ LARGE = 1 << 20  # bytes, from which a file is mapped, and its digest is remembe
 SETTLED_NS = 2 * 10**9  # the coarsest tick of a file system's clock
 
 _SEAL = hashlib.sha256().digest_size
-_HUGE_PAGE = 2 << 20
 _READ_AT_ONCE = 256 << 10
 _TRIM_ONE_IN = 64  # writes of files that are too small to matter alone
 
@@ -152,12 +152,12 @@ def _open(path: Path) -> FileIO:
 def _blocks(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
     """Linux can keep what is written in whole huge pages as such, and then maps it so."""
     parts: list[memoryview] = []
-    room = _HUGE_PAGE
+    room = HUGE_PAGE
     for piece in pieces:
         rest = memoryview(piece)
         while len(rest) >= room:
             yield b"".join([*parts, rest[:room]])
-            parts, rest, room = [], rest[room:], _HUGE_PAGE
+            parts, rest, room = [], rest[room:], HUGE_PAGE
         parts.append(rest)
         room -= len(rest)
     yield b"".join(parts)
