@@ -24,6 +24,7 @@ from tenure.runtime.collectives.peers import Peers
 from tenure.runtime.rendezvous import Key
 from tests.runtime.collectives.support import device, join, request
 from tests.runtime.collectives.transport_contract import DEVICES, A, B, TransportContract
+from tests.support import wait_until
 
 SECRET = b"the secret"
 
@@ -124,7 +125,7 @@ def test_a_silent_peer_fails_the_step_by_name(wire):
 
 
 def received(wire, turns=8):
-    return [value for _ in range(turns) for _, value, _ in wire.receive(0.02) or ()]
+    return [arrival.value for _ in range(turns) for arrival in wire.receive(0.02) or ()]
 
 
 def first(wire):
@@ -137,27 +138,35 @@ def test_only_who_has_the_secret_is_heard(wire):
             stack.enter_context(closing(wire("w", n, secret)))
             for n, secret in enumerate([SECRET, SECRET, b"another"])
         )
-        stranger.try_send(host.address, "stranger")
+        stranger.try_send(host.address, 0, "stranger")
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as bare:
             bare.connect(f"\0{_local_name(host.address)}")
             bare.send(pickle.dumps("stranger"))
             assert received(host) == []
-        friend.try_send(host.address, "friend")
+        friend.try_send(host.address, 0, "friend")
         assert first(host) == ["friend"]
         assert host.heard == {1}
 
 
-def test_bad_frames_are_dropped_and_the_wire_goes_on(caplog):
+def test_a_bad_message_arrives_as_an_error_on_its_topic_and_the_wire_goes_on(caplog):
     with closing(Wire("w", 0, "127.0.0.1", SECRET)) as host:
         link = NetworkLink(host._context, host.address.endpoint, host._password(0))
+        bad = [(1, 2**60, 0), (1, 2**60, 5), (2, 4, 0), (3, 20, 0), (3, 20, 9)]
         with closing(link):
-            for total, offset, content in [(2**60, 0, b"x"), (4, 0, b"12345"), (9, 4, b"12345")]:
-                link.offer(frames.PREFIX.pack(1, total, offset), [content], len(content))
+            for topic, total, offset in bad:
+                link.offer(frames.PREFIX.pack(1, topic, total, offset), [b"12345"], 5)
             link.offer(b"short", [], 0)
-            link.offer(*next(frames.cut(1, [memoryview(pickle.dumps(print))])))
-            link.offer(*next(frames.cut(1, codec.encode("good"))))
-            assert first(host) == ["good"]
-    assert caplog.text.count("dropped a message") == 5
+            link.offer(*next(frames.cut(1, 4, [memoryview(pickle.dumps(print))])))
+            link.offer(*next(frames.cut(1, 5, codec.encode("good"))))
+            arrived = {}
+            assert wait_until(
+                lambda: (
+                    arrived.update((a.topic, type(a.value)) for a in host.receive(0.02) or ())
+                    or 5 in arrived
+                )
+            )
+    assert arrived == {1: ResourceExhausted, **dict.fromkeys([2, 3, 4], codec.Malformed), 5: str}
+    assert caplog.text.count("dropped a frame") == 1
 
 
 def test_plain_values_survive():
@@ -167,11 +176,17 @@ def test_plain_values_survive():
     assert [*map(type, through_codec(value))] == [*map(type, value)]
     with pytest.raises(InvalidArgument, match="cannot be sent"):
         codec.encode(print)
+    value.append(value)
+    with pytest.raises(InvalidArgument, match="nested too deeply"):
+        codec.encode(value)
 
 
 @pytest.mark.parametrize(
     "outline",
-    ['["array",8,[1],0]', '["array",1,[99],0]', '["array",1,[-1],0]', '["record","os.system",[]]'],
+    [
+        *('["array",8,[1]]', '["array",1,[99]]', '["array",1,[-1]]', '["record","os.system",[]]'),
+        '["list",[["array",2,[64]],["array",2,[64]]]]',
+    ],
 )
 def test_an_outline_cannot_make_pointers_or_strange_objects(outline):
     message = len(outline).to_bytes(8, "little") + outline.encode() + bytes(64)

@@ -6,6 +6,7 @@ the bytes say.
 
 import json
 import math
+import reprlib
 import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from tenure.cluster.records import LAYOUTS, RECORDS
 from tenure.core import errors
-from tenure.core.dtypes import BY_CODE, CODES, STRING, UINT8, Array
+from tenure.core.dtypes import BY_CODE, CODES, STRING, UINT8, Array, DType
 from tenure.core.errors import Error, Internal, InvalidArgument, ResourceExhausted
 from tenure.core.sizes import Expr
 from tenure.runtime.collectives import Kind
@@ -22,6 +23,7 @@ from tenure.runtime.frame import Unmet
 from tenure.runtime.memory import ALIGNMENT
 
 _LENGTH = struct.Struct("<Q")
+_MOST_AXES = 64  # as in NumPy
 _SCALARS = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, list, set, frozenset)}
 _ERRORS = {k: v for k, v in vars(errors).items() if isinstance(v, type) and issubclass(v, Error)}
@@ -29,29 +31,34 @@ _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _from_json = json.JSONDecoder().raw_decode
 
 
-class Malformed(Exception):
+class Malformed(Internal):
     """Bytes that no peer of this release would send."""
 
 
 def encode(value: Any) -> list[memoryview]:
     """The parts of one message. They are views of the value's arrays, where that can be."""
-    contents = _Contents()
-    outline = _to_json(contents.outline(value)).encode()
+    contents = _Writer()
+    try:
+        outline = _to_json(contents.outline(value)).encode()
+    except RecursionError:
+        raise InvalidArgument("a value is nested too deeply to be sent to a worker") from None
     outline += b" " * (-(_LENGTH.size + len(outline)) % ALIGNMENT)
     return [memoryview(_LENGTH.pack(len(outline)) + outline), *contents.parts]
 
 
 def decode(message: Array) -> Any:
-    """Arrays are views of `message`, and do not overlap."""
+    """Arrays are views of `message`. They lie in the order of the outline, so none overlap."""
     try:
         end = _LENGTH.size + _LENGTH.unpack_from(message.data)[0]
         outline, _ = _from_json(str(message.data[_LENGTH.size : end], "ascii"))
-        return _rebuild(outline, message[end:])
-    except Exception as error:  # bad bytes fail in many ways
-        raise Malformed(repr(error)) from None
+        return _Reader(message[end:]).rebuild(outline)
+    except MemoryError:
+        raise
+    except Exception as error:  # the records' own constructors judge their fields
+        raise Malformed(f"{type(error).__name__}: {error!s:.200}") from None
 
 
-class _Contents:
+class _Writer:
     def __init__(self) -> None:
         self.parts: list[memoryview] = []
         self._size = 0
@@ -100,49 +107,55 @@ class _Contents:
             raise InvalidArgument(f"ONNX has no element type for {array.dtype}")
         if padding := -self._size % ALIGNMENT:
             self.parts.append(memoryview(bytes(padding)))
-        start = self._size + padding
         self.parts.append(array.ravel().view(UINT8).data)
-        self._size = start + array.nbytes
-        return ["array", code, array.shape, start]
+        self._size += padding + array.nbytes
+        return ["array", code, array.shape]
 
 
-def _rebuild(outline: Any, contents: Array) -> Any:
-    match outline:
-        case ["tuple" | "list" | "set" | "frozenset" as kind, list(items)]:
-            return _COLLECTIONS[kind](_each(items, contents))
-        case ["array", code, shape, start] if min(start, *shape, 0) == 0 == start % ALIGNMENT:
-            dtype = BY_CODE[code]
-            # `view` refuses to turn bytes into pointers to objects.
-            flat = contents[start : start + math.prod(shape) * dtype.itemsize].view(dtype)
-            return flat.reshape(shape)
-        case ["strings", shape, list(texts)] if all(type(text) is str for text in texts):
-            return np.array(texts, STRING).reshape(shape)
-        case ["dict", list(keys), list(values)]:
-            return dict(zip(_each(keys, contents), _each(values, contents), strict=True))
-        case ["record", name, list(values)]:
-            fields = zip(LAYOUTS[RECORDS[name]][1], _each(values, contents), strict=True)
-            return RECORDS[name](**dict(fields))
-        case ["kind", name]:
-            return Kind(name)
-        case ["size", ["dict", *_] as terms]:
-            return Expr(_rebuild(terms, contents))
-        case ["unmet", sizes, bool(in_mid_run), str(scope)]:
-            return Unmet(_rebuild(sizes, contents), in_mid_run=in_mid_run, scope=scope)
-        case ["scalar", ["array" | "strings", *_] as array]:
-            return _rebuild(array, contents)[()]
-        case ["bytes", ["array", *_] as array]:
-            return _rebuild(array, contents).tobytes()
-        case ["dtype", code]:
-            return BY_CODE[code]
-        case ["error", kind, str(detail)]:
-            return _ERRORS[kind](detail)
-        case list() | dict():
-            raise ValueError(f"no value is spelled {str(outline)[:80]}")
-    return outline
+class _Reader:
+    def __init__(self, contents: Array) -> None:
+        self._contents = contents
+        self._end = 0  # of the arrays so far
 
+    def rebuild(self, outline: Any) -> Any:
+        match outline:
+            case ["tuple" | "list" | "set" | "frozenset" as kind, list(items)]:
+                return _COLLECTIONS[kind](self._each(items))
+            case ["array", code, shape] if len(shape) <= _MOST_AXES and min([0, *shape]) == 0:
+                return self._array(BY_CODE[code], shape)
+            case ["strings", shape, list(texts)] if all(type(text) is str for text in texts):
+                return np.array(texts, STRING).reshape(shape)
+            case ["dict", list(keys), list(values)]:
+                return dict(zip(self._each(keys), self._each(values), strict=True))
+            case ["record", name, list(values)]:
+                fields = zip(LAYOUTS[RECORDS[name]][1], self._each(values), strict=True)
+                return RECORDS[name](**dict(fields))
+            case ["kind", name]:
+                return Kind(name)
+            case ["size", ["dict", *_] as terms]:
+                return Expr(self.rebuild(terms))
+            case ["unmet", sizes, bool(in_mid_run), str(scope)]:
+                return Unmet(self.rebuild(sizes), in_mid_run=in_mid_run, scope=scope)
+            case ["scalar", ["array" | "strings", *_] as array]:
+                return self.rebuild(array)[()]
+            case ["bytes", ["array", *_] as array]:
+                return self.rebuild(array).tobytes()
+            case ["dtype", code]:
+                return BY_CODE[code]
+            case ["error", kind, str(detail)]:
+                return _ERRORS[kind](detail)
+            case list() | dict():
+                raise ValueError(f"no value is spelled {reprlib.repr(outline)}")
+        return outline
 
-def _each(outlines: list[Any], contents: Array) -> list[Any]:
-    return [x if type(x) in _SCALARS else _rebuild(x, contents) for x in outlines]
+    def _each(self, outlines: list[Any]) -> list[Any]:
+        return [x if type(x) in _SCALARS else self.rebuild(x) for x in outlines]
+
+    def _array(self, dtype: DType, shape: list[int]) -> Array:
+        start = self._end + -self._end % ALIGNMENT
+        self._end = start + math.prod(shape) * dtype.itemsize
+        # `view` refuses to turn bytes into pointers to objects.
+        return self._contents[start : self._end].view(dtype).reshape(shape)
 
 
 def as_error(problem: BaseException, where: str) -> Error | Unmet:

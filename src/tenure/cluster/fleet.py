@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tenure.cluster.crew import start_thread
 from tenure.cluster.launcher import Keeper
 from tenure.cluster.records import Address
 from tenure.cluster.switchboard import Call, Peer, Switchboard
@@ -66,9 +67,10 @@ class Fleet:
         self._error: Error | None = None
         self._parts = ExitStack()
         self._keeper = Keeper(is_private=terms.address is None)
-        self._listener = threading.Thread(target=self._listen, name="tenure-keeper", daemon=True)
+        self._parts.callback(self._keeper.close)
+        self._listener: threading.Thread | None = None
         try:
-            self._listener.start()
+            self._listener = start_thread("tenure-keeper", self._listen)
             folder, cores = str(self._keeper.folder), terms.workers * terms.threads
             self._keeper.order("connect", address=terms.address, folder=folder, cores=cores)
             started = [self._await(task, Cancellation()) for task in range(terms.workers)]
@@ -113,8 +115,8 @@ class Fleet:
     def close(self) -> None:
         if os.getpid() == self._process:
             self._error = self._error or Closed("the cluster is closed")
-            self._keeper.close()
-            if self._listener.is_alive() and threading.current_thread() is not self._listener:
+            self._keeper.stop()
+            if self._listener and threading.current_thread() is not self._listener:
                 self._listener.join()
             self._parts.close()
 
@@ -145,10 +147,12 @@ class Fleet:
         try:
             for report in self._keeper.reports():
                 self._note(report)
-            cause = self._keeper.last_words()
-        except Exception as error:
-            cause = repr(error)
-        self._error = self._error or Aborted(f"the cluster has lost Ray: {cause}")
+            error: Error = Aborted(f"the cluster has lost Ray: {self._keeper.last_words()}")
+        except Error as failure:
+            error = copy(failure)
+        except Exception as problem:  # whoever waits for a worker must hear of it
+            error = Aborted(f"the cluster has lost Ray: {problem!r}")
+        self._error = self._error or error
         for member in self._members.values():
             self.switchboard.lose(member.peer, self._error)
 

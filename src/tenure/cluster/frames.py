@@ -10,25 +10,28 @@ from tenure.core.budget import MACHINE_BYTES
 from tenure.core.dtypes import UINT8, Array
 from tenure.runtime.memory import address_of
 
-# The sender's incarnation, the size of the message, and where in it this frame's content goes.
-PREFIX = struct.Struct("<QQQ")
+# The sender's incarnation, the message's topic and size, and where in it this frame's content goes.
+PREFIX = struct.Struct("<QqQQ")
 Deliver = Callable[[memoryview, memoryview, bool], None]  # prefix, content, and whether to keep it
 MOST_CONTENT = (1 << 20) + 4096  # a round number of elements, and their outline
+MOST_SENDERS = 1024  # that are in the middle of a message
 _WIDEST_ELEMENT = 16
 
 
-def cut(sender: int, parts: Sequence[memoryview]) -> Iterator[tuple[bytes, list[memoryview], int]]:
+def cut(
+    sender: int, topic: int, parts: Sequence[memoryview]
+) -> Iterator[tuple[bytes, list[memoryview], int]]:
     """Each frame's prefix, the pieces of its content, and their size."""
     total, sent = sum(map(len, parts)), 0
     pieces: list[memoryview] = []
     room = MOST_CONTENT
     for part in parts:
         while len(part) > room:
-            yield PREFIX.pack(sender, total, sent), [*pieces, part[:room]], MOST_CONTENT
+            yield PREFIX.pack(sender, topic, total, sent), [*pieces, part[:room]], MOST_CONTENT
             part, pieces, room, sent = part[room:], [], MOST_CONTENT, sent + MOST_CONTENT
         pieces.append(part)
         room -= len(part)
-    yield PREFIX.pack(sender, total, sent), pieces, total - sent
+    yield PREFIX.pack(sender, topic, total, sent), pieces, total - sent
 
 
 class Assembler:
@@ -46,15 +49,19 @@ class Assembler:
         """
         message, filled = self._unfinished.pop(sender, (None, 0))
         end = offset + len(content)
-        if len(content) > MOST_CONTENT or end > total or total > MACHINE_BYTES:
+        if len(content) > MOST_CONTENT or end > total:
             raise Malformed(f"bytes {offset:,} to {end:,} of a message of {total:,}")
         if is_ours and len(content) == total and not content.readonly:
             whole = np.frombuffer(content, UINT8)
             if address_of(whole) % _WIDEST_ELEMENT == 0:
                 return whole
         if offset == 0:
+            if total > MACHINE_BYTES or len(self._unfinished) >= MOST_SENDERS:
+                raise MemoryError
             message = np.empty(total, UINT8)
-        elif message is None or (filled, message.size) != (offset, total):
+        elif message is None:  # the rest of one that was refused
+            return None
+        elif (filled, message.size) != (offset, total):
             raise Malformed(f"bytes {offset:,} to {end:,} of a message came out of turn")
         message.data[offset:end] = content
         if end == total:

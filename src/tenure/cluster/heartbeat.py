@@ -11,9 +11,9 @@ _BEATS_PER_LIMIT = 16
 class Heartbeat:
     """Time in which this process did not run itself is not held against anyone."""
 
-    def __init__(self, wire: Wire, limit: float) -> None:
+    def __init__(self, wire: Wire, limit: float, topic: int, sign: object) -> None:
         self.limit = limit
-        self._wire = wire
+        self._wire, self._topic, self._sign = wire, topic, sign
         self._period = min(limit / _BEATS_PER_LIMIT, 1)
         self._last = time.monotonic()
         self._silences: dict[Address, float] = {}
@@ -24,7 +24,7 @@ class Heartbeat:
     def forget(self, peer: Address) -> None:
         self._silences.pop(peer, None)
 
-    def beat(self, sign: object) -> list[Address]:
+    def beat(self) -> list[Address]:
         """Send the sign to all if it is time to. Those who are returned are watched no longer."""
         if (passed := (now := time.monotonic()) - self._last) < self._period:
             return []
@@ -36,5 +36,5 @@ class Heartbeat:
                 self.forget(peer)
                 silent.append(peer)
             else:
-                self._wire.try_send(peer, sign)
+                self._wire.try_send(peer, self._topic, self._sign)
         return silent

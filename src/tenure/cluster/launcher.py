@@ -8,9 +8,11 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
+
+from tenure.core.errors import ResourceExhausted
 
 _LONGEST_FOLDER = 20  # characters. Ray puts sockets deep inside, and their paths have a limit.
 _PATIENCE_S = 10.0
@@ -22,22 +24,14 @@ class Keeper:
     def __init__(self, *, is_private: bool) -> None:
         usual = tempfile.gettempdir()
         parent = usual if len(usual) <= _LONGEST_FOLDER else "/tmp"
-        self.folder = Path(tempfile.mkdtemp(prefix="tenure-", dir=parent))
-        environment = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0"}
-        if is_private:
-            environment = _private(environment, self.folder)
-        mode = "private" if is_private else "joined"
-        command = ["-P", "-m", "tenure.cluster.keeper", str(os.getpid()), str(self.folder), mode]
-        with (self.folder / "keeper.log").open("wb") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, *command],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                bufsize=0,
-                env=environment,
-                start_new_session=True,  # Ctrl-C is for the driver
-            )
+        try:
+            with ExitStack() as undo:
+                self.folder = Path(tempfile.mkdtemp(prefix="tenure-", dir=parent))
+                undo.callback(shutil.rmtree, self.folder, ignore_errors=True)
+                self._process = _start(self.folder, is_private=is_private)
+                undo.pop_all()
+        except OSError as error:
+            raise ResourceExhausted(f"the cluster's process could not start: {error}") from None
 
     def order(self, order: str, **details: Any) -> None:
         assert self._process.stdin is not None
@@ -46,24 +40,44 @@ class Keeper:
 
     def reports(self) -> Iterator[dict[str, Any]]:
         assert self._process.stdout is not None
-        with self._process.stdout as lines:
-            yield from map(json.loads, lines)
+        return map(json.loads, self._process.stdout)
 
     def last_words(self) -> str:
         with suppress(OSError, IndexError):
             return (self.folder / "keeper.log").read_text(errors="replace").splitlines()[-1]
         return "it gave no reason"
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Its reports end with it."""
         self._process.terminate()
         try:
             self._process.wait(_PATIENCE_S)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
+
+    def close(self) -> None:
+        """Once it has stopped, and nobody reads its reports."""
         assert self._process.stdin is not None
+        assert self._process.stdout is not None
         self._process.stdin.close()
+        self._process.stdout.close()
         shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def _start(folder: Path, *, is_private: bool) -> subprocess.Popen[bytes]:
+    environment = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0"}
+    arguments = str(os.getpid()), str(folder), "private" if is_private else "joined"
+    with (folder / "keeper.log").open("wb") as log:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "tenure.cluster.keeper", *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            bufsize=0,
+            env=_private(environment, folder) if is_private else environment,
+            start_new_session=True,  # Ctrl-C is for the driver
+        )
 
 
 def _private(environment: dict[str, str], home: Path) -> dict[str, str]:

@@ -1,18 +1,21 @@
 """The remote rendezvous: values on their way from one worker's step to another's."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import lru_cache
 from typing import Any
 
+from tenure.cluster.codec import Malformed
+from tenure.cluster.crew import start_thread
 from tenure.cluster.heartbeat import Heartbeat
 from tenure.cluster.records import Address
-from tenure.cluster.wire import Wire
+from tenure.cluster.wire import Arrival, Wire
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import Array
-from tenure.core.errors import Aborted, Cancelled, Error, ResourceExhausted
+from tenure.core.errors import Aborted, Cancelled, Error, InvalidArgument, ResourceExhausted
 from tenure.runtime.devices import Device
 from tenure.runtime.rendezvous import Key, Rendezvous
 
@@ -21,6 +24,9 @@ _POLL_S = 0.02
 _SPIN_S = 0.002  # the members of an all-reduce are rarely further apart
 _ENDED_STEPS = 4096  # that are remembered, so that values which come late are dropped
 _OVERHEAD_BYTES = 1024  # of a value that waits
+_NO_STEP = -(1 << 63)  # the topic of heartbeats
+_ENDPOINT = re.compile("tcp://[!-~]{1,99}:[0-9]{1,5}")
+_STEP_HAS_ENDED = Cancelled("the run has ended")
 
 _key = lru_cache(4096)(Key)
 _parse = lru_cache(4096)(Key.parse)
@@ -40,11 +46,12 @@ class Mailbox:
     """Owns a wire. Whoever waits for a value reads it, which saves waking another thread.
 
     When nobody does, a thread of its own reads now and then, so that senders never wait long.
+    A message's topic is its step. It holds a key and a value, or the error that ends the step.
     """
 
     def __init__(self, wire: Wire, heartbeat_limit: float, most_bytes: int) -> None:
         self.wire = wire
-        self._heartbeat = Heartbeat(wire, heartbeat_limit)
+        self._heartbeat = Heartbeat(wire, heartbeat_limit, _NO_STEP, wire.address)
         self._most_bytes = most_bytes
         self._steps: dict[int, _Step] = {}
         self._ended: dict[int, Error] = {}
@@ -52,8 +59,11 @@ class Mailbox:
         self._turn = threading.Condition()
         self._is_being_read = False
         self._closing = threading.Event()
-        self._caretaker = threading.Thread(target=self._tend, name="tenure-mailbox", daemon=True)
-        self._caretaker.start()
+        try:
+            self._caretaker = start_thread("tenure-mailbox", self._tend)
+        except ResourceExhausted:
+            wire.close()
+            raise
 
     def begin(self, number: int, peers: Iterable[Address]) -> "RemoteRendezvous":
         """`peers` are all who take part in the step, this worker too."""
@@ -101,8 +111,8 @@ class Mailbox:
             with self._turn:
                 self._is_being_read = False
                 self._turn.notify_all()
-                for _, message, size in arrived or ():
-                    self._sort(message, size + _OVERHEAD_BYTES)
+                for arrival in arrived or ():
+                    self._sort(arrival)
         return arrived is not None
 
     def taken(self, step: _Step, size: int) -> None:
@@ -111,28 +121,44 @@ class Mailbox:
             step.waiting_bytes -= size
             self._waiting_bytes -= size
 
-    def _sort(self, message: Any, size: int) -> None:
+    def _sort(self, arrival: Arrival) -> None:
+        sender, number, message, size = arrival
         match message:
-            case ("value", number, key, value) if number not in self._ended:
-                if self._waiting_bytes + size > self._most_bytes:
-                    problem = f"more than {self._most_bytes:,} bytes wait for"
-                    self.end(number, ResourceExhausted(f"{problem} {self.wire.address.name}"))
-                    return
-                step = self._steps.get(number) or self._steps.setdefault(number, _Step())
-                step.waiting_bytes += size
-                self._waiting_bytes += size
-                step.values.send(_parse(key), (value, size))
-            case ("abort", number, error):
-                self.end(number, error)
-            case Address():
+            case (str(key), value):
+                self._keep(number, key, value, size + _OVERHEAD_BYTES)
+            case Error():
+                self.end(number, message)
+            case Address(str(), int(), str(endpoint)) if (
+                message.incarnation == sender and _ENDPOINT.fullmatch(endpoint)
+            ):
                 self._heartbeat.watch(message)
+            case _:
+                self.end(number, Malformed(f"{self.wire.address.name} got a value without a key"))
+
+    def _keep(self, number: int, spelled: str, value: Any, size: int) -> None:
+        if number in self._ended:
+            return
+        me = self.wire.address.name
+        if self._waiting_bytes + size > self._most_bytes:
+            problem = f"more than {self._most_bytes:,} bytes wait for {me}"
+            self.end(number, ResourceExhausted(problem))
+            return
+        try:
+            key = _parse(spelled)
+        except InvalidArgument as error:
+            self.end(number, Malformed(f"{me} got a value with a bad key: {error.detail}"))
+            return
+        step = self._steps.get(number) or self._steps.setdefault(number, _Step())
+        step.waiting_bytes += size
+        self._waiting_bytes += size
+        step.values.send(key, (value, size))
 
     def _tend(self) -> None:
         found = False
         while not self._closing.wait(0 if found else _POLL_S):
             try:
                 found = self.read(bool, waits=False)
-                for peer in self._heartbeat.beat(self.wire.address):
+                for peer in self._heartbeat.beat():
                     self._give_up_on(peer)
             except Exception:
                 _log.exception("%s could not handle a message", self.wire.address.name)
@@ -146,9 +172,6 @@ class Mailbox:
         self.wire.cut(peer)
 
 
-_STEP_HAS_ENDED = Cancelled("the run has ended")
-
-
 class RemoteRendezvous:
     """One worker's end of a step. A value is copied as it is sent.
 
@@ -160,8 +183,8 @@ class RemoteRendezvous:
 
     def send(self, key: Key, value: Any) -> None:
         self._step.values.check()
-        message = "value", self._number, _spell(key), value
-        self._mailbox.wire.send(self._step.peers[key.destination], message, self._keep_reading)
+        peer = self._step.peers[key.destination]
+        self._mailbox.wire.send(peer, self._number, (_spell(key), value), self._keep_reading)
 
     def recv(self, key: Key, cancellation: Cancellation) -> Any:
         if self._step.peers[key.source].incarnation != key.incarnation:
@@ -176,7 +199,7 @@ class RemoteRendezvous:
         self._mailbox.end(self._number, error)
         for peer in self._step.peers.values():
             if peer != wire.address:
-                wire.try_send(peer, ("abort", self._number, error))
+                wire.try_send(peer, self._number, error)
 
     def _keep_reading(self) -> None:
         """The receiver may be stuck in a send to this worker."""

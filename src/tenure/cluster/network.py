@@ -20,7 +20,11 @@ class NetworkLink:
         socket.linger, socket.sndhwm, socket.reconnect_ivl = 0, _QUEUED_FRAMES, -1
         socket.ipv6 = "[" in endpoint
         socket.plain_username, socket.plain_password = b"tenure", password
-        socket.connect(endpoint)
+        try:
+            socket.connect(endpoint)
+        except zmq.ZMQError:
+            socket.close()
+            raise
 
     def offer(self, prefix: bytes, pieces: Sequence[memoryview], size: int) -> bool:
         """Send a frame if there is room."""
@@ -36,7 +40,10 @@ class NetworkLink:
 
 
 class NetworkInlet:
-    """The receiving end of all links. ZeroMQ asks `doorman` about each before it reads a frame."""
+    """The receiving end of all links. ZeroMQ asks `doorman` about each before it reads a frame.
+
+    Its sockets end with their context.
+    """
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], host: str, password: bytes) -> None:
         self._password = password
@@ -59,7 +66,3 @@ class NetworkInlet:
         if len(frame) < PREFIX.size:
             raise Malformed("a frame is shorter than its prefix")
         deliver(frame, frame[PREFIX.size :], len(frame) >= _WORTH_NOT_COPYING)
-
-    def close(self) -> None:
-        self.socket.close(linger=0)
-        self.doorman.close(linger=0)

@@ -11,6 +11,7 @@ import os
 import socket
 import struct
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 from tenure.cluster.codec import Malformed
 from tenure.cluster.frames import MOST_CONTENT, PREFIX, Deliver
@@ -18,6 +19,7 @@ from tenure.cluster.frames import MOST_CONTENT, PREFIX, Deliver
 _RING_BYTES = 8 * MOST_CONTENT
 _START = mmap.PAGESIZE  # of the ring. Before it, the receiver notes how far it has read.
 _LONGEST_INLINE = 8192  # of content that goes through the socket
+_MOST_INLINE_PIECES = 16
 _PLACE = struct.Struct("<QQ")  # position in the stream, and size; or zeros, if the content follows
 _HEAD = PREFIX.size + _PLACE.size
 _INLINE = _PLACE.pack(0, 0)
@@ -25,9 +27,11 @@ _KIND = socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
 
 
 def listen(name: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX, _KIND)
-    listener.bind(f"\0{name}")
-    listener.listen(socket.SOMAXCONN)
+    with ExitStack() as undo:
+        listener = undo.enter_context(socket.socket(socket.AF_UNIX, _KIND))
+        listener.bind(f"\0{name}")
+        listener.listen(socket.SOMAXCONN)
+        undo.pop_all()
     return listener
 
 
@@ -35,26 +39,23 @@ class SharedLink:
     """The sending end. Making one raises `OSError` if the receiver is not on this host."""
 
     def __init__(self, name: str, password: bytes) -> None:
-        self._socket = socket.socket(socket.AF_UNIX, _KIND)
-        file = os.memfd_create("tenure-link", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        try:
+        with ExitStack() as undo:
+            self._socket = undo.enter_context(socket.socket(socket.AF_UNIX, _KIND))
             self._socket.connect(f"\0{name}")
-            os.ftruncate(file, _START + _RING_BYTES)
-            fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-            self._memory = memoryview(mmap.mmap(file, 0))
-            socket.send_fds(self._socket, [password], [file])
-        except BaseException:
-            self._socket.close()
-            raise
-        finally:
-            os.close(file)
+            flags = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
+            with os.fdopen(os.memfd_create("tenure-link", flags), "r+b", buffering=0) as file:
+                file.truncate(_START + _RING_BYTES)
+                fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+                self._memory = memoryview(mmap.mmap(file.fileno(), 0))
+                socket.send_fds(self._socket, [password], [file.fileno()])
+            undo.pop_all()
         self._read = self._memory[:8].cast("Q")
         self._written = 0
 
     def offer(self, prefix: bytes, pieces: Sequence[memoryview], size: int) -> bool:
         """Send a frame if there is room. Raises `OSError` if the receiver is gone."""
         position, record = self._written, [prefix, _INLINE, *pieces]
-        if size > _LONGEST_INLINE or len(pieces) > 16:
+        if size > _LONGEST_INLINE or len(pieces) > _MOST_INLINE_PIECES:
             if position % _RING_BYTES + size > _RING_BYTES:
                 position += -position % _RING_BYTES
             if position + size - self._read[0] > _RING_BYTES:
@@ -102,7 +103,7 @@ class SharedInlet:
             deliver(record, record[_HEAD:], False)
             return
         at = position % _RING_BYTES
-        if at + size > _RING_BYTES:
+        if at + size > _RING_BYTES or position + size >= 1 << 64:
             raise Malformed("a frame lies outside the ring")
         try:
             deliver(record, self._memory[_START + at : _START + at + size], False)
@@ -114,7 +115,9 @@ class SharedInlet:
         try:
             if not (hmac.compare_digest(password, self._password) and files):
                 raise PermissionError
-            if os.fstat(files[0]).st_size != _START + _RING_BYTES:
+            # Reading a mapping whose file has shrunk would end the process.
+            is_sealed = fcntl.fcntl(files[0], fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+            if not is_sealed or os.fstat(files[0]).st_size != _START + _RING_BYTES:
                 raise PermissionError
             self._memory = memoryview(mmap.mmap(files[0], 0))
         finally:

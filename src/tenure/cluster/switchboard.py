@@ -1,20 +1,23 @@
 """Calls between the driver and its workers.
 
-A message is a list of notes, each a verb with its arguments. The empty list is a heartbeat.
+A call's topic is its number, and its answer's is the negative. Topic 0 is for a list of notes, each
+a verb with its arguments. The empty list is a heartbeat.
 """
 
 import itertools
 import logging
+import reprlib
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from tenure.cluster.codec import as_error
+from tenure.cluster.codec import Malformed, as_error
+from tenure.cluster.crew import Crew, start_thread
 from tenure.cluster.heartbeat import Heartbeat
 from tenure.cluster.records import Address
 from tenure.cluster.wire import LinkEnded, Wire
@@ -25,6 +28,7 @@ _log = logging.getLogger("tenure")
 _POLL_S = 0.02
 _MOST_CALLS = 1024  # in hand at once. Each has a thread, since it may wait for another worker.
 _MOST_NOTES = 1024  # in a message
+_NOTES = 0  # their topic
 
 
 class Peer:
@@ -68,15 +72,18 @@ class Switchboard:
     ) -> None:
         self._wire, self._methods, self._on_trouble = wire, methods, on_trouble
         self.address = wire.address
-        self._heartbeat = Heartbeat(wire, heartbeat_limit)
+        self._heartbeat = Heartbeat(wire, heartbeat_limit, _NOTES, [])
         self._peers: dict[int, Peer] = {}
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(_NOTES + 1)
         self._awaited: dict[int, SimpleQueue[tuple[int, Any]]] = {}
         self._in_hand: dict[tuple[Peer, int], Cancellation] = {}
-        self._threads = ThreadPoolExecutor(_MOST_CALLS, "tenure-call")
+        self._crew = Crew("tenure-call")
         self._closing = False
-        self._reader = threading.Thread(target=self._read, name="tenure-wire", daemon=True)
-        self._reader.start()
+        try:
+            self._reader = start_thread("tenure-wire", self._read)
+        except ResourceExhausted:
+            wire.close()
+            raise
 
     def meet(self, address: Address) -> Peer:
         peer = self._peers[address.incarnation] = Peer(address)
@@ -118,7 +125,7 @@ class Switchboard:
             check()
             for number, (peer, method, arguments) in pending.items():
                 self._awaited[number] = answers
-                self._send(peer, ("call", number, method, arguments), check)
+                self._send(peer, number, (method, arguments), check)
             while pending:
                 if (arrived := _next_of(answers)) is None:
                     check()
@@ -132,18 +139,20 @@ class Switchboard:
         finally:
             for number, call in pending.items():
                 if self._awaited.pop(number, None):
-                    call.peer.notes.append(("cancel", number))
-                    self._flush(call.peer)
+                    self._post(call.peer, "cancel", number)
 
     def close(self) -> None:
         self._closing = True
         if threading.current_thread() is not self._reader:
             self._reader.join()
 
-    def _send(self, peer: Peer, note: tuple[Any, ...], stalled: Callable[[], None]) -> None:
-        notes = _take_notes(peer)
+    def _send(self, peer: Peer, topic: int, value: Any, stalled: Callable[[], None]) -> None:
+        """The notes go in a message of their own, since the other may be too large to arrive."""
         try:
-            self._wire.send(peer.address, [*notes, note], stalled)
+            if notes := _take_notes(peer):
+                self._wire.send(peer.address, _NOTES, notes, stalled)
+                notes.clear()
+            self._wire.send(peer.address, topic, value, stalled)
         except LinkEnded:
             self._on_trouble(peer, "its link has ended")
             peer.check()
@@ -152,9 +161,14 @@ class Switchboard:
             peer.notes.extendleft(reversed(notes))
             raise
 
+    def _post(self, peer: Peer, *note: Any) -> None:
+        """Never waits or fails. What cannot be sent now is sent later."""
+        peer.notes.append(note)
+        self._flush(peer)
+
     def _flush(self, peer: Peer) -> None:
         while peer.error is None and (notes := _take_notes(peer)):
-            if not self._wire.try_send(peer.address, notes):
+            if not self._wire.try_send(peer.address, _NOTES, notes):
                 peer.notes.extendleft(reversed(notes))
                 return
 
@@ -166,48 +180,72 @@ class Switchboard:
                 _log.exception("%s could not handle a message", self.address.name)
         for peer in list(self._peers.values()):
             self.lose(peer, Closed("the cluster is closed"))
-        self._threads.shutdown(wait=False)
+        self._crew.close()
         self._wire.close()
 
     def _take_turn(self) -> None:
-        for sender, notes, _ in self._wire.receive(_POLL_S) or ():
-            if peer := self._peers.get(sender):
-                for note in notes:
-                    self._act(peer, note)
+        for sender, topic, value, _ in self._wire.receive(_POLL_S) or ():
+            if (peer := self._peers.get(sender)) is None:
+                continue
+            if topic > _NOTES:
+                self._take_call(peer, topic, value)
+            elif topic < _NOTES:
+                self._take_answer(-topic, value)
+            else:
+                for note in value if isinstance(value, list) else [value]:
+                    self._take_note(peer, note)
         for peer in list(self._peers.values()):
             self._flush(peer)
-        for address in self._heartbeat.beat([]):
+        for address in self._heartbeat.beat():
             if peer := self._peers.get(address.incarnation):
                 self._on_trouble(peer, f"it has been silent for {self._heartbeat.limit:g} s")
 
-    def _act(self, peer: Peer, note: tuple[Any, ...]) -> None:
-        match note:
-            case ("answer", number, answer) if answers := self._awaited.pop(number, None):
-                answers.put((number, answer))
-            case ("call", number, _, _) if len(self._in_hand) >= _MOST_CALLS:
-                busy = ResourceExhausted(f"{self.address.name} has {_MOST_CALLS} calls in hand")
-                peer.notes.append(("answer", number, busy))
-            case ("call", number, method, arguments):
-                self._in_hand[peer, number] = Cancellation()
-                self._threads.submit(self._answer, peer, number, method, arguments)
-            case ("cancel", number) if stop := self._in_hand.get((peer, number)):
-                stop.cancel("its caller gave up")
-            case ("tell", method, arguments):
-                self._methods[method](*arguments)
+    def _take_call(self, peer: Peer, number: int, call: Any) -> None:
+        me = self.address.name
+        match call:
+            case Error():
+                self._post(peer, "fail", number, call)
+            case _ if len(self._in_hand) >= _MOST_CALLS:
+                busy = ResourceExhausted(f"{me} has {_MOST_CALLS} calls in hand")
+                self._post(peer, "fail", number, busy)
+            case (str(method), tuple(arguments)) if method in self._methods:
+                stop = self._in_hand[peer, number] = Cancellation()
+                try:
+                    self._crew.start(partial(self._answer, peer, number, stop, method, arguments))
+                except ResourceExhausted as error:
+                    del self._in_hand[peer, number]
+                    self._post(peer, "fail", number, ResourceExhausted(f"on {me}, {error}"))
+            case _:
+                self._post(peer, "fail", number, Malformed(f"{me} got a call that it lacks"))
 
-    def _answer(self, peer: Peer, number: int, method: str, arguments: Sequence[Any]) -> None:
-        stop = self._in_hand[peer, number]
+    def _take_answer(self, number: int, answer: Any) -> None:
+        if answers := self._awaited.pop(number, None):
+            answers.put((number, answer))
+
+    def _take_note(self, peer: Peer, note: Any) -> None:
+        match note:
+            case ("fail", int(number), Exception() as failure):
+                self._take_answer(number, failure)
+            case ("cancel", int(number)):
+                if stop := self._in_hand.get((peer, number)):
+                    stop.cancel("its caller gave up")
+            case ("tell", str(method), tuple(arguments)) if method in self._methods:
+                try:
+                    self._methods[method](*arguments)
+                except Exception:  # nobody waits to hear of it, and other messages do wait
+                    _log.exception("%s could not %s", self.address.name, method)
+            case _:
+                _log.warning("%s dropped a note: %s", self.address.name, reprlib.repr(note))
+
+    def _answer(
+        self, peer: Peer, number: int, stop: Cancellation, method: str, arguments: Sequence[Any]
+    ) -> None:
         try:
-            self._send(
-                peer, ("answer", number, self._methods[method](stop, *arguments)), stop.check
-            )
+            self._send(peer, -number, self._methods[method](stop, *arguments), stop.check)
         except BaseException as problem:
-            failure = as_error(problem, self.address.name)
-            with suppress(Error):
-                self._send(peer, ("answer", number, failure), stop.check)
-            del failure  # or it and this frame would keep each other alive
+            self._post(peer, "fail", number, as_error(problem, self.address.name))
         finally:
-            del self._in_hand[peer, number]
+            self._in_hand.pop((peer, number), None)
 
 
 def _next_of(answers: SimpleQueue[tuple[int, Any]]) -> tuple[int, Any] | None:

@@ -1,13 +1,14 @@
 """Messages between processes that hold one secret: in order, and by the fastest link there is."""
 
+import errno
 import hmac
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple
 
 import zmq
 
@@ -16,12 +17,25 @@ from tenure.cluster.codec import Malformed
 from tenure.cluster.network import NetworkInlet, NetworkLink
 from tenure.cluster.records import Address
 from tenure.cluster.shared import SharedInlet, SharedLink
-from tenure.core.errors import Aborted, Closed
+from tenure.core.errors import Aborted, Closed, Error, Fail, ResourceExhausted
 
 _log = logging.getLogger("tenure")
 _MOST_UNADMITTED = 512  # connections that have yet to give the password
 _EAGER_RETRIES = 200  # of a frame that finds no room, before the sender begins to sleep
 _NAP_S = 0.0005
+_SHORTAGES = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
+
+
+class Arrival(NamedTuple):
+    """The value of a message that could not be taken in is the `Error` that says why.
+
+    The topic is a number that travels outside the message, so it still tells who waits in vain.
+    """
+
+    sender: int  # its incarnation
+    topic: int
+    value: Any
+    size: int
 
 
 class _Line:
@@ -31,6 +45,10 @@ class _Line:
         self.lock = threading.Lock()
         self.link: SharedLink | NetworkLink | None = None
         self.is_cut = False
+
+    def check(self) -> None:
+        if self.is_cut:
+            raise ConnectionAbortedError
 
 
 class LinkEnded(Aborted):
@@ -48,55 +66,67 @@ class Wire:
         self, name: str, incarnation: int, host: str, secret: bytes, *, shared_memory: bool = True
     ) -> None:
         self._secret, self._shared_memory = secret, shared_memory
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-        self._network = NetworkInlet(self._context, host, self._password(incarnation))
-        self.address = Address(name, incarnation, self._network.endpoint)
-        self._listener = shared.listen(_local_name(self.address))
+        try:
+            with ExitStack() as parts:
+                self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+                parts.callback(self._context.destroy, linger=0)
+                self._network = NetworkInlet(self._context, host, self._password(incarnation))
+                self.address = Address(name, incarnation, self._network.endpoint)
+                self._listener = parts.enter_context(shared.listen(_local_name(self.address)))
+                self._parts = parts.pop_all()
+        except (OSError, zmq.ZMQError) as error:
+            kind = ResourceExhausted if error.errno in _SHORTAGES else Fail
+            raise kind(f"{name} cannot listen on {host}: {error}") from None
         self._inlets: dict[int, SharedInlet] = {}
         self._poller = zmq.Poller()
         for source in (self._network.socket, self._network.doorman, self._listener.fileno()):
             self._poller.register(source, zmq.POLLIN)
         self._lines: dict[Address, _Line] = {}
         self._assembler = frames.Assembler()
-        self._arrived: list[tuple[int, Any, int]] = []
+        self._arrived: list[Arrival] = []
         self._closed = False
         self.heard: set[int] = set()  # who has sent a frame. A watcher takes them out again.
 
-    def send(self, to: Address, value: Any, stalled: Callable[[], None]) -> None:
+    def send(self, to: Address, topic: int, value: Any, stalled: Callable[[], None]) -> None:
         """`stalled` is called while the link is busy or full, and may raise to give up."""
-        parts = codec.encode(value)
         line = self._lines.get(to) or self._lines.setdefault(to, _Line())
-        while line.lock.locked():  # a `with` cannot time out, and Ctrl-C can break a bare acquire
-            stalled()
-            time.sleep(_NAP_S)
-        with line.lock:
-            if self._closed:
-                raise Closed("the cluster is closed")
-            try:
-                if line.is_cut:
-                    raise ConnectionAbortedError
+        try:
+            parts = codec.encode(value)
+            # A `with` cannot time out, and Ctrl-C can break a bare acquire.
+            while line.lock.locked():
+                stalled()
+                time.sleep(_NAP_S)
+            with line.lock:
+                if self._closed:
+                    raise Closed("the cluster is closed")
+                line.check()
                 link = line.link = line.link or self._connect(to)
-                for frame in frames.cut(self.address.incarnation, parts):
+                for frame in frames.cut(self.address.incarnation, topic, parts):
                     retries = 0
                     while not link.offer(*frame):
-                        if line.is_cut:
-                            raise ConnectionAbortedError
+                        line.check()
                         stalled()
                         retries += 1
                         os.sched_yield() if retries < _EAGER_RETRIES else time.sleep(_NAP_S)
-            except OSError as error:
-                raise LinkEnded(f"the link to {to.name} has ended: {error!r}") from None
+        except Error:  # from `stalled`, whose `DeadlineExceeded` is an `OSError` too
+            raise
+        except (OSError, zmq.ZMQError, MemoryError) as error:
+            if isinstance(error, MemoryError) or error.errno in _SHORTAGES:
+                problem = f"{self.address.name} cannot send to {to.name}: {error!r}"
+                raise ResourceExhausted(problem) from None
+            raise LinkEnded(f"the link to {to.name} has ended: {error!r}") from None
 
-    def try_send(self, to: Address, value: Any) -> bool:
+    def try_send(self, to: Address, topic: int, value: Any) -> bool:
         """Never waits."""
-        with suppress(_Full, Aborted, Closed):
-            self.send(to, value, _give_up)
+        with suppress(_Full, Aborted, Closed, ResourceExhausted):
+            self.send(to, topic, value, _give_up)
             return True
         return False
 
-    def receive(self, timeout: float, spin: float = 0) -> list[tuple[int, Any, int]] | None:
-        """The sender's incarnation, the value and the size of each message that the next frames
-        end, or None if none come. It polls for `spin` seconds first, since waking up is slow.
+    def receive(self, timeout: float, spin: float = 0) -> list[Arrival] | None:
+        """The messages that the next frames end, or None if no frame comes.
+
+        It polls for `spin` seconds first, since waking up is slow.
         """
         poll, until = self._poller.poll, time.perf_counter() + spin
         while not (ready := poll(0 if spin else int(timeout * 1000))):
@@ -114,8 +144,8 @@ class Wire:
                     self._take(source)
                 elif source == self._listener.fileno():
                     self._accept()
-            except (Malformed, MemoryError) as problem:
-                _log.warning("%s dropped a message: %s", self.address.name, problem)
+            except Malformed as problem:
+                _log.warning("%s dropped a frame: %s", self.address.name, problem)
         arrived, self._arrived = self._arrived, []
         return arrived
 
@@ -135,9 +165,7 @@ class Wire:
             self.cut(peer)
         for descriptor in list(self._inlets):
             self._drop(descriptor)
-        self._listener.close()
-        self._network.close()
-        self._context.term()
+        self._parts.close()
 
     def _password(self, incarnation: int) -> bytes:
         """Good for one life of one receiver. The secret itself never travels."""
@@ -174,11 +202,18 @@ class Wire:
         self._inlets.pop(descriptor).socket.close()
 
     def _deliver(self, prefix: memoryview, content: memoryview, is_ours: bool) -> None:
-        sender, total, offset = frames.PREFIX.unpack_from(prefix)
+        sender, topic, total, offset = frames.PREFIX.unpack_from(prefix)
         self.heard.add(sender)
-        message = self._assembler.add(sender, total, offset, content, is_ours=is_ours)
-        if message is not None:
-            self._arrived.append((sender, codec.decode(message), total))
+        try:
+            message = self._assembler.add(sender, total, offset, content, is_ours=is_ours)
+            if message is None:
+                return
+            value = codec.decode(message)
+        except Malformed as problem:
+            value = Malformed(f"{self.address.name} cannot read a message: {problem}")
+        except MemoryError:
+            value = ResourceExhausted(f"{self.address.name} has no room for {total:,} more bytes")
+        self._arrived.append(Arrival(sender, topic, value, total))
 
 
 def _local_name(address: Address) -> str:

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import threading
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,6 +16,7 @@ from tenure.api.context import Context
 from tenure.api.resources import ProviderChoice
 from tenure.api.tensors import Tensor
 from tenure.api.version import Setup
+from tenure.cluster.crew import start_thread
 from tenure.cluster.fleet import device_name, worker_name
 from tenure.cluster.mailbox import Mailbox, RemoteRendezvous, RemoteTransport
 from tenure.cluster.records import Address, Held, described
@@ -119,7 +119,7 @@ class Worker:
             on_trouble=lambda driver, _: self._switchboard.watch(driver),
         )
         self._ask = partial(self._switchboard.ask, self._switchboard.meet(driver))
-        self._resolver = RemoteResolver(self._ask, lambda f: threading.Thread(target=f).start())
+        self._resolver = RemoteResolver(self._ask, partial(start_thread, "tenure-question"))
 
     @classmethod
     def from_terms(cls, task: int, host: str, terms: Mapping[str, Any]) -> Self:

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 import tenure
 from tenure.serve import messages
-from tenure.serve.bodies import read_body
+from tenure.serve.bodies import Bodies
 from tenure.serve.calls import JSON_LENGTH
 from tenure.serve.gate import refuse
 from tenure.serve.inference import Inference
@@ -30,6 +30,7 @@ _NOT_READY = HTTPStatus.BAD_REQUEST  # the protocol says no with a 4xx
 class _Endpoints:
     def __init__(self, repository: Repository, settings: Settings, metrics: Metrics) -> None:
         self._repository, self._settings, self._metrics = repository, settings, metrics
+        self.bodies = Bodies(settings.max_body)
 
     async def live(self) -> messages.Live:
         return messages.Live(live=True)
@@ -67,7 +68,7 @@ class _Endpoints:
         """Every version in the folder, with the reason if its file did not load."""
         try:
             async with asyncio.timeout(self._settings.timeout):
-                body = await read_body(request, self._settings.max_body)
+                body = await self.bodies.read(request)
         except TimeoutError:
             raise Refusal("the body did not arrive in time", HTTPStatus.REQUEST_TIMEOUT) from None
         only_ready = messages.parse(messages.IndexRequest, body or b"{}").ready
@@ -90,13 +91,13 @@ def create_app(repository: Repository, settings: Settings, metrics: Metrics) -> 
         redoc_url=None,
         redirect_slashes=False,
         responses={"default": {"model": messages.Error, "description": "A refusal."}},
-        exception_handlers={Refusal: _refused, HTTPException: _unrouted},
+        exception_handlers={Refusal: _refused, MemoryError: _refused, HTTPException: _unrouted},
     )
     endpoints = _Endpoints(repository, settings, metrics)
     _add_for_models(  # first, since routes are tried in order
         app.post,
         "/infer",
-        Inference(repository, settings, metrics).infer,
+        Inference(repository, settings, metrics, endpoints.bodies).infer,
         _body(messages.InferenceRequest, required=True),
         [_parameter(JSON_LENGTH, "header", "integer")],
         responses={200: {"model": messages.InferenceResponse, "content": _BINARY}},
@@ -152,8 +153,8 @@ def _complete(description: dict[str, Any], *, needs_token: bool) -> None:
         description["security"] = [{"token": []}]
 
 
-async def _refused(_: Request, refusal: Refusal) -> Response:
-    return refuse(refusal)
+async def _refused(_: Request, error: Exception) -> Response:
+    return refuse(Refusal.of(error))
 
 
 async def _unrouted(request: Request, error: HTTPException) -> Response:

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tenure.serve.bodies import read_body
+from tenure.serve.bodies import Bodies
 from tenure.serve.calls import JSON_LENGTH, read_call
 from tenure.serve.gate import refuse
 from tenure.serve.metrics import Metrics
@@ -19,8 +19,11 @@ from tenure.serve.tensors import Array
 
 
 class Inference:
-    def __init__(self, repository: Repository, settings: Settings, metrics: Metrics) -> None:
-        self._repository, self._settings, self._metrics = repository, settings, metrics
+    def __init__(
+        self, repository: Repository, settings: Settings, metrics: Metrics, bodies: Bodies
+    ) -> None:
+        self._repository, self._settings = repository, settings
+        self._metrics, self._bodies = metrics, bodies
 
     async def infer(self, request: Request) -> Response:
         """Run a model. Tensors are JSON, or binary data after the JSON."""
@@ -36,8 +39,6 @@ class Inference:
             response = refuse(Refusal(cause, HTTPStatus.REQUEST_TIMEOUT))
         except asyncio.CancelledError:  # only a server that will not wait for its drain does that
             response = refuse(Refusal("the server is stopping", HTTPStatus.SERVICE_UNAVAILABLE))
-        except Refusal as refusal:
-            response = refuse(refusal)
         except Exception as error:
             response = refuse(Refusal.of(error))
         self._metrics.requests.labels(label, response.status_code).inc()
@@ -46,7 +47,7 @@ class Inference:
     async def _answer(self, request: Request, begun: float, deadline: asyncio.Timeout) -> Response:
         repository, settings = self._repository, self._settings
         repository.find(**request.path_params).scheduler.check_room()
-        body = await read_body(request, settings.max_body)
+        body = await self._bodies.read(request)
         # Nothing is awaited from here until it is in the queue, so no reload comes between.
         loaded = repository.find(**request.path_params)
         call = read_call(body, request.headers.get(JSON_LENGTH), loaded.signature)
@@ -74,5 +75,5 @@ async def _run(scheduler: Scheduler, job: Job, request: Request) -> list[Array]:
     if job.outcome.cancelled():
         raise Refusal("the client hung up", HUNG_UP)
     if isinstance(outcome := job.outcome.result(), Refusal):
-        raise Refusal(str(outcome), outcome.status)  # raising that one would tie it to its job
+        raise Refusal.of(outcome)  # raising that one would tie it to its job
     return outcome

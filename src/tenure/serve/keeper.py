@@ -3,10 +3,11 @@
 import asyncio
 import gc
 import logging
-import threading
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TypeVar
 
 import watchfiles
 
@@ -23,6 +24,8 @@ from tenure.serve.understudy import Understudy
 RESCAN_S = 1.0  # network folders and links to other places announce no change
 SETTLE_S = 0.1  # for which files must stay as they are, before they are read
 GRACE_S = 2.0  # for which a file may be missing, since some tools delete before they write
+
+T = TypeVar("T")
 
 _log = logging.getLogger("tenure.serve")
 
@@ -41,10 +44,15 @@ class Keeper:
         self._settings, self._metrics = settings, metrics
         self._understudy = Understudy()
         self._missing_since: dict[Key, float] = {}
-        self._retiring: list[threading.Thread] = []
+        self._retiring: list[Scheduler] = []
         self._stopping = asyncio.Event()
         self._is_first_pass = True
-        for key in layout.scan():  # so that they are known as loading from the first request on
+        self._thread = ThreadPoolExecutor(1, "tenure-keeper")
+        try:  # this starts it, so that no later shortage of threads can end the keeper
+            scanned = self._thread.submit(layout.scan)
+        except RuntimeError as error:
+            raise tenure.errors.ResourceExhausted(f"the server could not start: {error}") from None
+        for key in scanned.result():  # so that they are known as loading from the first request on
             repository.slot(key)
         if not repository.slots:
             _log.warning("there is no NAME.onnx or NAME/VERSION/model.onnx to serve yet")
@@ -56,19 +64,24 @@ class Keeper:
         gc.freeze()  # or every full collection would walk all that has been imported
         async for _ in self._alarms():
             await self._reconcile()
+            await self._free_retired()
             self._understudy.dismiss_if_idle()
 
     def stop(self) -> None:
         self._stopping.set()
         self._understudy.interrupt()
 
-    def close(self) -> None:
+    async def close(self) -> None:
         """Once `run` has returned and requests have ended."""
         self._understudy.dismiss()
         for loaded in self._repository.serving():
             self._retire(loaded)
-        for thread in self._retiring:
-            thread.join()
+        for scheduler in self._retiring:
+            await self._aside(scheduler.close)
+        self._thread.shutdown()
+
+    def _aside(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._thread.submit(work, *arguments))
 
     async def _alarms(self) -> AsyncIterator[None]:
         yield
@@ -99,6 +112,7 @@ class Keeper:
             await asyncio.sleep(SETTLE_S)
         # Newest first, so that the default version never goes back.
         for key in sorted(changed, key=lambda key: (-key.version, key.name)):
+            await self._free_retired()
             await self._load(key, found[key])
         self._drop_missing(await self._scan() if changed else found)
         if not repository.is_ready:
@@ -106,26 +120,29 @@ class Keeper:
             repository.is_ready = names == repository.slots.keys()
 
     async def _scan(self) -> dict[Key, Files] | None:
-        with suppress(OSError):  # a folder that is away for now says nothing about its models
-            return await asyncio.to_thread(self._layout.scan)
+        # A folder that cannot be read for now says nothing about its models.
+        with suppress(OSError, MemoryError):
+            return await self._aside(self._layout.scan)
         return None
 
     async def _load(self, key: Key, files: Files) -> None:
         """Whatever comes of files that changed meanwhile is dropped. The next pass sees to them."""
 
         async def still_wanted() -> bool:
-            is_current = await asyncio.to_thread(self._layout.is_current, files)
+            is_current = await self._aside(self._layout.is_current, files)
             return is_current and not self._stopping.is_set()
 
         begun, loaded, problem = time.monotonic(), None, ""
         shapes = self._repository.shapes.get(key.name, {})
-        order = loading.Order(str(files.model), self._settings.threads or 0, shapes)
+        order = loading.Order(
+            str(files.model), self._settings.threads or 0, self._settings.providers, shapes
+        )
         try:
             if not self._is_first_pass and await still_wanted():
-                await asyncio.to_thread(self._rehearse, order)
+                await self._aside(self._rehearse, order)
             if not await still_wanted():
                 return
-            loaded = await asyncio.to_thread(self._open, key, order)
+            loaded = await self._aside(self._open, key, order)
         except Exception as error:
             problem = explain(error)
         if not await still_wanted():
@@ -149,16 +166,21 @@ class Keeper:
 
     def _open(self, key: Key, order: loading.Order) -> Loaded:
         settings, cluster = self._settings, self._cluster
+        concurrency = settings.concurrency or max(2, tenure.usable_cores(), 2 * settings.workers)
         session, signature = loading.load(order, cluster, settings.split if cluster else None)
-        if settings.max_batch > 1 and session.batch_axes is None:
-            _log.info("%r version %d is not batched: its rows may depend on each other", *key)
-        scheduler = Scheduler(
-            session,
-            concurrency=settings.concurrency or max(2, tenure.usable_cores(), 2 * settings.workers),
-            max_queue=settings.max_queue,
-            max_batch=settings.max_batch,
-            on_run=self._metrics.batches.labels(key.name).observe,
-        )
+        try:
+            if settings.max_batch > 1 and session.batch_axes is None:
+                _log.info("%r version %d is not batched: its rows may depend on each other", *key)
+            scheduler = Scheduler(
+                session,
+                concurrency=concurrency,
+                max_queue=settings.max_queue,
+                max_batch=settings.max_batch,
+                on_run=self._metrics.batches.labels(key.name).observe,
+            )
+        except BaseException:
+            session.close()
+            raise
         return Loaded(key, signature, scheduler)
 
     def _drop_missing(self, found: dict[Key, Files] | None) -> None:
@@ -177,8 +199,11 @@ class Keeper:
         self._missing_since = since
 
     def _retire(self, loaded: Loaded | None) -> None:
-        """Free it when its last request has ended."""
         if loaded:
-            thread = threading.Thread(target=loaded.scheduler.close, name="tenure-retire")
-            thread.start()
-            self._retiring = [*filter(threading.Thread.is_alive, self._retiring), thread]
+            self._retiring.append(loaded.scheduler)
+
+    async def _free_retired(self) -> None:
+        """Those whose last request has ended."""
+        for scheduler in [scheduler for scheduler in self._retiring if scheduler.is_idle]:
+            self._retiring.remove(scheduler)
+            await self._aside(scheduler.close)

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 Stamp: TypeAlias = frozenset[tuple[str, int, int, int, int]]
 
 _VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
+_DEEPEST_DATA = 8  # levels of a version's folder that are watched
 
 
 class Key(NamedTuple):
@@ -78,7 +79,15 @@ def _versions(folder: Path) -> Iterator[tuple[Key, Files]]:
 
 
 def _versioned(model: Path) -> Files:
-    return Files(model, _stamp(model.parent.rglob("[!.]*")))
+    return Files(model, _stamp(_within(model.parent, _DEEPEST_DATA)))
+
+
+def _within(folder: Path, depth: int) -> Iterator[Path]:
+    """All that is not hidden. Links to folders are not followed, since they may form a loop."""
+    for path in folder.glob("[!.]*"):
+        yield path
+        if depth > 1 and path.is_dir() and not path.is_symlink():
+            yield from _within(path, depth - 1)
 
 
 def _stamp(paths: Iterable[Path]) -> Stamp:

@@ -1,5 +1,6 @@
 """From a model's file to a session that is warm."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
@@ -7,13 +8,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 import tenure
-from tenure.serve.settings import Split
+from tenure.serve.settings import Providers, Split
 from tenure.serve.signature import Signature
 from tenure.serve.tensors import DTYPES
 
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 _WARM_UP_S = 5.0
+_MOST_WARM_UP_ELEMENTS = 1 << 25
 
 
 class Order(NamedTuple):
@@ -21,6 +23,7 @@ class Order(NamedTuple):
 
     path: str
     threads: int
+    providers: Providers
     shapes: Shapes  # of the inputs of the model's latest request, if it has had one
 
 
@@ -29,7 +32,10 @@ def load(
 ) -> tuple[tenure.InferenceSession, Signature]:
     options = tenure.SessionOptions()
     options.intra_op_num_threads = order.threads
-    session = tenure.InferenceSession(order.path, options, context=cluster, split=split)
+    providers = [(name, dict(settings)) for name, settings in order.providers] or None
+    session = tenure.InferenceSession(
+        order.path, options, providers, context=cluster, split=split, enable_fallback=False
+    )
     try:
         signature = Signature.of(session)
         _warm_up(session, signature, order.shapes)
@@ -44,11 +50,15 @@ def _warm_up(session: tenure.InferenceSession, signature: Signature, shapes: Sha
 
     A sound model may well refuse made-up inputs, so a failure says nothing about it.
     """
+    ports = signature.inputs
+    shapes = {name: shapes.get(name, [*map(abs, port.shape)]) for name, port in ports.items()}
+    if sum(math.prod(filter(None, shape)) for shape in shapes.values()) > _MOST_WARM_UP_ELEMENTS:
+        return
     with suppress(tenure.errors.Error, MemoryError):
-        feeds = {}
-        for name, port in signature.inputs.items():
-            shape = shapes.get(name, [abs(length) for length in port.shape])
-            feeds[name] = np.full(
-                shape, "1" if port.datatype == "BYTES" else 1, DTYPES[port.datatype]
+        feeds = {
+            name: np.full(
+                shapes[name], "1" if port.datatype == "BYTES" else 1, DTYPES[port.datatype]
             )
+            for name, port in ports.items()
+        }
         session.run(None, feeds, timeout=_WARM_UP_S)

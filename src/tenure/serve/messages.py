@@ -1,5 +1,6 @@
 """The JSON objects of the Open Inference Protocol, and of Triton's extensions to it."""
 
+from http import HTTPStatus
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -8,6 +9,8 @@ from pydantic_core import from_json
 from tenure.serve.refusals import Refusal, quote
 
 MOST_AXES = 32
+MOST_TENSORS = 1 << 14  # of the inputs, and of the outputs
+MOST_CONTAINERS = 1 << 22  # arrays and objects. Each takes 20 times the memory of its text.
 
 
 def whole(given: object) -> object:
@@ -33,7 +36,7 @@ class InputParameters(Message):
 class Input(Message):
     name: str
     datatype: str
-    shape: Annotated[list[Count], Field(max_length=MOST_AXES)]
+    shape: Annotated[list[Count], Field(max_length=MOST_AXES, fail_fast=True)]
     data: Elements | None = None
     parameters: InputParameters | None = None
 
@@ -59,8 +62,10 @@ class RequestParameters(Message):
 
 class InferenceRequest(Message):
     id: str | None = None
-    inputs: Annotated[list[Input], Field(fail_fast=True)]
-    outputs: Annotated[list[RequestedOutput], Field(fail_fast=True)] | None = None
+    inputs: Annotated[list[Input], Field(max_length=MOST_TENSORS, fail_fast=True)]
+    outputs: (
+        Annotated[list[RequestedOutput], Field(max_length=MOST_TENSORS, fail_fast=True)] | None
+    ) = None
     parameters: RequestParameters | None = None
 
 
@@ -128,6 +133,11 @@ M = TypeVar("M", bound=Message)
 
 def parse(kind: type[M], text: bytes) -> M:
     """NaN and Infinity count as numbers, since tritonclient writes them."""
+    if text.count(b"[") + text.count(b"{") > MOST_CONTAINERS:
+        raise Refusal(
+            f"the JSON has over {MOST_CONTAINERS:,} opening brackets. Send flat or binary data.",
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+        )
     try:
         content = from_json(text.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
     except ValueError as error:

@@ -1,6 +1,7 @@
 """Why a request gets no answer: an HTTP status, and a cause in the client's terms."""
 
 import logging
+import reprlib
 from http import HTTPStatus
 
 from tenure import errors
@@ -17,6 +18,8 @@ _STATUSES: list[tuple[tuple[type[Exception], ...], int]] = [
         HTTPStatus.BAD_REQUEST,
     ),
 ]
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel, _BRIEF.maxstring = 2, 80
 
 
 class Refusal(Exception):
@@ -27,6 +30,8 @@ class Refusal(Exception):
     @classmethod
     def of(cls, error: Exception) -> "Refusal":
         """A new one, which has no traceback to keep a run's tensors alive."""
+        if isinstance(error, Refusal):
+            return cls(str(error), error.status)
         for kinds, status in _STATUSES:
             if isinstance(error, kinds):
                 return cls(explain(error), status)
@@ -35,12 +40,14 @@ class Refusal(Exception):
 
 
 def explain(error: Exception) -> str:
+    """A file's name need not be UTF-8, but an answer must."""
     if isinstance(error, errors.Error):
-        return error.detail
-    return str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+        text = error.detail
+    else:
+        text = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+    return text.encode(errors="backslashreplace").decode()
 
 
 def quote(given: object) -> str:
     """A client's value, short and without control characters."""
-    text = repr(given)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return _BRIEF.repr(given)

@@ -3,10 +3,11 @@
 import asyncio
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http import HTTPStatus
+from queue import SimpleQueue
 
-from tenure import InferenceSession, RunOptions
+from tenure import InferenceSession, RunOptions, errors
 from tenure.serve import batching
 from tenure.serve.refusals import Refusal
 from tenure.serve.tensors import Array
@@ -35,7 +36,8 @@ class _Run:
 class Scheduler:
     """Its threads go from one run to the next without waiting for the event loop.
 
-    No request waits for company: a batch is made of those that were waiting anyway.
+    No request waits for company: a batch is made of those that were waiting anyway. One
+    thread is there from the start, so a request only waits longer if no more can be had.
     """
 
     def __init__(
@@ -51,14 +53,21 @@ class Scheduler:
         self._session, self._on_run = session, on_run
         self._max_queue, self._max_batch = max_queue, max_batch
         self._axes = session.batch_axes if max_batch > 1 else None
-        self._threads = ThreadPoolExecutor(concurrency, "tenure-serve")
-        self._idle = concurrency
+        self._concurrency = concurrency
+        self._threads: list[threading.Thread] = []
+        self._idle = 0
+        self._for_idle_threads: SimpleQueue[list[Job]] = SimpleQueue()
         self._waiting: dict[Job, None] = {}  # in order of arrival
         self._lock = threading.Lock()
+        self._add_thread()
 
     @property
     def waiting(self) -> int:
         return len(self._waiting)
+
+    @property
+    def is_idle(self) -> bool:
+        return self._idle == len(self._threads)
 
     def check_room(self) -> None:
         if self.waiting >= self._max_queue:
@@ -72,11 +81,14 @@ class Scheduler:
         if self._axes:
             job.fit = batching.fit_of(self._axes, job.fetches, job.feeds)
         with self._lock:
-            if not self._idle:
+            if not self._idle and len(self._threads) < self._concurrency:
+                with suppress(errors.ResourceExhausted):
+                    self._add_thread()
+            if self._idle:
+                self._idle -= 1
+                self._for_idle_threads.put([job])
+            else:
                 self._waiting[job] = None
-                return
-            self._threads.submit(self._work, [job])
-            self._idle -= 1
 
     def withdraw(self, job: Job) -> None:
         """Nothing happens if it has its outcome. A run stops once none of its jobs is wanted."""
@@ -89,13 +101,26 @@ class Scheduler:
 
     def close(self) -> None:
         """Wait for every job so far, and then free the session."""
-        self._threads.shutdown()
+        for _ in self._threads:
+            self._for_idle_threads.put([])
+        for thread in self._threads:
+            thread.join()
         self._session.close()
 
-    def _work(self, batch: Sequence[Job]) -> None:
-        while batch:
-            self._serve(batch)
-            batch = self._next_batch()
+    def _add_thread(self) -> None:
+        thread = threading.Thread(target=self._work, name="tenure-serve", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            raise errors.ResourceExhausted(f"there is no thread to run it on: {error}") from None
+        self._threads.append(thread)
+        self._idle += 1
+
+    def _work(self) -> None:
+        while batch := self._for_idle_threads.get():
+            while batch:
+                self._serve(batch)
+                batch = self._next_batch()
 
     def _next_batch(self) -> list[Job]:
         """The oldest job, and as many of its kind as fit."""

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import uvicorn
 import uvloop
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 import tenure
 from tenure.serve.app import create_app
+from tenure.serve.connection import Connection
 from tenure.serve.gate import Gate
 from tenure.serve.keeper import Keeper
 from tenure.serve.layout import Layout
@@ -58,7 +58,7 @@ async def _run(
     server = uvicorn.Server(
         uvicorn.Config(
             Gate(create_app(repository, settings, metrics), settings.token),
-            http=HttpToolsProtocol,
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -82,6 +82,6 @@ async def _run(
             request.cancel()
         keeper.stop()
         await asyncio.wait([keeping])
-        await asyncio.to_thread(keeper.close)
+        await keeper.close()
     keeping.result()
     _log.info("stopped")

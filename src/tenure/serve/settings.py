@@ -1,9 +1,11 @@
 """What the command line decides. This imports nothing from the `serve` extra."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 Split: TypeAlias = Literal["data", "pipeline", "tensor", "auto"]
+Providers: TypeAlias = Sequence[tuple[str, Mapping[str, str]]]  # each name with its options
 
 
 @dataclass(frozen=True)
@@ -19,3 +21,4 @@ class Settings:
     threads: int | None = None  # of one run, or of each worker
     workers: int = 0  # of a cluster; without any, models run in the server's process
     split: Split = "data"
+    providers: Providers = ()  # without any, the default

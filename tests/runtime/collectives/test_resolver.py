@@ -176,15 +176,6 @@ def test_a_step_takes_its_records_with_it(complete):
     assert not complete._waiting
 
 
-def test_a_forgotten_group_frees_its_key(resolver):
-    waiting = resolver.join_group(join(A))
-    with resolver._lock:  # as when a finaliser interrupts a join
-        resolver.forget_group(1)
-    resolver.forget_group(1)
-    assert_all_fail([waiting], Cancelled, "dissolved")
-    assert resolver.join_group(join(B, size=1)).result(0) == (B,)
-
-
 def test_callbacks_run_outside_the_lock(resolver):
     with ThreadPoolExecutor() as pool:
         answers = []

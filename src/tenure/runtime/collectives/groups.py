@@ -1,23 +1,22 @@
 """Which devices form a group, and in what order."""
 
 from collections.abc import Sequence
-from copy import copy
 from itertools import groupby
 from typing import TypeAlias
 
 from tenure.core.errors import Error, FailedPrecondition, Internal, InvalidArgument
+from tenure.runtime.collectives.records import Record
 from tenure.runtime.collectives.requests import Join
 from tenure.runtime.devices import Device, DeviceName
 
 Members: TypeAlias = tuple[Device, ...]  # by rank
 
 
-class GroupRecord:
+class GroupRecord(Record):
     """Collects joins until the group is full. The first one fixes its size and device type."""
 
     def __init__(self, first: Join, ring_order: Sequence[int]) -> None:
         self.members: Members | None = None
-        self.error: Error | None = None
         self._first = first
         self._ring_order = ring_order
         self._joins: dict[str, Join] = {}
@@ -29,10 +28,6 @@ class GroupRecord:
         self._joins.setdefault(join.device.name, join)
         if self.members is None and len(self._joins) == join.group_size:
             self.members = _in_rank_order(list(self._joins.values()), self._ring_order)
-
-    def fail(self, error: Error) -> None:
-        """For good. The first error stays."""
-        self.error = self.error or copy(error)
 
     def _objection(self, join: Join) -> Error | None:
         first, device, size = self._first, join.device, join.group_size

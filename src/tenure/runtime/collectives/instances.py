@@ -1,12 +1,12 @@
 """What the members of a group must agree on before one operation moves any data."""
 
 import math
-from copy import copy
 from dataclasses import dataclass
 
 from tenure.core.dtypes import DType
-from tenure.core.errors import Error, Internal, InvalidArgument
+from tenure.core.errors import Internal, InvalidArgument
 from tenure.runtime.collectives.groups import Members
+from tenure.runtime.collectives.records import Record
 from tenure.runtime.collectives.requests import Kind, Request
 from tenure.runtime.collectives.rings import default_offsets
 
@@ -19,12 +19,11 @@ class Instance:
     source_rank: int | None
 
 
-class InstanceRecord:
+class InstanceRecord(Record):
     """Holds each arrival to the first one, which fixes the kind, tensor type and offsets."""
 
     def __init__(self) -> None:
         self.instance: Instance | None = None
-        self.error: Error | None = None
         self._first: tuple[Request, dict[str, object]] | None = None
         self._claims: dict[int, bool] = {}  # by rank: is it the source?
 
@@ -46,10 +45,6 @@ class InstanceRecord:
         elif self.instance is None:
             size = math.prod(shape) * dtype.itemsize
             self.instance = Instance(tuple(request.offsets) or default_offsets(members, size), None)
-
-    def fail(self, error: Error) -> None:
-        """For every member, also those yet to arrive. The first error stays."""
-        self.error = self.error or copy(error)
 
     def _seek_source(self, request: Request, members: Members) -> None:
         names = [member.name for member in members]

@@ -91,12 +91,6 @@ class LocalResolver:
                 if instance_id.step_id == step_id:
                     self._instances.pop(instance_id).fail(Cancelled(f"step {step_id} has ended"))
 
-    def forget_group(self, key: GroupKey) -> None:
-        """Fail whoever waits for the group, and free its key. A finaliser may call this."""
-        with self._changing():
-            if group := self._groups.pop(key, None):
-                group.fail(Cancelled(f"group {key!r} was dissolved"))
-
     def abort(self, error: Error) -> None:
         """Fail every waiting and later join. The first error stays."""
         with self._changing():
