@@ -14,18 +14,18 @@ import numpy as np
 from tenure import ops
 from tenure.core.budget import check_room
 from tenure.core.cancellation import Cancellation
-from tenure.core.dtypes import STRING
 from tenure.core.errors import Fail, ResourceExhausted
 from tenure.core.lazy import lazy
 from tenure.core.ownership import Owner
 from tenure.jit.backend import Library
 from tenure.jit.pool import POOL
 from tenure.jit.scheduler import JOB_AGAIN, JOB_CULPRIT, JOB_FAULTED, JOB_ROUND, Job
-from tenure.runtime import memory
 from tenure.runtime.calls import Work, call
+from tenure.runtime.checked import CheckedFrame, Warden
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.device_memory import DeviceMemory
 from tenure.runtime.exchange import Exchange
+from tenure.runtime.fences import sealed_copy
 from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants, Unmet
 from tenure.runtime.layout import Layout
 from tenure.runtime.nested import Inner, Nested
@@ -55,7 +55,7 @@ Loader: TypeAlias = Callable[[PrivateStep], AbstractContextManager[Function]]
 Action: TypeAlias = Callable[[Frame, Cancellation, Exchange | None], None]
 
 # As plain integers, which are quicker to look up than members of an enum.
-_STEP, _LAST_STEP, _TICKET = int(Job.STEP), int(Job.LAST_STEP), int(Job.TICKET)
+_STEP, _LAST_STEP, _TICKET, _THREADS = map(int, (Job.STEP, Job.LAST_STEP, Job.TICKET, Job.THREADS))
 
 
 class Program:
@@ -89,7 +89,8 @@ class Program:
         }
         self._kernels: dict[int, int] = {}
         if layout.native_steps:
-            library = owner.own(Library(step.code for step in layout.native_steps), Library.close)
+            unlink = Library.revoke if limits.checked else Library.close
+            library = owner.own(Library(step.code for step in layout.native_steps), unlink)
             self._kernels = {home: library.address(name) for name, home in layout.kernels.items()}
         self._nested: list[Program] = []
         loaded = owner.own(ExitStack(), ExitStack.close)
@@ -105,7 +106,7 @@ class Program:
     def constants(self, store: ConstantStore) -> PlacedConstants:
         arrays = store.fetch(list(self._recipes.values()))
         if self._limits.checked:
-            arrays = [a if a.dtype == STRING else memory.fenced_copy(a) for a in arrays]
+            arrays = [*map(sealed_copy, arrays)]
         nested = [program.constants(store) for program in self._nested]
         return PlacedConstants(dict(zip(self._recipes, arrays, strict=True)), nested)
 
@@ -155,7 +156,8 @@ class Program:
                 frame.release()
 
     def _new_frame(self) -> Frame:
-        frame = Frame(self._layout, self._limits, self._constant_bytes)
+        kind = CheckedFrame if self._limits.checked else Frame
+        frame = kind(self._layout, self._limits, self._constant_bytes)
         for home, address in self._kernels.items():
             frame.registers[home] = address
         return frame
@@ -182,7 +184,7 @@ class Program:
         return self._sequence(timed=True)
 
     def _sequence(self, *, timed: bool) -> list[Action]:
-        """An action for each step. Native steps in a row share one, unless they are timed."""
+        """An action for each step. Native steps in a row share one, unless timed or checked."""
         partition, layout = self._partition, self._layout
         last_readers = {o.buffer: id(step) for step in partition.steps for o in step.operands}
         for output in partition.outputs.values():
@@ -191,9 +193,10 @@ class Program:
         for buffer, reader in last_readers.items():
             if isinstance(partition.buffers[buffer], Returned):
                 spent_after[reader].append(layout.homes[buffer])
+        warden = Warden(partition, layout.homes) if self._limits.checked else None
 
         def stretch(step: Step) -> int:
-            return 0 if isinstance(step, NativeStep) and not timed else id(step)
+            return 0 if isinstance(step, NativeStep) and not (timed or warden) else id(step)
 
         actions: list[Action] = []
         walked = phase = 0
@@ -204,7 +207,8 @@ class Program:
                 action = partial(call, first, self._works[id(first)], phase)
             else:
                 action = partial(_walk, layout, phase, walked, walked := walked + 1 + len(others))
-            actions.append(partial(_timed, first, action) if timed else action)
+            action = partial(_timed, first, action) if timed else action
+            actions.append(warden.around(first, action) if warden else action)
             if spent := [home for s in (first, *others) for home in spent_after.get(id(s), ())]:
                 actions.append(partial(_drop, spent))
         return actions
@@ -250,7 +254,7 @@ def _walk(
     job[_STEP], job[_LAST_STEP] = first, last
     job[_TICKET] = job[JOB_FAULTED] = job[JOB_ROUND] = job[JOB_AGAIN] = 0
     while True:
-        POOL.walk(frame.job_address, frame.threads)
+        POOL.walk(frame.job_address, job[_THREADS])
         if job[JOB_FAULTED]:
             fault = layout.native_steps[job[_STEP]].fault
             assert fault is not None
