@@ -13,6 +13,8 @@ from tests.support import model, normal
 
 def prepare(page):
     """Fill the working folder, and return the names that the page may use without defining them."""
+    if page.name == "README.md":  # its examples must work as they are pasted
+        return {}
     rng = np.random.default_rng(0)
     weights = {"fc.weight": normal(rng, 4, 8), "head.weight": normal(rng, 8, 2)}
     layers = """(float[batch, 4] x) => (float[batch, 2] y) {
@@ -32,8 +34,6 @@ def prepare(page):
     np.savetxt("rows.csv", x, delimiter=",")
     Path("inputs.json").write_text(f'{{"x": {x.tolist()}}}')
 
-    if page.name == "README.md":  # its examples must work as they are pasted
-        return {}
     if page.name == "architecture.md":
         return {name: getattr(language, name) for name in language.__all__}
     return {"np": np, "onnx": onnx, "tenure": tenure, "x": x, "feeds": {"x": x}}

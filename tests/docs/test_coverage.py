@@ -1,0 +1,33 @@
+"""Pages that promise a whole list have it."""
+
+import inspect
+
+import pytest
+
+import tenure
+from tests.docs.pages import ROOT, code_spans
+
+
+def named_in(page):
+    return {*code_spans(ROOT / "docs" / page)}
+
+
+def public(subject):
+    names = (name for name in dir(subject) if not name.startswith("_"))
+    return {name for name in names if not inspect.ismodule(getattr(subject, name))}
+
+
+def test_every_error_is_explained():
+    assert not {*tenure.errors.__all__} - {"Error"} - named_in("errors.md")
+
+
+@pytest.mark.full
+def test_every_name_that_onnxruntime_alone_has_is_listed(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    absent = public(onnxruntime) - public(tenure)
+    for kind in ("InferenceSession", "SessionOptions", "RunOptions", "OrtValue", "IOBinding"):
+        members = public(getattr(onnxruntime, kind)) - public(getattr(tenure, kind))
+        absent |= {f"{kind}.{member}" for member in members}
+    assert not absent - named_in("onnxruntime.md")
