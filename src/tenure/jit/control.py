@@ -90,7 +90,9 @@ class Span(NamedTuple):
 
 
 def span_until(start: Index, stop: Index) -> Span:
-    """The span at `start`, cut short if it passes `stop`. It may be wholly empty."""
+    """The span at `start`, cut short if it passes `stop`. It may be wholly empty, if
+    `start` is less than 2**31 beyond `stop`.
+    """
     count = stop - start
     if isinstance(count, int) and count >= lanes():
         return Span(start)

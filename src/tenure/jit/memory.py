@@ -100,6 +100,8 @@ class Pointer:
         out().call("void", "llvm.prefetch.p0", ("ptr", self.name), read, second_level, data)
 
     def _offset_by(self, offset: Value) -> str:
+        if offset.dtype != INT64:
+            raise TypeError(f"an offset of {offset.dtype} would overflow in a large tensor")
         return out().compute(f"getelementptr {type_text(self._stored)}, ptr {self.name}, {offset}")
 
     def _lane_addresses(self, stride: Index, dense: bool) -> tuple[str, str]:

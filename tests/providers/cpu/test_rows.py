@@ -85,3 +85,13 @@ def test_normalization_across_memory_is_accurate_far_from_zero():
     }"""
     with checked_session(model(text, one=1.0)) as session:
         np.testing.assert_allclose(session.run(None, {"x": x})[0], exact.T, atol=1e-5)
+
+
+def test_normalization_stays_finite_up_to_the_largest_numbers():
+    noise, largest = normal(np.random.default_rng(0), 40), np.finfo(np.float32).max
+    x = np.stack([noise * 1e38, noise * 1e30 + 1e36, noise * 1e36 - 3e38, noise * 0 + largest])
+    proto = model("(float[N, 40] x) => (float y) { y = LayerNormalization(x, one) }", one=1.0)
+    with checked_session(proto) as session:
+        assert not session.run(None, {"x": x})[0].any()
+        x[:, 3] = np.inf
+        assert np.isnan(session.run(None, {"x": x})[0]).all()

@@ -74,7 +74,8 @@ def record(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index], *, st
     """`x` is (rows, depth) and `out` is (rows, records, words). Codes beyond the depth are zero."""
     for (row,), start, stop in rows_of_block(task.index, out.shape[:-1], block):
         for number in loop(start, stop):
-            source, target = x[row].after(number * stretch), out[row, number].start
+            source = x[row].after(minimum(number * stretch, x.shape[1]))
+            target = out[row, number].start
             places = [span_until(at, source.shape[0]) for at in range(0, stretch, lanes())]
             parts = [span.keep(source.load(span), 0) for span in places]
             peak = reduce(maximum, (abs(part).view(INT32) for part in parts))  # NaN's bits win

@@ -4,6 +4,8 @@ import math
 import operator
 from collections.abc import Iterator
 
+import numpy as np
+
 from tenure.core.dtypes import FLOAT32
 from tenure.jit import maths
 from tenure.jit.language import (
@@ -27,6 +29,8 @@ from tenure.jit.language import (
 from tenure.providers.cpu.kernels.blocks import count
 from tenure.providers.cpu.kernels.formulas import Formula
 
+_LARGEST = float(np.finfo(FLOAT32).max)
+
 
 @kernel
 def normalize(
@@ -40,25 +44,25 @@ def normalize(
     epsilon: float,
     centre: bool,
 ) -> None:
+    """A row whose variance is too large for float32 comes out as zeros."""
     length = x.shape[-1]
     share = 1 / as_value(length).astype(FLOAT32)
     for row in _rows(task, x, height):
-        line = x[row]
-        mean = _sum(line) * share if centre else splat(0.0)
+        line, target, sources = x[row], out[row], [operand[row] for operand in operands]
+        mean = _mean(line, share) if centre else splat(0.0)
         # A large mean is only roughly known. What is left of it is measured, and taken off too.
         rest, squares = Variable(splat(0.0)), Variable(splat(0.0))
         for span in spans(length):
             deviation = span.keep(line.load(span) - mean, 0.0)
-            rest.value += deviation
+            rest.value = multiply_add(deviation, share, rest.value)
             squares.value = multiply_add(deviation, deviation, squares.value)
-        error = across_lanes(operator.add, rest.value) * share if centre else splat(0.0)
-        variance = maximum(across_lanes(operator.add, squares.value) * share - error * error, 0.0)
+        error = across_lanes(operator.add, rest.value) if centre else splat(0.0)
+        spread = across_lanes(operator.add, squares.value) * share
+        variance = maximum(spread - minimum(error * error, _LARGEST), 0.0)
         gain = 1 / maths.sqrt(variance + epsilon)
-        target, sources = out[row], [operand[row] for operand in operands]
         for span in spans(length):
-            target.store(
-                span, epilogue(task, span, sources, (line.load(span) - mean - error) * gain)
-            )
+            normal = (line.load(span) - mean - error) * gain
+            target.store(span, epilogue(task, span, sources, normal))
 
 
 @kernel
@@ -115,11 +119,12 @@ def _rows(task: Task, x: Tensor, height: Index) -> Iterator[tuple[Index, ...]]:
         yield unravel(row, leading)
 
 
-def _sum(line: Tensor) -> Value:
+def _mean(line: Tensor, share: Value) -> Value:
+    """Finite if the elements are, though their sum may not be."""
     total = Variable(splat(0.0))
     for span in spans(line.shape[0]):
-        total.value += span.keep(line.load(span), 0.0)
-    return across_lanes(operator.add, total.value)
+        total.value += span.keep(line.load(span), 0.0) * share
+    return minimum(maximum(across_lanes(operator.add, total.value), -_LARGEST), _LARGEST)
 
 
 def _peak(line: Tensor) -> Value:

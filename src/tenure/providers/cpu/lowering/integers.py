@@ -61,7 +61,8 @@ def lower_integer_convolution(node: ir.Node, launcher: Launcher) -> None:
     x, weights = (launcher.view(node, position).moved(1, -1) for position in (0, 1))
     groups, results = about(node).attributes["group"], channels_last_results(launcher)
     if dtype(node.outputs[0]) == FLOAT32:
-        if groups == 1 and _lower_by_winograd(launcher, node, x, weights, results):
+        may_give_up = launcher.draft.may_assume_finite
+        if groups == 1 and may_give_up and _lower_by_winograd(launcher, node, x, weights, results):
             return
         out, *extras = results.operands
         as_floats = Chain(Formula((cast(0, FLOAT32),)), [out])

@@ -25,6 +25,7 @@ from tenure.runtime.views import View
 _FEW_CHANNELS = 16  # below this, a tap is too short a run for the tile
 _CACHED_BYTES = 2 << 20  # an image up to this size is likely to be near at hand
 _TABLE_WORTH = 64  # multiply-adds per entry of the table that pay for filling it
+_WIDEST_PADDING = 2**61  # so that the distance between any two positions fits 64 bits
 
 
 def _refusal(node: ir.Node) -> str | None:
@@ -116,7 +117,13 @@ def convolve(
     launcher.launch(launch, tasks, products=product(out.shape) * taps * channels)
 
 
-@lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=unless_float32, stores_any_dtype=True)
+def _pooling_refusal(node: ir.Node) -> str | None:
+    if max(about(node).attributes.get("pads") or [0]) >= _WIDEST_PADDING:
+        return "its padding is too wide"
+    return unless_float32(node)
+
+
+@lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=_pooling_refusal, stores_any_dtype=True)
 def lower_pooling(node: ir.Node, launcher: Launcher) -> None:
     _slide(node, launcher, None, Grouping())
 
