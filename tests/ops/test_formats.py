@@ -25,16 +25,18 @@ PATTERNS = [  # with a text that matches, and one that does not
     (r"(?s)a.\z", "a\n", "a"),
     (r"a$\n?", "a", "a\n"),
     (r"é\b.", "éa", "é "),
+    (r"\p{Greek}+", "πΣ", "πS"),
+    (r"(a+)+b|(a|aa)*c", "aab", "a" * 10_000),  # on which an engine that backtracks never ends
 ]
 
 
-@pytest.mark.parametrize(("pattern", "match", "mismatch"), PATTERNS)
+@pytest.mark.parametrize(("pattern", "match", "mismatch"), PATTERNS, ids=lambda text: text[:20])
 def test_patterns_mean_what_they_do_in_re2(pattern, match, mismatch):
     matched = node("RegexFullMatch", texts(match, mismatch), pattern=pattern).run()
     assert matched.tolist() == [True, False]
 
 
-@pytest.mark.parametrize("pattern", [r"(a)\1", "(?=a)", "a*+", "[a", "(a", "a)", r"\p{Greek}"])
+@pytest.mark.parametrize("pattern", [r"(a)\1", "(?=a)", "a*+", "[a", "(a", "a)", r"\p{Elvish}"])
 def test_a_pattern_that_cannot_be_used_is_named(pattern):
     with pytest.raises(ValueError, match="cannot be used"):
         node("RegexFullMatch", texts("a"), pattern=pattern).run()

@@ -9,7 +9,7 @@ import numpy as np
 from tenure.core.budget import afford
 from tenure.core.dtypes import BOOL, INT64, STRING, Array
 from tenure.ops.arguments import afford_broadcast
-from tenure.ops.re2 import compile_re2
+from tenure.ops.patterns import compile_pattern
 from tenure.ops.registry import reference
 
 _TURKIC = re.compile(r"(tr|az)(?![a-z])", re.IGNORECASE)  # where I and i are different letters
@@ -41,7 +41,7 @@ def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[
 
 @reference("RegexFullMatch", since=20)
 def regex_full_match(x: Array, *, pattern: str = "") -> Array:
-    matches = map(compile_re2(pattern).fullmatch, x.flat)
+    matches = map(compile_pattern(pattern).fullmatch, map(str.encode, x.flat))
     return np.fromiter(map(bool, matches), BOOL, x.size).reshape(x.shape)
 
 

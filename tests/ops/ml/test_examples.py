@@ -116,6 +116,8 @@ AGREED = [
     (tokens(strings("abc ab"), tokenexp=r"a|ab\b|abc"), strings(["abc", "ab"])),
     (tokens(strings(["é\n"]), tokenexp=".", mark=1), strings([["\x02", "é", "\n", "\x03"]])),
     (tokens(strings("ab;c de"), separators=[";", " +"], mincharnum=2), strings(["ab", "de"])),
+    (tokens(strings("a" * 5000 + " ab"), tokenexp="(a+)+b"), strings(["ab"])),
+    (tokens(strings("éa1 b Cd"), tokenexp="[a-zA-Z0-9_]+", mincharnum=2), strings(["a1", "Cd"])),
     (tokens(strings("", "-"), tokenexp="a", mark=1), np.empty((2, 0), object)),
 ]
 # onnxruntime refuses these, or contradicts the standard.

@@ -1,21 +1,23 @@
 """Cutting strings into tokens, and hashing them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import INT32, STRING, Array
 from tenure.ops.ml.tables import Strings
-from tenure.ops.re2 import compile_re2
+from tenure.ops.patterns import compile_pattern
 from tenure.ops.registry import reference
 
 _UINT32 = np.dtype(np.uint32)
 _START_MARK, _END_MARK = "\x02", "\x03"
-# With no alternative and one repetition, the first match that Python finds is the longest.
-_PLAIN_PATTERN = re.compile(r"[^|*+?{]*[*+?{]?[^|*+?{]*")
+# What converters write. Python's engine reads it as RE2 does, cannot backtrack on it, and finds
+# all matches in one call.
+_RUN_OF_A_CLASS = re.compile(r"\[(a-z|A-Z|0-9|_)+\]\+")
 
 
 @reference("Tokenizer", domain="com.microsoft")
@@ -39,9 +41,14 @@ def tokenizer(
     if list(separators) == [""] or (not separators and tokenexp == "."):
         rows = [list(text) for text in x.flat]
     elif separators:
-        rows = [_split(text, separators, mincharnum) for text in x.flat]
+        patterns = [compile_pattern(separator, longest=True) for separator in separators]
+        rows = [_split(text, patterns, mincharnum) for text in x.flat]
+    elif _RUN_OF_A_CLASS.fullmatch(tokenexp):
+        find = re.compile(tokenexp).findall
+        rows = [[run for run in find(text) if len(run) >= mincharnum] for text in x.flat]
     else:
-        rows = [_find(text, tokenexp, mincharnum) for text in x.flat]
+        pattern = compile_pattern(tokenexp, longest=True)
+        rows = [[*_find(text.encode(), pattern, mincharnum)] for text in x.flat]
     if mark and any(rows):
         rows = [[_START_MARK, *row, _END_MARK] for row in rows]
     width = max(map(len, rows), default=0)
@@ -52,49 +59,38 @@ def tokenizer(
     return tokens.reshape(*x.shape, width)
 
 
-def _find(text: str, pattern: str, shortest: int) -> list[str]:
-    if shortest == 1 and _PLAIN_PATTERN.fullmatch(pattern):
-        return list(filter(None, compile_re2(pattern).findall(text)))
-    spans = _matches(text, pattern, shortest)
-    return [text[start:end] for start, end in spans if end - start >= shortest]
+def _find(text: bytes, pattern: Any, shortest: int) -> Iterator[str]:
+    """The leftmost matches, in turn. After one that is too short, it moves on by a character."""
+    position = 0
+    while position < len(text) and (match := pattern.search(text, position)):
+        start, position = match.span()
+        if len(token := text[start:position].decode()) >= shortest:
+            yield token
+        else:
+            position = _next_character(text, start)
 
 
-def _split(text: str, separators: Strings, shortest: int) -> list[str]:
+def _split(text: str, separators: Sequence[Any], shortest: int) -> list[str]:
     """By one separator after another. An empty match drops a character, as in onnxruntime."""
 
-    def pieces(text: str, pattern: str) -> Iterator[str]:
+    def pieces(text: bytes, pattern: Any) -> Iterator[str]:
         position = 0
-        for start, end in _matches(text, pattern, 1):
-            yield text[position:start]
-            position = max(end, start + 1)
-        yield text[position:]
+        while position < len(text) and (match := pattern.search(text, position)):
+            yield text[position : match.start()].decode()
+            position = max(match.end(), _next_character(text, match.start()))
+        yield text[position:].decode()
 
     tokens = [text]
     for pattern in separators:
-        tokens = [p for token in tokens for p in pieces(token, pattern) if len(p) >= shortest]
+        tokens = [p for t in tokens for p in pieces(t.encode(), pattern) if len(p) >= shortest]
     return tokens
 
 
-def _matches(text: str, pattern: str, shortest: int) -> Iterator[tuple[int, int]]:
-    """The longest of the leftmost matches, in turn. After one too short, it moves on by one."""
-    compiled, is_plain, position = compile_re2(pattern), _PLAIN_PATTERN.fullmatch(pattern), 0
-    while position <= len(text) and (match := compiled.search(text, position)):
-        start, end = match.span()
-        if not is_plain:
-            end = _longest_end(compiled.pattern, text, start, end)
-        yield start, end
-        position = end if end - start >= shortest else start + 1
-
-
-def _longest_end(pattern: str, text: str, start: int, end: int) -> int:
-    """In a text that begins just before the match, a look behind can demand a longer one."""
-    origin = max(start - 1, 0)
-    rest = text[origin:]
-    while True:
-        longer = re.compile(f"(?:{pattern})(?<=(?s:.){{{end - origin + 1}}})")
-        if not (match := longer.match(rest, start - origin)):
-            return end
-        end = origin + match.end()
+def _next_character(text: bytes, position: int) -> int:
+    position += 1
+    while position < len(text) and text[position] >> 6 == 0b10:  # it continues a character
+        position += 1
+    return position
 
 
 @reference(
