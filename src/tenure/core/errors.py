@@ -57,6 +57,12 @@ class InvalidGraph(_Status):
     status = "10 : INVALID_GRAPH"
 
 
+class EPFail(_Status):
+    """A provider raises this when it can run no longer. The session then moves to the CPU."""
+
+    status = "11 : EP_FAIL"
+
+
 class MissingInput(Error, ValueError):
     """A required input was not fed. onnxruntime raises a plain `ValueError` for this."""
 
