@@ -195,7 +195,7 @@ def test_an_endless_loop_obeys_the_deadline_and_the_memory_limit():
         ("a = Neg(x)", "a = Neg(nothing)", "reads 'nothing', which nothing defines"),
         ("a = Neg(x)", "a = Neg(y)", "cycle"),
         ("a = Neg(x)", "a = Nag(x)", r"node 'a' \(Nag\)"),
-        ("else_branch", "other_branch", "needs the graphs"),
+        ("else_branch", "other_branch", "'else_branch' is missing"),
         ("bool c", "float c", r"its condition is a tensor\(float\)"),
     ],
 )

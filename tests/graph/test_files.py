@@ -63,10 +63,10 @@ def test_an_empty_auto_pad_is_the_default():
 
 def test_text_that_is_not_utf8():
     content = shift('["QQ"] RR = Add(x, w)  y = Identity(RR)').SerializeToString()
-    assert answer(content.replace(b"QQ", b"\xff\xfe")) == [4, 6]
-    for name in (b"RR", b"Add"):
-        with pytest.raises(errors.InvalidGraph, match="not valid UTF-8"):
-            answer(content.replace(name, b"\xff" * len(name)))
+    for name in (b"QQ", b"RR", b"test", b"local"):
+        assert answer(content.replace(name, b"\xff" * len(name))) == [4, 6]
+    with pytest.raises(errors.InvalidGraph, match=r"\\xffdd.*no such operator"):
+        answer(content.replace(b"Add", b"\xffdd"))
 
 
 def test_an_attribute_without_a_type():

@@ -46,7 +46,7 @@ UNSUPPORTED = [
     (grouped(k_quant_type="PER_TENSOR"), "k_quant_type='PER_TENSOR' is not supported"),
     (grouped(outputs=(0, 3)), "output number 4 is not supported"),
     (node("FusedGemm", fed(1, 1), ones(1, 1), a=1), "attribute 'a' is not supported"),
-    (n_bits(bits=4.0), "bits=4.0 is not supported"),
+    (grouped(causal=1.0), "causal=1.0 is not supported"),
     (n_bits(bits=3), "bits=3 is not supported"),
     (node("FusedConv", fed(1, 1, 3), ones(1, 1, 1), activation="Cos"), "activation='Cos' is not"),
     (node("SkipLayerNormalization", fed(2, 4), fed(2, 4), ones(4), outputs=(1,)), "number 2 is"),

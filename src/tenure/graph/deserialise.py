@@ -4,36 +4,35 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
+from tenure.core import dtypes
 from tenure.core.errors import InvalidGraph
+from tenure.graph.conformance import check_nodes
+from tenure.graph.extent import check_as_inlined
 from tenure.graph.functions import to_proto
+from tenure.graph.messages import messages_in
+from tenure.graph.tensors import read_tensor
 from tenure.graph.types import innermost
-from tenure.graph.validation import graphs_in, nodes_in
-from tenure.graph.weights import weights_as_constants
+from tenure.graph.weights import make_dense, weights_as_constants
 from tenure.runtime.functions import reachable
 from tenure.runtime.source import Source
 
 CAPTURES = "captures"  # an attribute: how many inputs at the end of a node are for its bodies
-_KNOWN_CODES = frozenset(onnx.TensorProto.DataType.values())
 
 
 def deserialise(source: Source) -> ir.Model:
     proto = onnx.ModelProto.FromString(source.skeleton)
-    proto.functions.extend(map(to_proto, reachable(source.functions, source.calls).values()))
+    if called := reachable(source.functions, source.calls):
+        proto.functions.extend(map(to_proto, called.values()))
+        check_as_inlined(proto, called)
     _tidy(proto)
     try:
         model = ir.serde.deserialize_model(proto)
-        for function in model.functions.values():  # each keeps the opsets that it was written for
-            for position, result in enumerate(function.outputs):
-                # The inliner renames each result, so it must not be an argument, or another result.
-                if result.producer() is None or result in function.outputs[:position]:
-                    function.append(copy := ir.node("Identity", [result]))
-                    function.outputs[position] = copy.outputs[0]
-            for node in function.all_nodes():
-                node.version = function.opset_imports.get(node.domain)
-            function.opset_imports.clear()
-        if model.functions:
-            InlinePass()(model)
         model.graph.sort()
+        if model.functions:
+            for function in model.functions.values():
+                _prepare_for_inlining(function)
+            InlinePass()(model)
+        check_nodes(model.graph)
         _close_bodies(model.graph)
     except (RuntimeError, ValueError) as error:
         cause: BaseException = error
@@ -52,20 +51,44 @@ def _tidy(model: onnx.ModelProto) -> None:
     """Remove what `onnx_ir` or a schema would refuse, and a run does not need."""
     for function in model.functions:
         weights_as_constants(function)
-    for graph in graphs_in(model.graph):
-        for value in (*graph.input, *graph.output, *graph.value_info):
-            inner = innermost(value.type)
-            if inner.HasField("map_type") or inner.tensor_type.elem_type not in _KNOWN_CODES:
-                value.ClearField("type")  # the ports have it
-    for node in nodes_in(model):
-        for idle in [a for a in node.attribute if _is_idle(a)]:
-            node.attribute.remove(idle)
+    for message in messages_in(model):
+        match message:
+            case onnx.ValueInfoProto() if not _is_plain(innermost(message.type)):
+                message.ClearField("type")  # the ports have it
+            case onnx.NodeProto():
+                for idle in [*filter(_is_idle, message.attribute)]:
+                    message.attribute.remove(idle)
+            case onnx.AttributeProto(type=onnx.AttributeProto.SPARSE_TENSOR):
+                make_dense(message)
+            case onnx.AttributeProto(type=onnx.AttributeProto.TENSOR, ref_attr_name=""):
+                read_tensor(message.t)  # which names a flaw better than `onnx_ir` would
+            case onnx.AttributeProto(type=onnx.AttributeProto.TENSORS):
+                for tensor in message.tensors:
+                    read_tensor(tensor)
+
+
+def _is_plain(type_: onnx.TypeProto) -> bool:
+    tensor = type_.sparse_tensor_type if type_.HasField("sparse_tensor_type") else type_.tensor_type
+    return tensor.elem_type in dtypes.BY_CODE
 
 
 def _is_idle(attribute: onnx.AttributeProto) -> bool:
     """As in onnxruntime: a tool's private note, or an empty spelling of the default."""
     blank = attribute.name == "auto_pad" and not (attribute.s or attribute.ref_attr_name)
     return blank or attribute.name.startswith("__")
+
+
+def _prepare_for_inlining(function: ir.Function) -> None:
+    function.sort()
+    taken = set(function.inputs)
+    for position, result in enumerate(function.outputs):
+        if result in taken:  # the inliner renames each, so it is no argument or other result
+            function.append(copy := ir.node("Identity", [result]))
+            function.outputs[position] = copy.outputs[0]
+        taken.add(result)
+    for node in function.all_nodes():  # each keeps the opset that it was written for
+        node.version = function.opset_imports.get(node.domain)
+    function.opset_imports.clear()
 
 
 def _close_bodies(graph: ir.Graph) -> None:

@@ -1,13 +1,16 @@
 """Between ONNX's FunctionProto and the plain definitions that a library holds."""
 
+import copy
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import onnx
 
 from tenure.core.errors import Fail, InvalidArgument, InvalidGraph
-from tenure.graph.validation import validate_function
+from tenure.graph.extent import check_as_written
+from tenure.graph.messages import escape_bad_text
+from tenure.graph.validation import nodes_within, validate_function
 from tenure.runtime.functions import Definition, FunctionId, Signature
 
 FunctionProto: TypeAlias = onnx.FunctionProto
@@ -16,6 +19,8 @@ FunctionProto: TypeAlias = onnx.FunctionProto
 def define(function: object) -> Definition:
     if not isinstance(function, onnx.FunctionProto):
         raise TypeError(f"a function must be an onnx.FunctionProto, not {type(function).__name__}")
+    check_as_written(function)
+    escape_bad_text(function := copy.deepcopy(function))
     try:
         validate_function(function)
     except (InvalidGraph, Fail) as error:
@@ -37,35 +42,26 @@ def define(function: object) -> Definition:
 
 
 def to_proto(definition: Definition) -> onnx.FunctionProto:
-    function = onnx.FunctionProto()
-    function.ParseFromString(definition.serialised)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(definition.serialised)
     return function
 
 
-def calls(nodes: Iterable[onnx.NodeProto]) -> frozenset[FunctionId]:
-    return frozenset(_identify(n.domain, n.op_type, n.overload) for n in _with_nested(nodes))
+def calls(nodes: Sequence[onnx.NodeProto]) -> frozenset[FunctionId]:
+    return frozenset(_identify(n.domain, n.op_type, n.overload) for n in nodes_within(nodes))
 
 
 def _identify(domain: str, name: str, overload: str) -> FunctionId:
     return FunctionId("" if domain == "ai.onnx" else domain, name, overload)
 
 
-def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            for graph in (attribute.g, *attribute.graphs):
-                yield from _with_nested(graph.node)
-
-
 def _structure(function: onnx.FunctionProto) -> bytes:
-    bare = onnx.FunctionProto.FromString(function.SerializeToString())
+    bare = copy.deepcopy(function)
     del bare.value_info[:], bare.metadata_props[:]
     bare.doc_string, bare.overload = "", bare.overload
     bare.attribute.sort()
     bare.attribute_proto.sort(key=lambda attribute: attribute.name)
     bare.opset_import.sort(key=lambda opset: opset.domain)
-    for node in _with_nested(bare.node):
+    for node in nodes_within(bare.node):
         node.name = node.doc_string = ""
         node.domain, node.overload = node.domain, node.overload  # absent is the same as empty
         del node.metadata_props[:]

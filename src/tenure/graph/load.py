@@ -10,7 +10,10 @@ from google.protobuf.message import DecodeError
 
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
+from tenure.core.limits import LARGEST_FILE
 from tenure.graph import functions
+from tenure.graph.extent import check_as_written
+from tenure.graph.messages import escape_bad_text
 from tenure.graph.types import port_of
 from tenure.graph.validation import graphs_in, validate
 from tenure.graph.weights import embed_external_data, take_weights
@@ -21,8 +24,6 @@ from tenure.runtime.weights import store_weights
 
 Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
-_LARGEST_FILE = 2**31 - 1  # protobuf's limit
-
 
 def load(model: object, library: Definitions | None = None) -> Source:
     """The model's own functions are added to `library`, in place of their namesakes."""
@@ -31,10 +32,9 @@ def load(model: object, library: Definitions | None = None) -> Source:
 
 
 def load_parsed(proto: onnx.ModelProto, files: DataFiles, library: Definitions | None) -> Source:
-    """`proto` is used up."""
+    """`proto` comes from `parse`, and is used up."""
     for node in (node for graph in graphs_in(proto.graph) for node in graph.node):
-        name = node.name or next(filter(None, node.output), node.op_type)
-        node.name = name.decode(errors="replace") if isinstance(name, bytes) else name
+        node.name = node.name or next(filter(None, node.output), node.op_type)
         if node.domain == "ai.onnx":
             node.domain = ""
     validate(proto)
@@ -107,12 +107,14 @@ def parse(model: object) -> tuple[onnx.ModelProto, Path | None]:
             raise InvalidProtobuf(f"{what} {_diagnose(content)}") from None
     if not proto.HasField("graph"):
         raise InvalidProtobuf(f"{what} holds no graph: it is cut short, or is not an ONNX model")
+    check_as_written(proto.graph, *proto.functions)
+    escape_bad_text(proto)
     return proto, path
 
 
 def _read(path: Path) -> bytes:
     try:
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > LARGEST_FILE:
             raise InvalidProtobuf(
                 f"the file {str(path)!r} is larger than the 2 GiB that an ONNX file can be. "
                 "Save the model with its weights as external data."
@@ -130,7 +132,10 @@ def _diagnose(content: bytes) -> str:
     if start.startswith((b"<!doctype html", b"<html")):
         return "is an HTML page, not a model. Download the raw file, not the page that shows it."
     if content.startswith(b"\x08"):  # the tag of ir_version, which writers put first
-        return f"starts like an ONNX model, but is cut short or damaged ({len(content):,} bytes)"
+        return (
+            f"starts like an ONNX model, but is cut short or damaged ({len(content):,} bytes), "
+            "or nests bodies or types too deeply"
+        )
     return "is not an ONNX model"
 
 

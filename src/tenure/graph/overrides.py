@@ -1,15 +1,15 @@
 """The changes that a session's options make to a model while it loads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import onnx
-from google.protobuf.message import Message
 from onnx import numpy_helper
 
 from tenure.core import dtypes
 from tenure.core.dtypes import Array
 from tenure.core.errors import Fail, InvalidArgument
+from tenure.graph.messages import messages_in
 from tenure.graph.tensors import location_of, share_of
 
 
@@ -48,27 +48,17 @@ class Overrides:
             {**self.shared_weights, **self.external_weights},
             {*self.external_weights},
         )
-        for tensor, is_weight in _tensors(model):
-            if is_weight and tensor.name in weights:
-                _replace(tensor, weights[tensor.name])
-                missing.discard(tensor.name)
-            elif tensor.external_data and (file := self.files.get(location_of(tensor))) is not None:
-                tensor.raw_data = share_of(tensor, file).tobytes()
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
+        for message in messages_in(model):
+            if isinstance(message, onnx.GraphProto):
+                for tensor in (t for t in message.initializer if t.name in weights):
+                    _replace(tensor, weights[tensor.name])
+                    missing.discard(tensor.name)
+            elif isinstance(message, onnx.TensorProto) and location_of(message) in self.files:
+                message.raw_data = share_of(message, self.files[location_of(message)]).tobytes()
+                message.ClearField("external_data")
+                message.ClearField("data_location")
         if missing:
             raise Fail(f"external initializers {sorted(missing)} are not among the model's weights")
-
-
-def _tensors(message: Message) -> Iterator[tuple[onnx.TensorProto, bool]]:
-    """Each tensor at any depth, and whether it is an initializer."""
-    for field, content in message.ListFields():
-        if field.message_type is not None:
-            for part in [content] if isinstance(content, Message) else content:
-                if isinstance(part, onnx.TensorProto):
-                    yield part, field.name == "initializer"
-                else:
-                    yield from _tensors(part)
 
 
 def _replace(tensor: onnx.TensorProto, array: Array) -> None:

@@ -31,11 +31,11 @@ def opset_of(node: ir.Node, imports: Mapping[str, int]) -> int:
 
 
 def schema_of(node: ir.Node) -> onnx.defs.OpSchema | None:
-    return _schema(node.domain, node.op_type, about(node).opset)
+    return find_schema(node.domain, node.op_type, about(node).opset)
 
 
 @lru_cache(1024)
-def _schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
+def find_schema(domain: str, name: str, opset: int) -> onnx.defs.OpSchema | None:
     known = 0 < opset < 2**31 and onnx.defs.has(name, opset, domain)
     return onnx.defs.get_schema(name, opset, domain) if known else None
 
@@ -62,13 +62,6 @@ def output_types(node: ir.Node, schema: onnx.defs.OpSchema) -> list[ValueType | 
     """Raises `ValueError` if the node's inputs or attributes break its schema."""
     given = per_input(node, lambda value: facts(value).type)
     types = [None if type_ is None else to_proto(type_) for type_ in given]
-    variadic = onnx.defs.OpSchema.FormalParameterOption.Variadic
-    if (
-        schema.inputs
-        and schema.inputs[-1].option == variadic
-        and None in types[len(schema.inputs) - 1 :]
-    ):
-        raise ValueError(f"one of its inputs {schema.inputs[-1].name!r} is left empty")
     try:
         inferred = _infer(node, schema, types, {})
     except _REFUSALS as error:

@@ -4,27 +4,38 @@
 checked node by node, during inference.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
 from tenure.core.errors import Fail, InvalidGraph, InvalidProtobuf
 
+_TAKEN_BY_NO_OPERATOR = (
+    onnx.AttributeProto.GRAPHS,
+    onnx.AttributeProto.SPARSE_TENSORS,
+    onnx.AttributeProto.TYPE_PROTOS,
+)
+
 
 def validate(model: onnx.ModelProto) -> None:
     if not model.opset_import:
         raise InvalidProtobuf("the model imports no operator set: its file may be cut short")
     _check_opsets(model.opset_import)
-    _check_graph(model.graph, frozenset())
+    _check_graph(model.graph, ChainMap())
+    for node in nodes_within(model.graph.node):
+        _check_attributes(node.attribute, f"node {node.name!r}", may_refer=False)
     for function in model.functions:
         validate_function(function)
 
 
 def validate_function(function: onnx.FunctionProto) -> None:
     _check_opsets(function.opset_import)
-    _check_values(function.input, function.node, function.output, frozenset())
+    _check_values(function.input, function.node, function.output, ChainMap())
+    _check_attributes(function.attribute_proto, f"function {function.name!r}", may_refer=False)
+    for node in nodes_within(function.node):
+        _check_attributes(node.attribute, f"node {node.name or node.op_type!r}", may_refer=True)
 
 
 def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -38,11 +49,11 @@ def bodies_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
     return (graph for node in nodes for body in _bodies(node) for graph in graphs_in(body))
 
 
-def nodes_in(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Those of the main graph, of functions, and of all their bodies."""
-    for owner in (model.graph, *model.functions):
-        for holder in (owner, *bodies_in(owner.node)):
-            yield from holder.node
+def nodes_within(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """These, and those of all their bodies."""
+    yield from nodes
+    for body in bodies_in(nodes):
+        yield from body.node
 
 
 def names_defined_by(graph: onnx.GraphProto) -> list[str]:
@@ -51,9 +62,8 @@ def names_defined_by(graph: onnx.GraphProto) -> list[str]:
 
 def _given(graph: onnx.GraphProto) -> list[str]:
     """Of several weights with one name the last counts, as in onnxruntime."""
-    weights = {t.name for t in graph.initializer} | {
-        t.values.name for t in graph.sparse_initializer
-    }
+    sparse = (tensor.values for tensor in graph.sparse_initializer)
+    weights = {tensor.name for tensor in (*graph.initializer, *sparse)}
     return [*weights, *(value.name for value in graph.input if value.name not in weights)]
 
 
@@ -68,44 +78,53 @@ def _check_opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> None:
             raise Fail(f"opset {opset.version} is used, but the newest known is {newest}")
 
 
-def _check_text(names: Iterable[str | bytes]) -> None:
-    if garbled := [name for name in names if isinstance(name, bytes)]:
-        raise InvalidGraph(f"the name {garbled[0]!r} is not valid UTF-8: the file may be damaged")
+def _check_attributes(
+    attributes: Iterable[onnx.AttributeProto], owner: str, *, may_refer: bool
+) -> None:
+    for attribute in attributes:
+        if attribute.ref_attr_name and not may_refer:
+            problem = f"refers to {attribute.ref_attr_name!r}, but is not in a function's body"
+        elif not (attribute.type or attribute.ref_attr_name):
+            problem = "states no type"
+        elif attribute.type in _TAKEN_BY_NO_OPERATOR:
+            kind = onnx.AttributeProto.AttributeType.Name(attribute.type)
+            problem = f"has the type {kind}, which no operator takes"
+        else:
+            continue
+        raise InvalidGraph(f"attribute {attribute.name!r} of {owner} {problem}")
 
 
-def _check_graph(graph: onnx.GraphProto, outer: Set[str]) -> set[str]:
+def _check_graph(graph: onnx.GraphProto, outer: ChainMap[str, int]) -> set[str]:
     return _check_values(_given(graph), graph.node, [value.name for value in graph.output], outer)
 
 
 def _check_values(
-    given: Iterable[str], nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], outer: Set[str]
+    given: Iterable[str],
+    nodes: Sequence[onnx.NodeProto],
+    outputs: Sequence[str],
+    outer: ChainMap[str, int],
 ) -> set[str]:
     """Each value is defined once, and none depends on itself. Returns the outer ones in use."""
     definitions = Counter([*given, *(name for node in nodes for name in node.output if name)])
     if repeated := [name for name, count in definitions.items() if count > 1]:
         raise InvalidGraph(f"these values are defined more than once: {repeated}")
-    _check_text(definitions)
-    visible = {*outer, *definitions}
-    reads: dict[str, set[str]] = {}
-    used = set(outputs)
+    visible, used = outer.new_child(definitions), set(outputs)
+    reads: dict[str, Iterable[str]] = {}
     for node in nodes:
         inputs = set(filter(None, node.input))
-        if undefined := sorted(inputs - visible):
+        if undefined := sorted(name for name in inputs if name not in visible):
             raise InvalidGraph(
                 f"node {node.name or node.op_type!r} reads {undefined[0]!r}, which nothing defines"
             )
-        _check_text((node.op_type, node.domain, *(a.name for a in node.attribute)))
-        if untyped := [a.name for a in node.attribute if not (a.type or a.ref_attr_name)]:
-            raise InvalidGraph(f"attribute {untyped[0]!r} of node {node.name!r} states no type")
         inputs.update(*(_check_graph(body, visible) for body in _bodies(node)))
-        reads.update(dict.fromkeys(filter(None, node.output), inputs))
         used |= inputs
+        if made := [*filter(None, node.output)]:  # the first stands for all, which saves edges
+            reads |= dict.fromkeys(made[1:], made[:1]) | {made[0]: inputs}
     if undefined := [name for name in outputs if name not in visible]:
         raise InvalidGraph(f"nothing defines the outputs {undefined}")
     try:
         TopologicalSorter(reads).prepare()
     except CycleError as error:
-        raise InvalidGraph(
-            f"the graph has a cycle: {' -> '.join(map(repr, error.args[1]))}"
-        ) from None
+        cycle = " -> ".join(map(repr, error.args[1]))
+        raise InvalidGraph(f"the graph has a cycle: {cycle}") from None
     return used - definitions.keys()

@@ -11,16 +11,12 @@ from onnx import helper, numpy_helper
 from tenure.core.budget import afford
 from tenure.core.dtypes import CODES, STRING, Array
 from tenure.core.errors import InvalidGraph
+from tenure.graph.messages import messages_in
 from tenure.graph.tensors import read_tensor
-from tenure.graph.validation import bodies_in, graphs_in, names_defined_by, nodes_in
+from tenure.graph.validation import bodies_in, graphs_in, names_defined_by
 from tenure.runtime.external import DataFiles
 
 _LARGEST_INLINE_CONSTANT = 4096
-_MAY_HOLD_TENSORS = (
-    onnx.AttributeProto.TENSOR,
-    onnx.AttributeProto.TENSORS,
-    onnx.AttributeProto.GRAPH,
-)
 
 
 def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
@@ -35,7 +31,7 @@ def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str,
                 continue  # nothing can read it, or the operator always passes a value for it
             if number and definitions[name] > 1:
                 unique = f"{name} (graph {number})"
-                graph.node.insert(0, helper.make_node("Identity", [unique], [name], name))
+                graph.node.append(helper.make_node("Identity", [unique], [name], name))
                 name = unique
             code = CODES[array.dtype]
             stubs[name] = onnx.TensorProto(name=name, data_type=code, dims=array.shape)
@@ -47,11 +43,8 @@ def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str,
 
 def embed_external_data(model: onnx.ModelProto, files: DataFiles) -> None:
     """For the tensors that are no weights: those in attributes, and in functions."""
-    attributes = [a for node in nodes_in(model) for a in node.attribute]
-    attributes += [a for function in model.functions for a in function.attribute_proto]
-    holders = (a for a in attributes if a.type in _MAY_HOLD_TENSORS)
-    for tensor in (t for a in holders for t in (a.t, *a.tensors, *a.g.initializer)):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+    for tensor in messages_in(model):
+        if isinstance(tensor, onnx.TensorProto) and tensor.data_location == tensor.EXTERNAL:
             array = read_tensor(tensor, files)
             afford(array.shape, array.dtype)
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
@@ -64,12 +57,16 @@ def weights_as_constants(function: onnx.FunctionProto) -> None:
         for name, array in list(_take(body, DataFiles(None))):
             if name not in parameters:
                 tensor = numpy_helper.from_array(array)
-                body.node.insert(0, helper.make_node("Constant", [], [name], name, value=tensor))
+                body.node.append(helper.make_node("Constant", [], [name], name, value=tensor))
         _compute_outputs(body)
-    for attribute in (a for node in function.node for a in node.attribute):
-        if attribute.name == "sparse_value" and attribute.HasField("sparse_tensor"):
-            dense = numpy_helper.from_array(_dense(attribute.sparse_tensor, DataFiles(None)))
-            attribute.CopyFrom(helper.make_attribute("value", dense))
+
+
+def make_dense(attribute: onnx.AttributeProto) -> None:
+    """`onnx_ir` has no sparse tensors. A Constant's `sparse_value` becomes its `value`."""
+    attribute.name, attribute.type = attribute.name.removeprefix("sparse_"), attribute.TENSOR
+    if not attribute.ref_attr_name:
+        dense = _dense(attribute.sparse_tensor, DataFiles(None))
+        attribute.t.CopyFrom(numpy_helper.from_array(dense))
 
 
 def _take(graph: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
@@ -78,24 +75,29 @@ def _take(graph: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array
     for sparse in graph.sparse_initializer:
         yield sparse.values.name, _dense(sparse, files)
     del graph.initializer[:], graph.sparse_initializer[:]
-    for index in reversed(range(len(graph.node))):
-        node = graph.node[index]
-        if (node.op_type, node.domain, len(node.attribute), len(node.output)) != (
-            "Constant",
-            "",
-            1,
-            1,
-        ):
-            continue
-        content = node.attribute[0]
+    if constants := [*filter(_is_weight, graph.node)]:
+        graph.node.sort(key=_is_weight)  # to the end, since deleting one by one is quadratic
+        del graph.node[-len(constants) :]
+    for node in constants:
+        (name,), (content,) = node.output, node.attribute
         if content.HasField("sparse_tensor"):
-            yield node.output[0], _dense(content.sparse_tensor, files)
-        elif content.t.external_data or content.t.ByteSize() > _LARGEST_INLINE_CONSTANT:
-            content.t.name = node.output[0]
-            yield node.output[0], read_tensor(content.t, files)
+            yield name, _dense(content.sparse_tensor, files)
         else:
-            continue
-        del graph.node[index]
+            content.t.name = name
+            yield name, read_tensor(content.t, files)
+
+
+def _is_weight(node: onnx.NodeProto) -> bool:
+    """Whether it is a Constant that is large, sparse or external."""
+    if (
+        node.op_type != "Constant"
+        or node.domain
+        or not len(node.attribute) == len(node.output) == 1
+    ):
+        return False
+    (content,) = node.attribute
+    is_elsewhere = content.HasField("sparse_tensor") or bool(content.t.external_data)
+    return is_elsewhere or content.t.ByteSize() > _LARGEST_INLINE_CONSTANT
 
 
 def _compute_outputs(body: onnx.GraphProto) -> None:

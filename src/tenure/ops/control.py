@@ -8,6 +8,7 @@ import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import BOOL, INT64, Array
+from tenure.ops.arguments import check_rank, resolve_axis
 from tenure.ops.registry import reference
 
 Body: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
@@ -52,13 +53,16 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Array, ...]:
-    def each(listed: Sequence[int], count: int) -> Sequence[int]:
+    def each(name: str, listed: Sequence[int], count: int) -> Sequence[int]:
+        if listed and len(listed) != count:
+            raise ValueError(f"{name} has {len(listed)} entries for {count} values")
         return listed or (0,) * count
 
     states, inputs = values[:-num_scan_inputs], values[-num_scan_inputs:]
-    axes, backwards = each(scan_input_axes, len(inputs)), each(scan_input_directions, len(inputs))
+    axes = each("scan_input_axes", scan_input_axes, len(inputs))
+    backwards = each("scan_input_directions", scan_input_directions, len(inputs))
     series = [
-        np.moveaxis(x, axis, 0)[:: -1 if back else 1]
+        np.moveaxis(x, resolve_axis(axis, x.ndim), 0)[:: -1 if back else 1]
         for x, axis, back in zip(inputs, axes, backwards, strict=True)
     ]
     if len({len(x) for x in series}) > 1:
@@ -68,9 +72,10 @@ def scan(
         results = body((*states, *(x[number, ...] for x in series)))
         scanned.append(results[len(states) :])
         states = tuple(results[: len(states)])
-    axes, backwards = each(scan_output_axes, len(blanks)), each(scan_output_directions, len(blanks))
+    axes = each("scan_output_axes", scan_output_axes, len(blanks))
+    backwards = each("scan_output_directions", scan_output_directions, len(blanks))
     return *states, *(
-        np.moveaxis(y[:: -1 if back else 1], 0, axis)
+        np.moveaxis(y[:: -1 if back else 1], 0, resolve_axis(axis, y.ndim))
         for y, axis, back in zip(scanned.stacked(), axes, backwards, strict=True)
     )
 
@@ -86,6 +91,7 @@ def scan_batches(
 ) -> tuple[Array, ...]:
     """Everything has a leading batch axis, and each entry of the batch has a length of its own."""
     states, inputs = values[:-num_scan_inputs], values[-num_scan_inputs:]
+    check_rank("a scan input", inputs[0], at_least=2)
     batch, longest = inputs[0].shape[:2]
     counts = [longest] * batch if lengths is None else lengths.tolist()
     if len(counts) != batch or not all(0 < count <= longest for count in counts):

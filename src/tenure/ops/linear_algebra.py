@@ -101,6 +101,10 @@ def einsum(*inputs: Array, equation: str) -> Array:
     terms = equation.partition("->")[0].split(",")
     if len(terms) != len(inputs):
         raise ValueError(f"{equation!r} has {len(terms)} terms for {len(inputs)} inputs")
+    for term, x in zip(terms, inputs, strict=True):
+        labels = len(term.replace("...", ""))
+        if labels > x.ndim or (labels < x.ndim and "..." not in term):
+            raise ValueError(f"the term {term!r} does not suit an input of shape {x.shape}")
     ellipsis_ranks = {
         x.ndim - len(term.replace("...", ""))
         for term, x in zip(terms, inputs, strict=True)

@@ -139,7 +139,8 @@ def _stretches(
             raise ValueError(f"scales {scales.tolist()} must all be positive and finite")
         factors = [Fraction(float(scale)) for scale in scales]
         # In float32, like onnxruntime, so that 10 × 0.7 is 7 although that 0.7 is a little less.
-        resized = [math.floor(length) for length in np.array(originals, np.float32) * scales]
+        products = np.nan_to_num(np.array(originals, np.float32) * scales)  # infinity has no floor
+        resized = [*map(math.floor, products)]
     elif sizes is not None and scales is None:
         check_shape("sizes", sizes, (len(axes),))
         resized = list(lengths("sizes", sizes))

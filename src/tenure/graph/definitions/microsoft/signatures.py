@@ -87,8 +87,6 @@ def _spelled(
             value = cast(patch, value, FLOAT32) if dtype(value) in NARROW_FLOATS else value
         inputs.append(value)
     if (spelled := function(patch, *inputs, **attributes)) is None:
-        if len(node.outputs) != 1:
-            raise Malformed(f"it has {len(node.outputs)} outputs, but gives one")
         return None
     given = [spelled] if isinstance(spelled, ir.Value) else spelled
     results: list[ir.Value | None] = []
@@ -119,6 +117,8 @@ def _inputs(
                 raise Malformed(f"its input {parameter.name!r} is missing")
         elif kind is NoneType:
             raise Unsupported(f"its input {parameter.name!r} is not supported")
+        elif facts(value).dtype is None:
+            raise Malformed(f"its input {parameter.name!r} is not a tensor")
         elif dtypes and dtype(value) not in dtypes:
             allowed = " or ".join(map(str, dtypes))
             raise Malformed(f"its input {parameter.name!r} is {dtype(value)}, not {allowed}")
@@ -126,7 +126,7 @@ def _inputs(
 
 
 def _attributes(node: ir.Node, parameters: Sequence[inspect.Parameter]) -> dict[str, Any]:
-    given = {name: value for name, value in about(node).attributes.items() if value != ()}
+    given = {name: value for name, value in about(node).attributes.items() if not _is_empty(value)}
     formal = {p.name: p for p in parameters if p.kind is p.KEYWORD_ONLY}
     if "num_outputs" in formal:
         used = [position for position, output in enumerate(node.outputs) if is_used(output)]
@@ -155,6 +155,10 @@ def _check_attribute(name: str, value: Any, kind: Any) -> None:
             _check_attribute(name, element, arguments[0])
     elif _POSITIVE in arguments and value < 1:
         raise Malformed(f"its attribute {name!r} must be positive, but is {value}")
+
+
+def _is_empty(value: object) -> bool:
+    return isinstance(value, tuple) and not value
 
 
 def _alternatives(annotation: Any) -> tuple[Any, ...]:

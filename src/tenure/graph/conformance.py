@@ -1,0 +1,97 @@
+"""Holds each of a model's nodes to the form of its operator, which all later stages rely on.
+
+The form is which inputs and attributes it needs, their number, and the attributes' types. Dtypes
+and shapes are checked during inference.
+"""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args, get_origin
+
+import onnx
+import onnx_ir as ir
+
+from tenure import ops
+from tenure.core.errors import InvalidGraph
+from tenure.graph.facts import about
+from tenure.graph.schemas import find_schema, opset_of
+
+_ANNOTATIONS: Mapping[object, ir.AttributeType] = {
+    int: ir.AttributeType.INT,
+    float: ir.AttributeType.FLOAT,
+    str: ir.AttributeType.STRING,
+    Sequence[int]: ir.AttributeType.INTS,
+    Sequence[float]: ir.AttributeType.FLOATS,
+    Sequence[str]: ir.AttributeType.STRINGS,
+}
+
+
+class _Form(NamedTuple):
+    inputs: Sequence[tuple[str, bool]]  # the name of each, and whether it is needed
+    last_repeats: bool
+    most_outputs: int
+    attributes: Mapping[str, ir.AttributeType | None]
+    needed_attributes: Sequence[str]
+
+
+def check_nodes(graph: ir.Graph) -> None:
+    opsets = {"" if d == "ai.onnx" else d: version for d, version in graph.opset_imports.items()}
+    for node in graph.all_nodes():
+        if form := _form(node.domain, node.op_type, opset_of(node, opsets)):
+            for flaw in _flaws(node, form):
+                raise InvalidGraph(f"{about(node).origins[0]} is malformed: {flaw}")
+
+
+def _flaws(node: ir.Node, form: _Form) -> Iterator[str]:
+    formal, count = [*form.inputs], len(node.inputs)
+    if form.last_repeats:
+        formal[-1:] *= count + 1 - len(formal)
+    if count > len(formal):
+        yield f"it has {count} inputs, but takes at most {len(formal)}"
+    for position, (name, is_needed) in enumerate(formal):
+        if is_needed and (position >= count or node.inputs[position] is None):
+            yield f"its input {name!r} is missing or left empty"
+    if len(node.outputs) > form.most_outputs:
+        yield f"it has {len(node.outputs)} outputs, but gives at most {form.most_outputs}"
+    for name in form.needed_attributes:
+        if name not in node.attributes:
+            yield f"its attribute {name!r} is missing"
+    for name, attribute in node.attributes.items():
+        if (wanted := form.attributes.get(name)) and attribute.type != wanted:
+            yield f"its attribute {name!r} has the type {attribute.type}, not {wanted}"
+
+
+@lru_cache(1024)
+def _form(domain: str, name: str, opset: int) -> _Form | None:
+    if schema := find_schema(domain, name, opset):
+        return _from_schema(schema)
+    operator = ops.find(domain, name, opset)
+    return _from_signature(operator) if operator and domain == "com.microsoft" else None
+
+
+def _from_schema(schema: onnx.defs.OpSchema) -> _Form:
+    attributes: Mapping[str, Any] = schema.attributes  # whose stubs lack members
+    options = onnx.defs.OpSchema.FormalParameterOption
+    return _Form(
+        [(formal.name, formal.option != options.Optional) for formal in schema.inputs],
+        any(formal.option == options.Variadic for formal in schema.inputs),
+        schema.max_output,
+        {name: ir.AttributeType(formal.type.value) for name, formal in attributes.items()},
+        [name for name, formal in attributes.items() if formal.required],
+    )
+
+
+def _from_signature(operator: ops.Operator) -> _Form:
+    """ONNX has no schema for onnxruntime's own operators, so the reference function serves."""
+    signature = inspect.signature(operator.function)
+    keywords = [p for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
+    inputs = [p for p in signature.parameters.values() if p not in keywords]
+    returned = signature.return_annotation
+    return _Form(
+        [(p.name, p.default is p.empty) for p in inputs],
+        any(p.kind is p.VAR_POSITIONAL for p in inputs),
+        len(get_args(returned)) if get_origin(returned) is tuple else 1,
+        {p.name: _ANNOTATIONS.get(p.annotation) for p in keywords},
+        [p.name for p in keywords if p.default is p.empty],
+    )
