@@ -17,9 +17,6 @@ EXCLUDED = {
     r"test_(adagrad|adam|momentum|nesterov_momentum)(_multiple)?": "operators for training",
     r"test_bernoulli.*": "expects the numbers that the case's author drew",
     r"test_flexattention(?!.*_expanded).*": "a preview, and not yet part of the standard",
-    r"test_attention_4d_causal_fp16(_expanded)?": (
-        "expects the rounding errors of a Softmax that sums in float16"
-    ),
     r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "counts what ceil_mode puts past the padding as padding, which onnxruntime does not either"
     ),

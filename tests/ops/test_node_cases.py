@@ -7,8 +7,10 @@ import pytest
 from tests.ops.cases import assert_matches, node_cases
 from tests.ops.oracle import evaluate
 
-# Node by node, these round 1 plus a tiny number to 1. A session fuses them, and passes.
-CASES = [c for c in node_cases() if not re.search("small_log_probability.*expanded", c.name)]
+# Node by node, these round 1 plus a tiny number to 1, or each step of attention to float16.
+# A session fuses them, and passes.
+NEED_FUSION = re.compile("small_log_probability.*expanded|attention_4d_causal_fp16_expanded")
+CASES = [case for case in node_cases() if not NEED_FUSION.search(case.name)]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

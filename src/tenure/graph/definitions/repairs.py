@@ -25,11 +25,7 @@ def centre_before_squaring(node: ir.Node, patch: Patch) -> Results:
 def normalize_groups_as_instances(node: ir.Node, patch: Patch) -> Results:
     """Opset 18 has parameters for each group. ONNX's inference refuses it as deprecated."""
     attributes = about(node).attributes
-    if (
-        not 18 <= about(node).opset < 21
-        or len(operands(node)) != 3
-        or "num_groups" not in attributes
-    ):
+    if not 18 <= about(node).opset < 21:
         return None
     x, scale, bias = operands(node)
     groups = patch.op("Reshape", x, patch.sizes([0, attributes["num_groups"], -1]))
@@ -41,7 +37,7 @@ def normalize_groups_as_instances(node: ir.Node, patch: Patch) -> Results:
 def shrink_unsigned(node: ir.Node, patch: Patch) -> Results:
     """The body negates `lambd` in the type of the input."""
     types = _dtypes(node)
-    if len(types) != 1 or types[0].kind != "u":
+    if not types or types[0].kind != "u":
         return None
     (x,), attributes = operands(node), about(node).attributes
     wide, bias = _cast(patch, x, FLOAT64), patch.constant(attributes["bias"], FLOAT64)
@@ -55,7 +51,7 @@ def shrink_unsigned(node: ir.Node, patch: Patch) -> Results:
 def clip_to_a_narrow_range(node: ir.Node, patch: Patch) -> Results:
     """An omitted bound is the last finite value of this type, even if the node is widened."""
     types = _dtypes(node)
-    if not types or types[0] not in NARROW_FLOATS or operand(node, 0) is None:
+    if not types or types[0] not in NARROW_FLOATS or about(node).opset < 6:
         return None
     if about(node).opset < 11:
         limits = [patch.constant(about(node).attributes[end], FLOAT32) for end in ("min", "max")]
@@ -64,6 +60,13 @@ def clip_to_a_narrow_range(node: ir.Node, patch: Patch) -> Results:
         return None
     low, high = (patch.constant(limit, types[0]) for limit in finite_extremes(types[0]))
     return patch.like_root([node.inputs[0], operand(node, 1) or low, operand(node, 2) or high])
+
+
+@defines("Cast")
+def keep_the_digits_of_a_narrow_float(node: ir.Node, patch: Patch) -> Results:
+    """A cast to its own type, of which function bodies are full, would round a widened value."""
+    types, to = _dtypes(node), about(node).attributes["to"]
+    return operands(node) if types and types[0] in NARROW_FLOATS and to == CODES[types[0]] else None
 
 
 @defines("CenterCropPad")
@@ -86,7 +89,7 @@ def cross_entropy_of_narrow_floats(node: ir.Node, patch: Patch) -> Results:
 @defines("Attention")
 def attend_to_values_of_another_type(node: ir.Node, patch: Patch) -> Results:
     types = _dtypes(node)
-    if len(types) < 3 or types[0] == types[2] or not {types[0], types[2]} <= _FLOATS:
+    if not types or types[0] == types[2] or not {types[0], types[2]} <= _FLOATS:
         return None
     working = FLOAT64 if FLOAT64 in types else FLOAT32
     return _computed_in(working, node, patch, results=[types[0], types[0], types[2], types[0]])
