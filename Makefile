@@ -3,11 +3,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# The oldest and the newest Python that pyproject.toml claims, for `make test-install`.
+PYTHONS ?= python3.11 python3.14
 
 export ORT_DISABLE_TELEMETRY := 1
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint test-full bench
+.PHONY: demo test lint test-full test-install fuzz soak bench
 
 demo: $(VENV)/dev.stamp
 	$(BIN)/python examples/semantic_search.py
@@ -23,6 +25,15 @@ lint: $(VENV)/dev.stamp
 
 test-full: $(VENV)/peers.stamp
 	$(BIN)/pytest -m full
+
+test-install: $(VENV)/dev.stamp
+	TENURE_TEST_PYTHONS="$(PYTHONS)" $(BIN)/pytest -m full -rs tests/install
+
+fuzz: $(VENV)/dev.stamp
+	$(BIN)/pytest -m "" tests/fuzz --hypothesis-profile=long
+
+soak: $(VENV)/dev.stamp
+	$(BIN)/python -m benchmarks.soak
 
 bench: $(VENV)/peers.stamp
 	$(BIN)/python -m benchmarks

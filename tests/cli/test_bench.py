@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import sys
 import textwrap
 
@@ -38,7 +39,7 @@ def peer(monkeypatch, tmp_path):
         """
         (tmp_path / "onnxruntime.py").write_text(textwrap.dedent(source))
         monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
         monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
         return "--against", "onnxruntime", "--threads", "1"
 

@@ -21,7 +21,7 @@ def _in_an_empty_folder(monkeypatch, tmp_path):
 
 
 def feeds_for(*ports, inputs=(), dims=(), seed=0, optional=()):
-    return gather(Signature(ports, optional), inputs, dims, seed)[0]
+    return gather(Signature(ports, optional), inputs, (), dims, seed)[0]
 
 
 def from_json(element, text):
@@ -41,7 +41,9 @@ def test_only_tensors_can_be_fed():
 
 def test_generated_inputs_follow_the_given_ones_and_are_named():
     np.save("ids.npy", np.full((2, 3), 7))
-    feeds, remarks = gather(Signature([IDS, MASK, NOISE], []), ["ids=ids.npy"], ["noise.1=5"], 0)
+    feeds, remarks = gather(
+        Signature([IDS, MASK, NOISE], []), ["ids=ids.npy"], [], ["noise.1=5"], 0
+    )
     assert remarks == ["generated mask: int64[2, 3]", "generated noise: float32[2, 5]"]
     assert (feeds["ids"] == 7).all()
     assert (feeds["mask"] == 1).all()
@@ -94,7 +96,7 @@ def test_json_may_come_from_windows(encoding):
         ("bool", "[true, 0]", [True, False]),
         ("int4", "[-8, 7]", [-8, 7]),
         ("string", '["a", "é"]', ["a", "é"]),
-        ("int32", "3", 3),
+        ("int32", "3", [3]),
         ("float", "[]", []),
     ],
 )
@@ -107,12 +109,15 @@ def test_json_takes_the_declared_type(element, text, expected):
     [
         ("int64", "[1, 1.5]", "cannot hold 1.5"),
         ("int64", "1.5", "cannot hold 1.5"),
-        ("int64", "[NaN]", "does not fit"),
-        ("uint8", "[256]", "does not fit"),
+        ("int64", "[NaN]", "cannot hold nan"),
+        ("uint8", "[0, 256]", r"cannot hold 256 at \[1\]"),
         ("bool", "[2]", "cannot hold 2"),
         ("float16", "[1e5]", "cannot hold 100000"),
         ("float", '["1"]', "cannot hold '1'"),
-        ("float", "[null]", "cannot hold None"),
+        ("int64", "[null]", "cannot hold a missing value"),
+        ("int4", "[8]", "cannot hold 8"),
+        ("double", "[1e400]", "no type can hold 1e400"),
+        ("double", f"[{10**400}]", "cannot hold 1000"),
         ("string", '["a", 1]', "cannot hold 1"),
         ("float", "[[1], [2, 3]]", "differ in length"),
         ("float", "[1,\nx]", "line 2"),
@@ -134,12 +139,12 @@ def test_arrays_are_never_changed_to_fit(values):
     ("inputs", "dims", "message"),
     [
         (["ids=absent.npy"], [], "'absent.npy' cannot be read: No such file"),
-        (["ids=ids.csv"], [], "not a .npy, .npz or .json file"),
+        (["ids=ids.xlsx"], [], "an input is a .npy"),
         (["ids=empty.npy"], [], "cannot be read as .npy"),
         (["empty.npz"], [], "cannot be read as .npz"),
         (["ids=pickled.npy"], [], "cannot be read as .npy"),
-        (["ids=others.npz"], [], "no array named 'ids'"),
-        (["ids.npy"], [], "--input NAME=ids.npy"),
+        (["ids=others.npz"], [], "nothing for the inputs \\['ids'\\]"),
+        (["ids.npy"], [], "--input NAME=FILE"),
         (["idz=ids.npy"], [], "no input 'idz'"),
         (["ids=ids.npy", "ids=ids.npy"], [], "given twice"),
         (["ids=ids.npy"], ["batch=3"], "conflicts with the length 1"),

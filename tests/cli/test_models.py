@@ -52,4 +52,4 @@ def test_a_hub_address_needs_a_file(cli, hub):
 
 def test_the_hub_extra_is_named_when_it_is_missing(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
-    assert "pip install huggingface_hub" in cli("run", "hf://owner/repo/model.onnx").error
+    assert "pip install 'tenure[hub]'" in cli("run", "hf://owner/repo/model.onnx").error

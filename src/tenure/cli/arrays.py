@@ -1,5 +1,7 @@
 """Element types: their NumPy names, and conversion that changes no value unnoticed."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -28,8 +30,24 @@ _SPELLED_DIFFERENTLY: dict[str, Any] = {
 }
 
 
+class Unfit(CommandError):
+    """An element that its input cannot hold."""
+
+    def __init__(self, problem: str, array: Array, position: int) -> None:
+        super().__init__(problem)
+        self.index = tuple(map(int, np.unravel_index(position, array.shape)))
+
+
+def is_tensor(port: NodeArg) -> bool:
+    return port.type.startswith("tensor(")
+
+
+def is_text(port: NodeArg) -> bool:
+    return port.type == "tensor(string)"
+
+
 def dtype_of(port: NodeArg) -> DType:
-    if not port.type.startswith("tensor("):
+    if not is_tensor(port):
         raise CommandError(
             f"input {port.name!r} is a {port.type}, and only tensors can be generated. "
             f"Give it in a JSON file, with --input {port.name}=FILE.json."
@@ -85,32 +103,45 @@ def _tensor(array: Array, port: NodeArg) -> Array:
     dtype = dtype_of(port)
     if array.dtype.kind not in "biufc":
         array = array.astype(object)
-        _check_elements(array, port, (str,) if dtype.kind == "O" else (int, float))
+        _check_elements(array, port)
+        if is_inexact(dtype):
+            array = array.astype(np.float64)  # which makes NaN of a missing value
     elif dtype.kind == "O" or (array.dtype.kind == "c" and dtype.kind != "c"):
         raise CommandError(f"input {port.name!r} is a {port.type}, but was given {array.dtype}")
-    try:
-        with np.errstate(all="ignore"):
-            if is_inexact(dtype):
-                array = array.astype(np.float64) if array.dtype == object else array
-                converted = array.astype(dtype)
-                changed = np.isfinite(array) != np.isfinite(converted)
-            else:
-                converted = array.astype(dtype)
-                changed = converted != array
-    except (OverflowError, ValueError) as error:
-        raise CommandError(f"input {port.name!r} does not fit a {port.type}: {error}") from None
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+        if is_inexact(dtype):
+            changed = np.isfinite(array) != np.isfinite(converted)
+        else:
+            changed = converted != array
     if np.any(changed):
-        raise CommandError(
-            f"input {port.name!r} is a {port.type}, which cannot hold {array[changed][0]}"
-        )
+        raise _cannot_hold(port, array, int(np.argmax(changed)))
     return converted
 
 
-def _check_elements(array: Array, port: NodeArg, allowed: tuple[type, ...]) -> None:
-    for element in array.ravel():
+def _check_elements(array: Array, port: NodeArg) -> None:
+    """Refuse what NumPy would not convert, or would parse."""
+    holds = _test_for(dtype_of(port))
+    for position, element in enumerate(array.ravel()):
         if isinstance(element, list):
-            raise CommandError(f"the rows of input {port.name!r} differ in length")
-        if not isinstance(element, allowed):
-            raise CommandError(
-                f"input {port.name!r} is a {port.type}, which cannot hold {element!r:.80}"
-            )
+            raise Unfit(f"the rows of input {port.name!r} differ in length", array, position)
+        if not holds(element):
+            raise _cannot_hold(port, array, position)
+
+
+def _test_for(dtype: DType) -> Callable[[object], bool]:
+    if dtype.kind == "O":
+        return lambda x: isinstance(x, str)
+    if is_inexact(dtype):
+        most = sys.float_info.max
+        return lambda x: abs(x) <= most if isinstance(x, int) else isinstance(x, float | None)
+    span = ml_dtypes.iinfo(np.uint8 if dtype.kind == "b" else dtype)  # type: ignore[no-untyped-call]
+    return lambda x: isinstance(x, int | float) and span.min <= x <= span.max and x == int(x)
+
+
+def _cannot_hold(port: NodeArg, array: Array, position: int) -> Unfit:
+    element = array.item(position)
+    shown = "a missing value" if element is None else f"{element!r:.80}"
+    return Unfit(
+        f"input {port.name!r} is a {port.type}, which cannot hold {shown}", array, position
+    )

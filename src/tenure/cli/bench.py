@@ -13,7 +13,7 @@ from tenure.cli import contest, options, terminal
 from tenure.cli.arrays import Feeds
 from tenure.cli.engines import Tenure
 from tenure.cli.feeds import Signature, gather
-from tenure.cli.models import locate
+from tenure.cli.models import locate, threads_of_each
 
 # The key in the JSON, and the heading and format in the table.
 _COLUMNS = {
@@ -44,6 +44,7 @@ class Peer(StrEnum):
 def bench(
     model: options.Model,
     inputs: options.Inputs = None,
+    csv: options.Csv = None,
     dims: options.Dims = None,
     seed: options.Seed = 0,
     against: Annotated[
@@ -51,6 +52,7 @@ def bench(
         typer.Option(metavar="ENGINE", help=f"Also time {' or '.join(Peer)}. Repeatable."),
     ] = None,
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs of each engine.")] = 50,
+    providers: options.Providers = None,
     threads: options.Threads = None,
     workers: options.Workers = None,
     split: options.Split = None,
@@ -61,14 +63,14 @@ def bench(
 ) -> None:
     """Time a model, alone or against other engines."""
     # Other engines get as many threads as all workers have together.
-    each = threads or max(1, tenure.usable_cores() // (workers or 1))
-    path, threads = locate(model), each * (workers or 1)
+    path, threads = locate(model), threads_of_each(threads, workers) * (workers or 1)
+    ours = {"workers": workers, "split": split, "providers": providers}
     engines = ["tenure", *dict.fromkeys(peer.value for peer in against or ())]
     with (
         terminal.progress("starting") as show,
-        contest.start(engines, path, threads, show, (workers, split)) as processes,
+        contest.start(engines, path, threads, show, **ours) as processes,
     ):
-        feeds, remarks = gather(processes[0].call(_signature), inputs or (), dims or (), seed)
+        feeds, remarks = gather(processes[0].call(_signature), inputs, csv, dims, seed)
         results = contest.race(processes, feeds, [feeds] * runs, show)
         steps = processes[0].call(_steps, feeds, runs) if profile else []
     terminal.remark(*remarks)

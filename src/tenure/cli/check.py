@@ -13,6 +13,7 @@ from tenure.cli.models import locate, open_session
 def check(
     model: options.Model,
     inputs: options.Inputs = None,
+    csv: options.Csv = None,
     dims: options.Dims = None,
     seed: options.Seed = 0,
     tolerance: Annotated[
@@ -24,14 +25,15 @@ def check(
             "By default, half the digits of the model's narrowest type.",
         ),
     ] = None,
+    providers: options.Providers = None,
     threads: options.Threads = None,
 ) -> None:
     """Name the first node that differs from the reference, or yields NaN or infinity."""
     path = locate(model)
     with terminal.progress("loading"):
-        session = open_session(path, threads)
+        session = open_session(path, threads, providers=providers)
     with session:
-        feeds, remarks = gather(Signature.of(session), inputs or (), dims or (), seed)
+        feeds, remarks = gather(Signature.of(session), inputs, csv, dims, seed)
         terminal.remark(*remarks)
         with terminal.progress("checking"):
             report = tenure.check(session, feeds, tolerance=tolerance)

@@ -14,7 +14,7 @@ import tenure
 from tenure.cli.arrays import Feeds
 from tenure.cli.engines import Engine
 from tenure.cli.failure import CommandError
-from tenure.cli.worker import Spread, Worker
+from tenure.cli.worker import Worker
 
 WARM_UP_RUNS = 3
 RUNS_PER_TURN = 10
@@ -36,9 +36,9 @@ class Result:
 
 @contextmanager
 def start(
-    engines: Sequence[str], model: Path, threads: int, progress: Progress, spread: Spread = ()
+    engines: Sequence[str], model: Path, threads: int, progress: Progress, **ours: object
 ) -> Iterator[list[Worker]]:
-    """A worker for each engine, with the model loaded."""
+    """A worker for each engine, with the model loaded. `ours` are keywords for Tenure's."""
     for engine in engines:
         if find_spec(engine) is None:
             raise CommandError(f"{engine} is not installed. Install it with: pip install {engine}")
@@ -46,11 +46,8 @@ def start(
         workers = []
         for engine in engines:
             progress(f"loading the model in {engine}")
-            workers.append(
-                stack.enter_context(
-                    Worker(engine, model, threads, spread if engine == "tenure" else ())
-                )
-            )
+            settings = ours if engine == "tenure" else {}
+            workers.append(stack.enter_context(Worker(engine, model, threads, **settings)))
         yield workers
 
 

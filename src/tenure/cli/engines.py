@@ -9,7 +9,6 @@ from typing import Any, Protocol
 import tenure
 from tenure.cli.failure import CommandError
 from tenure.cli.models import open_session
-from tenure.cli.options import Way
 
 
 class Engine(Protocol):
@@ -19,11 +18,9 @@ class Engine(Protocol):
 
 
 class Tenure:
-    def __init__(
-        self, model: Path, threads: int, workers: int | None = None, split: Way | None = None
-    ) -> None:
+    def __init__(self, model: Path, threads: int, workers: int | None = None, **where: Any) -> None:
         self.version = tenure.__version__
-        self.session = open_session(model, threads // (workers or 1), workers, split)
+        self.session = open_session(model, threads // (workers or 1), workers, **where)
 
     def run(self, fetches: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         return self.session.run(fetches, feeds)

@@ -11,7 +11,7 @@ def explain(error: Exception) -> str:
     match error:
         case Error():
             return error.detail
-        case CommandError() | OSError():
+        case CommandError() | ImportError() | OSError():
             return str(error)
         case MemoryError():
             return f"out of memory. {error}".strip()

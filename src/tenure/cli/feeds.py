@@ -1,15 +1,15 @@
 """A model's feeds: those that the user's files give, and generated ones for the rest."""
 
-from collections.abc import Container, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from tenure import InferenceSession, NodeArg
-from tenure.cli import files
-from tenure.cli.arrays import Array, DType, Feeds, convert, describe, dtype_of, is_inexact
+from tenure.cli.arrays import Array, DType, Feeds, describe, dtype_of, is_inexact
 from tenure.cli.failure import CommandError
+from tenure.cli.inputs import Reader
+from tenure.cli.inputs.dialect import Dialect
 
 
 class Signature(NamedTuple):
@@ -27,62 +27,34 @@ def axes(port: NodeArg) -> list[int | str]:
 
 
 def gather(
-    signature: Signature, inputs: Sequence[str], dims: Sequence[str], seed: int
+    signature: Signature,
+    inputs: Sequence[str] | None,
+    csv: Sequence[str] | None,
+    dims: Sequence[str] | None,
+    seed: int,
 ) -> tuple[Feeds, list[str]]:
-    """The feeds that `--input`, `--dim` and `--seed` ask for, and which of them were generated."""
-    feeds = _read_all(signature, inputs)
-    lengths = _lengths(signature.required, feeds, dims)
-    remarks = []
+    """The feeds that the flags of these names ask for, and remarks on how they came about."""
+    reader = Reader(*signature, Dialect.parse(csv or ()))
+    for argument in inputs or ():
+        reader.read(argument)
+    feeds, remarks = reader.feeds, reader.remarks
+    lengths = _lengths(signature.required, feeds, dims or ())
     for position, port in enumerate(signature.required):
-        if port.name not in feeds and not port.type.startswith("optional("):
-            shape = [lengths[axis] if isinstance(axis, str) else axis for axis in axes(port)]
-            # A stream for each input, so that giving one does not change the others.
-            feed = _generate(dtype_of(port), shape, np.random.default_rng([seed, position]))
-            feeds[port.name] = feed
-            remarks.append(f"generated {port.name}: {describe(feed)}")
+        if port.name in feeds or port.type.startswith("optional("):
+            continue
+        if reader.unused:  # most likely misspelled, so made-up values would mislead
+            raise CommandError(
+                f"no file gives input {port.name!r}, and the model has no inputs {reader.unused}. "
+                "Correct the name, or give the input in another file."
+            )
+        shape = [lengths[axis] if isinstance(axis, str) else axis for axis in axes(port)]
+        # A stream for each input, so that giving one does not change the others.
+        feed = _generate(dtype_of(port), shape, np.random.default_rng([seed, position]))
+        feeds[port.name] = feed
+        remarks.append(f"generated {port.name}: {describe(feed)}")
+    if reader.unused:
+        remarks.append(f"ignored {reader.unused}, since the model has no such inputs")
     return feeds, remarks
-
-
-def _read_all(signature: Signature, inputs: Sequence[str]) -> Feeds:
-    ports = {port.name: port for port in (*signature.required, *signature.optional)}
-    required = [port.name for port in signature.required]
-    maps = {name for name, port in ports.items() if port.type.startswith(("map(", "optional(map("))}
-    feeds: Feeds = {}
-    for argument in inputs:
-        for name, given in _read(argument, required, maps).items():
-            if name not in ports:
-                raise CommandError(f"the model has no input {name!r}. Its inputs are {required}.")
-            if name in feeds:
-                raise CommandError(f"input {name!r} is given twice")
-            feeds[name] = convert(given, ports[name])
-    return feeds
-
-
-def _read(argument: str, required: Sequence[str], maps: Container[str]) -> Feeds:
-    if "=" in argument and not Path(argument).is_file():
-        name, _, file = argument.partition("=")
-        path = Path(file).expanduser()
-        return {name: files.read(path) if name in maps else _read_one(name, path)}
-    content = files.read(Path(argument))
-    if isinstance(content, dict):
-        return content
-    if len(required) != 1:
-        raise CommandError(
-            f"{argument!r} does not say which input it holds. "
-            f"Write --input NAME={argument}, where NAME is one of {required}."
-        )
-    return {required[0]: content}
-
-
-def _read_one(name: str, path: Path) -> Any:
-    content = files.read(path)
-    if not isinstance(content, dict):
-        return content
-    if len(content) == 1:
-        return next(iter(content.values()))
-    if name not in content:
-        raise CommandError(f"{str(path)!r} holds no array named {name!r}, only {[*content]}")
-    return content[name]
 
 
 def _lengths(ports: Sequence[NodeArg], given: Feeds, dims: Sequence[str]) -> dict[str, int]:

@@ -10,11 +10,17 @@ from tenure.cli.models import locate, open_session
 
 
 def inspect(
-    model: options.Model, workers: options.Workers = None, split: options.Split = None
+    model: options.Model,
+    providers: options.Providers = None,
+    workers: options.Workers = None,
+    split: options.Split = None,
 ) -> None:
     """Show a model's inputs, outputs, plan and fallbacks."""
     path = locate(model)
-    with terminal.progress("loading"), open_session(path, None, workers, split) as session:
+    with (
+        terminal.progress("loading"),
+        open_session(path, None, workers, split, providers) as session,
+    ):
         sections: dict[str, list[Sequence[str]]] = {
             "Inputs": [_port(port, axes(port)) for port in session.get_inputs()],
             "Outputs": [_port(port, port.shape) for port in session.get_outputs()],

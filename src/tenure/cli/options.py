@@ -13,8 +13,17 @@ Inputs = Annotated[
     typer.Option(
         "--input",
         metavar="[NAME=]FILE",
-        help="A .npy, .npz or .json file with one input, or several by name. Repeatable. "
+        help="A NumPy, JSON or CSV file with one input, or several by name. Repeatable. "
         "Inputs that no file gives are generated.",
+    ),
+]
+Csv = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--csv",
+        metavar="KEY=VALUE",
+        help="How to read a table, where that is in doubt: header=LINE, header=no, "
+        "columns=NAME,NAME, delimiter=CHARACTER, decimal=MARK or encoding=NAME. Repeatable.",
     ),
 ]
 Dims = Annotated[
@@ -27,6 +36,15 @@ Dims = Annotated[
     ),
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of generated inputs.")]
+Providers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--provider",
+        metavar="NAME[,KEY=VALUE]",
+        help="A provider, such as cuda or reference, and its options. Repeatable, in order of "
+        "priority. By default, cpu.",
+    ),
+]
 Threads = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="How many threads. By default, one a core.")
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tenure.cli import files, options, terminal
+from tenure.cli import archives, options, terminal
 from tenure.cli.arrays import Array, describe
 from tenure.cli.failure import CommandError
 from tenure.cli.feeds import Signature, gather
@@ -18,6 +18,7 @@ _SHOWN = 6  # elements of each value in a summary
 def run(
     model: options.Model,
     inputs: options.Inputs = None,
+    csv: options.Csv = None,
     dims: options.Dims = None,
     seed: options.Seed = 0,
     fetch: Annotated[
@@ -31,6 +32,7 @@ def run(
         Path | None,
         typer.Option(metavar="FILE.npz", help="Save the values instead of summarising them."),
     ] = None,
+    providers: options.Providers = None,
     threads: options.Threads = None,
     workers: options.Workers = None,
     split: options.Split = None,
@@ -40,15 +42,15 @@ def run(
         raise CommandError(f"--output writes a .npz file, so it cannot be named {str(output)!r}")
     path = locate(model)
     with terminal.progress("loading"):
-        session = open_session(path, threads, workers, split)
+        session = open_session(path, threads, workers, split, providers)
     with session:
-        feeds, remarks = gather(Signature.of(session), inputs or (), dims or (), seed)
+        feeds, remarks = gather(Signature.of(session), inputs, csv, dims, seed)
         terminal.remark(*remarks)
         names = fetch or [port.name for port in session.get_outputs()]
         with terminal.progress("running"):
             values = dict(zip(names, session.run(names, feeds), strict=True))
     if output:
-        files.write(output, values)
+        archives.write(output, values)
     else:
         for name, value in values.items():
             terminal.say(*_summarise(name, value))

@@ -4,7 +4,6 @@ import logging
 import math
 import os
 from contextlib import suppress
-from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -12,17 +11,11 @@ import typer
 from tenure.cli import options, terminal
 from tenure.cli.failure import CommandError
 from tenure.cli.models import locate
+from tenure.cli.providers import choose
 from tenure.serve.layout import is_name
 from tenure.serve.settings import Settings
 
 _TOKEN = "TENURE_TOKEN"
-
-
-class Way(StrEnum):
-    DATA = "data"
-    PIPELINE = "pipeline"
-    TENSOR = "tensor"
-    AUTO = "auto"
 
 
 def serve(
@@ -69,22 +62,21 @@ def serve(
     concurrency: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="How many runs a model has at once.")
     ] = Settings.concurrency,
+    providers: options.Providers = None,
     threads: options.Threads = None,
     workers: Annotated[
         int | None,
         typer.Option(min=1, metavar="N", help="Run the models on a cluster of this many workers."),
     ] = None,
     split: Annotated[
-        Way | None, typer.Option(help="How the workers share a model. By default, data.")
+        options.Way | None, typer.Option(help="How the workers share a model. By default, data.")
     ] = None,
 ) -> None:
     """Serve models over HTTP, and reload them when their files change."""
     try:
         from tenure.serve import server
     except ModuleNotFoundError as error:
-        raise CommandError(
-            f"serving needs {error.name}. Install it all with: pip install 'tenure[serve]'"
-        ) from None
+        raise CommandError(f"serving needs {error.name}: pip install 'tenure[serve]'") from None
     token = os.environ.get(_TOKEN) if token is None else token
     if token is not None and not (token and all("!" <= char <= "~" for char in token)):
         raise CommandError("the token must be one or more ASCII characters, without spaces")
@@ -107,6 +99,7 @@ def serve(
         max_body=max_body,
         timeout=timeout,
         concurrency=concurrency,
+        providers=choose(providers),
         threads=threads,
         workers=workers or 0,
         split=split.value if split else Settings.split,

@@ -16,13 +16,12 @@ from tenure.cli.engines import ENGINES
 from tenure.cli.failure import CommandError, explain
 
 T = TypeVar("T")
-Spread = tuple[object, ...]  # what the engine takes after the threads
 
 
 class Worker:
     """The parent's handle on the process, which ends when the handle is closed."""
 
-    def __init__(self, engine: str, model: Path, threads: int, spread: Spread = ()) -> None:
+    def __init__(self, engine: str, model: Path, threads: int, **settings: object) -> None:
         self.engine = engine
         with ExitStack() as stack:
             self._output = stack.enter_context(tempfile.TemporaryFile())
@@ -41,7 +40,7 @@ class Worker:
             stack.callback(self._process.kill)
             self.version: str
             self.load_seconds: float
-            self.version, self.load_seconds = self._ask((engine, model, threads, *spread))
+            self.version, self.load_seconds = self._ask((engine, model, threads, settings))
             self._resources = stack.pop_all()
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
@@ -77,9 +76,9 @@ def serve(descriptor: int) -> None:
     """The worker's whole life. It ends at its first failure, or when the parent is gone."""
     with Connection(descriptor) as connection:
         try:
-            name, *arguments = connection.recv()
+            name, model, threads, settings = connection.recv()
             start = time.perf_counter()
-            engine = ENGINES[name](*arguments)
+            engine = ENGINES[name](model, threads, **settings)
             connection.send((engine.version, time.perf_counter() - start))
             while True:
                 function, arguments = connection.recv()

@@ -1,10 +1,8 @@
-"""Arrays in .npy, .npz and JSON files. Nothing is ever pickled or unpickled."""
+"""Arrays in .npy and .npz files. Nothing is ever pickled or unpickled."""
 
-import json
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,17 +10,15 @@ from tenure.cli.arrays import Array, is_native
 from tenure.cli.failure import CommandError
 
 
-def read(path: Path) -> Any:
-    """One value, or a dict of several by name. JSON stays Python objects, so no digit is lost."""
-    suffix = path.suffix.lower()
-    if suffix not in _READERS:
-        raise CommandError(f"{str(path)!r} is not a .npy, .npz or .json file")
-    try:
-        return _READERS[suffix](path)
-    except OSError as error:
-        raise CommandError(f"{str(path)!r} cannot be read: {error.strerror or error}") from None
-    except Exception as error:  # damage surfaces in zlib, zipfile, tokenize, json or NumPy
-        raise CommandError(f"{str(path)!r} cannot be read as {suffix}: {error}") from None
+def read(path: Path) -> Array | dict[str, Array]:
+    with path.open("rb") as file:
+        try:
+            if path.suffix.lower() == ".npy":
+                return np.lib.format.read_array(file, allow_pickle=False)
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                return {name: np.asarray(array) for name, array in archive.items()}
+        except Exception as error:  # damage surfaces in zlib, zipfile, tokenize or NumPy
+            raise CommandError(f"it cannot be read as {path.suffix}: {error}") from None
 
 
 def write(path: Path, values: Mapping[str, object]) -> None:
@@ -37,27 +33,6 @@ def write(path: Path, values: Mapping[str, object]) -> None:
                     np.lib.format.write_array(member, array, allow_pickle=False)
     except OSError as error:
         raise CommandError(f"{str(path)!r} cannot be written: {error.strerror}") from None
-
-
-def _read_npy(path: Path) -> Array:
-    with path.open("rb") as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
-
-
-def _read_npz(path: Path) -> dict[str, Array]:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-        return {name: np.asarray(array) for name, array in archive.items()}
-
-
-def _read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
-
-
-_READERS: dict[str, Callable[[Path], Any]] = {
-    ".npy": _read_npy,
-    ".npz": _read_npz,
-    ".json": _read_json,
-}
 
 
 def _members(name: str, value: object) -> Iterator[tuple[str, Array]]:

@@ -1,0 +1,50 @@
+"""Values from a file, in the shape that an input declares. They always keep their order."""
+
+import math
+from typing import TypeAlias
+
+from tenure import NodeArg
+from tenure.cli.failure import CommandError
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+def takes_a_column(port: NodeArg) -> bool:
+    return all(axis == 1 for axis in port.shape[1:])
+
+
+def fit_array(shape: Shape, port: NodeArg) -> Shape:
+    """One example gets its batch axis, and a list becomes a column. A misfit is left as it is."""
+    return _first_to_fit(port, _padded(shape, port), (*shape, 1)) or shape
+
+
+def fit_table(shape: Shape, port: NodeArg) -> Shape:
+    """A row is an example, which may be flattened. Failing that, the whole table is one."""
+    rows, size = shape[0], math.prod(shape)
+    if not port.shape:  # a scalar, or of any rank
+        return () if size == 1 else shape
+    example = [axis for axis in port.shape[1:] if isinstance(axis, int)]
+    choices = [(rows, *example)] if rows * math.prod(example) == size else []
+    choices.append(_padded(shape, port))
+    if size in shape:  # one row, or one column
+        choices.append(_padded((size,), port))
+    if fitted := _first_to_fit(port, *choices):
+        return fitted
+    raise CommandError(
+        f"its table is {' by '.join(map(str, shape))}, but input {port.name!r} has the shape "
+        f"{port.shape}. To use only some columns, give --csv columns=NAME,NAME."
+    )
+
+
+def _padded(shape: Shape, port: NodeArg) -> Shape:
+    return (1,) * (len(port.shape) - len(shape)) + shape
+
+
+def _first_to_fit(port: NodeArg, *shapes: Shape) -> Shape | None:
+    for shape in shapes:
+        if len(shape) == len(port.shape) and all(
+            length == axis or not isinstance(axis, int)
+            for length, axis in zip(shape, port.shape, strict=True)
+        ):
+            return shape
+    return None
