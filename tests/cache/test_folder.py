@@ -93,7 +93,6 @@ def test_an_archive_holds_plain_data_and_nothing_else():
 
 def test_a_folder_that_others_can_write_to_is_left_alone(cache, caplog, plans_built):
     assert_right(layer())
-    assert not any(path.stat().st_mode & 0o077 for path in (cache, *cache.rglob("*")))
     cache.chmod(0o777)
     before = sorted(cache.rglob("*"))
     assert_right(layer())
@@ -101,6 +100,38 @@ def test_a_folder_that_others_can_write_to_is_left_alone(cache, caplog, plans_bu
     assert (plans_built(), sorted(cache.rglob("*"))) == (3, before)
     assert "others can write" in caplog.text
     assert not tenure.cache_info().in_use
+
+
+@pytest.mark.parametrize("opened", [".", "model-*"])
+def test_a_folder_is_checked_each_time_it_is_used(cache, plans_built, opened):
+    assert_right(layer())
+    with tenure.InferenceSession(layer()) as session:
+        session.run(["h"], X)
+    with tenure.InferenceSession(layer()) as session:
+        (cache if opened == "." else next(cache.glob(opened))).chmod(0o777)
+        before = sorted(cache.glob("model-*/*"))
+        session.run(["h"], X)
+        session.run(["h", "x"], X)
+    assert (plans_built(), sorted(cache.glob("model-*/*"))) == (4, before)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize("given", ["cache", "cache/model-*", "cache/model-*/plan-*"])
+def test_what_another_user_owns_is_not_used(tmp_path, plans_built, given):
+    assert_right(layer())
+    os.chown(*tmp_path.glob(given), 12345, -1)
+    assert_right(layer())
+    assert plans_built() == 2
+
+
+def test_a_generous_umask_opens_nothing(cache):
+    before = os.umask(0)
+    try:
+        assert_right(layer())
+    finally:
+        os.umask(before)
+    assert not any(path.stat().st_mode & 0o077 for path in (cache, *cache.rglob("*")))
+    assert tenure.cache_info().models[0].plans == 1
 
 
 def test_it_can_be_turned_off_or_moved(tmp_path, monkeypatch, plans_built):
@@ -140,12 +171,25 @@ def test_the_least_recently_used_goes(cache, monkeypatch):
     assert files.read(here, f"{a}/source")
     files.write(here, f"{c}/source", [bytes(400_000)])
     assert {path.name for path in cache.iterdir()} == {a, c}
-    assert not here.has_room_for(1_000_001)
+    assert not here.could_hold(1_000_001)
+
+
+def test_the_limit_holds_after_every_write_and_counts_what_killed_writers_left(cache, monkeypatch):
+    monkeypatch.setenv("TENURE_CACHE_MAX_MB", "1")
+    here, rng = folder.usable(), np.random.default_rng(0)
+    cache.mkdir(0o700)
+    (cache / names.name("partial")).write_bytes(bytes(600_000))
+    sizes = []
+    for number, nbytes in enumerate(10 ** rng.uniform(2, 5.5, 150)):
+        name = names.name("code", number) if number % 3 else f"{names.name('model')}/{number}"
+        assert files.write(here, name, [bytes(int(nbytes))])
+        sizes.append(sum(path.stat().st_size for path in cache.rglob("*") if path.is_file()))
+    assert 900_000 < max(sizes) <= 1_000_000
+    assert not files.write(here, names.name("code"), [bytes(1_000_000)])
 
 
 def test_small_files_do_not_pile_up_and_others_files_stay(cache, monkeypatch):
     monkeypatch.setattr(folder, "MOST_ITEMS", 5)
-    monkeypatch.setattr(files, "_TRIM_ONE_IN", 1)
     cache.mkdir(0o700)
     (mine := cache / "model-of-mine.onnx").touch()
     (abandoned := cache / names.name("partial")).touch()

@@ -25,7 +25,7 @@ from tenure.api.statuses import EPFail
 from tenure.api.weights import WeightInfo
 from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
-from tenure.core.exhaustion import exhausted, naming_exhaustion
+from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.runtime import memory
@@ -106,8 +106,9 @@ class Session:
                 feeds = self._feeds.check(input_feed)
                 fetches = self._fetches(output_names)
                 return self._execute(fetches, feeds, cancellation)
-        except MemoryError as error:  # unlike `naming_exhaustion`, this costs a run nothing
-            raise exhausted("the run", error) from None
+        except (MemoryError, OSError):
+            with naming_exhaustion("the run"):  # only now, since it would slow a small run
+                raise
 
     async def arun(
         self,

@@ -52,7 +52,7 @@ class CacheWriter:
             cancellation.cancel("its thread did not start")  # or Ctrl-C came while it did
             self._busy.pop(thread, None)
             held.close()
-            if not isinstance(error, Closed | RuntimeError):
+            if not isinstance(error, Closed | RuntimeError | MemoryError):
                 raise
 
     def finish(self) -> None:
@@ -64,7 +64,7 @@ class CacheWriter:
 
     def _write(self, batch: Mapping[str, object], nbytes: int, stop: Cancellation) -> None:
         try:
-            if self._folder.has_room_for(nbytes):
+            if self._folder.could_hold(nbytes):
                 for name, data in batch.items():
                     if not files.write(self._folder, name, archive.dump(data), stop.check):
                         return

@@ -1,15 +1,19 @@
 """Reads new weights in the forms that users have them, and checks them against the model's."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib import format as npy
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import STRING, Array, DType
 from tenure.core.errors import InvalidArgument, NoSuchFile
+from tenure.core.exhaustion import lacking
 from tenure.runtime.memory import as_bytes
 from tenure.runtime.source import Source
 
@@ -26,6 +30,85 @@ def describe(source: Source) -> dict[str, WeightInfo]:
 
 
 def from_mapping(given: Mapping[str, Any], known: Mapping[str, WeightInfo]) -> dict[str, Array]:
+    _check_names(given, known)
+    return {name: _as_weight(weight, known[name]) for name, weight in given.items()}
+
+
+def from_file(given: object, source: Source) -> dict[str, Array]:
+    """Those weights of a .npz file, a .safetensors file or another export that differ from ours."""
+    path, known = Path(given) if isinstance(given, str | os.PathLike) else None, describe(source)
+    if path is not None and (read := _READERS.get(path.suffix.lower())):
+        with _open(path) as file:
+            found = read(file, known)
+    else:
+        from tenure.graph.exports import matching_weights
+        from tenure.graph.load import load
+
+        found = matching_weights(source, load(given))
+    checked = from_mapping(found, known)
+    return {name: a for name, a in checked.items() if not _same(a, source.weights[name])}
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except (OSError, ValueError) as error:
+        if lacking(error):
+            raise
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise NoSuchFile(f"{str(path)!r} cannot be read: {cause}") from None
+
+
+@contextmanager
+def _damage_in(file: BinaryIO, kind: str, *signs: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except signs as error:
+        if lacking(error):
+            raise
+        raise InvalidArgument(f"{file.name!r} is no readable {kind} file: {error}") from None
+
+
+def _read_safetensors(file: BinaryIO, _: Mapping[str, WeightInfo]) -> dict[str, Array]:
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    # The last two are for a dtype that NumPy lacks.
+    with _damage_in(file, ".safetensors", SafetensorError, ValueError, TypeError, AttributeError):
+        return load_file(file.name)
+
+
+def _read_npz(file: BinaryIO, known: Mapping[str, WeightInfo]) -> dict[str, Array]:
+    """A small archive can unpack to any size, so each header is checked before its array."""
+    import lzma
+    import tokenize
+    import zipfile
+    import zlib
+
+    of_zip = zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError
+    of_header = ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError
+    with _damage_in(file, ".npz", *of_zip, *of_header), zipfile.ZipFile(file) as archive:
+        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        _check_names(members, known)
+        arrays = {}
+        for name, member in members.items():
+            with archive.open(member) as content:
+                is_old = npy.read_magic(content) == (1, 0)
+                read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+                shape, _, dtype = read_header(content)
+                _check_like(known[name], STRING if dtype.kind == "U" else dtype, shape)
+                afford(shape, dtype)
+                content.seek(0)
+                arrays[name] = npy.read_array(content)
+                if content.read(1):  # only at its end is a member's checksum compared
+                    raise ValueError(f"{member} is longer than its array")
+        return arrays
+
+
+_READERS = {".npz": _read_npz, ".safetensors": _read_safetensors}
+
+
+def _check_names(given: Iterable[str], known: Mapping[str, WeightInfo]) -> None:
     if unknown := [str(name) for name in given if name not in known]:
         import difflib
 
@@ -37,35 +120,6 @@ def from_mapping(given: Mapping[str, Any], known: Mapping[str, WeightInfo]) -> d
             + " session.weights lists them. If the names are a checkpoint's, export the model"
             " again and pass that file."
         )
-    return {name: _as_weight(weight, known[name]) for name, weight in given.items()}
-
-
-def from_file(given: object, source: Source) -> dict[str, Array]:
-    """Those weights of a .npz file, a .safetensors file or another export that differ from ours."""
-    path = Path(given) if isinstance(given, str | os.PathLike) else None
-    if path is not None and path.suffix.lower() in (".npz", ".safetensors"):
-        found = _read_archive(path)
-    else:
-        from tenure.graph.exports import matching_weights
-        from tenure.graph.load import load
-
-        found = matching_weights(source, load(given))
-    checked = from_mapping(found, describe(source))
-    return {name: a for name, a in checked.items() if not _same(a, source.weights[name])}
-
-
-def _read_archive(path: Path) -> dict[str, Array]:
-    import safetensors.numpy
-
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return safetensors.numpy.load_file(path)
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return dict(archive)
-    except OSError as error:
-        raise NoSuchFile(f"{str(path)!r} cannot be read: {error.strerror or error}") from None
-    except Exception as error:  # each reader fails in many ways on a damaged file
-        raise InvalidArgument(f"{str(path)!r} is no readable {path.suffix} file: {error}") from None
 
 
 def _as_weight(given: Any, known: WeightInfo) -> Array:
@@ -74,12 +128,18 @@ def _as_weight(given: Any, known: WeightInfo) -> Array:
         array = np.asarray(given, None if keeps_dtype else known.dtype)
     except (ValueError, TypeError, OverflowError, RuntimeError) as error:
         raise InvalidArgument(f"the new {known.name!r} is not an array: {error}") from None
-    if (array.dtype, array.shape) != (known.dtype, known.shape):
+    _check_like(known, array.dtype, array.shape)
+    if known.dtype == STRING and not all(isinstance(text, str) for text in array.flat):
+        raise InvalidArgument(f"weight {known.name!r} holds strings, but the new one does not")
+    return array
+
+
+def _check_like(known: WeightInfo, dtype: DType, shape: tuple[int, ...]) -> None:
+    if (dtype, shape) != (known.dtype, known.shape):
         raise InvalidArgument(
             f"weight {known.name!r} is {known.dtype} of shape {known.shape}, "
-            f"but the new one is {array.dtype} of shape {array.shape}"
+            f"but the new one is {dtype} of shape {shape}"
         )
-    return array
 
 
 def _same(a: Array, b: Array) -> bool:

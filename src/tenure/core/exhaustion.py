@@ -20,17 +20,13 @@ def lacking(error: BaseException) -> str | None:
     return "memory" if isinstance(error, MemoryError) else None
 
 
-def exhausted(activity: str, error: BaseException) -> ResourceExhausted:
-    cause = f": {error}" if str(error) else ""
-    return ResourceExhausted(f"{activity} ran out of {lacking(error)}{cause}")
-
-
 @contextmanager
 def naming_exhaustion(activity: str) -> Iterator[None]:
     """Any line may allocate, and any import opens files, so this goes around a whole call."""
     try:
         yield
     except (MemoryError, OSError) as error:
-        if lacking(error):
-            raise exhausted(activity, error) from None
-        raise
+        if (what := lacking(error)) is None:
+            raise
+        cause = f": {error}" if str(error) else ""
+        raise ResourceExhausted(f"{activity} ran out of {what}{cause}") from None

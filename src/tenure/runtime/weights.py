@@ -14,7 +14,7 @@ import numpy as np
 
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import ResourceExhausted
-from tenure.core.exhaustion import exhausted, lacking
+from tenure.core.exhaustion import lacking
 from tenure.runtime.memory import ALIGNMENT, as_bytes, carve
 
 _LARGEST_UPDATE_IN_MEMORY = 16 << 20
@@ -37,7 +37,7 @@ def store_weights(weights: Iterable[tuple[str, Array]]) -> dict[str, Array]:
             pages = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) if places else None
     except OSError as error:
         if lacking(error):
-            raise exhausted("copying the model's weights", error) from None
+            raise
         raise ResourceExhausted(
             f"the model's weights could not be copied to a temporary file: {error.strerror}. "
             "Make room, or point TMPDIR at another folder."

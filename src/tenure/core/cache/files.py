@@ -27,14 +27,13 @@ SETTLED_NS = 2 * 10**9  # the coarsest tick of a file system's clock
 
 _SEAL = hashlib.sha256().digest_size
 _READ_AT_ONCE = 256 << 10
-_TRIM_ONE_IN = 64  # writes of files that are too small to matter alone
 
 
 def read(folder: Folder, name: str, *, is_use: bool = True) -> memoryview | None:
     """None if the file is missing, damaged, or someone else's."""
     with suppress(OSError, ValueError), _open(folder.path / name) as file:
         status = os.fstat(file.fileno())
-        if not is_trusted(status):
+        if not (is_trusted(status) and folder.is_private(name)):
             return None
         if status.st_size < LARGE:
             whole = memoryview(file.readall())
@@ -58,30 +57,27 @@ def write(
 ) -> bool:
     """Whether it worked. `check` may raise to stop it."""
     path, partial = folder.path / name, folder.path / names.name("partial", os.urandom(16))
-    content = hashlib.sha256()
+    views = [memoryview(piece) for piece in pieces]
+    length = sum(view.nbytes for view in views)
     try:
+        if not (folder.is_private(name) and folder.make_room(length + _SEAL, check)):
+            return False
         folder.path.mkdir(0o700, parents=True, exist_ok=True)
         # Unbuffered, or a forked child would flush its copy of the buffer.
         with FileIO(partial, "x", opener=lambda at, flags: os.open(at, flags, 0o600)) as file:
-            for block in _blocks(pieces):
-                check()
-                content.update(block)
-                _write_all(file, memoryview(block))
-            length = file.tell()
-            _write_all(file, memoryview(_seal(name, content.digest())))
+            digest = _write_sealed(file, name, views, check)
             if length >= LARGE:  # so that a change shows, even within this tick of the clock
                 os.utime(file.fileno(), ns=(time.time_ns() - SETTLED_NS,) * 2)
             path.parent.mkdir(0o700, exist_ok=True)
             partial.replace(path)
             if length >= LARGE:
-                write(folder, _note(os.fstat(file.fileno()), length), [content.digest()])
+                write(folder, _note(os.fstat(file.fileno()), length), [digest])
+                folder.trim(0, check)  # other processes may have counted on the same room
     except OSError:
         return False
     finally:
         with suppress(OSError):
             partial.unlink()
-    if length * _TRIM_ONE_IN * 16 > folder.limit or not os.urandom(1)[0] % _TRIM_ONE_IN:
-        folder.trim(check)
     return True
 
 
@@ -149,12 +145,24 @@ def _open(path: Path) -> FileIO:
     return FileIO(path)
 
 
-def _blocks(pieces: Iterable[bytes | memoryview]) -> Iterator[bytes]:
+def _write_sealed(
+    file: FileIO, name: str, pieces: Iterable[memoryview], check: Callable[[], None]
+) -> bytes:
+    """Returns the digest of the content."""
+    content = hashlib.sha256()
+    for block in _blocks(pieces):
+        check()
+        content.update(block)
+        _write_all(file, memoryview(block))
+    _write_all(file, memoryview(_seal(name, content.digest())))
+    return content.digest()
+
+
+def _blocks(pieces: Iterable[memoryview]) -> Iterator[bytes]:
     """Linux can keep what is written in whole huge pages as such, and then maps it so."""
     parts: list[memoryview] = []
     room = HUGE_PAGE
-    for piece in pieces:
-        rest = memoryview(piece)
+    for rest in pieces:
         while len(rest) >= room:
             yield b"".join([*parts, rest[:room]])
             parts, rest, room = [], rest[room:], HUGE_PAGE

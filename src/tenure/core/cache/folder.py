@@ -16,7 +16,9 @@ from tenure.core.cache.names import OURS, release
 DEFAULT_LIMIT_MB = 10_000
 MOST_ITEMS = 4096
 
-_ABANDONED_S = 3600  # a partial file that is this old has lost its writer
+_ABANDONED_S = 60  # a partial file that has not grown for this long has lost its writer
+_SPARE_ONE_IN = 100  # of the limit is cleared in advance, so that few writes list the folder
+_spare_bytes: dict["Folder", int] = {}  # what this process has not yet used of that
 
 
 class Item(NamedTuple):
@@ -44,22 +46,38 @@ class Folder(NamedTuple):
                     found.append(Item(used, nbytes, Path(entry.path)))
         return sorted(found, reverse=True)
 
-    def trim(self, check: Callable[[], None]) -> None:
-        """`check` may raise to stop it."""
-        room, places = self.limit, MOST_ITEMS
+    def make_room(self, nbytes: int, check: Callable[[], None]) -> bool:
+        """Evict so that this much more fits, if it ever can. `check` may raise to stop it."""
+        spare = _spare_bytes.get(self, 0) - max(nbytes, self.limit // MOST_ITEMS)
+        if spare < 0:
+            if not self.could_hold(nbytes):
+                return False
+            spare = min(self.limit // _SPARE_ONE_IN, self.limit - nbytes)
+            self.trim(spare + nbytes, check)
+        _spare_bytes[self] = spare
+        return True
+
+    def trim(self, wanted: int, check: Callable[[], None]) -> None:
+        """Evict until `wanted` bytes of the limit are free. `check` may raise to stop it."""
+        room, places = self.limit - wanted, MOST_ITEMS - MOST_ITEMS // _SPARE_ONE_IN - 1
         for item in self.items(check):
-            if item.path.name.startswith("partial"):
-                stays = time.time() - item.last_used < _ABANDONED_S
-            elif stays := item.nbytes <= room and places > 0:
+            is_partial = item.path.name.startswith("partial")
+            is_abandoned = is_partial and time.time() - item.last_used > _ABANDONED_S
+            if item.nbytes <= room and places > 0 and not is_abandoned:
                 room, places = room - item.nbytes, places - 1
-            if not stays:
+            else:
                 with suppress(OSError):
                     remove(item.path)
 
-    def has_room_for(self, nbytes: int) -> bool:
+    def could_hold(self, nbytes: int) -> bool:
         """The cache never takes more than half of what is left on the disk."""
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         return nbytes <= min(self.limit, shutil.disk_usage(self.path).free // 2)
+
+    def is_private(self, name: str) -> bool:
+        """Whether nobody else can put a file of this name. It may change while a session lives."""
+        folders = {self.path, (self.path / name).parent}
+        return all(is_trusted(folder.stat()) for folder in folders if folder.exists())
 
 
 def remove(path: Path) -> None:
@@ -94,7 +112,7 @@ def usable() -> Folder | None:
     with suppress(OSError):
         if (folder := configured()) is None or release() is None:
             return None
-        if not folder.path.exists() or is_trusted(folder.path.stat()):
+        if folder.is_private("any"):
             return folder
         _warn_once(f"the cache {str(folder.path)!r} is not used, since others can write to it")
     return None
