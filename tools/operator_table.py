@@ -1,6 +1,7 @@
 """Rewrites the tables at the end of docs/operators.md: `python -m tools.operator_table`."""
 
 import itertools
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tenure.graph.definitions.microsoft.layouts import refuse
 from tenure.graph.rewrites.rule import REWRITES, Purpose
 from tenure.graph.schemas import STANDARD_DOMAINS
 from tenure.graph.shapes import COLLECTIVES
-from tenure.ops import OWN_DOMAIN, registry
+from tenure.ops.registry import OWN_DOMAIN, every_operator, find
 from tenure.providers.cpu.lowering.table import RULES
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
@@ -22,10 +23,8 @@ ACROSS = 3
 
 def operators():
     """For each domain and name, the first opset in which Tenure has the operator."""
-    registry.load_families()
-    first = {
-        key: min(o.id.since for o in versions) for key, versions in registry._operators.items()
-    }
+    newest_first = sorted((operator.id for operator in every_operator()), reverse=True)
+    first = {(domain, name): since for domain, name, since in newest_first}
     for schema in sorted(defs.get_all_schemas_with_history(), key=lambda s: s.since_version):
         if schema.domain in STANDARD_DOMAINS and (has_body(schema) or schema.name == "Constant"):
             first.setdefault((schema.domain, schema.name), schema.since_version)
@@ -53,7 +52,7 @@ def route(domain, name):
     if kind == "com.microsoft::GatherBlockQuantized":  # its definition only checks the node
         return "NumPy"
     expands = any(rewrite.purpose is Purpose.EXPAND for rewrite in REWRITES.get(kind, ()))
-    has_reference = (domain, name) in registry._operators
+    has_reference = find(domain, name, sys.maxsize) is not None
     return "spelled" if expands or kind in DEFINITIONS or not has_reference else "NumPy"
 
 

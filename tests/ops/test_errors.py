@@ -102,7 +102,7 @@ BAD_ARGUMENTS = [
     (node("BitCast", f32(1), to=TensorProto.INT64), "32 bits"),
     (node("QuantizeLinear", zeros(1, 3), f32([1, 1])), "needs (3,)"),
     (node("DequantizeLinear", u8([[0] * 5]), f32([[1, 1]]), block_size=2), "needs (1, 3)"),
-    (node("MatMulInteger", u8([[0]]), u8([[0]]), u8([1, 1])), "does not fit"),
+    (node("MatMulInteger", u8([[0]]), u8([[0]]), u8([1, 1])), "does not broadcast"),
     (node("DequantizePacked", u8([0]), format="gguf:q4_0", shape=[32]), "(18,)"),
     (node("Pack", u8([0]), bits=1, radix=2), "either bits"),
     (node("Unpack", u8([0]), 9, bits=1), "do not hold 9"),

@@ -23,10 +23,9 @@ def test_every_version_takes_what_its_schema_has(name):
         assert (operator is not None) == defs.has(name, opset)
         if operator:
             schema, signature = defs.get_schema(name, opset), inspect.signature(operator.function)
-            keywords = {p.name for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY}
-            assert keywords >= schema.attributes.keys()
+            assert operator.keywords.keys() >= schema.attributes.keys()
             for count in (schema.min_input, len(schema.inputs)):
-                signature.bind(*range(count), **dict.fromkeys(keywords))
+                signature.bind(*range(count), **dict.fromkeys(operator.keywords))
 
 
 def test_every_operator_has_a_reference_or_a_function_body():

@@ -67,7 +67,10 @@ def _form(domain: str, name: str, opset: int) -> _Form | None:
     if schema := find_schema(domain, name, opset):
         return _from_schema(schema)
     operator = ops.find(domain, name, opset)
-    return _from_signature(operator) if operator and domain == "com.microsoft" else None
+    if operator is None or domain == ops.OWN_DOMAIN:
+        return None
+    # What users register is wrapped in an object, and checks its own arguments.
+    return _from_signature(operator) if inspect.isfunction(operator.function) else None
 
 
 def _from_schema(schema: onnx.defs.OpSchema) -> _Form:
@@ -83,15 +86,16 @@ def _from_schema(schema: onnx.defs.OpSchema) -> _Form:
 
 
 def _from_signature(operator: ops.Operator) -> _Form:
-    """ONNX has no schema for onnxruntime's own operators, so the reference function serves."""
+    """Where ONNX has no schema, the reference function serves."""
     signature = inspect.signature(operator.function)
-    keywords = [p for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
-    inputs = [p for p in signature.parameters.values() if p not in keywords]
+    parameters = signature.parameters.values()
+    inputs = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
+    needed = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
     returned = signature.return_annotation
     return _Form(
         [(p.name, p.default is p.empty) for p in inputs],
         any(p.kind is p.VAR_POSITIONAL for p in inputs),
         len(get_args(returned)) if get_origin(returned) is tuple else 1,
-        {p.name: _ANNOTATIONS.get(p.annotation) for p in keywords},
-        [p.name for p in keywords if p.default is p.empty],
+        {name: _ANNOTATIONS.get(annotation) for name, annotation in operator.keywords.items()},
+        [name for name in needed if name != "num_outputs"],
     )

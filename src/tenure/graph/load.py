@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
+from tenure.core.exhaustion import lacking
 from tenure.core.limits import LARGEST_FILE
 from tenure.graph import functions
 from tenure.graph.extent import check_as_written
@@ -121,6 +122,8 @@ def _read(path: Path) -> bytes:
             )
         return path.read_bytes()
     except (OSError, ValueError) as error:
+        if lacking(error):
+            raise
         cause = error.strerror if isinstance(error, OSError) else error
         raise NoSuchFile(f"the model {str(path)!r} cannot be read: {cause}") from None
 

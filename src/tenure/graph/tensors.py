@@ -30,7 +30,7 @@ def read_tensor(tensor: onnx.TensorProto, files: DataFiles | None = None) -> Arr
             return np.ndarray(shape, dtype, content)
         inline = onnx.TensorProto(data_type=tensor.data_type, dims=shape, raw_data=bytes(content))
         return numpy_helper.to_array(inline)  # which unpacks types of less than a byte
-    except (ValueError, TypeError, MemoryError) as error:
+    except (ValueError, TypeError) as error:
         raise InvalidGraph(
             f"tensor {tensor.name!r} does not hold the data for {dtype} of shape {shape}: {error}"
         ) from None

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import Unpack
 
 import numpy as np
 
@@ -12,39 +13,24 @@ from tenure.ops.arguments import check_rank, check_same_dtype, check_shape, inte
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import reference
 from tenure.ops.taps import AUTO_PADS, plain_sizes, tap_slices, tap_views
-from tenure.ops.windows import Slide, slides
+from tenure.ops.windows import Slide, Spacing, Window, slides
 
 _UNFOLDED_ELEMENTS = 1 << 20
 
 
+class Convolution(Window, total=False):
+    group: int
+    kernel_shape: Sequence[int]
+
+
 @reference("Conv", choices={"auto_pad": AUTO_PADS})
 def conv(
-    x: Array,
-    weights: Array,
-    bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    x: Array, weights: Array, bias: Array | None = None, **window: Unpack[Convolution]
 ) -> Array:
     """`x` is (N, C, *lengths) and `weights` is (M, C / group, *kernel)."""
     check_same_dtype(x, weights)
     wide = widen(x)
-    result = convolve(
-        wide,
-        widen(weights),
-        np.matmul,
-        wide.dtype,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    result = convolve(wide, widen(weights), np.matmul, wide.dtype, **window)
     return with_bias(result, bias, x)
 
 
@@ -54,20 +40,14 @@ def convolve(
     multiply: Callable[[Array, Array], Array],
     dtype: DType,
     *,
-    auto_pad: str,
-    dilations: Sequence[int] | None,
-    group: int,
-    kernel_shape: Sequence[int] | None,
-    pads: Sequence[int] | None,
-    strides: Sequence[int] | None,
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    **window: Unpack[Window],
 ) -> Array:
     """A convolution in terms of a product of stacked matrices, whose results have `dtype`."""
     kernel = kernel_of(x, weights, kernel_shape, group)
     check_channels(x, weights, group, expected=weights.shape[1] * group)
-    geometry = slides(
-        x.shape[2:], kernel, strides=strides, dilations=dilations, pads=pads, auto_pad=auto_pad
-    )
-    views = tap_views(x, geometry, fill=0)
+    views = tap_views(x, slides(x.shape[2:], kernel, **window), fill=0)
     windows = views[0].shape[2:]
     if 0 in windows:
         raise ValueError(f"its window is larger than the padded input of shape {x.shape}")
@@ -93,13 +73,11 @@ def conv_transpose(
     bias: Array | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
     group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    output_padding: Sequence[int] | None = None,
-    output_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    kernel_shape: Sequence[int] = (),
+    output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
+    **spacing: Unpack[Spacing],
 ) -> Array:
     """`x` is (N, C, *lengths) and `weights` is (C, M / group, *kernel).
 
@@ -111,8 +89,9 @@ def conv_transpose(
     lengths = x.shape[2:]
     if any(given and len(given) != len(lengths) for given in (output_padding, output_shape)):
         raise ValueError(f"output_padding and output_shape must describe {len(lengths)} axes")
-    explicit_pads = pads if auto_pad == "NOTSET" else None
-    geometry = slides(lengths, kernel, strides=strides, dilations=dilations, pads=explicit_pads)
+    if auto_pad != "NOTSET":
+        spacing.pop("pads", None)
+    geometry = slides(lengths, kernel, **spacing)
     extents, kept, slices = [], [], []
     for axis, (length, slide) in enumerate(zip(lengths, geometry, strict=True)):
         extra = output_padding[axis] if output_padding else 0
@@ -157,18 +136,10 @@ def _transposed_axis(
 
 
 @reference("Col2Im", since=18)
-def col2im(
-    x: Array,
-    image_shape: Array,
-    block_shape: Array,
-    *,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Array:
+def col2im(x: Array, image_shape: Array, block_shape: Array, **spacing: Unpack[Spacing]) -> Array:
     """`x` is (N, C × taps, windows). Where windows overlap, they add up."""
     lengths, kernel = integers("image_shape", image_shape), integers("block_shape", block_shape)
-    geometry = slides(lengths, kernel, strides=strides, dilations=dilations, pads=pads)
+    geometry = slides(lengths, kernel, **spacing)
     befores, afters, windows = zip(*map(plain_sizes, geometry), strict=True)
     taps = math.prod(kernel)
     fits = x.ndim == 3 and not x.shape[1] % taps and x.shape[2] == math.prod(windows)
@@ -185,9 +156,7 @@ def col2im(
     return narrow(canvas[:, :, *kept], x)
 
 
-def kernel_of(
-    x: Array, weights: Array, declared: Sequence[int] | None, group: int
-) -> tuple[int, ...]:
+def kernel_of(x: Array, weights: Array, declared: Sequence[int], group: int) -> tuple[int, ...]:
     check_same_dtype(x, weights)
     check_rank("the input", x, at_least=3)
     if weights.ndim != x.ndim:

@@ -124,17 +124,12 @@ def _scatter(data: Array, coordinates: list[Array], updates: Array, reduction: s
     rows = widen(data).copy().reshape(math.prod(addressed), math.prod(trailing))
     new_rows = widen(updates).reshape(targets.size, math.prod(trailing))
     if reduction == "none":
-        _replace(rows, targets, new_rows)
+        rows[targets] = new_rows  # the standard forbids repeats, but exports have them: last wins
     elif reduction == "mean":
         rows = _means(rows, targets, new_rows)
     else:
         _COMBINERS[reduction].at(rows, targets, new_rows)
     return narrow(rows, data).reshape(data.shape)
-
-
-def _replace(rows: Array, targets: Array, new_rows: Array) -> None:
-    """The standard forbids repeated targets, but exports have them. The last update wins."""
-    rows[targets] = new_rows
 
 
 def _means(rows: Array, targets: Array, new_rows: Array) -> Array:

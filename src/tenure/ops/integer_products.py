@@ -4,15 +4,14 @@ NumPy multiplies integer matrices a hundred times slower than floats, so these u
 stretches that are too short for any sum to be rounded.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT32, INT32, Array
-from tenure.ops.arguments import check_same_dtype, check_shape, scalar
-from tenure.ops.convolution import convolve
+from tenure.ops.arguments import check_broadcasts_to, check_same_dtype, check_shape, scalar
+from tenure.ops.convolution import Convolution, convolve
 from tenure.ops.linear_algebra import matmul, product_shape
 from tenure.ops.precision import is_integer, widen
 from tenure.ops.quantization import encode
@@ -54,13 +53,7 @@ def conv_integer(
     weights: Array,
     x_zero_point: Array | None = None,
     w_zero_point: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **window: Unpack[Convolution],
 ) -> Array:
     """Padding stands for zero, and not for the code 0."""
     if x_zero_point is not None:
@@ -68,21 +61,12 @@ def conv_integer(
     if w_zero_point is not None:
         w_zero_point = _per_filter("w_zero_point", w_zero_point, weights, weights.ndim - 1)
     return convolve(
-        _centred(x, x_zero_point),
-        _centred(weights, w_zero_point),
-        _exact_product,
-        INT32,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
+        _centred(x, x_zero_point), _centred(weights, w_zero_point), _exact_product, INT32, **window
     )
 
 
 @reference("ConvOfCodes", domain=OWN_DOMAIN, dtypes=lambda *_: [FLOAT32])
-def conv_of_codes(*inputs: Any, **window: Any) -> Array:
+def conv_of_codes(*inputs: Any, **window: Unpack[Convolution]) -> Array:
     """ConvInteger as float32, where the model has a Conv. So a kernel may round its sums."""
     return conv_integer(*inputs, **window).astype(FLOAT32)
 
@@ -98,26 +82,9 @@ def qlinear_conv(
     y_scale: Array,
     y_zero_point: Array,
     bias: Array | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
-    group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **window: Unpack[Convolution],
 ) -> Array:
-    totals = conv_integer(
-        x,
-        weights,
-        x_zero_point,
-        w_zero_point,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    totals = conv_integer(x, weights, x_zero_point, w_zero_point, **window)
     if bias is not None:
         totals += _per_filter("the bias", bias, weights, x.ndim - 2)
     scale = scalar("x_scale", x_scale) * _per_filter("w_scale", w_scale, weights, x.ndim - 2)
@@ -131,9 +98,8 @@ def _exact_product(a: Array, b: Array) -> Array:
     totals = np.zeros(shape, INT32)
     for first in range(0, a.shape[-1], _EXACT_DEPTH):
         stretch = slice(first, first + _EXACT_DEPTH)
-        totals += (a[..., stretch] @ (b[..., stretch, :] if b.ndim > 1 else b[stretch])).astype(
-            INT32
-        )
+        rows = b[..., stretch, :] if b.ndim > 1 else b[stretch]
+        totals += (a[..., stretch] @ rows).astype(INT32)
     return totals
 
 
@@ -141,14 +107,14 @@ def _centred(codes: Array, zero_point: Array | None) -> Array:
     check_same_dtype(codes, zero_point)
     result = codes.astype(FLOAT32)
     if zero_point is not None and (zero := _single_or(zero_point).astype(FLOAT32)).any():
-        if np.broadcast_shapes(zero.shape, codes.shape) != codes.shape:
-            raise ValueError(f"a zero point of shape {zero.shape} does not fit {codes.shape}")
+        check_broadcasts_to("a zero point", zero, codes.shape)
         result -= zero
     return result
 
 
 def _requantize(totals: Array, scale: Array, y_scale: Array, y_zero_point: Array) -> Array:
     """In float32 and with one factor, as in onnxruntime, so that near ties fall the same way."""
+    check_broadcasts_to("the product of the scales", scale, totals.shape)
     steps = totals.astype(FLOAT32)
     steps *= scale / widen(scalar("y_scale", y_scale))
     return encode(steps, scalar("y_zero_point", y_zero_point), y_zero_point.dtype)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Unpack
 
 import numpy as np
 
@@ -14,22 +15,14 @@ from tenure.ops.precision import extremes, narrow, widen
 from tenure.ops.reductions import reduce_max, reduce_mean
 from tenure.ops.registry import reference
 from tenure.ops.taps import AUTO_PADS, plain_sizes, tap_views
-from tenure.ops.windows import Slide, slides
+from tenure.ops.windows import Pooling, Slide, slides
 
 
 @reference("AveragePool", choices={"auto_pad": AUTO_PADS})
 def average_pool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    x: Array, *, kernel_shape: Sequence[int], count_include_pad: int = 0, **window: Unpack[Pooling]
 ) -> Array:
-    geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    geometry = _geometry(x, kernel_shape, window)
     totals = reduce(np.add, tap_views(widen(x), geometry, fill=0))
     counts = [
         _taps_counted(length, slide, include_padding=bool(count_include_pad))
@@ -54,15 +47,11 @@ def max_pool(
     *,
     kernel_shape: Sequence[int],
     num_outputs: int = 1,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
     storage_order: int = 0,
-    strides: Sequence[int] | None = None,
+    **window: Unpack[Pooling],
 ) -> Array | tuple[Array, Array]:
     """Indices are into the flattened input, and name the first maximum of each window."""
-    geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    geometry = _geometry(x, kernel_shape, window)
     lowest, _ = extremes(x.dtype)
     views = tap_views(widen(x), geometry, fill=lowest)
     peaks = reduce(np.maximum, views)
@@ -92,12 +81,12 @@ def max_unpool(
     output_shape: Array | None = None,
     *,
     kernel_shape: Sequence[int],
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> Array:
     """Indices are into the flattened output."""
     check_shape("indices", indices, x.shape)
-    geometry = _geometry(x, kernel_shape, "NOTSET", 0, None, pads, strides)
+    geometry = _geometry(x, kernel_shape, Pooling(pads=pads, strides=strides))
     shape = x.shape[:2] + tuple(
         (length - 1) * slide.stride + slide.taps - sum(plain_sizes(slide)[:2])
         for length, slide in zip(x.shape[2:], geometry, strict=True)
@@ -114,17 +103,9 @@ def max_unpool(
 
 @reference("LpPool", since=2, choices={"auto_pad": AUTO_PADS})
 def lp_pool(
-    x: Array,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    p: int = 2,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    x: Array, *, kernel_shape: Sequence[int], p: int = 2, **window: Unpack[Pooling]
 ) -> Array:
-    geometry = _geometry(x, kernel_shape, auto_pad, ceil_mode, dilations, pads, strides)
+    geometry = _geometry(x, kernel_shape, window)
     return narrow(reduce(np.add, tap_views(_powers(x, p), geometry, fill=0)) ** (1 / p), x)
 
 
@@ -135,25 +116,9 @@ def _powers(x: Array, p: int) -> Array:
     return np.asarray(np.abs(x.astype(FLOAT64)) ** p)
 
 
-def _geometry(
-    x: Array,
-    kernel_shape: Sequence[int],
-    auto_pad: str,
-    ceil_mode: int,
-    dilations: Sequence[int] | None,
-    pads: Sequence[int] | None,
-    strides: Sequence[int] | None,
-) -> tuple[Slide, ...]:
+def _geometry(x: Array, kernel_shape: Sequence[int], window: Pooling) -> tuple[Slide, ...]:
     check_rank("the input", x, at_least=3)
-    return slides(
-        x.shape[2:],
-        kernel_shape,
-        strides=strides,
-        dilations=dilations,
-        pads=pads,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-    )
+    return slides(x.shape[2:], kernel_shape, **window)
 
 
 @reference("GlobalAveragePool")

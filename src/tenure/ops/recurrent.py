@@ -1,7 +1,8 @@
 """Recurrent layers. They differ in their cell, and share the walk along time."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
@@ -38,6 +39,16 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], dict[str, float]]] = {
     "Tanh": (np.tanh, {}),
     "ThresholdedRelu": (activations.thresholded_relu, {"alpha": 1.0}),
 }
+
+
+class _Attributes(TypedDict, total=False):
+    activation_alpha: Sequence[float]
+    activation_beta: Sequence[float]
+    activations: Sequence[str]
+    clip: float
+    direction: str
+    hidden_size: int
+    layout: int
 
 
 class Activation(NamedTuple):
@@ -94,13 +105,13 @@ class _Layer(NamedTuple):
 _Cell: TypeAlias = Callable[..., tuple[Array, ...]]
 
 
-def _rnn_cell(layer: _Layer, projected: Array, hidden: Array, **_: Any) -> tuple[Array, ...]:
+def _rnn_cell(layer: _Layer, projected: Array, hidden: Array) -> tuple[Array, ...]:
     (f,) = layer.activations
     return (f(projected + hidden @ layer.recurrence + layer.bias),)
 
 
 def _gru_cell(
-    layer: _Layer, projected: Array, hidden: Array, *, linear_before_reset: int = 0, **_: Any
+    layer: _Layer, projected: Array, hidden: Array, *, linear_before_reset: int
 ) -> tuple[Array, ...]:
     f, g = layer.activations
     (xz, xr, xh), (rz, rr, rh), (bz, br, bh) = (
@@ -112,7 +123,7 @@ def _gru_cell(
 
 
 def _lstm_cell(
-    layer: _Layer, projected: Array, hidden: Array, cell: Array, *, input_forget: int = 0, **_: Any
+    layer: _Layer, projected: Array, hidden: Array, cell: Array, *, input_forget: int
 ) -> tuple[Array, ...]:
     f, g, h = layer.activations
     i, o, forget, candidate = np.split(projected + hidden @ layer.recurrence + layer.bias, 4, -1)
@@ -134,16 +145,10 @@ def rnn(
     b: Array | None = None,
     sequence_lens: Array | None = None,
     initial_h: Array | None = None,
-    *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
+    **attributes: Unpack[_Attributes],
 ) -> tuple[Array, ...]:
-    return _recur("RNN", _rnn_cell, {"initial_h": initial_h}, **locals())
+    initial = {"initial_h": initial_h}
+    return _recur("RNN", _rnn_cell, attributes, initial, x, w, r, b, sequence_lens)
 
 
 @reference("GRU", since=7, choices=_CHOICES)
@@ -155,16 +160,11 @@ def gru(
     sequence_lens: Array | None = None,
     initial_h: Array | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    layout: int = 0,
     linear_before_reset: int = 0,
+    **attributes: Unpack[_Attributes],
 ) -> tuple[Array, ...]:
-    return _recur("GRU", _gru_cell, {"initial_h": initial_h}, **locals())
+    cell = partial(_gru_cell, linear_before_reset=linear_before_reset)
+    return _recur("GRU", cell, attributes, {"initial_h": initial_h}, x, w, r, b, sequence_lens)
 
 
 @reference("LSTM", since=7, choices=_CHOICES)
@@ -178,41 +178,34 @@ def lstm(
     initial_c: Array | None = None,
     p: Array | None = None,
     *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = (),
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
     input_forget: int = 0,
-    layout: int = 0,
+    **attributes: Unpack[_Attributes],
 ) -> tuple[Array, ...]:
-    return _recur("LSTM", _lstm_cell, {"initial_h": initial_h, "initial_c": initial_c}, **locals())
+    cell = partial(_lstm_cell, input_forget=input_forget)
+    initial = {"initial_h": initial_h, "initial_c": initial_c}
+    return _recur("LSTM", cell, attributes, initial, x, w, r, b, sequence_lens, p)
 
 
 def _recur(
     operator: str,
     cell: _Cell,
+    attributes: _Attributes,
     initial: dict[str, Array | None],
-    *,
     x: Array,
     w: Array,
     r: Array,
     b: Array | None,
     sequence_lens: Array | None,
-    hidden_size: int | None,
-    direction: str,
-    layout: int,
     p: Array | None = None,
-    **attributes: Any,
 ) -> tuple[Array, ...]:
     """Outputs past the end of a sequence are zero, and so are the final states of an empty one."""
     check_same_dtype(x, w, r, b, p, *initial.values())
     if x.ndim != 3 or r.ndim != 3:
         raise ValueError(f"X and R must have rank 3, but have shapes {x.shape} and {r.shape}")
+    layout, direction = attributes.get("layout"), attributes.get("direction", "forward")
     series = widen(x.swapaxes(0, 1) if layout else x)
     (steps, batch, features), ways = series.shape, len(BACKWARDS[direction])
-    size = r.shape[2] if hidden_size is None else hidden_size
+    size = attributes.get("hidden_size", r.shape[2])
     width = GATES[operator] * size
 
     def given(name: str, array: Array | None, *shape: int) -> Array:
@@ -234,14 +227,14 @@ def _recur(
         ]
     )
     lengths = _lengths(sequence_lens, steps, batch)[:, None]
-    functions = activations_of(operator, direction=direction, **attributes)
+    functions = activations_of(operator, **attributes)
 
     outputs = np.zeros((steps, ways, batch, size), series.dtype)
-    for way, backwards in enumerate(BACKWARDS[direction]):
+    for way, backwards in enumerate(BACKWARDS[direction] if outputs.size else ()):
         layer = _Layer(r[way].T, bias[way], peepholes[way], functions[way])
         projected = series @ w[way].T + input_bias[way]
         for time in reversed(range(steps)) if backwards else range(steps):
-            following = cell(layer, projected[time], *states[:, way], **attributes)
+            following = cell(layer, projected[time], *states[:, way])
             states[:, way] = np.where(time < lengths, following, states[:, way])
             outputs[time, way] = np.where(time < lengths, following[0], 0)
     states = np.where(lengths > 0, states, 0)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, Unpack, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Operator:
     returns an array, or a tuple with one entry per output. Attributes are plain: int, float, str,
     an array, or a tuple of those. A function that declares the keyword `num_outputs` is told how
     many outputs its node has. It never writes to an input, but may return a view of one.
+
+    Attributes that several operators share are a `TypedDict`, taken as `**shared: Unpack[...]`.
     """
 
     id: OperatorId
@@ -45,19 +47,25 @@ class Operator:
     dtypes: DTypeRule | None = None
 
     @lazy
-    def _keywords(self) -> frozenset[str]:
-        parameters = inspect.signature(self.function).parameters.values()
-        return frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+    def keywords(self) -> Mapping[str, object]:
+        """The annotation of each attribute that it names."""
+        found = {p.name: p.annotation for p in self._parameters if p.kind is p.KEYWORD_ONLY}
+        for rest in (p for p in self._parameters if p.kind is p.VAR_KEYWORD):
+            found |= get_type_hints(*get_args(rest.annotation)) if _is_unpacked(rest) else {}
+        return found
 
     @lazy
     def _takes_any_keyword(self) -> bool:
-        parameters = inspect.signature(self.function).parameters.values()
-        return any(p.kind is p.VAR_KEYWORD for p in parameters)
+        return any(p.kind is p.VAR_KEYWORD and not _is_unpacked(p) for p in self._parameters)
+
+    @lazy
+    def _parameters(self) -> list[inspect.Parameter]:
+        return [*inspect.signature(self.function).parameters.values()]
 
     def refusal(self, attributes: Attributes) -> str | None:
         """Why a node with these attributes cannot run, if it cannot."""
         for name, value in attributes.items():
-            if name not in self._keywords and not self._takes_any_keyword:
+            if name not in self.keywords and not self._takes_any_keyword:
                 return f"its attribute {name!r} is not supported"
             if name in self.choices and value not in self.choices[name]:
                 return f"{name}={value!r} is not supported, only {list(self.choices[name])}"
@@ -75,11 +83,15 @@ class Operator:
 
     @np.errstate(all="ignore")  # NaN and infinity are results, not warnings
     def __call__(self, inputs: Sequence[Any], attributes: Attributes, outputs: int) -> list[Any]:
-        if "num_outputs" in self._keywords:
+        if "num_outputs" in self.keywords:
             attributes = {"num_outputs": outputs, **attributes}
         result = self.function(*inputs, **attributes)
         results = result[:outputs] if isinstance(result, tuple) else (result,)
         return [np.asarray(r) if isinstance(r, np.generic) else r for r in results]
+
+
+def _is_unpacked(parameter: inspect.Parameter) -> bool:
+    return get_origin(parameter.annotation) is Unpack
 
 
 _operators: defaultdict[tuple[str, str], list[Operator]] = defaultdict(list)
@@ -120,6 +132,11 @@ def find(domain: str, name: str, opset: int) -> Operator | None:
     load_families()
     versions = [o for o in _operators.get((domain, name), ()) if o.id.since <= opset]
     return max(versions, key=lambda operator: operator.id.since, default=None)
+
+
+def every_operator() -> list[Operator]:
+    load_families()
+    return [operator for versions in _operators.values() for operator in versions]
 
 
 def get(identifier: OperatorId) -> Operator:

@@ -1,10 +1,9 @@
 """Resizing. Every mode is separable, so the axes are resampled one after another."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +12,8 @@ from tenure.core.dtypes import FLOAT64, Array
 from tenure.ops.arguments import check_shape, lengths, resolve_axes
 from tenure.ops.precision import as_float, extremes, is_integer, narrow
 from tenure.ops.registry import reference
+from tenure.ops.resize_taps import ROUNDINGS, Stretch, filter_taps, source_positions
 
-ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
-    "floor": np.floor,
-    "ceil": np.ceil,
-}
 _TRANSFORMATIONS = (
     "half_pixel",
     "pytorch_half_pixel",
@@ -37,20 +31,6 @@ def _choices(*further_transformations: str) -> dict[str, Sequence[str]]:
         "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
         "coordinate_transformation_mode": _TRANSFORMATIONS + further_transformations,
     }
-
-
-class Stretch(NamedTuple):
-    """What becomes of one axis. The scale is exact, so that ties between pixels are true ties."""
-
-    axis: int
-    original: int
-    resized: int
-    scale: Fraction
-
-
-class _Filter(NamedTuple):
-    radius: int
-    weight: Callable[[Array], Array]  # by distance
 
 
 @reference("Resize", since=11, choices=_choices("tf_half_pixel_for_nn"))
@@ -78,7 +58,6 @@ def resize(
         raise ValueError("strings cannot be interpolated: use mode='nearest'")
     cropping = coordinate_transformation_mode == "tf_crop_and_resize"
     regions = _regions(roi if cropping else None, len(named))
-    filter_ = _Filter(2, partial(cubic, a=cubic_coeff_a)) if mode == "cubic" else _Filter(1, tent)
 
     result = x if mode == "nearest" else as_float(x)
     outside = np.array(False)
@@ -93,7 +72,8 @@ def resize(
             result = _sample(result, stretch, ROUNDINGS[nearest_mode](positions))
         else:
             width = float(1 / stretch.scale) if antialias and 0 < stretch.scale < 1 else 1.0
-            result = _interpolate(result, stretch, positions, filter_, width, exclude_outside)
+            taps = filter_taps(stretch, positions, mode, width, cubic_coeff_a, exclude_outside)
+            result = _interpolate(result, stretch, *taps)
         if cropping:
             beyond = (positions < 0) | (positions > stretch.original - 1)
             outside = outside | _along(stretch.axis, x.ndim, beyond)
@@ -167,72 +147,17 @@ def _regions(roi: Array | None, count: int) -> list[tuple[float, float]]:
     return [(float(roi[i]), float(roi[count + i])) for i in range(count)]
 
 
-def source_positions(stretch: Stretch, transformation: str, region: tuple[float, float]) -> Array:
-    """Where each pixel of the result lies in the original."""
-    _, original, resized, scale = stretch
-    pixels = np.arange(resized, dtype=np.float64)
-    if not resized:
-        return pixels
-
-    def unscaled(coordinates: Array) -> Array:
-        return coordinates * float(scale.denominator) / float(scale.numerator)
-
-    match transformation:
-        case "asymmetric":
-            return unscaled(pixels)
-        case "tf_half_pixel_for_nn":
-            return unscaled(pixels + 0.5)
-        case "half_pixel_symmetric":  # the centres of both coincide
-            return unscaled(pixels + 0.5 - resized / 2) + (original - 1) / 2
-        case "pytorch_half_pixel" | "align_corners" if resized == 1:
-            return np.zeros(1)
-        case "align_corners":
-            return pixels * (original - 1) / (resized - 1)
-        case "tf_crop_and_resize":
-            start, end = (bound * (original - 1) for bound in region)
-            return (
-                np.linspace(start, end, resized) if resized > 1 else np.full(1, (start + end) / 2)
-            )
-    return unscaled(pixels + 0.5) - 0.5
-
-
 def _sample(x: Array, stretch: Stretch, pixels: Array) -> Array:
     """Pixels beyond an edge repeat the edge."""
     return np.asarray(x.take(np.clip(pixels, 0, stretch.original - 1).astype(int), stretch.axis))
 
 
-def _interpolate(
-    x: Array,
-    stretch: Stretch,
-    positions: Array,
-    filter_: _Filter,
-    width: float,
-    exclude_outside: int,
-) -> Array:
-    """Weigh the pixels around each position with a filter that is widened by `width`."""
-    reach = filter_.radius * width
-    afford((math.ceil(2 * reach), max(len(positions), 1)), FLOAT64)
-    pixels = np.floor(positions - reach) + 1 + np.arange(math.ceil(2 * reach))[:, None]
-    weights = filter_.weight(np.abs(pixels - positions) / width)
-    if exclude_outside:
-        weights = np.where((pixels >= 0) & (pixels < stretch.original), weights, 0)
-    weights = narrow(weights / weights.sum(axis=0), x)
+def _interpolate(x: Array, stretch: Stretch, pixels: Array, weights: Array) -> Array:
     terms = (
         _sample(x, stretch, tap) * _along(stretch.axis, x.ndim, weight)
-        for tap, weight in zip(pixels, weights, strict=True)
+        for tap, weight in zip(pixels, narrow(weights, x), strict=True)
     )
     return np.asarray(sum(terms))
-
-
-def tent(distance: Array) -> Array:
-    return np.asarray(np.maximum(1 - distance, 0))
-
-
-def cubic(distance: Array, a: float) -> Array:
-    """Keys' cubic convolution kernel."""
-    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
-    far = a * (distance - 1) * (distance - 2) ** 2
-    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 def _along(axis: int, rank: int, vector: Array) -> Array:

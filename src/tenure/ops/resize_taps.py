@@ -1,15 +1,32 @@
 """Resizing one axis, as a table of pixels and weights, and a weighted gather."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
-from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
-from tenure.ops import resize
 from tenure.ops.registry import OWN_DOMAIN, reference
+
+RADII = {"nearest": 0.5, "linear": 1, "cubic": 2}
+ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
+    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "floor": np.floor,
+    "ceil": np.ceil,
+}
+
+
+class Stretch(NamedTuple):
+    """What becomes of one axis. The scale is exact, so that ties between pixels are true ties."""
+
+    axis: int
+    original: int
+    resized: int
+    scale: Fraction
 
 
 @reference("ResizeTaps", domain=OWN_DOMAIN, dtypes=lambda *_: (INT64, FLOAT32, BOOL))
@@ -37,26 +54,74 @@ def resize_taps(
     if ratio == 1 and region == (0, 1):  # such an axis stays as it is, in every mode
         pixels = np.tile(np.arange(resized), (taps, 1))
         return pixels, np.full(pixels.shape, 1 / taps, FLOAT32), np.zeros(resized, bool)
-    stretch = resize.Stretch(0, original, resized, ratio)
-    positions = resize.source_positions(stretch, coordinate_transformation_mode, region)
+    stretch = Stretch(0, original, resized, ratio)
+    positions = source_positions(stretch, coordinate_transformation_mode, region)
     if mode == "nearest":
-        pixels, weights = resize.ROUNDINGS[nearest_mode](positions)[None], np.ones((1, resized))
+        pixels, weights = ROUNDINGS[nearest_mode](positions)[None], np.ones((1, resized))
     else:
-        weigh = partial(resize.cubic, a=cubic_coeff_a) if mode == "cubic" else resize.tent
-        pixels = np.floor(positions - RADII[mode] * width) + 1 + np.arange(taps)[:, None]
-        weights = weigh(np.abs(pixels - positions) / width)
-        if exclude_outside:
-            weights = np.where((pixels >= 0) & (pixels < original), weights, 0)
-        weights = weights / weights.sum(axis=0)
+        pixels, weights = filter_taps(
+            stretch, positions, mode, width, cubic_coeff_a, exclude_outside
+        )
     beyond = (positions < 0) | (positions > original - 1)
     return np.clip(pixels, 0, original - 1).astype(INT64), weights.astype(FLOAT32), beyond
 
 
-RADII = {"nearest": 0.5, "linear": 1, "cubic": 2}
+def source_positions(stretch: Stretch, transformation: str, region: tuple[float, float]) -> Array:
+    """Where each pixel of the result lies in the original."""
+    _, original, resized, scale = stretch
+    pixels = np.arange(resized, dtype=np.float64)
+    if not resized:
+        return pixels
+
+    def unscaled(coordinates: Array) -> Array:
+        return coordinates * float(scale.denominator) / float(scale.numerator)
+
+    match transformation:
+        case "asymmetric":
+            return unscaled(pixels)
+        case "tf_half_pixel_for_nn":
+            return unscaled(pixels + 0.5)
+        case "half_pixel_symmetric":  # the centres of both coincide
+            return unscaled(pixels + 0.5 - resized / 2) + (original - 1) / 2
+        case "pytorch_half_pixel" | "align_corners" if resized == 1:
+            return np.zeros(1)
+        case "align_corners":
+            return pixels * (original - 1) / (resized - 1)
+        case "tf_crop_and_resize":
+            start, end = (bound * (original - 1) for bound in region)
+            return (
+                np.linspace(start, end, resized) if resized > 1 else np.full(1, (start + end) / 2)
+            )
+    return unscaled(pixels + 0.5) - 0.5
+
+
+def filter_taps(
+    stretch: Stretch, positions: Array, mode: str, width: float, a: float, exclude_outside: int
+) -> tuple[Array, Array]:
+    """The pixels around each position, and their weights in a filter that `width` widens."""
+    taps = count_taps(mode, width)
+    afford((taps, max(len(positions), 1)), FLOAT64)
+    pixels = np.floor(positions - RADII[mode] * width) + 1 + np.arange(taps)[:, None]
+    distances = np.abs(pixels - positions) / width
+    weights = cubic(distances, a) if mode == "cubic" else tent(distances)
+    if exclude_outside:
+        weights = np.where((pixels >= 0) & (pixels < stretch.original), weights, 0)
+    return pixels, weights / weights.sum(axis=0)
 
 
 def count_taps(mode: str, width: float) -> int:
     return math.ceil(2 * RADII[mode] * width)
+
+
+def tent(distance: Array) -> Array:
+    return np.asarray(np.maximum(1 - distance, 0))
+
+
+def cubic(distance: Array, a: float) -> Array:
+    """Keys' cubic convolution kernel."""
+    near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
+    far = a * (distance - 1) * (distance - 2) ** 2
+    return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
 @reference("Interpolate", domain=OWN_DOMAIN)

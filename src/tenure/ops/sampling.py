@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import TypeAlias
+from typing import TypeAlias, Unpack
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from tenure.ops.arguments import check_rank, check_same_dtype, check_shape, inte
 from tenure.ops.convolution import check_channels, kernel_of, with_bias
 from tenure.ops.precision import as_float, extremes, is_integer, narrow, widen
 from tenure.ops.registry import reference
-from tenure.ops.resize import cubic, tent
+from tenure.ops.resize_taps import cubic, tent
 from tenure.ops.taps import plain_sizes
-from tenure.ops.windows import slides
+from tenure.ops.windows import Spacing, slides
 
 Tap: TypeAlias = tuple[Array, Array]  # for each position on an axis, a pixel and its weight
 
@@ -98,12 +98,10 @@ def deform_conv(
     bias: Array | None = None,
     mask: Array | None = None,
     *,
-    dilations: Sequence[int] | None = None,
     group: int = 1,
-    kernel_shape: Sequence[int] | None = None,
+    kernel_shape: Sequence[int] = (),
     offset_group: int = 1,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **spacing: Unpack[Spacing],
 ) -> Array:
     """A convolution in which each tap of each window is moved by an offset of its own."""
     check_same_dtype(x, offsets, mask)
@@ -112,7 +110,7 @@ def deform_conv(
     batch, channels, *lengths = x.shape
     if offset_group < 1 or channels % offset_group:
         raise ValueError(f"{channels} channels do not divide into {offset_group} offset groups")
-    geometry = slides(lengths, kernel, strides=strides, dilations=dilations, pads=pads)
+    geometry = slides(lengths, kernel, **spacing)
     windows = [plain_sizes(slide)[2] for slide in geometry]
     rank, size, count = len(kernel), math.prod(kernel), math.prod(windows)
     check_shape("the offsets", offsets, (batch, offset_group * size * rank, *windows))

@@ -1,9 +1,25 @@
 """Where the windows of a convolution or a pooling lie, for plain and symbolic sizes alike."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from tenure.core.sizes import Size, ceil_div, maximum, minimum
+
+
+class Spacing(TypedDict, total=False):
+    """The attributes that all windowed operators have."""
+
+    dilations: Sequence[int]
+    pads: Sequence[int]
+    strides: Sequence[int]
+
+
+class Window(Spacing, total=False):
+    auto_pad: str
+
+
+class Pooling(Window, total=False):
+    ceil_mode: int
 
 
 class Slide(NamedTuple):

@@ -2,13 +2,9 @@
 
 import onnx_ir as ir
 
-from tenure.core.sizes import (
-    Shape,
-)
+from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions
-from tenure.graph.facts import (
-    about,
-)
+from tenure.graph.facts import about
 from tenure.graph.shapes.rule import axes_of, input_shape, rule, with_axis
 from tenure.runtime.collectives import Kind
 

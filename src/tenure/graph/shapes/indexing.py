@@ -2,25 +2,20 @@
 
 import onnx_ir as ir
 
-from tenure.core.sizes import Shape, Size, clamp
+from tenure.core.sizes import Shape, clamp
 from tenure.graph.assumptions import Assumptions, Violation
 from tenure.graph.facts import DependsOnData, about, argument, fixed_argument, operands, shape
-from tenure.graph.shapes.rule import axes_of, axis_of, input_shape, rule, with_axis
+from tenure.graph.shapes.rule import (
+    axes_of,
+    axis_of,
+    input_shape,
+    require_shape,
+    rule,
+    single,
+    with_axis,
+)
 
 _MOST_RANKED = 2**31 - 1  # a position shares a word with its score
-
-
-def require_shape(sizes: Assumptions, name: str, given: Shape, wanted: Shape) -> None:
-    failure = f"{name} must have shape ", wanted, ", but has shape ", given
-    sizes.require_zero(len(given) - len(wanted), *failure)
-    for length, needed in zip(given, wanted, strict=True):
-        sizes.require_equal(length, needed, *failure)
-
-
-def single(numbers: Shape | None) -> Size:
-    if numbers is None or len(numbers) != 1:
-        raise DependsOnData
-    return numbers[0]
 
 
 @rule("Gather")

@@ -179,9 +179,8 @@ def slice_(node: ir.Node, sizes: Assumptions) -> Shape:
             start, end = minimum(maximum(start, 0), length - 1), maximum(end, -1)
         result[axis] = _steps_between(start, end, step)
         start = clamp(start, 0, length) if isinstance(length, int) else start
-        never_taken = abs(step) >= 2**31 and sizes.at_least(
-            1, result[axis]
-        )  # and too large a stride
+        # Such a step would be too large a stride.
+        never_taken = abs(step) >= 2**31 and sizes.at_least(1, result[axis])
         cuts.append(Cut(axis, start, 1 if never_taken else step))
     about(node).geometry = cuts
     return tuple(result)

@@ -2,15 +2,9 @@
 
 import onnx_ir as ir
 
-from tenure.core.sizes import (
-    Shape,
-)
+from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions, Violation
-from tenure.graph.facts import (
-    about,
-    operands,
-    shape,
-)
+from tenure.graph.facts import about, operands, shape
 from tenure.graph.shapes.rule import broadcast, fits_into, input_shape, rule
 
 

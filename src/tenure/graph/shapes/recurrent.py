@@ -5,8 +5,7 @@ import onnx_ir as ir
 from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions, Violation
 from tenure.graph.facts import about, shape
-from tenure.graph.shapes.indexing import require_shape
-from tenure.graph.shapes.rule import input_shape, rule
+from tenure.graph.shapes.rule import input_shape, require_shape, rule
 from tenure.ops.recurrent import BACKWARDS, GATES, activations_of
 
 

@@ -2,38 +2,17 @@
 
 import onnx_ir as ir
 
-from tenure.core.sizes import (
-    Shape,
-)
+from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions
-from tenure.graph.facts import (
-    DependsOnData,
-    about,
-    fixed_argument,
-    operands,
-    shape,
-)
+from tenure.graph.facts import DependsOnData, about, fixed_argument, operands, shape
 from tenure.graph.shapes.elementwise import with_parameters
-from tenure.graph.shapes.rule import axes_of, axis_of, input_shape, rule
+from tenure.graph.shapes.rule import axes_of, axis_of, input_shape, rule, with_axis
 
-REDUCTIONS = frozenset(
-    f"Reduce{name}"
-    for name in (
-        "L1",
-        "L2",
-        "LogSum",
-        "LogSumExp",
-        "Max",
-        "Mean",
-        "Min",
-        "Prod",
-        "Sum",
-        "SumSquare",
-    )
-)
+_MEASURES = "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"
+REDUCTIONS = frozenset(f"Reduce{measure}" for measure in _MEASURES)
 
 
-@rule("Softmax", "LogSoftmax", "tenure::Normalize")
+@rule("Softmax", "LogSoftmax", "LpNormalization", "tenure::Normalize")
 def along_axis(node: ir.Node, sizes: Assumptions) -> Shape:
     axis_of(node)
     return input_shape(node)
@@ -67,6 +46,20 @@ def group_normalization(node: ir.Node, sizes: Assumptions) -> Shape:
         wanted = x[1] if about(node).opset >= 21 else groups
         sizes.require_equal(count, wanted, "it has ", count, " parameters, but needs ", wanted)
     return x
+
+
+@rule("LRN")
+def local_response(node: ir.Node, sizes: Assumptions) -> Shape:
+    if len(input_shape(node)) < 2 or about(node).attributes["size"] < 1:
+        raise DependsOnData
+    return input_shape(node)
+
+
+@rule("ArgMax", "ArgMin")
+def search(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, axis = input_shape(node), axis_of(node)
+    sizes.require_at_least(x[axis], 1, f"axis {axis} of shape ", x, " has no element to choose")
+    return with_axis(x, axis, *[1] * about(node).attributes["keepdims"])
 
 
 @rule(*REDUCTIONS, "GlobalAveragePool", "GlobalMaxPool")

@@ -6,16 +6,9 @@ from typing import TypeAlias
 
 import onnx_ir as ir
 
-from tenure.core.sizes import (
-    Shape,
-    Size,
-)
+from tenure.core.sizes import Shape, Size
 from tenure.graph.assumptions import Assumptions, Violation
-from tenure.graph.facts import (
-    about,
-    operands,
-    shape,
-)
+from tenure.graph.facts import DependsOnData, about, operands, shape
 
 Rule: TypeAlias = Callable[[ir.Node, Assumptions], Shape | list[Shape]]
 RULES: dict[str, Rule] = {}
@@ -71,6 +64,19 @@ def axis_of(node: ir.Node) -> int:
 
 def with_axis(original: Shape, axis: int, *replacement: Size) -> Shape:
     return (*original[:axis], *replacement, *original[axis + 1 :])
+
+
+def require_shape(sizes: Assumptions, name: str, given: Shape, wanted: Shape) -> None:
+    failure = f"{name} must have shape ", wanted, ", but has shape ", given
+    sizes.require_zero(len(given) - len(wanted), *failure)
+    for length, needed in zip(given, wanted, strict=True):
+        sizes.require_equal(length, needed, *failure)
+
+
+def single(numbers: Shape | None) -> Size:
+    if numbers is None or len(numbers) != 1:
+        raise DependsOnData
+    return numbers[0]
 
 
 def fits_into(sizes: Assumptions, narrow: Shape, wide: Shape) -> None:

@@ -5,8 +5,7 @@ import onnx_ir as ir
 from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, operands, shape
-from tenure.graph.shapes.indexing import require_shape
-from tenure.graph.shapes.rule import rule
+from tenure.graph.shapes.rule import require_shape, rule
 
 
 @rule("GridSample")

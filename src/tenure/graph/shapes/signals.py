@@ -1,12 +1,11 @@
-"""Operators on frames of a signal, and norms over one axis."""
+"""Operators on frames of a signal."""
 
 import onnx_ir as ir
 
 from tenure.core.sizes import Shape, minimum
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, fixed_argument, operand, shape
-from tenure.graph.shapes.indexing import require_shape, single
-from tenure.graph.shapes.rule import axis_of, input_shape, rule
+from tenure.graph.shapes.rule import input_shape, require_shape, rule, single
 
 
 @rule("STFT")
@@ -23,16 +22,3 @@ def short_time_transform(node: ir.Node, sizes: Assumptions) -> Shape:
     about(node).geometry = frame, step
     bins = frame // 2 + 1 if about(node).attributes["onesided"] else frame
     return x[0], (x[1] - frame) // step + 1, bins, 2
-
-
-@rule("LpNormalization")
-def unit_norm(node: ir.Node, sizes: Assumptions) -> Shape:
-    axis_of(node)
-    return input_shape(node)
-
-
-@rule("LRN")
-def local_response(node: ir.Node, sizes: Assumptions) -> Shape:
-    if len(input_shape(node)) < 2 or about(node).attributes["size"] < 1:
-        raise DependsOnData
-    return input_shape(node)

@@ -4,23 +4,14 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from tenure.core.sizes import (
-    Shape,
-    Size,
-    maximum,
-)
+from tenure.core.sizes import Shape, Size, maximum
 from tenure.graph.assumptions import Assumptions, Violation
-from tenure.graph.facts import (
-    DependsOnData,
-    about,
-    operands,
-    shape,
-)
-from tenure.graph.shapes.rule import input_shape, rule
+from tenure.graph.facts import DependsOnData, about, operands, shape
+from tenure.graph.shapes.rule import input_shape, require_shape, rule
 from tenure.ops.windows import Slide, slides
 
 
-def window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> Shape:
+def _window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int], fewest: int) -> Shape:
     x, attributes = input_shape(node), about(node).attributes
     names = ("strides", "dilations", "pads", "auto_pad", "ceil_mode")
     try:
@@ -28,7 +19,6 @@ def window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> S
     except ValueError as error:
         raise Violation(f"{error}, for an input of shape ", x) from None
     about(node).geometry = axes
-    fewest = 1 if node.op_type == "Conv" else 0
     for axis in axes:
         sizes.require_at_least(
             axis.windows, fewest, "its window does not fit an input of shape ", x
@@ -36,10 +26,11 @@ def window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int]) -> S
     return tuple(axis.windows for axis in axes)
 
 
-def _kernel(node: ir.Node, sizes: Assumptions, *, transposed: bool) -> tuple[tuple[int, ...], Size]:
+def _kernel(
+    node: ir.Node, sizes: Assumptions, weights: Shape, *biases: Shape
+) -> tuple[tuple[int, ...], Size]:
     """Its shape, and the number of filters."""
-    x, weights, *biases = map(shape, operands(node))
-    attributes = about(node).attributes
+    x, attributes = input_shape(node), about(node).attributes
     kernel, groups = tuple(n for n in weights[2:] if isinstance(n, int)), attributes["group"]
     failure = "an input of shape ", x, " does not suit weights of ", weights, f" (group={groups})"
     if len(x) != len(weights) or len(x) < 3 or groups < 1:
@@ -50,27 +41,30 @@ def _kernel(node: ir.Node, sizes: Assumptions, *, transposed: bool) -> tuple[tup
         raise Violation(
             f"kernel_shape={attributes['kernel_shape']} contradicts weights of ", weights
         )
+    transposed = node.op_type == "ConvTranspose"
     channels, filters = (weights[1] * groups, weights[0])[:: -1 if transposed else 1]
     sizes.require_equal(x[1], channels, *failure)
     sizes.require_zero(weights[0] % groups, *failure)
     for bias in biases:
-        failure = "a bias of shape ", bias, " does not suit weights of ", weights, ""
-        sizes.require_zero(len(bias) - 1, *failure)
-        sizes.require_equal(bias[0], filters, *failure)
+        require_shape(sizes, "the bias", bias, (filters,))
     return kernel, filters
+
+
+def convolved(node: ir.Node, sizes: Assumptions, weights: Shape, *biases: Shape) -> Shape:
+    kernel, filters = _kernel(node, sizes, weights, *biases)
+    return input_shape(node)[0], filters, *_window_counts(node, sizes, kernel, fewest=1)
 
 
 @rule("Conv")
 def convolution(node: ir.Node, sizes: Assumptions) -> Shape:
-    kernel, filters = _kernel(node, sizes, transposed=False)
-    return (input_shape(node)[0], filters, *window_counts(node, sizes, kernel))
+    return convolved(node, sizes, *map(shape, operands(node)[1:]))
 
 
 @rule("ConvTranspose")
 def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
     """In its geometry, `windows` is the output's length. `before` and `after` are cut off."""
     (batch, _, *lengths), attributes = input_shape(node), about(node).attributes
-    kernel, filters = _kernel(node, sizes, transposed=True)
+    kernel, filters = _kernel(node, sizes, *map(shape, operands(node)[1:]))
     auto_pad, rank = attributes["auto_pad"], len(lengths)
     names = ("strides", "dilations", "pads") if auto_pad == "NOTSET" else ("strides", "dilations")
     extras, asked = attributes.get("output_padding") or (0,) * rank, attributes.get("output_shape")
@@ -100,5 +94,5 @@ def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("MaxPool", "AveragePool")
 def pooling(node: ir.Node, sizes: Assumptions) -> list[Shape]:
-    windows = window_counts(node, sizes, about(node).attributes["kernel_shape"])
+    windows = _window_counts(node, sizes, about(node).attributes["kernel_shape"], fewest=0)
     return [(*input_shape(node)[:2], *windows)] * len(node.outputs)

@@ -1,6 +1,7 @@
 """The three operators for tree ensembles: reading their attributes, and finishing their scores."""
 
 from collections.abc import Callable
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -30,6 +31,20 @@ _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")  # as TreeEnsemble counts
 _LEAF = -1
 _MODES = {"LEAF": _LEAF} | {f"BRANCH_{m.name}": m.value for m in Mode if m is not Mode.MEMBER}
 _MOST_FEATURES = 2**31 - 1
+
+
+class _NodeLists(TypedDict, total=False):
+    nodes_treeids: Ints
+    nodes_nodeids: Ints
+    nodes_modes: Strings
+    nodes_featureids: Ints
+    nodes_values: Floats
+    nodes_values_as_tensor: Array
+    nodes_truenodeids: Ints
+    nodes_falsenodeids: Ints
+    nodes_missing_value_tracks_true: Ints
+    nodes_hitrates: Floats
+    nodes_hitrates_as_tensor: Array
 
 
 @traceable(
@@ -102,17 +117,6 @@ def tree_ensemble(
 def tree_ensemble_regressor(
     x: Array,
     *,
-    nodes_treeids: Ints = (),
-    nodes_nodeids: Ints = (),
-    nodes_modes: Strings = (),
-    nodes_featureids: Ints = (),
-    nodes_values: Floats = (),
-    nodes_values_as_tensor: Array | None = None,
-    nodes_truenodeids: Ints = (),
-    nodes_falsenodeids: Ints = (),
-    nodes_missing_value_tracks_true: Ints = (),
-    nodes_hitrates: Floats = (),
-    nodes_hitrates_as_tensor: Array | None = None,
     target_treeids: Ints = (),
     target_nodeids: Ints = (),
     target_ids: Ints = (),
@@ -123,13 +127,9 @@ def tree_ensemble_regressor(
     n_targets: int = 0,
     aggregate_function: str = "SUM",
     post_transform: str = "NONE",
+    **lists: Unpack[_NodeLists],
 ) -> Array:
-    nodes = _Nodes(
-        (nodes_treeids, nodes_nodeids, nodes_truenodeids, nodes_falsenodeids),
-        nodes_modes,
-        _numbers(nodes_values, nodes_values_as_tensor),
-        _tests(len(nodes_modes), nodes_featureids, nodes_missing_value_tracks_true),
-    )
+    nodes = _Nodes(lists)
     weights = _numbers(target_weights, target_weights_as_tensor)
     forest = nodes.forest(x, target_treeids, target_nodeids, target_ids, weights, n_targets)
     base = _numbers(base_values, base_values_as_tensor)
@@ -141,17 +141,6 @@ def tree_ensemble_regressor(
 def tree_ensemble_classifier(
     x: Array,
     *,
-    nodes_treeids: Ints = (),
-    nodes_nodeids: Ints = (),
-    nodes_modes: Strings = (),
-    nodes_featureids: Ints = (),
-    nodes_values: Floats = (),
-    nodes_values_as_tensor: Array | None = None,
-    nodes_truenodeids: Ints = (),
-    nodes_falsenodeids: Ints = (),
-    nodes_missing_value_tracks_true: Ints = (),
-    nodes_hitrates: Floats = (),
-    nodes_hitrates_as_tensor: Array | None = None,
     class_treeids: Ints = (),
     class_nodeids: Ints = (),
     class_ids: Ints = (),
@@ -162,14 +151,10 @@ def tree_ensemble_classifier(
     classlabels_int64s: Ints = (),
     classlabels_strings: Strings = (),
     post_transform: str = "NONE",
+    **lists: Unpack[_NodeLists],
 ) -> tuple[Array, Array]:
     labels = one_of("class labels", strings=classlabels_strings, ints=classlabels_int64s)
-    nodes = _Nodes(
-        (nodes_treeids, nodes_nodeids, nodes_truenodeids, nodes_falsenodeids),
-        nodes_modes,
-        _numbers(nodes_values, nodes_values_as_tensor),
-        _tests(len(nodes_modes), nodes_featureids, nodes_missing_value_tracks_true),
-    )
+    nodes = _Nodes(lists)
     weights = _numbers(class_weights, class_weights_as_tensor)
     base = _numbers(base_values, base_values_as_tensor)
     if len(labels) == 2 and set(class_ids) in ({0}, {1}):
@@ -207,10 +192,14 @@ def _binary(
 class _Nodes:
     """The older operators' list of branches and leaves, each named by a tree id and a node id."""
 
-    def __init__(
-        self, ids: tuple[Ints, ...], modes: Strings, splits: Array, tests: tuple[Array, Array]
-    ) -> None:
-        self._trees, self._names, self._if_true, self._if_false = (np.array(i, INT64) for i in ids)
+    def __init__(self, lists: _NodeLists) -> None:
+        self._trees = np.array(lists.get("nodes_treeids", ()), INT64)
+        self._names = np.array(lists.get("nodes_nodeids", ()), INT64)
+        self._if_true = np.array(lists.get("nodes_truenodeids", ()), INT64)
+        self._if_false = np.array(lists.get("nodes_falsenodeids", ()), INT64)
+        self._splits = _numbers(lists.get("nodes_values", ()), lists.get("nodes_values_as_tensor"))
+        modes, features = lists.get("nodes_modes", ()), lists.get("nodes_featureids", ())
+        self._tests = _tests(len(modes), features, lists.get("nodes_missing_value_tracks_true", ()))
         check_lengths(
             len(modes),
             "nodes",
@@ -218,13 +207,12 @@ class _Nodes:
             nodes_nodeids=self._names,
             nodes_truenodeids=self._if_true,
             nodes_falsenodeids=self._if_false,
-            nodes_values=splits,
+            nodes_values=self._splits,
         )
         try:
             self._modes = np.fromiter(map(_MODES.__getitem__, modes), INT64)
         except KeyError as error:
             raise ValueError(f"nodes_modes has {error}, which is not in {[*_MODES]}") from None
-        self._splits, self._tests = splits, tests
 
     def forest(
         self, x: Array, trees: Ints, names: Ints, targets: Ints, weights: Array, count: int

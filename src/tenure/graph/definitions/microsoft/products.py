@@ -6,12 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.graph.definitions.microsoft.signatures import (
-    AnyReal,
-    Malformed,
-    Real,
-    spells,
-)
+from tenure.graph.definitions.microsoft.signatures import AnyReal, Malformed, Real, spells
 from tenure.graph.definitions.microsoft.tensors import (
     biased,
     expect,

@@ -5,14 +5,7 @@ from typing import Annotated, Any
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.graph.definitions.microsoft.signatures import (
-    Byte,
-    Int32,
-    Malformed,
-    Real,
-    cast,
-    spells,
-)
+from tenure.graph.definitions.microsoft.signatures import Byte, Int32, Malformed, Real, cast, spells
 from tenure.graph.definitions.microsoft.tensors import (
     biased,
     expect,
