@@ -21,10 +21,10 @@ from tenure.api.profiling import Profile
 from tenure.api.resources import Options, ProviderList, Resources, choose_providers
 from tenure.api.runner import Runner
 from tenure.api.settings import Settings
-from tenure.api.statuses import EPFail
 from tenure.api.weights import WeightInfo
 from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
+from tenure.core.errors import EPFail
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner

@@ -3,12 +3,6 @@
 from tenure.core.errors import Error, _Status
 
 
-class EPFail(_Status):
-    """A provider raises this when it can run no longer. The session then moves to the CPU."""
-
-    status = "11 : EP_FAIL"
-
-
 class BindingFailed(Error, RuntimeError):
     """An `OrtValue` or `IOBinding` was misused, or its run failed."""
 

@@ -1,6 +1,7 @@
 """Turns the many ways in which a process runs out of something into `ResourceExhausted`."""
 
 import errno
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +19,16 @@ def lacking(error: BaseException) -> str | None:
     if isinstance(error, OSError):
         return _LACKING.get(error.errno or 0)
     return "memory" if isinstance(error, MemoryError) else None
+
+
+def require_headroom(nbytes: int, purpose: str) -> None:
+    """Call this before code that ends the process, or leaves it broken, if an allocation fails."""
+    try:
+        mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE).close()
+    except OSError as error:
+        raise ResourceExhausted(
+            f"{purpose} needs {nbytes >> 20} MiB of memory to spare: {error.strerror}"
+        ) from None
 
 
 @contextmanager
