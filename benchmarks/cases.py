@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import cluster, company, live, models, probes, serving, starts
+from benchmarks import cluster, company, live, models, probes, scale, serving, starts
 from benchmarks.report import Figure
 from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, race
 
@@ -65,6 +65,7 @@ CASES: dict[str, Callable[..., Iterator[Figure]]] = {
     "throughput": company.throughput,
     "busy-core": company.busy_core,
     "growth": company.growth,
+    "scale": scale.growth,
     "hot-swap": hot_swap,
     "forked-workers": forked_workers,
     "stopping": stopping,

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tenure import NodeArg
 from tenure.cli.arrays import Feeds
 
 WIDTH = 8  # of every tensor, whose rows are left open
@@ -15,9 +16,9 @@ class Builder:
     def __init__(self) -> None:
         self.graph = onnx.GraphProto(name="large")
 
-    def input(self) -> str:
+    def input(self, width: int = WIDTH) -> str:
         name = f"x{len(self.graph.input)}"
-        self.graph.input.append(_tensor(name, ["rows", WIDTH]))
+        self.graph.input.append(_tensor(name, ["rows", width]))
         return name
 
     def weight(self, content: object, dtype: type = np.float32) -> str:
@@ -135,9 +136,9 @@ KINDS: dict[str, Callable[[int], onnx.ModelProto]] = {
 }
 
 
-def feeds_for(names: Sequence[str]) -> Feeds:
+def feeds_for(inputs: Sequence[NodeArg]) -> Feeds:
     rng = np.random.default_rng(0)
-    return {name: rng.normal(size=(3, WIDTH)).astype(np.float32) for name in names}
+    return {x.name: rng.standard_normal((3, x.shape[1]), np.float32) for x in inputs}
 
 
 def _tensor(name: str, shape: Sequence[int | str] | None = None) -> onnx.ValueInfoProto:

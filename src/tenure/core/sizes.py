@@ -191,7 +191,7 @@ def bounds(size: Size) -> Bounds:
 def is_manageable(shape: Shape) -> bool:
     """Whether arithmetic on these sizes, up to their product, stays quick and shallow."""
     return (
-        all(abs(size) < 2**63 for size in shape if isinstance(size, int))
+        all(abs(factor) < 2**63 for size in shape for factor in terms(size).values())
         and math.prod(len(terms(size)) for size in shape) <= MOST_TERMS
         and sum(map(_length, shape)) <= LONGEST_SHAPE
         and max(map(_depth, shape), default=0) <= DEEPEST_SIZE

@@ -1,6 +1,6 @@
 """Refuses a model that is too large or too deeply nested, before any work that grows with it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from graphlib import TopologicalSorter
 from typing import NamedTuple
 
@@ -57,9 +57,7 @@ def check_as_inlined(model: onnx.ModelProto, functions: Definitions) -> None:
     calls = {name: function.calls & functions.keys() for name, function in functions.items()}
     extents: dict[FunctionId, _Extent] = {}
     for name in TopologicalSorter(calls).static_order():
-        body = _measure(protos[name].node, extents)
-        defaults = _measure_bodies(protos[name].attribute_proto, extents)
-        extents[name] = _check(_call(body, defaults), f"function {str(name)!r}")
+        extents[name] = _check(_measure(protos[name].node, extents), f"function {str(name)!r}")
     _check(_measure(model.graph.node, extents), "the model")
 
 
@@ -67,42 +65,23 @@ class _Extent(NamedTuple):
     nodes: int = 0
     bodies: int = 0  # the depth of their nesting
     calls: int = 0  # likewise
-    holes: int = 0  # places for a graph that a caller passes as an attribute
-
-    def beside(self, other: "_Extent") -> "_Extent":
-        bodies, calls = max(self.bodies, other.bodies), max(self.calls, other.calls)
-        return _Extent(self.nodes + other.nodes, bodies, calls, self.holes + other.holes)
 
 
-def _measure(nodes: Iterable[onnx.NodeProto], functions: Mapping[FunctionId, _Extent]) -> _Extent:
-    total = _Extent()
+def _measure(nodes: Sequence[onnx.NodeProto], functions: Mapping[FunctionId, _Extent]) -> _Extent:
+    parts = [_Extent(len(nodes))]
     for node in nodes:
-        extent = _measure_bodies(node.attribute, functions)
+        if any(a.type == a.GRAPH and a.ref_attr_name for a in node.attribute):
+            raise NotImplementedError(
+                f"a function's {node.op_type} node takes its body from an attribute of the call. "
+                "Write the body in the function itself."
+            )
+        bodies = (_measure(graph.node, functions) for graph in _graphs(node.attribute))
+        parts += [body._replace(bodies=body.bodies + 1) for body in bodies]
         domain = "" if node.domain == "ai.onnx" else node.domain
         if called := functions.get(FunctionId(domain, node.op_type, node.overload)):
-            extent = _call(called._replace(calls=called.calls + 1), extent)
-        total = total.beside(extent._replace(nodes=extent.nodes + 1))
-    return total
-
-
-def _measure_bodies(
-    attributes: Iterable[onnx.AttributeProto], functions: Mapping[FunctionId, _Extent]
-) -> _Extent:
-    total = _Extent(holes=sum(a.type == a.GRAPH and bool(a.ref_attr_name) for a in attributes))
-    for graph in _graphs(attributes):
-        body = _measure(graph.node, functions)
-        total = total.beside(body._replace(bodies=body.bodies + 1))
-    return total
-
-
-def _call(function: _Extent, passed: _Extent) -> _Extent:
-    """At most: as if every hole took all of the graphs that are passed."""
-    return _Extent(
-        function.nodes + function.holes * passed.nodes,
-        function.bodies + passed.bodies,
-        function.calls + passed.calls,
-        function.holes * passed.holes if passed.holes else function.holes,
-    )
+            parts.append(called._replace(calls=called.calls + 1))
+    counts, depths, calls = zip(*parts, strict=True)
+    return _Extent(sum(counts), max(depths), max(calls))
 
 
 def _check(extent: _Extent, subject: str) -> _Extent:

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 
 from tenure import ops
+from tenure.core.cancellation import checkpoint
 from tenure.core.containers import ValueType
 from tenure.core.dtypes import FLOAT32, INT64, STRING, name_of
 from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented
@@ -58,6 +59,7 @@ class Inference:
 
     def __call__(self, node: ir.Node) -> Sequence[ir.Value]:
         """Returns the node's outputs or, if the node proved needless and is gone, its results."""
+        checkpoint()
         graph, details = self._graph, about(node)
         details.opset = schemas.opset_of(node, graph.shared.opsets)
         schema = schemas.schema_of(node)

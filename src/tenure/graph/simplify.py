@@ -7,6 +7,7 @@ from functools import partial
 
 import onnx_ir as ir
 
+from tenure.core.cancellation import checkpoint
 from tenure.graph.facts import about, facts, is_typed, is_used, kind, operands
 from tenure.graph.inference import Inference
 from tenure.graph.model import Graph
@@ -31,6 +32,7 @@ def simplify(
     for turn, node in enumerate(pending):
         about(node).turn = turn
     while pending:
+        checkpoint()
         node = pending.popleft()
         about(node).turn = None
         if node not in graph or not is_typed(node):

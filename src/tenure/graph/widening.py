@@ -1,7 +1,7 @@
 """Has float16 and bfloat16 nodes compute in float32.
 
 A value keeps its extra digits from one such node to the next. It is rounded where the graph casts
-it, gives it out, compares it, or passes it to an operator that has no closed form.
+it to another type, gives it out, compares it, or passes it to an operator that has no closed form.
 """
 
 from collections.abc import Sequence

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from tenure.core.cancellation import checkpoint
 from tenure.core.sizes import (
     Atom,
     Extreme,
@@ -74,6 +75,7 @@ class _Proof:
         fed = {name: v for name, v in graph.inputs.items() if self._counts_rows(v)}
         self._places = {value: _Place(self._row_axis(value)) for value in fed.values()}
         for node in graph:
+            checkpoint()
             self._follow(node)
         same: dict[Atom, Size] = {
             symbol: graph.sizes.resolve(of_atom(symbol))

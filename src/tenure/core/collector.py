@@ -1,0 +1,34 @@
+"""Keeps Python's collector from walking a large graph again and again while it is being built."""
+
+import gc
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_NEVER = 2**31 - 1
+_usual: list[int] = []  # the threshold to go back to
+
+
+@contextmanager
+def full_collections_postponed() -> Iterator[None]:
+    """They take a third of a large load. Young garbage, of any thread, is collected as ever.
+
+    Where blocks overlap, the first to end restores the threshold, which only costs the others time.
+    """
+    young, middle, old = gc.get_threshold()
+    try:
+        if old != _NEVER:
+            _usual[:] = [old]
+            gc.set_threshold(young, middle, _NEVER)
+        yield
+    finally:
+        _restore()
+
+
+def _restore() -> None:
+    young, middle, old = gc.get_threshold()
+    if old == _NEVER and _usual:
+        gc.set_threshold(young, middle, _usual[0])
+
+
+os.register_at_fork(after_in_child=_restore)  # the thread that would have is gone
