@@ -28,6 +28,11 @@ def test_attributes_come_by_keyword_and_omitted_inputs_as_none():
         opened("y = local.Affine<bias = 2.0>(x)")
 
 
+def test_an_operator_may_join_onnxruntimes_domain():
+    tenure.register_operator("com.microsoft", "Root", np.cbrt)
+    assert opened("y = com.microsoft.Root(x)").run(None, X)[0].tolist() == [1, 2]
+
+
 def test_a_function_may_take_any_attribute():
     tenure.register_operator("local", "Total", lambda x, **numbers: x + sum(numbers.values()))
     assert opened("y = local.Total<a = 1, b = 2>(x)").run(None, X)[0].tolist() == [4, 11]

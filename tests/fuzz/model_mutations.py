@@ -10,6 +10,8 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from tenure.core.dtypes import BY_CODE, CODES
 from tenure.graph.definitions import DEFINITIONS
+from tenure.graph.shapes import COLLECTIVES
+from tenure.ops.registry import every_operator
 from tests.ops.ml.nodes import pick
 
 SMALL = [-3, -2, -1, -1, 0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 16, 33]
@@ -25,8 +27,8 @@ TEXTS += ["NOT UTF-8"] * 2
 def damaged(rng, sample):
     """The bytes of a model that is one to three mutations away, and feeds for a few runs."""
     proto, feeds = onnx.ModelProto.FromString(sample.model.SerializeToString()), {**sample.feeds}
-    for prepare in (open_shapes, feeds_as_weights, feeds_as_weights):
-        if rng.random() < 0.4:
+    for prepare in (open_shapes, feeds_as_weights):
+        if rng.random() < 0.5:
             prepare(rng, proto, feeds)
     for _ in range(pick(rng, [0, 1, 1, 1, 1, 2, 2, 3])):
         with suppress(Inapplicable):
@@ -36,8 +38,8 @@ def damaged(rng, sample):
         content = content.replace(stand_in, garbled)
     if rng.random() < 0.12:
         content = damaged_bytes(rng, content)
-    extremes = [{name: feed_like(rng, x) for name, x in feeds.items()} for _ in range(3)]
-    return content, [feeds, *extremes]
+    extremes = [{name: feed_like(rng, x) for name, x in feeds.items()} for _ in range(2)]
+    return content, [feeds, *extremes, stretched(rng, feeds), stretched(rng, feeds)]
 
 
 def damaged_bytes(rng, content):
@@ -47,6 +49,17 @@ def damaged_bytes(rng, content):
         news = [[old ^ 1 << rng.integers(8)]] * 4 + [[0], [0x7F], [0xFF], [], [old, old]]
         damage[place : place + 1] = pick(rng, news)
     return bytes(damage[: rng.integers(len(damage))] if rng.random() < 0.05 else damage)
+
+
+def stretched(rng, feeds):
+    """Axes of one length all get another, so that the feeds still suit each other."""
+    arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray) and x.size}
+    olds = rng.permutation(sorted({n for x in arrays.values() for n in x.shape})).tolist()
+    news = pick(rng, [[0], [1], [17], [0, 0], [0, 2**31], [0, 2**31], [0, 2**20, 2**20]])
+    changes = dict(zip(olds, news, strict=False))
+    return feeds | {
+        name: _resized(x, [changes.get(n, n) for n in x.shape]) for name, x in arrays.items()
+    }
 
 
 def feed_like(rng, x):
@@ -81,6 +94,10 @@ def reshaped(rng, x):
         case _ if shape:
             axis = rng.integers(x.ndim)
             shape[axis] = pick(rng, [0, 0, 1, 2, 3, min(shape[axis], 99) + 1])
+    return _resized(x, shape)
+
+
+def _resized(x, shape):
     if np.prod(shape, dtype=float) > 1e6 or np.prod([n or 1 for n in shape], dtype=float) > 1e17:
         return x
     return np.resize(x if x.size else np.full(1, "" if x.dtype == object else 1, x.dtype), shape)
@@ -204,6 +221,13 @@ def change_input(rng, proto, feeds):
         feeds[value.name] = [x] if value.type.HasField("sequence_type") else pick(rng, [x, None])
 
 
+def stretch_inputs(rng, proto, feeds):
+    feeds |= stretched(rng, feeds)
+    for value in proto.graph.input:
+        if isinstance(x := feeds.get(value.name), np.ndarray):
+            value.type.CopyFrom(helper.make_tensor_type_proto(CODES[x.dtype], x.shape))
+
+
 def retype_inputs(rng, proto, feeds):
     """All of one type at once, which the operator may well allow."""
     arrays = {name: x for name, x in feeds.items() if isinstance(x, np.ndarray)}
@@ -216,8 +240,9 @@ def retype_inputs(rng, proto, feeds):
 
 MUTATIONS = [
     *[change_any_field, change_attribute, add_attribute, change_node, change_weight] * 3,
-    *[change_input] * 3,
-    *(retype_attribute, add_output, change_operator, change_opset, retype_inputs),
+    *[change_input] * 4,
+    *[change_operator, change_opset, retype_inputs, stretch_inputs] * 2,
+    *[retype_attribute, add_output],
 ]
 
 
@@ -321,9 +346,9 @@ def _attribute(rng, name, kind, proto):
 
 @cache
 def _operators():
-    return sorted(
-        {f"{s.domain}::{s.name}" for s in onnx.defs.get_all_schemas()} | DEFINITIONS.keys()
-    )
+    standard = {f"{schema.domain}::{schema.name}" for schema in onnx.defs.get_all_schemas()}
+    implemented = {f"{operator.id.domain}::{operator.id.name}" for operator in every_operator()}
+    return sorted({*standard, *implemented, *DEFINITIONS, *COLLECTIVES})
 
 
 @cache

@@ -74,8 +74,8 @@ def _is_plain(type_: onnx.TypeProto) -> bool:
 
 def _is_idle(attribute: onnx.AttributeProto) -> bool:
     """As in onnxruntime: a tool's private note, or an empty spelling of the default."""
-    blank = attribute.name == "auto_pad" and not (attribute.s or attribute.ref_attr_name)
-    return blank or attribute.name.startswith("__")
+    blank = (attribute.name, attribute.type, attribute.s) == ("auto_pad", attribute.STRING, b"")
+    return (blank and not attribute.ref_attr_name) or attribute.name.startswith("__")
 
 
 def _prepare_for_inlining(function: ir.Function) -> None:

@@ -1,5 +1,7 @@
 """Conversions between element types."""
 
+import math
+
 import numpy as np
 
 from tenure.core.dtypes import (
@@ -81,11 +83,8 @@ def bit_cast(x: Array, *, to: int) -> Array:
 
 
 def _bits(dtype: DType) -> int:
-    return (
-        int(limits(dtype).bits)
-        if dtype in SMALL_INTEGERS or dtype in SMALL_FLOATS
-        else 8 * dtype.itemsize
-    )
+    is_small = dtype in SMALL_INTEGERS or dtype in SMALL_FLOATS
+    return int(limits(dtype).bits) if is_small else 8 * dtype.itemsize
 
 
 def _to_float32_rounding_to_odd(x: Array) -> Array:
@@ -121,7 +120,9 @@ def _parse_integer(text: str) -> int:
     try:
         return int(text) % 2**64
     except ValueError:
-        return int(float(text)) % 2**64
+        if not math.isfinite(number := float(text)):
+            raise ValueError(f"{text!r} is not an integer") from None
+        return int(number) % 2**64
 
 
 def _spell(x: Array) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT32, UINT8, Array
-from tenure.ops.arguments import check_shape, resolve_axis
+from tenure.ops.arguments import check_same_dtype, check_shape, resolve_axis
 from tenure.ops.precision import narrow
 from tenure.ops.registry import OWN_DOMAIN, reference
 
@@ -153,6 +153,7 @@ def gather_block_quantized(
 ) -> Array:
     """Bytes pack `bits` along the last axis. An index that is out of range gives zeros."""
     axis, blocked = resolve_axis(gather_axis, data.ndim), resolve_axis(quantize_axis, data.ndim)
+    check_same_dtype(data, zero_points)
     bits = bits if data.dtype == UINT8 else 8
     whole = (*data.shape[:-1], data.shape[-1] * 8 // bits)
     block_size = block_size or max(whole[blocked], 1)

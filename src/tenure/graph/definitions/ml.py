@@ -83,6 +83,8 @@ class Traced(NDArrayOperatorsMixin, StandIn):
     """As much of an array as those operators use. Each method adds a node."""
 
     def __init__(self, patch: Patch, value: ir.Value) -> None:
+        if facts(value).dtype is None:  # a container, or the result of a node that was refused
+            raise ValueError("its inputs are not tensors whose types suit each other")
         self._patch = patch
         self.value = value
 

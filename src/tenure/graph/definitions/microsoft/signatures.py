@@ -62,6 +62,10 @@ def spells(*names: str, domain: str = DOMAIN) -> Callable[[Function], Function]:
                 return _spelled(node, patch, function, parameters)
             except Malformed as cause:
                 raise InvalidGraph(f"{about(node).origins[0]} is malformed: {cause}") from None
+            except OverflowError:
+                raise InvalidGraph(
+                    f"{about(node).origins[0]} needs sizes of over 64 bits"
+                ) from None
 
         return function
 
