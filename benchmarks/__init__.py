@@ -1,1 +1,5 @@
 """Tenure's measured claims, each beside its target. Run them with `python -m benchmarks`."""
+
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads it on import, here and in children

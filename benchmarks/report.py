@@ -5,10 +5,12 @@ import platform
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-import llvmlite.binding
+import tenure
+from tenure.jit.target import host
 
 _PACKAGES = ("tenure", "onnxruntime", "openvino", "numpy", "llvmlite", "torch", "transformers")
 
@@ -38,11 +40,12 @@ def read(path: Path) -> dict[str, list[Figure]]:
 
 
 def write(path: Path, results: Mapping[str, Sequence[Figure]], threads: int) -> None:
+    versions = {package: version(package) for package in _PACKAGES if find_spec(package)}
     report = {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "cpu": _cpu(),
         "threads": threads,
-        "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+        "versions": {"python": platform.python_version()} | versions,
         "cases": {
             case: [figure._asdict() | {"missed": figure.missed} for figure in figures]
             for case, figures in results.items()
@@ -55,4 +58,6 @@ def _cpu() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return f"{next(names, platform.machine())} ({llvmlite.binding.get_host_cpu_name()})"
+    name, target = next(names, platform.machine()), host()
+    vectors = target.unit.upper() + " with VNNI" * any(map(target.has, ("avx512vnni", "avxvnni")))
+    return f"{name} ({target.cpu}, {vectors}, {tenure.usable_cores()} cores)"

@@ -14,10 +14,11 @@ from benchmarks.report import Figure
 from tenure.cli import contest, terminal
 from tenure.cli.arrays import Feeds
 from tenure.cli.failure import CommandError
+from tenure.cli.worker import Worker
 
 THREADS = 2
 QUICK_RUNS = 3
-_OVER_THE_FASTER = "time over the faster peer's"
+OVER_THE_FASTER = "time over the faster peer's"
 
 
 def race(
@@ -25,15 +26,16 @@ def race(
 ) -> list[contest.Result]:
     """Tenure, onnxruntime and, if it is asked for and can run the model, OpenVINO."""
     with terminal.progress("starting") as show, ExitStack() as stack:
-        workers = stack.enter_context(
-            contest.start(["tenure", "onnxruntime"], model, threads, show)
-        )
-        with suppress(CommandError):
-            for worker in stack.enter_context(
-                contest.start(["openvino"] * openvino, model, threads, show)
-            ):
-                contest.race([worker], warm_up, [], show)
-                workers = [*workers, worker]
+
+        def start(*engines: str) -> list[Worker]:
+            return stack.enter_context(contest.start(engines, model, threads, show))
+
+        workers = start("tenure", "onnxruntime")
+        if openvino:
+            with suppress(CommandError):
+                third = start("openvino")
+                contest.race(third, warm_up, [], show)  # a model that loads may yet fail to run
+                workers += third
         return contest.race(workers, warm_up, runs, show)
 
 
@@ -46,6 +48,7 @@ def loudness_gap(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
 
 @dataclass(frozen=True)
 class Workload:
+    title: str
     model: Callable[[], Path]
     feeds: Callable[[], Sequence[Feeds]]  # the first is for warming up, and each other is timed
     tolerance: float = 1e-4
@@ -62,7 +65,7 @@ class Workload:
             for result in results:
                 yield Figure(f"{label}: {result.engine}, ms", result.milliseconds())
             ratios = [ours.milliseconds() / peer.milliseconds() for peer in peers]
-            yield Figure(f"{label}: {_OVER_THE_FASTER}", max(ratios), self.slowest)
+            yield Figure(f"{label}: {OVER_THE_FASTER}", max(ratios), self.slowest)
         for result in results:
             yield Figure(f"load: {result.engine}, s", result.load_seconds)
         yield Figure(
@@ -78,7 +81,7 @@ class Workload:
 
 def overall(results: Mapping[str, Sequence[Figure]]) -> Figure:
     figures = (figure for name in WORKLOADS for figure in results[name])
-    ratios = [figure.value for figure in figures if figure.name.endswith(_OVER_THE_FASTER)]
+    ratios = [figure.value for figure in figures if figure.name.endswith(OVER_THE_FASTER)]
     return Figure("geometric mean over the faster peer", math.exp(np.log(ratios).mean()), 0.85)
 
 
@@ -91,49 +94,69 @@ def _each_length(feeds: Callable[[int], Feeds], low: int, high: int) -> Callable
 
 
 def _quantised(
-    model: Callable[[], Path], original: Callable[[], Path], feeds: Callable[[], list[Feeds]]
+    title: str,
+    model: Callable[[], Path],
+    original: Callable[[], Path],
+    feeds: Callable[[], list[Feeds]],
 ) -> Workload:
     def compare(ours: list, theirs: list) -> float:
         return quantised.loss_ratio(original, feeds()[0], ours, theirs)
 
-    return Workload(model, feeds, 1.1, compare)
+    return Workload(title, model, feeds, 1.1, compare)
 
 
 _PROMPTS = _each_length(lambda n: models.continuation(n, 0), 40, 100)
 _NEXT_TOKENS = _each_length(lambda n: models.continuation(1, n), 100, 160)
 WORKLOADS = {
-    "minilm-1x16": Workload(models.minilm, _repeated(200, models.tokens, 1, 16)),
-    "minilm-1x128": Workload(models.minilm, _repeated(100, models.tokens, 1, 128)),
-    "minilm-16x128": Workload(models.minilm, _repeated(20, models.tokens, 16, 128)),
-    "resnet-50": Workload(models.resnet50, _repeated(60, models.images, 1)),
-    "dinov2-small": Workload(models.dinov2, _repeated(40, models.images, 1)),
-    "mobilenet-v2": Workload(models.mobilenet, _repeated(200, models.images, 1)),
-    "whisper-encoder": Workload(models.whisper_encoder, _repeated(20, models.spectrogram)),
-    "distilgpt2-prompt": Workload(models.distilgpt2, _PROMPTS),
-    "distilgpt2-token": Workload(models.distilgpt2, _NEXT_TOKENS),
+    "minilm-1x16": Workload("MiniLM, 1×16", models.minilm, _repeated(200, models.tokens, 1, 16)),
+    "minilm-1x128": Workload("MiniLM, 1×128", models.minilm, _repeated(100, models.tokens, 1, 128)),
+    "minilm-16x128": Workload(
+        "MiniLM, 16×128", models.minilm, _repeated(20, models.tokens, 16, 128)
+    ),
+    "resnet-50": Workload("ResNet-50", models.resnet50, _repeated(60, models.images, 1)),
+    "dinov2-small": Workload("DINOv2-small", models.dinov2, _repeated(40, models.images, 1)),
+    "mobilenet-v2": Workload("MobileNetV2", models.mobilenet, _repeated(200, models.images, 1)),
+    "whisper-encoder": Workload(
+        "Whisper-tiny encoder", models.whisper_encoder, _repeated(20, models.spectrogram)
+    ),
+    "distilgpt2-prompt": Workload("DistilGPT-2, prompt", models.distilgpt2, _PROMPTS),
+    "distilgpt2-token": Workload("DistilGPT-2, one token", models.distilgpt2, _NEXT_TOKENS),
     "minilm-int8": _quantised(
-        quantised.minilm, models.minilm, _repeated(100, models.tokens, 1, 128)
+        "MiniLM, int8", quantised.minilm, models.minilm, _repeated(100, models.tokens, 1, 128)
     ),
     "resnet-50-int8": _quantised(
-        quantised.resnet50, models.resnet50, _repeated(100, models.images, 1)
+        "ResNet-50, int8", quantised.resnet50, models.resnet50, _repeated(100, models.images, 1)
     ),
-    "distilgpt2-4-bit-prompt": _quantised(quantised.distilgpt2, models.distilgpt2, _PROMPTS),
-    "distilgpt2-4-bit-token": _quantised(quantised.distilgpt2, models.distilgpt2, _NEXT_TOKENS),
+    "distilgpt2-4-bit-prompt": _quantised(
+        "DistilGPT-2, 4-bit, prompt", quantised.distilgpt2, models.distilgpt2, _PROMPTS
+    ),
+    "distilgpt2-4-bit-token": _quantised(
+        "DistilGPT-2, 4-bit, one token", quantised.distilgpt2, models.distilgpt2, _NEXT_TOKENS
+    ),
     # onnxruntime differs from itself by 2.5e-4 here, between its levels of optimisation.
     "piper": Workload(
-        models.piper, _each_length(models.piper_phonemes, 70, 100), 1e-3, fallbacks=None
+        "Piper", models.piper, _each_length(models.piper_phonemes, 70, 100), 1e-3, fallbacks=None
     ),
     "kokoro": Workload(
+        "Kokoro",
         models.kokoro,
         _each_length(models.kokoro_phonemes, 16, 26),
         0.1,
         loudness_gap,
         fallbacks=None,
     ),
-    "silero-vad": Workload(models.silero_vad, _repeated(300, models.speech_frame), slowest=1.2),
-    "magika": Workload(models.magika, _repeated(200, models.file_bytes, 1)),
-    "forest-1": Workload(models.forest, lambda: models.single_rows(301), slowest=1.2, fallbacks=1),
+    "silero-vad": Workload(
+        "silero-vad", models.silero_vad, _repeated(300, models.speech_frame), slowest=1.2
+    ),
+    "magika": Workload("magika", models.magika, _repeated(200, models.file_bytes, 1)),
+    "forest-1": Workload(
+        "Forest, one row", models.forest, lambda: models.single_rows(301), slowest=1.2, fallbacks=1
+    ),
     "forest-1000": Workload(
-        models.forest, _repeated(100, models.rows, 1000), slowest=1.2, fallbacks=1
+        "Forest, 1,000 rows",
+        models.forest,
+        _repeated(100, models.rows, 1000),
+        slowest=1.2,
+        fallbacks=1,
     ),
 }

@@ -1,6 +1,9 @@
 """Semantic search with MiniLM: rank sentences by meaning, not by the words that they share.
 
-python examples/semantic_search.py "your own question"
+It needs two more packages:
+
+    pip install huggingface_hub tokenizers
+    python examples/semantic_search.py "your own question"
 """
 
 import sys
@@ -73,7 +76,7 @@ def main(question: str) -> None:
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
     tokenizer.enable_padding()  # to the longest text of a batch
 
-    print("Compiling MiniLM for this CPU...", file=sys.stderr)
+    print("Loading MiniLM. Only the first load compiles it for this CPU...", file=sys.stderr)
     start = time.perf_counter()
     with ort.InferenceSession(model) as session:
         loaded = time.perf_counter()

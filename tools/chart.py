@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from tools.results import STARTED, WORKLOADS, Results, ratio
+from tools.results import STARTED, TITLES, Results, ratio
 
 Rows = Sequence[tuple[str, Sequence[float]]]
 
@@ -38,7 +38,7 @@ class _Axis:
 
 
 def chart(results: Results) -> str:
-    runs = [(title, results.ratios(case)) for case, title in WORKLOADS.items()]
+    runs = [(title, results.ratios(case)) for case, title in TITLES.items()]
     starts = [(m, [results.start(m, cache) for cache in ("a warm", "an empty")]) for m in STARTED]
     panels = [
         (
@@ -58,7 +58,7 @@ def chart(results: Results) -> str:
         shapes += [_text(title, _MARGIN, top, "title"), _text(key, _MARGIN, top + 17, "small")]
         shapes += _panel(rows, axis, top + 48)
         top += 48 + _ROW * len(rows) + 46
-    shapes.append(_text(f"Two cores of {results.cpu}, {results.date}", _MARGIN, top - 8, "small"))
+    shapes.append(_text(f"{results.cpu}, {results.date}", _MARGIN, top - 8, "small"))
     height = top + 8
     return "\n".join(
         [

@@ -5,29 +5,10 @@ import math
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.report import Figure
+from benchmarks.workloads import OVER_THE_FASTER, WORKLOADS
 
-OVER_THE_FASTER = "time over the faster peer's"
-WORKLOADS = {
-    "minilm-1x16": "MiniLM, 1×16",
-    "minilm-1x128": "MiniLM, 1×128",
-    "minilm-16x128": "MiniLM, 16×128",
-    "minilm-int8": "MiniLM, int8",
-    "resnet-50": "ResNet-50",
-    "resnet-50-int8": "ResNet-50, int8",
-    "mobilenet-v2": "MobileNetV2",
-    "dinov2-small": "DINOv2-small",
-    "whisper-encoder": "Whisper-tiny encoder",
-    "distilgpt2-prompt": "DistilGPT-2, prompt",
-    "distilgpt2-token": "DistilGPT-2, one token",
-    "distilgpt2-4-bit-prompt": "DistilGPT-2, 4-bit, prompt",
-    "distilgpt2-4-bit-token": "DistilGPT-2, 4-bit, one token",
-    "piper": "Piper",
-    "kokoro": "Kokoro",
-    "silero-vad": "silero-vad",
-    "magika": "magika",
-    "forest-1": "Forest, one row",
-    "forest-1000": "Forest, 1,000 rows",
-}
+TITLES = {case: workload.title for case, workload in WORKLOADS.items()}
 STARTED = "MiniLM", "Piper"
 
 
@@ -37,11 +18,17 @@ class Results:
         self.cpu: str = saved["cpu"]
         self.date: str = saved["date"].partition("T")[0]
         self.versions: dict[str, str] = saved["versions"]
-        self.cases = report.read(path)
+        # The soak runs apart from the rest, and saves its figures beside theirs.
+        self.cases = report.read(path) | report.read(path.with_name("soak.json"))
+
+    def figures(self, case: str) -> list[Figure]:
+        if case not in self.cases:
+            raise LookupError(f"results are missing: run `python -m benchmarks --only {case}`")
+        return self.cases[case]
 
     def value(self, case: str, name: str) -> float:
         """NaN if it was not measured, as for a peer that cannot load the model."""
-        return next((f.value for f in self.cases.get(case, ()) if f.name == name), math.nan)
+        return next((f.value for f in self.figures(case) if f.name == name), math.nan)
 
     def ratios(self, workload: str) -> tuple[float, float]:
         """Tenure's time over the faster peer's, on two threads and on one."""

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from benchmarks.report import Figure
-from tools.results import STARTED, WORKLOADS, Results, number, ratio
+from tools.results import STARTED, TITLES, Results, number, ratio
 
 _QUANTISED = "minilm-int8", "resnet-50-int8", "distilgpt2-4-bit-prompt", "distilgpt2-4-bit-token"
 _SPLITS = {"data": "MiniLM 16×128", "pipeline": "MiniLM 16×128", "tensor": "DINOv2-small, batch 1"}
@@ -13,13 +13,11 @@ _PACKAGES = {"python": "Python", "onnxruntime": "onnxruntime", "openvino": "Open
 
 def machine(results: Results) -> str:
     versions = (f"{_PACKAGES[p]} {v}" for p, v in results.versions.items() if p in _PACKAGES)
-    return _prose(
-        f"Measured on {results.date}, on two cores of {results.cpu}, with {_listed([*versions])}."
-    )
+    return _prose(f"Measured on {results.date}, on {results.cpu}, with {_listed([*versions])}.")
 
 
 def headline(results: Results) -> str:
-    ratios = {title: results.ratios(case) for case, title in WORKLOADS.items()}
+    ratios = {title: results.ratios(case) for case, title in TITLES.items()}
     best = min(ratios, key=lambda title: min(ratios[title]))
     worst = max(ratios, key=lambda title: max(ratios[title]))
     lost = sum(value > 1 for pair in ratios.values() for value in pair)
@@ -37,7 +35,7 @@ def headline(results: Results) -> str:
 
 def runs(results: Results) -> str:
     def row(case: str) -> list[str]:
-        cells = [WORKLOADS[case]]
+        cells = [TITLES[case]]
         for threads, over in zip(("2 threads", "1 thread"), results.ratios(case), strict=True):
             engines = "tenure", "onnxruntime", "openvino"
             cells += [number(results.value(case, f"{threads}: {e}, ms")) for e in engines]
@@ -45,7 +43,7 @@ def runs(results: Results) -> str:
         return cells
 
     peers = "onnxruntime | OpenVINO | Ratio"
-    return _table(f"Workload | Two threads | {peers} | One thread | {peers}", map(row, WORKLOADS))
+    return _table(f"Workload | Two threads | {peers} | One thread | {peers}", map(row, TITLES))
 
 
 def loads(results: Results) -> str:
@@ -58,13 +56,13 @@ def loads(results: Results) -> str:
     }
     rows = (
         [title, *(number(results.value(case, name)) for name in columns.values())]
-        for case, title in WORKLOADS.items()
+        for case, title in TITLES.items()
     )
     return _table(" | ".join(["Workload", *columns]), rows)
 
 
 def accuracy(results: Results) -> str:
-    gaps = {case: results.value(case, "output difference") for case in WORKLOADS}
+    gaps = {case: results.value(case, "output difference") for case in TITLES}
     piper, kokoro = gaps.pop("piper"), gaps.pop("kokoro")
     quantised = [gaps.pop(case) for case in _QUANTISED]
     rows = [
@@ -82,7 +80,7 @@ def accuracy(results: Results) -> str:
 
 def misses(results: Results) -> str:
     rows = [
-        [WORKLOADS.get(case, case), *_cells(figure)]
+        [TITLES.get(case, case), *_cells(figure)]
         for case, figures in results.cases.items()
         for figure in figures
         if figure.missed
@@ -106,7 +104,7 @@ def starts(results: Results) -> str:
 
 def under_load(results: Results) -> str:
     value = results.value
-    busy = max(figure.value for figure in results.cases["busy-core"])
+    busy = max(figure.value for figure in results.figures("busy-core"))
     rows = {
         "Shapes that never repeat: time over onnxruntime's": ratio(
             value("minilm-new-shapes", "time over onnxruntime's")
@@ -137,7 +135,7 @@ def under_load(results: Results) -> str:
             value("forked-workers", "private memory of each of four, MB")
         ),
         "Longest delay after a deadline, a cancellation or Ctrl-C, ms": number(
-            max(figure.value for figure in results.cases["stopping"])
+            max(figure.value for figure in results.figures("stopping"))
         ),
     }
     return _table("On MiniLM, unless stated | Value", rows.items())
@@ -220,7 +218,7 @@ def cluster_speed_ups(results: Results) -> str:
 
 def cluster_all_reduces(results: Results) -> str:
     case = "cluster-all-reduces"
-    sizes = [*dict.fromkeys(figure.name.partition(":")[0] for figure in results.cases[case])]
+    sizes = [*dict.fromkeys(figure.name.partition(":")[0] for figure in results.figures(case))]
 
     def across(name: str) -> list[float]:
         return [results.value(case, f"{size}: {name}") for size in sizes]
@@ -252,8 +250,8 @@ def cluster_memory(results: Results) -> str:
 def whole_case(results: Results, case: str) -> str:
     """Every figure of a case that has no table of its own."""
     if case not in results.cases:
-        return f"This is not measured yet: run `python -m benchmarks --only {case}`."
-    return _table("Figure | Value | Target", map(_cells, results.cases[case]))
+        return "This has not been measured yet."
+    return _table("Figure | Value | Target", map(_cells, results.figures(case)))
 
 
 BLOCKS = {

@@ -3,7 +3,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks import workloads
 from benchmarks.report import Figure
 from tools import figures, results
 from tools.chart import chart
@@ -25,8 +24,10 @@ def test_the_pages_show_the_saved_results(saved):
         assert path.read_text("utf-8") == text, f"{path} is stale: run `python -m tools.figures`"
 
 
-def test_every_workload_is_shown():
-    assert results.WORKLOADS.keys() == workloads.WORKLOADS.keys()
+def test_a_missing_case_is_named(saved):
+    del saved.cases["piper"]
+    with pytest.raises(LookupError, match="--only piper"):
+        chart(saved)
 
 
 def test_a_loss_shows_in_the_headline_the_tables_and_the_chart(saved):
