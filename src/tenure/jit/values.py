@@ -281,6 +281,10 @@ def maximum(x: Operand, limit: Operand) -> Operand:
     return max(x, limit)
 
 
+@overload
+def ceil_div(count: int, divisor: int) -> int: ...
+@overload
+def ceil_div(count: Index, divisor: Index) -> Index: ...
 def ceil_div(count: Index, divisor: Index) -> Index:
     return (count + (divisor - 1)) // divisor
 

@@ -38,6 +38,26 @@ def test_batched_matmul(unit, m, k, n, seed):
     assert check(proto, feeds, unit=unit) == ["pack", "matmul"]
 
 
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("rows", [181, 197])  # whose last tiles are one row and five
+def test_a_shallow_product_keeps_its_totals_in_registers_and_gives_the_same_bits(unit, rows):
+    rng = np.random.default_rng(0)
+    weights = {"w": normal(rng, 21, 128), "bias": normal(rng, 128)}
+    feeds = {"a": normal(rng, rows, 21), "skip": normal(rng, rows, 128)}
+
+    def run(length):
+        text = f"""(float[{length}, 21] a, float[{length}, 128] skip) => (float y) {{
+            p = MatMul(a, w)  q = Add(bias, p)  r = Add(q, skip)  y = Relu(r)
+        }}"""
+        with checked_session(model(text, **weights), unit) as session:
+            (step,) = session.plan
+            return session.run(None, feeds), bool(step.code.callees)
+
+    (inline, inline_calls), (shared, shared_calls) = run(rows), run("M")
+    assert (inline_calls, shared_calls) == (False, True)
+    np.testing.assert_array_equal(inline, shared)
+
+
 @pytest.mark.parametrize("constant", [False, True])
 @pytest.mark.parametrize(
     ("left", "right"),

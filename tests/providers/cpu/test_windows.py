@@ -144,3 +144,14 @@ def test_transposed_convolution(data, rank, groups, filters, seed):
     x = whole(rng, 2, groups * filters, *lengths)
     x[1, 0, 1] = np.inf  # which must reach only the positions that the kernel touches
     check(proto, {"x": x})
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("channels", [3, 20])
+def test_a_shallow_convolution_over_many_pixels(unit, channels):
+    rng = np.random.default_rng(0)
+    text = f"""(float[N, {channels}, 27, 25] x) => (float y) {{
+        c = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w, bias)  y = Relu(c)
+    }}"""
+    proto = model(text, w=whole(rng, 64, channels, 3, 3), bias=whole(rng, 64))
+    check(proto, *({"x": whole(rng, n, channels, 27, 25)} for n in (0, 1, 2)), unit=unit)

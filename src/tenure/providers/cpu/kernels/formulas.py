@@ -4,11 +4,12 @@ import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from functools import reduce
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from tenure.core.dtypes import BY_CODE, FLOAT32
+from tenure.core.dtypes import BY_CODE, FLOAT32, INT32
 from tenure.jit import maths, trigonometry
 from tenure.jit.language import (
     Span,
@@ -62,6 +63,10 @@ def shift(x: Value, amount: Value, *, direction: str) -> Value:
     return shifted if x.dtype.kind == "i" and not left else select(within, shifted, 0)
 
 
+def _multiply_add(a: Value, b: Value, c: Value) -> Value:
+    return multiply_add(a, b, c) if a.dtype.kind == "f" else a * b + c
+
+
 def sign(x: Value) -> Value:
     return select(x > 0, 1, select(x < 0, -1, x))
 
@@ -86,10 +91,12 @@ def elu(x: Value, *, alpha: float) -> Value:
 
 
 def encode(steps: Value, zero_point: Value | None = None, *, to: int) -> Value:
-    """NaN gets the lowest code."""
-    codes, limits = maths.round_to_even(steps), np.iinfo(BY_CODE[to])
+    """To codes of at most 16 bits, which end up as a float's low bits. NaN gets the lowest."""
+    limits = np.iinfo(BY_CODE[to])
+    low, high = maths.ROUNDER + limits.min, maths.ROUNDER + limits.max
+    codes = steps + maths.ROUNDER
     codes = codes if zero_point is None else codes + zero_point
-    return minimum(select(codes > limits.min, codes, limits.min), limits.max).astype(BY_CODE[to])
+    return minimum(select(codes > low, codes, low), high).view(INT32).astype(BY_CODE[to])
 
 
 def decode(codes: Value, scale: Value, zero_point: Value | None = None) -> Value:
@@ -172,8 +179,9 @@ FOR_FLOAT32: dict[str, Callable[..., Value]] = {
 }
 FUNCTIONS = FOR_ANY_DTYPE | FOR_INTEGERS | FOR_FLOAT32
 FOR_CODES: dict[str, Callable[..., Value]] = {"tenure::Decode": decode, "tenure::Encode": encode}
-_TERMS = FUNCTIONS | FOR_CODES
+_TERMS: dict[str, Callable[..., Value]] = FUNCTIONS | FOR_CODES | {"MultiplyAdd": _multiply_add}
 DIVISIONS = frozenset({"Div", "Mod"})
+_SHORT_FORMULA = 16
 
 
 class Term(NamedTuple):
@@ -189,6 +197,24 @@ class Formula(NamedTuple):
     """
 
     terms: tuple[Term, ...] = ()
+
+    @property
+    def is_short(self) -> bool:
+        """Whether it is few enough instructions to be emitted for each vector of a tile."""
+        plain = all(term.operator not in FOR_FLOAT32 for term in self.terms)
+        return plain and len(self.terms) <= _SHORT_FORMULA
+
+    def contracted(self, inputs: int) -> "Formula":
+        """With one rounding for each product that is added. It is given so many values."""
+        products = {inputs + n: t.inputs for n, t in enumerate(self.terms) if t.operator == "Mul"}
+
+        def contract(term: Term) -> Term:
+            for product, addend in permutations(term.inputs) if term.operator == "Add" else ():
+                if product in products:
+                    return Term("MultiplyAdd", (*products[product], addend))
+            return term
+
+        return Formula(tuple(map(contract, self.terms)))
 
     def __call__(self, task: Task, span: Span, operands: Sequence[Tensor], *own: Value) -> Value:
         values = [*own, *(operand.load(span) for operand in operands)]

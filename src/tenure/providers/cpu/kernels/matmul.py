@@ -1,6 +1,7 @@
 """Matrix products against packed panels, with any epilogue."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from tenure.core.dtypes import INT64
@@ -10,6 +11,7 @@ from tenure.jit.language import (
     Span,
     Task,
     Tensor,
+    Value,
     as_value,
     ceil_div,
     kernel,
@@ -29,7 +31,9 @@ from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import (
     LINE,
     TILE_ROWS,
+    Rows,
     Step,
+    Tile,
     multiply_columns,
     multiply_row,
     multiply_tile,
@@ -47,15 +51,7 @@ class Panelling(NamedTuple):
     ragged: bool  # whether the last panel may have spare columns
     columns: int = 0  # if they are so few that the one "panel" has them end to end
     step: Step = multiply_add
-
-
-class Rows(NamedTuple):
-    """The left-hand side: entry `tap * pitch + row` of `table` points at `depth` elements."""
-
-    table: Pointer
-    pitch: Index
-    taps: Index
-    depth: Index
+    inline: bool = False  # whether the kernel has a tile of its own, with the epilogue in it
 
 
 @kernel
@@ -96,61 +92,97 @@ def multiply_block(
     The rows stay in cache while each panel in turn meets all their tiles.
     """
     (*batches, all_rows, columns), (block_rows, block_panels) = out.shape, block
-    all_panels, panel_size = panels.shape[-2:]
-    grid = (*batches, ceil_div(all_rows, block_rows), ceil_div(all_panels, block_panels))
+    grid = (*batches, ceil_div(all_rows, block_rows), ceil_div(panels.shape[-2], block_panels))
     *batch, down, across = unravel(task.index, grid)
     top = down * block_rows
     count = minimum(block_rows, all_rows - top)
-    rows = find_rows(tuple(batch), top, count)
-    tensors = [tensor[*batch].after(top) for tensor in (out, *operands)]
-
-    vectors, width, step = panelling.vectors, panelling.vectors * lanes(), panelling.step
-    totals = on_stack(panels.dtype, TILE_ROWS * width)
-    # The tiles share the job of prefetching the next panel.
-    share = panel_size // count
-    pace = prefetch_pace(width, count)
-    first_panel = across * block_panels
-    last_panel = minimum(first_panel + block_panels, all_panels)
-    alone = (as_value(count) == 1) & (as_value(rows.taps) == 1) & (not panelling.columns)
-    together = select(alone, panels_for_one_row(vectors), 1)
-    distant = (as_value(all_rows * columns) > _CACHED_ELEMENTS).astype(INT64)
-    for number in loop(first_panel, last_panel, together):
-        panel, present = panels[*batch, number].start, minimum(together, last_panel - number)
-        following = panels[*batch, select(as_value(number + 1) < all_panels, number + 1, 0)].start
-        for first, height in tiles(count):
-            tile = totals, height, rows.table + first, rows.pitch, rows.taps, rows.depth, panel
-            if panelling.columns:
-                multiply_columns(*tile, count=panelling.columns, step=step)
-            else:
-                with when(alone):
-                    only = rows.table.load_pointer(0, panels.dtype)
-                    multiply_row(
-                        totals, present, only, rows.depth, panel, vectors=vectors, step=step
-                    )
-                with when(~alone):
-                    _prefetch(tensors, first, height * distant, number * width, width)
-                    multiply_tile(
-                        *tile, following + first * share, pace, vectors=vectors, step=step
-                    )
-            for entry in loop(height * present):
-                row, edge = (
-                    select(alone, 0, first + entry),
-                    (number + select(alone, entry, 0)) * width,
-                )
-                target, *sources = (tensor[row].after(edge) for tensor in tensors)
-                for span in spans(minimum(width, columns - edge) if panelling.ragged else width):
-                    total = (totals + entry * width).load(Span(span.start))
-                    target.store(span, epilogue(task, span, sources, total))
+    work = _Block(
+        task=task,
+        rows=find_rows(tuple(batch), top, count),
+        count=count,
+        panels=panels[*batch],
+        tensors=[tensor[*batch].after(top) for tensor in (out, *operands)],
+        is_distant=as_value(all_rows * columns) > _CACHED_ELEMENTS,
+        epilogue=epilogue,
+        panelling=panelling,
+    )
+    multiply = work.multiply_inline if panelling.inline else work.multiply
+    multiply(across * block_panels, minimum((across + 1) * block_panels, panels.shape[-2]))
 
 
-def _prefetch(
-    tensors: Sequence[Tensor], first: Index, height: Index, edge: Index, width: int
-) -> None:
-    """The lines that a tile's epilogue will touch."""
-    for row in loop(first, first + height):
-        for tensor in filter(_is_matrix, tensors):
-            for column in range(0, width, 4 * LINE // tensor.dtype.itemsize):
-                tensor[row, edge + column].start.prefetch()
+@dataclass(frozen=True)
+class _Block:
+    """`count` rows of the left-hand side, and of `tensors`: the result, then the operands."""
+
+    task: Task
+    rows: Rows
+    count: Index
+    panels: Tensor
+    tensors: list[Tensor]
+    is_distant: Value  # whether the result is too large to be in cache
+    epilogue: Formula
+    panelling: Panelling
+
+    def multiply(self, first_panel: Index, last_panel: Index) -> None:
+        """On the shared tiles, which leave their totals on the stack."""
+        rows, (vectors, ragged, few_columns, step, _) = self.rows, self.panelling
+        width, dtype, columns = vectors * lanes(), self.panels.dtype, self.tensors[0].shape[1]
+        totals = on_stack(dtype, TILE_ROWS * width)
+        share, pace = self.panels.shape[1] // self.count, prefetch_pace(width, self.count)
+        alone = (as_value(self.count) == 1) & (as_value(rows.taps) == 1) & (not few_columns)
+        together = select(alone, panels_for_one_row(vectors), 1)
+        for number in loop(first_panel, last_panel, together):
+            panel, following = self.panels[number].start, self._following(number)
+            present = minimum(together, last_panel - number)
+            for first, height in tiles(self.count):
+                tile = totals, height, rows.table + first, rows.pitch, rows.taps, rows.depth, panel
+                if few_columns:
+                    multiply_columns(*tile, count=few_columns, step=step)
+                else:
+                    with when(alone):
+                        row = totals, present, rows.table.load_pointer(0, dtype), rows.depth, panel
+                        multiply_row(*row, vectors=vectors, step=step)
+                    with when(~alone):
+                        self._prefetch(first, height, number * width)
+                        ahead = following + first * share
+                        multiply_tile(*tile, ahead, pace, vectors=vectors, step=step)
+                for entry in loop(height * present):  # a row of one panel, or a panel of one row
+                    edge = (number + select(alone, entry, 0)) * width
+                    target, *sources = self._from(select(alone, 0, first + entry), edge)
+                    for span in spans(minimum(width, columns - edge) if ragged else width):
+                        total = (totals + entry * width).load(Span(span.start))
+                        target.store(span, self.epilogue(self.task, span, sources, total))
+
+    def multiply_inline(self, first_panel: Index, last_panel: Index) -> None:
+        """The totals never leave their registers. A short tile repeats its last row."""
+        vectors, width = self.panelling.vectors, self.panelling.vectors * lanes()
+        share, pace = self.panels.shape[1] // self.count, prefetch_pace(width, self.count)
+        for number in loop(first_panel, last_panel):
+            panel, following = self.panels[number].start, self._following(number)
+            for first in loop(0, self.count, TILE_ROWS):
+                self._prefetch(first, TILE_ROWS, number * width)
+                picks = [minimum(first + i, self.count - 1) for i in range(TILE_ROWS)]
+                tile = Tile(TILE_ROWS, vectors, panel.dtype, self.panelling.step)
+                tile.multiply(self.rows, picks, panel, following + first * share, pace)
+                for row, totals in zip(picks, tile.totals, strict=True):
+                    target, *sources = self._from(row, number * width)
+                    for span, total in zip(tile.spans, totals, strict=True):
+                        target.store(span, self.epilogue(self.task, span, sources, total.value))
+
+    def _from(self, row: Index, column: Index) -> list[Tensor]:
+        return [tensor[row].after(column) for tensor in self.tensors]
+
+    def _following(self, number: Index) -> Pointer:
+        """The next panel, which the tiles prefetch between them."""
+        return self.panels[select(as_value(number + 1) < self.panels.shape[0], number + 1, 0)].start
+
+    def _prefetch(self, first: Index, height: Index, edge: Index) -> None:
+        """The lines that a tile's epilogue will touch."""
+        width = self.panelling.vectors * lanes()
+        for row in loop(first, first + select(self.is_distant, height, 0)):
+            for tensor in filter(_is_matrix, self.tensors):
+                for column in range(0, width, 4 * LINE // tensor.dtype.itemsize):
+                    tensor[row, edge + column].start.prefetch()
 
 
 def _is_matrix(tensor: Tensor) -> bool:

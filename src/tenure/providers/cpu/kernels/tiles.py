@@ -8,8 +8,8 @@ An element is any 32-bit word: a float32, or a few integer codes that one instru
 """
 
 import operator
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from tenure.core.dtypes import FLOAT32, INT32, DType
 from tenure.jit.language import (
@@ -40,6 +40,15 @@ Step: TypeAlias = Callable[[Value, Value, Value], Value]  # left * right + total
 TILE_ROWS = 6
 LINE = 16  # float32 elements in a cache line
 _UNROLL = 4  # for floats: with more than two steps at a time, integer tiles spill
+
+
+class Rows(NamedTuple):
+    """The left-hand side: entry `tap * pitch + row` of `table` points at `depth` elements."""
+
+    table: Pointer
+    pitch: Index
+    taps: Index
+    depth: Index
 
 
 def widest_tile(target: Target) -> int:
@@ -83,22 +92,9 @@ def multiply_tile(
     vectors: int,
     step: Step = multiply_add,
 ) -> None:
-    """totals[i] = sum over t and k of rows[t * pitch + i][k] * panel[t * depth + k].
-
-    Meanwhile it prefetches from `ahead`, `pace` elements further each time, so that weights which
-    are not in cache arrive behind the arithmetic. Two steps of k prefetch a panel row's lines.
-    """
-    width = vectors * lanes()
-    for tile in _Tile.of_height(height, vectors, panel.dtype, step):
-        fetched = Variable(0)
-        for tap in loop(taps):
-            starts = [rows.load_pointer(tap * pitch + i, panel.dtype) for i in range(tile.height)]
-            strip = panel + tap * depth * width
-            for k, unrolled in _steps(depth, _UNROLL if panel.dtype == FLOAT32 else 2):
-                for _ in range((-(-width // LINE) + unrolled % 2) // 2):
-                    (ahead + fetched.value).prefetch()
-                    fetched.value += pace
-                tile.add_products(starts, k, strip + k * width)
+    """totals[i] = sum over t and k of rows[t * pitch + i][k] * panel[t * depth + k]."""
+    for tile in Tile.of_height(height, vectors, panel.dtype, step):
+        tile.multiply(Rows(rows, pitch, taps, depth), range(tile.height), panel, ahead, pace)
         tile.store(totals)
 
 
@@ -116,7 +112,7 @@ def multiply_row(
     """totals[i] = sum over k of row[k] * panel[i * depth + k], for `count` panels side by side."""
     width, together = vectors * lanes(), panels_for_one_row(vectors)
     parts = [
-        (_Tile(1, vectors, panel.dtype, step), panel + minimum(i, count - 1) * depth * width)
+        (Tile(1, vectors, panel.dtype, step), panel + minimum(i, count - 1) * depth * width)
         for i in range(together)
     ]
     for k in loop(depth):
@@ -178,7 +174,7 @@ def multiply_strided_tile(
     If `resume` is not zero, the sum is added to what `totals` holds.
     """
     width = vectors * lanes()
-    for tile in _Tile.of_height(height, vectors, FLOAT32, multiply_add):
+    for tile in Tile.of_height(height, vectors, FLOAT32, multiply_add):
         with when(resume != 0):
             tile.load(totals)
         starts = [first_row + i * row_stride for i in range(tile.height)]
@@ -197,26 +193,44 @@ def _steps(depth: Index, unroll: int) -> Iterator[tuple[Index, int]]:
         yield k, 0
 
 
-class _Tile:
+class Tile:
     """A few rows of totals, each a few vectors wide, that stay in registers."""
 
     def __init__(self, height: int, vectors: int, dtype: DType, step: Step) -> None:
         self.height = height
         self._step = step
         zeros = constant(0, dtype, lanes())
-        self._spans = [Span(vector * lanes()) for vector in range(vectors)]
-        self._totals = [[Variable(zeros) for _ in self._spans] for _ in range(height)]
+        self.spans = [Span(vector * lanes()) for vector in range(vectors)]
+        self.totals = [[Variable(zeros) for _ in self.spans] for _ in range(height)]
 
     @staticmethod
-    def of_height(height: Index, vectors: int, dtype: DType, step: Step) -> Iterator["_Tile"]:
+    def of_height(height: Index, vectors: int, dtype: DType, step: Step) -> Iterator["Tile"]:
         """Emit the body once for each height, and branch to the one that is wanted."""
         for candidate in range(TILE_ROWS, 0, -1):
             with when(height == candidate):
-                yield _Tile(candidate, vectors, dtype, step)
+                yield Tile(candidate, vectors, dtype, step)
 
-    def add_products(self, rows: list[Pointer], offset: Index, panel_row: Pointer) -> None:
-        right = [panel_row.load(span) for span in self._spans]
-        for row, totals in zip(rows, self._totals, strict=True):
+    def multiply(
+        self, rows: Rows, picks: Sequence[Index], panel: Pointer, ahead: Pointer, pace: Index
+    ) -> None:
+        """Add the products of the picked rows with a whole panel.
+
+        Meanwhile it prefetches from `ahead`, `pace` elements further each time, so that weights
+        arrive behind the arithmetic. Two steps of k prefetch a panel row's lines.
+        """
+        width, fetched = len(self.spans) * lanes(), Variable(0)
+        for tap in loop(rows.taps):
+            starts = [rows.table.load_pointer(tap * rows.pitch + i, panel.dtype) for i in picks]
+            strip = panel + tap * rows.depth * width
+            for k, unrolled in _steps(rows.depth, _UNROLL if panel.dtype == FLOAT32 else 2):
+                for _ in range((ceil_div(width, LINE) + unrolled % 2) // 2):
+                    (ahead + fetched.value).prefetch()
+                    fetched.value += pace
+                self.add_products(starts, k, strip + k * width)
+
+    def add_products(self, rows: Sequence[Pointer], offset: Index, panel_row: Pointer) -> None:
+        right = [panel_row.load(span) for span in self.spans]
+        for row, totals in zip(rows, self.totals, strict=True):
             left = splat(row[offset])
             for total, vector in zip(totals, right, strict=True):
                 total.value = self._step(left, vector, total.value)
@@ -230,6 +244,6 @@ class _Tile:
             row.store(span, total.value)
 
     def _places(self, memory: Pointer) -> Iterator[tuple[Variable, Pointer, Span]]:
-        for i, totals in enumerate(self._totals):
-            for total, span in zip(totals, self._spans, strict=True):
+        for i, totals in enumerate(self.totals):
+            for total, span in zip(totals, self.spans, strict=True):
                 yield total, memory + i * len(totals) * lanes(), span

@@ -38,8 +38,8 @@ from tenure.jit.language import (
     unravel,
 )
 from tenure.providers.cpu.kernels.formulas import Formula, larger
-from tenure.providers.cpu.kernels.matmul import Panelling, Rows, multiply_block
-from tenure.providers.cpu.kernels.tiles import LINE
+from tenure.providers.cpu.kernels.matmul import Panelling, multiply_block
+from tenure.providers.cpu.kernels.tiles import LINE, Rows
 
 SLIDE_PIXELS = 7  # that share each weight. Networks for images favour multiples of seven.
 _SLIDE_CHANNELS = 128

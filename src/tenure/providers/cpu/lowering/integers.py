@@ -66,7 +66,9 @@ def lower_integer_convolution(node: ir.Node, launcher: Launcher) -> None:
             return
         out, *extras = results.operands
         as_floats = Chain(Formula((cast(0, FLOAT32),)), [out])
-        results = as_floats.followed_by(Chain(results.formula, extras))
+        # This node stands for a model's own float arithmetic, and may round less than that.
+        epilogue = results.formula.contracted(len(results.operands))
+        results = as_floats.followed_by(Chain(epilogue, extras))
 
     def run(x: View, weights: View, results: Chain, padding: View, dot: Dot) -> None:
         x = launcher.reshaped(x, (*x.shape[:-2], groups * x.shape[-1]))

@@ -18,6 +18,7 @@ from tenure.core.sizes import (
 from tenure.jit.language import multiply_add
 from tenure.providers.cpu.kernels import matmul
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut
+from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS, Panelling
 from tenure.providers.cpu.kernels.tiles import TILE_ROWS, Step, panels_for_one_row, widest_tile
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
@@ -27,6 +28,8 @@ from tenure.runtime.views import View, coalesce
 _BLOCK_ELEMENTS = 64 * 1024  # of the left-hand side: half of a small second-level cache
 _FEWEST_BLOCK_ROWS = 8 * TILE_ROWS  # with fewer, reading the panels takes longer than using them
 _TASK_PRODUCTS = 1 << 18  # several microseconds
+_SHALLOW = 256  # elements in a sum
+_FEWEST_INLINE_ROWS = 30 * TILE_ROWS  # so that filling up the last tile costs little
 
 
 @lowers("MatMul", role=Role.HEAD, refusal=unless_float32, stores_any_dtype=True)
@@ -60,18 +63,31 @@ def multiply(
     out, left, panels, *operands = views
     panels = panels.permuted([*range(panels.rank - 3), -2, -1])
     least_panels = panels_for_one_row(panelling.vectors) * at_most(out.shape[-2], 1)
-    block, tasks = cut_product(out.shape, panels, left.shape[-1], least_panels)
+    panelling = inline_if_shallow(launcher, panelling, out, panels, epilogue.formula)
+    block, tasks = cut_product(out.shape, panels, panelling, left.shape[-1], least_panels)
     launch = matmul.matmul(
         out, left, panels, (*operands,), block, epilogue=epilogue.formula, panelling=panelling
     )
     launcher.launch(launch, tasks, products=product(out.shape) * left.shape[-1])
 
 
-def cut_product(out: Shape, panels: View, row_elements: Size, least_panels: Size = 1) -> Cut:
+def inline_if_shallow(
+    launcher: Launcher, panelling: Panelling, out: View, panels: View, epilogue: Formula
+) -> Panelling:
+    """After a short sum, the totals' trip through the stack is a good part of the time."""
+    depth = bounds(panels.shape[-1])[1] / (panelling.vectors * launcher.target.lanes)
+    suits = depth <= _SHALLOW and estimate(out.shape[-2], 1) >= _FEWEST_INLINE_ROWS
+    return panelling._replace(inline=suits and epilogue.is_short and not panelling.ragged)
+
+
+def cut_product(
+    out: Shape, panels: View, panelling: Panelling, row_elements: Size, least_panels: Size
+) -> Cut:
     """Blocks of rows that stay in cache, by as many panels as make a task worth its overhead."""
     (*batch, rows, _), (count, panel_size) = out, panels.shape[-2:]
     most = clamp(_BLOCK_ELEMENTS // maximum(row_elements, 1), _FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS)
-    height = even_share(rows, most)
+    unit = TILE_ROWS if panelling.inline else 1
+    height = even_share(ceil_div(rows, unit), most // unit) * unit
     # A panel costs at least its trip from memory, however few rows use it.
     cost = maximum(height, 2 * TILE_ROWS) * maximum(panel_size, 1)
     width = even_share(count, maximum(1, least_panels, _TASK_PRODUCTS // cost))

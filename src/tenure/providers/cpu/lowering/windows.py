@@ -18,7 +18,12 @@ from tenure.providers.cpu.kernels.windows import Grouping
 from tenure.providers.cpu.lowering import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, last
 from tenure.providers.cpu.lowering.movement import pad
-from tenure.providers.cpu.lowering.products import cut_product, multiply, packed_unless_narrow
+from tenure.providers.cpu.lowering.products import (
+    cut_product,
+    inline_if_shallow,
+    multiply,
+    packed_unless_narrow,
+)
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 from tenure.runtime.views import View
 
@@ -99,7 +104,8 @@ def convolve(
 
     depth, entries = images.shape[-1], math.prod(axis.taps for axis in axes)
     least_panels = ceil_div(_TABLE_WORTH, maximum(depth, 1))
-    block, tasks = cut_product(out.shape, panels, channels * axes[0].taps, least_panels)
+    panelling = inline_if_shallow(launcher, panelling, out, panels, formula)
+    block, tasks = cut_product(out.shape, panels, panelling, channels * axes[0].taps, least_panels)
     launch = windows.convolve(
         out,
         images,
