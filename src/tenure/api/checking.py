@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from tenure.api.base_session import Feeds, Session
 from tenure.api.comparison import difference, floats_in
 from tenure.api.options import GraphOptimizationLevel
-from tenure.api.session import Feeds, InferenceSession
 from tenure.core.errors import InvalidArgument
 from tenure.ops.precision import limits
 from tenure.providers.reference import ReferenceProvider
@@ -60,7 +60,7 @@ class Report:
         return "\n".join([*map(str, self.findings), self.verdict])
 
 
-def check(session: InferenceSession, feeds: Feeds, *, tolerance: float | None = None) -> Report:
+def check(session: Session, feeds: Feeds, *, tolerance: float | None = None) -> Report:
     """Name the first node that differs from the reference, and that yields NaN or infinity.
 
     `tolerance` bounds `tenure.difference`. By default it is half the digits of the model's
@@ -106,7 +106,7 @@ def check(session: InferenceSession, feeds: Feeds, *, tolerance: float | None = 
     return Report(passed, tuple(findings), len(values), worst, bound)
 
 
-def _twin(session: InferenceSession, source: Source, *, reference: bool) -> InferenceSession:
+def _twin(session: Session, source: Source, *, reference: bool) -> Session:
     """The plans that a check needs would crowd out the session's own."""
     options = copy.copy(session._settings.options)
     options.enable_profiling = False
@@ -114,13 +114,10 @@ def _twin(session: InferenceSession, source: Source, *, reference: bool) -> Infe
     if reference:
         options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
         settings = replace(settings, providers={ReferenceProvider.name: {}})
-    twin = InferenceSession.__new__(InferenceSession)
-    twin.disable_fallback()
-    twin._open(lambda _: source, settings, session._context)
-    return twin
+    return Session(lambda _: source, settings, session._context)
 
 
-def _fetch(session: InferenceSession, names: Sequence[str], feeds: Feeds) -> dict[str, Any]:
+def _fetch(session: Session, names: Sequence[str], feeds: Feeds) -> dict[str, Any]:
     names = [*dict.fromkeys(names)]
     return dict(zip(names, session.run(names, feeds), strict=True)) if names else {}
 

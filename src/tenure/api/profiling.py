@@ -47,7 +47,7 @@ class Profile:
             try:
                 yield
             finally:
-                whole = _Span(name, start_ns, time.perf_counter_ns(), threading.get_ident())
+                whole = _Span(name, start_ns, time.perf_counter_ns(), threading.get_native_id())
                 if self.is_recording:
                     self._events += [*steps[: MOST_EVENTS - len(self._events) - 1], whole]
 

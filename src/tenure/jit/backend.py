@@ -6,8 +6,8 @@ import ctypes
 import mmap
 import os
 from collections import deque
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -16,8 +16,12 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tenure.core.cache.files import remembered
+from tenure.core.errors import Internal
+from tenure.core.exhaustion import require_headroom
 from tenure.core.pages import NO_ACCESS, protect
 from tenure.jit.target import Target, host
+
+_HEADROOM = 32 << 20  # bytes: LLVM ends the process if an allocation fails
 
 # llvmlite takes this re-entrant lock around each call into LLVM. Holding it across a fork keeps
 # the child from inheriting it locked, or LLVM's state half changed.
@@ -52,11 +56,12 @@ def _compile(text: str, target: Target) -> bytes:
     # Kernels are vectorised and unrolled as written, so they need only tidying.
     with (
         _llvm_lock,
+        _naming_failure("compiling"),
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
         llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
         llvm.create_pass_builder(_machine(target), tuning) as builder,
-        llvm.create_new_module_pass_manager() as passes,
+        _Passes() as passes,
     ):
         module.data_layout = str(_machine(target).target_data)
         module.verify()
@@ -66,6 +71,21 @@ def _compile(text: str, target: Target) -> bytes:
         passes.run(module, builder)
         image: bytes = _machine(target).emit_object(module)
         return image
+
+
+class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
+    """llvmlite's own inherits a `_dispose` that does nothing, and so leaks with every kernel."""
+
+    _dispose = llvm.newpassmanagers.NewPassManager._dispose
+
+
+@contextmanager
+def _naming_failure(activity: str) -> Iterator[None]:
+    require_headroom(_HEADROOM, f"{activity} a kernel")
+    try:
+        yield
+    except RuntimeError as error:
+        raise Internal(f"LLVM failed in {activity} a kernel: {error}") from error
 
 
 class Library:
@@ -80,7 +100,7 @@ class Library:
                 linked.add(code.symbol)
                 builder.add_object_img(code.image).export_symbol(code.symbol)
                 pending += code.callees
-        with _llvm_lock:
+        with _llvm_lock, _naming_failure("linking"):
             _initialise(host().triple)
             # A linker never forgets a library's name, so each library has a linker of its own.
             self._linker = llvm.create_lljit_compiler()

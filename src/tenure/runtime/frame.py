@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tenure.core.budget import check_room
-from tenure.core.dtypes import INT64, STRING, Array, DType
+from tenure.core.dtypes import INT64, Array, DType
 from tenure.core.errors import Fail, ResourceExhausted
 from tenure.core.sizes import RANK, Shape, Size, Symbol
 from tenure.jit.pool import POOL
@@ -90,7 +90,6 @@ class Frame:
         self.job[Job.THREADS] = limits.threads
         self.job[Job.SLICE_NS] = _SLICE_NS
         self.job_address = self.job.buffer_info()[0]
-        self.threads = limits.threads
 
     def use(self, constants: PlacedConstants) -> None:
         self.constants = constants
@@ -102,8 +101,6 @@ class Frame:
 
     def hold(self, register: int, tensor: Array) -> None:
         """Put a row-major, aligned array where kernels will look for it."""
-        if self._limits.checked and tensor.dtype != STRING and type(self) is Frame:
-            tensor = memory.fenced_copy(tensor)
         self.objects[register] = tensor
         self.registers[register] = memory.address_of(tensor)
 
@@ -113,7 +110,7 @@ class Frame:
         if number >= len(bindings) or bindings[number].shapes != shapes:
             del bindings[number:]
             self._places.clear()
-            self.threads = self.job[_THREADS] = self._limits.threads
+            self.job[_THREADS] = self._limits.threads
             bindings.append(self._settle(number, shapes))
         for register, shape, dtype in bindings[number].results:
             self.objects[register] = result = self._allocate(shape, dtype)
@@ -163,8 +160,8 @@ class Frame:
         """After a run: whether the next one of these sizes is worth sharing with workers."""
         job = self.job
         if self._limits.threads > 1:
-            worth_it = job[_SPENT_NS] * self.threads > _WORTH_SHARING_NS
-            self.threads = job[_THREADS] = self._limits.threads if worth_it else 1
+            worth_it = job[_SPENT_NS] * job[_THREADS] > _WORTH_SHARING_NS
+            job[_THREADS] = self._limits.threads if worth_it else 1
         job[_SPENT_NS] = 0
 
     def release(self) -> None:

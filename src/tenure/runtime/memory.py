@@ -84,24 +84,6 @@ class Block:
         return [self._bytes[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
 
 
-def fenced(nbytes: int) -> Array:
-    """Bytes in a mapping of their own that ends at a guard page. They start out as NaN or -1."""
-    page = mmap.PAGESIZE
-    usable = nbytes + -nbytes % page
-    whole = np.frombuffer(map_pages(page + usable + page), UINT8, page + usable + page)
-    whole[page:-page] = 0xFF
-    for guard in (whole[:page], whole[-page:]):
-        if _libc.mprotect(ctypes.c_void_p(address_of(guard)), ctypes.c_size_t(page), 0):
-            raise ResourceExhausted("the system has no room for another guard page")
-    return whole[page + usable - nbytes : page + usable]
-
-
-def fenced_copy(array: Array) -> Array:
-    copy: Array = fenced(array.nbytes).view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
-
-
 def return_heap() -> None:
     """Have glibc give back what parsing and compiling left free in its heap."""
     with suppress(AttributeError):
