@@ -35,8 +35,9 @@ fuzz: $(VENV)/dev.stamp
 soak: $(VENV)/dev.stamp
 	$(BIN)/python -m benchmarks.soak
 
+# The published figures are drawn again even if a target was missed.
 bench: $(VENV)/peers.stamp
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks; status=$$?; $(BIN)/python -m tools.figures && exit $$status
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Tenure needs Python 3.11 or later: try make PYTHON=python3.11")'

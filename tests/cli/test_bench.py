@@ -55,6 +55,11 @@ def test_alone_it_prints_a_table(cli, adder):
     assert "generated a: float32[1, 2]" in outcome.err
 
 
+def test_it_reports_the_threads_that_it_has(cli, adder):
+    outcome = cli("bench", adder, "--runs", "1", "--threads", "9999", "--json")
+    assert json.loads(outcome.out)["threads"] == tenure.usable_cores()
+
+
 def test_a_peer_is_compared(cli, adder, peer):
     against = peer("print('chatter'); return [-2 * (feeds['a'] + feeds['b'])]")
     report = json.loads(cli("bench", adder, *against, "--dim", "n=3", "--runs", "2", "--json").out)

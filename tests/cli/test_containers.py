@@ -45,6 +45,12 @@ def test_containers_are_saved_item_by_item(cli, model):
     assert items == {"p/0/a": 0, "p/0/b": 0.5, "t/0": [1, 2], "t/1": [3]}
 
 
+def test_containers_keep_their_form_in_json(cli, model):
+    cli("run", model, "--input", "in.json", "--output", "out.json")
+    saved = json.loads(Path("out.json").read_text())
+    assert saved == {"p": [{"a": 0, "b": 0.5}], "t": [[1, 2], [3]], "q": None}
+
+
 def test_the_other_commands_cope(cli, model):
     assert "seq(map(string,tensor(float)))" in cli("inspect", model).out
     assert cli("check", model, "--input", "in.json").status == 0

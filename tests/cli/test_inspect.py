@@ -1,3 +1,5 @@
+import sys
+
 import tenure
 
 
@@ -16,6 +18,14 @@ def test_ports_and_steps_are_listed(cli, save):
         "Rewrites that declined",
         "none",
     ]
+
+
+def test_a_long_step_is_cut_only_on_a_terminal(cli, save, monkeypatch):
+    model = save(f"(float[1] x) => (float[1] y) {{ [{'n' * 99}] y = Neg(x) }}")
+    monkeypatch.setenv("COLUMNS", "60")
+    assert "n" * 99 in cli("inspect", model).out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert max(map(len, cli("inspect", model).out.splitlines())) == 60
 
 
 def test_a_fallback_comes_with_its_reason(cli, save):

@@ -46,8 +46,9 @@ def test_a_failed_download_is_explained(cli, hub):
     )
 
 
-def test_a_hub_address_needs_a_file(cli, hub):
-    assert "hf://OWNER/REPO/FILE" in cli("run", "hf://owner/repo").error
+@pytest.mark.parametrize("address", ["hf://owner/repo", "https://localhost/model.onnx"])
+def test_any_other_address_is_told_the_form(cli, hub, address):
+    assert "hf://OWNER/REPO/FILE" in cli("run", address).error
 
 
 def test_the_hub_extra_is_named_when_it_is_missing(cli, monkeypatch):

@@ -31,6 +31,22 @@ def test_inner_values_can_be_fetched(cli, adder):
         assert {name: array.tolist() for name, array in saved.items()} == {"sum": [[4, 6]]}
 
 
+def test_a_table_goes_in_and_json_or_npy_comes_out(cli, save):
+    model = save("(bfloat16[n, 2] x) => (bfloat16[n, 2] y) { y = Neg(x) }")
+    Path("in.csv").write_text("a;b\n1,5;2\n")
+    assert cli("run", model, "-i", "in.csv", "-o", "out.json").status == 0
+    assert Path("out.json").read_text() == '{"y": [[-1.5, -2.0]]}\n'
+    assert cli("run", model, "-i", "x=out.json", "-o", "out.NPY").status == 0
+    assert np.load("out.NPY").tolist() == [[1.5, 2]]
+
+
+def test_a_warning_is_not_lost_in_the_status_line(cli, adder, monkeypatch, tmp_path):
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache").chmod(0o777)
+    monkeypatch.setenv("TENURE_CACHE_DIR", str(tmp_path / "cache"))
+    assert cli("run", adder).err.startswith("warning: ")
+
+
 @pytest.mark.parametrize("name", ["file", "allow_pickle", "/a/../b:0", "größe", "y.npy"])
 def test_any_output_name_survives(cli, save, name):
     model = save(f'(int64[1] x) => (int64[1] "{name}") {{ "{name}" = Neg(x) }}')
@@ -64,7 +80,8 @@ def test_names_stay_text(cli, save, command):
     ("arguments", "message"),
     [
         (["--fetch", "z"], "no value named 'z'"),
-        (["--output", "out.txt"], "writes a .npz file"),
+        (["--output", "out.txt"], "writes a .npz, .npy or .json file"),
+        (["--fetch=sum", "--fetch=y", "-o", "out.npy"], "holds one array, but there are 2"),
         (["--output", "absent/out.npz"], "'absent/out.npz' cannot be written"),
     ],
 )

@@ -91,6 +91,7 @@ def test_a_table_is_one_input(read, content):
             )
             for file, form in [
                 ("in.json", "[{}, {}]"),
+                ("in.jsonl", "[{}, {}]"),
                 ("in.json", '{{"instances": [{}, {}]}}'),
                 ("in.json", "{}\n{}\n"),
                 ("in.jsonl", "{}\r\n\r\n{}"),
@@ -188,7 +189,7 @@ def test_a_named_input_takes_its_own_column(read):
         (MATRIX, b"\xb5,b\n5,6\n", "line 1 is not utf-8", "encoding=cp1252", [[5, 6]]),
         (MATRIX, "5\t6".encode("utf-16"), "encoding=utf-16", "encoding=utf-16", [[5, 6]]),
         (MATRIX, "5:6\n", "'5:6' is not a number", "delimiter=:", [[5, 6]]),
-        (COLUMN, "a\n1,5\n2,5\n", "line 1, 'a', has 1 cell", "decimal=,", [1.5, 2.5]),
+        (COLUMN, "a\n1,5\n2,5\n", "line 1, 'a', has a width of 1", "decimal=,", [1.5, 2.5]),
         (TEXT, "review\ngood\n", "line 1, 'review', could be a header", "header=1", ["good"]),
         (TEXT, "id,review\n7,good\n", "could be a header", "columns=review", ["good"]),
     ],
@@ -204,8 +205,8 @@ def test_doubt_is_settled_by_the_user(read, ports, content, message, fix, expect
     [
         (MATRIX, "in.csv", " \n", "it is empty"),
         (MATRIX, "in.csv", "a,b\n", "no rows below its header"),
-        (MATRIX, "in.csv", "a,b\n1,2\n3\n", "line 3, '3', has 1 cell"),
-        (MATRIX, "in.csv", "a,b\n1,2,3\n4,5\n", "line 2, '1,2,3', has 3 cells"),
+        (MATRIX, "in.csv", "a,b\n1,2\n3\n", "line 3, '3', has a width of 1"),
+        (MATRIX, "in.csv", "a,b\n1,2,3\n4,5\n", "line 2, '1,2,3', has a width of 3"),
         (MATRIX, "in.csv", 'a,b\n"1,2\n3,4\n', "line 2 is not CSV"),
         (MATRIX, "in.csv", "a,b\nkg,m\n1,2\n", "line 2, column 'a': 'kg' is not a number"),
         (MATRIX, "in.csv", "1,2\n3,4%\n", "line 2, column 2: '4%' is not a number"),
@@ -215,6 +216,7 @@ def test_doubt_is_settled_by_the_user(read, ports, content, message, fix, expect
         (PEOPLE, "in.csv", "name,weightkg,visits\nA,1,\n", "cannot hold a missing value"),
         (PEOPLE, "in.csv", "name,weightkg,visits\nA,1,2\nTotal,1,2\n", "line 3 .*'Total'"),
         (PEOPLE, "in.csv", "name,wieght,visits\nA,1,2\n", "no file gives input 'weight__kg_'"),
+        (PEOPLE, "in.csv", "name,visits\nA,2\n", "no file gives input 'weight__kg_'"),
         (PEOPLE, "in.csv", "name,visits,visits\nA,1,2\n", "could each be 'visits'"),
         (PEOPLE, "in.csv", "1,2,3\n", "does not say which input"),
         (MATRIX, "in.json", "", "it is empty"),

@@ -11,12 +11,18 @@ from tenure.cli.bench import bench
 from tenure.cli.cache import cache
 from tenure.cli.check import check
 from tenure.cli.devices import devices
-from tenure.cli.failure import explain
+from tenure.cli.failure import EXPECTED, explain
 from tenure.cli.inspect import inspect
 from tenure.cli.run import run
 from tenure.cli.serve import serve
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 app.command()(run)
 app.command()(inspect)
 app.command()(check)
@@ -45,6 +51,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 on success, 1 on failure, and 2 if the command line cannot be parsed."""
     try:
         app(arguments, prog_name="tenure")
-    except Exception as error:
+    except EXPECTED as error:
         terminal.remark(*f"error: {explain(error)}".split("\n"))
         raise SystemExit(1) from None

@@ -32,7 +32,7 @@ _STEP_COLUMNS = {
     "gflops": ("GFLOP/s", ".0f"),
     "share_of_peak": ("of peak", ".0%"),
     "action": ("step", ""),
-    "nodes": ("nodes", ".70"),
+    "nodes": ("nodes", ""),
 }
 
 
@@ -51,7 +51,9 @@ def bench(
         list[Peer] | None,
         typer.Option(metavar="ENGINE", help=f"Also time {' or '.join(Peer)}. Repeatable."),
     ] = None,
-    runs: Annotated[int, typer.Option(min=1, metavar="N", help="Timed runs of each engine.")] = 50,
+    runs: Annotated[
+        int, typer.Option(min=1, max=10**6, metavar="N", help="Timed runs of each engine.")
+    ] = 50,
     providers: options.Providers = None,
     threads: options.Threads = None,
     workers: options.Workers = None,
@@ -62,8 +64,9 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Time a model, alone or against other engines."""
-    # Other engines get as many threads as all workers have together.
-    path, threads = locate(model), threads_of_each(threads, workers) * (workers or 1)
+    # Other engines get the threads that Tenure will really use, on all workers together.
+    each = min(threads_of_each(threads, workers), tenure.usable_cores())
+    path, threads = locate(model), each * (workers or 1)
     ours = {"workers": workers, "split": split, "providers": providers}
     engines = ["tenure", *dict.fromkeys(peer.value for peer in against or ())]
     with (
@@ -83,7 +86,7 @@ def bench(
     else:
         terminal.say(f"runs: {runs}, threads: {threads}", *_table(rows, _COLUMNS))
         if steps:
-            terminal.say("", *_table(steps, _STEP_COLUMNS))
+            terminal.say("", *terminal.shortened(_table(steps, _STEP_COLUMNS)))
 
 
 def _signature(engine: Tenure) -> Signature:

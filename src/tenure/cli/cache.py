@@ -1,6 +1,7 @@
 """`tenure cache`: what is kept on disk between runs."""
 
 import typer
+from rich.filesize import decimal
 
 import tenure
 from tenure.cli import terminal
@@ -17,12 +18,12 @@ def show(context: typer.Context) -> None:
         terminal.say("The cache is off, since TENURE_CACHE_DIR is empty.")
         return
     rows = [
-        [f"{model.last_used:%Y-%m-%d %H:%M}", _size(model.nbytes), str(model.plans), model.name]
+        [f"{model.last_used:%Y-%m-%d %H:%M}", decimal(model.nbytes), str(model.plans), model.name]
         for model in info.models
     ]
     terminal.say(
         f"folder: {info.folder}{'' if info.in_use else ' (not in use)'}",
-        f"size: {_size(info.nbytes)} of at most {_size(info.limit)}",
+        f"size: {decimal(info.nbytes)} of at most {decimal(info.limit)}",
         *(terminal.columns([["last used", "size", "plans", "model"], *rows]) if rows else ()),
     )
 
@@ -30,8 +31,4 @@ def show(context: typer.Context) -> None:
 @cache.command()
 def clear() -> None:
     """Remove all that is cached. Running models are not disturbed."""
-    terminal.say(f"removed {_size(tenure.clear_cache())}")
-
-
-def _size(nbytes: int) -> str:
-    return f"{nbytes / 1e6:,.1f} MB"
+    terminal.say(f"removed {decimal(tenure.clear_cache())}")

@@ -28,7 +28,7 @@ def check(
     providers: options.Providers = None,
     threads: options.Threads = None,
 ) -> None:
-    """Name the first node that differs from the reference, or yields NaN or infinity."""
+    """Find the first node that is wrong, or yields NaN or infinity."""
     path = locate(model)
     with terminal.progress("loading"):
         session = open_session(path, threads, providers=providers)

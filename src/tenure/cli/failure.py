@@ -7,12 +7,14 @@ class CommandError(Exception):
     """Its message is complete, and meant for the user."""
 
 
+# Anything else is a bug, and keeps its traceback.
+EXPECTED = CommandError, Error, ImportError, MemoryError, OSError
+
+
 def explain(error: Exception) -> str:
     match error:
         case Error():
             return error.detail
-        case CommandError() | ImportError() | OSError():
-            return str(error)
         case MemoryError():
             return f"out of memory. {error}".strip()
-    return f"{type(error).__name__}: {error}".strip()
+    return str(error) if isinstance(error, EXPECTED) else f"{type(error).__name__}: {error}".strip()

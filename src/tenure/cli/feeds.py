@@ -42,10 +42,11 @@ def gather(
     for position, port in enumerate(signature.required):
         if port.name in feeds or port.type.startswith("optional("):
             continue
-        if reader.unused:  # most likely misspelled, so made-up values would mislead
+        if reader.unused or reader.has_columns:  # a slip, which made-up values would hide
+            strays = f", and the model has no inputs {reader.unused}" if reader.unused else ""
             raise CommandError(
-                f"no file gives input {port.name!r}, and the model has no inputs {reader.unused}. "
-                "Correct the name, or give the input in another file."
+                f"no file gives input {port.name!r}{strays}. "
+                f"Add a column or key of that name, or give --input {port.name}=FILE."
             )
         shape = [lengths[axis] if isinstance(axis, str) else axis for axis in axes(port)]
         # A stream for each input, so that giving one does not change the others.

@@ -29,7 +29,8 @@ def inspect(
             "Rewrites that declined": [(note,) for note in session.plan.notes],
         }
     for title, rows in sections.items():
-        terminal.say(title, *(f"  {line}" for line in terminal.columns(rows) or ["none"]))
+        lines = [f"  {line}" for line in terminal.columns(rows) or ["none"]]
+        terminal.say(title, *(terminal.shortened(lines) if title.startswith("Plan") else lines))
 
 
 def _port(port: NodeArg, shape: Sequence[int | str | None]) -> Sequence[str]:

@@ -14,7 +14,11 @@ _HUB = "hf://"
 
 def locate(model: str) -> Path:
     """The model's file on this machine. A model on the hub is downloaded, once."""
-    return _download(model) if model.startswith(_HUB) else Path(model)
+    if model.startswith(_HUB):
+        return _download(model)
+    if model.startswith(("http://", "https://")):
+        raise CommandError(f"a model is a file or {_HUB}OWNER/REPO/FILE. Download {model!r} first.")
+    return Path(model)
 
 
 def open_session(

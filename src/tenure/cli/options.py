@@ -12,6 +12,7 @@ Inputs = Annotated[
     list[str] | None,
     typer.Option(
         "--input",
+        "-i",
         metavar="[NAME=]FILE",
         help="A NumPy, JSON or CSV file with one input, or several by name. Repeatable. "
         "Inputs that no file gives are generated.",

@@ -6,9 +6,8 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from tenure.cli import archives, options, terminal
+from tenure.cli import options, saving, terminal
 from tenure.cli.arrays import Array, describe
-from tenure.cli.failure import CommandError
 from tenure.cli.feeds import Signature, gather
 from tenure.cli.models import locate, open_session
 
@@ -30,7 +29,12 @@ def run(
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.npz", help="Save the values instead of summarising them."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="Save the values in a .npz, .npy or .json file, instead of summarising them.",
+        ),
     ] = None,
     providers: options.Providers = None,
     threads: options.Threads = None,
@@ -38,8 +42,8 @@ def run(
     split: options.Split = None,
 ) -> None:
     """Run a model once, and summarise or save its outputs."""
-    if output and output.suffix.lower() != ".npz":
-        raise CommandError(f"--output writes a .npz file, so it cannot be named {str(output)!r}")
+    if output:
+        saving.check_path(output)
     path = locate(model)
     with terminal.progress("loading"):
         session = open_session(path, threads, workers, split, providers)
@@ -50,7 +54,7 @@ def run(
         with terminal.progress("running"):
             values = dict(zip(names, session.run(names, feeds), strict=True))
     if output:
-        archives.write(output, values)
+        saving.save(output, values)
     else:
         for name, value in values.items():
             terminal.say(*_summarise(name, value))

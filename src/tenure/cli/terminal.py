@@ -1,6 +1,8 @@
 """Results go to stdout and all else to stderr, as text that a terminal will not act on."""
 
 import logging
+import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -21,10 +23,20 @@ def remark(*lines: str) -> None:
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lines with their cells aligned. Nothing is cut or wrapped, so any name can be copied."""
+    """Lines with their cells aligned."""
     cells = [[*map(_printable, row)] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
+
+
+def shortened(lines: Sequence[str]) -> list[str]:
+    """Cut to a terminal's width, where they would wrap. A pipe or a file gets them whole."""
+    if not sys.stdout.isatty():
+        return [*lines]
+    width = shutil.get_terminal_size().columns
+    return [
+        f"{set_cell_size(line, width - 3)}..." if cell_len(line) > width else line for line in lines
+    ]
 
 
 @contextmanager
@@ -52,7 +64,10 @@ class _Relay(logging.Handler):
         self._show = show
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._show(record.getMessage())
+        if record.levelno < logging.WARNING:
+            self._show(record.getMessage())
+        else:  # which must outlast the status line
+            remark(f"warning: {record.getMessage()}")
 
 
 def _printable(text: str) -> str:

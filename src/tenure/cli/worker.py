@@ -61,7 +61,9 @@ class Worker:
         except (EOFError, OSError):
             raise CommandError(self._obituary()) from None
         if isinstance(reply, CommandError):
-            raise CommandError(f"{self.engine} failed: {reply}")
+            raise (
+                reply if self.engine == "tenure" else CommandError(f"{self.engine} failed: {reply}")
+            )
         return reply
 
     def _obituary(self) -> str:

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from tenure import NodeArg
-from tenure.cli import archives
 from tenure.cli.arrays import Feeds, Unfit, convert, describe, is_tensor
 from tenure.cli.failure import CommandError
-from tenure.cli.inputs import delimited, documents
+from tenure.cli.inputs import archives, delimited, documents
 from tenure.cli.inputs.dialect import Dialect
 from tenure.cli.inputs.names import pair_up
 from tenure.cli.inputs.shapes import fit_array, fit_table, takes_a_column
@@ -26,6 +25,7 @@ class Reader:
         self.feeds: Feeds = {}
         self.remarks: list[str] = []
         self.unused: list[str] = []  # names of values and columns that are no input's
+        self.has_columns = False  # whether a table gave inputs by name
 
     def read(self, argument: str) -> None:
         """`argument` is FILE or NAME=FILE."""
@@ -97,6 +97,7 @@ class Reader:
         pairs = pair_up(ports, table.names)
         if pairs and not (only and not takes_a_column(only)):
             parts = [(port, table.keep([position])) for position, port in pairs.items()]
+            self.has_columns = True
             self.unused += [name for n, name in enumerate(table.names) if n not in pairs]
         elif only:
             parts = [(only, table)]

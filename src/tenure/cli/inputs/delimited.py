@@ -151,7 +151,7 @@ def _check_widths(body: Rows, width: int, header: int) -> None:
         if len(row) < width or any(row[width:]):
             model = f"the header, on line {header}," if header else "the longest row"
             raise CommandError(
-                f"line {line}, {','.join(row)!r:.80}, has {len(row)} cells, but {model} has "
+                f"line {line}, {','.join(row)!r:.80}, has a width of {len(row)}, but {model} has "
                 f"{width}. Mend the line, or see --csv header, delimiter and decimal."
             )
 

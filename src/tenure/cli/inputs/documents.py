@@ -33,7 +33,8 @@ def read(path: Path, ports: Sequence[NodeArg]) -> Any:
         raise CommandError(f"it cannot be read as JSON: {error}") from None
     if not values:
         raise CommandError("it is empty")
-    content = values[0] if len(values) == 1 and path.suffix.lower() == ".json" else values
+    is_one_record = isinstance(values[0], dict) and path.suffix.lower() != ".json"
+    content = values[0] if len(values) == 1 and not is_one_record else values
     # Objects are literal where the model takes maps.
     return _recognise(content, ports) if all(map(is_tensor, ports)) else content
 

@@ -61,7 +61,10 @@ class Numerals:
         if text.lower() in _WORDS:
             return _WORDS[text.lower()]
         if not readings:
-            raise CommandError(f"{text!r:.80} is not a number")
+            raise CommandError(
+                f"{text!r:.80} is not a number. Correct it; or, if it is no data, "
+                "give --csv header=LINE or choose with --csv columns=NAME,NAME."
+            )
         if len(shown := self._marks_shown()) == 1:
             return readings[min(shown)]
         if not shown and self._likely and self._likely in text:

@@ -1,0 +1,87 @@
+"""Results in a .npz, .npy or .json file. Nothing is ever pickled."""
+
+import json
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tenure.cli.arrays import Array, is_native
+from tenure.cli.failure import CommandError
+
+Values: TypeAlias = Mapping[str, object]
+
+
+def check_path(path: Path) -> None:
+    """Before the run, so that a slip does not waste it."""
+    if path.suffix.lower() not in _WRITERS:
+        raise CommandError(f"--output writes a .npz, .npy or .json file, not {str(path)!r}")
+    if not path.parent.is_dir():
+        raise CommandError(f"{str(path)!r} cannot be written, since its folder does not exist")
+
+
+def save(path: Path, values: Values) -> None:
+    try:
+        _WRITERS[path.suffix.lower()](path, values)
+    except OSError as error:
+        raise CommandError(f"{str(path)!r} cannot be written: {error.strerror}") from None
+
+
+def _write_npz(path: Path, values: Values) -> None:
+    """`np.savez` would take a value named "file" for its own argument."""
+    arrays = _arrays(values)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
+def _write_npy(path: Path, values: Values) -> None:
+    if len(arrays := _arrays(values)) != 1:
+        raise CommandError(
+            f"a .npy file holds one array, but there are {len(arrays)}. "
+            "Choose one with --fetch, or write a .npz file."
+        )
+    with path.open("wb") as file:
+        np.save(file, arrays.popitem()[1], allow_pickle=False)
+
+
+def _write_json(path: Path, values: Values) -> None:
+    path.write_text(json.dumps(values, default=_plain) + "\n")
+
+
+_WRITERS: dict[str, Callable[[Path, Values], None]] = {
+    ".npz": _write_npz,
+    ".npy": _write_npy,
+    ".json": _write_json,
+}
+
+
+def _plain(array: Array) -> Any:
+    if array.dtype.kind == "c":
+        raise CommandError("JSON has no complex numbers. Write a .npz file.")
+    return array.tolist()
+
+
+def _arrays(values: Values) -> dict[str, Array]:
+    members = [member for name, value in values.items() for member in _members(name, value)]
+    if len(arrays := dict(members)) < len(members):
+        raise CommandError("an item of a container and another value would be saved under one name")
+    return arrays
+
+
+def _members(name: str, value: object) -> Iterator[tuple[str, Array]]:
+    """A container's items are saved as NAME/POSITION or NAME/KEY."""
+    if isinstance(value, list | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _members(f"{name}/{key}", item)
+    elif value is not None:
+        yield name, _storable(np.asarray(value))
+
+
+def _storable(value: Array) -> Array:
+    if value.dtype == object:
+        return value.astype(str)
+    return value if is_native(value.dtype) else value.astype(np.float32)  # exactly
