@@ -61,13 +61,17 @@ def attention(
     keys: Tensor,
     values: Tensor,
     mask: Tensor | None,
+    visible: Tensor | None,
     scratch: Tensor,
     *,
     scale: float,
     zero_nan: bool,
     vectors: int,
 ) -> None:
-    """All are (batch..., positions, depth), except that `mask` is (batch..., keys, queries)."""
+    """All are (batch..., positions, depth), but `mask` and `visible` are (batch..., keys, queries).
+
+    Where `visible` is zero, the mask takes the place of the score.
+    """
     width = vectors * lanes()
     *batch, number = unravel(task.index, (*out.shape[:-2], ceil_div(out.shape[-2], width)))
     out, queries = (tensor[*batch].after(number * width) for tensor in (out, queries))
@@ -80,7 +84,10 @@ def attention(
 
     # With `zero_nan`, a query whose softmax turns out NaN is done again with weights of zero.
     dead = [Variable(constant(False, BOOL, lanes())) for _ in columns]
-    masks = mask and mask[*batch].transposed.after(number * width).transposed
+    masks, shown = (
+        each and each[*batch].transposed.after(number * width).transposed
+        for each in (mask, visible)
+    )
     tail = _MaskedTail(masks, keys, values, panel, columns, scale)
     with repeat() as leave_if:
         softmaxes = [_RunningSoftmax(flags.value) for flags in dead]
@@ -89,12 +96,13 @@ def attention(
             for key in loop(count):
                 row = weights + key * width
                 for span, softmax in zip(columns, softmaxes, strict=True):
+                    score = row.load(span)
+                    if shown is not None:
+                        score = select(_load_row(shown[first + key], span) == 0.0, 0.0, score)
                     if masks is None:
-                        score = row.load(span) * scale
+                        score *= scale
                     else:
-                        addends = masks[first + key]
-                        addend = addends.load(span_until(span.start, addends.shape[0]))
-                        score = multiply_add(row.load(span), scale, addend)
+                        score = multiply_add(score, scale, _load_row(masks[first + key], span))
                     row.store(span, softmax.see(score))
             shrinks = [softmax.settle() for softmax in softmaxes]
             for key in loop(count):
@@ -121,6 +129,10 @@ def attention(
     for span, flags, softmax in zip(columns, dead, softmaxes, strict=True):
         totals.store(span, select(flags.value | (keys.shape[0] == 0), 1.0, softmax.total.value))
     _transpose_out(results, totals, out, width)
+
+
+def _load_row(row: Tensor, span: Span) -> Value:
+    return row.load(span_until(span.start, row.shape[0]))
 
 
 class _MaskedTail:

@@ -29,12 +29,16 @@ def attend_singly(
     keys: Tensor,
     values: Tensor,
     mask: Tensor | None,
+    visible: Tensor | None,
     scratch: Tensor,
     *,
     scale: float,
     zero_nan: bool,
 ) -> None:
-    """All are (batch..., positions, depth), except that `mask` is (batch..., keys, queries)."""
+    """All are (batch..., positions, depth), but `mask` and `visible` are (batch..., keys, queries).
+
+    Where `visible` is zero, the mask takes the place of the score.
+    """
     *batch, number = unravel(task.index, out.shape[:-1])
     out, query, keys, values = (
         out[*batch, number],
@@ -50,6 +54,8 @@ def attend_singly(
         for span in spans(query.shape[0]):
             products.value = multiply_add(query.load(span), keys[key].load(span), products.value)
         score = across_lanes(operator.add, products.value).lane(0) * scale
+        if visible is not None:
+            score = select(visible[*batch, key, number].item() == 0.0, 0.0, score)
         score = score if mask is None else score + mask[*batch, key, number].item()
         weights[key], peak.value = score, maximum(peak.value, score)
 

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import at_most, ceil_div, product
-from tenure.graph.facts import about, operand, shape
+from tenure.graph.facts import about, operands, shape
 from tenure.providers.cpu.kernels import attention
 from tenure.providers.cpu.kernels.decoding import attend_singly
 from tenure.providers.cpu.lowering.launcher import Launcher
@@ -21,7 +21,8 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     queries, keys, values = (launcher.view(node, position) for position in range(3))
     out = launcher.output(_order_for_reader(node.outputs[0], len(batch) + 2))
     views = [out, queries, keys.moved(-1, -2), values]
-    if (mask := operand(node, 3)) is not None:
+    masks = operands(node)[3:]  # what is added to the scores, and which of them are visible
+    for mask in masks:
         given = launcher.draft.view(mask)
         given = given.broadcast((*[1] * (2 - given.rank), *given.shape))
         if given.strides[-2] != 0:  # vectors run along the queries
@@ -29,7 +30,7 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
         views.append(given.broadcast((*batch, count, keys.shape[-1])).moved(-1, -2))
     views = coalesce([v.broadcast((*batch, *v.shape[-2:])) for v in views], 0, len(batch))
 
-    arguments = *views, *[None] * (mask is None)
+    arguments = *views, *[None] * (2 - len(masks))
     attributes = about(node).attributes
     constants = {"scale": attributes["scale"], "zero_nan": bool(attributes["zero_nan"])}
     vectors, lanes = vectors_for(launcher, count), launcher.target.lanes
