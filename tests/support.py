@@ -17,6 +17,7 @@ from tests.ops.oracle import evaluate
 
 CPU = "CPUExecutionProvider"
 REFERENCE = "ReferenceExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 SEEDS = st.integers(0, 2**32)
 UNITS = list(VECTOR_UNITS)
 

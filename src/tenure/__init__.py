@@ -15,7 +15,6 @@ from tenure.api.descriptions import NodeArg
 from tenure.api.environment import (
     disable_telemetry_events,
     enable_telemetry_events,
-    get_all_providers,
     get_build_info,
     get_device,
     get_version_string,
@@ -42,9 +41,10 @@ from tenure.cluster.context import Cluster
 from tenure.compat import replace_onnxruntime
 from tenure.jit.cores import usable_cores
 from tenure.providers.contract import Provider
-from tenure.providers.registry import get_available_providers, register_provider
+from tenure.providers.registry import get_all_providers, get_available_providers, register_provider
 from tenure.runtime.devices import Device, DeviceName
 from tenure.runtime.source import ModelMetadata
+from tenure.runtime.splits import BatchAxes
 
 if TYPE_CHECKING:
     from tenure.api.cache import CachedModel, CacheInfo, cache_info, clear_cache
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "BatchAxes",
     "CacheInfo",
     "CachedModel",
     "Cluster",

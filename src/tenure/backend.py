@@ -8,6 +8,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from tenure.api.environment import get_device
 from tenure.api.options import RunOptions, SessionOptions
 from tenure.api.session import InferenceSession
 from tenure.core import dtypes
@@ -44,7 +45,8 @@ class BackendRep(base.BackendRep):
 class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        return device.partition(":")[0] == "CPU"
+        kind = device.partition(":")[0]
+        return kind == "CPU" or (kind == "CUDA" and get_device() == "GPU")
 
     @classmethod
     def is_compatible(cls, model: Any, device: str | None = "CPU", **kwargs: Any) -> bool:
@@ -63,11 +65,13 @@ class Backend(base.Backend):
         so those are ignored.
         """
         if device is not None and not cls.supports_device(device):
-            raise InvalidArgument(f"device {device!r} is not supported, only 'CPU'")
+            raise InvalidArgument(f"device {device!r} is neither 'CPU' nor 'CUDA' with a GPU")
         if isinstance(model, BackendRep):
             return model
         if not isinstance(model, InferenceSession):
-            model = InferenceSession(model, _configured(SessionOptions(), kwargs))
+            kind, _, index = (device or "CPU").partition(":")
+            gpu = [("CUDAExecutionProvider", {"device_id": index or 0})] if kind == "CUDA" else None
+            model = InferenceSession(model, _configured(SessionOptions(), kwargs), gpu)
         return BackendRep(model)
 
     @classmethod

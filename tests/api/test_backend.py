@@ -49,7 +49,7 @@ def test_a_node_takes_strings_and_sequences():
 def test_compatibility_depends_on_the_model_and_the_device():
     assert backend.supports_device("CPU")
     assert backend.is_compatible(SUBTRACT)
-    assert not backend.is_compatible(SUBTRACT, "CUDA")
+    assert not backend.is_compatible(SUBTRACT, "TPU")
     assert not backend.is_compatible(model("(float x) => (float y) { y = local.Unknown(x) }"))
 
 

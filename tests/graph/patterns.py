@@ -83,6 +83,12 @@ MATCHES = [
         f"m = ReduceMean(x, third)  d = Sub(x, m)  {SPREAD}  y = Div(d, r)",
     ),
     ("recognise_attention", f"{SCORES}  l = Identity(s)  {MIX}"),
+    ("recognise_attention", f"{SCORES}  l = Where(some, s, minus_one)  {MIX}"),
+    (
+        "recognise_attention",
+        f"{SCORES}  t = Mul(s, half)  b = ReduceMax(k, third)  c = Greater(b, one)"
+        f"  h = Where(c, minus_one, t)  l = Add(h, b)  {MIX}",
+    ),
     (
         "recognise_attention",
         f"{SCORES}  t = Mul(s, half)  b = ReduceMax(k, third)  l = Add(b, t)  {MIX}",

@@ -58,6 +58,8 @@ NEAR_MISSES = [
     ("recognise_attention", f"{SCORES}  p = Softmax<axis = 2>(s)  y = MatMul(p, z)"),
     ("recognise_attention", f"{SCORES}  l = Add(s, wide_mask)  {MIX}"),
     ("recognise_attention", f"{SCORES}  l = Div(s, huge)  {MIX}"),
+    ("recognise_attention", f"{SCORES}  l = Where(some, s, wide_mask)  {MIX}"),
+    ("recognise_attention", f"{SCORES}  n = Neg(s)  l = Where(some, s, n)  {MIX}"),
     (
         "recognise_attention",
         f"{SCORES}  p = Softmax(s)  o = MatMul(p, z)  t = ReduceSum(p)  y = Add(o, t)",

@@ -4,13 +4,14 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
+from tenure.api.accelerators import memory_named
 from tenure.api.options import RunOptions
 from tenure.api.statuses import BindingFailed
-from tenure.api.values import OrtValue, at_address, check_device
-from tenure.core.errors import Closed, Error
+from tenure.api.values import OrtValue, at_address, placed
+from tenure.core.errors import Closed, Error, ResourceExhausted
+from tenure.runtime.device_memory import DeviceMemory, OnDevice
 
 if TYPE_CHECKING:
     from tenure.api.session import InferenceSession
@@ -24,8 +25,9 @@ class IOBinding:
         ports = *session.get_inputs(), *session.get_overridable_initializers()
         self._input_names = [port.name for port in ports]
         self._inputs: dict[str, Any] = {}
-        self._targets: dict[str, OrtValue | None] = {}  # None where each run allocates
-        self._results: dict[str, OrtValue] = {}  # what the last run allocated
+        # For each output, the value to fill, or where each run allocates one. None is the host.
+        self._targets: dict[str, OrtValue | DeviceMemory | None] = {}
+        self._results: dict[str, OrtValue] = {}  # bound, or allocated by the last run
 
     def bind_cpu_input(self, name: str, arr_on_cpu: Any) -> None:
         if name not in self._input_names:
@@ -44,8 +46,8 @@ class IOBinding:
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
-        check_device(device_type)
-        self.bind_cpu_input(name, at_address(buffer_ptr, element_type, shape))
+        memory = self._memory(device_type, device_id)
+        self.bind_cpu_input(name, at_address(buffer_ptr, element_type, shape, memory))
 
     def bind_output(
         self,
@@ -57,30 +59,28 @@ class IOBinding:
         buffer_ptr: int | None = None,
     ) -> None:
         """Without an address, each run allocates the output anew."""
-        check_device(device_type)
+        memory = self._memory(device_type, device_id)
         if buffer_ptr is None:
-            self._bind_output(name, None)
+            self._bind_output(name, memory)
         elif element_type is None or shape is None:
             raise ValueError("an output with a buffer_ptr needs its element_type and shape")
         else:
-            self.bind_ortvalue_output(name, at_address(buffer_ptr, element_type, shape))
+            self.bind_ortvalue_output(name, at_address(buffer_ptr, element_type, shape, memory))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        if not ortvalue.numpy().flags.writeable:
+        if not ortvalue._on_device and not ortvalue.numpy().flags.writeable:
             raise BindingFailed(f"output {name!r} cannot be bound to a read-only array")
         self._bind_output(name, ortvalue)
 
     def get_outputs(self) -> list[OrtValue]:
         """In the order of binding. One that no run has allocated yet holds no value."""
-        return [
-            target or self._results.get(name) or OrtValue()
-            for name, target in self._targets.items()
-        ]
+        return [self._results.get(name) or OrtValue() for name in self._targets]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        if pending := [n for n, t in self._targets.items() if not (t or n in self._results)]:
+        if pending := [name for name in self._targets if name not in self._results]:
             raise BindingFailed(f"no run has computed the outputs {pending} yet")
-        return [copy.deepcopy(value._content) for value in self.get_outputs()]
+        values = self.get_outputs()
+        return [v.numpy() if v._on_device else copy.deepcopy(v._content) for v in values]
 
     def clear_binding_inputs(self) -> None:
         self._inputs = {}
@@ -89,34 +89,61 @@ class IOBinding:
         self._targets, self._results = {}, {}
 
     def synchronize_inputs(self) -> None:
-        """The CPU's memory needs no waiting for."""
+        """Wait for what other libraries have queued on the devices of the bound inputs."""
+        bound = (value._on_device for value in self._inputs.values() if isinstance(value, OrtValue))
+        for memory in {tensor.memory for tensor in bound if tensor}:
+            memory.wait()
 
     def synchronize_outputs(self) -> None:
         """A run returns only once its outputs are complete."""
 
-    def _bind_output(self, name: str, target: OrtValue | None) -> None:
+    def _memory(self, device_type: str, device_id: int) -> DeviceMemory | None:
+        """The session's own, if it has that device, so that its memory limit holds."""
+        if device_type.lower() == "cpu":
+            return None
+        in_use = self._session._resources.providers(self._session._settings.providers)
+        return memory_named(device_type, device_id, in_use)
+
+    def _bind_output(self, name: str, target: OrtValue | DeviceMemory | None) -> None:
         self._targets[name] = target
         self._results.pop(name, None)
+        if isinstance(target, OrtValue):
+            self._results[name] = target
 
     def _run(self, run_options: RunOptions | None) -> None:
         """No output changes unless all of them can."""
         targets = dict(self._targets)
         if not targets:
             raise BindingFailed("no output is bound")
+        may_stay = self._session._feeds.is_unsplit
+        names = [OnDevice(n) if may_stay and _is_on_device(t) else n for n, t in targets.items()]
         try:
-            values = self._session.run_with_ort_values([*targets], {**self._inputs}, run_options)
-        except Closed:
+            values = self._session.run_with_ort_values(names, {**self._inputs}, run_options)
+        except (Closed, ResourceExhausted):
             raise
         except Error as error:
             raise BindingFailed(f"Error in execution: {error}") from error
         results = dict(zip(targets, values, strict=True))
-        copies = [(n, t.numpy(), results.pop(n).numpy()) for n, t in targets.items() if t]
-        for name, target, result in copies:
-            if (target.dtype, target.shape) != (result.dtype, result.shape):
-                raise BindingFailed(
-                    f"output {name!r} is {result.dtype} of shape {result.shape}, "
-                    f"but is bound to {target.dtype} of shape {target.shape}"
-                )
-        for _, target, result in copies:
-            np.copyto(target, result)
+        for name, target in targets.items():
+            if isinstance(target, OrtValue):
+                _check_fit(name, results[name], target)
+            elif target is not None:
+                results[name] = OrtValue(placed(results[name]._content, target))
+        for name, target in targets.items():
+            if isinstance(target, OrtValue):
+                target.update_inplace(results[name])
+                results[name] = target
         self._results = results
+
+
+def _is_on_device(target: OrtValue | DeviceMemory | None) -> bool:
+    return (target._on_device if isinstance(target, OrtValue) else target) is not None
+
+
+def _check_fit(name: str, result: OrtValue, target: OrtValue) -> None:
+    found, bound = result._tensor, target._tensor
+    if (found.dtype, found.shape) != (bound.dtype, bound.shape):
+        raise BindingFailed(
+            f"output {name!r} is {found.dtype} of shape {found.shape}, "
+            f"but is bound to {bound.dtype} of shape {bound.shape}"
+        )

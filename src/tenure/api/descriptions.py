@@ -7,7 +7,7 @@ from tenure.core.dtypes import TYPE_NAMES
 from tenure.core.sizes import Size, Symbol, as_atom
 from tenure.runtime.plan import Plan
 from tenure.runtime.source import Port
-from tenure.runtime.views import Operand, View
+from tenure.runtime.views import Operand, Resident, View
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,10 @@ def with_inference(outputs: Sequence[Port], inputs: Sequence[Port], plan: Plan) 
         return names.get(atom) if declared is None and isinstance(atom, Symbol) else declared
 
     def filled(port: Port, view: Operand) -> Port:
-        if port.container or not isinstance(view, View):
+        if port.container or not isinstance(view, View | Resident):
             return port
-        declared = port.shape if port.shape and len(port.shape) == view.rank else [None] * view.rank
+        rank = len(view.shape)
+        declared = port.shape if port.shape and len(port.shape) == rank else [None] * rank
         shape = tuple(map(axis, declared, view.shape))
         return replace(port, type=TYPE_NAMES[view.dtype], shape=shape)
 

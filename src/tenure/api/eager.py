@@ -15,9 +15,11 @@ from tenure.api.version import Setup
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import FLOAT64, Array, DType
 from tenure.core.errors import Closed, InvalidArgument
+from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.ownership import Owner
 from tenure.jit.pool import POOL
 from tenure.runtime.constants import fingerprint
+from tenure.runtime.device_memory import DeviceArray, DeviceMemory, OnDevice
 from tenure.runtime.devices import Device
 from tenure.runtime.frame import Limits
 from tenure.runtime.functions import Definitions, FunctionId
@@ -61,6 +63,7 @@ class Operators:
 class _Call(NamedTuple):
     runner: Runner
     outputs: tuple[str, ...]
+    memory: DeviceMemory | None  # of its device
 
 
 class Eager:
@@ -83,9 +86,10 @@ class Eager:
         if attributes:
             timeout, count = attributes.pop("timeout", None), attributes.pop("num_outputs", None)
             if (name := attributes.pop("device", None)) is not None:
-                device = context.devices.find(name)
+                device = context._find(name)
         key: list[Hashable] = [callee, count, *functions.values()]
-        feeds, constants = {}, {}
+        feeds: dict[str, Array | DeviceArray] = {}
+        constants = {}
         if len(inputs) > len(_NAMES):
             raise InvalidArgument(f"an eager call takes at most {len(_NAMES)} inputs")
         for position, given in enumerate(inputs):
@@ -104,7 +108,7 @@ class Eager:
                     continue
             feeds[_NAMES[position]] = array
             key.append((array.dtype, array.ndim))
-        device = device or context.devices[0]
+        device = device or context._find(None)
         whole_key = (*key, device.name, fingerprint(attributes) if attributes else None)
 
         cancellation = cancellation or Cancellation(timeout)
@@ -121,6 +125,8 @@ class Eager:
             try:
                 with call.runner.owner.lease(cancellation):
                     arrays = call.runner.run(call.outputs, feeds, (), cancellation)
+                    if memory := call.memory:  # the host computed what the device could not
+                        arrays = [memory.receive(a) if memory.holds(a.dtype) else a for a in arrays]
                 return [Tensor(array, device, context) for array in arrays]
             except Closed:
                 if context._resources.owner.closed:
@@ -138,6 +144,7 @@ class Eager:
         return call
 
 
+@naming_exhaustion("planning the call")
 def _plan(
     context: Context,
     device: Device,
@@ -167,9 +174,10 @@ def _plan(
     try:
         with owner.lease():
             source = load(one_node.one_node_model(callee, inputs, attributes, outputs), functions)
-            providers = resources.providers(context._choice)
-            setup = Setup(providers, [device.name], resources.team, Limits(POOL.threads))
-            return _Call(Runner(source, setup, owner), outputs)
+            providers, memory = context._providers_on(device), context._memory_of(device)
+            host = context._find(None) if memory else device
+            setup = Setup(providers, [host.name], resources.team, Limits(POOL.threads))
+            return _Call(Runner(source, setup, owner), tuple(map(OnDevice, outputs)), memory)
     except BaseException:
         owner.close(wait=False)
         raise

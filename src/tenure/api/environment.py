@@ -3,7 +3,7 @@
 from typing import NoReturn
 
 from tenure.core import errors
-from tenure.providers.registry import get_available_providers
+from tenure.providers.registry import PROVIDERS, get_available_providers
 
 ONNXRUNTIME_VERSION = "1.32.0"  # the release whose interface Tenure follows
 
@@ -17,11 +17,8 @@ def get_build_info() -> str:
 
 
 def get_device() -> str:
-    return "CPU"
-
-
-def get_all_providers() -> list[str]:
-    return get_available_providers()
+    kinds = (PROVIDERS[name].device_kind for name in get_available_providers())
+    return next((kind.type for kind in kinds if kind), "CPU")
 
 
 def set_seed(seed: int) -> NoReturn:
@@ -49,4 +46,4 @@ def enable_telemetry_events() -> None:
 def preload_dlls(
     cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
 ) -> None:
-    """No effect: Tenure needs none of these libraries."""
+    """No effect: PyTorch loads the libraries that the CUDA provider needs."""

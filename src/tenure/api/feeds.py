@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from tenure.api.accelerators import shared_on_device
+from tenure.api.tensors import Tensor
 from tenure.api.values import OrtValue
 from tenure.core.containers import MapOf, OptionalOf, SequenceOf, ValueType, type_name
 from tenure.core.dtypes import STRING, TYPE_NAMES, Array, DType
 from tenure.core.errors import InvalidArgument, MissingInput
+from tenure.runtime.device_memory import DeviceArray
 from tenure.runtime.source import Port, Source
 
 _READY = 0x101  # NumPy's flags for row-major and aligned
@@ -17,6 +20,7 @@ _READY = 0x101  # NumPy's flags for row-major and aligned
 
 class FeedChecker:
     def __init__(self, source: Source, *, is_unsplit: bool = False) -> None:
+        """Batches are cut and sent on the host, so feeds stay on a device only if unsplit."""
         self.is_unsplit = is_unsplit
         self._ports = {port.name: port for port in (*source.inputs, *source.overridable)}
         self._omitted = {p.name: None for p in source.inputs if isinstance(p.container, OptionalOf)}
@@ -44,10 +48,13 @@ class FeedChecker:
             if feed is None:
                 continue
             if port.container is None:
-                value = checked[name] = _as_array(name, port.dtype, feed)
+                value = checked[name] = _as_tensor(name, port.dtype, feed, self.is_unsplit)
             else:
                 value = checked[name] = _as_value(name, port.container, feed)
-            if type(value) is np.ndarray:  # the shapes within a sequence are only hints
+            # The shapes within a sequence are only hints, and onnxruntime takes [n] for a scalar.
+            if isinstance(value, np.ndarray | DeviceArray):
+                if port.shape == () != value.shape and value.size == 1:
+                    value = checked[name] = np.asarray(value).reshape(())
                 _check_shape(port, value.shape)
         if all(type(value) is np.ndarray and value.dtype != STRING for value in checked.values()):
             self._last = [(name, array.dtype, array.shape) for name, array in checked.items()]
@@ -89,7 +96,7 @@ def _as_value(name: str, type_: ValueType, feed: Any) -> Any:
             )
     if feed is None:  # which NumPy would turn into NaN
         raise InvalidArgument(f"input {name!r} is None, not a {type_name(type_)}")
-    return _as_array(name, type_, feed)
+    return _as_tensor(name, type_, feed, may_stay=False)
 
 
 def _as_map(name: str, type_: MapOf, feed: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -107,8 +114,29 @@ def _as_map(name: str, type_: MapOf, feed: Mapping[Any, Any]) -> dict[Any, Any]:
     return dict(zip(keys, map(entry, keys, feed.values()), strict=True))
 
 
-def _as_array(name: str, dtype: DType | None, feed: Any) -> Array:
+def _as_tensor(name: str, dtype: DType | None, feed: Any, may_stay: bool) -> Array | DeviceArray:
     assert dtype is not None  # a model with an untyped input does not load
+    if type(feed) is not np.ndarray and (on_device := _on_device(feed)) is not None:
+        _check_dtype(name, on_device.dtype, dtype)
+        return on_device if may_stay else on_device.numpy()
+    return _as_array(name, dtype, feed)
+
+
+def _on_device(feed: Any) -> DeviceArray | None:
+    if not isinstance(feed, OrtValue | Tensor):
+        return shared_on_device(feed)
+    return feed._on_device
+
+
+def _check_dtype(name: str, given: DType, declared: DType) -> None:
+    if given != declared:
+        raise InvalidArgument(
+            f"input {name!r} is a {TYPE_NAMES.get(given, f'tensor of {given}')}, but the model "
+            f"expects {TYPE_NAMES[declared]}. Convert it with .astype({str(declared)!r})."
+        )
+
+
+def _as_array(name: str, dtype: DType, feed: Any) -> Array:
     if type(feed) is not np.ndarray:
         try:  # as in onnxruntime, lists take the declared dtype, and arrays keep theirs
             feed = np.asarray(feed, None if hasattr(feed, "__array__") else dtype)
@@ -116,12 +144,7 @@ def _as_array(name: str, dtype: DType | None, feed: Any) -> Array:
             raise InvalidArgument(f"input {name!r} is not a {TYPE_NAMES[dtype]}: {error}") from None
     if dtype == STRING and feed.dtype.kind in "OUST":
         return _as_strings(name, feed)
-    if feed.dtype != dtype:
-        given = TYPE_NAMES.get(feed.dtype, f"tensor of {feed.dtype}")
-        raise InvalidArgument(
-            f"input {name!r} is a {given}, but the model expects {TYPE_NAMES[dtype]}. "
-            f"Convert it with .astype({str(dtype)!r})."
-        )
+    _check_dtype(name, feed.dtype, dtype)
     flags = feed.flags
     # A view of its own, so that nobody can change the shape between its check and its use.
     array: Array = feed.view() if flags.c_contiguous and flags.aligned else feed.copy()

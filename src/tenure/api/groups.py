@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tenure.api.tensors import Tensor
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import InvalidArgument
@@ -29,6 +31,8 @@ class Group:
         names = [device.name for device in devices]
         if not names or len(set(names)) != len(names):
             raise InvalidArgument(f"a group needs one or more different devices, not {names}")
+        if others := [device.name for device in devices if device.type != "CPU"]:
+            raise InvalidArgument(f"the members of a group are CPU devices, not {others[0]}")
         self._context = context
         self._team = Team(devices)
 
@@ -99,7 +103,8 @@ class Group:
         parameters: dict[str, Any],
     ) -> list[Tensor]:
         context = self._context
-        arrays = [context._fetch(*pair)._array for pair in zip(tensors, self.devices, strict=True)]
+        pairs = zip(tensors, self.devices, strict=True)
+        arrays = [np.asarray(context._fetch(*pair)._array) for pair in pairs]
         meeting = Meeting(self._team)
         members = [
             partial(meeting.perform, rank, 0, kind, array, is_source=rank == source, **parameters)

@@ -77,12 +77,15 @@ def choose_providers(
                 pass
             case _:
                 raise ValueError(f"a provider is a name or a (name, dict) pair, not {entry!r}")
-        if name not in PROVIDERS:
+        given = {str(key): str(value) for key, value in options.items()}
+        if (kind := PROVIDERS.get(name)) is None:
             message = f"provider {name!r} is not available, only {get_available_providers()}"
             warnings.warn(message, stacklevel=3)
         elif name in chosen:
             warnings.warn(f"provider {name!r} is listed twice; the first counts", stacklevel=3)
+        elif obstacle := kind.obstacle({**kind.default_options, **given}):
+            warnings.warn(f"provider {name!r} is not available: {obstacle}", stacklevel=3)
         else:
-            chosen[name] = {str(key): str(value) for key, value in options.items()}
+            chosen[name] = {**kind.default_options, **given}
     chosen.setdefault(CpuProvider.name, {})
     return chosen

@@ -12,7 +12,7 @@ from tenure.api.resources import ProviderChoice, Resources, choose_providers
 from tenure.api.version import Setup
 from tenure.core.errors import InvalidArgument
 from tenure.jit.pool import POOL
-from tenure.runtime.devices import Device, DeviceName, local_devices
+from tenure.runtime.devices import Device, DeviceName, listed, local_devices
 from tenure.runtime.frame import Limits
 from tenure.runtime.splits import UNSPLIT, WAYS, Split, Way
 
@@ -46,9 +46,14 @@ class Settings:
         options._check()
         if split not in (None, *WAYS):
             raise InvalidArgument(f"split is {split!r}, but must be None or one of {list(WAYS)}")
-        available = context.devices if context else local_devices(1)
-        wanted = [devices] if isinstance(devices, str | Device) else devices
-        names = [d.name for d in (available if wanted is None else map(available.find, wanted))]
+        available = context._cpus if context else local_devices(1)
+        find, wanted = context._find if context else available.find, listed(devices)
+        found = [*(available if wanted is None else map(find, wanted))]
+        if accelerators := [device.name for device in found if device.type != "CPU"]:
+            if len(found) > 1:
+                raise InvalidArgument(f"a model is split over CPU devices, not {accelerators[0]}")
+            found = [available[0]]  # which directs it, and runs what its provider leaves
+        names = [device.name for device in found]
         if not names or len(set(names)) != len(names):
             raise InvalidArgument(f"devices must be one or more different devices, not {names}")
         return cls(options, providers, memory_limit, len(available), names, split)

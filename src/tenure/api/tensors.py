@@ -9,6 +9,7 @@ import numpy as np
 
 from tenure.core.dtypes import BOOL, CODES, FLOAT32, STRING, Array, DType
 from tenure.core.errors import InvalidArgument
+from tenure.runtime.device_memory import DeviceArray
 from tenure.runtime.devices import Device
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class Tensor:
     __slots__ = ("__weakref__", "_array", "_context", "_device")
     __array_ufunc__ = None  # so that `array + tensor` comes here too
 
-    def __init__(self, array: Array, device: Device, context: Context) -> None:
+    def __init__(self, array: Array | DeviceArray, device: Device, context: Context) -> None:
         self._array = array
         self._device = device
         self._context = context
@@ -50,8 +51,18 @@ class Tensor:
 
     @property
     def backing_device(self) -> str:
-        """The full name of the device whose memory holds it. CPU devices hold what they compute."""
-        return self._device.name
+        """The full name of the device whose memory holds it.
+
+        That is the host's for a GPU's tensor of a dtype which the GPU lacks, such as strings.
+        """
+        is_here = self._device.type == "CPU" or self._on_device
+        return (self._device if is_here else self._context._find(None)).name
+
+    @property
+    def _on_device(self) -> DeviceArray | None:
+        if self._device.type == "CPU":
+            return None
+        return self._array if isinstance(self._array, DeviceArray) else None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,18 +74,19 @@ class Tensor:
 
     def numpy(self) -> Array:
         """A copy, which belongs to the caller. It works after the context has closed, too."""
-        return self._array.copy()
+        array = self._array
+        return array.numpy() if isinstance(array, DeviceArray) else array.copy()
 
     def to(self, device: str | Device) -> Tensor:
         """A copy on another device, or a tensor that shares this one's memory on the same."""
-        resources = self._context._resources
-        with resources.owner.lease():
-            target = resources.devices.find(device)
-            array = self._array if target is self._device else self._array.copy()
-            return Tensor(array, target, self._context)
+        context = self._context
+        with context._resources.owner.lease():
+            if (target := context._find(device)) is self._device:
+                return Tensor(self._array, target, context)
+            return context._copy_onto(target, self._array)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
-        view = self._array.view()
+        view = np.asarray(self._array, copy=False if copy is False else None).view()
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
 
@@ -86,12 +98,11 @@ class Tensor:
         return self._array.__dlpack_device__()
 
     def __bool__(self) -> bool:
-        return bool(self._array)
+        return bool(np.asarray(self._array))
 
     def __repr__(self) -> str:
-        return (
-            f"Tensor({np.array2string(self._array, prefix='Tensor(')}, {self.dtype}, {self.device})"
-        )
+        numbers = np.array2string(np.asarray(self._array), prefix="Tensor(")
+        return f"Tensor({numbers}, {self.dtype}, {self.device})"
 
     def __neg__(self) -> Tensor:
         return self._apply("Neg", self)

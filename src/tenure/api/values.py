@@ -1,4 +1,4 @@
-"""onnxruntime's `OrtValue`: a tensor, a container, or nothing, in the CPU's memory."""
+"""onnxruntime's `OrtValue`: a tensor, on the host or on a device, a container, or nothing."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tenure.api.accelerators import memory_named, shared_on_device
 from tenure.api.statuses import BindingFailed
 from tenure.core.budget import afford
 from tenure.core.dtypes import BY_CODE, CODES, STRING, TYPE_NAMES, Array, DType, matching
+from tenure.runtime.device_memory import DeviceArray, DeviceMemory
 
 # onnxruntime packs several of these into a byte, while NumPy gives each a byte of its own.
 _PACKED = matching("(u?int|float)[246](_|$)")
@@ -22,11 +24,11 @@ _PACKED = matching("(u?int|float)[246](_|$)")
 class Address(int):
     """A tensor's address, which keeps the tensor alive for as long as it, or a binding, lives."""
 
-    owner: Array
+    owner: Array | DeviceArray
 
 
 class OrtValue:
-    """It shares the memory of the array that it was made from, and keeps that alive."""
+    """It shares the memory of the tensor that it was made from, and keeps that alive."""
 
     __slots__ = ("__weakref__", "_content", "_declared")
 
@@ -38,14 +40,14 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> Self:
-        """An array that is not row-major is copied."""
-        check_device(device_type)
+        """An array that is not row-major is copied, as is one that goes to a device."""
         if not isinstance(numpy_obj, np.ndarray):
             raise BindingFailed(
                 f"an OrtValue is made from an array, not {type(numpy_obj).__name__}"
             )
         dtype = STRING if numpy_obj.dtype.kind in "UST" else element_dtype(numpy_obj.dtype)
-        return cls(np.asarray(numpy_obj, dtype, order="C").view())
+        array = np.asarray(numpy_obj, dtype, order="C").view()
+        return cls(placed(array, memory_named(device_type, device_id)))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
@@ -67,25 +69,35 @@ class OrtValue:
         vendor_id: int = -1,
     ) -> Self:
         """Filled with zeros, or with empty strings."""
-        check_device(device_type)
         lengths, dtype = _lengths(shape), element_dtype(element_type)
         afford(lengths, dtype)
-        return cls(np.full(lengths, "", dtype) if dtype == STRING else np.zeros(lengths, dtype))
+        blank = np.full(lengths, "", dtype) if dtype == STRING else np.zeros(lengths, dtype)
+        return cls.ortvalue_from_numpy(blank, device_type, device_id)
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
+        if (on_device := shared_on_device(data)) is not None:
+            return cls(on_device)
         return cls.ortvalue_from_numpy(np.from_dlpack(data))
 
-    def numpy(self) -> Array:
-        """A view."""
+    @property
+    def _tensor(self) -> Array | DeviceArray:
         if not self.is_tensor():
             held = f"a {self.data_type()}" if self.has_value() else "no value"
             raise BindingFailed(f"this OrtValue holds {held}, not a tensor")
-        view: Array = self._content.view()
-        return view
+        tensor: Array | DeviceArray = self._content
+        return tensor
+
+    @property
+    def _on_device(self) -> DeviceArray | None:
+        return self._content if isinstance(self._content, DeviceArray) else None
+
+    def numpy(self) -> Array:
+        """A view, or a copy of a tensor that is on a device."""
+        return np.asarray(self._tensor).view()
 
     def shape(self) -> list[int]:
-        return list(self.numpy().shape)
+        return list(self._tensor.shape)
 
     def data_type(self) -> str:
         if self.is_tensor():
@@ -103,22 +115,22 @@ class OrtValue:
         raise BindingFailed(f"this OrtValue holds no tensors, but {name or 'nothing'}")
 
     def device_name(self) -> str:
-        return "cpu"
+        return self._on_device.memory.kind.label if self._on_device else "cpu"
 
     def data_ptr(self) -> int:
-        array = self.numpy()
-        address = Address(array.ctypes.data)
-        address.owner = array
+        tensor = self._tensor
+        address = Address(tensor.ctypes.data if isinstance(tensor, np.ndarray) else tensor.address)
+        address.owner = tensor
         return address
 
     def tensor_size_in_bytes(self) -> int:
-        return self.numpy().nbytes
+        return self._tensor.nbytes
 
     def has_value(self) -> bool:
         return self._content is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._content, np.ndarray)
+        return isinstance(self._content, np.ndarray | DeviceArray)
 
     def is_tensor_sequence(self) -> bool:
         if not isinstance(self._content, list) or "map(" in self._declared:
@@ -130,49 +142,79 @@ class OrtValue:
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Copy in as many elements of the same type, in any shape."""
-        old, new = self.numpy(), np.asarray(data)
+        old, new = self._tensor, data._tensor if isinstance(data, OrtValue) else np.asarray(data)
         if (new.dtype, new.size) != (old.dtype, old.size):
             raise BindingFailed(
                 f"this OrtValue holds {old.size} of {old.dtype}, not {new.size} of {new.dtype}"
             )
-        if not old.flags.writeable:
+        if isinstance(old, DeviceArray):
+            old.assign(new)
+        elif old.flags.writeable:
+            old[...] = np.asarray(new).reshape(old.shape)
+        else:
             raise BindingFailed("this OrtValue was made from a read-only array")
-        old[...] = new.reshape(old.shape)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
-        return np.array(self.numpy(), dtype, copy=copy)
+        return np.array(self._tensor, dtype, copy=copy)
 
     def __dlpack__(self, **keywords: Any) -> Any:
-        return self.numpy().__dlpack__(**keywords)
+        return self._tensor.__dlpack__(**keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.numpy().__dlpack_device__()
+        return self._tensor.__dlpack_device__()
 
 
-def at_address(address: int, element_type: DTypeLike | int, shape: Sequence[int]) -> OrtValue:
+def at_address(
+    address: int, element_type: DTypeLike | int, shape: Sequence[int], memory: DeviceMemory | None
+) -> OrtValue:
     """The caller keeps that memory alive, unless the address came from `OrtValue.data_ptr`."""
     lengths, dtype = _lengths(shape), element_dtype(element_type)
     _check_plain(dtype)
     size = math.prod(lengths) * dtype.itemsize
-    if isinstance(address, Address):
-        _check_plain(address.owner.dtype)
-        if size > address.owner.nbytes:
-            raise BindingFailed(
-                f"{dtype} of shape {lengths} takes {size} bytes, "
-                f"but the OrtValue at that address has {address.owner.nbytes}"
-            )
-        return OrtValue(np.ndarray(lengths, dtype, address.owner.reshape(-1).view(np.uint8)))
+    owner = address.owner if isinstance(address, Address) else None
+    if owner is not None:
+        _check_owner(owner, memory, size, f"{dtype} of shape {lengths}")
     if not size:
-        return OrtValue(np.empty(lengths, dtype))
-    if operator.index(address) <= 0:
+        return OrtValue(placed(np.empty(lengths, dtype), memory))
+    if (start := operator.index(address)) <= 0:
         raise BindingFailed(f"{address} is not the address of a buffer")
-    memory = (ctypes.c_char * size).from_address(operator.index(address))
-    return OrtValue(np.frombuffer(memoryview(memory), dtype).reshape(lengths))
+    if isinstance(owner, np.ndarray):
+        return OrtValue(np.ndarray(lengths, dtype, owner.reshape(-1).view(np.uint8)))
+    if memory is None:
+        raw = memoryview((ctypes.c_char * size).from_address(start))
+        return OrtValue(np.frombuffer(raw, dtype).reshape(lengths))
+    _check_held(dtype, memory)
+    if start % dtype.itemsize:  # a device's kernel would fault
+        raise BindingFailed(f"the address {start:#x} is not aligned for {dtype}")
+    return OrtValue(memory.at_address(start, dtype, lengths, owner))
 
 
-def check_device(device_type: str) -> None:
-    if device_type.lower() != "cpu":
-        raise BindingFailed(f"values cannot be kept on {device_type!r}, only on 'cpu'")
+def _check_owner(
+    owner: Array | DeviceArray, memory: DeviceMemory | None, size: int, subject: str
+) -> None:
+    _check_plain(owner.dtype)
+    actual = owner.memory.device if isinstance(owner, DeviceArray) else "the CPU"
+    if actual != (claimed := memory.device if memory else "the CPU"):
+        raise BindingFailed(f"the OrtValue at that address is on {actual}, not on {claimed}")
+    if size > owner.nbytes:
+        raise BindingFailed(
+            f"{subject} takes {size} bytes, but the OrtValue at that address has {owner.nbytes}"
+        )
+
+
+def placed(content: Any, memory: DeviceMemory | None) -> Any:
+    """In that memory or, for None, in the host's. It is copied only if it is elsewhere."""
+    if memory is None:
+        return content.numpy() if isinstance(content, DeviceArray) else content
+    if not isinstance(content, np.ndarray | DeviceArray):
+        raise BindingFailed(f"only tensors can be kept on {memory.kind.label!r}")
+    _check_held(content.dtype, memory)
+    return memory.receive(content)
+
+
+def _check_held(dtype: DType, memory: DeviceMemory) -> None:
+    if not memory.holds(dtype):
+        raise BindingFailed(f"a {TYPE_NAMES[dtype]} cannot be kept on {memory.kind.label!r}")
 
 
 def element_dtype(element_type: Any) -> DType:

@@ -63,7 +63,7 @@ class _Loaded:
     def __init__(self, partition: Partition, setup: Setup, whole: Owner) -> None:
         owner = Owner("a plan", whole)
         owner.close_with(self)
-        self.program = Program(partition, setup.limits, setup.load, owner)
+        self.program = Program(partition, setup.limits, setup.load, owner, setup.memories)
         self.memory_limit = setup.limits.memory
         self.places = {id(step): place for place, (_, step) in enumerate(partition.walk())}
 
@@ -246,8 +246,8 @@ class Worker:
         library = {function.id: function for function in functions}
         with limited_to(self._memory_limit):
             results = context._eager.call(context, callee, library, inputs, attributes, stop)
-        self._afford(sum(tensor._array.nbytes for tensor in results))
-        return [self.keep(stop, n, tensor._array) for n, tensor in enumerate(results, first_number)]
+        self._afford(sum(np.asarray(tensor).nbytes for tensor in results))
+        return [self.keep(stop, n, np.asarray(t)) for n, t in enumerate(results, first_number)]
 
     def send(self, stop: Cancellation, step: int, ends: Sequence[Address], number: int) -> None:
         with self._step(step, ends) as rendezvous:

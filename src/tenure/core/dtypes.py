@@ -138,3 +138,4 @@ def matching(pattern: str) -> Family:
 
 
 NARROW_FLOATS = Family("float16", "bfloat16")
+SUMMED_IN_FLOAT32 = Family("float32", "float16", "bfloat16")

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tenure.core.dtypes import Array
+from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import OWN_DOMAIN, reference
 
 
@@ -13,22 +14,26 @@ def attention(
     keys: Array,
     values: Array,
     mask: Array | None = None,
+    visible: Array | None = None,
     *,
     scale: float,
     zero_nan: int = 0,
 ) -> Array:
     """softmax(scale * queries @ keys + mask) @ values, where `keys` is (..., depth, count).
 
-    With `zero_nan`, weights that are NaN count as zero, as PyTorch has it for a row that is
-    wholly masked.
+    Where `visible` is zero, the mask takes the place of the score. With `zero_nan`, weights that
+    are NaN count as zero, as PyTorch has it for a row that is wholly masked.
     """
-    scores = queries @ keys * queries.dtype.type(scale)
+    scores = widen(queries) @ widen(keys) * scale
+    if visible is not None:
+        scores = np.where(visible == 0, 0, scores)
     if mask is not None:
-        scores = scores + mask
+        scores = scores + widen(mask)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
     weights /= weights.sum(-1, keepdims=True)
-    result: Array = (np.where(np.isnan(weights), 0, weights) if zero_nan else weights) @ values
-    return result
+    if zero_nan:
+        weights = np.where(np.isnan(weights), 0, weights)
+    return narrow(weights @ widen(values), values)
 
 
 @reference("Restride", domain=OWN_DOMAIN)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
+from tenure.core.cancellation import checkpoint
 from tenure.core.errors import Error, Fail
 from tenure.graph.facts import about, facts, kind, operands
 from tenure.graph.model import Graph
@@ -40,6 +41,7 @@ def lower(
 
     for number, region in enumerate(regions, 1):
         _log.info("generating code (%d of %d)", number, len(regions))
+        checkpoint()
         if kind(region.nodes[0]) == ALL_REDUCE:
             transfers.all_reduce(region, str(number))
         elif (device := region.device or devices[0]) in drafts:
@@ -51,7 +53,7 @@ def lower(
     partitions = []
     for device, draft in drafts.items():
         own = {n: v for n, v in graph.outputs.items() if homes.get(v, devices[0]) == device}
-        outputs = {name: draft.operand(value) for name, value in own.items()}
+        outputs = {name: draft.output(value) for name, value in own.items()}
         buffers = assign_memory(draft.buffers, draft.steps, outputs.values())
         steps, guards = tuple(draft.steps), tuple(graph.sizes.guards)
         partitions.append(Partition(device, steps, buffers, guards, outputs, graph.sizes.inherited))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from types import MappingProxyType
 from typing import TYPE_CHECKING, ClassVar
 
 from tenure.core.errors import Internal
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from tenure.providers.draft import Draft
-    from tenure.runtime.device_memory import DeviceMemory
+    from tenure.runtime.device_memory import DeviceKind, DeviceMemory
     from tenure.runtime.plan import PrivateStep
     from tenure.runtime.program import Function
 
@@ -24,7 +25,20 @@ class Provider(ABC):
     name: ClassVar[str]
     # If so, and it is the first provider, float16 and bfloat16 nodes compute in float32.
     widens_narrow_floats: ClassVar[bool] = False
-    memory: DeviceMemory | None = None  # of its device, unless that is the host's
+    default_options: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    # One that computes outside the host's memory has both. Its option `device_id` says where.
+    device_kind: ClassVar[DeviceKind | None] = None
+    memory: DeviceMemory | None = None
+
+    @classmethod
+    def obstacle(cls, options: Mapping[str, str]) -> str | None:
+        """Why it cannot be used here with these options. A session then warns, and does without."""
+        return None
+
+    @classmethod
+    def devices(cls, options: Mapping[str, str]) -> Mapping[int, int | None]:
+        """The ids of its devices, each with its memory limit, if it has a `device_kind`."""
+        return {}
 
     def __init__(self, options: Mapping[str, str]) -> None:
         self.options = dict(options)
@@ -45,7 +59,7 @@ class Provider(ABC):
         """Add the steps for one granted set, and say where its outputs are."""
 
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
-        """Ready a step that `lower` added with `draft.add_private`. It exits before `close`."""
+        """Ready a step that `lower` added as its own. It exits before `close`."""
         raise Internal(f"{self.name} added a private step, but cannot load one")
 
     def close(self) -> None:  # noqa: B027  # most providers hold nothing

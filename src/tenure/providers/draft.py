@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import onnx_ir as ir
 
 from tenure.core.containers import MapOf, SequenceOf
-from tenure.core.dtypes import STRING, DType
+from tenure.core.dtypes import INT64, STRING, DType
 from tenure.core.sizes import Shape, Size, product
-from tenure.graph.facts import ValueFacts, about, facts
+from tenure.graph.facts import ValueFacts, about, dtype, facts, shape
 from tenure.jit.backend import ObjectCode
 from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
+from tenure.runtime.devices import beside
 from tenure.runtime.plan import (
     AllReduceStep,
     Body,
@@ -19,6 +20,9 @@ from tenure.runtime.plan import (
     CollectiveStep,
     Computed,
     Constant,
+    CopyStep,
+    DeviceConstant,
+    DeviceStep,
     Fault,
     Fed,
     HostStep,
@@ -31,7 +35,7 @@ from tenure.runtime.plan import (
     Step,
     Temporary,
 )
-from tenure.runtime.views import Opaque, Operand, View
+from tenure.runtime.views import Opaque, Operand, Resident, View
 
 
 class Edge(NamedTuple):
@@ -56,6 +60,8 @@ class Draft:
         self.memo: dict[Hashable, Any] = {}  # for a provider to reuse work between its sets
         self.bodies: dict[ir.Node, dict[str, Body]] = {}  # lowered before their nodes
         self._operands: dict[ir.Value, Operand] = {}
+        self._residents: dict[ir.Value, Resident] = {}
+        self._feeds: dict[ir.Value, str] = {}
         self._constants: dict[bytes, int] = {}
         self._heading: dict[str, Any] = {}
 
@@ -70,6 +76,7 @@ class Draft:
         }
 
     def feed(self, name: str, value: ir.Value) -> None:
+        self._feeds[value] = name
         self.define(value, whole := self._whole(value, len(self.buffers)))
         self._add(Fed(name, whole.dtype if isinstance(whole, View) else None, facts(value).binds))
 
@@ -77,6 +84,7 @@ class Draft:
         self._operands[value] = operand
 
     def operand(self, value: ir.Value) -> Operand:
+        """Where the host has the value. One that only a device has is copied first."""
         if value not in self._operands:
             known = facts(value)
             if known.recipe is not None:
@@ -85,7 +93,14 @@ class Draft:
                 shape = tuple(n for n in known.shape or () if isinstance(n, int))
                 buffer = self._add(Computed(known.dtype, shape, known.elements))
                 self.define(value, self._whole(value, buffer))
+            elif resident := self._residents.get(value):
+                self.define(value, here := self._whole(value, self._add(Returned())))
+                self._add_copy(value, resident, here, resident)
         return self._operands[value]
+
+    def output(self, value: ir.Value) -> Operand:
+        """Where the value was computed. A caller may want it to stay on its device."""
+        return self._operands.get(value) or self._residents.get(value) or self.operand(value)
 
     def view(self, value: ir.Value) -> View:
         operand = self.operand(value)
@@ -136,6 +151,28 @@ class Draft:
         """A step that the provider's `load` turns into a function from arrays to arrays."""
         self.steps.append(PrivateStep(**self._wire(inputs, outputs), payload=payload))
 
+    def add_on_device(
+        self,
+        device: str,
+        payload: object,
+        sizes: Shape,
+        inputs: Sequence[ir.Value],
+        outputs: Sequence[ir.Value],
+    ) -> None:
+        """A private step on tensors in the provider's `memory`, which is that of `device`.
+
+        Its function gets the values of `sizes` in an array, and then the inputs. Whatever is not
+        there yet is copied, and constants only once.
+        """
+        heading: dict[str, Any] = self._heading | {"device": beside(self.device, device)}
+        where = heading["provider"], heading["device"]
+        numbers = View.dense(self._add(Computed(INT64, (len(sizes),), sizes)), INT64, (len(sizes),))
+        given = [self._resident(value, *where) for value in inputs]
+        made = tuple(self._settle(value, Returned(), *where) for value in outputs)
+        self.steps.append(
+            DeviceStep(**heading, inputs=(numbers, *given), outputs=made, payload=payload)
+        )
+
     def add_collective(self, node: ir.Node, operation: Kind) -> None:
         attributes, wiring = about(node).attributes, self._wire(node.inputs, node.outputs)
         wiring["reason"] = ""
@@ -176,6 +213,37 @@ class Draft:
         binds = tuple((symbol, 0) for symbol in facts(value).binds if edge.shape_only)
         end = self._end(edge, edge.sender)
         self.steps.append(RecvStep(**end, inputs=(), outputs=(received,), binds=binds))
+
+    def _resident(self, value: ir.Value, provider: str, device: str) -> Resident:
+        if (found := self._residents.get(value)) and found.device == device:
+            return found
+        if (recipe := facts(value).recipe) is not None:
+            return self._settle(value, DeviceConstant(recipe, provider), provider, device)
+        if value in self._feeds:  # as the caller gave it, which may be on the device
+            source: Operand = Opaque(self._add(Fed(self._feeds[value], None, ())))
+        else:
+            source = self.operand(value)
+        there = self._settle(value, Returned(), provider, device)
+        self._add_copy(value, source, there, there)
+        return there
+
+    def _settle(self, value: ir.Value, buffer: Buffer, provider: str, device: str) -> Resident:
+        resident = Resident(self._add(buffer), provider, device, dtype(value), shape(value))
+        self._residents[value] = resident
+        return resident
+
+    def _add_copy(self, value: ir.Value, source: Operand, target: Operand, far: Resident) -> None:
+        node = value.producer() or next(iter(value.consumers()))
+        self.steps.append(
+            CopyStep(
+                provider=far.provider,
+                device=far.device,
+                origins=about(node).origins[-1:],
+                inputs=(source,),
+                outputs=(target,),
+                to_host=far is source,
+            )
+        )
 
     def _end(self, edge: Edge, peer: str) -> dict[str, Any]:
         own = {"reason": "", "peer": peer, "edge": edge.name, "shape_only": edge.shape_only}

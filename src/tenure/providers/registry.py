@@ -3,10 +3,11 @@
 from tenure.core.errors import InvalidArgument
 from tenure.providers.contract import Provider
 from tenure.providers.cpu import CpuProvider
+from tenure.providers.cuda import CudaProvider
 from tenure.providers.reference import ReferenceProvider
 
-BUILT_IN = CpuProvider, ReferenceProvider
-PROVIDERS: dict[str, type[Provider]] = {provider.name: provider for provider in BUILT_IN}
+BUILT_IN = CpuProvider, ReferenceProvider  # which every session has, and whose plans are cached
+PROVIDERS: dict[str, type[Provider]] = {p.name: p for p in (CudaProvider, *BUILT_IN)}
 
 
 def register_provider(provider: type[Provider]) -> None:
@@ -16,6 +17,11 @@ def register_provider(provider: type[Provider]) -> None:
 
 
 def get_available_providers() -> list[str]:
-    """Registered providers first, since a provider listed after the built-in ones gets nothing."""
-    built_in = [provider.name for provider in BUILT_IN]
-    return [name for name in PROVIDERS if name not in built_in] + built_in
+    """Those that can be used on this machine."""
+    providers = (PROVIDERS[name] for name in get_all_providers())
+    return [p.name for p in providers if p.obstacle(p.default_options) is None]
+
+
+def get_all_providers() -> list[str]:
+    """The built-in ones come last, since a provider listed after them gets nothing."""
+    return sorted(PROVIDERS, key=lambda name: PROVIDERS[name] in BUILT_IN)

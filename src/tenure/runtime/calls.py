@@ -11,7 +11,7 @@ from tenure.core.dtypes import UINT8
 from tenure.core.errors import Error, Fail, Internal, ResourceExhausted
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Frame, Unmet
-from tenure.runtime.plan import CallStep, HostStep
+from tenure.runtime.plan import CallStep, DeviceStep, HostStep
 from tenure.runtime.values import shape_of
 from tenure.runtime.views import View
 
@@ -41,7 +41,11 @@ def call(
     except Unmet:
         raise
     except Exception as error:
-        raise _blame(step.origins[0], error, inputs) from error
+        blamed = _blame(step, error, inputs)
+        inputs.clear()  # or the traceback would keep a device's memory from the next run
+        if blamed is error:
+            raise
+        raise blamed from error
     if len(values) != len(step.outputs):
         raise Internal(f"{step.origins[0]} gave {len(values)} of {len(step.outputs)} outputs")
     if step.binds:
@@ -67,10 +71,11 @@ def _is_broadcast(value: object) -> bool:
     return any(n > 1 and not step for n, step in zip(value.shape, value.strides, strict=True))
 
 
-def _blame(node: object, error: Exception, inputs: Sequence[Any]) -> Error:
+def _blame(step: CallStep, error: Exception, inputs: Sequence[Any]) -> Error:
     """An operator's exception as one of ours, naming the node."""
+    node = step.origins[0]
     if isinstance(error, Error):
-        return type(error)(f"{node}: {error.detail}")
+        return error if isinstance(step, DeviceStep) else type(error)(f"{node}: {error.detail}")
     shapes = ", ".join(str(x.shape) for x in inputs if isinstance(x, np.ndarray))
     kind = ResourceExhausted if isinstance(error, MemoryError) else Fail
     return kind(f"{node} failed{shapes and f' on inputs of shapes {shapes}'}: {error}")

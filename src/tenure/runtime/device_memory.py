@@ -93,6 +93,10 @@ class DeviceMemory(ABC):
         """Whether tensors of this dtype can be here."""
 
     @abstractmethod
+    def wait(self) -> None:
+        """Until the device has finished what other libraries have queued."""
+
+    @abstractmethod
     def receive(self, tensor: Array | DeviceArray) -> DeviceArray:
         """A copy, unless the tensor is on this device already."""
 

@@ -15,7 +15,7 @@ from tenure.core.errors import InvalidArgument
 MergeMode = Literal["strict", "soft", "override", "fill"]
 
 _WORD = "[A-Za-z][A-Za-z0-9_]*"
-_NUMBER = "[0-9]+"
+_NUMBER = "[0-9]{1,18}"
 _LOCAL = re.compile(f"({_WORD}):({_NUMBER})")
 _LEGACY = re.compile("/(cpu|CPU|gpu|GPU):")
 _PARTS = (
@@ -196,6 +196,20 @@ class DeviceList(Sequence[Device]):
 
     def __repr__(self) -> str:
         return f"DeviceList({list(self._devices)})"
+
+
+def listed(devices: Sequence[str | Device] | Device | None) -> Sequence[str | Device] | None:
+    """One device may stand for a list of it."""
+    return [devices] if isinstance(devices, str | Device) else devices
+
+
+def local_name(full_name: str) -> str:
+    return full_name.rpartition("/device:")[2]
+
+
+def beside(full_name: str, local: str) -> str:
+    """The full name of another device of the same process."""
+    return str(DeviceName.parse_local(local).complete(DeviceName.parse_full(full_name)))
 
 
 def local_devices(cpu_count: int) -> DeviceList:

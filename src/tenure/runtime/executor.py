@@ -31,7 +31,7 @@ class Executor:
         limits: Limits,
         load: Loader,
         owner: Owner,
-        memories: Mapping[str, DeviceMemory] | None = None,
+        memories: Mapping[str, DeviceMemory],
     ) -> None:
         self.plan = plan
         self.owner = owner

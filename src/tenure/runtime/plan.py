@@ -13,8 +13,9 @@ from tenure.core.sizes import Shape, Size, Symbol, substitute, symbol, symbols
 from tenure.jit.backend import ObjectCode
 from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import Recipe
+from tenure.runtime.devices import local_name
 from tenure.runtime.splits import BatchAxes
-from tenure.runtime.views import Operand, View
+from tenure.runtime.views import Operand, Resident, View
 
 # Symbols that no model can name, since no value has an axis -1.
 THREADS = symbol("threads", -1)  # of the pool
@@ -76,6 +77,13 @@ class Constant(NamedTuple):
     recipe: Recipe
 
 
+class DeviceConstant(NamedTuple):
+    """Kept in the memory of a provider's device, and not on the host."""
+
+    recipe: Recipe
+    provider: str
+
+
 class Computed(NamedTuple):
     """A small tensor that follows from sizes alone."""
 
@@ -102,7 +110,7 @@ class Returned(NamedTuple):
     """Whatever a step that is not native returns."""
 
 
-Buffer: TypeAlias = Fed | Constant | Computed | Temporary | Result | Returned
+Buffer: TypeAlias = Fed | Constant | DeviceConstant | Computed | Temporary | Result | Returned
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -199,6 +207,27 @@ class PrivateStep(CallStep):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DeviceStep(PrivateStep):
+    """Its tensors are in the memory of its device. Its errors name their own nodes."""
+
+    @property
+    def action(self) -> str:
+        return f"Compute on {local_name(self.device)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyStep(CallStep):
+    """Between the host's memory and that of its device. A feed may be there already."""
+
+    kind = "transfer"
+    to_host: bool
+
+    @property
+    def action(self) -> str:
+        return f"Copy {'from' if self.to_host else 'to'} {local_name(self.device)}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class TransferStep(CallStep):
     kind = "transfer"
 
@@ -260,15 +289,19 @@ class Partition:
     inherited: tuple[Symbol, ...] = ()  # from the graphs around a body
 
     @property
+    def buffers_in_use(self) -> set[int]:
+        used = (*(o for step in self.steps for o in step.operands), *self.outputs.values())
+        return {operand.buffer for operand in used}
+
+    @property
     def reads(self) -> set[str]:
         """The feeds whose contents it needs. Of the others it needs only dtype and shape."""
-        used = (*(o for step in self.steps for o in step.operands), *self.outputs.values())
-        buffers = (self.buffers[operand.buffer] for operand in used)
+        buffers = (self.buffers[index] for index in self.buffers_in_use)
         return {buffer.name for buffer in buffers if isinstance(buffer, Fed)}
 
     @property
     def recipes(self) -> list[Recipe]:
-        """Of its constants, and those of its bodies."""
+        """Of its constants on the host, and those of its bodies."""
         nested = (step for step in self.steps if isinstance(step, NestedStep))
         bodies = (v for step in nested for body in step.bodies.values() for v in body.variants)
         own = [buffer.recipe for buffer in self.buffers if isinstance(buffer, Constant)]
@@ -330,6 +363,11 @@ class Plan:
                 reason = f"  [{step.reason}]" if step.reason else ""
                 start = f"{number:4}  {'  ' * depth}{step.provider}"
                 lines.append(f"{start}  {step.action}: {covered}{reason}")
+            lines += [
+                f"{name!r} is copied from {local_name(output.device)}, unless it is bound there"
+                for name, output in partition.outputs.items()
+                if isinstance(output, Resident)
+            ]
         return "\n".join([*lines, *self.notes])
 
     def __repr__(self) -> str:

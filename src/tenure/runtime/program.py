@@ -1,12 +1,8 @@
 """One device's partition of a plan, made ready to run in this process."""
 
-import threading
-import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
-from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -19,21 +15,21 @@ from tenure.core.lazy import lazy
 from tenure.core.ownership import Owner
 from tenure.jit.backend import Library
 from tenure.jit.pool import POOL
-from tenure.jit.scheduler import JOB_AGAIN, JOB_CULPRIT, JOB_FAULTED, JOB_ROUND, Job
-from tenure.runtime.calls import Work, call
-from tenure.runtime.checked import CheckedFrame, Warden
+from tenure.runtime.actions import Action, sequence
+from tenure.runtime.calls import Work
+from tenure.runtime.checked import CheckedFrame
 from tenure.runtime.constants import ConstantStore
-from tenure.runtime.device_memory import DeviceMemory
+from tenure.runtime.device_memory import DeviceArray, DeviceMemory, OnDevice
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.fences import sealed_copy
-from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants, Unmet
+from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants
 from tenure.runtime.layout import Layout
 from tenure.runtime.nested import Inner, Nested
 from tenure.runtime.plan import (
-    CULPRIT,
-    NOT_FINITE,
     CallStep,
     Constant,
+    CopyStep,
+    DeviceConstant,
     Fed,
     HostStep,
     NativeStep,
@@ -42,20 +38,14 @@ from tenure.runtime.plan import (
     PrivateStep,
     Result,
     Returned,
-    Step,
     TransferStep,
-    spell,
 )
-from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
+from tenure.runtime.trace import EVENTS
 from tenure.runtime.values import copied, holds_maps, shape_of
 from tenure.runtime.views import View
 
 Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 Loader: TypeAlias = Callable[[PrivateStep], AbstractContextManager[Function]]
-Action: TypeAlias = Callable[[Frame, Cancellation, Exchange | None], None]
-
-# As plain integers, which are quicker to look up than members of an enum.
-_STEP, _LAST_STEP, _TICKET, _THREADS = map(int, (Job.STEP, Job.LAST_STEP, Job.TICKET, Job.THREADS))
 
 
 class Program:
@@ -67,18 +57,21 @@ class Program:
         limits: Limits,
         load: Loader,
         owner: Owner,
-        memories: Mapping[str, DeviceMemory] | None = None,
+        memories: Mapping[str, DeviceMemory],
         *,
-        is_body: bool = False,
+        outer: "Program | None" = None,
     ) -> None:
         self._partition = partition
-        self._is_body = is_body
+        self._is_body = outer is not None
         self._limits = limits
+        self._memories = memories
         self._layout = layout = Layout(partition)
         homes = list(zip(layout.homes, partition.buffers, strict=True))
         self._feeds = [(home, b.name, b.dtype) for home, b in homes if isinstance(b, Fed)]
         self._per_run = [home for home, b in homes if isinstance(b, Fed | Result | Returned)]
         self._recipes = {home: b.recipe for home, b in homes if isinstance(b, Constant)}
+        self._device_constants = {h: b for h, b in homes if isinstance(b, DeviceConstant)}
+        self._read_on_host = {layout.homes[buffer] for buffer in partition.buffers_in_use}
         self._constant_bytes = sum(recipe.nbytes for recipe in self._recipes.values())
         check_room(self._constant_bytes, limits.memory, "the model's weights")
         self._whole_results = {
@@ -87,18 +80,16 @@ class Program:
             if isinstance(result := partition.buffers[output.buffer], Result)
             and output == View.dense(output.buffer, *result)
         }
-        self._kernels: dict[int, int] = {}
-        if layout.native_steps:
-            unlink = Library.revoke if limits.checked else Library.close
-            library = owner.own(Library(step.code for step in layout.native_steps), unlink)
-            self._kernels = {home: library.address(name) for name, home in layout.kernels.items()}
+        self._addresses: dict[str, int] = outer._addresses if outer else self._link(owner)
+        self._kernels = {home: self._addresses[name] for name, home in layout.kernels.items()}
         self._nested: list[Program] = []
         loaded = owner.own(ExitStack(), ExitStack.close)
-        self._works = {
+        works = {
             id(step): self._work(step, load, loaded, owner)
             for step in partition.steps
             if isinstance(step, CallStep)
         }
+        self._sequence = partial(sequence, partition, layout, works, checked=limits.checked)
         self._actions = self._sequence(timed=False)
         self._idle_frames: list[Frame] = owner.own([], _release_frames)
         self._most_idle_frames = max(2, POOL.threads)
@@ -108,7 +99,11 @@ class Program:
         if self._limits.checked:
             arrays = [*map(sealed_copy, arrays)]
         nested = [program.constants(store) for program in self._nested]
-        return PlacedConstants(dict(zip(self._recipes, arrays, strict=True)), nested)
+        placed = PlacedConstants(dict(zip(self._recipes, arrays, strict=True)), nested)
+        held: dict[int, Any] = placed.arrays  # these have no address that a kernel could use
+        for home, (recipe, provider) in self._device_constants.items():
+            held[home] = store.fetch_onto(recipe, self._memories[provider])
+        return placed
 
     def run(
         self,
@@ -135,6 +130,10 @@ class Program:
                 elif isinstance(feed, np.ndarray) and feed.dtype == dtype:
                     frame.hold(home, feed)
                     shapes.append(feed.shape)
+                elif isinstance(feed, DeviceArray):
+                    if home in self._read_on_host:
+                        frame.hold(home, feed.numpy())
+                    shapes.append(feed.shape)
                 else:
                     raise Fail(f"input {name} of its body is not a tensor of {dtype}")
             shapes.append(inherited)
@@ -155,6 +154,15 @@ class Program:
             else:
                 frame.release()
 
+    def _link(self, owner: Owner) -> dict[str, int]:
+        """The address of each kernel, with those of all bodies."""
+        codes = [step.code for _, step in self._partition.walk() if isinstance(step, NativeStep)]
+        if not codes:
+            return {}
+        unlink = Library.revoke if self._limits.checked else Library.close
+        library = owner.own(Library(codes), unlink)
+        return {code.symbol: library.address(code.symbol) for code in codes}
+
     def _new_frame(self) -> Frame:
         kind = CheckedFrame if self._limits.checked else Frame
         frame = kind(self._layout, self._limits, self._constant_bytes)
@@ -164,13 +172,18 @@ class Program:
 
     def _work(self, step: CallStep, load: Loader, loaded: ExitStack, owner: Owner) -> Work:
         def ready(body: Partition) -> Inner:
-            self._nested.append(Program(body, self._limits, load, owner, is_body=True))
+            self._nested.append(
+                Program(body, self._limits, load, owner, self._memories, outer=self)
+            )
             return Inner(self._nested[-1], len(self._nested) - 1)
 
         if isinstance(step, NestedStep):
             return Nested(step, ready)
         if isinstance(step, TransferStep):
             return partial(_transfer, step)
+        if isinstance(step, CopyStep):
+            move = np.asarray if step.to_host else self._memories[step.provider].receive
+            return lambda inputs, *_: [*map(move, inputs)]
         if isinstance(step, HostStep):
             operator, count = ops.get(step.operator), len(step.outputs)
             calls = operator.attributes_by_call(step.attributes)
@@ -183,46 +196,18 @@ class Program:
     def _timed_actions(self) -> list[Action]:
         return self._sequence(timed=True)
 
-    def _sequence(self, *, timed: bool) -> list[Action]:
-        """An action for each step. Native steps in a row share one, unless timed or checked."""
-        partition, layout = self._partition, self._layout
-        last_readers = {o.buffer: id(step) for step in partition.steps for o in step.operands}
-        for output in partition.outputs.values():
-            last_readers.pop(output.buffer, None)
-        spent_after: defaultdict[int, list[int]] = defaultdict(list)
-        for buffer, reader in last_readers.items():
-            if isinstance(partition.buffers[buffer], Returned):
-                spent_after[reader].append(layout.homes[buffer])
-        warden = Warden(partition, layout.homes) if self._limits.checked else None
-
-        def stretch(step: Step) -> int:
-            return 0 if isinstance(step, NativeStep) and not (timed or warden) else id(step)
-
-        actions: list[Action] = []
-        walked = phase = 0
-        for _, group in groupby(partition.steps, stretch):
-            first, *others = group
-            if isinstance(first, CallStep):
-                phase += bool(first.binds)
-                action = partial(call, first, self._works[id(first)], phase)
-            else:
-                action = partial(_walk, layout, phase, walked, walked := walked + 1 + len(others))
-            action = partial(_timed, first, action) if timed else action
-            actions.append(warden.around(first, action) if warden else action)
-            if spent := [home for s in (first, *others) for home in spent_after.get(id(s), ())]:
-                actions.append(partial(_drop, spent))
-        return actions
-
     def _collect(self, frame: Frame, fetches: Sequence[str]) -> list[Any]:
         """Results belong to the caller: each is writable, and shares memory with nothing."""
         results: list[Any] = []
-        given = []
+        given = set()
         for name in fetches:
             home = self._whole_results.get(name)
             if home is None or home in given:
                 value = frame.read(self._partition.outputs[name])
                 if type(value) is np.ndarray:
                     value = value.copy()
+                elif isinstance(value, DeviceArray):
+                    value = value.copy() if isinstance(name, OnDevice) else value.numpy()
                 elif self._is_body:
                     pass  # a sequence that grows in a loop must not be copied in every iteration
                 elif not holds_maps(value) or id(value) in map(id, results):
@@ -230,7 +215,7 @@ class Program:
                 results.append(value)
             else:
                 results.append(frame.objects[home])
-                given.append(home)
+                given.add(home)
         return results
 
 
@@ -239,46 +224,6 @@ def _transfer(
 ) -> Sequence[Any]:
     assert exchange is not None
     return exchange(step, inputs, stop)
-
-
-def _walk(
-    layout: Layout,
-    phase: int,
-    first: int,
-    last: int,
-    frame: Frame,
-    cancellation: Cancellation,
-    _: object,
-) -> None:
-    job = frame.job
-    job[_STEP], job[_LAST_STEP] = first, last
-    job[_TICKET] = job[JOB_FAULTED] = job[JOB_ROUND] = job[JOB_AGAIN] = 0
-    while True:
-        POOL.walk(frame.job_address, job[_THREADS])
-        if job[JOB_FAULTED]:
-            fault = layout.native_steps[job[_STEP]].fault
-            assert fault is not None
-            if fault.error is None:
-                raise Unmet(frame.sizes_up_to(phase) | {NOT_FINITE: 1})
-            known = frame.known | dict.fromkeys(CULPRIT.symbols, job[JOB_CULPRIT])
-            raise fault.error(spell(fault.message, known))
-        cancellation.check()
-        if job[_STEP] == last:
-            return
-
-
-def _timed(step: Step, action: Action, frame: Frame, *rest: Any) -> None:
-    start = time.perf_counter_ns()
-    action(frame, *rest)
-    stop = time.perf_counter_ns()
-    if (events := EVENTS.get()) is not None and len(events) < MOST_EVENTS:
-        products = frame.size(step.products) if isinstance(step, NativeStep) else 0
-        events.append(Event(step, start, stop, threading.get_native_id(), products=products))
-
-
-def _drop(homes: Sequence[int], frame: Frame, *_: object) -> None:
-    for home in homes:
-        del frame.objects[home]
 
 
 def _release_frames(frames: list[Frame]) -> None:

@@ -20,6 +20,16 @@ class Opaque:
 
 
 @dataclass(frozen=True)
+class Resident(Opaque):
+    """A tensor in the memory of a provider's device."""
+
+    provider: str
+    device: str
+    dtype: DType
+    shape: Shape
+
+
+@dataclass(frozen=True)
 class View:
     """Strides and offset count elements. An axis of length 1 always has stride 0."""
 

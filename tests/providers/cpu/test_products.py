@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support import SEEDS, UNITS, check, checked_session, model, normal, whole
@@ -125,6 +125,25 @@ def attention_feeds(rng, queries, keys, depth=8, value_depth=8, mask_rows=1):
 def test_attention(unit, queries, keys, depth, value_depth, seed):
     feeds = attention_feeds(np.random.default_rng(seed), queries, keys, depth, value_depth)
     assert check(attention(), feeds, unit=unit, tolerance=5e-6) == ["attend_singly", "attention"]
+
+
+@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("filler", [-1.0, -3e38])
+@given(queries=SIZES, keys=st.integers(2, 250), seed=SEEDS)
+@settings(max_examples=6)
+def test_a_score_that_where_hides_is_never_seen(unit, filler, queries, keys, seed):
+    proto = model(
+        """(float[B, T, D] q, float[B, D, S] k, float[B, S, D] v, bool[T, S] seen) => (float y) {
+            s = MatMul(q, k)  l = Where(seen, s, filler)  p = Softmax(l)  y = MatMul(p, v)
+        }""",
+        filler=filler,
+    )
+    rng = np.random.default_rng(seed)
+    q, k, v = normal(rng, 2, queries, 8), normal(rng, 2, 8, keys), normal(rng, 2, keys, 8)
+    seen = np.tri(queries, keys, keys // 2, bool) & (rng.random((queries, keys)) < 0.8)
+    seen[:, -1], seen[:1], k[0, 0, -1] = False, False, np.nan
+    feeds = {"q": q, "k": k, "v": v, "seen": seen}
+    assert "attention" in check(proto, feeds, unit=unit, tolerance=2e-5)  # equal weights sum badly
 
 
 @pytest.mark.parametrize("guard_nan", [False, True])

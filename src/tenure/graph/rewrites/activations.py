@@ -1,20 +1,21 @@
 """Recognises activations that exporters spell out."""
 
-import math
+from math import isclose
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
+from tenure.core.dtypes import FLOAT32, SUMMED_IN_FLOAT32
 from tenure.graph.facts import dtype, operand, operands, produced_by, read_scalar, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, either_way, rewrite, scaled, shifted
+from tenure.ops.precision import limits
 
 
 @rewrite("Mul", "Div")
 def recognise_gelu(node: ir.Node, patch: Patch) -> Outcome:
     """x * (1 + erf(x / sqrt(2))) / 2, with the half applied at any point. Rounds differently."""
     result = node.outputs[0]
-    if dtype(result) != FLOAT32:
+    if dtype(result) not in SUMMED_IN_FLOAT32:
         return None
     candidates: list[tuple[ir.Value, ir.Value]] = []
     if (whole := _unhalved(result)) is not None:
@@ -37,7 +38,8 @@ def _is_one_plus_erf(gate: ir.Value, x: ir.Value) -> bool:
     shift = shifted(gate)
     erf = produced_by("Erf", shift[0]) if shift and shift[1] == 1 else None
     inner = scaled(operands(erf)[0]) if erf else None
-    return inner is not None and inner[0] is x and math.isclose(inner[1], 0.5**0.5, rel_tol=2e-7)
+    rounding = max(2e-7, float(limits(dtype(x)).eps) / 2)
+    return inner is not None and inner[0] is x and isclose(inner[1], 0.5**0.5, rel_tol=rounding)
 
 
 @rewrite("Clip")

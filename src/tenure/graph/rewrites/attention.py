@@ -1,10 +1,12 @@
 """Recognises scaled dot-product attention, wherever the exporter put the scale."""
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
+from tenure.core.dtypes import CODES, SUMMED_IN_FLOAT32
 from tenure.graph.facts import (
     about,
     dtype,
@@ -21,17 +23,26 @@ from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite, s
 _MILD_SCALES = 2.0**-10, 2.0**10  # moving one of these does not move where sums overflow by much
 
 
+class _Logits(NamedTuple):
+    """Scores, of which some may give way to a `filler`, and then have an `addend`."""
+
+    scores: ir.Value
+    addend: ir.Value | None
+    choice: ir.Node | None = None  # the Where
+    filler: ir.Value | None = None
+
+
 @rewrite("MatMul")
 def recognise_attention(node: ir.Node, patch: Patch) -> Outcome:
     """softmax(scale * queries @ keys + mask) @ values. Rounds differently."""
     weights, values = operands(node)
     guarded = _without_nan_guard(weights)
     softmax = produced_by("Softmax", guarded or weights)
-    if softmax is None or dtype(values) != FLOAT32:
+    if softmax is None or dtype(values) not in SUMMED_IN_FLOAT32:
         return None
     logits = operands(softmax)[0]
-    for unmasked, mask in [(logits, None), *either_way(produced_by("Add", logits))]:
-        scores, scale = _unscaled(unmasked)
+    for reading in _readings(logits):
+        scores, scale = _unscaled(reading.scores)
         if (product := produced_by("MatMul", scores)) is None:
             continue
         if about(softmax).geometry != len(shape(logits)) - 1:
@@ -41,7 +52,8 @@ def recognise_attention(node: ir.Node, patch: Patch) -> Outcome:
         if shape(scores) != shape(weights):
             return Declined("the mask broadcasts wider than the scores")
         readers_of_guarded = len(guarded.consumers()) + guarded.is_graph_output() if guarded else 2
-        if readers_of_guarded != 2 or not all(map(has_one_reader, (scores, logits, weights))):
+        inner = scores, logits, weights, *(reading.choice.outputs if reading.choice else ())
+        if readers_of_guarded != 2 or not all(map(has_one_reader, inner)):
             return Declined("something else reads the scores or the weights")
         (queries, query_scale), (keys, key_scale) = map(_unscaled, operands(product))
         return patch.op(
@@ -49,11 +61,35 @@ def recognise_attention(node: ir.Node, patch: Patch) -> Outcome:
             queries,
             keys,
             values,
-            *([] if mask is None or _is_zero(mask) else [mask]),
+            *_masks(reading, patch),
             scale=scale * query_scale * key_scale,
             zero_nan=int(guarded is not None),
         )
     return None
+
+
+def _readings(logits: ir.Value) -> Iterator[_Logits]:
+    for unmasked, addend in [(logits, None), *either_way(produced_by("Add", logits))]:
+        yield _Logits(unmasked, addend)
+        if choice := produced_by("Where", unmasked):
+            _, if_true, if_false = operands(choice)
+            yield _Logits(if_true, addend, choice, if_false)
+            yield _Logits(if_false, addend, choice, if_true)
+
+
+def _masks(logits: _Logits, patch: Patch) -> list[ir.Value]:
+    """The operands `mask` and `visible`, as far as they are needed."""
+    addends = [] if logits.addend is None or _is_zero(logits.addend) else [logits.addend]
+    if logits.choice is None:
+        return addends
+    visible, if_true, _ = operands(logits.choice)
+    if if_true is not logits.scores:
+        visible = patch.op("Not", visible)
+    type_ = dtype(logits.scores)
+    mask = patch.op("Where", visible, patch.constant(0, type_), logits.filler)
+    for addend in addends:
+        mask = patch.op("Add", mask, addend)
+    return [mask, patch.op("Cast", visible, to=CODES[type_])]
 
 
 def _without_nan_guard(weights: ir.Value) -> ir.Value | None:

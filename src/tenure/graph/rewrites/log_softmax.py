@@ -2,8 +2,7 @@
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32, FLOAT64
-from tenure.graph.facts import about, dtype, operands, produced_by
+from tenure.graph.facts import about, operands, produced_by
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, rewrite
 
@@ -25,4 +24,4 @@ def recognise_log_softmax(node: ir.Node, patch: Patch) -> Outcome:
         return Declined("its reductions are not along one and the same axis")
     if not (about(peak).attributes["keepdims"] and about(total).attributes["keepdims"]):
         return Declined("its operands broadcast in another way")
-    return patch.op("LogSoftmax", x, axis=axes[0]) if dtype(x) in (FLOAT32, FLOAT64) else None
+    return patch.op("LogSoftmax", x, axis=axes[0])

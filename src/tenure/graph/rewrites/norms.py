@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
+from tenure.core.dtypes import SUMMED_IN_FLOAT32
 from tenure.graph.facts import (
     about,
     dtype,
@@ -20,7 +20,7 @@ from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite, s
 def recognise_normalization(node: ir.Node, patch: Patch) -> Outcome:
     """d / sqrt(mean(d * d) + epsilon), where d may be x - mean(x). Rounds differently."""
     result = node.outputs[0]
-    if dtype(result) != FLOAT32:
+    if dtype(result) not in SUMMED_IN_FLOAT32:
         return None
     for deviation, divisor in _as_quotients(node):
         root = produced_by("Sqrt", divisor)

@@ -1,0 +1,28 @@
+"""The element types that PyTorch computes with on a GPU."""
+
+from functools import cache
+
+import torch
+
+from tenure.core.dtypes import DType, Family, name_of
+
+_FLOATS = "float32", "float16", "bfloat16", "float64"
+_INTEGERS = "int64", "int32", "int16", "int8", "uint8"
+
+FLOATS = Family(*_FLOATS)
+NUMBERS = Family(*_FLOATS, *_INTEGERS)
+DTYPES = Family(*_FLOATS, *_INTEGERS, "bool")
+
+
+def to_torch(dtype: DType) -> torch.dtype:
+    return getattr(torch, name_of(dtype))
+
+
+@cache
+def from_torch(dtype: torch.dtype) -> DType | None:
+    return next((own for own in DTYPES if to_torch(own) == dtype), None)
+
+
+def widened(x: torch.Tensor) -> torch.Tensor:
+    """float16 and bfloat16 as float32, for a formula that must round only once."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))

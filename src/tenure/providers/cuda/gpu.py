@@ -1,0 +1,153 @@
+"""One GPU as a provider has it: its memory, within a limit, and the tensors there."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from tenure.core.budget import afford
+from tenure.core.dtypes import UINT8, Array, DType, name_of
+from tenure.core.errors import Closed, InvalidArgument, ResourceExhausted
+from tenure.providers.cuda import queue
+from tenure.providers.cuda.dtypes import DTYPES, from_torch, to_torch
+from tenure.providers.cuda.options import GPU, Options
+from tenure.runtime.device_memory import DeviceArray, DeviceMemory
+
+
+class Gpu(DeviceMemory):
+    """Its limit counts the tensors that it made and that live, and those of steps under way."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(GPU, options.device_id)
+        self.options = options
+        self.place = torch.device(options.torch_device, options.device_id)
+        self._closed = False
+        self._charges: dict[object, tuple[int, int]] = {}  # an address, and the bytes there
+        self.wait()  # so that a GPU which cannot start fails the load, and not the first run
+
+    @contextmanager
+    def working(self, nbytes: int = 0) -> Iterator[None]:
+        """Queue work that takes this much more memory. The block ends when the work has."""
+        if self._closed:
+            raise Closed(f"the provider of {self.device} is closed")
+        claim = object()
+        try:
+            if (limit := self.options.memory_limit) is not None:
+                self._charges[claim] = id(claim), nbytes
+                if (total := sum(dict(self._charges.copy().values()).values())) > limit:
+                    raise ResourceExhausted(
+                        f"{self.device} holds {total - nbytes:,} bytes and needs {nbytes:,} more, "
+                        f"which is over gpu_mem_limit={limit:,}"
+                    )
+            with queue.finishing(self.place):
+                yield
+        finally:
+            self._charges.pop(claim, None)
+
+    def adopt(self, tensor: torch.Tensor) -> GpuArray:
+        """Count a tensor against the limit for as long as it lives. Views of one count once."""
+        array = GpuArray(self, tensor)
+        if self.options.memory_limit is not None:
+            storage = tensor.untyped_storage()
+            key = weakref.ref(array, self._charges.pop)
+            self._charges[key] = storage.data_ptr(), storage.nbytes()
+        return array
+
+    def holds(self, dtype: DType) -> bool:
+        return dtype in DTYPES
+
+    def wait(self) -> None:
+        with queue.finishing(self.place):
+            pass
+
+    def receive(self, tensor: Array | DeviceArray) -> GpuArray:
+        if isinstance(tensor, GpuArray) and tensor.memory.place == self.place:
+            return tensor
+        with self.working(tensor.nbytes):
+            return self.adopt(_copy(_as_torch(tensor), self.place))
+
+    def from_dlpack(self, tensor: Any) -> GpuArray:
+        with self.working():
+            shared = torch.from_dlpack(tensor).contiguous()
+        if from_torch(shared.dtype) is None:
+            raise InvalidArgument(f"{self.device} does not hold tensors of {shared.dtype}")
+        return GpuArray(self, shared)
+
+    def at_address(
+        self, address: int, dtype: DType, shape: tuple[int, ...], owner: DeviceArray | None
+    ) -> GpuArray:
+        with self.working():
+            view = torch.empty(0, dtype=to_torch(dtype), device=self.place)
+            if isinstance(owner, GpuArray):
+                storage = owner.tensor.untyped_storage()
+            else:
+                nbytes = int(np.prod(shape)) * dtype.itemsize
+                storage = torch._C._construct_storage_from_data_pointer(
+                    address, view.device, nbytes
+                )
+            offset = (address - storage.data_ptr()) // dtype.itemsize
+            return GpuArray(self, view.set_(storage, offset, shape))
+
+    def close(self) -> None:
+        """Its plans and weights are gone by now, so their memory goes back to the driver."""
+        self._closed = True
+        queue.drain(self.place)
+
+
+class GpuArray(DeviceArray):
+    memory: Gpu
+
+    def __init__(self, gpu: Gpu, tensor: torch.Tensor) -> None:
+        dtype = from_torch(tensor.dtype)
+        assert dtype is not None
+        super().__init__(gpu, dtype, tuple(tensor.shape))
+        self.tensor = tensor
+
+    @property
+    def address(self) -> int:
+        return int(self.tensor.data_ptr())
+
+    def numpy(self) -> Array:
+        afford(self.shape, self.dtype)
+        result = np.empty(self.shape, self.dtype)
+        with queue.finishing(self.memory.place):
+            _as_torch(result).copy_(self.tensor)
+        return result
+
+    def copy(self) -> GpuArray:
+        with queue.finishing(self.memory.place):
+            return self.memory.adopt(_copy(self.tensor, self.memory.place))
+
+    def assign(self, source: Array | DeviceArray) -> None:
+        with queue.finishing(self.memory.place):
+            self.tensor.copy_(_as_torch(source).reshape(self.shape))
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        with queue.finishing(self.memory.place):
+            return self.tensor.__dlpack__(**keywords)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        kind, index = self.tensor.__dlpack_device__()
+        return int(kind), index
+
+
+def _copy(tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=place).copy_(tensor)
+
+
+def _as_torch(tensor: Array | DeviceArray) -> torch.Tensor:
+    """It shares a row-major array's memory. As bytes, since NumPy cannot export bfloat16."""
+    if isinstance(tensor, GpuArray):
+        return tensor.tensor
+    array = np.asarray(tensor, order="C")
+    if array.dtype not in DTYPES:
+        raise InvalidArgument(f"a GPU does not hold tensors of {name_of(array.dtype)}")
+    if not array.size:
+        return torch.empty(array.shape, dtype=to_torch(array.dtype), device="cpu")
+    raw = torch.from_dlpack(array.reshape(-1).view(UINT8))
+    return raw.view(to_torch(array.dtype)).reshape(array.shape)

@@ -1,0 +1,95 @@
+"""Operators that only move data. Most give a view."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from tenure.graph.facts import about, operand, shape
+from tenure.graph.shapes.movement import Cut, Padding
+from tenure.providers.cuda.operations.table import operation
+
+Lengths = tuple[int, ...]
+
+
+@operation("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+def reshape(x: Tensor, *, shape: Lengths) -> Tensor:
+    return x.reshape(shape)
+
+
+@operation("Transpose")
+def transpose(x: Tensor, *, geometry: Lengths) -> Tensor:
+    return x.permute(geometry)
+
+
+@operation("Expand")
+def expand(x: Tensor, *, shape: Lengths) -> Tensor:
+    return x.expand(shape)
+
+
+@operation("Slice")
+def slice_(x: Tensor, *, geometry: Sequence[Cut], shape: Lengths) -> Tensor:
+    for axis, start, step in geometry:
+        span = (shape[axis] - 1) * abs(step) + 1
+        x = x.narrow(axis, start if step > 0 else start - span + 1, span)
+        if abs(step) > 1:
+            x = x[(slice(None),) * axis + (slice(None, None, abs(step)),)]
+        if step < 0:  # PyTorch has no negative strides
+            x = x.flip(axis)
+    return x
+
+
+@operation("Split")
+def split(x: Tensor, *, geometry: int, shapes: Sequence[Lengths]) -> list[Tensor]:
+    return [*x.split_with_sizes([shape[geometry] for shape in shapes], geometry)]
+
+
+@operation("Concat")
+def concat(*parts: Tensor, geometry: int) -> Tensor:
+    return torch.cat(parts, geometry)
+
+
+@operation("Range")
+def arange(
+    *, geometry: tuple[int, int], shape: Lengths, dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    start, step = geometry
+    return (start + step * torch.arange(shape[0], device=device)).to(dtype)
+
+
+def _pad_refusal(node: ir.Node) -> str | None:
+    if not about(node).geometry.borders_fit:
+        return "a border is wider than what it repeats"
+    fill = operand(node, 2)
+    return None if fill is None or shape(fill) in ((), (1,)) else "its fill is not one value"
+
+
+@operation("Pad", refusal=_pad_refusal)
+def pad(
+    x: Tensor,
+    _pads: Tensor | None = None,
+    fill: Tensor | None = None,
+    *,
+    geometry: Padding,
+    shape: Lengths,
+    mode: str,
+    value: float = 0,
+) -> Tensor:
+    axes: Sequence[Sequence[int]] = geometry.axes  # type: ignore[assignment]  # bound by now
+    x = x[tuple(slice(skipped, skipped + kept) for skipped, kept, _ in axes)]
+    if mode == "constant":
+        result = x.new_full(shape, value) if fill is None else fill.reshape(()).repeat(shape)
+        result[tuple(slice(margin, margin + kept) for _, kept, margin in axes)] = x
+        return result
+    for axis, (_, kept, margin) in enumerate(axes):
+        if shape[axis] != kept:
+            positions = torch.arange(-margin, shape[axis] - margin, device=x.device)
+            x = x.index_select(axis, _inside(positions, kept - 1, mode))
+    return x
+
+
+def _inside(positions: Tensor, last: int, mode: str) -> Tensor:
+    if mode == "reflect":
+        return last - (last - positions.abs()).abs()
+    return positions.clamp(0, last) if mode == "edge" else positions % (last + 1)

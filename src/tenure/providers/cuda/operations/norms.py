@@ -1,0 +1,108 @@
+"""Softmax and normalisation. PyTorch's kernels sum float16 and bfloat16 in float32.
+
+In float32, all of ONNX's norms become `Normalize`. In the narrow types they stay as they are.
+"""
+
+from functools import partial
+
+import onnx_ir as ir
+from torch import Tensor
+from torch.nn import functional
+
+from tenure.core.sizes import Shape
+from tenure.graph.facts import about, dtype, operands, shape
+from tenure.providers.cuda.dtypes import FLOATS, widened
+from tenure.providers.cuda.operations.table import operation
+
+
+@operation("Softmax", on=FLOATS)
+def softmax(x: Tensor, *, geometry: int) -> Tensor:
+    return x.softmax(geometry)
+
+
+@operation("LogSoftmax", on=FLOATS)
+def log_softmax(x: Tensor, *, geometry: int) -> Tensor:
+    """A peak weighs exactly 1. PyTorch's kernel sums it, and so loses the digits near zero."""
+    peaks, places = widened(x).max(geometry, keepdim=True)
+    shifted = x - peaks
+    others = shifted.exp().scatter(geometry, places, 0).sum(geometry, keepdim=True)
+    return (shifted - others.log1p() + 0 * peaks).to(x.dtype)  # NaN if the peak is infinite
+
+
+def _is_one_for_each_element(norm: ir.Node, parameter: Shape) -> bool:
+    return parameter == shape(norm.outputs[0])[about(norm).geometry :]
+
+
+@operation("tenure::Normalize", on=FLOATS, absorbs=["Mul", "Add"], takes=_is_one_for_each_element)
+def normalize(
+    x: Tensor,
+    gain: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    geometry: int,
+    epsilon: float,
+    centre: int,
+) -> Tensor:
+    if centre:
+        return functional.layer_norm(x, x.shape[geometry:], gain, bias, epsilon)
+    result = functional.rms_norm(x, x.shape[geometry:], gain, epsilon)
+    return result if bias is None else result + bias
+
+
+def _affine(x: Tensor, parameters: list[Tensor], axis: int, epsilon: float, centre: int) -> Tensor:
+    """Normalise, scale and shift, with parameters of any shape that broadcasts."""
+    norm = partial(normalize, geometry=axis, epsilon=epsilon, centre=centre)
+    if all((p.shape, p.dtype) == (x.shape[axis:], x.dtype) for p in parameters):
+        return norm(x, *parameters)
+    gain, *biases = parameters
+    return sum(biases, norm(widened(x)) * gain).to(x.dtype)
+
+
+@operation("LayerNormalization", on=FLOATS)
+def layer_normalization(
+    x: Tensor, gain: Tensor, bias: Tensor | None = None, *, geometry: int, epsilon: float
+) -> Tensor:
+    return _affine(x, [gain] if bias is None else [gain, bias], geometry, epsilon, centre=1)
+
+
+def _unless_alike(node: ir.Node) -> str | None:
+    x, gain = operands(node)
+    return None if dtype(x) == dtype(gain) else "its input and its scale differ in type"
+
+
+@operation("RMSNormalization", on=FLOATS, refusal=_unless_alike)
+def rms_normalization(x: Tensor, gain: Tensor, *, geometry: int, epsilon: float) -> Tensor:
+    return _affine(x, [gain], geometry, epsilon, centre=0)
+
+
+def _per_channel(x: Tensor, *parameters: Tensor) -> list[Tensor]:
+    return [parameter.reshape(-1, *[1] * (x.ndim - 2)) for parameter in parameters]
+
+
+def _unless_spatial(node: ir.Node) -> str | None:
+    return None if len(shape(node.outputs[0])) > 2 else "it has no spatial axis"
+
+
+@operation("InstanceNormalization", on=FLOATS, refusal=_unless_spatial)
+def instance_normalization(x: Tensor, gain: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
+    return _affine(x, _per_channel(x, gain, bias), 2, epsilon, centre=1)
+
+
+@operation("GroupNormalization", on=FLOATS)
+def group_normalization(
+    x: Tensor, gain: Tensor, bias: Tensor, *, num_groups: int, epsilon: float
+) -> Tensor:
+    """Before opset 21, the parameters are one for each group."""
+    groups = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups, -1)
+    parameters = [parameter.reshape(num_groups, -1, 1) for parameter in (gain, bias)]
+    return _affine(groups, parameters, 2, epsilon, centre=1).reshape(x.shape)
+
+
+def _unless_inferring(node: ir.Node) -> str | None:
+    return "it is set to train" if about(node).attributes.get("training_mode") else None
+
+
+@operation("BatchNormalization", on=FLOATS, refusal=_unless_inferring)
+def batch_normalization(x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
+    gain, bias, mean, variance = (p.to(widened(x[:0]).dtype) for p in parameters)
+    return functional.batch_norm(x, mean, variance, gain, bias, eps=epsilon)

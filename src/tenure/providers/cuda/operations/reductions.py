@@ -1,0 +1,59 @@
+"""Sums, extremes and scans along axes."""
+
+import math
+from collections.abc import Callable
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from tenure.graph.facts import about
+from tenure.providers.cuda.dtypes import FLOATS, NUMBERS, widened
+from tenure.providers.cuda.operations.table import operation
+
+Axes = tuple[int, ...]
+
+
+def _unless_it_has_axes(node: ir.Node) -> str | None:
+    """To PyTorch, no axes mean all of them."""
+    return None if about(node).geometry else "it reduces no axis"
+
+
+@operation("ReduceSum", on=NUMBERS, refusal=_unless_it_has_axes)
+def reduce_sum(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
+    return x.sum(geometry, dtype=x.dtype).reshape(shape)
+
+
+@operation("ReduceMean", on=FLOATS, refusal=_unless_it_has_axes)
+def reduce_mean(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
+    return x.mean(geometry).reshape(shape)
+
+
+@operation("ReduceL2", on=FLOATS, refusal=_unless_it_has_axes)
+def reduce_l2(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
+    return widened(x).square().sum(geometry).sqrt().to(x.dtype).reshape(shape)
+
+
+def _extreme(name: str, reduce: Callable[[Tensor, Axes], Tensor], of_nothing: float) -> None:
+    @operation(name, on=NUMBERS, refusal=_unless_it_has_axes)
+    def apply(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
+        if x.numel():
+            return reduce(x, geometry).reshape(shape)
+        if x.is_floating_point():
+            return x.new_full(shape, of_nothing)
+        limits = torch.iinfo(x.dtype)
+        return x.new_full(shape, limits.max if of_nothing > 0 else limits.min)
+
+
+_extreme("ReduceMax", torch.amax, -math.inf)
+_extreme("ReduceMin", torch.amin, math.inf)
+
+
+@operation("CumSum", on=NUMBERS)
+def cumulative_sum(x: Tensor, *, geometry: int, exclusive: int, reverse: int) -> Tensor:
+    terms = x.flip(geometry) if reverse else x
+    if exclusive:
+        terms = terms.roll(1, geometry)
+        terms.select(geometry, 0).zero_()
+    totals = (widened(terms) if x.is_floating_point() else terms).cumsum(geometry).to(x.dtype)
+    return totals.flip(geometry) if reverse else totals

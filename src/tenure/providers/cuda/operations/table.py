@@ -1,0 +1,59 @@
+"""An operation is a function of PyTorch's tensors. Its signature says what it needs.
+
+Its positional parameters are the node's first inputs. Later ones, such as a shape or axes, stay on
+the host, since the shape rule has read them. A keyword is an attribute, the rule's `geometry`, the
+`device`, or the `dtype`, `shape` or `shapes` of the results. It never writes to an input, and is
+not called if its results are empty.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence, Set
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import onnx_ir as ir
+
+from tenure.core.dtypes import DType
+from tenure.core.sizes import Shape
+from tenure.providers.cuda.dtypes import DTYPES
+
+Compute: TypeAlias = Callable[..., Any]
+Refusal: TypeAlias = Callable[[ir.Node], str | None]
+C = TypeVar("C", bound=Compute)
+
+
+class Operation(NamedTuple):
+    compute: Compute
+    dtypes: Set[DType]  # of its first input
+    arity: int | None = None  # how many inputs it reads, if not all
+    keywords: tuple[str, ...] = ()
+    refusal: Refusal = lambda _: None
+    # It also computes these operators if they follow it in this order, and if it `takes` the shape
+    # of their other operands. It gets those after the node's own inputs.
+    absorbs: Sequence[str] = ()
+    takes: Callable[[ir.Node, Shape], bool] = lambda *_: False
+
+    @property
+    def is_variadic(self) -> bool:
+        return "shapes" in self.keywords
+
+
+OPERATIONS: dict[str, Operation] = {}
+
+
+def operation(*operators: str, on: Set[DType] = DTYPES, **traits: Any) -> Callable[[C], C]:
+    def register(compute: C) -> C:
+        parameters = inspect.signature(compute).parameters.values()
+        kinds = [parameter.kind for parameter in parameters]
+        takes_all = inspect.Parameter.VAR_POSITIONAL in kinds
+        arity = None if takes_all else kinds.count(inspect.Parameter.POSITIONAL_OR_KEYWORD)
+        keywords = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        entry = Operation(compute, on, arity, keywords, **traits)
+        OPERATIONS.update(dict.fromkeys(operators, entry))
+        return compute
+
+    return register
+
+
+def as_in_torch(on: Set[DType], **functions: Compute) -> None:
+    """Operators without attributes, which PyTorch has as they are."""
+    OPERATIONS.update({name: Operation(function, on) for name, function in functions.items()})

@@ -1,0 +1,119 @@
+"""Convolution and pooling, on cuDNN."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+from torch import Tensor
+from torch.nn import functional
+
+from tenure.core.sizes import Shape
+from tenure.graph.facts import about, shape
+from tenure.providers.cuda.dtypes import FLOATS, widened
+from tenure.providers.cuda.operations.table import operation
+
+Slides = Sequence[Any]  # each a `Slide`, whose sizes are plain by now
+
+
+def _unless_few_axes(node: ir.Node) -> str | None:
+    return None if 1 <= len(about(node).geometry) <= 3 else "it has over three spatial axes"
+
+
+def _of_rank(name: str, geometry: Slides) -> Any:
+    return getattr(functional, f"{name}{len(geometry)}d")
+
+
+def _field(geometry: Slides, name: str) -> list[int]:
+    return [getattr(slide, name) for slide in geometry]
+
+
+def _reach(slide: Any) -> int:
+    """From the start of the first window to the end of the last."""
+    return int((slide.windows - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1)
+
+
+def _is_even(x: Tensor, geometry: Slides) -> bool:
+    """Whether PyTorch, which pads both ends alike, would find the same windows."""
+    return all(
+        length and 0 <= length + 2 * slide.before - _reach(slide) < slide.stride
+        for length, slide in zip(x.shape[2:], geometry, strict=True)
+    )
+
+
+def _padded(x: Tensor, geometry: Slides, fill: float) -> Tensor:
+    """With all that the windows read, and perhaps more at the end than any reaches."""
+    ends = [
+        (slide.before, max(_reach(slide) - slide.before - length, 0))
+        for length, slide in zip(x.shape[2:], geometry, strict=True)
+    ]
+    return functional.pad(x, [width for pair in reversed(ends) for width in pair], value=fill)
+
+
+def _is_one_for_each_filter(convolution: ir.Node, bias: Shape) -> bool:
+    result = shape(convolution.outputs[0])
+    each = result[1], *[1] * (len(result) - 2)
+    return len(convolution.inputs) == 2 and bias == each
+
+
+@operation(
+    "Conv", on=FLOATS, refusal=_unless_few_axes, absorbs=["Add"], takes=_is_one_for_each_filter
+)
+def convolution(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor | None = None,
+    *,
+    geometry: Slides,
+    group: int,
+    shape: tuple[int, ...],
+) -> Tensor:
+    if not weights.numel():  # there are no channels to sum
+        zeros = x.new_zeros(shape)
+        return zeros if bias is None else zeros + bias.reshape(-1, *[1] * len(geometry))
+    even = _is_even(x, geometry)
+    return _of_rank("conv", geometry)(
+        x if even else _padded(x, geometry, 0),
+        weights,
+        None if bias is None else bias.flatten(),
+        _field(geometry, "stride"),
+        _field(geometry, "before") if even else 0,
+        _field(geometry, "dilation"),
+        group,
+    )
+
+
+def _pools_natively(x: Tensor, geometry: Slides) -> bool:
+    return _is_even(x, geometry) and all(slide.before <= slide.taps // 2 for slide in geometry)
+
+
+@operation("MaxPool", on=FLOATS, refusal=_unless_few_axes)
+def max_pool(x: Tensor, *, geometry: Slides) -> Tensor:
+    native = _pools_natively(x, geometry)
+    return _of_rank("max_pool", geometry)(
+        x if native else _padded(x, geometry, -math.inf),
+        _field(geometry, "taps"),
+        _field(geometry, "stride"),
+        _field(geometry, "before") if native else 0,
+        _field(geometry, "dilation"),
+    )
+
+
+def _average_refusal(node: ir.Node) -> str | None:
+    dilated = any(slide.dilation > 1 for slide in about(node).geometry)
+    return "PyTorch does not average over dilated windows" if dilated else _unless_few_axes(node)
+
+
+@operation("AveragePool", on=FLOATS, refusal=_average_refusal)
+def average_pool(x: Tensor, *, geometry: Slides, count_include_pad: int) -> Tensor:
+    def means(tensor: Tensor, slides: Slides) -> Tensor:
+        pool = _of_rank("avg_pool", slides)
+        return pool(_padded(tensor, slides, 0), _field(slides, "taps"), _field(slides, "stride"))
+
+    wide = widened(x)
+    if count_include_pad:  # but not what `ceil_mode` puts past the padding
+        lengths = (n + s.before + s.after for n, s in zip(x.shape[2:], geometry, strict=True))
+        counted = means(wide.new_ones(1, 1, *lengths), [s._replace(before=0) for s in geometry])
+    else:
+        counted = means(wide.new_ones(1, 1, *x.shape[2:]), geometry)
+    return (means(wide, geometry) / counted).to(x.dtype)

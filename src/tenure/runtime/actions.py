@@ -1,0 +1,106 @@
+"""What a run does, in order: an action for each step, or for each stretch of native steps."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import Any, TypeAlias
+
+from tenure.core.cancellation import Cancellation
+from tenure.jit.pool import POOL
+from tenure.jit.scheduler import JOB_AGAIN, JOB_CULPRIT, JOB_FAULTED, JOB_ROUND, Job
+from tenure.runtime.calls import Work, call
+from tenure.runtime.checked import Warden
+from tenure.runtime.exchange import Exchange
+from tenure.runtime.frame import Frame, Unmet
+from tenure.runtime.layout import Layout
+from tenure.runtime.plan import (
+    CULPRIT,
+    NOT_FINITE,
+    CallStep,
+    NativeStep,
+    Partition,
+    Returned,
+    Step,
+    spell,
+)
+from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
+
+Action: TypeAlias = Callable[[Frame, Cancellation, Exchange | None], None]
+
+# As plain integers, which are quicker to look up than members of an enum.
+_STEP, _LAST_STEP, _TICKET, _THREADS = map(int, (Job.STEP, Job.LAST_STEP, Job.TICKET, Job.THREADS))
+
+
+def sequence(
+    partition: Partition, layout: Layout, works: Mapping[int, Work], *, checked: bool, timed: bool
+) -> list[Action]:
+    """`works` are by the id of their step. Native steps share an action unless timed or checked."""
+    last_readers = {o.buffer: id(step) for step in partition.steps for o in step.operands}
+    for output in partition.outputs.values():
+        last_readers.pop(output.buffer, None)
+    spent_after: defaultdict[int, list[int]] = defaultdict(list)
+    for buffer, reader in last_readers.items():
+        if isinstance(partition.buffers[buffer], Returned):
+            spent_after[reader].append(layout.homes[buffer])
+    warden = Warden(partition, layout.homes) if checked else None
+
+    def stretch(step: Step) -> int:
+        return 0 if isinstance(step, NativeStep) and not (timed or warden) else id(step)
+
+    actions: list[Action] = []
+    walked = phase = 0
+    for _, group in groupby(partition.steps, stretch):
+        first, *others = group
+        if isinstance(first, CallStep):
+            phase += bool(first.binds)
+            action = partial(call, first, works[id(first)], phase)
+        else:
+            action = partial(_walk, layout, phase, walked, walked := walked + 1 + len(others))
+        action = partial(_timed, first, action) if timed else action
+        actions.append(warden.around(first, action) if warden else action)
+        if spent := [home for s in (first, *others) for home in spent_after.get(id(s), ())]:
+            actions.append(partial(_drop, spent))
+    return actions
+
+
+def _walk(
+    layout: Layout,
+    phase: int,
+    first: int,
+    last: int,
+    frame: Frame,
+    cancellation: Cancellation,
+    _: object,
+) -> None:
+    job = frame.job
+    job[_STEP], job[_LAST_STEP] = first, last
+    job[_TICKET] = job[JOB_FAULTED] = job[JOB_ROUND] = job[JOB_AGAIN] = 0
+    while True:
+        POOL.walk(frame.job_address, job[_THREADS])
+        if job[JOB_FAULTED]:
+            fault = layout.native_steps[job[_STEP]].fault
+            assert fault is not None
+            if fault.error is None:
+                raise Unmet(frame.sizes_up_to(phase) | {NOT_FINITE: 1})
+            known = frame.known | dict.fromkeys(CULPRIT.symbols, job[JOB_CULPRIT])
+            raise fault.error(spell(fault.message, known))
+        cancellation.check()
+        if job[_STEP] == last:
+            return
+
+
+def _timed(step: Step, action: Action, frame: Frame, *rest: Any) -> None:
+    start = time.perf_counter_ns()
+    action(frame, *rest)
+    stop = time.perf_counter_ns()
+    if (events := EVENTS.get()) is not None and len(events) < MOST_EVENTS:
+        products = frame.size(step.products) if isinstance(step, NativeStep) else 0
+        events.append(Event(step, start, stop, threading.get_native_id(), products=products))
+
+
+def _drop(homes: Sequence[int], frame: Frame, *_: object) -> None:
+    for home in homes:
+        del frame.objects[home]

@@ -1,0 +1,184 @@
+"""Memory, teardown and failures on the GPU."""
+
+import weakref
+
+import numpy as np
+import pytest
+
+import tenure
+from tenure import errors
+from tests.support import CPU, CUDA, model, run_script
+
+pytestmark = pytest.mark.usefixtures("torch_device")
+
+WEIGHT = np.ones((100, 100), np.float32)
+LAYERS = model(
+    "(float[N, 100] x) => (y) { a = MatMul(x, w)  b = MatMul(a, v)  y = Relu(b) }",
+    w=WEIGHT,
+    v=WEIGHT,
+)
+
+
+def rows(count):
+    return {"x": np.ones((count, 100), np.float32)}
+
+
+def load(**options):
+    return tenure.InferenceSession(LAYERS, providers=[(CUDA, options)], enable_fallback=False)
+
+
+@pytest.fixture
+def events(monkeypatch, torch_device):
+    """What happens on the device, in order."""
+    import torch
+
+    from tenure.providers.cuda import gpu, script
+
+    noted = []
+
+    def note(owner, name, event):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: noted.append(event) or real(*given))
+
+    def adopt(self, tensor, real=gpu.Gpu.adopt):
+        noted.append("allocate")
+        weakref.finalize(array := real(self, tensor), noted.append, "free")
+        return array
+
+    note(torch.get_device_module(torch_device), "synchronize", "wait")
+    note(script, "_execute", "queue")
+    note(torch.cuda, "empty_cache", "give back")
+    monkeypatch.setattr(gpu.Gpu, "adopt", adopt)
+    return noted
+
+
+def fail_in(monkeypatch, name, error):
+    from tenure.providers.cuda.operations import OPERATIONS
+
+    def compute(*_):
+        raise error
+
+    monkeypatch.setitem(OPERATIONS, name, OPERATIONS[name]._replace(compute=compute))
+
+
+def assert_nothing_is_left(events):
+    assert events.count("free") == events.count("allocate") > 0
+    assert events[-3:] == ["free", "give back", "wait"]
+
+
+def test_teardown_waits_then_frees_then_closes(events):
+    with load() as session:
+        session.run(None, rows(2))
+        assert events[len(events) - events[::-1].index("queue") :][:2] == ["allocate", "wait"]
+        assert events.count("allocate") - events.count("free") == 2
+    assert_nothing_is_left(events)
+
+
+@pytest.mark.parametrize("error", [RuntimeError("no kernel"), KeyboardInterrupt()])
+def test_a_run_that_fails_waits_for_what_it_queued_before_it_frees(monkeypatch, events, error):
+    fail_in(monkeypatch, "Relu", error)
+    with load() as session:
+        expected = errors.Fail if isinstance(error, Exception) else KeyboardInterrupt
+        with pytest.raises(expected) as caught:
+            session.run(None, rows(2))
+        assert events[len(events) - events[::-1].index("queue")] == "wait"
+        assert expected is KeyboardInterrupt or "node 'y' (Relu) failed" in str(caught.value)
+
+
+def test_closing_in_mid_step_lets_the_step_finish_first(monkeypatch, events):
+    from tenure.providers.cuda import script
+
+    session, execute = load(), script._execute
+    monkeypatch.setattr(script, "_execute", lambda *given: session.close() or execute(*given))
+    assert session.run(None, rows(1))[0][0, 0] == 10_000
+    assert_nothing_is_left(events)
+
+
+def test_nothing_is_queued_on_a_closed_device(events):
+    with load() as session:
+        binding = session.io_binding()
+        binding.bind_output("y", "cuda")
+        memory = binding._targets["y"]
+    events.clear()
+    with pytest.raises(errors.Closed, match="GPU:0 is closed"):
+        memory.receive(WEIGHT)
+    assert not events
+
+
+def test_an_update_copies_only_the_weights_that_change_and_frees_the_old(events):
+    with load() as session:
+        events.clear()
+        session.update_weights({"v": 2 * WEIGHT})
+        assert events == ["allocate", "wait", "free"]
+        events.clear()
+        assert session.run(["b"], rows(1))[0][0, 0] == 20_000
+        assert events.count("allocate") == 2  # the feed and the result: plans share the weights
+
+
+def test_past_the_limit_a_run_fails_and_the_session_goes_on():
+    with load(gpu_mem_limit=2 * WEIGHT.nbytes + 130_000) as session:
+        kept = []
+        for count in (1000, 200):  # too large a feed, and then too large a step
+            with pytest.raises(errors.ResourceExhausted, match="gpu_mem_limit=210,000") as caught:
+                session.run(None, rows(count))
+            kept.append(caught)
+        for _ in range(3):
+            assert session.run(None, rows(100))[0].shape == (100, 100)
+
+
+def test_past_the_limit_a_load_or_an_update_changes_nothing(events):
+    with pytest.raises(errors.ResourceExhausted, match="gpu_mem_limit"):
+        load(gpu_mem_limit=WEIGHT.nbytes)
+    with load(gpu_mem_limit=3 * WEIGHT.nbytes) as session:
+        with pytest.raises(errors.ResourceExhausted, match="gpu_mem_limit"):
+            session.update_weights({"w": 2 * WEIGHT, "v": 2 * WEIGHT})
+        assert session.run(None, rows(1))[0][0, 0] == 10_000
+
+
+def test_a_full_gpu_fails_one_run(monkeypatch):
+    import torch
+
+    with load() as session:
+        with monkeypatch.context() as patch:
+            fail_in(patch, "Relu", torch.OutOfMemoryError("Tried to allocate 2 GiB"))
+            with pytest.raises(errors.ResourceExhausted, match=r"GPU ran out of memory.*2 GiB"):
+                session.run(None, rows(1))
+        assert session.run(None, rows(2))[0][0, 0] == 10_000
+
+
+def test_a_broken_gpu_gives_way_to_the_cpu(monkeypatch):
+    import torch
+
+    fail_in(monkeypatch, "Relu", torch.AcceleratorError("an illegal memory access"))
+    with tenure.InferenceSession(LAYERS, providers=[CUDA]) as session:
+        with pytest.warns(RuntimeWarning, match="illegal memory access"):
+            assert session.run(None, rows(1))[0][0, 0] == 10_000
+        assert session.get_providers() == [CPU]
+
+
+def test_a_forked_child_is_told_why_and_can_move_to_the_cpu(torch_device):
+    printed = run_script(
+        f"""
+        import os, tenure
+        from tests.providers.cuda.test_lifetimes import CUDA, LAYERS, rows
+
+        providers = [(CUDA, {{"torch_device": "{torch_device}"}})]
+        session = tenure.InferenceSession(LAYERS, providers=providers)
+        session.run(None, rows(1))
+        if os.fork() == 0:
+            for use in (
+                lambda: session.run(None, rows(1)),
+                lambda: tenure.InferenceSession(LAYERS, providers=providers),
+            ):
+                try:
+                    use()
+                except tenure.errors.FailedPrecondition as error:
+                    print("forked" in str(error))
+            session.set_providers(["CPUExecutionProvider"])
+            print(session.run(None, rows(1))[0][0, 0])
+        else:
+            print(os.wait()[1], session.run(None, rows(1))[0][0, 0])
+        """,
+        PYTHONWARNINGS="ignore::DeprecationWarning",
+    )
+    assert printed.split() == ["True", "True", "10000.0", "0", "10000.0"]
