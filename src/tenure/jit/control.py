@@ -1,12 +1,14 @@
 """Loops, conditions and variables in generated code. Python's own `for` and `if` unroll."""
 
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple
 
 from tenure.core.dtypes import INT32
 from tenure.jit.emitter import out
-from tenure.jit.values import Index, Operand, Value, as_value, lane_numbers, lanes, select
+from tenure.jit.values import Index, Operand, Value, as_value, is_fixed, lane_numbers, lanes, select
 
 _MOST_UNROLLED_SPANS = 4
 
@@ -78,6 +80,32 @@ def when(condition: Value | bool) -> Iterator[None]:
     emitter.begin(done)
 
 
+def cases(number: Index, candidates: Iterable[int]) -> Iterator[int]:
+    """Emit the body once for each candidate, and branch to the one that `number` equals."""
+    for candidate in candidates:
+        with when(number == candidate):
+            yield candidate
+
+
+def lattice(
+    corner: Sequence[Index], steps: Sequence[Index], counts: Sequence[int]
+) -> Iterator[tuple[Index, tuple[Index, ...]]]:
+    """Nested loops over evenly spaced points: the row-major number and the position of each."""
+    if not counts:
+        yield 0, ()
+        return
+    for number, outer in lattice(corner[:-1], steps[:-1], counts[:-1]):
+        for i in loop(counts[-1]):
+            yield number * counts[-1] + i, (*outer, corner[-1] + i * steps[-1])
+
+
+def within(position: Sequence[Index], shape: Sequence[Index]) -> Value:
+    tests = (
+        (as_value(at) >= 0) & (as_value(at) < n) for at, n in zip(position, shape, strict=True)
+    )
+    return reduce(operator.and_, tests, as_value(True))
+
+
 class Span(NamedTuple):
     """One vector's worth of consecutive indices. `mask` marks the lanes in use, if not all are."""
 
@@ -96,7 +124,8 @@ def span_until(start: Index, stop: Index) -> Span:
     count = stop - start
     if isinstance(count, int) and count >= lanes():
         return Span(start)
-    return Span(start, lane_numbers(INT32) < _saturated(as_value(count)).astype(INT32))
+    count = select(as_value(count) < lanes(), count, lanes())
+    return Span(start, lane_numbers(INT32) < count.astype(INT32))
 
 
 def spans(start: Index, stop: Index | None = None) -> Iterator[Span]:
@@ -133,7 +162,7 @@ def odometer(
 ) -> Iterator[tuple[Index, tuple[Index, ...]]]:
     """Loop over `count` row-major positions: a number from 0, and coordinates. It divides once."""
     digits = [Variable(digit) for digit in unravel(first, shape)]
-    fixed = [axis > 0 and isinstance(n, int) and n == 1 for axis, n in enumerate(shape)]
+    fixed = [axis > 0 and is_fixed(n, 1) for axis, n in enumerate(shape)]
     for number in loop(count):
         yield number, tuple(0 if f else d.value for f, d in zip(fixed, digits, strict=True))
         carry = as_value(1)
@@ -142,7 +171,3 @@ def odometer(
                 digit = digits[axis].value + carry
                 wraps = digit == shape[axis]
                 digits[axis].value, carry = select(wraps, 0, digit), wraps.astype(digit.dtype)
-
-
-def _saturated(count: Value) -> Value:
-    return select(count < lanes(), count, lanes())

@@ -7,15 +7,10 @@ the products of the codes in that lane of the other two. Totals wrap.
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from tenure.core.dtypes import FLOAT32, INT32, UINT8, DType
 from tenure.jit.emitter import out
 from tenure.jit.target import Target
-from tenure.jit.values import Value, constant, intrinsic, shuffle, type_text
-
-INT8: DType = np.dtype(np.int8)
-INT16: DType = np.dtype(np.int16)
+from tenure.jit.values import INT8, INT16, Value, constant, intrinsic, shuffle, type_text
 
 
 class Dot(NamedTuple):

@@ -124,10 +124,10 @@ def call_kernel(address: Pointer, arguments: Pointer, index: Index, thread: Inde
 
 def relax() -> None:
     """Tell the core that this thread is spinning."""
-    if out().target.triple.startswith("x86"):
-        out().call("void", "llvm.x86.sse2.pause")
-    else:
+    if out().target.is_arm:
         out().call("void", "llvm.aarch64.hint", ("i32", "1"))  # yield
+    else:
+        out().call("void", "llvm.x86.sse2.pause")
 
 
 class _TensorSignature(NamedTuple):

@@ -3,6 +3,8 @@
 from tenure.jit.control import (
     Span,
     Variable,
+    cases,
+    lattice,
     loop,
     odometer,
     repeat,
@@ -10,6 +12,7 @@ from tenure.jit.control import (
     spans,
     unravel,
     when,
+    within,
 )
 from tenure.jit.functions import Routine, Task, kernel
 from tenure.jit.memory import Pointer, Tensor, choose, on_stack
@@ -21,6 +24,7 @@ from tenure.jit.values import (
     as_value,
     ceil_div,
     constant,
+    is_fixed,
     lane_numbers,
     lanes,
     maximum,
@@ -44,12 +48,15 @@ __all__ = [
     "across_lanes",
     "any_lane",
     "as_value",
+    "cases",
     "ceil_div",
     "choose",
     "constant",
+    "is_fixed",
     "kernel",
     "lane_numbers",
     "lanes",
+    "lattice",
     "loop",
     "maximum",
     "minimum",
@@ -65,4 +72,5 @@ __all__ = [
     "transpose",
     "unravel",
     "when",
+    "within",
 ]

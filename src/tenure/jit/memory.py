@@ -14,6 +14,7 @@ from tenure.jit.values import (
     as_value,
     constant,
     from_lanes,
+    is_fixed,
     lane_numbers,
     lanes,
     splat,
@@ -30,7 +31,7 @@ class Pointer:
         self._stored = UINT8 if dtype == BOOL else dtype  # a bool is a bit only in a register
 
     def __add__(self, offset: Index) -> Pointer:
-        if isinstance(offset, int) and offset == 0:
+        if is_fixed(offset, 0):
             return self
         return Pointer(self._offset_by(as_value(offset)), self.dtype)
 
@@ -51,9 +52,9 @@ class Pointer:
     def load(self, span: Span, stride: Index = 1) -> Value:
         """Lanes outside the span touch no memory, and hold zero or a copy of another lane."""
         first = self + span.start * stride
-        if isinstance(stride, int) and stride == 0:
+        if is_fixed(stride, 0):
             return splat(self[0])
-        dense = isinstance(stride, int) and stride == 1
+        dense = is_fixed(stride, 1)
         if span.mask is None:
             if dense:
                 return first._read(lanes())
@@ -71,7 +72,7 @@ class Pointer:
     def store(self, span: Span, vector: Operand, stride: Index = 1) -> None:
         stored = splat(self._to_stored(vector))
         first = self + span.start * stride
-        dense = isinstance(stride, int) and stride == 1
+        dense = is_fixed(stride, 1)
         if span.mask is not None:
             how = "store" if dense else "scatter"
             out().call(

@@ -63,8 +63,7 @@ def _sine(x: Value, phase: float) -> Value:
     for part in _PI_PARTS:
         rest.value = multiply_add(multiple, -part, rest.value)
     # Those subtractions cancel exactly only if the products are not rounded.
-    target = out().target
-    fused = "+fma" in target.features.split(",") or not target.triple.startswith("x86")
+    fused = out().target.has("fma") or out().target.is_arm
     large = x > (_MODERATE_ANGLE if fused else 0.0)
     with when(any_lane(large)):
         for variable, exact in zip((rest, half_turns), _reduce_exactly(x, phase), strict=True):

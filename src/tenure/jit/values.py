@@ -18,7 +18,7 @@ from tenure.jit.emitter import out
 
 INTEGERS = frozenset(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
 DTYPES = frozenset({BOOL, FLOAT32, FLOAT64, *INTEGERS})
-_UINT16, _UINT32 = np.dtype(np.uint16), np.dtype(np.uint32)
+INT8, INT16, UINT16, UINT32, UINT64 = map(np.dtype, ("i1", "i2", "u2", "u4", "u8"))
 
 
 def lanes() -> int:
@@ -59,7 +59,7 @@ class Value:
         raise TypeError("a generated value has no truth at compile time: use `when` or `select`")
 
     def __add__(self, other: Operand) -> Value:
-        return self if _is(other, 0) else _binary(self, other, "fadd", "add", "add")
+        return self if is_fixed(other, 0) else _binary(self, other, "fadd", "add", "add")
 
     def __sub__(self, other: Operand) -> Value:
         return _binary(self, other, "fsub", "sub", "sub")
@@ -68,7 +68,7 @@ class Value:
         return _binary(other, self, "fsub", "sub", "sub")
 
     def __mul__(self, other: Operand) -> Value:
-        return self if _is(other, 1) else _binary(self, other, "fmul", "mul", "mul")
+        return self if is_fixed(other, 1) else _binary(self, other, "fmul", "mul", "mul")
 
     def __truediv__(self, other: Operand) -> Value:
         """Integers round towards zero. The caller rules out a zero divisor and overflow."""
@@ -79,7 +79,7 @@ class Value:
 
     def __floordiv__(self, other: Index) -> Value:
         """For counts and indices, which are not negative. A count of 0 divides like 1."""
-        return self if _is(other, 1) else _binary(self, maximum(other, 1), "", "udiv", "udiv")
+        return self if is_fixed(other, 1) else _binary(self, maximum(other, 1), "", "udiv", "udiv")
 
     def __rfloordiv__(self, other: Index) -> Value:
         return _binary(other, maximum(self, 1), "", "udiv", "udiv")
@@ -196,6 +196,11 @@ def as_value(x: Operand) -> Value:
     return constant(x, BOOL if isinstance(x, bool) else INT64 if isinstance(x, int) else FLOAT32)
 
 
+def is_fixed(operand: Operand, number: int) -> bool:
+    """Whether it is known, at compile time, to be this number."""
+    return isinstance(operand, int) and operand == number
+
+
 def splat(x: Operand) -> Value:
     """A vector with `x` in every lane."""
     value = as_value(x)
@@ -304,14 +309,14 @@ def intrinsic(name: str, *operands: Value) -> Value:
 
 def _widened(narrow: Value) -> Value:
     """Narrow floats are only ever converted. That is done on their bits, so any CPU can do it."""
-    bits = narrow.view(_UINT16).astype(_UINT32)
+    bits = narrow.view(UINT16).astype(UINT32)
     if narrow.dtype != FLOAT16:
         return (bits << 16).view(FLOAT32)
     magnitude = bits & 0x7FFF
-    rebias = select(magnitude >= 0x7C00, constant(224 << 23, _UINT32), 112 << 23)
+    rebias = select(magnitude >= 0x7C00, constant(224 << 23, UINT32), 112 << 23)
     normal = ((magnitude << 13) + rebias).view(FLOAT32)
     result = select(magnitude < 0x400, magnitude.view(INT32).astype(FLOAT32) * 2.0**-24, normal)
-    return (result.view(_UINT32) | (bits & 0x8000) << 16).view(FLOAT32)
+    return (result.view(UINT32) | (bits & 0x8000) << 16).view(FLOAT32)
 
 
 def _narrowed(wide: Value, dtype: DType) -> Value:
@@ -322,16 +327,12 @@ def _narrowed(wide: Value, dtype: DType) -> Value:
 
     size = abs(wide)
     if dtype == FLOAT16:
-        subnormal = (size + 0.5).view(_UINT32) & 0x7FF  # the addition rounds at 2**-24
-        normal = minimum(rounded(size.view(_UINT32) - (112 << 23), 13), 0x7C00)
+        subnormal = (size + 0.5).view(UINT32) & 0x7FF  # the addition rounds at 2**-24
+        normal = minimum(rounded(size.view(UINT32) - (112 << 23), 13), 0x7C00)
         magnitude = select(size != size, 0x7E00, select(size < 2.0**-14, subnormal, normal))
     else:
-        magnitude = select(size != size, 0x7FC0, rounded(size.view(_UINT32), 16))
-    return (magnitude | wide.view(_UINT32) >> 16 & 0x8000).astype(_UINT16).view(dtype)
-
-
-def _is(operand: Operand, number: int) -> bool:
-    return isinstance(operand, int) and operand == number
+        magnitude = select(size != size, 0x7FC0, rounded(size.view(UINT32), 16))
+    return (magnitude | wide.view(UINT32) >> 16 & 0x8000).astype(UINT16).view(dtype)
 
 
 def _alike(*operands: Operand) -> list[Value]:

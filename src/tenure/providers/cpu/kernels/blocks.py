@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from tenure.core import sizes
 from tenure.core.sizes import Shape, Size
 from tenure.jit.language import Index, ceil_div, loop, minimum, unravel
+
+Block: TypeAlias = tuple[Index, Index]  # the height and width of a task's share
 
 TASK_ELEMENTS = 8192  # some microseconds of work: worth handing over, and short enough to balance
 
@@ -22,25 +24,33 @@ def cut(shape: Shape, widest: Size = TASK_ELEMENTS, elements: Size = TASK_ELEMEN
     """All axes of `shape` but the last count as rows."""
     width = sizes.clamp(shape[-1], 1, widest)
     height = sizes.maximum(1, elements // width)
-    down, across = (
-        sizes.ceil_div(sizes.product(shape[:-1]), height),
-        sizes.ceil_div(shape[-1], width),
-    )
-    return Cut((height, width), down * across)
+    down = sizes.ceil_div(sizes.product(shape[:-1]), height)
+    return Cut((height, width), down * sizes.ceil_div(shape[-1], width))
+
+
+def even_share(total: Size, most: Size) -> Size:
+    """The size of the fewest pieces, all about alike, that have at most `most` each."""
+    return sizes.maximum(1, sizes.ceil_div(total, sizes.maximum(1, sizes.ceil_div(total, most))))
+
+
+def portion(number: Index, size: Index, total: Index) -> tuple[Index, Index]:
+    """The start and stop of one piece, if `range(total)` is cut into pieces of this size."""
+    return number * size, minimum((number + 1) * size, total)
+
+
+def rows(number: Index, height: Index, shape: Sequence[Index]) -> Iterator[tuple[Index, ...]]:
+    """Loop over one portion of the row-major positions in `shape`."""
+    for row in loop(*portion(number, height, math.prod(shape))):
+        yield unravel(row, shape)
 
 
 def rows_of_block(
-    number: Index, shape: Sequence[Index], block: tuple[Index, Index]
+    number: Index, shape: Sequence[Index], block: Block
 ) -> Iterator[tuple[tuple[Index, ...], Index, Index]]:
     """Loop over one block of a `cut`: each row's coordinates, and its first and last column."""
     (*leading, columns), (height, width) = shape, block
     down, across = unravel(number, (0, ceil_div(columns, width)))
     start = across * width
     stop = minimum(start + width, columns)
-    for row in loop(down * height, minimum((down + 1) * height, count(leading))):
-        yield unravel(row, leading), start, stop
-
-
-def count(shape: Sequence[Any]) -> Index:
-    total: Index = math.prod(shape)
-    return total
+    for row in rows(down, height, leading):
+        yield row, start, stop

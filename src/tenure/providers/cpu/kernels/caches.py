@@ -1,7 +1,7 @@
 """The key-value cache of a decoder whose sequences differ in length."""
 
 from tenure.jit.language import Index, Task, Tensor, constant, kernel, lanes, maximum, spans, when
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 
 
 @kernel
@@ -12,7 +12,7 @@ def extend_cache(
     new: Tensor,
     lasts: Tensor,
     most: Index,
-    block: tuple[Index, Index],
+    block: Block,
 ) -> None:
     """If no sequence ends beyond position `most`, all the rows that it reads exist."""
     count = new.shape[2]
@@ -21,10 +21,8 @@ def extend_cache(
         valid = (last >= 0) & (last <= most)
         task.fail_if(~valid, culprit=last)
         with when(valid):
-            target, among_new = (
-                out[sequence, head, position],
-                position - maximum(last + 1 - count, 0),
-            )
+            target = out[sequence, head, position]
+            among_new = position - maximum(last + 1 - count, 0)
             with when(among_new < 0):
                 for span in spans(first, stop):
                     target.store(span, past[sequence, head, position].load(span))

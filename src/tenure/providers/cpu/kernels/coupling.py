@@ -14,6 +14,7 @@ from tenure.jit.language import (
     repeat,
 )
 from tenure.ops.ml.svm import LEAST_ODDS, MOST_SWEEPS, TOLERANCE
+from tenure.providers.cpu.kernels.blocks import portion
 
 
 @kernel
@@ -23,7 +24,7 @@ def couple(
     """`scratch` has room for a matrix and a vector, for each thread."""
     qp = scratch[task.thread].start
     q = Tensor(qp + classes, (classes, classes), (classes, 1))
-    for row in loop(task.index * height, minimum((task.index + 1) * height, out.shape[0])):
+    for row in loop(*portion(task.index, height, out.shape[0])):
         for i in loop(classes):
             out[row].start[i], q[i].start[i] = 1 / classes, 0.0
         pair = Variable(0)

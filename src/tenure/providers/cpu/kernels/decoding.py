@@ -40,12 +40,8 @@ def attend_singly(
     Where `visible` is zero, the mask takes the place of the score.
     """
     *batch, number = unravel(task.index, out.shape[:-1])
-    out, query, keys, values = (
-        out[*batch, number],
-        queries[*batch, number],
-        keys[*batch],
-        values[*batch],
-    )
+    out, query = out[*batch, number], queries[*batch, number]
+    keys, values = keys[*batch], values[*batch]
     count, weights = keys.shape[0], scratch[task.thread].start
 
     peak = Variable(-math.inf)

@@ -1,14 +1,12 @@
 """The position of the largest or smallest element along a short axis, such as that of classes."""
 
-from tenure.jit.language import Index, Task, Tensor, Variable, kernel, loop, select, spans, splat
+from tenure.jit.language import Task, Tensor, Variable, kernel, loop, select, spans, splat
 from tenure.jit.maths import is_nan
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 
 
 @kernel
-def search(
-    task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index], *, largest: bool, last: bool
-) -> None:
+def search(task: Task, out: Tensor, x: Tensor, block: Block, *, largest: bool, last: bool) -> None:
     """`x` is (..., choices, columns), and each lane has a column. NaN beats every number."""
     for row, start, stop in rows_of_block(task.index, out.shape, block):
         for span in spans(start, stop):

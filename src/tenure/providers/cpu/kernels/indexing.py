@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import TypeAlias
 
-import numpy as np
-
 from tenure.core.dtypes import INT64
 from tenure.jit.language import (
     Index,
@@ -21,6 +19,7 @@ from tenure.jit.language import (
     Variable,
     as_value,
     constant,
+    is_fixed,
     kernel,
     lanes,
     loop,
@@ -28,14 +27,12 @@ from tenure.jit.language import (
     spans,
     when,
 )
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.jit.values import UINT64
+from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 from tenure.providers.cpu.kernels.formulas import FUNCTIONS
 
-Block: TypeAlias = tuple[Index, Index]
 Lookup: TypeAlias = tuple[Tensor, Index, Index]  # indices, and their axis's length and stride
 Place: TypeAlias = Span | Index  # a vector of a row, or one element
-
-_UNSIGNED = np.dtype(np.uint64)  # in which a negative index is too large
 
 
 @kernel
@@ -98,7 +95,7 @@ def accumulate(
     combine: str,
 ) -> None:
     """Running sums or products along the first axis, in order."""
-    dense = isinstance(x.strides[-1], int) and x.strides[-1] == 1
+    dense = is_fixed(x.strides[-1], 1)
     neutral = constant(-0.0 if combine == "Add" else 1, x.dtype, lanes() if dense else 1)
     first, end = task.stretch(x.shape[0], most_steps)
     for row, start, stop in rows_of_block(task.index, x.shape[1:], block):
@@ -125,9 +122,9 @@ def _addressed(
         for indices, length, stride in lookups:
             given = indices[*row, column].item().astype(INT64)
             index = select(given < 0, given + length, given)
-            within = index.astype(_UNSIGNED) < as_value(length).astype(_UNSIGNED)
+            in_range = index.astype(UINT64) < as_value(length).astype(UINT64)  # and not negative
             found = _shifted(found, index * stride)
-            valid, culprit = valid & within, select(valid, given, culprit)
+            valid, culprit = valid & in_range, select(valid, given, culprit)
         task.fail_if(~valid, culprit)
         with when(valid):
             yield from ((found, place) for place in places)
@@ -137,7 +134,7 @@ def _stretches(
     indices: Sequence[Tensor], x: Tensor, start: Index, stop: Index
 ) -> Iterator[tuple[Index, Iterable[Place]]]:
     """Loop over the stretches of a row that share their indices: all of it, or each element."""
-    uniform = all(isinstance(i.strides[-1], int) and i.strides[-1] == 0 for i in indices)
+    uniform = all(is_fixed(i.strides[-1], 0) for i in indices)
     if uniform and isinstance(x.shape[-1], Value):
         yield 0, spans(start, stop)
     else:

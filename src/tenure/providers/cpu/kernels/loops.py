@@ -14,7 +14,7 @@ from tenure.jit.language import (
     unravel,
     when,
 )
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.blocks import Block, portion, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula
 
 
@@ -23,7 +23,7 @@ def elementwise(
     task: Task,
     out: Tensor,
     operands: tuple[Tensor, ...],
-    block: tuple[Index, Index],
+    block: Block,
     *,
     formula: Formula,
 ) -> None:
@@ -35,14 +35,14 @@ def elementwise(
 
 
 @kernel
-def transpose_copy(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index]) -> None:
+def transpose_copy(task: Task, out: Tensor, x: Tensor, block: Block) -> None:
     """`out` is dense along its last axis and `x` along the one before. It goes by squares."""
     (*batches, rows, columns), (height, width) = out.shape, block
     grid = (*batches, ceil_div(rows, height), ceil_div(columns, width))
     *batch, down, across = unravel(task.index, grid)
     target, source = out[*batch], x[*batch].transposed
-    for along in spans(down * height, minimum((down + 1) * height, rows)):
-        for span in spans(across * width, minimum((across + 1) * width, columns)):
+    for along in spans(*portion(down, height, rows)):
+        for span in spans(*portion(across, width, columns)):
             picks = [span.start + lane for lane in range(lanes())]
             picks = picks if span.mask is None else [minimum(pick, columns - 1) for pick in picks]
             for lane, vector in enumerate(transpose([source[pick].load(along) for pick in picks])):
@@ -51,7 +51,7 @@ def transpose_copy(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index
 
 
 @kernel
-def arange(task: Task, out: Tensor, first: Index, step: Index, block: tuple[Index, Index]) -> None:
+def arange(task: Task, out: Tensor, first: Index, step: Index, block: Block) -> None:
     for _, start, stop in rows_of_block(task.index, out.shape, block):
         for span in spans(start, stop):
             out.store(span, ((lane_numbers() + span.start) * step + first).astype(out.dtype))

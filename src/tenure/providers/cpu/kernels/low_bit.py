@@ -5,13 +5,14 @@ left-hand side is float32, or else *records*: a stretch of int8 codes, their sca
 """
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 from tenure.core.dtypes import FLOAT32, INT32
 from tenure.jit import maths
-from tenure.jit.dots import INT8, Dot, add_short_products, join_shorts
+from tenure.jit.dots import Dot, add_short_products, join_shorts
 from tenure.jit.language import (
     Index,
     Pointer,
@@ -23,6 +24,7 @@ from tenure.jit.language import (
     Variable,
     across_lanes,
     as_value,
+    cases,
     ceil_div,
     constant,
     kernel,
@@ -38,7 +40,8 @@ from tenure.jit.language import (
     unravel,
     when,
 )
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.jit.values import INT8
+from tenure.providers.cpu.kernels.blocks import Block, portion, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS, multiply_strided_tile, tiles
 
@@ -70,7 +73,7 @@ def scratch_elements(width: int) -> int:
 
 
 @kernel
-def record(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index], *, stretch: int) -> None:
+def record(task: Task, out: Tensor, x: Tensor, block: Block, *, stretch: int) -> None:
     """`x` is (rows, depth) and `out` is (rows, records, words). Codes beyond the depth are zero."""
     for (row,), start, stop in rows_of_block(task.index, out.shape[:-1], block):
         for number in loop(start, stop):
@@ -87,7 +90,7 @@ def record(task: Task, out: Tensor, x: Tensor, block: tuple[Index, Index], *, st
                 target.view(INT8).store(Span(span.start), codes.astype(INT8))
                 total += codes
             target.view(FLOAT32)[stretch // 4] = scale.lane(0)
-            target[stretch // 4 + 1] = across_lanes(Value.__add__, -total).lane(0).astype(INT32)
+            target[stretch // 4 + 1] = across_lanes(operator.add, -total).lane(0).astype(INT32)
 
 
 @kernel
@@ -97,7 +100,7 @@ def low_bit_matmul(
     left: Tensor,
     weights: tuple[Tensor, Tensor, Tensor],
     operands: tuple[Tensor, ...],
-    block: tuple[Index, Index],
+    block: Block,
     scratch: Tensor,
     *,
     epilogue: Formula,
@@ -111,7 +114,7 @@ def low_bit_matmul(
     top, blocks = down * block_rows, weights[1].shape[1]
     count, totals = as_value(minimum(block_rows, rows - top)), scratch[task.thread].start
     left = left.after(top)
-    for number in loop(across * block_panels, minimum((across + 1) * block_panels, panels)):
+    for number in loop(*portion(across, block_panels, panels)):
         panel = [tensor[number].start for tensor in weights]
         if dot:
             for first, height in tiles(count):
@@ -188,10 +191,8 @@ def _float_tile(
     packing: Packing,
 ) -> None:
     """A few rows are bound by memory, so their weights are unpacked in registers."""
-    panel, each = (
-        _Panel(words, scales, zero_points, packing),
-        packing.block // packing.codes_per_word,
-    )
+    panel = _Panel(words, scales, zero_points, packing)
+    each = packing.block // packing.codes_per_word
     for rows in _rows_of_height(height, left, pitch):
         sums = [[Variable(splat(0.0)) for _ in panel.spans] for _ in rows]
         for block in loop(blocks):
@@ -249,10 +250,8 @@ def _integer_tile(
 
 
 def _rows_of_height(height: Index, first: Pointer, pitch: Index) -> Iterator[list[Pointer]]:
-    """Emit the body once for each height, and branch to the one that is wanted."""
-    for candidate in range(1, TILE_ROWS + 1):
-        with when(height == candidate):
-            yield [first + row * pitch for row in range(candidate)]
+    for count in cases(height, range(1, TILE_ROWS + 1)):
+        yield [first + row * pitch for row in range(count)]
 
 
 class _Panel:

@@ -14,6 +14,7 @@ from tenure.jit.language import (
     Value,
     as_value,
     ceil_div,
+    is_fixed,
     kernel,
     lanes,
     loop,
@@ -26,7 +27,7 @@ from tenure.jit.language import (
     unravel,
     when,
 )
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.blocks import Block, portion, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import (
     LINE,
@@ -61,7 +62,7 @@ def matmul(
     left: Tensor,
     panels: Tensor,
     operands: tuple[Tensor, ...],
-    block: tuple[Index, Index],
+    block: Block,
     *,
     epilogue: Formula,
     panelling: Panelling,
@@ -83,7 +84,7 @@ def multiply_block(
     find_rows: Callable[[tuple[Index, ...], Index, Index], Rows],
     panels: Tensor,
     operands: tuple[Tensor, ...],
-    block: tuple[Index, Index],
+    block: Block,
     epilogue: Formula,
     panelling: Panelling,
 ) -> None:
@@ -107,7 +108,7 @@ def multiply_block(
         panelling=panelling,
     )
     multiply = work.multiply_inline if panelling.inline else work.multiply
-    multiply(across * block_panels, minimum((across + 1) * block_panels, panels.shape[-2]))
+    multiply(*portion(across, block_panels, panels.shape[-2]))
 
 
 @dataclass(frozen=True)
@@ -187,13 +188,11 @@ class _Block:
 
 def _is_matrix(tensor: Tensor) -> bool:
     """As opposed to a bias, which is the same for all rows or all columns, and so in cache."""
-    return not any(isinstance(stride, int) and stride == 0 for stride in tensor.strides)
+    return not any(is_fixed(stride, 0) for stride in tensor.strides)
 
 
 @kernel
-def pack(
-    task: Task, panels: Tensor, matrices: Tensor, block: tuple[Index, Index], *, vectors: int
-) -> None:
+def pack(task: Task, panels: Tensor, matrices: Tensor, block: Block, *, vectors: int) -> None:
     """(batch..., depth, columns) to (batch..., panels, depth, width), for a side that varies."""
     for (*batch, number), start, stop in rows_of_block(task.index, panels.shape[:-1], block):
         for k in loop(start, stop):

@@ -1,7 +1,5 @@
 """Dynamic quantisation: one step finds the range, and the next makes the codes."""
 
-import numpy as np
-
 from tenure.core.dtypes import CODES, FLOAT32, INT32, UINT8
 from tenure.jit.language import (
     Index,
@@ -14,20 +12,19 @@ from tenure.jit.language import (
     kernel,
     lanes,
     maximum,
-    minimum,
     select,
     spans,
     when,
 )
+from tenure.jit.values import UINT32
+from tenure.providers.cpu.kernels.blocks import portion
 from tenure.providers.cpu.kernels.formulas import encode
-
-_UINT32 = np.dtype(np.uint32)
 
 
 @kernel
 def find_range(task: Task, ranges: Tensor, x: Tensor, share: Index) -> None:
     """`x` is flat, and `ranges` has two entries for each task."""
-    low, high = _range(x, task.index * share, minimum((task.index + 1) * share, x.shape[0]))
+    low, high = _range(x, *portion(task.index, share, x.shape[0]))
     ranges.start[2 * task.index], ranges.start[2 * task.index + 1] = low, high
 
 
@@ -47,7 +44,7 @@ def quantize_dynamically(
     with when(task.index == 0):
         scale.start[0], zero_point.start[0] = step, zero
     origin = zero.astype(FLOAT32)
-    for span in spans(task.index * share, minimum((task.index + 1) * share, x.shape[0])):
+    for span in spans(*portion(task.index, share, x.shape[0])):
         codes.store(span, encode(x.load(span) / step, origin, to=CODES[UINT8]))
 
 
@@ -57,7 +54,7 @@ def _range(x: Tensor, start: Index, stop: Index) -> tuple[Value, Value]:
     Of a float's bits, the largest as an unsigned number is the most negative, and the largest as
     a signed one is the most positive.
     """
-    ends = [Variable(constant(first, t, lanes())) for first, t in ((-(2**31), _UINT32), (0, INT32))]
+    ends = [Variable(constant(first, t, lanes())) for first, t in ((-(2**31), UINT32), (0, INT32))]
     for span in spans(start, stop):
         vector = x.load(span)
         for end in ends:

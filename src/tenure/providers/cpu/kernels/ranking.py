@@ -27,7 +27,7 @@ from tenure.jit.language import (
     when,
 )
 from tenure.jit.maths import is_nan
-from tenure.providers.cpu.kernels.blocks import count
+from tenure.providers.cpu.kernels.blocks import rows
 from tenure.providers.cpu.kernels.formulas import larger, smaller
 
 MOST_SCORES = 2**31 - 1
@@ -46,10 +46,9 @@ def top_k(
     largest: bool,
 ) -> None:
     """A row of `indices` is a heap with the worst key on top, until it is emptied from the back."""
-    leading, length, wanted = x.shape[:-1], x.shape[-1], indices.shape[-1]
+    length, wanted = x.shape[-1], indices.shape[-1]
     first, end = task.stretch(length + wanted, most_steps)
-    for number in loop(task.index * height, minimum((task.index + 1) * height, count(leading))):
-        row = unravel(number, leading)
+    for row in rows(task.index, height, x.shape[:-1]):
         line, heap, stop = x[row], indices[row].start, minimum(end, length)
         for place in loop(select(first == 0, wanted, 0)):
             heap[place] = _NO_KEY
@@ -84,12 +83,8 @@ def suppress(
 ) -> None:
     """A task has one class of one image. Its heap holds inverted keys, so the best is on top."""
     image, _ = place = unravel(task.index, out.shape[:-1])
-    line, chosen, heap, kept = (
-        scores[place],
-        out[place].start,
-        heaps[place].start,
-        kept_boxes[place],
-    )
+    line, chosen = scores[place], out[place].start
+    heap, kept = heaps[place].start, kept_boxes[place]
     state, limit, most = counts[place].start, overlap.item(), out.shape[-1]
     task.fail_if(~((limit >= 0.0) & (limit <= 1.0)))
     first, end = task.stretch(line.shape[0], most_steps)

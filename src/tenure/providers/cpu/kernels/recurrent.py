@@ -32,6 +32,7 @@ from tenure.jit.language import (
     when,
 )
 from tenure.ops.recurrent import Activation
+from tenure.providers.cpu.kernels.blocks import Block
 from tenure.providers.cpu.kernels.formulas import FUNCTIONS
 from tenure.providers.cpu.kernels.tiles import multiply_strided_tile, tiles
 
@@ -65,7 +66,7 @@ def recurrence(
     lengths: Tensor | None,
     states: Tensor,
     scratch: Tensor,
-    block: tuple[Index, Index],
+    block: Block,
     *,
     layer: Layer,
 ) -> None:

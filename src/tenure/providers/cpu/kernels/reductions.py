@@ -25,7 +25,7 @@ from tenure.jit.language import (
     on_stack,
     spans,
 )
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula, larger, smaller
 
 MOST_COLUMNS = 256  # in a block of `reduce_across`
@@ -73,8 +73,8 @@ def reduce_along(
     task: Task,
     out: Tensor,
     operands: tuple[Tensor, ...],
-    block: tuple[Index, Index],
-    part: tuple[Index, Index],
+    block: Block,
+    part: Block,
     count: Index,
     *,
     formula: Formula,
@@ -101,8 +101,8 @@ def reduce_across(
     task: Task,
     out: Tensor,
     operands: tuple[Tensor, ...],
-    block: tuple[Index, Index],
-    part: tuple[Index, Index],
+    block: Block,
+    part: Block,
     count: Index,
     *,
     formula: Formula,

@@ -25,7 +25,7 @@ from tenure.jit.language import (
 )
 from tenure.jit.maths import ceil, floor
 from tenure.ops.resize_taps import RADII
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
     "round_prefer_floor": lambda position: ceil(position - 0.5),
@@ -43,7 +43,7 @@ def resize_taps(
     beyond: Tensor,
     factors: Tensor,
     original: Index,
-    block: tuple[Index, Index],
+    block: Block,
     *,
     taps: int,
     mode: str,

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,16 +16,14 @@ from tenure.jit.language import (
     across_lanes,
     as_value,
     kernel,
-    loop,
     maximum,
     minimum,
     multiply_add,
     select,
     spans,
     splat,
-    unravel,
 )
-from tenure.providers.cpu.kernels.blocks import count
+from tenure.providers.cpu.kernels.blocks import rows
 from tenure.providers.cpu.kernels.formulas import Formula
 
 _LARGEST = float(np.finfo(FLOAT32).max)
@@ -47,7 +44,7 @@ def normalize(
     """A row whose variance is too large for float32 comes out as zeros."""
     length = x.shape[-1]
     share = 1 / as_value(length).astype(FLOAT32)
-    for row in _rows(task, x, height):
+    for row in rows(task.index, height, x.shape[:-1]):
         line, target, sources = x[row], out[row], [operand[row] for operand in operands]
         mean = _mean(line, share) if centre else splat(0.0)
         # A large mean is only roughly known. What is left of it is measured, and taken off too.
@@ -76,7 +73,7 @@ def softmax(
     epilogue: Formula,
 ) -> None:
     length = x.shape[-1]
-    for row in _rows(task, x, height):
+    for row in rows(task.index, height, x.shape[:-1]):
         line, target, sources = x[row], out[row], [operand[row] for operand in operands]
         peak, total = _peak(line), Variable(splat(0.0))
         for span in spans(length):
@@ -99,7 +96,7 @@ def log_softmax(
     epilogue: Formula,
 ) -> None:
     length = x.shape[-1]
-    for row in _rows(task, x, height):
+    for row in rows(task.index, height, x.shape[:-1]):
         line, target, sources = x[row], out[row], [operand[row] for operand in operands]
         # A peak weighs exactly 1. Leaving one out of the sum keeps the digits of a result near 0.
         peak, ties, rest = _peak(line), Variable(splat(0.0)), Variable(splat(0.0))
@@ -111,12 +108,6 @@ def log_softmax(
         log_total = maths.log1p(across_lanes(operator.add, rest.value) + other_peaks)
         for span in spans(length):
             target.store(span, epilogue(task, span, sources, line.load(span) - peak - log_total))
-
-
-def _rows(task: Task, x: Tensor, height: Index) -> Iterator[tuple[Index, ...]]:
-    leading = x.shape[:-1]
-    for row in loop(task.index * height, minimum((task.index + 1) * height, count(leading))):
-        yield unravel(row, leading)
 
 
 def _mean(line: Tensor, share: Value) -> Value:

@@ -18,7 +18,7 @@ from tenure.jit.language import (
     spans,
 )
 from tenure.jit.maths import floor, round_to_even
-from tenure.providers.cpu.kernels.blocks import rows_of_block
+from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 
 _FAR = 2.0**60  # outside any image, yet finite, so that its weights are not NaN
 
@@ -29,7 +29,7 @@ def grid_sample(
     out: Tensor,
     x: Tensor,
     grid: Tensor,
-    block: tuple[Index, Index],
+    block: Block,
     *,
     nearest: bool,
     clamp: bool,

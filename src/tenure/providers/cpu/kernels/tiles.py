@@ -21,6 +21,7 @@ from tenure.jit.language import (
     Variable,
     across_lanes,
     as_value,
+    cases,
     ceil_div,
     constant,
     lane_numbers,
@@ -38,6 +39,7 @@ from tenure.jit.target import Target
 Step: TypeAlias = Callable[[Value, Value, Value], Value]  # left * right + total
 
 TILE_ROWS = 6
+_HEIGHTS = range(TILE_ROWS, 0, -1)
 LINE = 16  # float32 elements in a cache line
 _UNROLL = 4  # for floats: with more than two steps at a time, integer tiles spill
 
@@ -93,8 +95,9 @@ def multiply_tile(
     step: Step = multiply_add,
 ) -> None:
     """totals[i] = sum over t and k of rows[t * pitch + i][k] * panel[t * depth + k]."""
-    for tile in Tile.of_height(height, vectors, panel.dtype, step):
-        tile.multiply(Rows(rows, pitch, taps, depth), range(tile.height), panel, ahead, pace)
+    for count in cases(height, _HEIGHTS):
+        tile = Tile(count, vectors, panel.dtype, step)
+        tile.multiply(Rows(rows, pitch, taps, depth), range(count), panel, ahead, pace)
         tile.store(totals)
 
 
@@ -150,9 +153,8 @@ def multiply_columns(
     for i, row in enumerate(sums):
         result = zeros
         for n, total in enumerate(row):
-            result = select(
-                lane_numbers(INT32) == n, across_lanes(operator.add, total.value), result
-            )
+            is_its_lane = lane_numbers(INT32) == n
+            result = select(is_its_lane, across_lanes(operator.add, total.value), result)
         totals.store(Span(i * lanes()), result)
 
 
@@ -174,10 +176,11 @@ def multiply_strided_tile(
     If `resume` is not zero, the sum is added to what `totals` holds.
     """
     width = vectors * lanes()
-    for tile in Tile.of_height(height, vectors, FLOAT32, multiply_add):
+    for count in cases(height, _HEIGHTS):
+        tile = Tile(count, vectors, FLOAT32, multiply_add)
         with when(resume != 0):
             tile.load(totals)
-        starts = [first_row + i * row_stride for i in range(tile.height)]
+        starts = [first_row + i * row_stride for i in range(count)]
         for k in loop(depth):
             tile.add_products(starts, k * stride, panel + k * width)
         tile.store(totals)
@@ -197,18 +200,10 @@ class Tile:
     """A few rows of totals, each a few vectors wide, that stay in registers."""
 
     def __init__(self, height: int, vectors: int, dtype: DType, step: Step) -> None:
-        self.height = height
         self._step = step
         zeros = constant(0, dtype, lanes())
         self.spans = [Span(vector * lanes()) for vector in range(vectors)]
         self.totals = [[Variable(zeros) for _ in self.spans] for _ in range(height)]
-
-    @staticmethod
-    def of_height(height: Index, vectors: int, dtype: DType, step: Step) -> Iterator["Tile"]:
-        """Emit the body once for each height, and branch to the one that is wanted."""
-        for candidate in range(TILE_ROWS, 0, -1):
-            with when(height == candidate):
-                yield Tile(candidate, vectors, dtype, step)
 
     def multiply(
         self, rows: Rows, picks: Sequence[Index], panel: Pointer, ahead: Pointer, pace: Index

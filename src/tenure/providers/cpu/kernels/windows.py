@@ -5,8 +5,7 @@ own windows. So there is neither an im2col matrix nor a padded copy.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from tenure.core.dtypes import FLOAT32
@@ -24,6 +23,7 @@ from tenure.jit.language import (
     kernel,
     lane_numbers,
     lanes,
+    lattice,
     loop,
     maximum,
     minimum,
@@ -36,7 +36,9 @@ from tenure.jit.language import (
     spans,
     splat,
     unravel,
+    within,
 )
+from tenure.providers.cpu.kernels.blocks import Block
 from tenure.providers.cpu.kernels.formulas import Formula, larger
 from tenure.providers.cpu.kernels.matmul import Panelling, multiply_block
 from tenure.providers.cpu.kernels.tiles import LINE, Rows
@@ -67,7 +69,7 @@ def convolve(
     images: Tensor,
     panels: Tensor,
     operands: tuple[Tensor, ...],
-    block: tuple[Index, Index],
+    block: Block,
     grid: tuple[Index, ...],
     before: tuple[Index, ...],
     zeros: Tensor,
@@ -116,10 +118,8 @@ def slide(
     divides by the number of taps within `counted`, a range of positions for each spatial axis.
     """
     table, top, filters = tables[task.thread].start, task.index * height, out.shape[1]
-    count, totals = (
-        minimum(height, out.shape[0] - top),
-        on_stack(FLOAT32, SLIDE_PIXELS * _SLIDE_CHANNELS),
-    )
+    count = minimum(height, out.shape[0] - top)
+    totals = on_stack(FLOAT32, SLIDE_PIXELS * _SLIDE_CHANNELS)
     _find_pixels(table, top, count, images, grid, before, padding, window)
     for first in loop(0, count, SLIDE_PIXELS):
         for edge in loop(0, filters, _SLIDE_CHANNELS):
@@ -144,11 +144,7 @@ def slide(
             for row in loop(minimum(SLIDE_PIXELS, count - first)):
                 pixel = top + first + row
                 target, *sources = (tensor[pixel].after(edge) for tensor in (out, *operands))
-                share = (
-                    _taps_within(counted, window, unravel(pixel, grid)[1:], before)
-                    if counted
-                    else None
-                )
+                share = _taps_within(counted, window, pixel, grid, before) if counted else None
                 for span in spans(width):
                     total = (totals + row * _SLIDE_CHANNELS).load(Span(span.start))
                     result = total if share is None else total / share
@@ -215,45 +211,30 @@ def _find_pixels(
     done, (*lengths, length) = Variable(0), images.shape[1:-1]
     with repeat() as leave_if:
         sample, *line, start = unravel(first + done.value, grid)
-        corners = (lane_numbers() + start) * window.strides[-1] - before[-1]
-        for number, position in _taps(window, line, before):
+        places = zip((*line, lane_numbers() + start), window.strides, before, strict=True)
+        *corner, corners = (at * stride - margin for at, stride, margin in places)
+        for number, position in lattice(corner, window.dilations[:-1], window.taps[:-1]):
             pixels = images[sample, *position]
-            line_exists = within(position, [(0, n) for n in lengths])
+            line_exists = within(position, lengths)
             for tap in loop(window.taps[-1]):
                 at = corners + tap * window.dilations[-1]
                 addresses = at * (pixels.strides[0] * FLOAT32.itemsize) + pixels.start.address
-                exists = within([at], [(0, select(line_exists, length, 0))])
+                exists = within([at], [select(line_exists, length, 0)])
                 row = table + (number * window.taps[-1] + tap) * (count + lanes())
                 row.store(Span(done.value), select(exists, addresses, padding.start.address))
         done.value += minimum(grid[-1] - start, lanes())
         leave_if(done.value >= count)
 
 
-def _taps(
-    window: Window, pixel: Sequence[Index], before: Sequence[Index]
-) -> Iterator[tuple[Index, tuple[Index, ...]]]:
-    """Loop over the axes of a window that `pixel` has: each tap's number and position."""
-
-    def inner(number: Index, outer: tuple[Index, ...]) -> Iterator[tuple[Index, tuple[Index, ...]]]:
-        if (axis := len(outer)) == len(pixel):
-            yield number, outer
-            return
-        corner = pixel[axis] * window.strides[axis] - before[axis]
-        for tap in loop(window.taps[axis]):
-            position = corner + tap * window.dilations[axis]
-            yield from inner(number * window.taps[axis] + tap, (*outer, position))
-
-    return inner(0, ())
-
-
 def _taps_within(
     ranges: Sequence[tuple[Index, Index]],
     window: Window,
-    pixel: Sequence[Index],
+    pixel: Index,
+    grid: Sequence[Index],
     before: Sequence[Index],
 ) -> Value:
-    total = as_value(1)
-    for (low, high), at, margin, *axis in zip(ranges, pixel, before, *window, strict=True):
+    total, (_, *place) = as_value(1), unravel(pixel, grid)
+    for (low, high), at, margin, *axis in zip(ranges, place, before, *window, strict=True):
         taps, stride, dilation = axis
         corner = at * stride - margin
         first, stop = (
@@ -261,11 +242,3 @@ def _taps_within(
         )
         total *= stop - first
     return total.astype(FLOAT32)
-
-
-def within(position: Sequence[Index], ranges: Sequence[tuple[Index, Index]]) -> Value:
-    tests = [
-        (as_value(at) >= low) & (as_value(at) < high)
-        for at, (low, high) in zip(position, ranges, strict=True)
-    ]
-    return reduce(Value.__and__, tests) if tests else as_value(True)

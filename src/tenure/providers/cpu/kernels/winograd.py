@@ -6,7 +6,7 @@ A dilated axis is so many interleaved plain ones.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 from tenure.core.dtypes import FLOAT32, INT64
@@ -25,6 +25,7 @@ from tenure.jit.language import (
     kernel,
     lane_numbers,
     lanes,
+    lattice,
     loop,
     minimum,
     multiply_add,
@@ -34,12 +35,13 @@ from tenure.jit.language import (
     splat,
     unravel,
     when,
+    within,
 )
 from tenure.ops.winograd import Filtering
+from tenure.providers.cpu.kernels.blocks import Block, portion
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.matmul import Panelling
 from tenure.providers.cpu.kernels.tiles import multiply_tile, prefetch_pace, tiles
-from tenure.providers.cpu.kernels.windows import within
 
 
 @kernel
@@ -49,7 +51,7 @@ def winograd(
     images: Tensor,
     panels: Tensor,
     operands: tuple[Tensor, ...],
-    block: tuple[Index, Index],
+    block: Block,
     grid: tuple[Index, ...],
     before: tuple[Index, ...],
     pitch: Index,
@@ -69,15 +71,18 @@ def winograd(
     inputs, products, tables = (tensor[task.thread] for tensor in scratch)
     (block_patches, block_panels), (all_panels, points, size) = block, panels.shape
     channels, filters, pieces = images.shape[-1], out.shape[-1], axes[-1].pieces
+    dilations, outputs = grid[2::2], [axis.outputs for axis in axes]
     down, across = unravel(task.index, (0, ceil_div(all_panels, block_panels)))
     top, beyond = down * block_patches, (pieces - 1) * grid[-1]
     count = minimum(block_patches, math.prod(grid) - beyond - top)
 
     pixels = on_stack(INT64, math.prod(axis.points for axis in axes))
     for row, (sample, *place) in odometer(top, count + beyond, grid):
-        for number, position in _positions(place, grid, axes, lambda axis: axis.points):
-            position = [at - margin for at, margin in zip(position, before, strict=True)]
-            inside = within(position, [(0, length) for length in images.shape[1:-1]])
+        corner = [
+            at - margin for at, margin in zip(_corner(place, grid, axes), before, strict=True)
+        ]
+        for number, position in lattice(corner, dilations, [axis.points for axis in axes]):
+            inside = within(position, images.shape[1:-1])
             pixel = choose(inside, images[sample, *position].start, zeros.start)
             pixels.store_pointer(number, pixel)
         to_points(inputs.start + row * pitch, inputs.strides[0], pixels, channels, axes=axes)
@@ -87,11 +92,10 @@ def winograd(
             tables[point].store(span, offsets + inputs[point].start.address)
 
     width = panelling.vectors * lanes()
-    results = on_stack(FLOAT32, math.prod(axis.outputs for axis in axes) * width)
+    results = on_stack(FLOAT32, math.prod(outputs) * width)
     probe = Variable(splat(False))
-    first_panel, pace = across * block_panels, prefetch_pace(width, count)
-    share = size // count
-    for panel in loop(first_panel, minimum(first_panel + block_panels, all_panels)):
+    pace, share = prefetch_pace(width, count), size // count
+    for panel in loop(*portion(across, block_panels, all_panels)):
         for point in loop(points):
             weights = panels[panel, point].start
             for first, height in tiles(count):
@@ -112,8 +116,8 @@ def winograd(
         for row, (sample, *place) in odometer(top, count, grid):
             totals = products.start + row * width
             from_points(results, totals, products.strides[0], width, axes=axes)
-            for number, position in _positions(place, grid, axes, lambda axis: axis.outputs):
-                with when(within(position, [(0, length) for length in out.shape[1:-1]])):
+            for number, position in lattice(_corner(place, grid, axes), dilations, outputs):
+                with when(within(position, out.shape[1:-1])):
                     target, *sources = (
                         tensor[sample, *position].after(left_edge) for tensor in (out, *operands)
                     )
@@ -124,24 +128,12 @@ def winograd(
     task.fail_if(any_lane(probe.value))
 
 
-def _positions(
-    place: Sequence[Index],
-    grid: Sequence[Index],
-    axes: Sequence[Filtering],
-    extent: Callable[[Filtering], int],
-) -> Iterator[tuple[Index, list[Index]]]:
-    """Loop over the first so many pixels of a patch: the number and the position of each."""
-
-    def inner(axis: int, number: Index, outer: list[Index]) -> Iterator[tuple[Index, list[Index]]]:
-        if axis == len(axes):
-            yield number, outer
-            return
-        (patch, phase), dilation = place[2 * axis : 2 * axis + 2], grid[2 + 2 * axis]
-        for step in loop(count := extent(axes[axis])):
-            position = phase + (patch * axes[axis].outputs + step) * dilation
-            yield from inner(axis + 1, number * count + step, [*outer, position])
-
-    return inner(0, 0, [])
+def _corner(
+    place: Sequence[Index], grid: Sequence[Index], axes: Sequence[Filtering]
+) -> list[Index]:
+    """The first output of a patch. `place` has each axis's patch and phase, as `grid` does."""
+    along = zip(place[::2], place[1::2], grid[2::2], axes, strict=True)
+    return [phase + patch * axis.outputs * dilation for patch, phase, dilation, axis in along]
 
 
 @Routine

@@ -3,31 +3,26 @@
 import onnx_ir as ir
 
 from tenure.core.sizes import bounds
-from tenure.graph.facts import about, dtype, operands, shape
-from tenure.jit.values import DTYPES
+from tenure.graph.facts import about, operands, shape
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.kernels.extrema import search
-from tenure.providers.cpu.lowering.launcher import Launcher
-from tenure.providers.cpu.lowering.table import lowers
-from tenure.runtime.views import coalesce
+from tenure.providers.cpu.lowering.launcher import Launcher, simplified
+from tenure.providers.cpu.lowering.table import lowers, unless_of_kind
 
 _MOST_CHOICES = 128  # along a longer axis, vectors do better than a lane for each result
 
 
 def _refusal(node: ir.Node) -> str | None:
     (x,) = operands(node)
-    if dtype(x) not in DTYPES:
-        return f"it has no kernel for {dtype(x)}"
-    is_short = bounds(shape(x)[about(node).geometry])[1] <= _MOST_CHOICES
-    return None if is_short else f"its kernel is for an axis of at most {_MOST_CHOICES} elements"
+    if bounds(shape(x)[about(node).geometry])[1] > _MOST_CHOICES:
+        return f"its kernel is for an axis of at most {_MOST_CHOICES} elements"
+    return unless_of_kind(x, "bfiu")
 
 
 @lowers("ArgMax", "ArgMin", refusal=_refusal)
 def lower_search(node: ir.Node, launcher: Launcher) -> None:
     x, out = launcher.view(node).moved(about(node).geometry, -1), launcher.output()
-    out, x = coalesce([launcher.reshaped(out, x.shape[:-1]), x], 0, x.rank - 1)
-    if out.rank == 0:
-        out, x = out.inserted(0), x.inserted(0)
+    out, x = simplified([launcher.reshaped(out, x.shape[:-1]), x], 0, x.rank - 1)
     results = TASK_ELEMENTS // _MOST_CHOICES * launcher.target.lanes
     block, tasks = cut(out.shape, results, results)
     largest, last = node.op_type == "ArgMax", bool(about(node).attributes.get("select_last_index"))

@@ -6,15 +6,14 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from tenure.core.errors import InvalidArgument
-from tenure.core.sizes import Shape, Size, clamp, estimate, maximum, minimum, product
-from tenure.graph.facts import about, dtype, operands
-from tenure.jit.values import DTYPES
+from tenure.core.sizes import Shape, Size, clamp, maximum, minimum, product
+from tenure.graph.facts import about, operands
 from tenure.providers.cpu.kernels import indexing
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
-from tenure.providers.cpu.lowering.launcher import Launcher, as_bits
-from tenure.providers.cpu.lowering.table import lowers
+from tenure.providers.cpu.lowering.launcher import Launcher, as_bits, simplified
+from tenure.providers.cpu.lowering.table import lowers, unless_of_kind
 from tenure.runtime.plan import CULPRIT, Fault, Message
-from tenure.runtime.views import View, coalesce
+from tenure.runtime.views import View
 
 _COMBINERS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _FEWEST_COLUMNS = 256
@@ -51,7 +50,7 @@ def _gather(
     """`steps` are the input's strides along the axes of `out`. `indices` go by its own axes."""
     x = launcher.view(node)
     table = replace(x, shape=out.shape, strides=steps)
-    out, table, *aligned = _in_rows(launcher, [out, table, *indices.values()])
+    out, table, *aligned = launcher.in_rows([out, table, *indices.values()])
     block, tasks = cut(out.shape)
     launch = indexing.gather(as_bits(out), as_bits(table), _lookups(x, indices, aligned), block)
     launcher.launch(launch, tasks, _out_of_range(node, [x.shape[axis] for axis in indices]))
@@ -68,15 +67,14 @@ def lower_interpolate(node: ir.Node, launcher: Launcher) -> None:
         for tap in range(count)
     ]
     table = replace(x, shape=out.shape, strides=_pinned(x, axis))
-    out, table, *taps = _in_rows(launcher, [out, table, *taps])
+    out, table, *taps = launcher.in_rows([out, table, *taps])
     block, tasks = cut(out.shape)
     tables = tuple(taps[:count]), tuple(taps[count:])
     launcher.launch(indexing.interpolate(out, table, x.strides[axis], *tables, block), tasks)
 
 
 def _arithmetic_refusal(node: ir.Node) -> str | None:
-    element = dtype(node.outputs[0])
-    return None if element in DTYPES and element.kind != "b" else f"it has no kernel for {element}"
+    return unless_of_kind(node.outputs[0], "fiu")
 
 
 def _scatter_refusal(node: ir.Node) -> str | None:
@@ -117,7 +115,7 @@ def _scatter(
     combine = _COMBINERS[about(node).attributes.get("reduction", "none")]
     if combine is None:
         table, updates = as_bits(table), as_bits(updates)
-    table, updates, *aligned = _in_series([table, updates, *indices.values()])
+    table, updates, *aligned = simplified([table, updates, *indices.values()], 1)
     block, steps, tasks = _cut_series(updates.shape)
     lookups = _lookups(out, indices, aligned)
     launch = indexing.scatter(table, updates, lookups, block, steps, combine=combine)
@@ -136,7 +134,7 @@ def lower_running_total(node: ir.Node, launcher: Launcher) -> None:
         first, rest = out.sliced(0, 0, minimum(length, 1)), maximum(length - 1, 0)
         launcher.copy(launcher.filled(neutral, x.dtype).broadcast(first.shape), first)
         out, x = out.sliced(0, 1, rest), x.sliced(0, 0, rest)
-    out, x = _in_series([out, x])
+    out, x = simplified([out, x], 1)
     block, steps, tasks = _cut_series(x.shape)
     launcher.launch(indexing.accumulate(out, x, block, steps, combine=combine), tasks)
 
@@ -167,23 +165,6 @@ def _lookups(
     return tuple((i, x.shape[a], x.strides[a]) for a, i in zip(axes, indices, strict=True))
 
 
-def _in_rows(launcher: Launcher, views: Sequence[View]) -> list[View]:
-    """As few axes as can be, in the order of the first view, but not ending in a very short one."""
-    merged = coalesce([view.permuted(views[0].order()) for view in views])
-    if merged[0].rank == 0:
-        return [view.inserted(0) for view in merged]
-    lengths = [estimate(length) for length in merged[0].shape[-2:]]
-    if lengths[-1] < launcher.target.lanes // 2 < lengths[0]:
-        return [view.moved(-1, -2) for view in merged]
-    return merged
-
-
-def _in_series(views: Sequence[View]) -> list[View]:
-    """The first axis, and as few others as can be, but at least one."""
-    merged = coalesce(views, 1)
-    return merged if merged[0].rank > 1 else [view.inserted(1) for view in merged]
-
-
 def _cut_series(shape: Shape) -> tuple[Shape, Size, Size]:
     """For work in order along the first axis: a block, the steps in a round, and tasks."""
     elements = clamp(TASK_ELEMENTS // maximum(shape[0], 1), _FEWEST_COLUMNS, TASK_ELEMENTS)
@@ -192,17 +173,9 @@ def _cut_series(shape: Shape) -> tuple[Shape, Size, Size]:
 
 
 def _out_of_range(node: ir.Node, lengths: Sequence[Size]) -> Fault:
-    name, length = operands(node)[1].name, lengths[0]
+    name, n = operands(node)[1].name, lengths[0]
     allowed: Message = ("axes of lengths ", tuple(lengths))
     if len(lengths) == 1:
-        allowed = (
-            "an axis of length ",
-            length,
-            "; it must lie in [",
-            -length,
-            ", ",
-            length - 1,
-            "]",
-        )
+        allowed = "an axis of length ", n, "; it must lie in [", -n, ", ", n - 1, "]"
     culprit = f"{about(node).origins[-1]}: index ", CULPRIT, f" in {name!r}" if name else ""
     return Fault(InvalidArgument, (*culprit, " is out of range for ", *allowed))

@@ -16,11 +16,11 @@ from tenure.graph.rewrites.quantized import has_plain_zero_points, is_convolutio
 from tenure.jit.dots import PAIRS, Dot, byte_dot
 from tenure.providers.cpu.kernels.formulas import Formula, Term
 from tenure.providers.cpu.lowering import winograd
-from tenure.providers.cpu.lowering.launcher import Chain, Launcher
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher, own
 from tenure.providers.cpu.lowering.products import multiply
 from tenure.providers.cpu.lowering.table import Role, lowers
 from tenure.providers.cpu.lowering.windows import channels_last_results, convolve
-from tenure.providers.cpu.lowering.words import as_words, cast, centred_at_load, difference, own
+from tenure.providers.cpu.lowering.words import as_words, cast, centred_at_load, difference
 from tenure.runtime.constants import Derived
 from tenure.runtime.views import View
 
@@ -110,9 +110,8 @@ def _lower(
         b, sums = draft.temporary(INT32, w_zero.shape), draft.temporary(INT32, (*out.shape[:-1], 1))
         launcher.compute(difference(w_zero, w_origin, INT32, b.shape), b)
         ones = launcher.filled(1, dot.right).broadcast((1, *weights.shape[1:]))
-        run(
-            words, as_words(launcher, ones, None, dot.right), Chain(Formula(), [sums]), padding, dot
-        )
+        ones = as_words(launcher, ones, None, dot.right)
+        run(words, ones, Chain(Formula(), [sums]), padding, dot)
         factors = [view.broadcast(out.shape) for view in (b, sums)]
         chain = chain.followed_by(Chain(_LESS_A_PRODUCT, factors))
     weights = as_words(launcher, weights, w_origin, dot.right, zero_tail=True)

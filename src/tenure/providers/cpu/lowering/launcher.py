@@ -72,17 +72,19 @@ class Launcher:
 
     def output(self, order: Sequence[int] | None = None) -> View:
         """Make room for the set's result."""
-        value = self.nodes[-1].outputs[0]
+        return self.room_for(self.nodes[-1].outputs[0], order)
+
+    def room_for(self, value: ir.Value, order: Sequence[int] | None = None) -> View:
         view = self.draft.temporary(dtype(value), shape(value), order)
         self.draft.define(value, view)
         return view
 
-    def chain(self, nodes: Sequence[ir.Node], result: ir.Value, *own: ir.Value) -> Chain:
-        """Elementwise nodes that compute `result`, given the kernel's `own` value."""
+    def chain(self, nodes: Sequence[ir.Node], result: ir.Value, *given: ir.Value) -> Chain:
+        """Elementwise nodes that compute `result`. The kernel's own value is `given`."""
         inner = [node.outputs[0] for node in nodes]
         read = [value for node in nodes for value in node.inputs] or [result]
-        outer = [v for v in dict.fromkeys(read) if v is not None and v not in (*own, *inner)]
-        positions = {value: position for position, value in enumerate([*own, *outer, *inner])}
+        outer = [v for v in dict.fromkeys(read) if v is not None and v not in (*given, *inner)]
+        positions = {value: position for position, value in enumerate([*given, *outer, *inner])}
         terms = tuple(
             Term(
                 kind(node),
@@ -113,13 +115,16 @@ class Launcher:
     def filled(self, number: float, dtype_: DType, count: int = 1) -> View:
         return self.draft.constant(literal(np.full(count, number, dtype_)))
 
-    def compute(self, chain: Chain, out: View) -> None:
-        views = coalesce([view.permuted(out.order()) for view in (out, *chain.operands)])
-        if views[0].rank == 0:
-            views = [view.inserted(0) for view in views]
-        lengths = [estimate(length) for length in views[0].shape[-2:]]
+    def in_rows(self, views: Sequence[View]) -> list[View]:
+        """As few axes as can be, in the first view's order, but not ending in a very short one."""
+        merged = simplified([view.permuted(views[0].order()) for view in views])
+        lengths = [estimate(length) for length in merged[0].shape[-2:]]
         if lengths[-1] < self.target.lanes // 2 < lengths[0]:  # such as the channels of an image
-            views = [view.moved(-1, -2) for view in views]
+            return [view.moved(-1, -2) for view in merged]
+        return merged
+
+    def compute(self, chain: Chain, out: View) -> None:
+        views = self.in_rows([out, *chain.operands])
         dense = all(view.strides[-1] in (0, 1) for view in views)
         block, tasks = cut(views[0].shape, TASK_ELEMENTS if dense else _STRIDED_COLUMNS)
         self.launch(loops.elementwise(views[0], (*views[1:],), block, formula=chain.formula), tasks)
@@ -129,14 +134,8 @@ class Launcher:
         if 1 in x.strides[:-1] and out.strides[-1] == 1:
             out, x = (view.moved(x.strides.index(1), -2) for view in (out, x))
             if min(map(estimate, out.shape[-2:])) >= self.target.lanes and x.dtype.itemsize == 4:
-                squares = product(
-                    ceil_div(n, side)
-                    for n, side in zip(out.shape[-2:], _TRANSPOSED_BLOCK, strict=True)
-                )
-                self.launch(
-                    loops.transpose_copy(out, x, _TRANSPOSED_BLOCK),
-                    product(out.shape[:-2]) * squares,
-                )
+                grid = *out.shape[:-2], *map(ceil_div, out.shape[-2:], _TRANSPOSED_BLOCK)
+                self.launch(loops.transpose_copy(out, x, _TRANSPOSED_BLOCK), product(grid))
                 return
         self.compute(Chain(Formula(), [x]), out)
 
@@ -190,8 +189,18 @@ class Launcher:
 
 
 def derive(operator: str, source: Recipe, shape_: tuple[int, ...], /, **attributes: Any) -> Recipe:
-    identifier = ops.OperatorId(ops.OWN_DOMAIN, operator, 1)
-    return Derived(source.dtype, shape_, identifier, attributes, (source,))
+    return Derived(source.dtype, shape_, own(operator), attributes, (source,))
+
+
+def own(operator: str) -> ops.OperatorId:
+    return ops.OperatorId(ops.OWN_DOMAIN, operator, 1)
+
+
+def simplified(views: Sequence[View], start: int = 0, stop: int | None = None) -> list[View]:
+    """Coalesce the axes `start:stop`, but leave at least one."""
+    others = views[0].rank - len(range(views[0].rank)[start:stop])
+    merged = coalesce(views, start, stop)
+    return merged if merged[0].rank > others else [view.inserted(start) for view in merged]
 
 
 def as_bits(view: View) -> View:

@@ -10,12 +10,11 @@ from tenure.graph.facts import about, dtype, facts, operand, operands
 from tenure.graph.rewrites.low_bit import stays_packed
 from tenure.jit.dots import Dot, byte_dot
 from tenure.providers.cpu.kernels import low_bit
-from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
-from tenure.providers.cpu.lowering.launcher import Launcher, derive
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut, even_share
+from tenure.providers.cpu.lowering.launcher import Launcher, derive, own
 from tenure.providers.cpu.lowering.movement import pad
-from tenure.providers.cpu.lowering.products import even_share, vectors_for
+from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import Role, lowers
-from tenure.providers.cpu.lowering.words import own
 from tenure.runtime.constants import Derived
 from tenure.runtime.views import View
 

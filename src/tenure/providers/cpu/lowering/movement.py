@@ -86,16 +86,12 @@ def pad(launcher: Launcher, x: View, fill: View | str, margins: list[Size], out:
     launcher.copy(x, regions.pop())
     for axis, region in zip(reversed(slowest_first), reversed(regions), strict=True):
         first, end = margins[axis], margins[axis] + x.shape[axis]
-        # Where each border lies, and where each mode starts to read for it, with what step.
-        borders = (
-            (0, first, {"edge": (first, 0), "reflect": (2 * first, -1), "wrap": (end - first, 1)}),
-            (
-                end,
-                out.shape[axis] - end,
-                {"edge": (end - 1, 0), "reflect": (end - 2, -1), "wrap": (first, 1)},
-            ),
-        )
-        for start, count, sources in (border for border in borders if border[1] != 0):
+        # For each border: where each mode starts to read, and with what step.
+        front = {"edge": (first, 0), "reflect": (2 * first, -1), "wrap": (end - first, 1)}
+        back = {"edge": (end - 1, 0), "reflect": (end - 2, -1), "wrap": (first, 1)}
+        for start, count, sources in ((0, first, front), (end, out.shape[axis] - end, back)):
+            if count == 0:
+                continue
             border = region.sliced(axis, start, count)
             if isinstance(fill, View):
                 launcher.copy(fill.permuted(()).broadcast(border.shape), border)

@@ -17,7 +17,7 @@ from tenure.core.sizes import (
 )
 from tenure.jit.language import multiply_add
 from tenure.providers.cpu.kernels import matmul
-from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut, even_share
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS, Panelling
 from tenure.providers.cpu.kernels.tiles import TILE_ROWS, Step, panels_for_one_row, widest_tile
@@ -92,10 +92,6 @@ def cut_product(
     cost = maximum(height, 2 * TILE_ROWS) * maximum(panel_size, 1)
     width = even_share(count, maximum(1, least_panels, _TASK_PRODUCTS // cost))
     return Cut((height, width), product(batch) * ceil_div(rows, height) * ceil_div(count, width))
-
-
-def even_share(total: Size, most: Size) -> Size:
-    return maximum(1, ceil_div(total, maximum(1, ceil_div(total, most))))
 
 
 def packed_unless_narrow(

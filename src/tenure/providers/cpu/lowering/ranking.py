@@ -28,12 +28,7 @@ def _top_k_refusal(node: ir.Node) -> str | None:
 @lowers("TopK", refusal=_top_k_refusal)
 def lower_top_k(node: ir.Node, launcher: Launcher) -> None:
     x, axis = launcher.view(node), about(node).geometry
-    results = [
-        launcher.draft.temporary(dtype(value), shape(value), last(axis, x.rank))
-        for value in node.outputs
-    ]
-    for value, result in zip(node.outputs, results, strict=True):
-        launcher.draft.define(value, result)
+    results = [launcher.room_for(value, last(axis, x.rank)) for value in node.outputs]
     views = *results, launcher.with_dense_axis(x, axis)
     values, indices, x = coalesce([view.moved(axis, -1) for view in views], 0, -1)
     height = maximum(1, TASK_ELEMENTS // maximum(x.shape[-1], 1))

@@ -7,6 +7,7 @@ from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import Shape, Size, ceil_div, clamp, maximum
 from tenure.graph.facts import about, dtype, is_used, operand, operands, shape
 from tenure.ops.recurrent import GATES
+from tenure.providers.cpu.kernels.blocks import even_share
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.recurrent import STATE_SLOTS, Layer, recurrence
 from tenure.providers.cpu.kernels.tiles import TILE_ROWS
@@ -44,9 +45,7 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
     def result(position: int, axes: tuple[int, ...], order: tuple[int, ...] | None) -> View | None:
         if position >= len(node.outputs) or not is_used(value := node.outputs[position]):
             return None
-        view = draft.temporary(FLOAT32, shape(value), None if value.is_graph_output() else order)
-        draft.define(value, view)
-        return view.permuted(axes)
+        return launcher.room_for(value, None if value.is_graph_output() else order).permuted(axes)
 
     matrices = launcher.reshaped(r, (ways, gates, size, size)).moved(-1, -2)
     panels, panelling = packed(launcher, matrices, matrices.shape)
@@ -93,6 +92,6 @@ def _block(ways: Size, batch: Size, weights: Size) -> tuple[Size, Size]:
     weights = maximum(weights, _LEAST_STEP_PRODUCTS)
     most = clamp(_TASK_PRODUCTS // weights, TILE_ROWS, _MOST_ROWS)
     wanted = clamp(ceil_div(batch, ceil_div(THREADS, ways)), TILE_ROWS, most)
-    rows = maximum(1, ceil_div(batch, maximum(1, ceil_div(batch, wanted))))
+    rows = even_share(batch, wanted)
     # Reading the weights takes as long as using them for a few rows.
     return maximum(1, _TASK_PRODUCTS // (weights * maximum(rows, TILE_ROWS // 2))), rows

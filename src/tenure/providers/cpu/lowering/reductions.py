@@ -1,12 +1,11 @@
 """Reductions, with the elementwise chain that leads up to them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import onnx_ir as ir
 
 from tenure.core.sizes import Size, bounds, estimate, maximum, product
-from tenure.graph.facts import about, dtype, kind, operands
-from tenure.jit.values import DTYPES
+from tenure.graph.facts import about, kind, operands
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.reductions import (
@@ -16,19 +15,15 @@ from tenure.providers.cpu.kernels.reductions import (
     reduce_across,
     reduce_along,
 )
-from tenure.providers.cpu.lowering.launcher import Chain, Launcher, leading_order
-from tenure.providers.cpu.lowering.table import Role, lowers
-from tenure.runtime.views import View, coalesce
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher, leading_order, simplified
+from tenure.providers.cpu.lowering.table import Role, lowers, unless_of_kind
+from tenure.runtime.views import View
 
 _LONGEST_RUN = 256  # additions in a row to one lane, which bounds both rounding and task length
 
 
 def _refusal(node: ir.Node) -> str | None:
-    element = dtype(node.outputs[0])
-    kinds = "f" if REDUCERS[kind(node)].finish else "fiu"
-    return (
-        None if element in DTYPES and element.kind in kinds else f"it has no kernel for {element}"
-    )
+    return unless_of_kind(node.outputs[0], "f" if REDUCERS[kind(node)].finish else "fiu")
 
 
 @lowers(*REDUCERS, role=Role.REDUCTION, refusal=_refusal)
@@ -52,17 +47,10 @@ def reduce_into(
     order = leading_order(chain.operands)
     kept = [axis for axis in order if axis not in axes]
     views = [view.permuted([*kept, *(a for a in order if a in axes)]) for view in chain.operands]
-    views = _simplified(views, len(kept), None)
-    out, *views = _simplified([out.permuted(kept), *views], 0, len(kept))
+    views = simplified(views, len(kept))
+    out, *views = simplified([out.permuted(kept), *views], 0, len(kept))
     count = product(views[0].shape[out.rank :])
     _reduce(launcher, out, Chain(chain.formula, views), reducer, count, may_split=True)
-
-
-def _simplified(views: Sequence[View], start: int, stop: int | None) -> list[View]:
-    """Coalesce some axes, leaving at least one."""
-    others = views[0].rank - len(range(views[0].rank)[start:stop])
-    merged = coalesce(views, start, stop)
-    return merged if merged[0].rank > others else [view.inserted(start) for view in merged]
 
 
 def _reduce(

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
 from tenure.graph.facts import dtype, operands
+from tenure.jit.values import DTYPES
 from tenure.providers.cpu.lowering.launcher import Launcher
 
 Lower: TypeAlias = Callable[[ir.Node, Launcher], None]
@@ -34,6 +35,13 @@ RULES: dict[str, Rule] = {}
 def unless_float32(node: ir.Node) -> str | None:
     others = {dtype(value).name for value in operands(node) if dtype(value) != FLOAT32}
     return f"its kernel is for float32, not {' or '.join(sorted(others))}" if others else None
+
+
+def unless_of_kind(value: ir.Value, kinds: str) -> str | None:
+    """`kinds` are NumPy's letters, such as "f" for floats."""
+    element = dtype(value)
+    fits = element in DTYPES and element.kind in kinds
+    return None if fits else f"it has no kernel for {element}"
 
 
 def lowers(

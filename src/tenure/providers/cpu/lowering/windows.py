@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx_ir as ir
 
@@ -97,9 +98,7 @@ def convolve(
     if x.strides[-2] == channels and final.dilation == 1 and final.before == final.after == 0:
         # Neighbouring pixels lie end to end, so a whole row of the window is one tap.
         images = images.sliced(-1, 0, channels * final.taps)
-        images = View(
-            images.buffer, x.dtype, images.shape, (*images.strides[:-1], 1), images.offset
-        )
+        images = replace(images, strides=(*images.strides[:-1], 1))
         axes = [*others, final._replace(taps=1)]
 
     depth, entries = images.shape[-1], math.prod(axis.taps for axis in axes)

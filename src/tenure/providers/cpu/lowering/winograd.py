@@ -7,11 +7,12 @@ from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.sizes import Shape, Size, ceil_div, clamp, estimate, maximum, product
 from tenure.ops.windows import Slide
 from tenure.ops.winograd import Filtering
+from tenure.providers.cpu.kernels.blocks import even_share
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
 from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS
 from tenure.providers.cpu.kernels.winograd import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
-from tenure.providers.cpu.lowering.products import even_share, packed
+from tenure.providers.cpu.lowering.products import packed
 from tenure.runtime.plan import NOT_FINITE_FAULT, THREADS
 from tenure.runtime.views import View
 
@@ -126,8 +127,6 @@ def lower(
         epilogue=results.formula,
         panelling=panelling,
     )
-    tasks, products = (
-        blocks * ceil_div(all_panels, group),
-        product((*out.shape, *weights.shape[:-1])),
-    )
+    tasks = blocks * ceil_div(all_panels, group)
+    products = product((*out.shape, *weights.shape[:-1]))
     launcher.launch(launch, tasks, NOT_FINITE_FAULT, products=products)

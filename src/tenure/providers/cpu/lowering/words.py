@@ -1,10 +1,9 @@
 """Gets codes into the 32-bit words that integer tiles multiply: for free, at load, or in a step."""
 
-from tenure import ops
 from tenure.core.dtypes import CODES, INT32, DType
 from tenure.core.sizes import Shape, ceil_div, exact_quotient
 from tenure.providers.cpu.kernels.formulas import Formula, Term
-from tenure.providers.cpu.lowering.launcher import Chain, Launcher
+from tenure.providers.cpu.lowering.launcher import Chain, Launcher, own
 from tenure.runtime.constants import Derived
 from tenure.runtime.views import View
 
@@ -56,10 +55,6 @@ def difference(codes: View, origin: View | None, to: DType, shape: Shape) -> Cha
 
 def cast(position: int, to: DType) -> Term:
     return Term("Cast", (position,), (("to", CODES[to]),))
-
-
-def own(operator: str) -> ops.OperatorId:
-    return ops.OperatorId(ops.OWN_DOMAIN, operator, 1)
 
 
 def _regrouped(codes: View, each: int) -> View | None:
