@@ -1,4 +1,7 @@
-"""Network namespaces, so that no Ray of a test or benchmark reaches anything. They need root."""
+"""Network namespaces, so that no Ray of a test or benchmark reaches anything.
+
+They need root, or a user namespace such as that of `unshare -rn pytest`.
+"""
 
 import ctypes
 import os
@@ -13,6 +16,8 @@ from typing import NamedTuple
 from unittest import mock
 
 _CLONE_NEWNET = 0x40000000
+# All of a node's processes end with the first of its PID namespace.
+_OWN_PROCESSES = "--pid", "--fork", "--kill-child", "--mount-proc"
 _libc = ctypes.CDLL(None, use_errno=True)
 
 # `ray start` takes no second node under the settings that keep Ray off the network.
@@ -59,21 +64,43 @@ class Host(NamedTuple):
 
 
 @contextmanager
-def ray_on_hosts(count: int) -> Iterator[tuple[str, list[Host]]]:
-    """The address of a Ray whose head is here, and the other hosts, which have one core each."""
-    head = "10.77.0.1"
-    with isolated(), ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
+def _quiet_ray() -> Iterator[str]:
+    """A folder, and the settings under which Ray contacts nobody. Both are within `isolated`."""
+    with isolated(), tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-        stack.enter_context(mock.patch.dict(os.environ, quiet, HOME=folder, **token))
+        with mock.patch.dict(os.environ, quiet, HOME=folder, **token):
+            yield folder
+
+
+@contextmanager
+def ray_start(cores: int) -> Iterator[str]:
+    """The address of a Ray of one node, started with Ray's own command."""
+    with _quiet_ray() as folder:
+        command = [
+            *("unshare", *_OWN_PROCESSES, sys.executable, "-u", "-m", "ray.scripts.scripts"),
+            *("start", "--head", "--block", "--port=6379", "--include-dashboard=false"),
+            *(f"--num-cpus={cores}", f"--object-store-memory={80 << 20}", f"--temp-dir={folder}"),
+        ]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as head:
+            try:
+                assert any("--block" in line for line in head.stdout), "Ray did not start"
+                yield "127.0.0.1:6379"
+            finally:
+                head.kill()
+
+
+@contextmanager
+def ray_on_hosts(count: int) -> Iterator[tuple[str, list[Host]]]:
+    """The address of a Ray whose head is here, and the other hosts, which have one core each."""
+    head = "10.77.0.1"
+    with _quiet_ray() as folder, ExitStack() as stack:
         _ip(
             "link add bridge0 type bridge", f"addr add {head}/24 dev bridge0", "link set bridge0 up"
         )
 
         def start(address: str, cores: int, *unshared: str) -> subprocess.Popen[str]:
-            # All of a node's processes end with the first of its PID namespace.
             command = ["unshare", *unshared, "sh", "-c", 'echo && read _ && exec "$@"', "sh"]
             command += [sys.executable, "-c", _NODE, address, head, str(cores), folder]
             node = subprocess.Popen(
@@ -89,10 +116,9 @@ def ray_on_hosts(count: int) -> Iterator[tuple[str, list[Host]]]:
             for node in nodes:
                 assert "up\n" in node.stdout, "a Ray node did not start"
 
-        own_processes = "--pid", "--fork", "--kill-child", "--mount-proc"
-        run(start(head, 0, *own_processes))
+        run(start(head, 0, *_OWN_PROCESSES))
         hosts = [Host(f"10.77.0.{number}", f"cable{number}") for number in range(2, count + 1)]
-        nodes = [start(host.address, 1, "--net", *own_processes) for host in hosts]
+        nodes = [start(host.address, 1, "--net", *_OWN_PROCESSES) for host in hosts]
         for host, node in zip(hosts, nodes, strict=True):
             _ip(f"link add {host.cable} up type veth peer name eth0 netns {node.pid}")
             host.mend()

@@ -12,7 +12,7 @@ def no_network():
         try:
             stack.enter_context(isolated())
         except PermissionError:
-            pytest.skip("Ray runs only in a network namespace, and making one needs root")
+            pytest.skip("Ray runs only in a network namespace: be root, or run `unshare -rn pytest`")
         yield
 
 

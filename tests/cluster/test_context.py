@@ -17,17 +17,11 @@ import pytest
 
 import tenure
 from tenure import errors
+from tests.cluster.support import LAYERS, RNG, WEIGHTS, X, layers
 from tests.support import assert_close, function, model, normal, options, with_functions
 
 pytestmark = pytest.mark.full
 SPLITS = [None, "data", "pipeline", "tensor", "auto"]
-RNG = np.random.default_rng(0)
-WEIGHTS = {"a": normal(RNG, 64, 256), "b": normal(RNG, 256, 64), "c": normal(RNG, 64, 64)}
-LAYERS = model(
-    """(float[N, 64] x) => (float[N, 64] y) {
-        p = MatMul(x, a)  r = Relu(p)  q = MatMul(r, b)  s = Tanh(q)  y = MatMul(s, c) }""",
-    **WEIGHTS,
-)
 ENDLESS = model(
     """(float[N] x, int64 n) => (float[N] y) {
         z = Sin(x)
@@ -36,11 +30,6 @@ ENDLESS = model(
         y = Neg(l) }"""
 )
 FOREVER = {"x": np.ones(4, np.float32), "n": np.array(2**62)}
-X = normal(RNG, 9, 64)
-
-
-def layers(x, a, b, c):
-    return np.tanh(np.maximum(x @ a, 0) @ b) @ c
 
 
 def test_workers_are_processes_that_listen_only_on_loopback(cluster):

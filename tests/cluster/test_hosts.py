@@ -1,4 +1,4 @@
-"""A Ray on three hosts, each of which is a network namespace."""
+"""Joining a Ray, whose hosts are network namespaces."""
 
 import time
 
@@ -7,8 +7,10 @@ import pytest
 
 import tenure
 from benchmarks import models
-from benchmarks.hosts import ray_on_hosts
+from benchmarks.hosts import ray_on_hosts, ray_start
 from tenure import errors
+from tests.cluster.support import LAYERS, WEIGHTS, X, layers
+from tests.support import assert_close
 
 
 @pytest.fixture(scope="module")
@@ -37,3 +39,14 @@ def test_a_split_model_survives_a_cut_link(minilm, no_network):
         assert tenure.difference(session.run(None, feeds), expected) < 1e-4
         totals = cluster.group().all_reduce([np.ones(1 << 20), np.ones(1 << 20)])
         assert (totals[1].numpy() == 2).all()
+
+
+@pytest.mark.full
+def test_clusters_join_and_leave_a_ray_that_its_own_command_started(no_network):
+    with ray_start(cores=2) as address:
+        for _ in range(2):  # the second needs the cores that the first had
+            with (
+                tenure.Cluster(2, address=address) as cluster,
+                tenure.InferenceSession(LAYERS, context=cluster, split="tensor") as session,
+            ):
+                assert_close(session.run(None, {"x": X}), [layers(X, **WEIGHTS)], 1e-4)

@@ -8,11 +8,17 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from typing import NamedTuple
 
 import onnx.parser
 from prometheus_client.parser import text_string_to_metric_families
+
+from tenure.serve.keeper import Keeper
+from tenure.serve.layout import Layout
+from tenure.serve.metrics import Metrics
+from tenure.serve.repository import Repository
+from tenure.serve.settings import Settings
 
 # It counts to `n`, so a request decides how long its run takes.
 COUNTER = """
@@ -161,3 +167,15 @@ def serving(root, log, *options, token=None, cache=""):
             assert "Traceback" not in server.log
         finally:
             process.kill()
+
+
+@asynccontextmanager
+async def keeping(root, cluster=None, **settings):
+    """The server's keeper and repository in this process, after one pass over the folder."""
+    repository = Repository()
+    keeper = Keeper(Layout(root), repository, Settings(**settings), Metrics(), cluster)
+    try:
+        await keeper._reconcile()
+        yield keeper, repository
+    finally:
+        await keeper.close()

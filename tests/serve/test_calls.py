@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenure.serve.calls import read_call
-from tenure.serve.messages import TensorMetadata
+from tenure.serve.messages import MOST_CONTAINERS, TensorMetadata
 from tenure.serve.refusals import Refusal
 from tenure.serve.signature import Signature
 from tenure.serve.tensors import DTYPES
@@ -42,3 +42,16 @@ def test_a_tensor_is_refused_or_comes_back_in_its_shape(datatype, shape, data):
         )
         return
     assert cause.startswith(("input 'x' ", "the request is not valid JSON"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (b"[]," * (MOST_CONTAINERS + 1), "opening brackets"),
+        (b'{"inputs": [%s0]}' % (b'{"name":"","datatype":"","shape":[]},' * 2**14), "at most"),
+    ],
+    ids=["containers", "tensors"],
+)
+def test_limits(text, cause):
+    with pytest.raises(Refusal, match=cause):
+        read_call(text, None, Signature({}, {}))

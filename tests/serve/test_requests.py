@@ -216,3 +216,11 @@ def test_the_openapi_description_is_whole(server):
     }
     assert "requestBody" in reply.json["paths"]["/v2/models/{name}/infer"]["post"]
     assert b"/openapi.json" in server.get("/docs").body
+
+
+def test_headers_that_the_parser_lets_through(server):
+    body = json.dumps(one())
+    padded = {"Content-Length": f"{len(body):05000}"}
+    assert server.infer("twice", body, padded).status == 200
+    upgrade = {"Connection": "Upgrade", "Upgrade": "h2c"}
+    assert "without 'Upgrade'" in server.infer("twice", b"", upgrade).error(400)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from tenure.api.version import Setup
+from tenure.cluster.answers import are_results
+from tenure.cluster.codec import Malformed
 from tenure.cluster.fleet import Fleet, Member
 from tenure.cluster.switchboard import Call, Peer
 from tenure.cluster.weights import Depot
@@ -103,10 +105,7 @@ class RemoteExecutor:
             *(skeleton_with_functions(source), request, dict(examples), choice),
             *(setup.devices, setup.limits, setup.optimise, setup.split),
         )
-        # Without a way to split, the first worker finds out whether the model asks for others.
-        stop, first = Cancellation(), setup.devices if setup.split.way else setup.devices[:1]
-        shares = self._plan_on(self._members(first, stop), source.weights, stop)
-        shares += self._plan_on(self._members(shares[0][0].devices, stop), source.weights, stop)
+        shares = self._first_shares(source.weights, setup)
         self.plan = Plan.joined([plan for plan, _ in shares])
         self.has_peers = any(isinstance(step, CollectiveStep) for step in self.plan)
         self._reads = {part.device: reads for plan, reads in shares for part in plan.partitions}
@@ -131,6 +130,21 @@ class RemoteExecutor:
         results = self._dealer.run(feeds, fetches, perform)
         self.has_served = True
         return results
+
+    def _first_shares(
+        self, weights: Mapping[str, Array], setup: Setup
+    ) -> list[tuple[Plan, set[str]]]:
+        # Without a way to split, the first worker finds out whether the model asks for others.
+        stop, first = Cancellation(), setup.devices if setup.split.way else setup.devices[:1]
+        shares = self._plan_on(self._members(first, stop), weights, stop)
+        needed = shares[0][0].devices
+        shares += self._plan_on(
+            self._members([d for d in setup.devices if d in needed], stop), weights, stop
+        )
+        lowered = {part.device for plan, _ in shares for part in plan.partitions}
+        if not needed or any({*plan.devices} != lowered for plan, _ in shares):
+            raise Malformed("the workers have planned the model in different ways")
+        return shares
 
     def _members(self, devices: Sequence[str], stop: Cancellation) -> list[Member]:
         return [self._fleet.member(device, stop) for device in devices]
@@ -173,16 +187,22 @@ class RemoteExecutor:
                 order = step, mailboxes, *held, pieces, job.fetches, join, events is not None
                 calls.append(Call(peer, "run", order))
             answers = self._fleet.switchboard.ask_all(calls, stop)
+        results, axes = [pieces for pieces, _ in answers], self.plan.batch_axes
+        if not are_results(jobs, results, axes.outputs if axes else {}):
+            raise Malformed("the workers' results are not those of the run")
         if events is not None:
             for member, lag, (_, times) in zip(members, lags, answers, strict=True):
-                steps, process = self._steps[member.device.name], member.worker.pid
-                events += [
-                    Event(
-                        steps[min(place, len(steps) - 1)], start + lag, end + lag, thread, process
-                    )
-                    for place, start, end, thread in times[: max(0, MOST_EVENTS - len(events))]
-                ]
-        return [results for results, _ in answers]
+                events += self._events(member, lag, times[: max(0, MOST_EVENTS - len(events))])
+        return results
+
+    def _events(
+        self, member: Member, lag: int, times: Sequence[tuple[int, int, int, int]]
+    ) -> list[Event]:
+        steps, process = self._steps[member.device.name], member.worker.pid
+        return [
+            Event(steps[min(place, len(steps) - 1)], start + lag, end + lag, thread, process)
+            for place, start, end, thread in times
+        ]
 
     def _take(self, seat: Seat, own: Member, team: Sequence[Member]) -> tuple[int, Join]:
         """The step that all members share in this turn, and this one's claim in their group."""

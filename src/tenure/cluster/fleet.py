@@ -18,12 +18,11 @@ from tenure.cluster.launcher import Keeper
 from tenure.cluster.records import Address
 from tenure.cluster.switchboard import Call, Peer, Switchboard
 from tenure.cluster.wire import Wire
-from tenure.core.cancellation import Cancellation
+from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Aborted, Closed, Error, Fail, FailedPrecondition
 from tenure.runtime.devices import Device, DeviceList
 
 _log = logging.getLogger("tenure")
-_POLL_S = 0.01
 STARTING_LIMIT_S = 120.0  # for a worker to come up, be it the first time or as a replacement
 
 
@@ -135,7 +134,7 @@ class Fleet:
             if time.monotonic() > deadline:
                 problem = f"{worker_name(task)} has not come up within {STARTING_LIMIT_S:g} s"
                 raise Aborted(f"{problem}. Ray may have no host with {self._bundle()} to spare.")
-            time.sleep(_POLL_S)
+            time.sleep(POLL_S)
         return member
 
     def _bundle(self) -> dict[str, int]:
@@ -184,9 +183,8 @@ class Fleet:
         if terms.address is None:
             environment["HOME"] = str(Path.home())  # and so the user's cache
         given = {"secret": secret.hex(), "driver": wire.address, "environment": environment}
-        self._keeper.order(
-            "start", workers=terms.workers, bundle=self._bundle(), terms=terms._asdict() | given
-        )
+        given |= terms._asdict()
+        self._keeper.order("start", workers=terms.workers, bundle=self._bundle(), terms=given)
 
     def _dismiss(self, peer: Peer, cause: str) -> None:
         self._lose(peer, cause)

@@ -21,7 +21,7 @@ from ray.exceptions import RayError
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-_POLL_S = 0.1
+_WATCH_S = 0.1  # between looks at the driver, and at each worker
 _RETRY_S = 1.0
 _FAREWELL_S = 3.0  # for a Ray that is not ours to end the workers
 _SMALLEST_OBJECT_STORE = 80 << 20  # no tensor passes through it
@@ -104,7 +104,7 @@ class _Keeper:
 
     def _watch(self, actor: Any, incarnation: int) -> None:
         self._lives.append(life := actor.live.remote())
-        while incarnation not in self._dismissed and not ray.wait([life], timeout=_POLL_S)[0]:
+        while incarnation not in self._dismissed and not ray.wait([life], timeout=_WATCH_S)[0]:
             pass
         self._lives.remove(life)
 
@@ -138,7 +138,7 @@ def main(driver: int, folder: str, *, is_private: bool) -> None:
     try:
         # Forks of the driver hold its end of any pipe, so the end of input would not tell.
         while os.getppid() == driver and not stops:
-            time.sleep(_POLL_S)
+            time.sleep(_WATCH_S)
         if not is_private:
             farewell = threading.Thread(target=keeper.leave, daemon=True)
             farewell.start()

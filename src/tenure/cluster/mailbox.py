@@ -13,14 +13,13 @@ from tenure.cluster.crew import start_thread
 from tenure.cluster.heartbeat import Heartbeat
 from tenure.cluster.records import Address
 from tenure.cluster.wire import Arrival, Wire
-from tenure.core.cancellation import Cancellation
+from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.dtypes import Array
 from tenure.core.errors import Aborted, Cancelled, Error, InvalidArgument, ResourceExhausted
 from tenure.runtime.devices import Device
 from tenure.runtime.rendezvous import Key, Rendezvous
 
 _log = logging.getLogger("tenure")
-_POLL_S = 0.02
 _SPIN_S = 0.002  # the members of an all-reduce are rarely further apart
 _ENDED_STEPS = 4096  # that are remembered, so that values which come late are dropped
 _OVERHEAD_BYTES = 1024  # of a value that waits
@@ -101,12 +100,12 @@ class Mailbox:
             if is_done():
                 return False
             if self._is_being_read:
-                self._turn.wait(_POLL_S * waits)
+                self._turn.wait(POLL_S * waits)
                 return False
             self._is_being_read = True
         arrived = None
         try:
-            arrived = self.wire.receive(_POLL_S * waits, _SPIN_S * waits)
+            arrived = self.wire.receive(POLL_S * waits, _SPIN_S * waits)
         finally:
             with self._turn:
                 self._is_being_read = False
@@ -155,7 +154,7 @@ class Mailbox:
 
     def _tend(self) -> None:
         found = False
-        while not self._closing.wait(0 if found else _POLL_S):
+        while not self._closing.wait(0 if found else POLL_S):
             try:
                 found = self.read(bool, waits=False)
                 for peer in self._heartbeat.beat():

@@ -16,16 +16,16 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from tenure.cluster.answers import is_answer
 from tenure.cluster.codec import Malformed, as_error
 from tenure.cluster.crew import Crew, start_thread
 from tenure.cluster.heartbeat import Heartbeat
 from tenure.cluster.records import Address
 from tenure.cluster.wire import LinkEnded, Wire
-from tenure.core.cancellation import Cancellation
+from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Closed, Error, ResourceExhausted
 
 _log = logging.getLogger("tenure")
-_POLL_S = 0.02
 _MOST_CALLS = 1024  # in hand at once. Each has a thread, since it may wait for another worker.
 _MOST_NOTES = 1024  # in a message
 _NOTES = 0  # their topic
@@ -133,8 +133,10 @@ class Switchboard:
                 number, answer = arrived
                 if isinstance(answer, Exception):
                     raise copy(answer)
+                peer, method, _ = pending.pop(number)
+                if not is_answer(method, answer):
+                    raise Malformed(f"{peer.address.name} gave no answer of the form of {method}'s")
                 results[number] = answer
-                del pending[number]
             return [*results.values()]
         finally:
             for number, call in pending.items():
@@ -184,7 +186,7 @@ class Switchboard:
         self._wire.close()
 
     def _take_turn(self) -> None:
-        for sender, topic, value, _ in self._wire.receive(_POLL_S) or ():
+        for sender, topic, value, _ in self._wire.receive(POLL_S) or ():
             if (peer := self._peers.get(sender)) is None:
                 continue
             if topic > _NOTES:
@@ -234,6 +236,8 @@ class Switchboard:
                     self._methods[method](*arguments)
                 except Exception:  # nobody waits to hear of it, and other messages do wait
                     _log.exception("%s could not %s", self.address.name, method)
+            case Error():  # it stands for a list of notes, on any of which a call may wait
+                self._on_trouble(peer, note.detail)
             case _:
                 _log.warning("%s dropped a note: %s", self.address.name, reprlib.repr(note))
 
@@ -250,7 +254,7 @@ class Switchboard:
 
 def _next_of(answers: SimpleQueue[tuple[int, Any]]) -> tuple[int, Any] | None:
     try:
-        return answers.get(timeout=_POLL_S)
+        return answers.get(timeout=POLL_S)
     except Empty:
         return None
 

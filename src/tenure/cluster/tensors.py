@@ -126,7 +126,7 @@ class RemoteEager(Eager):
             try:
                 summaries = fleet.switchboard.ask(target.peer, stop, "call", *order)
             except BaseException:
-                target.peer.tell("drop", first, _MOST_RESULTS)
+                target.peer.tell("drop", *range(first, first + _MOST_RESULTS))
                 raise
             return [RemoteTensor(cluster, target, *summary) for summary in summaries]
 

@@ -4,7 +4,7 @@ import os
 import secrets
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, Self
@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tenure.api.context import Context
+from tenure.api.feeds import FeedChecker
 from tenure.api.resources import ProviderChoice
 from tenure.api.tensors import Tensor
 from tenure.api.version import Setup
@@ -44,11 +45,12 @@ from tenure.runtime.frame import Limits, Unmet
 from tenure.runtime.functions import Definition, FunctionId
 from tenure.runtime.plan import Examples, Partition, Plan
 from tenure.runtime.program import Program
-from tenure.runtime.source import Request
+from tenure.runtime.source import Request, Source
 from tenure.runtime.splits import Split
 from tenure.runtime.trace import Event, recording
 
 Summary = tuple[int, DType, tuple[int, ...]]  # of a tensor: its number, dtype and shape
+Types = Mapping[str, tuple[DType, tuple[int, ...]]]  # of feeds whose contents are not needed
 
 _METHODS = (
     *("plan", "load", "run", "clock"),
@@ -60,12 +62,24 @@ _METHODS = (
 class _Loaded:
     """A partition that is ready to run, for as long as the driver or a run refers to it."""
 
-    def __init__(self, partition: Partition, setup: Setup, whole: Owner) -> None:
+    def __init__(self, partition: Partition, source: Source, setup: Setup, whole: Owner) -> None:
         owner = Owner("a plan", whole)
         owner.close_with(self)
         self.program = Program(partition, setup.limits, setup.load, owner, setup.memories)
         self.memory_limit = setup.limits.memory
         self.places = {id(step): place for place, (_, step) in enumerate(partition.walk())}
+        self.reads = partition.reads
+        inputs, overridable = (
+            tuple(port for port in ports if port.name in self.reads)
+            for ports in (source.inputs, source.overridable)
+        )
+        self._checker = FeedChecker(replace(source, inputs=inputs, overridable=overridable))
+
+    def checked(self, feeds: Mapping[str, Any], unread: Types) -> dict[str, Any]:
+        """Kernels trust the sizes that the model fixes, so a message is not taken at its word."""
+        blanks = {n: np.broadcast_to(np.zeros((), t), shape) for n, (t, shape) in unread.items()}
+        read = {name: feed for name, feed in feeds.items() if name in self.reads}
+        return {**blanks, **feeds, **self._checker.check(read)}
 
 
 @dataclass(frozen=True)
@@ -102,22 +116,26 @@ class Worker:
     ) -> None:
         incarnation = secrets.randbits(64)
         self._host, self._memory_limit = host, memory_limit
-        self._context = Context()
         self._held: dict[int, Any] = {}
         self._stock: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
-        self._mailbox = Mailbox(
-            Wire(device_name(task), incarnation, host, secret),
-            heartbeat_limit,
-            memory_limit or MACHINE_BYTES // 4,
-        )
+        with ExitStack() as parts:
+            self._context = parts.enter_context(Context())
+            self._mailbox = Mailbox(
+                Wire(device_name(task), incarnation, host, secret),
+                heartbeat_limit,
+                memory_limit or MACHINE_BYTES // 4,
+            )
+            parts.callback(self._mailbox.close)
+            self._switchboard = Switchboard(
+                Wire(worker_name(task), incarnation, host, secret),
+                {name: getattr(self, name) for name in _METHODS},
+                heartbeat_limit,
+                # The driver may only be paused. If it has ended, Ray ends this process.
+                on_trouble=lambda driver, _: self._switchboard.watch(driver),
+            )
+            parts.callback(self._switchboard.close)
+            self.close = parts.pop_all().close
         self._device = _device(self._mailbox.wire.address)
-        self._switchboard = Switchboard(
-            Wire(worker_name(task), incarnation, host, secret),
-            {name: getattr(self, name) for name in _METHODS},
-            heartbeat_limit,
-            # The driver may only be paused. If it has ended, Ray ends this process.
-            on_trouble=lambda driver, _: self._switchboard.watch(driver),
-        )
         self._ask = partial(self._switchboard.ask, self._switchboard.meet(driver))
         self._resolver = RemoteResolver(self._ask, partial(start_thread, "tenure-question"))
 
@@ -169,8 +187,8 @@ class Worker:
             )
         setup, reads = Setup(providers, devices, resources.team, limits), set()
         for partition in plan.partitions:
-            self._hold(stop, number, _Loaded(partition, setup, resources.owner))
-            reads = partition.reads
+            self._hold(stop, number, loaded := _Loaded(partition, source, setup, resources.owner))
+            reads = loaded.reads
         return replace(plan, partitions=tuple(map(described, plan.partitions))), reads
 
     def load(self, stop: Cancellation, number: int, plan: int, catalogue: Catalogue) -> None:
@@ -187,7 +205,7 @@ class Worker:
         peers: Sequence[Address],
         plan: int,
         constants: int,
-        pieces: Sequence[tuple[dict[str, Any], Mapping[str, tuple[DType, tuple[int, ...]]]]],
+        pieces: Sequence[tuple[dict[str, Any], Types]],
         fetches: Sequence[str],
         join: Join | None,
         is_timed: bool,
@@ -208,11 +226,7 @@ class Worker:
             seat = join and _Seat(self._resolver, transport, join, step)
             devices = {peer.name: _device(peer) for peer in peers}
             transfers = Exchange(devices, rendezvous, seat, transport)  # type: ignore[arg-type]
-            results = []
-            for feeds, unread in pieces:
-                for name, (dtype, shape) in unread.items():
-                    feeds[name] = np.broadcast_to(np.zeros((), dtype), shape)
-                results.append(run(feeds, fetches, stop, transfers))
+            results = [run(loaded.checked(*piece), fetches, stop, transfers) for piece in pieces]
         return results, [
             (loaded.places[id(e.step)], e.start_ns, e.stop_ns, e.thread) for e in events
         ]
@@ -277,9 +291,9 @@ class Worker:
             peers = Peers(members, rank, RemoteTransport(rendezvous), "group", stop)
             return self.keep(stop, number, exchange(peers, self._held[given], *terms))
 
-    def drop(self, number: int, count: int = 1) -> None:
-        for spent in range(number, number + count):
-            self._held.pop(spent, None)
+    def drop(self, *numbers: int) -> None:
+        for number in numbers:
+            self._held.pop(number, None)
 
     def end_step(self, step: int, error: Error | None = None) -> None:
         self._mailbox.end(step, error)

@@ -20,7 +20,7 @@ from tenure.runtime.devices import DeviceName
 Callback: TypeAlias = Callable[[Any, Error | None], object]  # (value, None) or (None, error)
 Wait: TypeAlias = Callable[[Callable[[], bool]], object]  # is given a test for whether to stop
 
-_KEY = re.compile("([^;]*);([0-9A-Fa-f]{1,16});([^;]*);([^;]+);([0-9]+):([0-9]+)")
+_KEY = re.compile("([^;]*);([0-9A-Fa-f]{1,16});([^;]*);([^;]+);([0-9]{1,20}):([0-9]{1,20})")
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,86 @@
+"""A cluster whose workers are in this process. All is real but Ray, so it needs no namespace."""
+
+import errno
+import itertools
+import subprocess
+import threading
+from contextlib import contextmanager
+from copy import copy
+from queue import SimpleQueue
+from unittest import mock
+
+import numpy as np
+
+import tenure
+from tenure.cluster import fleet
+from tenure.cluster.worker import Worker
+from tests.support import model, normal
+
+RNG = np.random.default_rng(0)
+WEIGHTS = {"a": normal(RNG, 64, 256), "b": normal(RNG, 256, 64), "c": normal(RNG, 64, 64)}
+LAYERS = model(
+    """(float[N, 64] x) => (float[N, 64] y) {
+        p = MatMul(x, a)  r = Relu(p)  q = MatMul(r, b)  s = Tanh(q)  y = MatMul(s, c) }""",
+    **WEIGHTS,
+)
+X = normal(RNG, 9, 64)
+
+
+def layers(x, a, b, c):
+    return np.tanh(np.maximum(x @ a, 0) @ b) @ c
+
+
+class KeeperHere:
+    folder = ""
+
+    def __init__(self, *, is_private):
+        self.workers, self._reports = [], SimpleQueue()
+
+    def order(self, order, workers=0, terms=None, **_):
+        assert order != "replace", "a worker was given up on"
+        if order == "connect":
+            self._reports.put({"event": "connected", "host": "127.0.0.1"})
+        for task in range(workers):
+            self.workers.append(worker := Worker.from_terms(task, "127.0.0.1", terms))
+            self._reports.put({"event": "started", "task": task, **worker.card()})
+
+    def reports(self):
+        return iter(self._reports.get, None)
+
+    def last_words(self):
+        return "it was stopped"
+
+    def stop(self):
+        self._reports.put(None)
+
+    def close(self):
+        for worker in self.workers:
+            worker.close()
+
+
+@contextmanager
+def cluster_here(**settings):
+    """The cluster, and its two workers."""
+    with mock.patch.object(fleet, "Keeper", KeeperHere):
+        cluster = tenure.Cluster(2, heartbeat_limit=120, **settings)
+    with cluster:
+        yield cluster, cluster._fleet._keeper.workers
+
+
+@contextmanager
+def failing(owner, name, error, number=0, counts=lambda *_: True):
+    """One call of the function fails. The list that this yields is empty until then."""
+    real, calls, failed = getattr(owner, name), itertools.count(), []
+
+    def fail_once(*arguments, **keywords):
+        if counts(*arguments) and next(calls) == number:
+            failed.append(number)
+            raise copy(error)
+        return real(*arguments, **keywords)
+
+    with mock.patch.object(owner, name, fail_once):
+        yield failed
+
+
+NO_THREAD = threading.Thread, "start", RuntimeError("can't start new thread")
+NO_PROCESS = subprocess, "Popen", OSError(errno.EAGAIN, "Resource temporarily unavailable")

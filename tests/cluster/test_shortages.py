@@ -1,0 +1,121 @@
+"""Each thread, socket and message of a cluster's life cannot be had, in turn."""
+
+import errno
+import gc
+import itertools
+import os
+import tempfile
+import threading
+from contextlib import ExitStack
+
+import numpy as np
+import psutil
+import pytest
+import zmq
+
+import tenure
+from tenure.cluster import codec, shared
+from tenure.errors import Internal, ResourceExhausted
+from tests.cluster.support import (
+    LAYERS,
+    NO_PROCESS,
+    NO_THREAD,
+    WEIGHTS,
+    X,
+    cluster_here,
+    failing,
+    layers,
+)
+from tests.support import REFERENCE, assert_close, wait_until
+
+NO_FILE = OSError(errno.EMFILE, "Too many open files")
+SHORTAGES = {
+    "threads": NO_THREAD,
+    "listeners": (shared, "listen", NO_FILE),
+    "sockets": (zmq.Context, "socket", zmq.ZMQError(errno.EMFILE)),
+    "rings": (os, "memfd_create", NO_FILE),
+}
+
+
+def holdings():
+    gc.collect()
+    return threading.active_count(), psutil.Process().num_fds()
+
+
+def load_and_run(cluster):
+    with tenure.InferenceSession(LAYERS, None, [REFERENCE], context=cluster, split="tensor") as new:
+        assert_close(new.run(None, {"x": X}, timeout=60), [layers(X, **WEIGHTS)], 1e-4)
+
+
+def survive(cluster, workers):
+    try:
+        load_and_run(cluster)
+    except ResourceExhausted:
+        load_and_run(cluster)
+    assert wait_until(lambda: not any(worker._held for worker in workers), 60)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("shortage", SHORTAGES)
+def test_a_shortage_is_named_and_leaves_nothing(shortage):
+    with cluster_here() as started:
+        survive(*started)
+    before = holdings()
+    for number in itertools.count():
+        with failing(*SHORTAGES[shortage], number) as failed, ExitStack() as stack:
+            try:
+                started = stack.enter_context(cluster_here())
+            except ResourceExhausted:
+                assert failed
+            else:
+                survive(*started)
+        assert wait_until(lambda: np.less_equal(holdings(), before).all(), 60)
+        if not failed:
+            break
+    assert number > 2
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("step", "counts"),
+    [("encode", lambda value: type(value) is not list), ("decode", lambda m: m.size > 1000)],
+    ids=["out", "in"],
+)
+def test_a_message_without_room_fails_only_its_own_call(step, counts):
+    with cluster_here() as started:
+        for number in itertools.count():
+            with failing(codec, step, MemoryError(), number, counts) as failed:
+                survive(*started)
+            if not failed:
+                break
+    assert number > 10
+
+
+@pytest.mark.parametrize("shortage", [NO_PROCESS, NO_THREAD], ids=["process", "thread"])
+def test_a_cluster_that_cannot_start_leaves_nothing(shortage, monkeypatch):
+    """The keeper is ended before it has had an order, so no Ray starts."""
+    folders, make = [], tempfile.mkdtemp
+    monkeypatch.setattr(tempfile, "mkdtemp", lambda **k: folders.append(make(**k)) or folders[0])
+    tenure.Context().close()
+    children, before = psutil.Process().children(), holdings()
+    monkeypatch.setattr("tenure.cluster.launcher.Keeper.order", None)
+    with failing(*shortage), pytest.raises(ResourceExhausted, match="could not (be )?start"):
+        tenure.Cluster()
+    assert not os.path.exists(*folders)  # noqa: PTH110
+    assert psutil.Process().children() == children
+    assert np.less_equal(holdings(), before).all()
+
+
+def test_a_worker_and_its_driver_check_what_the_other_sends(monkeypatch):
+    with (
+        cluster_here() as (cluster, workers),
+        tenure.InferenceSession(LAYERS, None, [REFERENCE], context=cluster) as session,
+    ):
+        methods = workers[0]._switchboard._methods
+        monkeypatch.setattr("tenure.cluster.executor._needed", lambda *_: ({"x": X[:, :1]}, {}))
+        with pytest.raises(tenure.errors.InvalidArgument, match="fixes its axis 1"):
+            session.run(None, {"x": X})
+        for answer in (None, ([[]], []), ([[X], [X]], [])):
+            monkeypatch.setitem(methods, "run", lambda *_, answer=answer: answer)
+            with pytest.raises(Internal, match=r"no answer of the form|not those of the run"):
+                session.run(None, {"x": X})
