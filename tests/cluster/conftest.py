@@ -12,7 +12,9 @@ def no_network():
         try:
             stack.enter_context(isolated())
         except PermissionError:
-            pytest.skip("Ray runs only in a network namespace: be root, or run `unshare -rn pytest`")
+            pytest.skip(
+                "Ray runs only in a network namespace: be root, or run `unshare -rn pytest`"
+            )
         yield
 
 

@@ -99,9 +99,9 @@ def test_a_cluster_that_cannot_start_leaves_nothing(shortage, monkeypatch):
     tenure.Context().close()
     children, before = psutil.Process().children(), holdings()
     monkeypatch.setattr("tenure.cluster.launcher.Keeper.order", None)
-    with failing(*shortage), pytest.raises(ResourceExhausted, match="could not (be )?start"):
+    with failing(*shortage), pytest.raises(ResourceExhausted, match=r"could not (be )?start"):
         tenure.Cluster()
-    assert not os.path.exists(*folders)  # noqa: PTH110
+    assert not os.path.exists(*folders)
     assert psutil.Process().children() == children
     assert np.less_equal(holdings(), before).all()
 

@@ -130,7 +130,7 @@ def test_wait_prefers_a_result_that_is_already_there():
 
 
 def test_a_result_or_a_cancel_wakes_wait_without_polling(monkeypatch):
-    monkeypatch.setattr(module, "_POLL_S", 60)
+    monkeypatch.setattr(module, "POLL_S", 60)
     cancellation, future = Cancellation(), Future()
     with ThreadPoolExecutor() as pool:
         served, starved = (pool.submit(cancellation.wait, f) for f in (future, Future()))

@@ -54,7 +54,7 @@ def with_one_change(work, number, random):
 
     def change(value):
         head, *contents = parts = encode(value)
-        if type(value) not in (tuple, np.ndarray, list) or type(value) is list and not value:
+        if type(value) not in (tuple, np.ndarray, list) or (type(value) is list and not value):
             return parts
         if next(counter) != number:
             return parts

@@ -53,7 +53,10 @@ def test_folders(name, entries):
             assert repository.find("sound").key.version == 1
             for entry in repository.index():
                 assert is_name(entry.name)
-                assert (entry.state, bool(entry.reason)) in [("READY", False), ("UNAVAILABLE", True)]
+                assert (entry.state, bool(entry.reason)) in [
+                    ("READY", False),
+                    ("UNAVAILABLE", True),
+                ]
                 assert "Error: " not in entry.model_dump_json(), "it is not one of Tenure's"
 
     with TemporaryDirectory() as scratch:

@@ -106,7 +106,10 @@ def test_changed_bytes(server, call, part, draws):
 def test_changed_heads(server, route, headers, data):
     body = json.dumps({"inputs": [tensor()]})
     lines = [f"{route} HTTP/1.1", *headers, f"Content-Length: {len(body)}"]
-    lines = [spliced(data, line.encode(), WORDS) if data.draw(st.booleans()) else line.encode() for line in lines]
+    lines = [
+        spliced(data, line.encode(), WORDS) if data.draw(st.booleans()) else line.encode()
+        for line in lines
+    ]
     rest = f"Authorization: {server.headers['Authorization']}\r\nConnection: close\r\n\r\n{body}"
     with socket.create_connection(("127.0.0.1", server.port), 0.3) as connection:
         connection.sendall(b"\r\n".join([*lines, rest.encode()]))

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 
 import tenure
 from tenure import errors
+from tenure.runtime import actions
 from tenure.runtime.constants import Derived, WeightPart
 from tests.graph.judging import judge
 from tests.graph.random_graphs import random_case
@@ -72,14 +73,14 @@ def check(proto, count, feeds, **keywords):
 )
 def test_which_shard_each_device_gets(x, sharding, expected, monkeypatch):
     """Every device has a node that reads the sines, so that no copy of a shard is needless."""
-    count, seen, run = len(expected), {}, tenure.runtime.program.call
+    count, seen, run = len(expected), {}, actions.call
 
     def spy(step, work, phase, frame, *state):
         if step.action == "Sin":
             seen[int(step.device[-1])] = frame.read(step.inputs[0]).tolist()
         run(step, work, phase, frame, *state)
 
-    monkeypatch.setattr(tenure.runtime.program, "call", spy)
+    monkeypatch.setattr(actions, "call", spy)
     names = [f"y{device}" for device in range(count)]
     body = " ".join(f"{name} = Mul(s, k{name})" for name in names)
     factors = {f"k{name}": float(number + 2) for number, name in enumerate(names)}

@@ -78,7 +78,7 @@ def test_partitions_fit_together_though_their_layouts_differ(way, proto, feeds):
             plan_of(source, names, Split(way), name, [CpuProvider({"vector_unit": unit})])
             for name, unit in zip(names, ["sse", "avx2"], strict=True)
         ]
-        executor = Executor(Plan.joined(plans), context.devices, Limits(1), None, owner)
+        executor = Executor(Plan.joined(plans), context.devices, Limits(1), None, owner, {})
         constants = executor.constants(ConstantStore(source.weights))
         results = executor.run(constants, feeds, ["y"], Cancellation(), None)
         owner.close()

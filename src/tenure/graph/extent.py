@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import onnx
 
+from tenure.core import errors
 from tenure.core.limits import (
     DEEPEST_BODY,
     DEEPEST_CALL,
@@ -71,7 +72,7 @@ def _measure(nodes: Sequence[onnx.NodeProto], functions: Mapping[FunctionId, _Ex
     parts = [_Extent(len(nodes))]
     for node in nodes:
         if any(a.type == a.GRAPH and a.ref_attr_name for a in node.attribute):
-            raise NotImplementedError(
+            raise errors.NotImplemented(
                 f"a function's {node.op_type} node takes its body from an attribute of the call. "
                 "Write the body in the function itself."
             )

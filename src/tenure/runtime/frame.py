@@ -22,6 +22,7 @@ from tenure.runtime.views import Opaque, Operand, View
 _SLICE_NS = 25_000_000  # how long native code runs before Python looks at signals and deadlines
 _WORTH_SHARING_NS = 150_000  # of work: a worker takes about a third of this to wake
 _THREADS, _SPENT_NS = int(Job.THREADS), int(Job.SPENT_NS)
+_TOO_LARGE = "a tensor would have more than 2**63 elements or bytes"
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,8 @@ class Frame:
             itemsize = view.dtype.itemsize
             strides = [stride * itemsize for stride in self.shape(view.strides)]
             found = self.shape(view.shape), self.size(view.offset) * itemsize, strides
+            if math.prod(filter(None, found[0])) * itemsize >= 2**63:  # a broadcast takes no room
+                raise ResourceExhausted(_TOO_LARGE)
             self._places[id(view)] = found
         return found
 
@@ -194,7 +197,7 @@ class Frame:
                 elements = np.array(self.shape(buffer.elements), INT64).astype(buffer.dtype)
                 self.hold(register, elements.reshape(buffer.shape))
         except OverflowError:
-            raise ResourceExhausted("a tensor would have more than 2**63 elements") from None
+            raise ResourceExhausted(_TOO_LARGE) from None
 
         pieces, lasting = self._carve(number, slots)
         for (register, _), piece in zip(phase.slots, pieces, strict=True):
