@@ -28,13 +28,15 @@ import psutil
 from numpy.random import Generator
 
 import tenure
-from benchmarks import subjects
+from benchmarks import report, subjects
 from benchmarks.report import Figure
 from benchmarks.subjects import Subject
 from tenure import errors
 
 T = TypeVar("T")
 
+RESULTS = Path(__file__).with_name("soak.json")
+MINUTES = 20
 CALLERS = 4
 SESSION_THREADS = 2
 CACHE_MB = 150  # little more than MiniLM's entry, so that entries are evicted too
@@ -230,11 +232,13 @@ def _moment(rng: Generator) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("--minutes", type=float, default=20)
+    parser.add_argument("--minutes", type=float, default=MINUTES, help="only the default is saved")
     parser.add_argument("--no-minilm", action="store_true", help="use generated models only")
     arguments = parser.parse_args()
     figures = [*soak(60 * arguments.minutes, 60, 10, minilm=not arguments.no_minilm)]
     print(*figures, sep="\n")
+    if arguments.minutes == MINUTES and not arguments.no_minilm:
+        report.write(RESULTS, {"soak": figures}, SESSION_THREADS)
     return any(figure.missed for figure in figures)
 
 

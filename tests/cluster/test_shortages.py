@@ -15,6 +15,7 @@ import zmq
 
 import tenure
 from tenure.cluster import codec, shared
+from tenure.core import memory_files
 from tenure.errors import Internal, ResourceExhausted
 from tests.cluster.support import (
     LAYERS,
@@ -33,7 +34,7 @@ SHORTAGES = {
     "threads": NO_THREAD,
     "listeners": (shared, "listen", NO_FILE),
     "sockets": (zmq.Context, "socket", zmq.ZMQError(errno.EMFILE)),
-    "rings": (os, "memfd_create", NO_FILE),
+    "rings": (memory_files, "create", NO_FILE),
 }
 
 

@@ -1,10 +1,12 @@
 """Pages that promise a whole list have it."""
 
 import inspect
+import re
 
 import pytest
 
 import tenure
+from tenure.core import limits
 from tests.docs.pages import ROOT, code_spans
 
 
@@ -19,6 +21,21 @@ def public(subject):
 
 def test_every_error_is_explained():
     assert not {*tenure.errors.__all__} - {"Error"} - named_in("errors.md")
+
+
+def test_the_stated_limits_are_those_of_the_code():
+    page = (ROOT / "docs/limits.md").read_text("utf-8")
+    for row, limit in {
+        "Nodes": limits.MOST_NODES,
+        "Inputs of one node": limits.MOST_OPERANDS,
+        "Bodies": limits.DEEPEST_BODY,
+        "Functions": limits.DEEPEST_CALL,
+        "Sequences": limits.DEEPEST_TYPE,
+        "Axes": limits.MOST_AXES,
+        "Variants": limits.MOST_PLANS,
+        "Plans": limits.MOST_PLANS,
+    }.items():
+        assert re.search(rf"^\| {row}[^|]*\| {limit:,} ", page, re.MULTILINE), row
 
 
 @pytest.mark.full

@@ -1,6 +1,5 @@
 """What may reach a wire: bytes from strangers, and bad frames from those who have the secret."""
 
-import fcntl
 import json
 import os
 import socket
@@ -15,6 +14,7 @@ from hypothesis import strategies as st
 from tenure.cluster import codec, frames, shared
 from tenure.cluster.network import NetworkLink
 from tenure.cluster.wire import Wire, _local_name
+from tenure.core import memory_files
 from tenure.core.sizes import symbol
 from tenure.errors import Aborted
 from tenure.runtime.collectives import Kind
@@ -125,10 +125,11 @@ def test_only_a_sealed_ring_with_the_password_is_mapped(
     descriptors = len(os.listdir("/proc/self/fd"))  # noqa: PTH208
     with (
         connect_locally(host) as connection,
-        os.fdopen(os.memfd_create("ring", os.MFD_ALLOW_SEALING), "r+b") as ring,
+        os.fdopen(memory_files.create("ring"), "r+b") as ring,
     ):
         ring.truncate(size)
-        fcntl.fcntl(ring, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK * is_sealed)
+        if is_sealed:
+            memory_files.forbid_shrinking(ring.fileno())
         password = host._password(0) if has_password else b"guess"
         socket.send_fds(connection, [password], [ring.fileno()] * copies)
         connection.send(shared._INLINE.join(first_frame()))

@@ -4,7 +4,6 @@ what is in it.
 The memory has no name, and the socket has an abstract one, so both end with their processes.
 """
 
-import fcntl
 import hmac
 import mmap
 import os
@@ -15,6 +14,7 @@ from contextlib import ExitStack
 
 from tenure.cluster.codec import Malformed
 from tenure.cluster.frames import MOST_CONTENT, PREFIX, Deliver
+from tenure.core import memory_files
 
 _RING_BYTES = 8 * MOST_CONTENT
 _START = mmap.PAGESIZE  # of the ring. Before it, the receiver notes how far it has read.
@@ -42,10 +42,9 @@ class SharedLink:
         with ExitStack() as undo:
             self._socket = undo.enter_context(socket.socket(socket.AF_UNIX, _KIND))
             self._socket.connect(f"\0{name}")
-            flags = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
-            with os.fdopen(os.memfd_create("tenure-link", flags), "r+b", buffering=0) as file:
+            with os.fdopen(memory_files.create("tenure-link"), "r+b", buffering=0) as file:
                 file.truncate(_START + _RING_BYTES)
-                fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+                memory_files.forbid_shrinking(file.fileno())
                 self._memory = memoryview(mmap.mmap(file.fileno(), 0))
                 socket.send_fds(self._socket, [password], [file.fileno()])
             undo.pop_all()
@@ -116,7 +115,7 @@ class SharedInlet:
             if not (hmac.compare_digest(password, self._password) and files):
                 raise PermissionError
             # Reading a mapping whose file has shrunk would end the process.
-            is_sealed = fcntl.fcntl(files[0], fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+            is_sealed = not memory_files.can_shrink(files[0])
             if not is_sealed or os.fstat(files[0]).st_size != _START + _RING_BYTES:
                 raise PermissionError
             self._memory = memoryview(mmap.mmap(files[0], 0))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, Unpack, get_args, get_or
 
 import numpy as np
 
-from tenure.core.dtypes import Array, DType
+from tenure.core.dtypes import DType
 from tenure.core.families import import_families
 from tenure.core.lazy import lazy
 
@@ -53,12 +53,6 @@ class Operator:
         for rest in (p for p in self._parameters if p.kind is p.VAR_KEYWORD):
             found |= get_type_hints(*get_args(rest.annotation)) if _is_unpacked(rest) else {}
         return found
-
-    @lazy
-    def takes_only_tensors(self) -> bool:
-        """Whether its annotations say so."""
-        inputs = [p for p in self._parameters if p.kind < p.KEYWORD_ONLY]
-        return bool(inputs) and all(p.annotation in (Array, Array | None) for p in inputs)
 
     @lazy
     def _takes_any_keyword(self) -> bool:

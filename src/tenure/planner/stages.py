@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from tenure.core.collector import full_collections_postponed
 from tenure.core.errors import InvalidArgument
 from tenure.graph.model import Graph
 from tenure.graph.rewrites import Purpose
@@ -18,6 +19,7 @@ from tenure.runtime.splits import UNSPLIT, Split
 _log = logging.getLogger("tenure")
 
 
+@full_collections_postponed()
 def build_plan(
     source: Source,
     request: Request,

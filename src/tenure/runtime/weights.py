@@ -12,6 +12,7 @@ from typing import IO
 
 import numpy as np
 
+from tenure.core import memory_files
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import ResourceExhausted
 from tenure.core.exhaustion import lacking
@@ -86,4 +87,4 @@ def _private_file() -> IO[bytes]:
     try:
         return tempfile.TemporaryFile(prefix="tenure-")
     except OSError:  # some containers have no writable folder
-        return os.fdopen(os.memfd_create("tenure"), "w+b")
+        return os.fdopen(memory_files.create("tenure"), "w+b")
