@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -13,7 +13,6 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from tenure.api.context import Context
-from tenure.api.feeds import FeedChecker
 from tenure.api.resources import ProviderChoice
 from tenure.api.tensors import Tensor
 from tenure.api.version import Setup
@@ -22,6 +21,7 @@ from tenure.cluster.fleet import device_name, worker_name
 from tenure.cluster.mailbox import Mailbox, RemoteRendezvous, RemoteTransport
 from tenure.cluster.records import Address, Held, described
 from tenure.cluster.resolver import RemoteResolver
+from tenure.cluster.share import RemoteSeat, Share, Types
 from tenure.cluster.switchboard import Switchboard
 from tenure.cluster.weights import Catalogue, RemoteStore, RemoteWeight
 from tenure.cluster.wire import Wire
@@ -29,12 +29,11 @@ from tenure.core.budget import MACHINE_BYTES, check_room, limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import Array, DType
 from tenure.core.errors import Error, InvalidArgument
-from tenure.core.ownership import Owner
 from tenure.graph.load import around_weights
 from tenure.jit.backend import page_out_compiler
 from tenure.planner.stages import build_plan
 from tenure.providers.registry import PROVIDERS
-from tenure.runtime import collectives, memory
+from tenure.runtime import memory
 from tenure.runtime.collectives import Join, Kind
 from tenure.runtime.collectives.instances import Instance
 from tenure.runtime.collectives.member import exchange
@@ -43,63 +42,18 @@ from tenure.runtime.devices import Device
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Limits, Unmet
 from tenure.runtime.functions import Definition, FunctionId
-from tenure.runtime.plan import Examples, Partition, Plan
-from tenure.runtime.program import Program
-from tenure.runtime.source import Request, Source
+from tenure.runtime.plan import Examples, Plan
+from tenure.runtime.source import Request
 from tenure.runtime.splits import Split
 from tenure.runtime.trace import Event, recording
 
 Summary = tuple[int, DType, tuple[int, ...]]  # of a tensor: its number, dtype and shape
-Types = Mapping[str, tuple[DType, tuple[int, ...]]]  # of feeds whose contents are not needed
 
 _METHODS = (
     *("plan", "load", "run", "clock"),
     *("keep", "fetch", "call", "send", "receive", "collective"),
     *("drop", "end_step"),
 )
-
-
-class _Loaded:
-    """A partition that is ready to run, for as long as the driver or a run refers to it."""
-
-    def __init__(self, partition: Partition, source: Source, setup: Setup, whole: Owner) -> None:
-        owner = Owner("a plan", whole)
-        owner.close_with(self)
-        self.program = Program(partition, setup.limits, setup.load, owner, setup.memories)
-        self.memory_limit = setup.limits.memory
-        self.places = {id(step): place for place, (_, step) in enumerate(partition.walk())}
-        self.reads = partition.reads
-        inputs, overridable = (
-            tuple(port for port in ports if port.name in self.reads)
-            for ports in (source.inputs, source.overridable)
-        )
-        self._checker = FeedChecker(replace(source, inputs=inputs, overridable=overridable))
-
-    def checked(self, feeds: Mapping[str, Any], unread: Types) -> dict[str, Any]:
-        """Kernels trust the sizes that the model fixes, so a message is not taken at its word."""
-        blanks = {n: np.broadcast_to(np.zeros((), t), shape) for n, (t, shape) in unread.items()}
-        read = {name: feed for name, feed in feeds.items() if name in self.reads}
-        return {**blanks, **feeds, **self._checker.check(read)}
-
-
-@dataclass(frozen=True)
-class _Seat:
-    """This worker's part in one run of a model that has collectives of its own."""
-
-    resolver: RemoteResolver
-    transport: RemoteTransport
-    join: Join
-    step: int
-
-    @property
-    def team_size(self) -> int:
-        return self.join.group_size
-
-    def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
-        request = collectives.Request(
-            **vars(self.join), step_id=self.step, instance_key=key, kind=kind, axis=axis
-        )
-        return collectives.perform(self.resolver, self.transport, request, array, stop)
 
 
 class Worker:
@@ -187,8 +141,8 @@ class Worker:
             )
         setup, reads = Setup(providers, devices, resources.team, limits), set()
         for partition in plan.partitions:
-            self._hold(stop, number, loaded := _Loaded(partition, source, setup, resources.owner))
-            reads = loaded.reads
+            self._hold(stop, number, share := Share(partition, source, setup, resources.owner))
+            reads = share.reads
         return replace(plan, partitions=tuple(map(described, plan.partitions))), reads
 
     def load(self, stop: Cancellation, number: int, plan: int, catalogue: Catalogue) -> None:
@@ -214,21 +168,21 @@ class Worker:
 
         The answer has the results of each piece, and the place, times and thread of each step.
         """
-        loaded: _Loaded = self._held[plan]
-        run = partial(loaded.program.run, self._held[constants])
+        share: Share = self._held[plan]
+        run = partial(share.program.run, self._held[constants])
         timing: AbstractContextManager[list[Event]] = recording() if is_timed else nullcontext([])
         with (
             self._step(step, peers, may_resume=join is not None) as rendezvous,
-            limited_to(loaded.memory_limit),
+            limited_to(share.memory_limit),
             timing as events,
         ):
             transport = RemoteTransport(rendezvous)
-            seat = join and _Seat(self._resolver, transport, join, step)
+            seat = join and RemoteSeat(self._resolver, transport, join, step)
             devices = {peer.name: _device(peer) for peer in peers}
             transfers = Exchange(devices, rendezvous, seat, transport)  # type: ignore[arg-type]
-            results = [run(loaded.checked(*piece), fetches, stop, transfers) for piece in pieces]
+            results = [run(share.checked(*piece), fetches, stop, transfers) for piece in pieces]
         return results, [
-            (loaded.places[id(e.step)], e.start_ns, e.stop_ns, e.thread) for e in events
+            (share.places[id(e.step)], e.start_ns, e.stop_ns, e.thread) for e in events
         ]
 
     def clock(self, _: Cancellation) -> int:
