@@ -2,7 +2,7 @@
 
 It needs two more packages:
 
-    pip install huggingface_hub tokenizers
+    pip install huggingface_hub "tokenizers<1"
     python examples/semantic_search.py "your own question"
 """
 

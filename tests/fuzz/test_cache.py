@@ -90,3 +90,14 @@ def test_damaged_files_are_never_misread(models, whole_cache, data, large):
             use(models)
         tenure.clear_cache()
         assert not [*cache.iterdir()]
+
+
+def test_a_folder_in_the_place_of_each_file_is_replaced(models, whole_cache, tmp_path):
+    shutil.copytree(whole_cache, cache := tmp_path / "cache")
+    for path in [*cache.glob("model-*/*")]:
+        path.unlink()
+        path.mkdir()
+    with cached_in(cache):
+        use(models)
+        with mock.patch.object(stages, "build_plan", side_effect=AssertionError("not rebuilt")):
+            use(models)

@@ -43,8 +43,9 @@ def dist(scratch):
 
 @pytest.fixture(scope="package")
 def sources(dist, repository):
+    """Older releases of pip want a host in the URL."""
     (wheel,) = dist.glob("*.whl")
-    return {"wheel": wheel.as_uri(), "git": f"git+{repository.as_uri()}"}
+    return {"wheel": wheel.as_uri(), "git": f"git+file://localhost{repository}"}
 
 
 @pytest.fixture(scope="package")

@@ -62,7 +62,7 @@ def test_the_lowest_versions_of_the_dependencies_work(installation, sources, pyt
 @pytest.mark.parametrize("python", PYTHONS)
 def test_the_demo_runs_after_an_install_with_pip(installation, sources, python):
     installation.run(python, "-m", "venv", "venv")
-    requirements = f"tenure[hub] @ {sources['git']}", "tokenizers"
+    requirements = f"tenure[hub] @ {sources['git']}", "tokenizers<1"
     installation.run(installation.python, "-m", "pip", "install", "--no-compile", *requirements)
     _, top_hit, *_ = installation.run(installation.python, "semantic_search.py").splitlines()
     assert "If the computer seems dead" in top_hit

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from tenure import ops
 from tenure.core.errors import InvalidGraph
 from tenure.graph.facts import about
-from tenure.graph.schemas import find_schema, opset_of
+from tenure.graph.schemas import NEWEST_OPSET, find_schema, opset_of
 
 _ANNOTATIONS: Mapping[object, ir.AttributeType] = {
     int: ir.AttributeType.INT,
@@ -67,6 +67,8 @@ def _form(domain: str, name: str, opset: int) -> _Form | None:
     if schema := find_schema(domain, name, opset):
         return _from_schema(schema)
     operator = ops.find(domain, name, opset)
+    if operator is None and (later := find_schema(domain, name, NEWEST_OPSET)):
+        return _from_schema(later)  # definitions see a node before its opset is found wanting
     if operator is None or domain == ops.OWN_DOMAIN:
         return None
     # What users register is wrapped in an object, and checks its own arguments.

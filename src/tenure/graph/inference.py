@@ -99,8 +99,7 @@ class Inference:
             if results is None and exact:
                 self._record_shapes(node, shapes)
             elif results is None:
-                tensors_only = not any(facts(value).container for value in operands(node))
-                self._record_guesses(node, shapes, sure_of_ranks=tensors_only and bool(schema))
+                self._record_guesses(node, shapes, sure_of_ranks=bool(schema) and _is_plain(node))
         return results
 
     def _control_flow(self, node: ir.Node) -> Results:
@@ -254,6 +253,12 @@ class Inference:
                 sure = sure_of_ranks and shape is not None
                 graph.guess_shape(output, name, guess, sure_of_rank=sure)
         graph.phase -= not binds_sizes(node)
+
+
+def _is_plain(node: ir.Node) -> bool:
+    """Whether ONNX's inference gets its ranks right. It takes no empty list for an absent one."""
+    lists = (value for value in about(node).attributes.values() if isinstance(value, tuple))
+    return all(lists) and not any(facts(value).container for value in operands(node))
 
 
 def _spelled(type_: ValueType | None) -> str:

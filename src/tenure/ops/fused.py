@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from tenure.core.dtypes import Array
+from tenure.ops.linear_algebra import product
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import OWN_DOMAIN, reference
 
@@ -24,7 +25,7 @@ def attention(
     Where `visible` is zero, the mask takes the place of the score. With `zero_nan`, weights that
     are NaN count as zero, as PyTorch has it for a row that is wholly masked.
     """
-    scores = widen(queries) @ widen(keys) * scale
+    scores = product(widen(queries), widen(keys)) * scale
     if visible is not None:
         scores = np.where(visible == 0, 0, scores)
     if mask is not None:
@@ -33,7 +34,7 @@ def attention(
     weights /= weights.sum(-1, keepdims=True)
     if zero_nan:
         weights = np.where(np.isnan(weights), 0, weights)
-    return narrow(weights @ widen(values), values)
+    return narrow(product(weights, widen(values)), values)
 
 
 @reference("Restride", domain=OWN_DOMAIN)

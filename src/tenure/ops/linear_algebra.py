@@ -15,8 +15,13 @@ from tenure.ops.registry import reference
 @reference("MatMul")
 def matmul(a: Array, b: Array) -> Array:
     check_same_dtype(a, b)
-    afford(product_shape(a, b), a.dtype)
-    return narrow(widen(a) @ widen(b), a)
+    return narrow(product(widen(a), widen(b)), a)
+
+
+def product(a: Array, b: Array) -> Array:
+    """`a @ b`, which would visit each of a huge batch of empty matrices."""
+    afford(shape := product_shape(a, b), a.dtype)
+    return a @ b if a.size and b.size else np.zeros(shape, a.dtype)
 
 
 def product_shape(a: Array, b: Array) -> tuple[int, ...]:

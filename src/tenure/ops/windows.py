@@ -44,12 +44,13 @@ def slides(
     ceil_mode: int = 0,
 ) -> tuple[Slide, ...]:
     """Resolve the attributes that ONNX's windowed operators share. Plain sizes give plain sizes."""
-    rank = len(lengths)
+    if not (rank := len(lengths)):
+        raise ValueError("it has no spatial axis")
     strides, dilations = strides or (1,) * rank, dilations or (1,) * rank
     pads = pads if pads and auto_pad == "NOTSET" else (0,) * (2 * rank)
     if not rank == len(kernel_shape) == len(strides) == len(dilations) == len(pads) / 2:
         raise ValueError(f"its window attributes do not all describe {rank} spatial axes")
-    if min(*kernel_shape, *strides, *dilations, 1) < 1 or min(*pads, 0, 0) < 0:
+    if min(*kernel_shape, *strides, *dilations) < 1 or min(pads) < 0:
         raise ValueError("kernel sizes, strides and dilations must be positive, pads not negative")
 
     def slide(axis: int) -> Slide:

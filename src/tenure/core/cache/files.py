@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tenure.core.cache import names
-from tenure.core.cache.folder import Folder, is_trusted, usable
+from tenure.core.cache.folder import Folder, is_trusted, remove, usable
 from tenure.core.pages import HUGE_PAGE
 
 Stamp: TypeAlias = tuple[int, ...]
@@ -69,6 +69,8 @@ def write(
             if length >= LARGE:  # so that a change shows, even within this tick of the clock
                 os.utime(file.fileno(), ns=(time.time_ns() - SETTLED_NS,) * 2)
             path.parent.mkdir(0o700, exist_ok=True)
+            if path.is_dir():  # which a rename cannot replace
+                remove(path)
             partial.replace(path)
             if length >= LARGE:
                 write(folder, _note(os.fstat(file.fileno()), length), [digest])

@@ -63,8 +63,8 @@ def convolution(node: ir.Node, sizes: Assumptions) -> Shape:
 @rule("ConvTranspose")
 def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
     """In its geometry, `windows` is the output's length. `before` and `after` are cut off."""
-    (batch, _, *lengths), attributes = input_shape(node), about(node).attributes
     kernel, filters = _kernel(node, sizes, *map(shape, operands(node)[1:]))
+    (batch, _, *lengths), attributes = input_shape(node), about(node).attributes
     auto_pad, rank = attributes["auto_pad"], len(lengths)
     names = ("strides", "dilations", "pads") if auto_pad == "NOTSET" else ("strides", "dilations")
     extras, asked = attributes.get("output_padding") or (0,) * rank, attributes.get("output_shape")
