@@ -8,7 +8,7 @@ from onnx import AttributeProto, TensorProto, helper
 import tenure
 from tenure.errors import Error
 from tests.graph.test_files import sparse
-from tests.support import function, model, with_functions
+from tests.support import CPU, REFERENCE, function, model, with_functions
 
 X = np.ones((2, 3), np.float32)
 BODY = "body = b (float[2, 3] s, float[3] row) => (t, u) { t = Add(s, row)  u = Neg(row) }"
@@ -55,12 +55,21 @@ MALFORMED = {
     ),
     "unknown element type -1": holding(TensorProto(data_type=-1)),
     "does not hold the data": holding(TensorProto(data_type=TensorProto.FLOAT, dims=[1])),
+    "its input 'V' is missing": graph("y = Attention(x, x)", 20),
+    "takes only tensors": graph("s = SequenceConstruct(x)  y = com.microsoft.MurmurHash3(s)"),
+    "condition|complex64": graph(f"y = If(c) <{BRANCHES}>", c=np.complex64([1])),
+    # Shape rules.
+    "does not suit weights": graph("y = ConvTranspose(row, x)", row=np.float32([1])),
     # Definitions.
     "'x' is not a tensor": graph("s = SequenceConstruct(x)  y = com.microsoft.Gelu(s)"),
     "types suit each other": graph("y = com.microsoft.CDist(x, doubles)"),
     "alpha=array": graph("y = com.microsoft.QuickGelu<alpha = float[2] {1, 2}>(x)"),
     "does not implement this operator": graph("y = Clip(halves)", 5, halves=np.float16(X)),
     # Reference operators.
+    "does not match its 3 outputs": graph(
+        "s = NonZero(x)  u = Squeeze(s)  y, v, w = Split<num_outputs = 2>(u)"
+    ),
+    "no spatial axis": graph("y = Col2Im(x, none, none)", none=np.int64([])),
     "scan_output_directions has 2 entries for 1": graph(
         f"y, z = Scan<num_scan_inputs = 1, scan_output_directions = [0, 1], {BODY}>(x, x)"
     ),
@@ -87,6 +96,34 @@ def answer(proto):
 def test_the_nodes_of_a_function_may_come_in_any_order():
     unsorted = function("F (v) => (r) { r = Neg(t)  t = Add(v, v) }")
     np.testing.assert_array_equal(answer(with_functions(graph("y = local.F(x)"), unsorted)), -2 * X)
+
+
+def test_an_empty_list_counts_as_absent():
+    inputs = "float[1, 1, 4] x, int64[K] image, int64[K] block"
+    proto = model(f"({inputs}) => (y) {{ y = Col2Im(x, image, block) }}")
+    proto.graph.node[0].attribute.add(name="dilations", type=AttributeProto.INTS)
+    with tenure.InferenceSession(proto) as session:
+        (y,) = session.run(None, {"x": [[[1, 2, 3, 4]]], "image": [2, 2], "block": [1, 1]})
+    assert y.tolist() == [[[[1, 2], [3, 4]]]]
+
+
+@pytest.mark.parametrize(
+    "body", ["y = MatMul(x, k)", "s = MatMul(x, k)  p = Softmax(s)  y = MatMul(p, x)"]
+)
+@pytest.mark.parametrize("provider", [CPU, REFERENCE])
+def test_a_huge_batch_of_empty_matrices_takes_no_time(body, provider):
+    keys = "k = Transpose<perm = [0, 1, 3, 2]>(x)"
+    proto = model(f"(float[A, B, N, D] x) => (y) {{ {keys}  {body} }}")
+    with tenure.InferenceSession(proto, providers=[provider]) as session:
+        (y,) = session.run(None, {"x": np.empty((2**20, 2**20, 0, 6), np.float32)})
+    assert y.shape[:3] == (2**20, 2**20, 0)
+
+
+@pytest.mark.parametrize("operator", ["LRN<size = 2147483647>", "Unique<axis = 0>"])
+def test_an_empty_tensor_with_billions_of_channels_takes_no_time(operator):
+    proto = model(f"(float[N, C] x) => (y) {{ y = {operator}(x) }}")
+    with tenure.InferenceSession(proto) as session:
+        assert session.run(None, {"x": np.empty((0, 2**31), np.float32)})[0].shape == (0, 2**31)
 
 
 def test_hints_that_onnx_ir_cannot_read_are_ignored():

@@ -178,9 +178,10 @@ def read(value: ir.Value | None) -> Array | None:
 
 
 def read_scalar(value: ir.Value | None) -> float | None:
-    """The number in a constant with one element, of any rank."""
+    """The real number in a constant with one element, of any rank."""
     recipe = None if value is None else facts(value).recipe
-    array = read(value) if recipe and np.prod(recipe.shape) == 1 else None
+    is_number = recipe and recipe.dtype.kind not in "cO" and np.prod(recipe.shape) == 1
+    array = read(value) if is_number else None
     return None if array is None else float(array.item())
 
 

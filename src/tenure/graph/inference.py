@@ -141,6 +141,9 @@ class Inference:
             return self._refuse(node, InvalidGraph, "it takes one input and gives one output")
         if kind(node) in COLLECTIVES and self._graph.depth:
             return self._refuse(node, NotImplemented, "a collective cannot be in a body")
+        has_containers = any(facts(value).container for value in operands(node))
+        if has_containers and schema is None and operator and operator.takes_only_tensors:
+            return self._refuse(node, InvalidGraph, "it takes only tensors")
         if schema is None and operator and operator.dtypes:
             self._types[key] = operator.dtypes(inputs, about(node).attributes)
         elif kind(node) in COLLECTIVES or (schema is None and operator):

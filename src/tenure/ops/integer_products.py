@@ -12,7 +12,7 @@ from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT32, INT32, Array
 from tenure.ops.arguments import check_broadcasts_to, check_same_dtype, check_shape, scalar
 from tenure.ops.convolution import Convolution, convolve
-from tenure.ops.linear_algebra import matmul, product_shape
+from tenure.ops.linear_algebra import matmul, product, product_shape
 from tenure.ops.precision import is_integer, widen
 from tenure.ops.quantization import encode
 from tenure.ops.registry import OWN_DOMAIN, reference
@@ -99,7 +99,7 @@ def _exact_product(a: Array, b: Array) -> Array:
     for first in range(0, a.shape[-1], _EXACT_DEPTH):
         stretch = slice(first, first + _EXACT_DEPTH)
         rows = b[..., stretch, :] if b.ndim > 1 else b[stretch]
-        totals += (a[..., stretch] @ rows).astype(INT32)
+        totals += product(a[..., stretch], rows).astype(INT32)
     return totals
 
 

@@ -126,6 +126,8 @@ def local_response_normalization(
     check_rank("the input", x, at_least=2)
     if size < 1:
         raise ValueError(f"size must be positive, but is {size}")
+    if not x.size:  # it may still have billions of channels
+        return x
     wide = widen(x)
     before, after = min((size - 1) // 2, x.shape[1]), min(size // 2, x.shape[1])
     margins = [(0, 0), (before, after)] + [(0, 0)] * (x.ndim - 2)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, Unpack, get_args, get_or
 
 import numpy as np
 
-from tenure.core.dtypes import DType
+from tenure.core.dtypes import Array, DType
 from tenure.core.families import import_families
 from tenure.core.lazy import lazy
 
@@ -55,6 +55,12 @@ class Operator:
         return found
 
     @lazy
+    def takes_only_tensors(self) -> bool:
+        """Whether its annotations say so."""
+        inputs = [p for p in self._parameters if p.kind < p.KEYWORD_ONLY]
+        return bool(inputs) and all(p.annotation in (Array, Array | None) for p in inputs)
+
+    @lazy
     def _takes_any_keyword(self) -> bool:
         return any(p.kind is p.VAR_KEYWORD and not _is_unpacked(p) for p in self._parameters)
 
@@ -85,6 +91,8 @@ class Operator:
     def __call__(self, inputs: Sequence[Any], attributes: Attributes, outputs: int) -> list[Any]:
         if "num_outputs" in self.keywords:
             attributes = {"num_outputs": outputs, **attributes}
+            if 0 < attributes["num_outputs"] < outputs:
+                raise ValueError(f"its attribute num_outputs does not match its {outputs} outputs")
         result = self.function(*inputs, **attributes)
         results = result[:outputs] if isinstance(result, tuple) else (result,)
         return [np.asarray(r) if isinstance(r, np.generic) else r for r in results]

@@ -1,9 +1,8 @@
 """Operators that pick or reorder slices according to data."""
 
-import math
-
 import numpy as np
 
+from tenure.core.budget import afford
 from tenure.core.dtypes import INT64, Array
 from tenure.core.errors import InvalidArgument
 from tenure.ops.arguments import check_rank, check_same_dtype, check_shape, resolve_axis
@@ -26,16 +25,18 @@ def unique(
 ) -> tuple[Array, Array, Array, Array]:
     """The distinct slices, where each first occurs, which one each slice is, and their counts."""
     x, axis = _along(x, axis)
+    afford([x.shape[axis]], INT64)
     keys = widen(x)
     if x.ndim > 1:  # NumPy compares rows only of numbers, so each element gives way to its rank
         ranks = np.unique(keys, return_inverse=True)[1].reshape(x.shape)
-        width = math.prod(x.shape[:axis] + x.shape[axis + 1 :])
+        width = x.size and x.size // x.shape[axis]
         keys = np.moveaxis(ranks, axis, 0).reshape(x.shape[axis], width)
     _, firsts, inverse, counts = np.unique(keys, True, True, True, 0 if x.ndim > 1 else None)
     if not sorted:
         order = firsts.argsort()
         firsts, inverse, counts = firsts[order], order.argsort()[inverse], counts[order]
-    return x.take(firsts, axis), firsts.astype(INT64), inverse.astype(INT64), counts.astype(INT64)
+    distinct = np.moveaxis(np.moveaxis(x, axis, 0)[firsts], 0, axis)
+    return distinct, firsts.astype(INT64), inverse.astype(INT64), counts.astype(INT64)
 
 
 @reference("ReverseSequence", since=10, choices={"batch_axis": (0, 1), "time_axis": (0, 1)})
