@@ -80,9 +80,9 @@ def test_damaged_files_are_never_misread(models, whole_cache, data, large):
                 paths[number].unlink()
                 replace = REPLACEMENTS[data.draw(st.sampled_from([*REPLACEMENTS]))]
                 replace(paths[number], paths[data.draw(numbers)])
-        for note in data.draw(st.sets(st.sampled_from(sorted(cache.glob("digest-*"))), max_size=2)):
-            if note not in paths:
-                note.write_bytes(data.draw(damaged(note.read_bytes(), contents)))
+        notes = sorted({*cache.glob("digest-*")} - {*paths})
+        for note in data.draw(st.sets(st.sampled_from(notes), max_size=2)) if notes else ():
+            note.write_bytes(data.draw(damaged(note.read_bytes(), contents)))
 
         assert len(tenure.cache_info().models) == len(SEEDS)
         use(models)
