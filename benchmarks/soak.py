@@ -152,12 +152,12 @@ class Soak:
         dense, convolution = (make(self._rngs[0], folder) for make in subjects.GENERATORS)
         self._lasting = [Opened(dense), Opened(dense, 2), Opened(convolution), *map(Opened, real)]
         self._passing: dict[int, Opened] = {}
+        self._callers = ThreadPoolExecutor(CALLERS)
         self.tally: Counter[str] = Counter()
 
     def churn(self, seconds: float) -> None:
         end = time.monotonic() + seconds
-        with ThreadPoolExecutor(CALLERS) as callers:
-            self.tally += sum(callers.map(lambda r: self._call(r, end), self._rngs), Counter())
+        self.tally += sum(self._callers.map(lambda r: self._call(r, end), self._rngs), Counter())
 
     def sample(self) -> Sample:
         while self._passing:
@@ -168,6 +168,7 @@ class Soak:
         return Sample.take()
 
     def close(self) -> None:
+        self._callers.shutdown()
         for opened in (*self._passing.values(), *self._lasting):
             opened.context.close()
 

@@ -65,7 +65,8 @@ def convolution(rng: Generator, folder: Path) -> Subject:
 
     def answer(middle: Callable, x: np.ndarray, c: np.ndarray, w: np.ndarray) -> np.ndarray:
         windows = sliding_window_view(x, (3, 3), (2, 3))
-        f = middle(np.einsum("nchwij,ocij->nohw", windows, w, optimize=True))
+        # `einsum` would remember each shape, and that would count as growth.
+        f = middle(np.tensordot(windows, w, [(1, 4, 5), (1, 2, 3)]).transpose(0, 3, 1, 2))
         return f if c else -f
 
     return _generated(

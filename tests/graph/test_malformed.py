@@ -69,6 +69,12 @@ MALFORMED = {
     "does not match its 3 outputs": graph(
         "s = NonZero(x)  u = Squeeze(s)  y, v, w = Split<num_outputs = 2>(u)"
     ),
+    "all have a batch of 2": graph(
+        f'y, z = Scan<num_scan_inputs = 1, {BODY}>("", few, rows)',
+        8,
+        few=np.ones((1, 2, 3), np.float32),
+        rows=np.ones((2, 2, 3), np.float32),
+    ),
     "no spatial axis": graph("y = Col2Im(x, none, none)", none=np.int64([])),
     "scan_output_directions has 2 entries for 1": graph(
         f"y, z = Scan<num_scan_inputs = 1, scan_output_directions = [0, 1], {BODY}>(x, x)"

@@ -93,6 +93,8 @@ def scan_batches(
     states, inputs = values[:-num_scan_inputs], values[-num_scan_inputs:]
     check_rank("a scan input", inputs[0], at_least=2)
     batch, longest = inputs[0].shape[:2]
+    if any(value.shape[:1] != (batch,) for value in values):
+        raise ValueError(f"its states and scan inputs must all have a batch of {batch}")
     counts = [longest] * batch if lengths is None else lengths.tolist()
     if len(counts) != batch or not all(0 < count <= longest for count in counts):
         raise ValueError(f"sequence_lens must hold {batch} lengths from 1 to {longest}")

@@ -155,22 +155,24 @@ def _write_sealed(
     for block in _blocks(pieces):
         check()
         content.update(block)
-        _write_all(file, memoryview(block))
+        _write_all(file, block)
     _write_all(file, memoryview(_seal(name, content.digest())))
     return content.digest()
 
 
-def _blocks(pieces: Iterable[memoryview]) -> Iterator[bytes]:
-    """Linux can keep what is written in whole huge pages as such, and then maps it so."""
-    parts: list[memoryview] = []
-    room = HUGE_PAGE
+def _blocks(pieces: Iterable[memoryview]) -> Iterator[memoryview]:
+    """Linux can keep what is written in whole huge pages as such, and then maps it so.
+
+    Each block overwrites the last. It is mapped, since glibc would keep it in this thread's heap.
+    """
+    room = block = memoryview(mmap.mmap(-1, HUGE_PAGE, flags=mmap.MAP_PRIVATE))
     for rest in pieces:
-        while len(rest) >= room:
-            yield b"".join([*parts, rest[:room]])
-            parts, rest, room = [], rest[room:], HUGE_PAGE
-        parts.append(rest)
-        room -= len(rest)
-    yield b"".join(parts)
+        while count := min(len(rest), len(room)):
+            room[:count] = rest[:count]
+            room, rest = room[count:], rest[count:]
+            if not room:
+                yield (room := block)
+    yield block[: HUGE_PAGE - len(room)]
 
 
 def _write_all(file: FileIO, content: memoryview) -> None:
