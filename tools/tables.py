@@ -200,7 +200,6 @@ def cluster_speed_ups(results: Results) -> str:
         "Two threads, ms": "two threads, ms",
         "Two one-thread workers, ms": "two workers, ms",
         "Speed-up": "speed-up",
-        "Forecast": "forecast speed-up",
         "Largest difference from the unsplit run": "difference",
     }
     return _table(
