@@ -164,7 +164,10 @@ class Soak:
             self._passing.popitem()[1].close(self._rngs[0])
         for opened in self._lasting:
             opened.settle()
-        time.sleep(0.5)  # for threads that have been told to end, and the cache's writers
+        for thread in threading.enumerate():
+            if thread.name == "tenure-cache":  # it keeps a dropped session until it has written
+                thread.join()
+        time.sleep(0.5)  # for threads that have been told to end
         return Sample.take()
 
     def close(self) -> None:
