@@ -126,6 +126,7 @@ def stops(repeats: int) -> dict[str, float]:
         session.run(None, feeds, options)
 
     def ctrl_c(after: float) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
         session.run(None, feeds)
 

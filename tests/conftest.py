@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,9 @@ from hypothesis.internal.conjecture import providers
 
 # Child processes inherit this. The tests of the cache each turn it on, in a folder of their own.
 os.environ["TENURE_CACHE_DIR"] = ""
+
+# A shell starts its background jobs with Ctrl-C ignored, and Python then leaves it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Hypothesis mixes in constants from whichever modules happen to be imported, and has no switch for
 # that. The examples would then depend on which tests ran earlier in the process.

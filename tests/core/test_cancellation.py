@@ -162,13 +162,9 @@ def test_wait_notices_ctrl_c():
         if wait_until(lambda: cancellation._callbacks):
             signal.raise_signal(signal.SIGINT)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        threading.Thread(target=interrupt).start()
-        with pytest.raises(KeyboardInterrupt):
-            cancellation.wait(Future())
-    finally:
-        signal.signal(signal.SIGINT, before)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        cancellation.wait(Future())
 
 
 def test_a_failed_wait_leaves_no_cycle():
