@@ -8,6 +8,7 @@ exceeds the first one after a minute by more than its target.
 
 import argparse
 import asyncio
+import gc
 import os
 import sys
 import threading
@@ -167,6 +168,7 @@ class Soak:
         for thread in threading.enumerate():
             if thread.name == "tenure-cache":  # it keeps a dropped session until it has written
                 thread.join()
+        gc.collect()  # when `asyncio.wait_for` times out, it leaves a cycle that holds its caller
         time.sleep(0.5)  # for threads that have been told to end
         return Sample.take()
 

@@ -1,8 +1,11 @@
 """Runs, then plans and weights, then providers, then threads: however teardown comes about."""
 
+import asyncio
 import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import numpy as np
 import psutil
@@ -37,6 +40,55 @@ def test_a_provider_closes_last_and_once(ending):
         if ending == "cycle":
             gc.collect()
     assert calls == WHOLE_LIFE
+
+
+def message_from_run(session, feeds):
+    try:
+        session.run(None, feeds)
+    except errors.Error as error:
+        return str(error)
+
+
+def message_from_arun(session, feeds):
+    async def main():
+        try:
+            await session.arun(None, feeds)
+        except errors.Error as error:
+            return str(error)
+
+    return asyncio.run(main())
+
+
+def message_from_run_async(session, feeds):
+    messages = SimpleQueue()
+    session.run_async(None, feeds, lambda *given: messages.put(given[-1]), None)
+    return messages.get()
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("call", [message_from_run, message_from_arun, message_from_run_async])
+@pytest.mark.parametrize(
+    "failing",
+    [
+        "y = Gather(a, i)",
+        "s = Cast<to = 8>(a)  y = Gather(s, i)",
+        """c = Equal(i, i)  y = If(c) <
+            then_branch = g () => (t) { t = Gather(a, i) },
+            else_branch = g () => (e) { e = Neg(a) }>""",
+    ],
+    ids=["kernel", "NumPy", "subgraph"],
+)
+def test_a_failed_run_does_not_keep_its_session_from_being_dropped(failing, call, devices):
+    proto = model(f"(float[N] x, int64[1] i) => (y) {{ a = Softmax(x)  {failing} }}")
+    session = tenure.InferenceSession(proto, context=tenure.Context(devices), split="pipeline")
+    alive = weakref.ref(session)
+    gc.disable()
+    try:
+        assert "Gather" in call(session, {"x": [1.0], "i": [7]})
+        del session
+        assert wait_until(lambda: alive() is None, seconds=2)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("failing", ["claim", "lower", "load"])

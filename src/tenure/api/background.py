@@ -73,7 +73,10 @@ class Background:
             future.cancel()
             await asyncio.shield(asyncio.gather(outcome, return_exceptions=True))
             raise
-        return outcome.result()
+        else:
+            return outcome.result()
+        finally:
+            del future, outcome  # or their error and this frame would keep each other alive
 
     def _start(self, task: Callable[[], T]) -> Future[T]:
         """An executor that fails to start a thread keeps the call queued, so that one is empty."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -169,7 +170,7 @@ class RemoteGroup(Group):
                 )
                 record.admit(request, tensor.dtype, tensor.shape, devices)
             if record.error:
-                raise record.error
+                raise copy(record.error)  # this frame holds the record, which would make a cycle
             ranks = [member.mailbox for member in members]
             terms = kind, request.op, request.axis, record.instance
             calls = [

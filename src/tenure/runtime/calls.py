@@ -41,11 +41,12 @@ def call(
     except Unmet:
         raise
     except Exception as error:
-        blamed = _blame(step, error, inputs)
-        inputs.clear()  # or the traceback would keep a device's memory from the next run
-        if blamed is error:
-            raise
-        raise blamed from error
+        try:
+            if isinstance(error, Error) and isinstance(step, DeviceStep):
+                raise  # it names its node already
+            raise _blame(step, error, inputs) from error  # in a variable, it would make a cycle
+        finally:
+            inputs.clear()  # or the traceback would keep a device's memory from the next run
     if len(values) != len(step.outputs):
         raise Internal(f"{step.origins[0]} gave {len(values)} of {len(step.outputs)} outputs")
     if step.binds:
@@ -75,7 +76,7 @@ def _blame(step: CallStep, error: Exception, inputs: Sequence[Any]) -> Error:
     """An operator's exception as one of ours, naming the node."""
     node = step.origins[0]
     if isinstance(error, Error):
-        return error if isinstance(step, DeviceStep) else type(error)(f"{node}: {error.detail}")
+        return type(error)(f"{node}: {error.detail}")
     shapes = ", ".join(str(x.shape) for x in inputs if isinstance(x, np.ndarray))
     kind = ResourceExhausted if isinstance(error, MemoryError) else Fail
     return kind(f"{node} failed{shapes and f' on inputs of shapes {shapes}'}: {error}")
