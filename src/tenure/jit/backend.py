@@ -57,10 +57,12 @@ def _compile(text: str, target: Target) -> bytes:
     with (
         _llvm_lock,
         _naming_failure("compiling"),
+        llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
+        # Each builder leaks 1.5 kB, but a second run on one would call into freed memory. It comes
+        # before the module, so that the leak does not pin a page among the module's.
+        llvm.create_pass_builder(_machine(target), tuning) as builder,
         llvm.create_context() as context,
         llvm.parse_assembly(text, context) as module,
-        llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
-        llvm.create_pass_builder(_machine(target), tuning) as builder,
         _Passes() as passes,
     ):
         module.data_layout = str(_machine(target).target_data)

@@ -28,7 +28,7 @@ Constants = tuple[tuple[str, Hashable], ...]
 
 # What a task and the scheduler tell each other, in words before the task's first argument.
 ROUND, AGAIN, FAULTED, CULPRIT = -4, -3, -2, -1
-_CACHED_FUNCTIONS = 512  # of about 15 kB each, with its key. A large model has some 150.
+_CACHED_FUNCTIONS = 256  # of about 15 kB each, with its key. A large model has some 150.
 
 
 class Strided(Protocol):
