@@ -24,9 +24,9 @@ def exchange(sent, patience=60):
     async def main():
         loop, (ours, theirs) = asyncio.get_running_loop(), socket.socketpair()
         config = uvicorn.Config(app, ws="none", log_config=None, timeout_keep_alive=patience)
-        await loop.connect_accepted_socket(lambda: Connection(config, ServerState(), {}), theirs)
         reader, writer = await asyncio.open_connection(sock=ours)
-        writer.write(sent)
+        writer.write(sent)  # before the server's patience begins to run out
+        await loop.connect_accepted_socket(lambda: Connection(config, ServerState(), {}), theirs)
         try:
             return await asyncio.wait_for(reader.read(), 60)
         finally:
