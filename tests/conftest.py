@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import signal
@@ -37,3 +38,11 @@ def plans_built(caplog):
     """Counts the plans built so far in this test."""
     caplog.set_level(logging.INFO, "tenure")
     return lambda: caplog.messages.count("simplifying the graph")
+
+
+@pytest.fixture
+def no_collector():
+    """Whatever a cycle holds then stays alive."""
+    gc.disable()
+    yield
+    gc.enable()

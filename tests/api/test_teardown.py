@@ -78,17 +78,14 @@ def message_from_run_async(session, feeds):
     ],
     ids=["kernel", "NumPy", "subgraph"],
 )
+@pytest.mark.usefixtures("no_collector")
 def test_a_failed_run_does_not_keep_its_session_from_being_dropped(failing, call, devices):
     proto = model(f"(float[N] x, int64[1] i) => (y) {{ a = Softmax(x)  {failing} }}")
     session = tenure.InferenceSession(proto, context=tenure.Context(devices), split="pipeline")
     alive = weakref.ref(session)
-    gc.disable()
-    try:
-        assert "Gather" in call(session, {"x": [1.0], "i": [7]})
-        del session
-        assert wait_until(lambda: alive() is None, seconds=2)
-    finally:
-        gc.enable()
+    assert "Gather" in call(session, {"x": [1.0], "i": [7]})
+    del session
+    assert wait_until(lambda: alive() is None, seconds=2)
 
 
 @pytest.mark.parametrize("failing", ["claim", "lower", "load"])
@@ -175,6 +172,7 @@ def test_a_plan_owns_all_that_it_reads():
         del churn
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_close_unmaps_the_weights_even_if_the_plan_and_an_error_are_kept():
     def holdings():
         process = psutil.Process()
@@ -184,16 +182,12 @@ def test_close_unmaps_the_weights_even_if_the_plan_and_an_error_are_kept():
     proto = model("(int64[N] i) => (y) { y = Gather(w, i) }", w=np.ones((9, 999), np.float32))
     gc.collect()
     before = holdings()
-    gc.disable()
-    try:
-        with (
-            tenure.InferenceSession(proto) as session,
-            pytest.raises(errors.InvalidArgument) as kept,
-        ):
-            session.run(None, {"i": [9]})
-        assert holdings() == before, (session.plan, kept)
-    finally:
-        gc.enable()
+    with (
+        tenure.InferenceSession(proto) as session,
+        pytest.raises(errors.InvalidArgument) as kept,
+    ):
+        session.run(None, {"i": [9]})
+    assert holdings() == before, (session.plan, kept)
 
 
 def test_threads_end_after_providers():

@@ -1,4 +1,3 @@
-import gc
 import signal
 import threading
 import weakref
@@ -167,14 +166,11 @@ def test_wait_notices_ctrl_c():
         cancellation.wait(Future())
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_a_failed_wait_leaves_no_cycle():
     futures = [Future()]
     futures[0].set_exception(Cancelled("asked"))
     alive = weakref.ref(futures[0])
-    gc.disable()
-    try:
-        with pytest.raises(Cancelled):
-            Cancellation().wait(futures.pop())
-        assert alive() is None
-    finally:
-        gc.enable()
+    with pytest.raises(Cancelled):
+        Cancellation().wait(futures.pop())
+    assert alive() is None

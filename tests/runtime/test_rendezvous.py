@@ -1,4 +1,3 @@
-import gc
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -163,6 +162,7 @@ def test_abort_reaches_every_waiter_though_a_callback_raises(rendezvous):
     assert isinstance(got[0], Aborted)
 
 
+@pytest.mark.usefixtures("no_collector")
 def test_an_abort_keeps_no_frame_or_value_alive(rendezvous):
     def fail(array):
         rendezvous.send(key("unread"), array)
@@ -174,13 +174,9 @@ def test_an_abort_keeps_no_frame_or_value_alive(rendezvous):
 
     arrays = [np.zeros(3)]
     alive = weakref.ref(arrays[0])
-    gc.disable()
-    try:
-        with pytest.raises(Aborted):
-            fail(arrays.pop())
-        assert alive() is None
-    finally:
-        gc.enable()
+    with pytest.raises(Aborted):
+        fail(arrays.pop())
+    assert alive() is None
 
 
 def test_callbacks_run_outside_the_lock(rendezvous, pool):
