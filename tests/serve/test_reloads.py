@@ -1,5 +1,6 @@
 """The folder changes under a running server."""
 
+import asyncio
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +11,12 @@ import onnx
 import psutil
 import pytest
 
+from tenure.serve.keeper import Keeper
 from tests.serve.support import (
     COUNTER,
     FOREVER,
     count_to,
+    keeping,
     model,
     reply_on,
     save,
@@ -51,6 +54,26 @@ def under_load(server, name):
             stop.set()
     assert None not in asking.result()
     assert asking.result() == sorted(asking.result())
+
+
+def test_readiness_agrees_with_the_index_whenever_a_request_can_see_them(tmp_path, monkeypatch):
+    """Requests are answered only while the keeper waits for its thread."""
+    seen, aside = set(), Keeper._aside
+
+    def look_and_wait(keeper, *work):
+        repository = keeper._repository
+        seen.add((all(e.state == "READY" for e in repository.index()), repository.is_ready))
+        return aside(keeper, *work)
+
+    async def start():
+        async with keeping(tmp_path):
+            pass
+
+    monkeypatch.setattr(Keeper, "_aside", look_and_wait)
+    for version in (1, 2):
+        save(tmp_path / f"m/{version}/model.onnx", scaler(version))
+    asyncio.run(start())
+    assert seen == {(False, False), (True, True)}
 
 
 def test_a_changed_file_takes_over_and_a_broken_one_does_not(server, folder):

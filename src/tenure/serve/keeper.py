@@ -114,10 +114,9 @@ class Keeper:
         for key in sorted(changed, key=lambda key: (-key.version, key.name)):
             await self._free_retired()
             await self._load(key, found[key])
+        repository.update_readiness()  # before any request can see the last load in the index
         self._drop_missing(await self._scan() if changed else found)
-        if not repository.is_ready:
-            names = {loaded.key.name for loaded in repository.serving()}
-            repository.is_ready = names == repository.slots.keys()
+        repository.update_readiness()  # what held it back may have gone
 
     async def _scan(self) -> dict[Key, Files] | None:
         # A folder that cannot be read for now says nothing about its models.

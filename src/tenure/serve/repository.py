@@ -33,7 +33,6 @@ class Slot:
 class Repository:
     slots: dict[str, dict[int, Slot]] = field(default_factory=dict)
     shapes: dict[str, Shapes] = field(default_factory=dict)  # of each model's latest request
-    # Once every model has served, it stays so: a bad file must not take the server out of use.
     is_ready: bool = False
 
     def find(self, name: str, version: str | None = None) -> Loaded:
@@ -63,6 +62,10 @@ class Repository:
 
     def serving(self) -> list[Loaded]:
         return [slot.loaded for slot in self.by_key().values() if slot.loaded]
+
+    def update_readiness(self) -> None:
+        """Once every model has served, it stays so: a bad file must not take the server away."""
+        self.is_ready |= {loaded.key.name for loaded in self.serving()} == self.slots.keys()
 
     def index(self) -> list[IndexEntry]:
         return [
