@@ -79,6 +79,13 @@ def test_groups_agree_with_those_of_one_process(cluster, operation):
         getattr(cluster.group(), operation)([arrays[0], X])
 
 
+def test_a_refused_collective_frees_its_inputs_at_once(cluster, no_collector):
+    large = np.zeros(120 << 20, np.uint8)  # a worker has room for one
+    with pytest.raises(errors.InvalidArgument, match="disagree"):
+        cluster.group().all_reduce([large, large[:1]])
+    assert cluster.tensor(large).shape == large.shape
+
+
 @pytest.mark.parametrize("split", SPLITS)
 def test_sessions_give_the_answer_and_inner_values(cluster, split):
     with tenure.InferenceSession(LAYERS, context=cluster, split=split) as session:
