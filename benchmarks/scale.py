@@ -75,11 +75,10 @@ def _many_bytes(folder: Path, side: int) -> Iterator[Figure]:
     nbytes = _LAYERS * side * side * 4
     name = f"{nbytes / 1e9:.2g} GB"
     yield Figure(f"{name}: cold load, s", cold.load_seconds)
-    # In a virtual machine, the system's price for a new page rises steeply with their number.
-    slower = cold.user_seconds / _LAYERS / (small.user_seconds / 3)
-    yield Figure(f"{name}: user time per byte, over an eleventh's", slower, _NEARLY_LINEAR)
     slower = cold.load_seconds / _LAYERS / (small.load_seconds / 3)
-    yield Figure(f"{name}: the same, with the system's time", slower)
+    yield Figure(f"{name}: time per byte, over an eleventh's", slower, _NEARLY_LINEAR)
+    slower = cold.user_seconds / _LAYERS / (small.user_seconds / 3)
+    yield Figure(f"{name}: the same, without the system's time", slower, _NEARLY_LINEAR)
     yield Figure(f"{name}: cold load over onnxruntime's", cold.load_seconds / theirs.load_seconds)
     yield Figure(f"{name}: warm load over onnxruntime's", warm.load_seconds / theirs.load_seconds)
     yield Figure(f"{name}: a run over onnxruntime's", cold.run_seconds / theirs.run_seconds)
