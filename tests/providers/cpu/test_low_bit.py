@@ -5,6 +5,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tenure.jit.dots import byte_dot
+from tenure.jit.target import host
 from tenure.ops.low_bit import matmul_n_bits
 from tests.providers.cpu.test_integers import UNITS_BY_COST, codes
 from tests.support import SEEDS, actions, assert_close, checked_session, model, normal
@@ -63,10 +65,13 @@ def test_level_four_rounds_each_stretch_to_int8(unit):
     proto.graph.initializer[2].raw_data = b"\xff" * 5 * 32  # the most that int16 has to hold
     x = normal(rng, 1, 5, 64)
     x[0, 0], x[0, 1], x[0, 2, 3] = 0, 1, np.nan
-    stretches = x.reshape(5, 2, 32)
-    scales = abs(stretches).max(-1, keepdims=True) / 127
-    rounded = (np.rint(stretches / np.where(scales, scales, 1)) * scales).sum(-1)
-    wanted = -7 * rounded @ np.frombuffer(proto.graph.initializer[3].raw_data, "f").reshape(5, 2).T
+    stretches, steps = x.reshape(5, 2, 32), ["low_bit_matmul"]
+    if byte_dot(host().shaped_like(unit)):  # vectors wider than this CPU's stay float32
+        scales = abs(stretches).max(-1, keepdims=True) / 127
+        stretches = np.rint(stretches / np.where(scales, scales, 1)) * scales
+        steps = ["record", *steps]
+    block_scales = np.frombuffer(proto.graph.initializer[3].raw_data, "f").reshape(5, 2)
+    wanted = -7 * stretches.sum(-1) @ block_scales.T
     with checked_session(proto, unit) as session:
         assert_close(session.run(None, {"x": x}), [wanted[None]], 1e-5)
-        assert actions(session) == ["record", "low_bit_matmul"]
+        assert actions(session) == steps
