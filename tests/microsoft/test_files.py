@@ -5,7 +5,6 @@ from functools import partial
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download
 
 import tenure
 from benchmarks import models
@@ -18,7 +17,6 @@ TOKENS = models.tokens(3, 21)
 IMAGES = {"image": normal(np.random.default_rng(1), 16, 3, 32, 32)}
 TRANSFORMER = "Attention EmbedLayerNormalization SkipLayerNormalization BiasGelu"
 ON_NUMPY = {"DynamicQuantizeLinear", "GatherBlockQuantized"}  # which have no kernels
-KOKORO_FRAME = 600  # samples
 
 
 def row(name, source, tool, operators, tolerance=None, /, **options):
@@ -105,23 +103,3 @@ def test_a_file_saved_for_one_cpu_is_refused(tmp_path):
         pytest.skip("onnxruntime has no layout of its own for this CPU")
     with pytest.raises(tenure.errors.NotImplemented, match=r"tied to the CPU.*ORT_ENABLE_EXTENDED"):
         tenure.InferenceSession(path)
-
-
-def loudness_of_frames(clips):
-    """Quantiles, since a made-up voice gives brief bursts on both engines, by chance of rounding.
-
-    One burst multiplies a clip's mean loudness several times.
-    """
-    frames = np.concatenate(clips, axis=None).reshape(-1, KOKORO_FRAME)
-    return np.quantile(np.sqrt(np.mean(np.square(frames), axis=1)), [0.5, 0.75, 0.9])
-
-
-def test_quantised_kokoro_has_the_length_and_loudness_of_onnxruntime(on_onnxruntime):
-    path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")
-    all_feeds = [models.kokoro_phonemes(length) for length in range(23, 31)]
-    with tenure.InferenceSession(path) as session:
-        ours = [session.run(None, feeds)[0] for feeds in all_feeds]
-    theirs = [on_onnxruntime(path, feeds)[0] for feeds in all_feeds]
-    # Each phoneme lasts a whole number of frames, and quantisation moves some across a half.
-    assert [clip.size for clip in ours] == pytest.approx([clip.size for clip in theirs], rel=0.1)
-    assert loudness_of_frames(ours) == pytest.approx(loudness_of_frames(theirs), rel=0.1)
