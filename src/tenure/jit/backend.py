@@ -105,7 +105,9 @@ class Library:
         with _llvm_lock, _naming_failure("linking"):
             _initialise(host().triple)
             # A linker never forgets a library's name, so each library has a linker of its own.
-            self._linker = llvm.create_lljit_compiler()
+            # JITLink maps a function and its constants together. The default linker maps them
+            # apart, and ends the process if they land more than 2 GB from each other.
+            self._linker = llvm.create_lljit_compiler(use_jit_link=True)
             self._tracker = builder.link(self._linker, "kernels")
         self._symbols = linked
 
