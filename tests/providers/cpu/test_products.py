@@ -91,11 +91,11 @@ def test_a_product_that_is_read_twice_is_stored():
     ]
 
 
-def attention(guard_nan=False, mask="[B, 1, 1, S]"):
+def attention(guard_nan=False, mask="[B, 1, 1, S]", queries="B, T", keys="B, S"):
     guard = "bad = IsNaN(p)  w = Where(bad, zero, p)" if guard_nan else "w = Identity(p)"
     return model(
-        f"""(float[B, T, H, D] q, float[B, S, H, D] k, float[B, S, H, E] v, float{mask} mask)
-            => (float y) {{
+        f"""(float[{queries}, H, D] q, float[{keys}, H, D] k, float[{keys}, H, E] v,
+             float{mask} mask) => (float y) {{
             qt = Transpose<perm = [0, 2, 1, 3]>(q)
             kt = Transpose<perm = [0, 2, 3, 1]>(k)
             vt = Transpose<perm = [0, 2, 1, 3]>(v)
@@ -125,6 +125,18 @@ def attention_feeds(rng, queries, keys, depth=8, value_depth=8, mask_rows=1):
 def test_attention(unit, queries, keys, depth, value_depth, seed):
     feeds = attention_feeds(np.random.default_rng(seed), queries, keys, depth, value_depth)
     assert check(attention(), feeds, unit=unit, tolerance=5e-6) == ["attend_singly", "attention"]
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "copies"), [(1030, 1025, 2), (1030, 50, 0), (50, 1025, 0)]
+)
+@given(depth=st.integers(1, 20), value_depth=st.integers(1, 20), seed=SEEDS)
+@settings(max_examples=2)
+def test_only_long_attention_gathers_its_heads(queries, keys, copies, depth, value_depth, seed):
+    feeds = attention_feeds(np.random.default_rng(seed), queries, keys, depth, value_depth)
+    feeds = {name: feed[:1] for name, feed in feeds.items()}
+    proto = attention(mask=f"[1, 1, 1, {keys}]", queries=f"1, {queries}", keys=f"1, {keys}")
+    assert check(proto, feeds, tolerance=5e-6) == ["elementwise"] * copies + ["attention"]
 
 
 @pytest.mark.parametrize("unit", UNITS)

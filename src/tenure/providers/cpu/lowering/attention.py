@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.core.sizes import at_most, ceil_div, product
+from tenure.core.sizes import at_most, bounds, ceil_div, product
 from tenure.graph.facts import about, operands, shape
 from tenure.providers.cpu.kernels import attention
 from tenure.providers.cpu.kernels.decoding import attend_singly
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import lowers, unless_float32
-from tenure.runtime.views import coalesce
+from tenure.runtime.views import View, coalesce
+
+_LONG = 1024  # positions, from which a copy of the keys and values pays for itself
 
 
 @lowers("tenure::Attention", refusal=unless_float32)
@@ -21,6 +23,8 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     queries, keys, values = (launcher.view(node, position) for position in range(3))
     out = launcher.output(_order_for_reader(node.outputs[0], len(batch) + 2))
     views = [out, queries, keys.moved(-1, -2), values]
+    if min(bounds(count)[0], bounds(keys.shape[-1])[0]) >= _LONG:
+        views[2:] = (_gathered(launcher, view) for view in views[2:])
     masks = operands(node)[3:]  # what is added to the scores, and which of them are visible
     for mask in masks:
         given = launcher.draft.view(mask)
@@ -49,6 +53,13 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
         launch = attention.attention(*arguments, scratch, **constants, vectors=vectors)
         tasks = product(batch) * ceil_div(count, vectors * lanes)
         launcher.launch(launch, tasks * (1 - few), products=products * (1 - few))
+
+
+def _gathered(launcher: Launcher, heads: View) -> View:
+    """Each task reads a whole head. Lying between other heads, its rows fill few cache sets."""
+    interleaved = heads.strides[-1] == 1 and heads.strides[-2] != heads.shape[-1]
+    repeated = heads.strides.count(0) > heads.shape.count(1)  # which a copy would multiply
+    return launcher.arranged(heads) if interleaved and not repeated else heads
 
 
 def _order_for_reader(value: ir.Value, rank: int) -> Sequence[int] | None:
