@@ -1,11 +1,11 @@
 """Reads new weights in the forms that users have them, and checks them against the model's."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
@@ -16,6 +16,9 @@ from tenure.core.errors import InvalidArgument, NoSuchFile
 from tenure.core.exhaustion import lacking
 from tenure.runtime.memory import as_bytes
 from tenure.runtime.source import Source
+
+T = TypeVar("T")
+_REREADS = 3
 
 
 @dataclass(frozen=True)
@@ -95,14 +98,27 @@ def _read_npz(file: BinaryIO, known: Mapping[str, WeightInfo]) -> dict[str, Arra
             with archive.open(member) as content:
                 is_old = npy.read_magic(content) == (1, 0)
                 read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
-                shape, _, dtype = read_header(content)
+                shape, _, dtype = _parsed(read_header, content)
                 _check_like(known[name], STRING if dtype.kind == "U" else dtype, shape)
                 afford(shape, dtype)
                 content.seek(0)
-                arrays[name] = npy.read_array(content)
+                arrays[name] = _parsed(npy.read_array, content)
                 if content.read(1):  # only at its end is a member's checksum compared
                     raise ValueError(f"{member} is longer than its array")
         return arrays
+
+
+def _parsed(read: Callable[[IO[bytes]], T], content: IO[bytes]) -> T:
+    """NumPy gives a header to `ast`, which early Python 3.11 fails if another parse overlaps it.
+
+    That is CPython's gh-106905. A lock would not hold back the user's threads, so it reads again.
+    """
+    start = content.tell()
+    for _ in range(_REREADS):
+        with suppress(SystemError):
+            return read(content)
+        content.seek(start)
+    return read(content)
 
 
 _READERS = {".npz": _read_npz, ".safetensors": _read_safetensors}
