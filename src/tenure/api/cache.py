@@ -33,24 +33,26 @@ def cache_info() -> CacheInfo | None:
     if (folder := configured()) is None:
         return None
     items = folder.items()
-    models = tuple(_describe(folder, item) for item in items if item.path.name.startswith("model"))
+    models = tuple(_describe(folder, item) for item in items if item.name.startswith("model"))
     nbytes = sum(item.nbytes for item in items)
     return CacheInfo(folder.path, usable() is not None, folder.limit, nbytes, models)
 
 
 def clear_cache() -> int:
     """Remove all that Tenure has cached, and return its size in bytes. Open sessions go on."""
-    items = folder.items() if (folder := configured()) else []
-    for item in items:
+    if (folder := configured()) is None:
+        return 0
+    items = folder.items()
+    for path in (folder.path / item.name for item in items):
         try:
-            remove(item.path)
+            remove(path)
         except OSError as error:
-            raise Fail(f"{str(item.path)!r} cannot be removed: {error.strerror}") from None
+            raise Fail(f"{str(path)!r} cannot be removed: {error.strerror}") from None
     return sum(item.nbytes for item in items)
 
 
 def _describe(folder: Folder, item: Item) -> CachedModel:
-    label = files.read(folder, f"{item.path.name}/{LABEL}", is_use=False)
+    label = files.read(folder, f"{item.name}/{LABEL}", is_use=False)
     name = archive.load(label) if label else "(incomplete)"
-    plans = len([*item.path.glob("plan-*")])
+    plans = len([*(folder.path / item.name).glob("plan-*")])
     return CachedModel(name, item.nbytes, plans, datetime.fromtimestamp(item.last_used))

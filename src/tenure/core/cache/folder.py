@@ -26,7 +26,7 @@ class Item(NamedTuple):
 
     last_used: float
     nbytes: int
-    path: Path
+    name: str  # no Path, since making thousands is slow and churns Python's table of interned names
 
 
 class Folder(NamedTuple):
@@ -43,7 +43,7 @@ class Folder(NamedTuple):
                     is_folder = entry.is_dir(follow_symlinks=False)
                     nbytes = sum(map(_size, _entries(entry.path) if is_folder else [entry]))
                     used = entry.stat(follow_symlinks=False).st_mtime
-                    found.append(Item(used, nbytes, Path(entry.path)))
+                    found.append(Item(used, nbytes, entry.name))
         return sorted(found, reverse=True)
 
     def make_room(self, nbytes: int, check: Callable[[], None]) -> bool:
@@ -61,13 +61,13 @@ class Folder(NamedTuple):
         """Evict until `wanted` bytes of the limit are free. `check` may raise to stop it."""
         room, places = self.limit - wanted, MOST_ITEMS - MOST_ITEMS // _SPARE_ONE_IN - 1
         for item in self.items(check):
-            is_partial = item.path.name.startswith("partial")
+            is_partial = item.name.startswith("partial")
             is_abandoned = is_partial and time.time() - item.last_used > _ABANDONED_S
             if item.nbytes <= room and places > 0 and not is_abandoned:
                 room, places = room - item.nbytes, places - 1
             else:
                 with suppress(OSError):
-                    remove(item.path)
+                    remove(self.path / item.name)
 
     def could_hold(self, nbytes: int) -> bool:
         """The cache never takes more than half of what is left on the disk."""
