@@ -139,6 +139,20 @@ def test_only_long_attention_gathers_its_heads(queries, keys, copies, depth, val
     assert check(proto, feeds, tolerance=5e-6) == ["elementwise"] * copies + ["attention"]
 
 
+def test_keys_that_a_batch_shares_are_not_copied_for_each_member():
+    proto = model(
+        """(float[2, 3, 1030, 8] q, float[1, 1025, 3, 8] kv) => (float y) {
+            shared = Expand(kv, batch)
+            k = Transpose<perm = [0, 2, 3, 1]>(shared)  v = Transpose<perm = [0, 2, 1, 3]>(shared)
+            s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, v)
+        }""",
+        batch=np.array([2, 1, 1, 1]),
+    )
+    rng = np.random.default_rng(0)
+    feeds = {"q": normal(rng, 2, 3, 1030, 8), "kv": normal(rng, 1, 1025, 3, 8)}
+    assert check(proto, feeds, tolerance=5e-6) == ["attention"]
+
+
 @pytest.mark.parametrize("unit", UNITS)
 @pytest.mark.parametrize("filler", [-1.0, -3e38])
 @given(queries=SIZES, keys=st.integers(2, 250), seed=SEEDS)

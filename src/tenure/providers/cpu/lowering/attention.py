@@ -14,7 +14,7 @@ from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import lowers, unless_float32
 from tenure.runtime.views import View, coalesce
 
-_LONG = 1024  # positions, from which a copy of the keys and values pays for itself
+_LONG = 1024  # positions: a copy of the keys and values loses time at 512, and gains at 1,500
 
 
 @lowers("tenure::Attention", refusal=unless_float32)
