@@ -1,7 +1,9 @@
 import gc
+import importlib
 import logging
 import os
 import signal
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +11,9 @@ from hypothesis.internal.conjecture import providers
 
 # Child processes inherit this. The tests of the cache each turn it on, in a folder of their own.
 os.environ["TENURE_CACHE_DIR"] = ""
+
+# Both report to their makers otherwise, and read these on import.
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 # A shell starts its background jobs with Ctrl-C ignored, and Python then leaves it so.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -38,6 +43,18 @@ def plans_built(caplog):
     """Counts the plans built so far in this test."""
     caplog.set_level(logging.INFO, "tenure")
     return lambda: caplog.messages.count("simplifying the graph")
+
+
+@pytest.fixture
+def onnxruntime():
+    """Only `make test-full` installs it."""
+    return importlib.import_module("onnxruntime")
+
+
+@pytest.fixture
+def on_onnxruntime(onnxruntime):
+    """Turns a model into a function from its feeds to onnxruntime's outputs."""
+    return lambda model: partial(onnxruntime.InferenceSession(model).run, None)
 
 
 @pytest.fixture

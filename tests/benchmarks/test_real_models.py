@@ -13,18 +13,6 @@ def assert_native_and_right(path, feed_sets, oracle):
             assert tenure.difference(session.run(None, feeds), oracle(feeds)) <= 1e-4
 
 
-@pytest.fixture
-def onnxruntime_on(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    def oracle(path):
-        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        return lambda feeds: session.run(None, feeds)
-
-    return oracle
-
-
 def test_minilm_matches_the_plain_interpreter():
     path = models.minilm()
     model = onnx.load(path)
@@ -33,18 +21,18 @@ def test_minilm_matches_the_plain_interpreter():
 
 
 @pytest.mark.full
-def test_minilm_matches_onnxruntime(onnxruntime_on):
+def test_minilm_matches_onnxruntime(on_onnxruntime):
     path = models.minilm()
     feed_sets = [models.tokens(*shape) for shape in [(1, 16), (1, 128), (16, 128), (2, 509)]]
-    assert_native_and_right(path, feed_sets, onnxruntime_on(path))
+    assert_native_and_right(path, feed_sets, on_onnxruntime(path))
 
 
 @pytest.mark.full
 @pytest.mark.parametrize("model", [models.resnet50, models.dinov2])
 @pytest.mark.parametrize("batches", [[1], [1, 3]], ids=["static", "dynamic"])
-def test_vision_models_match_onnxruntime(onnxruntime_on, model, batches):
+def test_vision_models_match_onnxruntime(on_onnxruntime, model, batches):
     path = model(dynamic_batch=len(batches) > 1)
-    assert_native_and_right(path, map(models.images, batches), onnxruntime_on(path))
+    assert_native_and_right(path, map(models.images, batches), on_onnxruntime(path))
 
 
 @pytest.mark.full
@@ -57,8 +45,8 @@ def test_vision_models_match_onnxruntime(onnxruntime_on, model, batches):
     ],
     ids=["minilm", "resnet-50", "distilgpt2"],
 )
-def test_quantised_models_lose_as_little_as_on_onnxruntime(onnxruntime_on, model, original, feeds):
+def test_quantised_models_lose_as_little_as_on_onnxruntime(on_onnxruntime, model, original, feeds):
     with tenure.InferenceSession(model()) as session:
         assert {step.provider for step in session.plan} == {"CPUExecutionProvider"}
-        ours, theirs = session.run(None, feeds), onnxruntime_on(model())(feeds)
+        ours, theirs = session.run(None, feeds), on_onnxruntime(model())(feeds)
     assert quantised.loss_ratio(original, feeds, ours, theirs) <= 1.1

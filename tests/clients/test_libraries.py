@@ -34,14 +34,13 @@ def both(tmp_path):
     """Runs a program on each engine, proves which one it used, and returns both results."""
     (tmp_path / "sitecustomize.py").write_text(WITNESS)
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
     def run(program, engine, processes):
         log = tmp_path / f"{engine}.log"
         subprocess.run(
             [sys.executable, "-m", "tests.clients.programs", program, engine, tmp_path],
             cwd=Path(__file__).parents[2],
-            env=environment | {"PYTHONPATH": path, "WITNESS": str(log)},
+            env=os.environ | {"PYTHONPATH": path, "WITNESS": str(log)},
             timeout=600,
             check=True,
         )

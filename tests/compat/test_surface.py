@@ -46,21 +46,13 @@ MODEL = model(
 ).SerializeToString()
 
 
-@pytest.fixture
-def real(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    return onnxruntime
-
-
 def public(subject):
     return {name for name in dir(subject) if not name.startswith("_")}
 
 
 @pytest.mark.parametrize("name", ABSENT)
-def test_members_and_their_parameters(real, name):
-    ours, theirs = getattr(tenure, name), getattr(real, name)
+def test_members_and_their_parameters(onnxruntime, name):
+    ours, theirs = getattr(tenure, name), getattr(onnxruntime, name)
     assert public(theirs) - public(ours) == ABSENT[name]
     for member in public(theirs) - ABSENT[name]:
         if inspect.isfunction(inspect.unwrap(inspect.getattr_static(theirs, member))):
@@ -72,26 +64,26 @@ def test_members_and_their_parameters(real, name):
 
 
 @pytest.mark.parametrize("name", ["SessionOptions", "RunOptions"])
-def test_defaults(real, name):
-    ours, theirs = getattr(tenure, name)(), getattr(real, name)()
+def test_defaults(onnxruntime, name):
+    ours, theirs = getattr(tenure, name)(), getattr(onnxruntime, name)()
     for member in public(theirs):
         if not callable(default := getattr(theirs, member)):
             assert getattr(ours, member) == getattr(default, "value", default), member
 
 
-def test_enumerations_errors_and_version(real):
+def test_enumerations_errors_and_version(onnxruntime):
     for name in ("GraphOptimizationLevel", "ExecutionMode", "ExecutionOrder"):
-        members = {key: int(value) for key, value in getattr(real, name).__members__.items()}
+        members = {key: int(value) for key, value in getattr(onnxruntime, name).__members__.items()}
         assert getattr(tenure, name).__members__ == members
-    natives = vars(real.capi.onnxruntime_pybind11_state).items()
+    natives = vars(onnxruntime.capi.onnxruntime_pybind11_state).items()
     names = {
         name for name, kind in natives if isinstance(kind, type) and issubclass(kind, Exception)
     }
     assert names <= set(tenure.errors.__all__)
-    assert tenure.get_version_string().split(".")[:2] == real.__version__.split(".")[:2]
+    assert tenure.get_version_string().split(".")[:2] == onnxruntime.__version__.split(".")[:2]
 
 
-def test_one_program_sees_the_same_on_both(real, tmp_path):
+def test_one_program_sees_the_same_on_both(onnxruntime, tmp_path):
     def observe(ort):
         options = ort.SessionOptions()
         options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / ort.__name__)
@@ -116,4 +108,4 @@ def test_one_program_sees_the_same_on_both(real, tmp_path):
             event = events[name]
             yield sorted(event), event["cat"], event["ph"], event["args"].get("op_name")
 
-    assert [*observe(tenure)] == [*observe(real)]
+    assert [*observe(tenure)] == [*observe(onnxruntime)]

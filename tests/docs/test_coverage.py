@@ -39,10 +39,7 @@ def test_the_stated_limits_are_those_of_the_code():
 
 
 @pytest.mark.full
-def test_every_name_that_onnxruntime_alone_has_is_listed(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
+def test_every_name_that_onnxruntime_alone_has_is_listed(onnxruntime):
     absent = public(onnxruntime) - public(tenure)
     for kind in ("InferenceSession", "SessionOptions", "RunOptions", "OrtValue", "IOBinding"):
         members = public(getattr(onnxruntime, kind)) - public(getattr(tenure, kind))

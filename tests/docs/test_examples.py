@@ -44,7 +44,6 @@ def case(page):
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if runnable(page)])
 def test_the_examples_work(page, tmp_path, monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
     if needs(page, HUB):
         models.minilm()
         monkeypatch.setenv("HF_HUB_OFFLINE", "1")

@@ -62,14 +62,6 @@ ROWS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def on_onnxruntime(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    return lambda path, feeds: onnxruntime.InferenceSession(path, providers=[CPU]).run(None, feeds)
-
-
 def distance(a, b):
     return np.sqrt(np.mean(np.square(a - b)))
 
@@ -86,7 +78,7 @@ def test_file(source, tool, operators, tolerance, on_onnxruntime, tmp_path):
         if "Attention" in " ".join(operators):
             assert actions(session).count("attention") == 6
             assert actions(session).count("normalize") == 13
-    peers, exact = on_onnxruntime(path, feeds), on_onnxruntime(original, feeds)
+    peers, exact = on_onnxruntime(path)(feeds), on_onnxruntime(original)(feeds)
     for ours, theirs, truth in zip(results, peers, exact, strict=True):
         assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
         if tolerance:

@@ -24,14 +24,6 @@ def path():
     return hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model_quantized.onnx")
 
 
-@pytest.fixture
-def onnxruntime(monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
-    return onnxruntime
-
-
 def every_tensor(onnxruntime, model, feeds):
     names = [name for node in model.graph.node for name in node.output if name]
     del model.graph.output[:]

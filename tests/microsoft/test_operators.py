@@ -65,10 +65,7 @@ def test_every_definition_has_a_case():
 
 @pytest.mark.full
 @pytest.mark.parametrize("case", CASES + IN_FLOAT16, ids=str)
-def test_kernels_match_onnxruntime(case, monkeypatch):
-    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
+def test_kernels_match_onnxruntime(case, onnxruntime):
     is_narrow = any(x is not None and x.dtype == np.float16 for x in case.arrays)
     with checked_session(case.model()) as session:
         actual = session.run(None, case.feeds)
