@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -100,6 +101,17 @@ def test_kept_results_do_not_hold_up_a_link(meet):
         sender.send(key(), np.full(1 << 20, number, np.uint8))
     kept = [receiver.recv(key(), Cancellation(30)) for _ in range(48)]
     assert [(array.min(), array.max()) for array in kept] == [(n, n) for n in range(48)]
+
+
+@pytest.mark.parametrize("wire", [False], ids=["tcp"], indirect=True)
+def test_a_large_frame_from_the_network_is_not_copied(meet):
+    sender, receiver, _ = meet()[1]
+    sent = np.arange(10_000) * (1 + 2j)
+    sender.send(key(), sent)
+    arrived = receiver.recv(key(), Cancellation(30))
+    np.testing.assert_array_equal(arrived, sent, strict=True)
+    assert arrived.flags.aligned
+    assert isinstance(arrived.base.base.obj, zmq.Frame)
 
 
 def test_values_that_nobody_takes_are_bounded(meet):

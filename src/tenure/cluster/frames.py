@@ -15,7 +15,7 @@ PREFIX = struct.Struct("<QqQQ")
 Deliver = Callable[[memoryview, memoryview, bool], None]  # prefix, content, and whether to keep it
 MOST_CONTENT = (1 << 20) + 4096  # a round number of elements, and their outline
 MOST_SENDERS = 1024  # that are in the middle of a message
-_WIDEST_ELEMENT = 16
+_STRICTEST_ALIGNMENT = 8  # of any element type. ZeroMQ gives a frame no more than this.
 
 
 def cut(
@@ -53,7 +53,7 @@ class Assembler:
             raise Malformed(f"bytes {offset:,} to {end:,} of a message of {total:,}")
         if is_ours and len(content) == total and not content.readonly:
             whole = np.frombuffer(content, UINT8)
-            if address_of(whole) % _WIDEST_ELEMENT == 0:
+            if address_of(whole) % _STRICTEST_ALIGNMENT == 0:
                 return whole
         if offset == 0:
             if total > MACHINE_BYTES or len(self._unfinished) >= MOST_SENDERS:
