@@ -144,9 +144,15 @@ def test_a_batch_that_broadcasts_against_another_is_not_cut_with_it(way):
 
 def test_a_pipeline_takes_more_micro_batches_for_more_work():
     with split(perceptron(2, 128, 1024), "pipeline") as session:
-        for rows, pieces in ((1, 1), (40, 2), (8000, 8)):
+        for rows, pieces in ((1, 1), (40, 2), (4000, 5), (16000, 16)):
             feeds = {"v0": np.zeros((rows, 128), np.float32)}
             assert products_run(session, feeds) == dict.fromkeys("01", 2 * pieces)
+
+
+def test_a_pipeline_does_not_read_large_weights_again_for_a_few_rows():
+    with split(perceptron(2, 2048, 2048), "pipeline") as session:
+        feeds = {"v0": np.zeros((100, 2048), np.float32)}  # work enough for four micro-batches
+        assert products_run(session, feeds) == dict.fromkeys("01", 2 * 2)
 
 
 @pytest.mark.parametrize("way", ["pipeline", "tensor", "auto"])

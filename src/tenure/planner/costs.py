@@ -40,6 +40,11 @@ def elements(value: ir.Value) -> Size:
     return product(facts(value).shape or ())
 
 
+def reading(node: ir.Node) -> Size:
+    """The multiply-adds that take as long as a product's reading its second operand from memory."""
+    return PRODUCTS_PER_WEIGHT * elements(operands(node)[1]) if kind(node) in PRODUCTS else 0
+
+
 def weights_of(nodes: Iterable[ir.Node]) -> dict[bytes, int]:
     """The bytes of each constant that the nodes or their bodies read."""
     found: dict[bytes, int] = {}
@@ -68,10 +73,7 @@ class Costs:
 
     def seconds(self, node: ir.Node) -> float:
         """On one thread. A product with few rows waits for its weights."""
-        products = self.number(work(node))
-        if kind(node) in PRODUCTS:
-            products = max(products, PRODUCTS_PER_WEIGHT * self.number(elements(operands(node)[1])))
-        return products / PRODUCTS_PER_SECOND
+        return max(self.number(work(node)), self.number(reading(node))) / PRODUCTS_PER_SECOND
 
     def nbytes(self, value: ir.Value) -> int:
         dtype = facts(value).dtype

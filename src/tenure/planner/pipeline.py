@@ -9,13 +9,14 @@ from typing import NamedTuple
 from tenure.core.sizes import Size, clamp, symbols
 from tenure.graph.facts import facts
 from tenure.graph.model import Graph
-from tenure.planner.costs import Costs, weights_of, work
+from tenure.planner.costs import Costs, reading, weights_of, work
 from tenure.planner.placement import Region
 
 _SLACK = 0.06  # of a stage's cost, that a cut may stray to find a narrow point
 _ROOM = 1.15  # times the fullest device's least possible share of weights that need splitting
-_PIECES_PER_STAGE = 4  # with this many, under a fifth of the time goes on filling and draining
+_PIECES_PER_STAGE = 8  # with this many, under a ninth of the time goes on filling and draining
 _LEAST_WORK = 200_000_000  # of a piece in one stage: some 4 ms, beside which overheads are small
+_WORK_PER_READING = 3  # at least, since every piece reads all the weights again
 
 
 class Stage(NamedTuple):
@@ -51,7 +52,9 @@ def micro_batches(graph: Graph, stage_count: int) -> Size:
     """How many pieces to cut a batch into, by the sizes of the feeds."""
     fed = {symbol for value in graph.inputs.values() for symbol in facts(value).binds}
     total = sum(size for size in map(work, graph) if symbols(size) <= fed)
-    return clamp(total // (_LEAST_WORK * stage_count), stage_count, _PIECES_PER_STAGE * stage_count)
+    weights = sum(size for size in map(reading, graph) if isinstance(size, int))
+    least = max(_LEAST_WORK * stage_count, _WORK_PER_READING * weights)
+    return clamp(total // least, stage_count, _PIECES_PER_STAGE * stage_count)
 
 
 def _budgets(weights: Sequence[Mapping[bytes, int]], limits: Sequence[float]) -> Sequence[float]:
