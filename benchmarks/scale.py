@@ -67,7 +67,9 @@ def _many_bytes(folder: Path, side: int) -> Iterator[Figure]:
     primer, tenth, whole = (
         _stack(folder / f"stack-{layers}.onnx", side, layers) for layers in (1, 3, _LAYERS)
     )
-    theirs = in_fresh_process(_cost, "onnxruntime", primer, whole)
+    their_small, theirs = (
+        in_fresh_process(_cost, "onnxruntime", primer, path) for path in (tenth, whole)
+    )
     with mock.patch.dict(os.environ, TENURE_CACHE_DIR=str(folder / "cache")):
         small, cold, warm = (
             in_fresh_process(_cost, "tenure", primer, path) for path in (tenth, whole, whole)
@@ -79,6 +81,8 @@ def _many_bytes(folder: Path, side: int) -> Iterator[Figure]:
     yield Figure(f"{name}: time per byte, over an eleventh's", slower, _NEARLY_LINEAR)
     slower = cold.user_seconds / _LAYERS / (small.user_seconds / 3)
     yield Figure(f"{name}: the same, without the system's time", slower, _NEARLY_LINEAR)
+    slower = theirs.load_seconds / _LAYERS / (their_small.load_seconds / 3)
+    yield Figure(f"{name}: onnxruntime's time per byte, over an eleventh's", slower)
     yield Figure(f"{name}: cold load over onnxruntime's", cold.load_seconds / theirs.load_seconds)
     yield Figure(f"{name}: warm load over onnxruntime's", warm.load_seconds / theirs.load_seconds)
     for when, ours in {"while the cache is written": cold, "after a warm load": warm}.items():
