@@ -6,6 +6,7 @@ from tenure.cluster.records import Address
 from tenure.cluster.wire import Wire
 
 _BEATS_PER_LIMIT = 16
+_COUNTS_PER_BEAT = 16  # of the silences, so that a loss is noticed soon after the limit
 
 
 class Heartbeat:
@@ -15,7 +16,7 @@ class Heartbeat:
         self.limit = limit
         self._wire, self._topic, self._sign = wire, topic, sign
         self._period = min(limit / _BEATS_PER_LIMIT, 1)
-        self._last = time.monotonic()
+        self._counted = self._sent = time.monotonic()
         self._silences: dict[Address, float] = {}
 
     def watch(self, peer: Address) -> None:
@@ -26,15 +27,17 @@ class Heartbeat:
 
     def beat(self) -> list[Address]:
         """Send the sign to all if it is time to. Those who are returned are watched no longer."""
-        if (passed := (now := time.monotonic()) - self._last) < self._period:
+        if (passed := (now := time.monotonic()) - self._counted) < self._period / _COUNTS_PER_BEAT:
             return []
-        self._last, passed, silent = now, min(passed, 2 * self._period), []
+        if is_due := now - self._sent >= self._period:
+            self._sent = now
+        self._counted, passed, silent = now, min(passed, 2 * self._period), []
         heard, self._wire.heard = self._wire.heard, set()
         for peer, silence in self._silences.copy().items():
             self._silences[peer] = silence = 0 if peer.incarnation in heard else silence + passed
             if silence >= self.limit:
                 self.forget(peer)
                 silent.append(peer)
-            else:
+            elif is_due:
                 self._wire.try_send(peer, self._topic, self._sign)
         return silent
