@@ -39,7 +39,7 @@ from tenure.api.values import OrtValue
 from tenure.api.weights import WeightInfo
 from tenure.cluster.context import Cluster
 from tenure.compat import replace_onnxruntime
-from tenure.jit.cores import usable_cores
+from tenure.core.system.resources import usable_cores, usable_memory
 from tenure.providers.contract import Provider
 from tenure.providers.registry import get_all_providers, get_available_providers, register_provider
 from tenure.runtime.devices import Device, DeviceName
@@ -104,6 +104,7 @@ __all__ = [
     "set_seed",
     "time_steps",
     "usable_cores",
+    "usable_memory",
 ]
 
 # What a first answer does not need is imported when it is used.

@@ -58,7 +58,7 @@ class Work:
         """Returns the number of slices that it took."""
         slices = 0
         while self.job[Job.STEP] < STEPS and not self.job[JOB_FAULTED]:
-            pool.walk(self.job.ctypes.data, self.job[Job.THREADS])
+            pool.walk(self.job.ctypes.data, self.job[Job.THREADS], THREADS)
             slices += 1
         return slices
 

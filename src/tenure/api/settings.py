@@ -61,14 +61,14 @@ class Settings:
     def setup(self, resources: Resources, entry: Entry) -> Setup:
         options = self.options
         limits = Limits(
-            threads=min(options.intra_op_num_threads or POOL.threads, POOL.threads),
+            threads=POOL.grant(options.intra_op_num_threads),
             memory=self.memory_limit,
             checked=options._entries.get("tenure.checked") == "1",
         )
         optimise = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = resources.providers(self.providers)
         memory_limits = (self.memory_limit,) * len(self.stages)
-        crowded = limits.threads * len(self.stages) > POOL.threads
+        crowded = limits.threads * len(self.stages) > POOL.size_for(limits.threads)
         split = Split(self.split, memory_limits, threads=limits.threads, shares_threads=crowded)
         split = split if len(self.stages) > 1 else UNSPLIT
         setup = Setup(providers, self.stages, resources.team, limits, optimise, entry, split)

@@ -1,23 +1,23 @@
 """Lets code that is about to allocate ask whether it may."""
 
 import math
-import mmap
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tenure.core.dtypes import DType
 from tenure.core.errors import ResourceExhausted
+from tenure.core.system.resources import usable_memory
 
-MACHINE_BYTES = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+MACHINE_BYTES = usable_memory()
 
 _limit: ContextVar[int | None] = ContextVar("memory_limit", default=None)
 
 
 def check_room(nbytes: int, limit: int | None, purpose: str) -> None:
     if nbytes > (MACHINE_BYTES if limit is None else min(limit, MACHINE_BYTES)):
-        bound = "the machine's memory" if nbytes > MACHINE_BYTES else f"memory_limit={limit:,}"
+        machine = f"the machine's memory, or its container's share: {MACHINE_BYTES:,}"
+        bound = machine if nbytes > MACHINE_BYTES else f"memory_limit={limit:,}"
         raise ResourceExhausted(f"{purpose} would take {nbytes:,} bytes, more than {bound}")
 
 

@@ -9,9 +9,9 @@ from functools import cache
 
 from tenure.core.dtypes import INT64
 from tenure.core.errors import ResourceExhausted
+from tenure.core.system.resources import available_cores, usable_cores, without_openmp_binding
 from tenure.jit import scheduler
 from tenure.jit.backend import Library
-from tenure.jit.cores import usable_cores
 from tenure.jit.scheduler import Counter, Pool
 from tenure.jit.target import host
 
@@ -75,43 +75,56 @@ class _Crew:
 
 
 class ThreadPool:
-    """Workers start with the first run that can use them, and end when the last user leaves."""
+    """Workers start with the first run that can use them, and end when the last user leaves.
+
+    Sessions share one set of workers. Those that ask for more threads than `OMP_NUM_THREADS`
+    allows share another, of that size.
+    """
 
     def __init__(self) -> None:
-        self.threads = 1  # with the caller; fixed for as long as there is a user
+        # These count the caller, and are fixed for as long as there is a user.
+        self.threads = self._max_threads = 1
         self._users: set[object] = set()
         self._lock = threading.RLock()  # a finaliser may leave on a thread that holds it
-        self._crew: _Crew | None = None
+        self._crews: dict[int, _Crew] = {}  # by size
 
     def join(self, user: object) -> object:
         _code()
         with self._lock:
             self._users.add(user)
-            if len(self._users) == 1 and self._crew is None:
-                self.threads = usable_cores()
+            if len(self._users) == 1 and not self._crews:
+                self.threads, self._max_threads = usable_cores(), available_cores()
         return user
 
     def leave(self, user: object) -> None:
         with self._lock:
             self._users.discard(user)
-            if not self._users and (crew := self._crew):
-                self._crew = None
-                crew.stop_workers()
+            while not self._users and self._crews:
+                self._crews.popitem()[1].stop_workers()
 
-    def walk(self, job: int, threads: int) -> None:
+    def grant(self, asked: int) -> int:
+        """The threads of a session that asks for so many, or with 0 for the default."""
+        return min(asked, self._max_threads) or self.threads
+
+    def size_for(self, threads: int) -> int:
+        """How many different threads may run the tasks of a session that was granted so many."""
+        return max(threads, self.threads)
+
+    def walk(self, job: int, threads: int, size: int) -> None:
         """Advance the job at this address by one time slice. Only a user may call this."""
-        crew = self._crew
+        crew = self._crews.get(size)
         if crew is None or (threads > 1 and crew.vacancies):
             with self._lock:
-                crew = self._crew = self._crew or _Crew(self.threads)
+                crew = self._crews[size] = self._crews.get(size) or _Crew(size)
                 if threads > 1:
-                    crew.start_workers()
+                    with without_openmp_binding():
+                        crew.start_workers()
         crew.code.walk(crew.address, job)
 
     def _forget_workers(self) -> None:
         """A forked child has none of the workers, and their mutex may be locked for good."""
         self._lock = threading.RLock()
-        self._crew = None
+        self._crews = {}
 
 
 POOL = ThreadPool()

@@ -79,7 +79,7 @@ def _walk(
     job[_STEP], job[_LAST_STEP] = first, last
     job[_TICKET] = job[JOB_FAULTED] = job[JOB_ROUND] = job[JOB_AGAIN] = 0
     while True:
-        POOL.walk(frame.job_address, job[_THREADS])
+        POOL.walk(frame.job_address, job[_THREADS], frame.pool_size)
         if job[JOB_FAULTED]:
             fault = layout.native_steps[job[_STEP]].fault
             assert fault is not None

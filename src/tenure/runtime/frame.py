@@ -75,7 +75,8 @@ class Frame:
     def __init__(self, layout: Layout, limits: Limits, constant_bytes: int) -> None:
         self._layout = layout
         self._limits = limits
-        self.known: dict[Symbol, int] = dict.fromkeys(THREADS.symbols, POOL.threads)
+        self.pool_size = POOL.size_for(limits.threads)
+        self.known: dict[Symbol, int] = dict.fromkeys(THREADS.symbols, self.pool_size)
         self.objects: dict[int, Any] = {}  # by register
         self.constants = NO_CONSTANTS  # but during a run
         self._constant_addresses: object = None
