@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from tenure.api import dlpack
 from tenure.core.dtypes import BOOL, CODES, FLOAT32, STRING, Array, DType
 from tenure.core.errors import InvalidArgument
 from tenure.runtime.device_memory import DeviceArray
@@ -92,7 +93,7 @@ class Tensor:
 
     def __dlpack__(self, **keywords: Any) -> Any:
         """The consumer shares the tensor's memory, keeps it alive, and must not write to it."""
-        return self._array.__dlpack__(**keywords)
+        return dlpack.to_capsule(self._array, **keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._array.__dlpack_device__()
@@ -145,14 +146,12 @@ def as_array(given: Any, dtype: DType | None = None) -> Array:
     """A row-major array. Python's floats become float32, and nothing is silently truncated."""
     kind = type(given).__name__
     try:
-        if hasattr(given, "__dlpack__") and not hasattr(given, "__array__"):
-            given = np.from_dlpack(given)
-        array = np.asarray(given)
+        array = dlpack.asarray(given)
         if array.dtype.kind in "UST":
             array, dtype = array.astype(str), STRING
         elif dtype is None:
-            plain_floats = array.dtype.kind == "f" and not hasattr(given, "__array__")
-            dtype = FLOAT32 if plain_floats else array.dtype
+            typed = hasattr(given, "__array__") or hasattr(given, "__dlpack__")
+            dtype = FLOAT32 if array.dtype.kind == "f" and not typed else array.dtype
         converted = array.astype(dtype, order="C", copy=not array.flags.aligned)
     except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
         raise InvalidArgument(f"this {kind} cannot be made a tensor: {error}") from None

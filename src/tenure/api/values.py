@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tenure.api import dlpack
 from tenure.api.accelerators import memory_named, shared_on_device
 from tenure.api.statuses import BindingFailed
 from tenure.core.budget import afford
@@ -76,9 +77,11 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: Any, /) -> Self:
-        if (on_device := shared_on_device(data)) is not None:
+        """Share a tensor that has `__dlpack__`, or the one in a DLPack capsule."""
+        tensor = data if hasattr(data, "__dlpack__") else dlpack.Capsule(data)
+        if (on_device := shared_on_device(tensor)) is not None:
             return cls(on_device)
-        return cls.ortvalue_from_numpy(np.from_dlpack(data))
+        return cls.ortvalue_from_numpy(dlpack.to_array(tensor))
 
     @property
     def _tensor(self) -> Array | DeviceArray:
@@ -158,7 +161,7 @@ class OrtValue:
         return np.array(self._tensor, dtype, copy=copy)
 
     def __dlpack__(self, **keywords: Any) -> Any:
-        return self._tensor.__dlpack__(**keywords)
+        return dlpack.to_capsule(self._tensor, **keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._tensor.__dlpack_device__()
