@@ -13,8 +13,9 @@ from tests.support import run_script
 def installed(tmp_path):
     """A PYTHONPATH with a rival onnxruntime, and a user's sitecustomize."""
     (tmp_path / "onnxruntime").mkdir()
-    for name in ("__init__", "quantization", "training"):
+    for name in ("__init__", "training"):
         (tmp_path / f"onnxruntime/{name}.py").write_text("InferenceSession = int")
+    (tmp_path / "onnxruntime/quantization.py").write_text("from . import InferenceSession")
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.customised = True")
     return f"{tmp_path}:{tenure.__path__[0]}/.."
 
@@ -22,17 +23,17 @@ def installed(tmp_path):
 def test_it_wins_in_every_submodule(installed):
     output = run_script(
         """
-        import importlib, importlib.metadata, importlib.util, os, sys
+        import importlib.metadata, importlib.util, os, sys
         import tenure
 
         for _ in range(2):
             tenure.replace_onnxruntime()
         assert os.environ["PYTHONPATH"].count("compat") == 1
-        sys.path.reverse()
+        sys.path.append(sys.path.pop(0))
         assert "tenure" in importlib.util.find_spec("onnxruntime").origin
         assert importlib.util.find_spec("onnxruntime.training") is None
 
-        import onnxruntime.backend
+        import onnxruntime.backend, onnxruntime.quantization
         from onnxruntime.capi import _pybind_state, build_and_package_info
         from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
         from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
@@ -40,16 +41,44 @@ def test_it_wins_in_every_submodule(installed):
         assert onnxruntime.InferenceSession is InferenceSession is tenure.InferenceSession
         assert InvalidArgument is _pybind_state.InvalidArgument is tenure.errors.InvalidArgument
         assert onnxruntime.backend is tenure.backend
-        for tool in ("quantization", "transformers.optimizer", "tools"):
-            try:
-                importlib.import_module(f"onnxruntime.{tool}")
-            except ImportError as error:
-                print("offline tools" in str(error))
+        assert onnxruntime.quantization.InferenceSession is tenure.InferenceSession
         print({onnxruntime.__version__, importlib.metadata.version("onnxruntime")})
         """,
         PYTHONPATH=installed,
     )
-    assert output.split() == ["True", "True", "True", "{'1.32.0'}"]
+    assert output.split() == ["{'1.32.0'}"]
+
+
+def test_without_the_real_package_inference_imports_and_tools_say_what_they_need():
+    output = run_script(
+        """
+        import numpy as np, sys, tenure
+
+        sys.path[:] = [entry for entry in sys.path if "site-packages" not in entry]
+        tenure.replace_onnxruntime()
+        from onnxruntime.quantization import QuantType, quantize_dynamic
+        from onnxruntime.transformers.io_binding_helper import TypeHelper
+
+        assert TypeHelper.ort_type_to_numpy_type("tensor(double)") is np.float64
+        for statement in (
+            "quantize_dynamic('a.onnx', 'b.onnx', weight_type=QuantType.QUInt8)",
+            "from onnxruntime.quantization import quantize_static",
+            "from onnxruntime.transformers import float16",
+            "import onnxruntime.tools.symbolic_shape_infer",
+        ):
+            try:
+                exec(statement)
+            except ModuleNotFoundError as error:
+                assert "Install onnxruntime beside Tenure" in str(error)
+                print(str(error).split()[0].removeprefix("onnxruntime."))
+        """
+    )
+    assert output.split() == [
+        "quantization.quantize_dynamic",
+        "quantization.quantize_static",
+        "transformers.float16",
+        "tools",
+    ]
 
 
 def test_it_wins_in_children_and_leaves_sitecustomize_alone(installed, tmp_path):

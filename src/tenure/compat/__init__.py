@@ -11,7 +11,9 @@ import warnings
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
+
+from tenure.compat.tools import find_tool, forget_installed_package
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution, DistributionFinder
@@ -31,8 +33,7 @@ def replace_onnxruntime() -> None:
             RuntimeWarning,
             stacklevel=2,
         )
-        for name in [name for name in [*sys.modules] if name.partition(".")[0] == _NAME]:
-            del sys.modules[name]
+        forget_installed_package()
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     if _PATH not in sys.path[:1]:
@@ -41,21 +42,14 @@ def replace_onnxruntime() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([_PATH, *inherited]))
 
 
-def refuse_tool(name: str) -> NoReturn:
-    raise ModuleNotFoundError(
-        f"{name} is one of onnxruntime's offline tools, which Tenure does not replace. Run it with "
-        "the real onnxruntime, in a process that has not called tenure.replace_onnxruntime() and "
-        "is no child of one that has. Tenure runs the models that it writes.",
-        name=name,
-    )
-
-
 class _Finder:
-    """Wins however `sys.path` is rearranged, and answers `importlib.metadata.version`."""
+    """Finds the package however `sys.path` is rearranged, its tools, and its metadata."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        return PathFinder.find_spec(name, [_PATH]) if name == _NAME else None
+        if name == _NAME:
+            return PathFinder.find_spec(name, [_PATH])
+        return find_tool(name) if name.startswith(f"{_NAME}.") else None
 
     @staticmethod
     def find_distributions(context: "DistributionFinder.Context") -> Iterator["Distribution"]:

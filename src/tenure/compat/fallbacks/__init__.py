@@ -1,0 +1,1 @@
+"""What inference code imports from onnxruntime's tools, for when those are not installed."""

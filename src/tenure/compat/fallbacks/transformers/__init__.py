@@ -1,0 +1,1 @@
+"""A fallback for `onnxruntime.transformers`."""

@@ -1,5 +1,0 @@
-"""An offline tool."""
-
-from tenure.compat import refuse_tool
-
-refuse_tool(__name__)
