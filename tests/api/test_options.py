@@ -98,7 +98,6 @@ def test_a_free_dimension_can_be_fixed(way, key):
         (("add_external_initializers", ["v"], [NEW]), errors.Fail, "not among the model's"),
         (("add_free_dimension_override_by_name", "N", -1), errors.InvalidArgument, "length -1"),
         (("register_custom_ops_library", "a.so"), errors.NotImplemented, "register_operator"),
-        (("__setattr__", "optimized_model_filepath", "b"), errors.NotImplemented, "the original"),
         (("add_session_config_entry", "ep.context_enable", "1"), errors.NotImplemented, "ep.cont"),
         (("add_session_config_entry", "a", 1), TypeError, "pair of strings"),
         (("get_session_config_entry", "a"), RuntimeError, "no config entry"),

@@ -5,7 +5,8 @@ import enum
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, NoReturn, Self
+from types import MappingProxyType
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 
@@ -16,13 +17,10 @@ from tenure.core.errors import InvalidArgument
 
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
-_NOTHING_TO_SAVE = (
-    "Tenure plans a model at each load, and saves no optimised copy. Keep loading the original."
-)
 _REFUSED_ENTRIES = {
     ("session.load_model_format", "ORT"): "Load the .onnx file that the .ort file was made from.",
     ("session.disable_cpu_ep_fallback", "1"): "Nodes that no other provider takes run on the CPU.",
-    ("ep.context_enable", "1"): _NOTHING_TO_SAVE,
+    ("ep.context_enable", "1"): "Keep loading the original model: Tenure caches what it compiles.",
 }
 
 
@@ -43,6 +41,16 @@ class ExecutionOrder(enum.IntEnum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
+
+
+class ModelOverrides(NamedTuple):
+    """The options that change a model while it loads, as `graph.overrides.Overrides` takes them."""
+
+    lengths_by_name: Mapping[str, int]
+    lengths_by_denotation: Mapping[str, int]
+    shared_weights: Mapping[str, Array]
+    external_weights: Mapping[str, Array]
+    files: Mapping[str, Array]
 
 
 @dataclass(kw_only=True, slots=True)
@@ -121,17 +129,58 @@ class SessionOptions:
             setattr(twin, name, copy.copy(getattr(self, name)))
         return twin
 
-    def _check(self) -> None:
+    # The rest is Tenure's own: what a session reads from its options.
+
+    @property
+    def config_entries(self) -> Mapping[str, str]:
+        return MappingProxyType(self._entries)
+
+    @property
+    def added_providers(self) -> list[tuple[str, dict[str, str]]]:
+        """The providers from `add_provider`, with their options."""
+        return [*self._providers.items()]
+
+    @property
+    def model_overrides(self) -> ModelOverrides:
+        return ModelOverrides(
+            self._lengths_by_name,
+            self._lengths_by_denotation,
+            self._shared_weights,
+            self._external_weights,
+            self._files,
+        )
+
+    @property
+    def data_folder(self) -> str | None:
+        """The folder of the model's external data, if it is not the model's own."""
+        return self._entries.get(DATA_FOLDER) or None
+
+    @property
+    def checks_kernels(self) -> bool:
+        """Whether kernels run in the checked mode."""
+        return self._entries.get("tenure.checked") == "1"
+
+    @property
+    def caches_in_memory_models(self) -> bool:
+        """Whether a model that came from no file may be written to the cache."""
+        return self._entries.get("tenure.cache_in_memory_models") == "1"
+
+    def without_weights(self) -> Self:
+        """A copy that lacks the weights and files that were supplied for the load."""
+        twin = copy.copy(self)
+        twin._shared_weights, twin._external_weights, twin._files = {}, {}, {}
+        return twin
+
+    def validate(self) -> None:
+        """Raise if a session cannot honour these options."""
         if self.intra_op_num_threads < 0:
             raise InvalidArgument("intra_op_num_threads must be 0, for all cores, or more")
-        if self.optimized_model_filepath or self._entries.get("session.optimized_model_filepath"):
-            raise errors.NotImplemented(
-                f"optimized_model_filepath is not supported. {_NOTHING_TO_SAVE}"
-            )
         for entry in self._entries.items() & _REFUSED_ENTRIES.keys():
             raise errors.NotImplemented(
                 f"the config entry {'='.join(entry)} is not supported. {_REFUSED_ENTRIES[entry]}"
             )
+
+    _check = validate
 
 
 @dataclass(kw_only=True, slots=True)
