@@ -1,10 +1,14 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tenure.graph.shapes.resize import _as_ratio
-from tests.support import SEEDS, UNITS, check, checked_session, model, normal
+from tenure.ops.resize_taps import Stretch, nearest_pixels, source_positions
+from tests.ops.oracle import evaluate
+from tests.support import SEEDS, UNITS, assert_close, check, checked_session, model, normal
 
 TRANSFORMATIONS = st.sampled_from(
     [
@@ -105,3 +109,123 @@ def test_channels_stay_last():
         scales=np.float32([1, 1, 2, 2]),
     )
     assert check(proto, {"x": normal(np.random.default_rng(0), 1, 5, 6, 16)}) == ["gather"] * 2
+
+
+def nearest(transformation, rounding, opset=19, shape="[1, 1, N]", by="scales"):
+    """A function from scales or sizes to a model that has them as a weight."""
+    attributes = f'<coordinate_transformation_mode="{transformation}", nearest_mode="{rounding}">'
+    operator = "Upsample" if opset < 10 else "Resize"
+    call = f"{attributes}(x, roi, {'roi,' * (by == 'sizes')} k)" if opset > 10 else "(x, k)"
+    text = f"(float{shape} x) => (y) {{ y = {operator}{call} }}"
+    return lambda k: model(text, opset, roi=np.float32([]), k=k)
+
+
+def pixels_of(proto, length):
+    """The pixels that a model picks, on which the kernels and the reference must agree."""
+    feeds = {"x": np.arange(length, dtype=np.float32)[None, None]}
+    check(proto, feeds)
+    return evaluate(proto, feeds)[0][0, 0].tolist()
+
+
+@pytest.mark.parametrize("shape", ["[1, 1, N]", "[1, 1, 30]"])
+@pytest.mark.parametrize(
+    ("transformation", "rounding", "opset", "scale", "expected"),
+    [
+        ("asymmetric", "floor", 19, 1 / 3, range(0, 30, 3)),
+        ("asymmetric", "floor", 11, 0.2, range(0, 30, 5)),
+        ("asymmetric", "floor", 9, 1.1, [i * 10 // 11 for i in range(33)]),
+        ("asymmetric", "ceil", 13, 0.7, [-(-i * 10 // 7) for i in range(21)]),
+        ("asymmetric", "ceil", 10, 0.7, [-(-i * 10 // 7) for i in range(21)]),
+        ("half_pixel", "round_prefer_ceil", 19, 0.1, [5, 15, 25]),
+        ("half_pixel", "round_prefer_floor", 19, 1 / 6, range(2, 30, 6)),
+        ("half_pixel_symmetric", "floor", 13, 1 / 3, range(1, 30, 3)),
+        ("tf_half_pixel_for_nn", "floor", 13, 0.1, [5, 15, 25]),
+        ("tf_half_pixel_for_nn", "floor", 19, 0.2, range(2, 30, 5)),
+    ],
+)
+def test_a_scale_means_the_fraction_that_it_was_rounded_from(
+    shape, transformation, rounding, opset, scale, expected
+):
+    proto = nearest(transformation, rounding, opset, shape)(np.float32([1, 1, scale]))
+    assert pixels_of(proto, 30) == list(expected)
+
+
+def test_a_region_means_the_fractions_that_it_was_rounded_from():
+    proto = model(
+        """(float[1, 1, N] x) => (y) { y = Resize<axes = [2], nearest_mode = "floor",
+            coordinate_transformation_mode = "tf_crop_and_resize">(x, roi, , sizes) }""",
+        roi=np.float32([0.7, 0.9]),
+        sizes=[3],
+    )
+    assert pixels_of(proto, 11) == [7, 8, 9]
+
+
+def test_an_axis_too_long_for_float32_skips_no_pixel():
+    stretch = Stretch(0, 2**26 + 3, 3, Fraction(3, 2**26 + 3))
+    positions = source_positions(stretch, "asymmetric", (0, 1))
+    pixels = nearest_pixels(stretch, positions, "asymmetric", "floor")
+    assert pixels.tolist() == [i * stretch.original // 3 for i in range(3)]
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_an_image_whose_shape_does_not_change_is_copied(mode):
+    proto = model(
+        f'(float[1, 1, H, W] x) => (y) {{ y = Resize<mode = "{mode}">(x, scales) }}',
+        10,
+        scales=np.float32([1, 1, 1.1, 1.1]),
+    )
+    small, large = ({"x": normal(np.random.default_rng(0), 1, 1, 9, n)} for n in (9, 20))
+    check(proto, large, small, large, tolerance=1e-6)
+    np.testing.assert_array_equal(evaluate(proto, small)[0], small["x"])
+
+
+PYTORCH_SCALES = [1 / 7, 0.1, 0.2, 0.3, 1 / 3, 0.6, 2 / 3, 0.7, 0.9, 1.1, 1.3, 5 / 3, 2.3, 3, 7]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("mode", "transformation", "rounding", "opset"),
+    [
+        *(("nearest", "asymmetric", "floor", opset) for opset in (9, 10, 13)),
+        ("nearest-exact", "half_pixel", "round_prefer_ceil", 19),
+        ("nearest-exact", "tf_half_pixel_for_nn", "floor", 13),
+    ],
+)
+def test_pytorch_picks_the_same_pixels(mode, transformation, rounding, opset):
+    import torch
+
+    cases = [("scales", "scale_factor", s) for s in PYTORCH_SCALES if opset > 10 or s > 1]
+    cases += [("sizes", "size", size) for size in (2, 46, 61, 224) if opset > 10]
+    for by, keyword, amount in cases:
+        weight = np.array([1, 1, amount], np.float32 if by == "scales" else np.int64)
+        proto = nearest(transformation, rounding, opset, by=by)(weight)
+        with checked_session(proto) as session:
+            for length in [*range(10, 40), 50, 224, 4097]:
+                x = np.arange(length, dtype=np.float32)[None, None]
+                y = torch.nn.functional.interpolate(torch.tensor(x), mode=mode, **{keyword: amount})
+                results = session.run(None, {"x": x}) + evaluate(proto, {"x": x})
+                # PyTorch makes 114 pixels of 50 × 2.3, and onnxruntime 115.
+                kept = y.shape[2] if (length, amount) == (50, 2.3) else None
+                assert_close([result[..., :kept] for result in results], [y.numpy()] * 2)
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("dynamo", "opset"), [(False, 11), (False, 17), (True, 18)])
+def test_exported_interpolation_gives_what_pytorch_does(dynamo, opset, tmp_path):
+    import torch
+
+    calls = [{"scale_factor": scale} for scale in PYTORCH_SCALES] + [{"size": (46, 7)}]
+    calls += [{"scale_factor": scale, "mode": "bilinear"} for scale in (0.2, 1 / 3, 1.3)]
+
+    class Resizes(torch.nn.Module):
+        def forward(self, x):
+            return tuple(torch.nn.functional.interpolate(x, **call) for call in calls)
+
+    x, path = normal(np.random.default_rng(0), 1, 2, 35, 63), tmp_path / "resizes.onnx"
+    example = (torch.tensor(x),)
+    torch.onnx.export(
+        Resizes().eval(), example, path, input_names=["x"], dynamo=dynamo, opset_version=opset
+    )
+    with checked_session(path) as session:
+        assert_close(session.run(None, {"x": x}), [y.numpy() for y in Resizes()(*example)], 1e-5)

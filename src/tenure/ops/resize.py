@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 
@@ -12,30 +11,36 @@ from tenure.core.dtypes import FLOAT64, Array
 from tenure.ops.arguments import check_shape, lengths, resolve_axes
 from tenure.ops.precision import as_float, extremes, is_integer, narrow
 from tenure.ops.registry import reference
-from tenure.ops.resize_taps import ROUNDINGS, Stretch, filter_taps, source_positions
-
-_TRANSFORMATIONS = (
-    "half_pixel",
-    "pytorch_half_pixel",
-    "align_corners",
-    "asymmetric",
-    "tf_crop_and_resize",
+from tenure.ops.resize_taps import (
+    ROUNDINGS,
+    Stretch,
+    as_fraction,
+    copies_at_equal_shape,
+    filter_taps,
+    implied_rounding,
+    nearest_pixels,
+    source_positions,
 )
+
 _EARLY_MODES = {"mode": ("nearest", "linear")}
+# Those of all opsets, since converters mix them and onnxruntime lets them.
+_CHOICES = {
+    "mode": ("nearest", "linear", "cubic"),
+    "nearest_mode": tuple(ROUNDINGS),
+    "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
+    "coordinate_transformation_mode": (
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "tf_half_pixel_for_nn",
+        "align_corners",
+        "asymmetric",
+        "tf_crop_and_resize",
+    ),
+}
 
 
-def _choices(*further_transformations: str) -> dict[str, Sequence[str]]:
-    return {
-        "mode": ("nearest", "linear", "cubic"),
-        "nearest_mode": tuple(ROUNDINGS),
-        "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
-        "coordinate_transformation_mode": _TRANSFORMATIONS + further_transformations,
-    }
-
-
-@reference("Resize", since=11, choices=_choices("tf_half_pixel_for_nn"))
-@reference("Resize", since=13, choices=_choices())
-@reference("Resize", since=19, choices=_choices("half_pixel_symmetric"))
+@reference("Resize", since=11, choices=_CHOICES)
 def resize(
     x: Array,
     roi: Array | None = None,
@@ -50,13 +55,17 @@ def resize(
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
-    nearest_mode: str = "round_prefer_floor",
+    nearest_mode: str | None = "round_prefer_floor",
 ) -> Array:
     named = resolve_axes(axes or range(x.ndim), x.ndim)
     stretches = _stretches(x, named, scales, sizes, keep_aspect_ratio_policy)
     if x.dtype == object and mode != "nearest":
         raise ValueError("strings cannot be interpolated: use mode='nearest'")
-    cropping = coordinate_transformation_mode == "tf_crop_and_resize"
+    transformation = coordinate_transformation_mode
+    keeps_shape = all(stretch.resized == stretch.original for stretch in stretches)
+    if keeps_shape and copies_at_equal_shape(mode, transformation, x.ndim):
+        return x
+    cropping = transformation == "tf_crop_and_resize"
     regions = _regions(roi if cropping else None, len(named))
 
     result = x if mode == "nearest" else as_float(x)
@@ -67,9 +76,11 @@ def resize(
         axis = stretch.axis
         afford((*result.shape[:axis], stretch.resized, *result.shape[axis + 1 :]), result.dtype)
         afford((stretch.resized,), FLOAT64)
-        positions = source_positions(stretch, coordinate_transformation_mode, region)
+        positions = source_positions(stretch, transformation, region)
         if mode == "nearest":
-            result = _sample(result, stretch, ROUNDINGS[nearest_mode](positions))
+            rounding = nearest_mode or implied_rounding(stretch.scale)
+            pixels = nearest_pixels(stretch, positions, transformation, rounding)
+            result = _sample(result, stretch, pixels)
         else:
             width = float(1 / stretch.scale) if antialias and 0 < stretch.scale < 1 else 1.0
             taps = filter_taps(stretch, positions, mode, width, cubic_coeff_a, exclude_outside)
@@ -85,12 +96,9 @@ def resize(
 
 @reference("Resize", since=10, choices=_EARLY_MODES)
 def resize_10(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
-    """The standard names no rounding. Its examples round down to enlarge, and up to shrink."""
-    asymmetric = partial(resize, mode=mode, coordinate_transformation_mode="asymmetric")
-    if mode == "linear":
-        return asymmetric(x, scales=scales)
-    shrunk = asymmetric(x, scales=np.minimum(scales, 1), nearest_mode="ceil")
-    return asymmetric(shrunk, scales=np.maximum(scales, 1), nearest_mode="floor")
+    return resize(
+        x, scales=scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=None
+    )
 
 
 @reference("Upsample", since=9, choices=_EARLY_MODES)
@@ -117,7 +125,7 @@ def _stretches(
         check_shape("scales", scales, (len(axes),))
         if not np.all(np.isfinite(scales) & (scales > 0)):
             raise ValueError(f"scales {scales.tolist()} must all be positive and finite")
-        factors = [Fraction(float(scale)) for scale in scales]
+        factors = [as_fraction(float(scale)) for scale in scales]
         # In float32, like onnxruntime, so that 10 × 0.7 is 7 although that 0.7 is a little less.
         products = np.nan_to_num(np.array(originals, np.float32) * scales)  # infinity has no floor
         resized = [*map(math.floor, products)]
@@ -144,7 +152,8 @@ def _regions(roi: Array | None, count: int) -> list[tuple[float, float]]:
     check_shape("roi", roi, (2 * count,))
     if not np.isfinite(roi).all():
         raise ValueError(f"roi {roi.tolist()} must be finite")
-    return [(float(roi[i]), float(roi[count + i])) for i in range(count)]
+    bounds = [float(as_fraction(float(bound))) for bound in roi]
+    return list(zip(bounds[:count], bounds[count:], strict=True))
 
 
 def _sample(x: Array, stretch: Stretch, pixels: Array) -> Array:

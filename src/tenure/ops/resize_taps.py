@@ -18,6 +18,16 @@ ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+# The nearest modes that PyTorch and TensorFlow have. Both take the pixel floor((i + offset) * step)
+# in float32, so that is how a model was trained. This gives the offset.
+FLOAT32_OFFSETS = {
+    ("asymmetric", "floor"): 0.0,
+    ("tf_half_pixel_for_nn", "floor"): 0.5,
+    ("half_pixel", "round_prefer_ceil"): 0.5,
+}
+MAX_FLOAT32_LENGTH = 2**22  # on a longer axis float32 would skip pixels, so positions are exact
+CROP_GRID = 2.0**30  # positions in a region are rounded to its inverse, so that ties are true ties
+_MAX_DENOMINATOR = 10_000
 
 
 class Stretch(NamedTuple):
@@ -27,6 +37,25 @@ class Stretch(NamedTuple):
     original: int
     resized: int
     scale: Fraction
+
+
+def as_fraction(number: float) -> Fraction:
+    """The fraction that a float32 was rounded from, such as 1/3 for 0.33333334."""
+    simple = Fraction(number).limit_denominator(_MAX_DENOMINATOR)
+    return simple if np.float32(float(simple)) == number else Fraction(number)
+
+
+def copies_at_equal_shape(mode: str, transformation: str, rank: int) -> bool:
+    """Whether scales that are too close to 1 to change any length leave a tensor as it is.
+
+    onnxruntime copies it. So does PyTorch, except in the nearest mode of signals and volumes.
+    """
+    return transformation != "tf_crop_and_resize" and (mode != "nearest" or rank == 4)
+
+
+def implied_rounding(scale: Fraction) -> str:
+    """The rounding before opset 11, which only the standard's examples show."""
+    return "ceil" if scale < 1 else "floor"
 
 
 @reference("ResizeTaps", domain=OWN_DOMAIN, dtypes=lambda *_: (INT64, FLOAT32, BOOL))
@@ -43,21 +72,23 @@ def resize_taps(
 ) -> tuple[Array, Array, Array]:
     """Pixels and weights, each (taps, resized), and which results lie beyond the original.
 
-    `lengths` has the original one and the resized one. `factors` has the scale, or 0 for their
-    ratio, the width of the filter, and the start and the end of the region.
+    `lengths` has the original one and the resized one. `factors` has the scale's numerator, or 0
+    for the ratio of the lengths, its denominator, the width of the filter, and the start and the
+    end of the region.
     """
-    scale, width, start, end = map(float, factors)
+    numerator, denominator, width, start, end = map(float, factors)
     region = start, end
     original, resized = map(int, lengths)
     afford((taps, resized), FLOAT64)
-    ratio = Fraction(scale) or Fraction(resized, original or 1)
+    ratio = Fraction(int(numerator), int(denominator)) or Fraction(resized, original or 1)
     if ratio == 1 and region == (0, 1):  # such an axis stays as it is, in every mode
         pixels = np.tile(np.arange(resized), (taps, 1))
         return pixels, np.full(pixels.shape, 1 / taps, FLOAT32), np.zeros(resized, bool)
     stretch = Stretch(0, original, resized, ratio)
     positions = source_positions(stretch, coordinate_transformation_mode, region)
     if mode == "nearest":
-        pixels, weights = ROUNDINGS[nearest_mode](positions)[None], np.ones((1, resized))
+        pixels = nearest_pixels(stretch, positions, coordinate_transformation_mode, nearest_mode)
+        pixels, weights = pixels[None], np.ones((1, resized))
     else:
         pixels, weights = filter_taps(
             stretch, positions, mode, width, cubic_coeff_a, exclude_outside
@@ -89,10 +120,19 @@ def source_positions(stretch: Stretch, transformation: str, region: tuple[float,
             return pixels * (original - 1) / (resized - 1)
         case "tf_crop_and_resize":
             start, end = (bound * (original - 1) for bound in region)
-            return (
-                np.linspace(start, end, resized) if resized > 1 else np.full(1, (start + end) / 2)
-            )
+            spaced = np.linspace(start, end, resized) if resized > 1 else [(start + end) / 2]
+            return np.asarray(np.floor(np.multiply(spaced, CROP_GRID) + 0.5) / CROP_GRID)
     return unscaled(pixels + 0.5) - 0.5
+
+
+def nearest_pixels(stretch: Stretch, positions: Array, transformation: str, rounding: str) -> Array:
+    """The pixel that each position takes, which may lie beyond an edge."""
+    _, original, resized, scale = stretch
+    offset = FLOAT32_OFFSETS.get((transformation, rounding))
+    if offset is None or not resized or max(original, resized) > MAX_FLOAT32_LENGTH:
+        return ROUNDINGS[rounding](positions)
+    step = np.float32(float(1 / scale))
+    return np.asarray(np.floor((np.arange(resized, dtype=FLOAT32) + offset) * step))
 
 
 def filter_taps(

@@ -1,7 +1,5 @@
 """Resizing, as one gather for each axis that changes."""
 
-from fractions import Fraction
-
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, FLOAT64
@@ -10,7 +8,7 @@ from tenure.graph.facts import about, dtype, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
 from tenure.graph.shapes.resize import Stretch
-from tenure.ops.resize_taps import count_taps
+from tenure.ops.resize_taps import copies_at_equal_shape, count_taps, implied_rounding
 
 _MOST_TAPS = 32
 
@@ -32,11 +30,16 @@ def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
         widths[stretch] = 1.0
         if attributes.get("antialias") and mode != "nearest":
             if stretch.scale:
-                widths[stretch] = max(1.0, float(1 / Fraction(stretch.scale)))
+                widths[stretch] = max(1.0, float(1 / stretch.scale))
             elif isinstance(old, int) and isinstance(new, int):
                 widths[stretch] = max(1.0, old / (new or old or 1))
             else:
                 return Declined("the width of its filter is only known in a run")
+    may_keep_shape = all(1 < stretch.scale < 2 for stretch in widths)
+    if may_keep_shape and copies_at_equal_shape(mode, transformation, len(before)):
+        growth = sum(after[stretch.axis] - before[stretch.axis] for stretch in widths)
+        if not patch.assume.at_least(growth, 1):
+            return x if patch.assume.equal(growth, 0) else Declined("its shape may not change")
     if any(count_taps(mode, width) > _MOST_TAPS for width in widths.values()):
         return Declined(f"its filter spans more than {_MOST_TAPS} pixels")
 
@@ -52,11 +55,11 @@ def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
             3,
             "tenure::ResizeTaps",
             patch.sizes([before[axis], after[axis]]),
-            patch.constant([scale, widths[stretch], *region], FLOAT64),
+            patch.constant([*scale.as_integer_ratio(), widths[stretch], *region], FLOAT64),
             taps=count_taps(mode, widths[stretch]),
             mode=mode,
             coordinate_transformation_mode=transformation,
-            nearest_mode=attributes.get("nearest_mode", "ceil" if scale < 1 else "floor"),
+            nearest_mode=attributes.get("nearest_mode", implied_rounding(scale)),
             cubic_coeff_a=attributes.get("cubic_coeff_a", 0.0),
             exclude_outside=attributes.get("exclude_outside", 0),
         )

@@ -12,15 +12,14 @@ from tenure.core.sizes import Shape, Size, minimum
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, operand, read, read_sizes, shape
 from tenure.graph.shapes.rule import axes_of, input_shape, rule, with_axis
-
-_LARGEST_DENOMINATOR = 10_000
+from tenure.ops.resize_taps import as_fraction
 
 
 class Stretch(NamedTuple):
     """What becomes of one axis."""
 
     axis: int
-    scale: float  # 0 if the new length is given instead
+    scale: Fraction  # 0 if the new length is given instead
     region: tuple[float, float]
 
 
@@ -47,8 +46,9 @@ def resize(node: ir.Node, sizes: Assumptions) -> Shape:
         raise DependsOnData
     cropping = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     roi = _constants(node, 1, 2 * len(axes)) if cropping else ()
+    bounds = [float(as_fraction(bound)) for bound in roi] or [0] * len(axes) + [1] * len(axes)
     about(node).geometry = [
-        Stretch(axis, scales[i] if scales else 0.0, (roi[i], roi[len(axes) + i]) if roi else (0, 1))
+        Stretch(axis, as_fraction(scales[i] if scales else 0), (bounds[i], bounds[len(axes) + i]))
         for i, axis in enumerate(axes)
     ]
     for axis, length in zip(axes, lengths, strict=True):
@@ -105,9 +105,7 @@ def _as_ratio(scale: float) -> tuple[Fraction, int]:
     While length * p < 2**23, two roundings move the product by less than 1/q. So its floor can
     only be wrong if it should be whole, and the scale is a little low. Those lengths are tried.
     """
-    ratio = Fraction(scale).limit_denominator(_LARGEST_DENOMINATOR)
-    if not ratio or np.float32(float(ratio)) != scale:
-        return Fraction(), 0
+    ratio = as_fraction(scale)
     limit = 2**23 // ratio.numerator
     if scale < ratio:
         lengths = np.arange(0, limit, ratio.denominator)

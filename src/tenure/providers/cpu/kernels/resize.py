@@ -1,7 +1,7 @@
 """The tables for resizing one axis, when its length is only known in a run.
 
-Positions are worked out in float64, by the same roundings as in the reference operator, so that
-both break a tie between two pixels the same way.
+Positions are worked out by the same roundings as in the reference operator, so that both
+break a tie between two pixels the same way.
 """
 
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from tenure.jit.language import (
     spans,
 )
 from tenure.jit.maths import ceil, floor
-from tenure.ops.resize_taps import RADII
+from tenure.ops.resize_taps import CROP_GRID, FLOAT32_OFFSETS, MAX_FLOAT32_LENGTH, RADII
 from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 
 _ROUNDINGS: dict[str, Callable[[Value], Value]] = {
@@ -52,16 +52,23 @@ def resize_taps(
     cubic_coeff_a: float,
     exclude_outside: int,
 ) -> None:
-    scale, width, start, end = (factors[i].item() for i in range(4))
+    numerator, denominator, width, start, end = (factors[i].item() for i in range(5))
     old, new = (as_value(length).astype(FLOAT64) for length in (original, beyond.shape[0]))
-    unchanged = (scale == 0) & (old == new) & (start == 0) & (end == 1)
+    scale = select(numerator == 0, new, numerator), select(numerator == 0, old, denominator)
+    unchanged = (scale[0] == scale[1]) & (start == 0) & (end == 1)
+    offset = FLOAT32_OFFSETS.get((coordinate_transformation_mode, nearest_mode))
     for _, first, stop in rows_of_block(task.index, beyond.shape, block):
         for span in spans(first, stop):
             i = (lane_numbers() + span.start).astype(FLOAT64)
             position = _position(i, old, new, scale, start, end, coordinate_transformation_mode)
             beyond.store(span, (position < 0) | (position > old - 1))
             if mode == "nearest":
-                chosen, shares = [_ROUNDINGS[nearest_mode](position)], [constant(1, FLOAT64)]
+                nearest = _ROUNDINGS[nearest_mode](position)
+                if offset is not None:
+                    product = (i + offset).astype(FLOAT32) * (scale[1] / scale[0]).astype(FLOAT32)
+                    is_short = maximum(old, new) <= MAX_FLOAT32_LENGTH
+                    nearest = select(is_short, floor(product.astype(FLOAT64)), nearest)
+                chosen, shares = [nearest], [constant(1, FLOAT64)]
             else:
                 lowest = floor(position - width * RADII[mode]) + 1
                 chosen = [lowest + tap for tap in range(taps)]
@@ -77,10 +84,16 @@ def resize_taps(
 
 
 def _position(
-    i: Value, old: Value, new: Value, scale: Value, start: Value, end: Value, transformation: str
+    i: Value,
+    old: Value,
+    new: Value,
+    scale: tuple[Value, Value],
+    start: Value,
+    end: Value,
+    transformation: str,
 ) -> Value:
     def unscaled(coordinate: Value) -> Value:
-        return coordinate * select(scale == 0, old, 1) / select(scale == 0, new, scale)
+        return coordinate * scale[1] / scale[0]
 
     match transformation:
         case "asymmetric":
@@ -96,7 +109,7 @@ def _position(
         case "tf_crop_and_resize":
             first, last = start * (old - 1), end * (old - 1)
             spaced = select(i == new - 1, last, i * ((last - first) / (new - 1)) + first)
-            return select(new == 1, (first + last) / 2, spaced)
+            return floor(select(new == 1, (first + last) / 2, spaced) * CROP_GRID + 0.5) / CROP_GRID
     return unscaled(i + 0.5) - 0.5
 
 
