@@ -39,6 +39,7 @@ from tenure.api.values import OrtValue
 from tenure.api.weights import WeightInfo
 from tenure.cluster.context import Cluster
 from tenure.compat import replace_onnxruntime
+from tenure.core.system.imports import atomic_import as _atomic_import
 from tenure.core.system.resources import usable_cores, usable_memory
 from tenure.providers.contract import Provider
 from tenure.providers.registry import get_all_providers, get_available_providers, register_provider
@@ -50,6 +51,8 @@ if TYPE_CHECKING:
     from tenure.api.cache import CachedModel, CacheInfo, cache_info, clear_cache
     from tenure.api.checking import Finding, Report, check
     from tenure.api.comparison import difference
+    from tenure.api.data_files import data_files
+    from tenure.api.lengths import choose_lengths
     from tenure.api.steps import StepTime, time_steps
     from tenure.api.timing import Timings, benchmark
 
@@ -85,7 +88,9 @@ __all__ = [
     "benchmark",
     "cache_info",
     "check",
+    "choose_lengths",
     "clear_cache",
+    "data_files",
     "difference",
     "disable_telemetry_events",
     "enable_telemetry_events",
@@ -113,6 +118,8 @@ _LATER = {
     **dict.fromkeys(["Finding", "Report", "check"], "tenure.api.checking"),
     **dict.fromkeys(["Timings", "benchmark"], "tenure.api.timing"),
     **dict.fromkeys(("StepTime", "time_steps"), "tenure.api.steps"),
+    "choose_lengths": "tenure.api.lengths",
+    "data_files": "tenure.api.data_files",
     "difference": "tenure.api.comparison",
 }
 
@@ -124,8 +131,9 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "backend":
-            return importlib.import_module("tenure.backend")
-        if name not in _LATER:
+        if name != "backend" and name not in _LATER:
             raise AttributeError(f"module 'tenure' has no attribute {name!r}")
-        return getattr(importlib.import_module(_LATER[name]), name)
+        with _atomic_import():
+            if name == "backend":
+                return importlib.import_module("tenure.backend")
+            return getattr(importlib.import_module(_LATER[name]), name)

@@ -1,6 +1,7 @@
 """`OrtValue` and `IOBinding`."""
 
 import gc
+import tracemalloc
 import weakref
 
 import ml_dtypes
@@ -117,17 +118,65 @@ def test_a_binding_keeps_its_session_and_the_owner_of_an_address():
     assert owner() is None
 
 
-def test_a_failed_run_changes_no_output(session):
+def test_a_buffer_that_does_not_fit_is_never_written(session):
     binding = session.io_binding()
     binding.bind_ortvalue_input("x", value(1, 2))
-    binding.bind_ortvalue_output("y", value(7, 7))
     binding.bind_ortvalue_output("z", value(7))
     with pytest.raises(RuntimeError, match=r"'z' is float32 of shape \(2,\), but is bound"):
         session.run_with_iobinding(binding)
     binding.clear_binding_inputs()
     with pytest.raises(RuntimeError, match="missing"):
         session.run_with_iobinding(binding)
-    assert outputs(binding) == [[7, 7], [7]]
+    assert outputs(binding) == [[7]]
+
+
+@pytest.mark.parametrize("output", ["y = Neg(x)", "y = Transpose(x)"])
+def test_a_run_writes_into_a_bound_buffer_and_allocates_no_other(output):
+    x = np.arange(2**18, dtype=np.float32).reshape(512, 512)
+    y = np.zeros(x.size + 1, np.float32)[1:].reshape(x.shape)  # aligned only as far as it must be
+    with tenure.InferenceSession(model(f"(float[N, N] x) => (y) {{ {output} }}")) as session:
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", x)
+        binding.bind_ortvalue_output("y", OrtValue.ortvalue_from_numpy(y))
+        tracemalloc.start()
+        session.run_with_iobinding(binding)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert peak < x.nbytes // 4
+        (expected,) = session.run(None, {"x": 1 * x})
+    np.testing.assert_array_equal(y, expected)
+    assert not np.shares_memory(y, expected)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_an_output_that_overlaps_an_input_is_right_when_the_run_starts_again(plans_built, shift):
+    body = "b (int64 i, bool c, s) => (bool c, t) { t = Concat<axis = 0>(s, s) }"
+    text = f"""(float[4] x, int64 n) => (y, z) {{
+        y = Add(x, x)  z = Loop<body = {body}>(n, yes, y)
+    }}"""
+    memory = np.float32([1, 2, 3, 4, 5])
+    x, y = memory[:4], memory[shift : shift + 4]
+    with tenure.InferenceSession(model(text, yes=True)) as session:
+        binding = session.io_binding()
+        binding.bind_cpu_input("x", x)
+        binding.bind_cpu_input("n", np.array(2))
+        binding.bind_ortvalue_output("y", OrtValue.ortvalue_from_numpy(y))
+        binding.bind_output("z")
+        session.run_with_iobinding(binding)
+    assert plans_built() > 1
+    assert outputs(binding) == [[2, 4, 6, 8], [2, 4, 6, 8] * 4]
+
+
+def test_outputs_that_overlap_each_other_do_not_disturb_the_run():
+    text = "(float[N] x) => (y, z) { y = Add(x, x)  r = CumSum(y, zero)  z = Sub(r, y) }"
+    shared = value(0, 0, 0)
+    with tenure.InferenceSession(model(text, zero=0)) as session:
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("x", value(1, 2, 3))
+        for name in "yz":
+            binding.bind_ortvalue_output(name, shared)
+        session.run_with_iobinding(binding)
+    assert shared.numpy().tolist() == [0, 2, 6]
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_pickles_of_format_1_keep_loading():
 
     session = unpickled(state)
     assert session.run(None, {"x": [1, 1]})[0].tolist() == [2, 3]
-    assert session.__getstate__().keys() == state.keys()
+    assert session.__getstate__().keys() == state.keys() | {"enable_fallback"}
     with pytest.raises(errors.InvalidArgument, match="newer release"):
         unpickled(state | {"format": 2})
 

@@ -1,5 +1,6 @@
 """Providers claim nodes in priority order."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -189,3 +190,23 @@ def test_a_failed_change_of_providers_changes_nothing(call):
             session.set_providers([name])
         assert (session.get_providers(), session.plan) == ([CPU], plan)
         np.testing.assert_allclose(session.run(None, FEEDS)[0], EXPECTED, rtol=1e-6)
+
+
+@pytest.mark.parametrize("enable_fallback", [True, False])
+def test_a_pickle_falls_back_as_its_session_would(enable_fallback):
+    failures = []
+
+    def start():
+        if failures:
+            raise errors.EPFail("the device is busy")
+
+    name = recording_provider(f"Busy{enable_fallback}", lambda _: None, open=start)
+    with tenure.InferenceSession(WAVE, None, [name], enable_fallback=enable_fallback) as session:
+        stored = pickle.dumps(session)
+    failures.append(True)
+    if enable_fallback:
+        with pytest.warns(RuntimeWarning, match="the device is busy"):
+            assert pickle.loads(stored).get_providers() == [CPU]
+    else:
+        with pytest.raises(errors.EPFail, match="the device is busy"):
+            pickle.loads(stored)

@@ -183,3 +183,18 @@ def test_importing_tenure_does_not_import_onnx():
     assert (
         run_script("import sys, tenure; print({'onnx', 'onnx_ir'} & set(sys.modules))") == "set()\n"
     )
+
+
+def test_a_subclass_may_use_the_names_that_onnxruntime_lacks():
+    class Mine(tenure.InferenceSession):
+        def __init__(self, proto):
+            self.plan = "before"
+            super().__init__(proto)
+            self.weights = self.functions = self.batch_axes = "after"
+
+    with Mine(model("(float[N] x) => (y) { y = Add(x, w) }", w=1.0)) as session:
+        session.update_weights({"w": 2.0})
+        assert session.run(None, {"x": [1]})[0].tolist() == [3]
+        assert [output.name for output in session.get_outputs()] == ["y"]
+        assert (session.plan, session.weights, session.functions) == ("before", "after", "after")
+        assert session._providers == [*session._provider_options] == session.get_providers()

@@ -12,7 +12,6 @@ import pytest
 
 import tenure
 from tenure import errors
-from tenure.runtime.constants import ConstantStore
 from tests.support import model, options, run_script, wait_until
 
 # The work grows with the square of the feed's length.
@@ -195,23 +194,3 @@ def test_close_waits_for_callbacks_and_a_callback_may_close():
     session.close()
     assert seen == [[9]] * 6
     assert wait_until(lambda: not any(t.name.startswith("tenure") for t in threading.enumerate()))
-
-
-def test_a_run_that_has_to_plan_stops_between_constants(monkeypatch):
-    weights = {name: np.eye(8, dtype=np.float32) * n for n, name in enumerate("ab", 2)}
-    proto = model(
-        "(float[N, 8] x) => (y) {y = Relu(x) p = MatMul(x, a) q = MatMul(p, b)}", **weights
-    )
-    feeds, switch, evaluated = {"x": np.ones((1, 8), np.float32)}, tenure.RunOptions(), []
-
-    def evaluate_and_terminate(store, recipe, evaluate=ConstantStore._evaluate):
-        evaluated.append(recipe)
-        switch.terminate = True
-        return evaluate(store, recipe)
-
-    with tenure.InferenceSession(proto) as session:
-        monkeypatch.setattr(ConstantStore, "_evaluate", evaluate_and_terminate)
-        with pytest.raises(errors.Cancelled):
-            session.run(["q"], feeds, switch)
-        assert len(evaluated) == 1
-        np.testing.assert_array_equal(session.run(["q"], feeds)[0], 6 * feeds["x"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.ops.single import f32, node, zeros
-from tests.support import checked_session, model
+from tests.support import REFERENCE, checked_session, model
 
 COUNT = 20_000
 DRAWS = [  # with their mean and their standard deviation
@@ -52,3 +52,29 @@ def test_a_seed_gives_a_stream_that_a_new_session_repeats():
 
     assert len(set(draws())) == 6
     assert draws() == draws()
+
+
+NOISE = model("(float[N] x) => (y) { r = RandomNormalLike<seed = 3.0>(x)  m = Neg(r)  y = Neg(m) }")
+
+
+def test_the_stream_goes_on_when_a_new_plan_is_built(plans_built):
+    feeds = {"x": zeros(8)}
+    with checked_session(NOISE) as plain, checked_session(NOISE) as replanned:
+        expected = [plain.run(None, feeds)[0].tolist() for _ in range(4)]
+        drawn = [replanned.run([name], feeds)[0].tolist() for name in "yry"]
+        replanned.set_providers([REFERENCE])
+        drawn.append(replanned.run(None, feeds)[0].tolist())
+    assert plans_built() == 4
+    assert drawn == expected
+    assert len({tuple(draw) for draw in drawn}) == 4
+
+
+def test_a_run_that_starts_again_repeats_its_draws(plans_built):
+    body = "b (int64 i, bool c, s) => (bool c, t) { t = Concat<axis = 0>(s, s) }"
+    text = f"""(float[8] x, int64 n) => (y, z) {{
+        y = RandomNormalLike<seed = 3.0>(x)  z = Loop<body = {body}>(n, yes, y)
+    }}"""
+    with checked_session(model(text, yes=True)) as restarted, checked_session(NOISE) as plain:
+        y, _ = restarted.run(None, {"x": zeros(8), "n": 3})
+        assert plans_built() > 2
+        np.testing.assert_array_equal(y, plain.run(None, {"x": zeros(8)})[0])

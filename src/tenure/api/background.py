@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Error, ResourceExhausted
 from tenure.core.ownership import Owner
+from tenure.core.system.imports import atomic_import
 
 T = TypeVar("T")
 
@@ -60,7 +61,8 @@ class Background:
 
     async def wait_for(self, work: Callable[[], T], cancellation: Cancellation) -> T:
         """Cancelling the task cancels the work. This ends only once the work has."""
-        import asyncio
+        with atomic_import():
+            import asyncio
 
         future = self.submit(work, cancellation)
         outcome = asyncio.wrap_future(future)

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
@@ -26,6 +27,7 @@ from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import EPFail
 from tenure.core.exhaustion import naming_exhaustion
+from tenure.core.lazy import overridable
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.runtime import memory
@@ -48,7 +50,7 @@ _log = logging.getLogger("tenure")
 class Session:
     """`InferenceSession`, less the ways to name a model and onnxruntime's accessors."""
 
-    _falls_back = False  # whether to move to the CPU when a provider fails in a run
+    _enable_fallback = False  # whether to move to the CPU when a provider fails in a run
 
     def __init__(
         self, read: Callable[[Entry], Source], settings: Settings, context: Context | None
@@ -119,7 +121,8 @@ class Session:
         timeout: float | None = None,
     ) -> list[Any]:
         """`run`, on another thread. Cancelling the task cancels the run, and waits for its end."""
-        cancellation = _cancellation(timeout, run_options)
+        # With a trigger, its planning outlives a task that is cancelled.
+        cancellation = _cancellation(math.inf if timeout is None else timeout, run_options)
         work = self._prepare(output_names, input_feed, cancellation)
         return await self._background.wait_for(work, cancellation)
 
@@ -151,21 +154,21 @@ class Session:
 
         self._background.submit(work, cancellation, through=run_and_report)
 
-    @property
+    @overridable
     def plan(self) -> Plan:
         """The steps that compute the model's outputs. Print it, or iterate over it."""
         return self._runner.current.plans[0]
 
-    @property
+    @overridable
     def batch_axes(self) -> BatchAxes | None:
         """Along which axes requests can be joined or cut, or None if that is not proven safe.
 
         `.inputs` and `.outputs` map names to axes. Row i of every output depends only on row i of
         those inputs, and on the whole of any input that is not listed.
         """
-        return self.plan.batch_axes
+        return self._runner.current.plans[0].batch_axes
 
-    @property
+    @overridable
     def weights(self) -> Mapping[str, WeightInfo]:
         """The name, shape and dtype of each weight, by name."""
         return MappingProxyType(self._weights)
@@ -184,7 +187,7 @@ class Session:
                 self._runner.update_weights(partial(weight_files.from_file, weights))
                 memory.return_heap()
 
-    @property
+    @overridable
     def functions(self) -> FunctionLibrary:
         """The model's own functions, over a copy of its context's from the time of the load."""
 
@@ -246,7 +249,7 @@ class Session:
             with profile.span("model_run"):
                 return runner.run(fetches, feeds, ranks, stop, seat)
         except EPFail as error:
-            if not self._falls_back or providers == CPU_ONLY or seat:  # peers would not retry
+            if not self._enable_fallback or providers == CPU_ONLY or seat:  # peers would not retry
                 raise
             announce_fallback(error)
         self.set_providers()
@@ -255,7 +258,9 @@ class Session:
     def _fetches(self, names: Names) -> tuple[str, ...]:
         if isinstance(names, str):
             raise TypeError(f"output_names is a list of names: try [{names!r}]")
-        return tuple(names) if names else self._output_names
+        if not names:
+            return self._output_names
+        return names if isinstance(names, tuple) else tuple(names)
 
 
 def announce_fallback(error: Exception) -> None:

@@ -11,6 +11,7 @@ from tenure.api.options import RunOptions
 from tenure.api.statuses import BindingFailed
 from tenure.api.values import OrtValue, at_address, placed
 from tenure.core.errors import Closed, Error, ResourceExhausted
+from tenure.runtime.bound_outputs import BoundFetches
 from tenure.runtime.device_memory import DeviceMemory, OnDevice
 
 if TYPE_CHECKING:
@@ -111,14 +112,20 @@ class IOBinding:
             self._results[name] = target
 
     def _run(self, run_options: RunOptions | None) -> None:
-        """No output changes unless all of them can."""
         targets = dict(self._targets)
         if not targets:
             raise BindingFailed("no output is bound")
         may_stay = self._session._feeds.is_unsplit
         names = [OnDevice(n) if may_stay and _is_on_device(t) else n for n, t in targets.items()]
+        arrays = {
+            name: target.numpy()
+            for name, target in targets.items()
+            if isinstance(target, OrtValue) and not target._on_device
+        }
         try:
-            values = self._session.run_with_ort_values(names, {**self._inputs}, run_options)
+            values = self._session.run_with_ort_values(
+                BoundFetches(names, arrays), {**self._inputs}, run_options
+            )
         except (Closed, ResourceExhausted):
             raise
         except Error as error:
@@ -131,7 +138,8 @@ class IOBinding:
                 results[name] = OrtValue(placed(results[name]._content, target))
         for name, target in targets.items():
             if isinstance(target, OrtValue):
-                target.update_inplace(results[name])
+                if results[name]._content is not arrays.get(name):
+                    target.update_inplace(results[name])
                 results[name] = target
         self._results = results
 

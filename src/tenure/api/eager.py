@@ -17,6 +17,7 @@ from tenure.core.dtypes import FLOAT64, Array, DType
 from tenure.core.errors import Closed, InvalidArgument
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.ownership import Owner
+from tenure.core.system.imports import atomic_import
 from tenure.jit.pool import POOL
 from tenure.runtime.constants import fingerprint
 from tenure.runtime.device_memory import DeviceArray, DeviceMemory, OnDevice
@@ -46,7 +47,8 @@ class Operators:
         self._context = context
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        from tenure.graph.one_node import is_operator
+        with atomic_import():
+            from tenure.graph.one_node import is_operator
 
         if not is_operator(name):
             raise _UnknownOperator(f"ONNX has no operator {name!r}")
@@ -154,8 +156,9 @@ def _plan(
     attributes: Mapping[str, Any],
     count: int | None,
 ) -> _Call:
-    from tenure.graph import one_node
-    from tenure.graph.load import load
+    with atomic_import():
+        from tenure.graph import one_node
+        from tenure.graph.load import load
 
     if count is not None and count not in range(1, len(_NAMES) + 1):
         raise InvalidArgument(f"num_outputs is {count!r}, not from 1 to {len(_NAMES)}")
@@ -207,7 +210,8 @@ def _role(
     operator: str, dtypes: tuple[DType | None, ...], position: int
 ) -> tuple[DType | None, bool]:
     """The dtype that the operator implies for an input, and whether it is axes, a shape or such."""
-    from tenure.graph.one_node import parameters
+    with atomic_import():
+        from tenure.graph.one_node import parameters
 
     declared = parameters(operator)
     formals = [declared[min(number, len(declared) - 1)] for number in range(len(dtypes))]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.locks import ProcessLock
+from tenure.core.system.imports import atomic_import
 from tenure.runtime.functions import Definitions, FunctionId, reachable, with_added, with_replaced
 
 if TYPE_CHECKING:
@@ -31,7 +32,8 @@ class FunctionLibrary:
     @naming_exhaustion("the update")
     def add(self, *functions: FunctionProto | FunctionLibrary) -> None:
         """Add all of them or none. One that is there already is skipped."""
-        from tenure.graph.functions import define
+        with atomic_import():
+            from tenure.graph.functions import define
 
         new = [
             definition
@@ -48,14 +50,16 @@ class FunctionLibrary:
 
         A call sees wholly the old body or the new, and the new if it begins after this returns.
         """
-        from tenure.graph.functions import define
+        with atomic_import():
+            from tenure.graph.functions import define
 
         definition = define(function)
         self._change(lambda library: with_replaced(library, definition))
 
     def find(self, name: Name, *more: str) -> FunctionProto | None:
         """A copy of the function, or None. The parts of the name may also be given one by one."""
-        from tenure.graph.functions import to_proto
+        with atomic_import():
+            from tenure.graph.functions import to_proto
 
         key = FunctionId(name, *more) if more and isinstance(name, str) else identify(name)
         definition = self.snapshot().get(key)

@@ -13,6 +13,7 @@ from tenure import ops
 from tenure.core.dtypes import CODES, STRING, Array, DType
 from tenure.core.errors import Fail, InvalidArgument
 from tenure.core.locks import ProcessLock
+from tenure.core.system.imports import atomic_import
 from tenure.ops.registry import reference
 from tenure.runtime.functions import FunctionId
 
@@ -66,8 +67,9 @@ def _is_taken(domain: str, name: str) -> bool:
         return True
     if domain != _SPELLED_DOMAIN:
         return False
-    from tenure.graph.definitions import DEFINITIONS
-    from tenure.graph.shapes import COLLECTIVES
+    with atomic_import():
+        from tenure.graph.definitions import DEFINITIONS
+        from tenure.graph.shapes import COLLECTIVES
 
     return f"{domain}::{name}" in DEFINITIONS.keys() | COLLECTIVES.keys()
 

@@ -1,5 +1,6 @@
 """Runs a model on its current version, and replaces that version under load."""
 
+import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tenure.api.background_planner import BackgroundPlanner
 from tenure.api.version import Runnable, Setup, Version
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import Array
@@ -19,7 +21,9 @@ from tenure.providers.contract import Provider
 from tenure.runtime.constants import ConstantStore, fingerprint
 from tenure.runtime.frame import Unmet
 from tenure.runtime.functions import Definitions, reachable
+from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.plan import Examples, Plan
+from tenure.runtime.random_streams import drawing_for
 from tenure.runtime.source import Request, Source
 from tenure.runtime.splits import WILL_NOT_PAY
 from tenure.runtime.team import Seat
@@ -40,6 +44,9 @@ class Runner:
         self.owner = owner
         self._setup = setup
         self._changing = ProcessLock()
+        self._planner = BackgroundPlanner(owner)
+        self._idle_frames = IdleFrames()
+        self._seeded_runs = itertools.count()
         self._value_names = source.value_names
         self._usual = Request(tuple(dict.fromkeys(port.name for port in source.outputs)))
         self._declared = frozenset(self._usual.fetches)
@@ -72,6 +79,8 @@ class Runner:
         request = self._usual
         if ranks or not self._declared.issuperset(fetches):
             request = Request(self._outputs_to_plan(fetches), ranks)
+        self._idle_frames.count_run()
+        run_number = None
         while True:
             version, admitted = self.current, False
             examples: Examples = {}
@@ -81,21 +90,46 @@ class Runner:
                     admitted = True
                     # Always in one order, so that the same feeds get the same plan and bits.
                     for wanted, executor, constants in version.variants:
-                        if wanted == request:
-                            try:
+                        if wanted != request:
+                            continue
+                        try:
+                            if not executor.is_seeded:
                                 return executor.run(constants, feeds, fetches, cancellation, seat)
-                            except Unmet as unmet:
-                                examples, outgrown = _lesson(unmet, executor, examples)
-                            if outgrown is not None:
-                                break
+                            if run_number is None:
+                                run_number = next(self._seeded_runs)
+                            with drawing_for(run_number):
+                                return executor.run(constants, feeds, fetches, cancellation, seat)
+                        except Unmet as unmet:
+                            examples, outgrown = _lesson(unmet, executor, examples)
+                        if outgrown is not None:
+                            break
             except Closed:
                 if admitted or version is self.current:
                     raise
                 continue  # it was replaced just now
-            cancellation.check()
-            self._changing.wait_until_free(cancellation)
-            with cancellation.heeded(), naming_exhaustion("planning for this run"):
-                self._change(partial(self._add_plan, version.plans, request, examples, outgrown))
+            self._plan_for_run(version, request, examples, outgrown, cancellation)
+
+    def _plan_for_run(
+        self,
+        tried: Version,
+        request: Request,
+        examples: Examples,
+        outgrown: Plan | None,
+        cancellation: Cancellation,
+    ) -> None:
+        """Add a plan, unless the version changes first. Either way, the run then tries again."""
+        cancellation.check()
+        self._changing.wait_until_free(cancellation)
+        if self.current is not tried:
+            return
+        add = partial(self._add_plan, tried.plans, request, examples, outgrown)
+        with naming_exhaustion("planning for this run"):
+            if cancellation.has_trigger:
+                key = tried, request, examples
+                self._planner.plan(key, partial(self._change, add), cancellation)
+            else:  # on this thread, since glibc is slow to give back the heap of another
+                with cancellation.heeded():
+                    self._change(add)
 
     def update_weights(self, read: Callable[[Source], Mapping[str, Array]]) -> None:
         """`read` gives arrays with the names, dtypes and shapes of the source's weights."""
@@ -182,7 +216,7 @@ class Runner:
                 self._close_spare_versions()
 
     def _new_version(self, source: Source, store: ConstantStore) -> Version:
-        self._versions.add(version := Version(source, store, self.owner))
+        self._versions.add(version := Version(source, store, self.owner, self._idle_frames))
         return version
 
     def _close_spare_versions(self) -> None:

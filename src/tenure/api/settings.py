@@ -43,7 +43,7 @@ class Settings:
         split: Way | None,
     ) -> Self:
         options = copy.copy(options)
-        options._check()
+        options.validate()
         if split not in (None, *WAYS):
             raise InvalidArgument(f"split is {split!r}, but must be None or one of {list(WAYS)}")
         available = context._cpus if context else local_devices(1)
@@ -63,7 +63,7 @@ class Settings:
         limits = Limits(
             threads=POOL.grant(options.intra_op_num_threads),
             memory=self.memory_limit,
-            checked=options._entries.get("tenure.checked") == "1",
+            checked=options.checks_kernels,
         )
         optimise = options.graph_optimization_level != GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = resources.providers(self.providers)
@@ -77,10 +77,8 @@ class Settings:
         )
 
     def to_plain(self) -> dict[str, Any]:
-        options = copy.copy(self.options)
-        # The session's own weights have taken these in.
-        options._shared_weights, options._external_weights, options._files = {}, {}, {}
-        plain = asdict(replace(self, options=options))
+        # The session's own weights have taken in those of the options.
+        plain = asdict(replace(self, options=self.options.without_weights()))
         # It is restored in one process, even if its devices are a cluster's.
         names = map(DeviceName.parse, self.stages)
         local = local_devices(self.cpu_devices)

@@ -11,6 +11,7 @@ from tenure.api.operators import traits_of
 from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.ownership import Owner
+from tenure.core.system.imports import atomic_import
 from tenure.jit.backend import machine, page_out_compiler
 from tenure.providers.contract import Provider
 from tenure.providers.registry import BUILT_IN
@@ -20,6 +21,7 @@ from tenure.runtime.device_memory import DeviceMemory
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits
 from tenure.runtime.functions import reachable
+from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.plan import Examples, Plan, PrivateStep
 from tenure.runtime.program import Function
 from tenure.runtime.source import Request, Source
@@ -38,6 +40,7 @@ class Runnable(Protocol):
     owner: Owner
     has_peers: bool
     has_served: bool
+    is_seeded: bool  # whether it draws from a random stream
 
     def constants(self, store: ConstantStore) -> Sequence[Any]:
         """Each has a method `clear`, which lets go of it."""
@@ -105,8 +108,11 @@ class Variant(NamedTuple):
 
 
 class Version:
-    def __init__(self, source: Source, store: ConstantStore, whole: Owner) -> None:
+    def __init__(
+        self, source: Source, store: ConstantStore, whole: Owner, idle_frames: IdleFrames
+    ) -> None:
         self._whole = whole
+        self._idle_frames = idle_frames
         self.source = source
         self.store = store
         self.variants: list[Variant] = []
@@ -147,7 +153,8 @@ class Version:
             memory.return_heap()
 
     def _build(self, request: Request, examples: Examples, setup: Setup) -> Plan:
-        from tenure.planner.stages import build_plan
+        with atomic_import():
+            from tenure.planner.stages import build_plan
 
         providers = [*setup.providers.values()]
         return build_plan(
@@ -162,7 +169,8 @@ class Version:
 
     def _executor(self, plan: Plan, setup: Setup) -> Executor:
         owner = self.owner.share(Owner("a plan", part_of=self._whole))
-        return Executor(plan, setup.team.devices, setup.limits, setup.load, owner, setup.memories)
+        devices, idle = setup.team.devices, self._idle_frames
+        return Executor(plan, devices, setup.limits, setup.load, owner, setup.memories, idle)
 
     def inherit(self, variant: Variant) -> None:
         """Take over another version's plan and code. Only constants that differ are made anew."""

@@ -18,10 +18,12 @@ from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import Error
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
+from tenure.core.system.imports import atomic_import
 from tenure.runtime.batches import Dealer, Job
 from tenure.runtime.collectives import Join, LocalResolver
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.plan import CollectiveStep, Examples, Plan
+from tenure.runtime.random_streams import is_seeded, run_number
 from tenure.runtime.source import Request, Source
 from tenure.runtime.team import Seat
 from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
@@ -92,7 +94,8 @@ class RemoteExecutor:
         setup: Setup,
         owner: Owner,
     ) -> None:
-        from tenure.graph.load import skeleton_with_functions
+        with atomic_import():
+            from tenure.graph.load import skeleton_with_functions
 
         self.owner = owner
         self.has_served = False
@@ -108,6 +111,7 @@ class RemoteExecutor:
         shares = self._first_shares(source.weights, setup)
         self.plan = Plan.joined([plan for plan, _ in shares])
         self.has_peers = any(isinstance(step, CollectiveStep) for step in self.plan)
+        self.is_seeded = any(map(is_seeded, self.plan))
         self._reads = {part.device: reads for plan, reads in shares for part in plan.partitions}
         self._steps = {p.device: [step for _, step in p.walk()] for p in self.plan.partitions}
         self._dealer = Dealer(self.plan)
@@ -185,7 +189,7 @@ class RemoteExecutor:
                 held = self._programs.shares[peer], constants.shares[peer]
                 pieces = [_needed(piece, self._reads[job.device]) for piece in job.pieces]
                 order = step, mailboxes, *held, pieces, job.fetches, join, events is not None
-                calls.append(Call(peer, "run", order))
+                calls.append(Call(peer, "run", (*order, run_number() if self.is_seeded else 0)))
             answers = self._fleet.switchboard.ask_all(calls, stop)
         results, axes = [pieces for pieces, _ in answers], self.plan.batch_axes
         if not are_results(jobs, results, axes.outputs if axes else {}):

@@ -15,6 +15,7 @@ from tenure.core.dtypes import Array, DType
 from tenure.core.ownership import Owner
 from tenure.runtime import collectives
 from tenure.runtime.collectives import Join, Kind
+from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.plan import Partition
 from tenure.runtime.program import Program
 from tenure.runtime.source import Source
@@ -28,7 +29,8 @@ class Share:
     def __init__(self, partition: Partition, source: Source, setup: Setup, whole: Owner) -> None:
         owner = Owner("a plan", whole)
         owner.close_with(self)
-        self.program = Program(partition, setup.limits, setup.load, owner, setup.memories)
+        self.idle_frames = idle = IdleFrames()
+        self.program = Program(partition, setup.limits, setup.load, owner, setup.memories, idle)
         self.memory_limit = setup.limits.memory
         self.places = {id(step): place for place, (_, step) in enumerate(partition.walk())}
         self.reads = partition.reads

@@ -43,6 +43,7 @@ from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Limits, Unmet
 from tenure.runtime.functions import Definition, FunctionId
 from tenure.runtime.plan import Examples, Plan
+from tenure.runtime.random_streams import drawing_for
 from tenure.runtime.source import Request
 from tenure.runtime.splits import Split
 from tenure.runtime.trace import Event, recording
@@ -163,17 +164,20 @@ class Worker:
         fetches: Sequence[str],
         join: Join | None,
         is_timed: bool,
+        run_number: int,
     ) -> tuple[list[list[Any]], list[tuple[int, int, int, int]]]:
         """Each piece is feeds, and the types of those whose contents are not needed here.
 
         The answer has the results of each piece, and the place, times and thread of each step.
         """
         share: Share = self._held[plan]
+        share.idle_frames.count_run()
         run = partial(share.program.run, self._held[constants])
         timing: AbstractContextManager[list[Event]] = recording() if is_timed else nullcontext([])
         with (
             self._step(step, peers, may_resume=join is not None) as rendezvous,
             limited_to(share.memory_limit),
+            drawing_for(run_number),
             timing as events,
         ):
             transport = RemoteTransport(rendezvous)

@@ -29,7 +29,8 @@ _heeded: ContextVar[Cancellation | None] = ContextVar("heeded", default=None)
 class Switch(Protocol):
     """A flag that the caller may set from another thread, such as `RunOptions`."""
 
-    terminate: bool
+    @property
+    def terminate(self) -> bool: ...
 
 
 class Registration:
@@ -52,6 +53,11 @@ class Cancellation:
         self._switch = switch
         self._reason: str | None = None
         self._callbacks: dict[Registration, Callable[[], object]] = {}
+
+    @property
+    def has_trigger(self) -> bool:
+        """Whether it has a deadline or a switch."""
+        return self._deadline is not None or self._switch is not None
 
     def cancel(self, reason: str) -> None:
         """Run each registered callback once, on this thread. The first reason stays."""

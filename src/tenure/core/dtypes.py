@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tenure.core.lazy import lazy
+from tenure.core.system.imports import atomic_import
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -67,7 +68,8 @@ _LAST_OF_NUMPY = 15
 def _named(name: str) -> DType:
     if name in (own for _, _, own in _ELEMENT_TYPES[:_LAST_OF_NUMPY]):
         return np.dtype(name)
-    import ml_dtypes
+    with atomic_import():
+        import ml_dtypes
 
     dtype: DType = np.dtype(getattr(ml_dtypes, name))
     return dtype

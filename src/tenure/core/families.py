@@ -4,8 +4,11 @@ import importlib
 import pkgutil
 import sys
 
+from tenure.core.system.imports import atomic_import
+
 
 def import_families(package: str) -> None:
     """Import every module of a package, in the order of their names."""
-    for module in pkgutil.walk_packages(sys.modules[package].__path__, f"{package}."):
-        importlib.import_module(module.name)
+    with atomic_import():
+        for module in pkgutil.walk_packages(sys.modules[package].__path__, f"{package}."):
+            importlib.import_module(module.name)

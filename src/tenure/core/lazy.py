@@ -1,7 +1,7 @@
-"""An attribute that is computed on first use."""
+"""Attributes that are computed when they are read."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 T = TypeVar("T")
 
@@ -17,3 +17,13 @@ class lazy(Generic[T]):
     def __get__(self, instance: object, _: object = None) -> T:
         value = vars(instance)[self._compute.__name__] = self._compute(instance)
         return value
+
+
+class overridable(Generic[T]):
+    """A read-only property, but for a subclass that sets an attribute of the same name."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: object, _: object = None) -> T:
+        return cast(T, self) if instance is None else self._compute(instance)

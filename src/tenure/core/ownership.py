@@ -35,18 +35,40 @@ class Lease:
     never exited ends when it is collected.
     """
 
-    __slots__ = ("__weakref__", "_owner", "cancellation", "thread")
+    __slots__ = ("__weakref__", "cancellation", "owner", "thread")
 
     def __init__(self, owner: Owner, cancellation: Cancellation | None) -> None:
-        self._owner = owner
+        self.owner = owner
         self.cancellation = cancellation
         self.thread: int | None = threading.get_ident()  # None while it waits to be handed over
 
     def __enter__(self) -> None:
-        self._owner._admit(weakref.ref(self, self._owner._dismiss))
+        self.owner._admit(weakref.ref(self, self.owner._dismiss))
 
     def __exit__(self, *_: object) -> None:
-        self._owner._dismiss(weakref.ref(self))  # equal to the other while the lease lives
+        self.owner._dismiss(weakref.ref(self))  # equal to the other while the lease lives
+
+
+class Sublease(Lease):
+    """Holds an owner open for background work, which nobody but other leases may be waiting for.
+
+    It is held from the start, by a caller who holds a lease, so this works during `close` too.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, owner: Owner) -> None:
+        super().__init__(owner, None)
+        owner._holders[weakref.ref(self, owner._dismiss)] = None
+
+    def __enter__(self) -> None:
+        self.thread = threading.get_ident()
+
+    @property
+    def terminate(self) -> bool:
+        """Whether the work should stop, since the owner is closed and waits for nothing else."""
+        holders = (h if isinstance(h, Owner) else h() for h in list(self.owner._holders))
+        return self.owner.closed and all(isinstance(holder, Sublease) for holder in holders)
 
 
 _Holder: TypeAlias = "weakref.ref[Lease] | Owner"

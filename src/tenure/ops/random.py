@@ -6,6 +6,7 @@ import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import BY_CODE, CODES, FLOAT64, Array
+from tenure.core.system.imports import atomic_import
 from tenure.ops.arguments import scalar
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import reference
@@ -109,4 +110,7 @@ def dropout_7(x: Array, *, ratio: float = 0.5) -> tuple[Array, Array]:
 
 def _generator(seed: float | None) -> "np.random.Generator | np.random.RandomState":
     """NumPy promises a stream that never changes only for its older, slower generator."""
-    return np.random.default_rng() if seed is None else np.random.RandomState(int(seed) % 2**32)
+    with atomic_import():
+        from numpy.random import RandomState, default_rng
+
+    return default_rng() if seed is None else RandomState(int(seed) % 2**32)

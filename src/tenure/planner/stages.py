@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+import tenure.providers.cpu.fusion  # noqa: F401  # now, within the caller's `atomic_import`
 from tenure.core.collector import full_collections_postponed
 from tenure.core.errors import InvalidArgument
 from tenure.graph.model import Graph

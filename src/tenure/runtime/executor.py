@@ -14,8 +14,10 @@ from tenure.runtime.device_memory import DeviceMemory
 from tenure.runtime.devices import Device
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Limits, PlacedConstants
+from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.plan import CollectiveStep, Plan
 from tenure.runtime.program import Loader, Program
+from tenure.runtime.random_streams import is_seeded
 from tenure.runtime.rendezvous import Rendezvous
 from tenure.runtime.team import Seat
 from tenure.runtime.together import together
@@ -32,14 +34,18 @@ class Executor:
         load: Loader,
         owner: Owner,
         memories: Mapping[str, DeviceMemory],
+        idle_frames: IdleFrames,
     ) -> None:
         self.plan = plan
         self.owner = owner
         self.has_peers = any(isinstance(step, CollectiveStep) for step in plan)
         self.has_served = False  # whether a run has got to its end
+        self.is_seeded = any(map(is_seeded, plan))
         self._memory_limit = limits.memory
         self._devices = {device.name: device for device in devices}
-        self._programs = [Program(part, limits, load, owner, memories) for part in plan.partitions]
+        self._programs = [
+            Program(part, limits, load, owner, memories, idle_frames) for part in plan.partitions
+        ]
         self._numbers = {part.device: number for number, part in enumerate(plan.partitions)}
         self._dealer = Dealer(plan)
         self._alone = len(plan.partitions) == 1 and not self.has_peers

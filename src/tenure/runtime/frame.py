@@ -79,6 +79,8 @@ class Frame:
         self.known: dict[Symbol, int] = dict.fromkeys(THREADS.symbols, self.pool_size)
         self.objects: dict[int, Any] = {}  # by register
         self.constants = NO_CONSTANTS  # but during a run
+        self.bound: dict[int, Array] | None = None  # the caller's arrays for results, by register
+        self.last_run = 0  # among its session's
         self._constant_addresses: object = None
         self.registers = array("q", bytes(8 * layout.register_count))
         self._cells = list(layout.calculator.blank)
@@ -92,6 +94,11 @@ class Frame:
         self.job[Job.THREADS] = limits.threads
         self.job[Job.SLICE_NS] = _SLICE_NS
         self.job_address = self.job.buffer_info()[0]
+
+    @property
+    def nbytes(self) -> int:
+        """The working memory that it keeps between runs."""
+        return sum(block.nbytes for block in self._blocks)
 
     def use(self, constants: PlacedConstants) -> None:
         self.constants = constants
@@ -115,7 +122,10 @@ class Frame:
             self.job[_THREADS] = self._limits.threads
             bindings.append(self._settle(number, shapes))
         for register, shape, dtype in bindings[number].results:
-            self.objects[register] = result = self._allocate(shape, dtype)
+            result = self.bound.get(register) if self.bound else None
+            if result is None or result.shape != shape or result.dtype != dtype:
+                result = self._allocate(shape, dtype)
+            self.objects[register] = result
             self.registers[register] = memory.address_of(result)
 
     def sizes_up_to(self, phase: int) -> dict[Symbol, int]:

@@ -15,8 +15,8 @@ from tenure.core.errors import ResourceExhausted
 from tenure.core.pages import HUGE_PAGE
 
 ALIGNMENT = 64
+MAX_WASTEFUL_RUNS = 16  # in a row that hardly use some working memory, before it is given back
 
-_OVERSIZED_RUNS = 16  # in a row, before a block that is four times too large is given back
 _OBJECT_HEADER = object.__basicsize__
 _libc = ctypes.CDLL(None)
 _word_at = ctypes.c_int64.from_address
@@ -66,6 +66,10 @@ class Block:
         self._oversized_runs = 0
 
     @property
+    def nbytes(self) -> int:
+        return self._bytes.size
+
+    @property
     def is_oversized(self) -> bool:
         """If so, carve it for every run, so that it can tell when to shrink."""
         return self._oversized_runs > 0
@@ -75,7 +79,7 @@ class Block:
         *offsets, needed = _offsets(sizes)
         oversized = self._bytes.size > max(4 * needed, HUGE_PAGE)
         self._oversized_runs = self._oversized_runs + 1 if oversized else 0
-        if needed > self._bytes.size or self._oversized_runs > _OVERSIZED_RUNS:
+        if needed > self._bytes.size or self._oversized_runs > MAX_WASTEFUL_RUNS:
             # Room to grow costs nothing until it is touched.
             roomy = needed + needed // 2 if self._bytes.size else needed
             size = min(roomy, max(needed, MACHINE_BYTES))

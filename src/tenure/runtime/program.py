@@ -10,12 +10,14 @@ import numpy as np
 from tenure import ops
 from tenure.core.budget import check_room
 from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import Array
 from tenure.core.errors import Fail, ResourceExhausted
 from tenure.core.lazy import lazy
 from tenure.core.ownership import Owner
 from tenure.jit.backend import Library
 from tenure.jit.pool import POOL
 from tenure.runtime.actions import Action, sequence
+from tenure.runtime.bound_outputs import BoundFetches
 from tenure.runtime.calls import Work
 from tenure.runtime.checked import CheckedFrame
 from tenure.runtime.constants import ConstantStore
@@ -23,6 +25,7 @@ from tenure.runtime.device_memory import DeviceArray, DeviceMemory, OnDevice
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.fences import sealed_copy
 from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants
+from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.layout import Layout
 from tenure.runtime.nested import Inner, Nested
 from tenure.runtime.plan import (
@@ -40,12 +43,15 @@ from tenure.runtime.plan import (
     Returned,
     TransferStep,
 )
+from tenure.runtime.random_streams import is_seeded, next_attributes
 from tenure.runtime.trace import EVENTS
 from tenure.runtime.values import copied, holds_maps, shape_of
 from tenure.runtime.views import View
 
 Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 Loader: TypeAlias = Callable[[PrivateStep], AbstractContextManager[Function]]
+
+_NOTHING_BOUND: Mapping[str, Array] = {}
 
 
 class Program:
@@ -58,6 +64,7 @@ class Program:
         load: Loader,
         owner: Owner,
         memories: Mapping[str, DeviceMemory],
+        idle: IdleFrames,
         *,
         outer: "Program | None" = None,
     ) -> None:
@@ -65,6 +72,7 @@ class Program:
         self._is_body = outer is not None
         self._limits = limits
         self._memories = memories
+        self._idle = idle
         self._layout = layout = Layout(partition)
         homes = list(zip(layout.homes, partition.buffers, strict=True))
         self._feeds = [(home, b.name, b.dtype) for home, b in homes if isinstance(b, Fed)]
@@ -91,7 +99,7 @@ class Program:
         }
         self._sequence = partial(sequence, partition, layout, works, checked=limits.checked)
         self._actions = self._sequence(timed=False)
-        self._idle_frames: list[Frame] = owner.own([], _release_frames)
+        self._idle_frames = idle.new_stack(owner)
         self._most_idle_frames = max(2, POOL.threads)
 
     def constants(self, store: ConstantStore) -> PlacedConstants:
@@ -121,6 +129,11 @@ class Program:
             frame = self._new_frame()
         try:
             frame.use(constants)
+            frame.last_run = self._idle.runs
+            bound = fetches.writable(feeds) if type(fetches) is BoundFetches else _NOTHING_BOUND
+            if bound and not self._limits.checked:
+                whole = self._whole_results
+                frame.bound = {whole[name]: bound[name] for name in bound.keys() & whole.keys()}
             shapes = []
             for home, name, dtype in self._feeds:
                 feed = feeds.get(name)
@@ -142,11 +155,11 @@ class Program:
             for action in self._actions if EVENTS.get() is None else self._timed_actions:
                 action(frame, cancellation, exchange)
             frame.learn_pace()
-            return self._collect(frame, fetches)
+            return self._collect(frame, fetches, bound)
         except MemoryError as error:
             raise ResourceExhausted(f"the run ran out of memory: {error}") from None
         finally:
-            frame.constants = NO_CONSTANTS
+            frame.constants, frame.bound = NO_CONSTANTS, None
             for home in self._per_run:
                 frame.objects.pop(home, None)
             if len(self._idle_frames) < self._most_idle_frames:
@@ -173,7 +186,7 @@ class Program:
     def _work(self, step: CallStep, load: Loader, loaded: ExitStack, owner: Owner) -> Work:
         def ready(body: Partition) -> Inner:
             self._nested.append(
-                Program(body, self._limits, load, owner, self._memories, outer=self)
+                Program(body, self._limits, load, owner, self._memories, self._idle, outer=self)
             )
             return Inner(self._nested[-1], len(self._nested) - 1)
 
@@ -186,8 +199,9 @@ class Program:
             return lambda inputs, *_: [*map(move, inputs)]
         if isinstance(step, HostStep):
             operator, count = ops.get(step.operator), len(step.outputs)
-            calls = operator.attributes_by_call(step.attributes)
-            return lambda inputs, *_: operator(inputs, next(calls), count)
+            if is_seeded(step):
+                return lambda inputs, *_: operator(inputs, next_attributes(step), count)
+            return lambda inputs, *_: operator(inputs, step.attributes, count)
         assert isinstance(step, PrivateStep)
         function = loaded.enter_context(load(step))
         return lambda inputs, *_: function(inputs)
@@ -196,7 +210,9 @@ class Program:
     def _timed_actions(self) -> list[Action]:
         return self._sequence(timed=True)
 
-    def _collect(self, frame: Frame, fetches: Sequence[str]) -> list[Any]:
+    def _collect(
+        self, frame: Frame, fetches: Sequence[str], bound: Mapping[str, Array]
+    ) -> list[Any]:
         """Results belong to the caller: each is writable, and shares memory with nothing."""
         results: list[Any] = []
         given = set()
@@ -205,7 +221,7 @@ class Program:
             if home is None or home in given:
                 value = frame.read(self._partition.outputs[name])
                 if type(value) is np.ndarray:
-                    value = value.copy()
+                    value = _copy(value, bound.get(name))
                 elif isinstance(value, DeviceArray):
                     value = value.copy() if isinstance(name, OnDevice) else value.numpy()
                 elif self._is_body:
@@ -219,13 +235,15 @@ class Program:
         return results
 
 
+def _copy(value: Array, bound: Array | None) -> Array:
+    if bound is None or (bound.dtype, bound.shape) != (value.dtype, value.shape):
+        return value.copy()
+    bound[...] = value
+    return bound
+
+
 def _transfer(
     step: TransferStep, inputs: list[Any], _: Frame, stop: Cancellation, exchange: Exchange | None
 ) -> Sequence[Any]:
     assert exchange is not None
     return exchange(step, inputs, stop)
-
-
-def _release_frames(frames: list[Frame]) -> None:
-    while frames:
-        frames.pop().release()

@@ -1,0 +1,69 @@
+"""Builds a plan on another thread, so that a run which stops waiting does not undo the work."""
+
+import _thread
+import contextvars
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TypeAlias
+
+from tenure.core.cancellation import POLL_S, Cancellation
+from tenure.core.errors import ResourceExhausted
+from tenure.core.ownership import Owner, Sublease
+
+_Outcome: TypeAlias = "SimpleQueue[BaseException | None]"
+
+
+class BackgroundPlanner:
+    """Planning that belongs to a session. It stops once that is closed and has no run left."""
+
+    def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        # By process, the last job whose run stopped waiting. If the job fails, the next run that
+        # asks for the same gets the error, which a short timeout would otherwise hide for good.
+        self._abandoned: dict[int, tuple[object, _Outcome]] = owner.own({}, dict.clear)
+
+    def plan(self, key: object, build: Callable[[], None], cancellation: Cancellation) -> None:
+        """Call `build` on a thread, and wait for it. Calls with equal keys build the same plan."""
+        earlier_key, outcome = self._abandoned.pop(os.getpid(), (None, SimpleQueue()))
+        if earlier_key != key:
+            outcome = self._start(build)
+        try:
+            error = _wait(outcome, cancellation)
+        except BaseException:
+            self._abandoned[os.getpid()] = key, outcome
+            raise
+        try:
+            if error is not None:
+                raise error
+        finally:
+            del error  # or it and this frame would keep each other alive
+
+    def _start(self, build: Callable[[], None]) -> _Outcome:
+        outcome: _Outcome = SimpleQueue()
+        lease = Sublease(self._owner)
+        try:  # `Thread.start` waits on a condition, which Ctrl-C can leave broken
+            _thread.start_new_thread(contextvars.copy_context().run, (_work, build, lease, outcome))
+        except RuntimeError as error:
+            with lease:
+                raise ResourceExhausted(f"planning could not get a thread: {error}") from None
+        return outcome
+
+
+def _work(build: Callable[[], None], lease: Sublease, outcome: _Outcome) -> None:
+    try:
+        with lease, Cancellation(switch=lease).heeded():
+            build()
+    except BaseException as error:
+        outcome.put(error)
+        del outcome  # or it, the error and this frame would keep each other alive
+    else:
+        outcome.put(None)
+
+
+def _wait(outcome: _Outcome, cancellation: Cancellation) -> BaseException | None:
+    while True:
+        with suppress(Empty):
+            return outcome.get(timeout=POLL_S)
+        cancellation.check()
