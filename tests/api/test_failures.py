@@ -13,8 +13,8 @@ import pytest
 import tenure
 from tenure import errors
 from tenure.jit import pool
-from tenure.runtime import weights as weight_store
 from tests.api import faults
+from tests.cache.models import cached_session
 from tests.support import function, model, wait_until, whole, with_functions
 
 RNG = np.random.default_rng(0)
@@ -59,7 +59,9 @@ class Load(Case):
     is_open = False
 
     def act(self):
-        self.session = self.stack.enter_context(tenure.InferenceSession(MODEL))
+        self.session = self.stack.enter_context(
+            (cached_session if self.cached else tenure.InferenceSession)(MODEL)
+        )
 
 
 class LoadIntoTheCache(Load):
@@ -74,6 +76,10 @@ class LoadIntoTheCache(Load):
 
 class LoadFromTheCache(Load):
     cached = True
+
+    def __init__(self, *given):
+        super().__init__(*given)
+        cached_session(MODEL).close()
 
 
 class Unpickle(Case):
@@ -191,9 +197,6 @@ def test_each_failure_is_clean_leaks_nothing_and_leaves_the_old_version(
     tmp_path, monkeypatch, record_property, kind, fault
 ):
     monkeypatch.setattr(pool, "usable_cores", lambda: 3)
-    monkeypatch.setattr(
-        weight_store, "_LARGEST_UPDATE_IN_MEMORY", 0 if kind is UpdateFromAFile else 2**20
-    )
     monkeypatch.setenv("TENURE_CACHE_DIR", str(tmp_path / "cache") if kind.cached else "")
     np.savez(tmp_path / "new.npz", **NEW)
     with ExitStack() as stack:  # the process's own code is compiled once, and stays

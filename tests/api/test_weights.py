@@ -11,7 +11,6 @@ import safetensors.numpy
 import tenure
 from tenure import errors
 from tenure.jit import functions
-from tenure.runtime import weights as weight_store
 from tests.api.recording import recording_provider
 from tests.ops.oracle import evaluate
 from tests.support import assert_close, model, wait_until, whole
@@ -96,10 +95,8 @@ def test_plans_for_inner_values_see_an_update_too(session):
     assert_close(session.run(["h", "doubled"], FEEDS), [FEEDS["x"] @ new["first"], 2 * new["bias"]])
 
 
-@pytest.mark.parametrize("in_memory", [0, 2**30])
 @pytest.mark.parametrize("suffix", [".npz", ".safetensors"])
-def test_from_a_file_which_may_then_go(session, tmp_path, monkeypatch, suffix, in_memory):
-    monkeypatch.setattr(weight_store, "_LARGEST_UPDATE_IN_MEMORY", in_memory)
+def test_from_a_file_which_may_then_go(session, tmp_path, suffix):
     path, new = tmp_path / f"new{suffix}", {k: np.asarray(a) for k, a in weights(1).items()}
     np.savez(path, **new) if suffix == ".npz" else safetensors.numpy.save_file(new, path)
     session.update_weights(path)

@@ -13,6 +13,6 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture(params=["small", "large"])
 def either_size(request, monkeypatch):
-    """Once with all but the smallest files mapped, and their digests remembered."""
+    """Once with all but the smallest files mapped."""
     if request.param == "large":
         monkeypatch.setattr(files, "LARGE", 100)

@@ -4,9 +4,10 @@ import numpy as np
 import onnx
 
 import tenure
-from tests.support import model, whole
+from tests.support import model, options, whole
 
 X = {"x": whole(np.random.default_rng(0), 3, 16)}
+EXTERNAL = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
 
 
 def weight(seed):
@@ -28,8 +29,15 @@ def saved(proto, path, **settings):
     return path
 
 
+def cached_session(source, sess_options=None, **keywords):
+    """A session that is cached even if its model is in memory."""
+    sess_options = sess_options or options()
+    sess_options.add_session_config_entry("tenure.cache_in_memory_models", "1")
+    return tenure.InferenceSession(source, sess_options, **keywords)
+
+
 def answer(source, *arguments, feeds=X, **keywords):
-    with tenure.InferenceSession(source, *arguments, **keywords) as session:
+    with cached_session(source, *arguments, **keywords) as session:
         return session.run(None, feeds)[0]
 
 

@@ -64,15 +64,32 @@ def test_a_disk_may_fill_up_at_any_page(with_own_mounts):
 
 
 @pytest.mark.full
-def test_a_full_temporary_folder_is_named(with_own_mounts):
+def test_weights_that_the_temporary_folder_has_no_room_for_stay_in_memory(with_own_mounts):
     with_own_mounts("""
-        import numpy as np, pytest
+        import shutil, tempfile, numpy as np
+        from unittest import mock
+        from tests.cache.models import saved
         from tests.support import model
 
-        os.environ["TMPDIR"] = str(mount("size=64k"))
-        with pytest.raises(tenure.errors.ResourceExhausted, match="No space left.*TMPDIR"):
-            tenure.InferenceSession(model("() => (y) {y = Neg(w)}", w=np.ones(10**5, "f4")))
-        assert_right(layer())
+        os.environ["TENURE_CACHE_DIR"] = ""
+        (small := mount("size=64m") / "small").mkdir()
+        weights = {f"w{n}": np.full(10**5, n, "f4") for n in range(5)}
+        proto = model("() => (y) {y = Sum(w0, w1, w2, w3, w4)}", **weights)
+        path = saved(proto, small.parent / "model.onnx")
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", small], check=True)
+        tempfile.tempdir = str(small)
+
+        def used_by_a_session():
+            with tenure.InferenceSession(path) as session:
+                assert (session.run(None, {})[0] == 10).all()
+                return shutil.disk_usage(small).used
+
+        assert 400_000 <= used_by_a_session() <= 2**19
+        with mock.patch("os.fstatvfs", return_value=os.statvfs(path)):  # the room goes meanwhile
+            assert 800_000 <= used_by_a_session() < 810_000
+        assert not shutil.disk_usage(small).used
+        (small / "filler").write_bytes(bytes(2**20))
+        assert used_by_a_session() == 2**20
     """)
 
 

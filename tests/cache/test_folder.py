@@ -15,7 +15,7 @@ from tenure.core.sizes import symbol
 from tenure.jit import backend
 from tenure.jit.target import host
 from tenure.runtime import archive
-from tests.cache.models import X, assert_right, layer, right
+from tests.cache.models import X, assert_right, cached_session, layer, right
 
 PARTS = ["source", "constants-*", "plan-*"]
 
@@ -105,9 +105,9 @@ def test_a_folder_that_others_can_write_to_is_left_alone(cache, caplog, plans_bu
 @pytest.mark.parametrize("opened", [".", "model-*"])
 def test_a_folder_is_checked_each_time_it_is_used(cache, plans_built, opened):
     assert_right(layer())
-    with tenure.InferenceSession(layer()) as session:
+    with cached_session(layer()) as session:
         session.run(["h"], X)
-    with tenure.InferenceSession(layer()) as session:
+    with cached_session(layer()) as session:
         (cache if opened == "." else next(cache.glob(opened))).chmod(0o777)
         before = sorted(cache.glob("model-*/*"))
         session.run(["h"], X)
@@ -203,7 +203,7 @@ def test_small_files_do_not_pile_up_and_others_files_stay(cache, monkeypatch):
 
 def test_a_session_outlives_its_entry(cache, either_size):
     assert_right(layer())
-    with tenure.InferenceSession(layer()) as session:
+    with cached_session(layer()) as session:
         assert tenure.cache_info().nbytes == tenure.clear_cache() > 0
         assert not [*cache.iterdir()]
         np.testing.assert_array_equal(session.run(None, X)[0], right())

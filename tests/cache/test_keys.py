@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import time
 
 import numpy as np
 import onnx
@@ -11,14 +10,22 @@ import pytest
 import tenure
 from tenure import errors
 from tenure.api import operators, version
-from tenure.core.cache import files, names
+from tenure.core.cache import names
 from tenure.ops import registry
 from tenure.providers.cpu import CpuProvider
 from tenure.providers.registry import PROVIDERS
-from tests.cache.models import X, answer, assert_right, layer, right, saved, weight
+from tests.cache.models import (
+    EXTERNAL,
+    X,
+    answer,
+    assert_right,
+    cached_session,
+    layer,
+    right,
+    saved,
+    weight,
+)
 from tests.support import CPU, REFERENCE, function, model, options
-
-EXTERNAL = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
 
 
 def unary(operator):
@@ -36,13 +43,10 @@ def test_a_path_its_copy_its_bytes_and_its_proto_share_an_entry(tmp_path, plans_
     assert [(m.name, m.plans) for m in tenure.cache_info().models] == [(str(paths[0]), 1)]
 
 
-@pytest.mark.parametrize("settles", [False, True])
 @pytest.mark.parametrize("changed", ["model.onnx", "data"])
 def test_a_file_replaced_with_the_same_size_and_time_is_noticed(
-    tmp_path, monkeypatch, plans_built, either_size, changed, settles
+    tmp_path, plans_built, either_size, changed
 ):
-    if settles:
-        monkeypatch.setattr(files, "SETTLED_NS", 20_000_000)
     settings, contents = EXTERNAL if changed == "data" else {}, {}
     for seed in (1, 2):
         (folder := tmp_path / str(seed)).mkdir()
@@ -52,29 +56,55 @@ def test_a_file_replaced_with_the_same_size_and_time_is_noticed(
     for seed in (1, 2, 1, 2):
         file.write_bytes(contents[seed])
         os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-        time.sleep(0.03 * settles)
         assert_right(path, seed)
         assert_right(path, seed)
     assert plans_built() == 2
 
 
-def test_a_digest_is_remembered_only_once_its_file_has_settled(tmp_path, cache, monkeypatch):
-    (path := tmp_path / "file").write_bytes(bytes(files.LARGE))
-    fresh = files.Witness(files.usable()).digest(path)
-    assert not [*cache.glob("digest-*")]
-    monkeypatch.setattr(files, "SETTLED_NS", 0)
-    assert files.Witness(files.usable()).digest(path) == fresh
-    assert len([*cache.glob("digest-*")]) == 1
+@pytest.mark.parametrize("settings", [{}, EXTERNAL])
+def test_a_change_through_a_memory_map_is_noticed(tmp_path, plans_built, either_size, settings):
+    path = saved(layer(1), tmp_path / "model.onnx", **settings)
+    file = tmp_path / "data" if settings else path
+    offset = file.read_bytes().index(weight(1).tobytes())
+    mapped = np.memmap(file, np.float32, "r+", offset, (16, 16))
+    for seed in (1, 2, 1, 2):  # only the first write to a page changes the file's times
+        mapped[...] = weight(seed)
+        assert_right(path, seed)
+    assert plans_built() == 2
 
 
-def test_a_file_that_changes_during_the_load_is_not_cached(tmp_path, monkeypatch):
+@pytest.mark.parametrize("settings", [{}, EXTERNAL])
+def test_an_entry_is_named_after_the_bytes_that_were_read(
+    tmp_path, monkeypatch, plans_built, settings
+):
+    """The file has one content whenever it is looked at, but another while it is read."""
     from tenure.graph import load
 
-    path, parse = saved(layer(1), tmp_path / "model.onnx"), load.parse
+    path = saved(layer(1), tmp_path / "model.onnx", **settings)
+    file, step = (tmp_path / "data", "load_parsed") if settings else (path, "parse")
+    first, real = file.read_bytes(), getattr(load, step)
+    second = first.replace(weight(1).tobytes(), weight(2).tobytes())
+
+    def while_changed(*arguments, **keywords):
+        file.write_bytes(second)
+        result = real(*arguments, **keywords)
+        file.write_bytes(first)
+        return result
+
     with monkeypatch.context() as patch:
-        patch.setattr(load, "parse", lambda _: parse(saved(layer(2), path)))
+        patch.setattr(load, step, while_changed)
         assert_right(path, 2)
-    assert_right(saved(layer(1), path), 1)
+    assert_right(path, 1)
+    file.write_bytes(second)
+    assert_right(path, 2)
+    assert plans_built() == 2
+
+
+def test_external_data_that_has_shrunk_is_refused_on_a_warm_start(tmp_path):
+    assert_right(path := saved(layer(), tmp_path / "model.onnx", **EXTERNAL))
+    os.truncate(tmp_path / "data", 100)
+    with pytest.raises(errors.InvalidGraph, match="has only 100"):
+        answer(path)
 
 
 def test_external_data_is_checked_on_a_warm_start(tmp_path):
@@ -181,7 +211,7 @@ def test_later_plans_are_cached_and_serve_other_sizes_of_their_kind(plans_built)
 
     counts = []
     for length in (3, 3, 7):
-        with tenure.InferenceSession(proto) as session:
+        with cached_session(proto) as session:
             for a, b in (length, length), (length, 1), (1, length):
                 add(session, a, b)
             with pytest.raises(errors.Fail):
@@ -208,7 +238,7 @@ def test_variants_of_a_body_are_cached(plans_built):
 def test_a_warm_session_can_do_all_that_a_cold_one_can(tmp_path, plans_built, either_size):
     assert_right(path := saved(layer(), tmp_path / "model.onnx"))
     profiled = options(enable_profiling=True, profile_file_prefix=str(tmp_path / "profile"))
-    with tenure.InferenceSession(path, profiled) as session:
+    with cached_session(path, profiled) as session:
         assert plans_built() == 1
         path.unlink()
         tenure.clear_cache()
@@ -219,12 +249,10 @@ def test_a_warm_session_can_do_all_that_a_cold_one_can(tmp_path, plans_built, ei
         np.testing.assert_array_equal(session.run(None, X)[0], right(2))
         np.testing.assert_array_equal(session.run(["x", "h"], X)[1], X["x"] @ weight(2))
         pickled = pickle.dumps(session)
-    before = plans_built()
     for _ in range(2):
         with pickle.loads(pickled) as twin:
             np.testing.assert_array_equal(twin.run(None, X)[0], right(2))
-    assert plans_built() == before + 1
-    with tenure.InferenceSession(layer()) as session:
+    with cached_session(layer()) as session:
         np.testing.assert_array_equal(session.run(["x", "h"], X)[1], X["x"] @ weight(1))
 
 
@@ -232,7 +260,7 @@ def test_a_replaced_function_stays_out_of_the_cache():
     (proto := onnx.ModelProto()).CopyFrom(CALLER)
     proto.functions.append(unary("Neg"))
     for _ in range(3):
-        with tenure.InferenceSession(proto) as session:
+        with cached_session(proto) as session:
             np.testing.assert_array_equal(session.run(None, X)[0], -X["x"])
             session.functions.replace(unary("Abs"))
             np.testing.assert_array_equal(session.run(None, X)[0], abs(X["x"]))

@@ -14,7 +14,7 @@ import tenure
 from tenure.core.cache import files
 from tenure.providers.cpu import CpuProvider
 from tenure.providers.registry import PROVIDERS
-from tests.cache.models import X, assert_right, layer, right, saved
+from tests.cache.models import X, assert_right, cached_session, layer, right, saved
 from tests.support import model
 
 PROGRAM = """
@@ -64,7 +64,7 @@ def test_racing_processes_that_just_exit_leave_an_entry_that_needs_no_onnx(tmp_p
 
 
 def test_an_answer_does_not_wait_for_the_writer_but_close_does(gate, plans_built):
-    with tenure.InferenceSession(layer()) as session:
+    with cached_session(layer()) as session:
         np.testing.assert_array_equal(session.run(None, X)[0], right())
         assert not tenure.cache_info().models
         weight = weakref.ref(session._runner.source().weights["w"])
@@ -75,7 +75,7 @@ def test_an_answer_does_not_wait_for_the_writer_but_close_does(gate, plans_built
 
 
 def test_a_dropped_session_leaves_its_entry_and_no_memory(gate):
-    session = tenure.InferenceSession(layer())
+    session = cached_session(layer())
     weight = weakref.ref(session._runner.source().weights["w"])
     threading.Timer(0.05, gate.set).start()
     del session
@@ -83,13 +83,13 @@ def test_a_dropped_session_leaves_its_entry_and_no_memory(gate):
 
 
 def test_a_close_that_cancels_stops_the_writer(gate):
-    tenure.InferenceSession(layer()).close(cancel=True)
+    cached_session(layer()).close(cancel=True)
     assert not tenure.cache_info().models
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_leaves_the_writing_to_its_parent(gate):
-    with tenure.InferenceSession(layer()) as session:
+    with cached_session(layer()) as session:
         if not (child := os.fork()):
             is_right = False
             try:
@@ -108,7 +108,7 @@ def test_a_process_without_room_for_a_thread_still_runs(monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    with tenure.InferenceSession(layer()) as session:
+    with cached_session(layer()) as session:
         np.testing.assert_array_equal(session.run(None, X)[0], right())
         weight = weakref.ref(session._runner.source().weights["w"])
     assert weight() is None
@@ -116,7 +116,7 @@ def test_a_process_without_room_for_a_thread_still_runs(monkeypatch):
 
 def test_a_source_that_is_never_written_goes_with_its_version(monkeypatch):
     monkeypatch.setitem(PROVIDERS, "Mine", type("Mine", (CpuProvider,), {"name": "Mine"}))
-    with tenure.InferenceSession(layer(), providers=["Mine"]) as session:
+    with cached_session(layer(), providers=["Mine"]) as session:
         weight = weakref.ref(session._runner.source().weights["w"])
         session.update_weights({"w": np.zeros((16, 16), np.float32)})
         assert weight() is None
@@ -124,7 +124,7 @@ def test_a_source_that_is_never_written_goes_with_its_version(monkeypatch):
 
 def test_a_model_that_is_refused_is_not_written():
     with pytest.raises(tenure.errors.Fail):
-        tenure.InferenceSession(model("(float[2] x) => (y) {y = local.Mystery(x)}"))
+        cached_session(model("(float[2] x) => (y) {y = local.Mystery(x)}"))
     assert not tenure.cache_info().models
 
 
@@ -135,6 +135,6 @@ def test_weights_are_mapped_read_only_until_the_close(cache, monkeypatch):
 
     monkeypatch.setattr(files, "LARGE", 100)
     assert_right(layer())
-    with tenure.InferenceSession(layer()):
+    with cached_session(layer()):
         assert {("consta", "r--s"), ("source", "r--s")} <= {*mappings()}
     assert not mappings()

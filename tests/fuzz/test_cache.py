@@ -15,11 +15,10 @@ import tenure
 from tenure.core.cache import files
 from tenure.jit import functions
 from tenure.planner import stages
-from tests.cache.models import X, layer, right, saved, weight
+from tests.cache.models import EXTERNAL, X, layer, right, saved, weight
 from tests.fuzz.damage import damaged
 
 SEEDS = (1, 2)
-EXTERNAL = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
 REPLACEMENTS = {
     "nothing": lambda path, other: None,
     "a folder": lambda path, other: path.mkdir(),
@@ -53,7 +52,7 @@ def whole_cache(tmp_path_factory, models):
     with cached_in(folder := tmp_path_factory.mktemp("cache")):
         use(models)
     kinds = {path.name.partition("-")[0] for path in folder.rglob("*")}
-    assert kinds == {"model", "label", "source", "plan", "constants", "code", "digest"}
+    assert kinds == {"model", "label", "source", "plan", "constants", "code", "index"}
     return folder
 
 
@@ -64,14 +63,10 @@ def test_damaged_files_are_never_misread(models, whole_cache, data, large):
         TemporaryDirectory() as scratch,
         cached_in(cache := Path(scratch, "cache")),
         mock.patch.object(files, "LARGE", large),
-        mock.patch.object(files, "SETTLED_NS", 0),
     ):
         shutil.copytree(whole_cache, cache)
         paths = sorted(path for path in cache.rglob("*") if path.is_file())
         contents = [path.read_bytes() for path in paths]
-        for path in paths:
-            os.utime(path, (0, 0))  # as the writer does, so that damage shows in the same tick
-        use(models)  # which remembers the digests of large files
         numbers = st.integers(0, len(paths) - 1)
         for number in data.draw(st.sets(numbers, min_size=1, max_size=4)):
             if data.draw(st.integers(0, 3)):
@@ -80,9 +75,6 @@ def test_damaged_files_are_never_misread(models, whole_cache, data, large):
                 paths[number].unlink()
                 replace = REPLACEMENTS[data.draw(st.sampled_from([*REPLACEMENTS]))]
                 replace(paths[number], paths[data.draw(numbers)])
-        notes = sorted({*cache.glob("digest-*")} - {*paths})
-        for note in data.draw(st.sets(st.sampled_from(notes), max_size=2)) if notes else ():
-            note.write_bytes(data.draw(damaged(note.read_bytes(), contents)))
 
         assert len(tenure.cache_info().models) == len(SEEDS)
         use(models)

@@ -13,6 +13,7 @@ from benchmarks import large_graphs
 from tenure import errors
 from tenure.core import limits
 from tenure.core.sizes import product, symbol
+from tests.cache.models import cached_session
 from tests.graph import oversized
 from tests.graph.oversized import FEEDS, PAST
 from tests.ops.oracle import evaluate
@@ -59,7 +60,7 @@ def test_deep_sizes_and_recipes_fit_the_stack_in_the_deepest_body(innermost, pla
     proto = oversized.bodies(limits.DEEPEST_BODY, innermost(70))
     results, counts = [], []
     for _ in range(2):
-        with tenure.InferenceSession(proto) as session:
+        with cached_session(proto) as session:
             results += session.run(None, FEEDS)
         counts.append(plans_built())
     assert counts[0] == counts[1]
@@ -76,7 +77,7 @@ def test_deep_sizes_and_recipes_fit_the_stack_in_the_deepest_body(innermost, pla
     ids=["depth", "powers", "terms"],
 )
 def test_a_size_that_outgrows_its_formula_is_found_in_the_run(proto, feeds):
-    with tenure.InferenceSession(proto) as session:
+    with cached_session(proto) as session:
         assert_close(session.run(None, feeds), evaluate(proto, feeds))
 
 
@@ -137,7 +138,7 @@ def test_the_work_of_a_load_is_linear_in_the_nodes(kind):
 
         sys.setprofile(count)
         try:
-            session = tenure.InferenceSession(proto)
+            session = cached_session(proto)
         finally:
             sys.setprofile(None)
         feeds = large_graphs.feeds_for(session.get_inputs())

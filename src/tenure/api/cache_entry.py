@@ -17,7 +17,7 @@ from tenure.core.ownership import Owner
 from tenure.core.sizes import Symbol, substitute
 from tenure.runtime import archive, weights
 from tenure.runtime.constants import ConstantStore, Key
-from tenure.runtime.plan import NOT_FINITE, Examples, NestedStep, Partition, Plan
+from tenure.runtime.plan import Examples, NestedStep, Partition, Plan
 from tenure.runtime.source import Source
 
 SOURCE, LABEL = "source", "label"
@@ -132,7 +132,7 @@ def _suits(plan: Plan, examples: Examples) -> bool:
     """Whether it has as many variants as these examples call for, and one for each of them."""
 
     def outline(some: Examples) -> object:
-        return {scope: [NOT_FINITE in sizes for sizes in some[scope]] for scope in some}
+        return {scope: len(some[scope]) for scope in some}
 
     def admits(partition: Partition, sizes: Mapping[Symbol, int]) -> bool:
         excesses = (substitute(guard.excess, sizes) for guard in partition.guards)

@@ -1,17 +1,22 @@
-"""Gets a session its source: from the cache if it is there, and only otherwise through ONNX."""
+"""Gets a session its source: from the cache if it is there, and only otherwise through ONNX.
 
-import hashlib
+Whatever was given in memory may have been decrypted there. A model with any such part stays out of
+the cache and the temporary folder, unless the session's options ask otherwise.
+"""
+
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from tenure.api.cache_entry import Entry
-from tenure.api.options import DATA_FOLDER, SessionOptions
-from tenure.core.cache.files import Witness
+from tenure.api.options import SessionOptions
+from tenure.core.cache import digests
 from tenure.core.cache.names import name
 from tenure.core.dtypes import Array
 from tenure.core.errors import Error
+from tenure.core.limits import LARGEST_FILE
+from tenure.core.system.files import is_on_disk, open_regular
 from tenure.runtime.constants import fingerprint
 from tenure.runtime.external import DataFiles
 from tenure.runtime.functions import Definitions
@@ -26,68 +31,72 @@ def open_model(
     entry: Entry,
 ) -> Source:
     path = Path(os.fsdecode(model)) if isinstance(model, str | os.PathLike) else None
-    folder = options._entries.get(DATA_FOLDER)
-    beside = Path(folder, "model.onnx") if folder else path
-    changes = (
-        options._lengths_by_name,
-        options._lengths_by_denotation,
-        options._shared_weights,
-        options._external_weights,
-        options._files,
-    )
+    beside = Path(options.data_folder, "model.onnx") if options.data_folder else path
+    changes = options.model_overrides
+    weights = changes.shared_weights, changes.external_weights, changes.files
+    is_all_in_files = path is not None and is_on_disk(path) and not any(weights) and not library
+    on_disk = is_all_in_files or options.caches_in_memory_models
 
-    def load(data: DataFiles) -> Source:
+    def load(data: DataFiles, on_read: Callable[[bytes], object] = len) -> Source:
         from tenure.graph.load import load_parsed, parse
         from tenure.graph.overrides import Overrides
 
-        proto, _ = parse(model)
+        proto, _ = parse(model, on_read)
         Overrides(*changes).apply(proto)
-        return load_parsed(proto, data, library)
+        return load_parsed(proto, data, library, on_disk=on_disk)
 
-    if entry.folder is None:
+    if not (on_disk and entry.folder) or (content := _digest(path or model)) is None:
         return load(DataFiles(beside))
-    witness = Witness(entry.folder)
-    data = DataFiles(beside, witness.digest)
-    if (content := witness.digest(path) if path else _digest(model)) is None:
-        return load(data)
     functions = [definition.serialised for definition in library.values()]
-    identity = content, [*map(fingerprint, changes)], functions, memory_limit
-
-    def with_data(locations: Iterable[str]) -> str:
-        digests = [witness.digest(data.locate(location)) for location in locations]
-        return name("model", identity, digests)
-
-    # Only ONNX can say which files the model refers to, so the cache remembers that too.
-    index = name("digest", identity)
-    with suppress(Error):  # the load will tell it better
-        if source := entry.find_source(with_data(entry.read(index) or ())):
+    settings = [*map(fingerprint, changes)], functions, memory_limit
+    data = DataFiles(beside, recording=True)
+    with suppress(Error, OSError):  # the load will tell it better
+        # Only ONNX can say which data the model refers to, so the cache remembers that too.
+        found = data.survey(entry.read(name("index", content, settings)) or {})
+        if source := entry.find_source(name("model", content, settings, found)):
             return source
-    source = load(data)
-    if witness.saw_no_change():
-        label = str(path.absolute()) if path else source.metadata.graph_name
-        digests = [*map(witness.digest, data.opened.values())]
-        listing = {index: [*data.opened]} if digests else {}
-        entry.keep_source(name("model", identity, digests), source, label, listing)
+
+    def note(read: bytes) -> None:
+        nonlocal content
+        content = digests.of_bytes(read)
+
+    # The files may have changed since, so the entry is named after the bytes that the load reads.
+    source = load(data, note)
+    label = str(path.absolute()) if path else source.metadata.graph_name
+    extents = {location: file.extents for location, file in data.seen.items()}
+    index = {name("index", content, settings): extents} if extents else {}
+    entry.keep_source(name("model", content, settings, data.seen), source, label, index)
     return source
 
 
 def open_pickled(
-    skeleton: bytes, weights: Mapping[str, Array], memory_limit: int | None, entry: Entry
+    skeleton: bytes,
+    weights: Mapping[str, Array],
+    memory_limit: int | None,
+    entry: Entry,
+    options: SessionOptions | None = None,
 ) -> Source:
-    key = entry.folder and name("model", _digest(skeleton), fingerprint(weights), memory_limit)
+    on_disk = options is not None and options.caches_in_memory_models
+    is_cached = on_disk and entry.folder is not None
+    key = name("model", _digest(skeleton), fingerprint(weights), memory_limit) if is_cached else ""
     if key and (source := entry.find_source(key)):
         return source
     from tenure.graph.load import restore
 
-    source = restore(skeleton, weights)
+    source = restore(skeleton, weights, on_disk=on_disk)
     if key:
         entry.keep_source(key, source, source.metadata.graph_name, {})
     return source
 
 
 def _digest(model: object) -> bytes | None:
-    if type(model).__name__ == "ModelProto":
+    """The digest of a model's bytes, or None if they cannot be had. The load then says why."""
+    if isinstance(model, Path):
+        with suppress(OSError, ValueError), open_regular(model) as file:
+            if (size := os.fstat(file.fileno()).st_size) <= LARGEST_FILE:
+                return digests.of_ranges(file.fileno(), [range(size)])[0]
+    elif type(model).__name__ == "ModelProto":
         serialise: Callable[..., bytes] = model.SerializeToString  # type: ignore[attr-defined]
         with suppress(Exception):  # protobuf has several errors for a message of over 2 GiB
             model = serialise(deterministic=True)
-    return hashlib.sha256(model).digest() if isinstance(model, bytes) else None
+    return digests.of_bytes(model) if isinstance(model, bytes) else None

@@ -14,8 +14,10 @@ from tenure.core.budget import afford
 from tenure.core.dtypes import STRING, Array, DType
 from tenure.core.errors import InvalidArgument, NoSuchFile
 from tenure.core.exhaustion import lacking
+from tenure.core.system.files import is_on_disk
 from tenure.runtime.memory import as_bytes
 from tenure.runtime.source import Source
+from tenure.runtime.weights import store_weights
 
 T = TypeVar("T")
 _REREADS = 3
@@ -49,7 +51,8 @@ def from_file(given: object, source: Source) -> dict[str, Array]:
 
         found = matching_weights(source, load(given))
     checked = from_mapping(found, known)
-    return {name: a for name, a in checked.items() if not _same(a, source.weights[name])}
+    changed = {name: a for name, a in checked.items() if not _same(a, source.weights[name])}
+    return store_weights(changed.items(), on_disk=True) if path and is_on_disk(path) else changed
 
 
 def _open(path: Path) -> BinaryIO:

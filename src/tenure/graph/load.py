@@ -1,7 +1,7 @@
 """The load stage: from a file, bytes or a ModelProto to a `Source`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
 from tenure.core.exhaustion import lacking
 from tenure.core.limits import LARGEST_FILE
+from tenure.core.system.files import is_on_disk
 from tenure.graph import functions
 from tenure.graph.extent import check_as_written
 from tenure.graph.messages import escape_bad_text
@@ -29,17 +30,23 @@ Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 def load(model: object, library: Definitions | None = None) -> Source:
     """The model's own functions are added to `library`, in place of their namesakes."""
     proto, path = parse(model)
-    return load_parsed(proto, DataFiles(path), library)
+    on_disk = path is not None and is_on_disk(path)
+    return load_parsed(proto, DataFiles(path), library, on_disk=on_disk)
 
 
-def load_parsed(proto: onnx.ModelProto, files: DataFiles, library: Definitions | None) -> Source:
-    """`proto` comes from `parse`, and is used up."""
+def load_parsed(
+    proto: onnx.ModelProto, files: DataFiles, library: Definitions | None, *, on_disk: bool
+) -> Source:
+    """Make the source of a model from `parse`, which is used up.
+
+    `on_disk` says whether its weights may be kept in a temporary file.
+    """
     for node in (node for graph in graphs_in(proto.graph) for node in graph.node):
         node.name = node.name or next(filter(None, node.output), node.op_type)
         if node.domain == "ai.onnx":
             node.domain = ""
     validate(proto)
-    weights = store_weights(take_weights(proto.graph, files))
+    weights = store_weights(take_weights(proto.graph, files), on_disk=on_disk)
     embed_external_data(proto, files)
     return _source(proto, weights, library or {})
 
@@ -50,9 +57,9 @@ def skeleton_with_functions(source: Source) -> bytes:
     return bytes(proto.SerializeToString())
 
 
-def restore(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
+def restore(skeleton: bytes, weights: Mapping[str, Array], *, on_disk: bool) -> Source:
     """From `skeleton_with_functions`, and the weights that go with it."""
-    return around_weights(skeleton, store_weights(weights.items()))
+    return around_weights(skeleton, store_weights(weights.items(), on_disk=on_disk))
 
 
 def around_weights(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
@@ -86,7 +93,10 @@ def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Defin
     )
 
 
-def parse(model: object) -> tuple[onnx.ModelProto, Path | None]:
+def parse(
+    model: object, on_read: Callable[[bytes], object] = len
+) -> tuple[onnx.ModelProto, Path | None]:
+    """The model's proto and its path, if any. `on_read` is given the very bytes of its file."""
     proto, path = onnx.ModelProto(), None
     if isinstance(model, onnx.ModelProto):
         proto.CopyFrom(model)
@@ -95,6 +105,7 @@ def parse(model: object) -> tuple[onnx.ModelProto, Path | None]:
         if isinstance(model, str | os.PathLike):
             path = Path(os.fsdecode(model))
             what, content = f"the file {str(path)!r}", _read(path)
+            on_read(content)
         elif isinstance(model, bytes):
             what, content = "the given bytes object", model
         else:

@@ -16,9 +16,9 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from tenure.core.cache.files import remembered
-from tenure.core.errors import Internal
+from tenure.core.errors import Fail, Internal
 from tenure.core.exhaustion import require_headroom
-from tenure.core.pages import NO_ACCESS, protect
+from tenure.core.pages import NO_ACCESS, may_become_executable, protect
 from tenure.jit.target import Target, host
 
 _HEADROOM = 32 << 20  # bytes: LLVM ends the process if an allocation fails
@@ -47,9 +47,10 @@ def machine() -> object:
     return host(), llvm.llvm_version_info
 
 
-def compile_text(text: str, target: Target) -> bytes:
-    """Models share most of their kernels, so it may come from the cache on disk."""
-    return remembered(partial(_compile, text, target), "code", text, target, machine())
+def compile_text(text: str, target: Target, *, cached: bool = True) -> bytes:
+    """Compile LLVM text. Models share most kernels, so those that are `cached` are kept on disk."""
+    make = partial(_compile, text, target)
+    return remembered(make, "code", text, target, machine()) if cached else make()
 
 
 def _compile(text: str, target: Target) -> bytes:
@@ -94,6 +95,8 @@ class Library:
     """Object code linked into this process. Its addresses are valid until it is closed."""
 
     def __init__(self, functions: Iterable[ObjectCode]) -> None:
+        if not may_become_executable():  # LLVM would end the process
+            raise Fail("this process may not make memory executable, which generated code needs")
         builder = llvm.JITLibraryBuilder().add_current_process()
         pending, linked = list(functions), set()
         while pending:

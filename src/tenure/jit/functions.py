@@ -11,7 +11,10 @@ import hashlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache
+from types import FunctionType
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol
+
+import numpy as np
 
 from tenure.core.dtypes import INT64, DType
 from tenure.core.sizes import Expr, Shape, Size
@@ -168,7 +171,7 @@ def _compile_kernel(
         arguments = _unflatten(signature, words, itertools.count())
         body(Task(words, index, thread), *arguments, **dict(constants))
 
-    return _compile(body.__name__, trace, (INT64, None, None), target)
+    return _compile(body.__name__, trace, (INT64, None, None), constants, target)
 
 
 @lru_cache(_CACHED_FUNCTIONS)
@@ -178,10 +181,12 @@ def _compile_routine(
     def trace(*arguments: Pointer | Value) -> None:
         body(*arguments, **dict(constants))
 
-    return _compile(body.__name__, trace, kinds, target)
+    return _compile(body.__name__, trace, kinds, constants, target)
 
 
-def _compile(name: str, trace: Body, kinds: tuple[DType | None, ...], target: Target) -> ObjectCode:
+def _compile(
+    name: str, trace: Body, kinds: tuple[DType | None, ...], constants: Constants, target: Target
+) -> ObjectCode:
     parameters: list[Pointer | Value] = [
         Value(f"%a{i}", INT64) if dtype is None else Pointer(f"%a{i}", dtype)
         for i, dtype in enumerate(kinds)
@@ -191,8 +196,19 @@ def _compile(name: str, trace: Body, kinds: tuple[DType | None, ...], target: Ta
     declared = ", ".join(" ".join(_typed(parameter)) for parameter in parameters)
     digest = hashlib.sha256(f"{target}{emitter.module(name, declared)}".encode()).hexdigest()
     symbol = f"{name}_{digest[:24]}"
-    image = compile_text(emitter.module(symbol, declared), target)
+    image = compile_text(emitter.module(symbol, declared), target, cached=_is_structural(constants))
     return ObjectCode(symbol, image, tuple(emitter.callees.values()))
+
+
+def _is_structural(constant: object) -> bool:
+    """Whether a compile-time constant only chooses the form of the code, as counts and modes do.
+
+    A real number may be a weight, such as a multiplier that became attention's scale. Code that
+    holds one is stored only within its model's plan, and so only if that model may be on disk.
+    """
+    if isinstance(constant, tuple):
+        return all(map(_is_structural, constant))
+    return isinstance(constant, int | str | np.dtype | FunctionType | None)
 
 
 def _typed(argument: Pointer | Index) -> tuple[str, str]:

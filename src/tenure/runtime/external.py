@@ -1,34 +1,78 @@
 """The files beside a model that hold its tensors."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from tenure.core.budget import check_room
+from tenure.core.cache import digests
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, NoSuchFile
+from tenure.core.exhaustion import lacking
+from tenure.core.system.files import open_regular, read_into
+
+
+class Extent(NamedTuple):
+    """The bytes of a data file that one tensor was read from."""
+
+    start: int
+    stop: int
+
+
+class DataFile(NamedTuple):
+    """What a load found in a data file: its size, and a digest for each extent that was read."""
+
+    size: int
+    extents: list[Extent]
+    digests: list[bytes]
 
 
 class DataFiles:
-    """A location is the model's name for a file. Errors begin with the `subject` that is given."""
+    """A model's data files, by location, which is the model's name for a file.
 
-    def __init__(self, model: Path | None, opening: Callable[[Path], object] = str) -> None:
-        """`opening` is told of each file before it is read."""
-        self._model, self._opening = model, opening
-        self.opened: dict[str, Path] = {}
+    Errors begin with the `subject` that is given. With `recording`, `seen` tells just what the
+    reads gave, however the files have changed before or since.
+    """
 
-    def read(self, location: str, subject: str) -> Array:
-        if location not in self.opened:
-            self.opened[location] = self.locate(location, subject)
-            self._opening(self.opened[location])
-        path = self.opened[location]
-        try:
-            return np.memmap(path, np.uint8, "r") if path.stat().st_size else np.empty(0, np.uint8)
-        except OSError as error:
-            raise NoSuchFile(f"{subject}, which cannot be read: {error.strerror}") from None
+    def __init__(self, model: Path | None, *, recording: bool = False) -> None:
+        self._model, self._recording = model, recording
+        self._paths: dict[str, Path] = {}
+        self.seen: dict[str, DataFile] = {}
 
-    def locate(self, location: str, subject: str = "") -> Path:
+    def size(self, location: str, subject: str) -> int:
+        if location not in self.seen:
+            self._paths[location] = self._locate(location, subject)
+            with _reading(subject):
+                self.seen[location] = DataFile(self._paths[location].stat().st_size, [], [])
+        return self.seen[location].size
+
+    def read(self, location: str, extent: Extent, subject: str) -> Array:
+        """A copy of these bytes. Call `size` first."""
+        check_room(nbytes := extent.stop - extent.start, None, f"{subject}, and")
+        content = np.empty(nbytes, np.uint8)
+        with _reading(subject), open_regular(self._paths[location]) as file:
+            read_into(content.data, file.fileno(), extent.start)
+        if self._recording:
+            self.seen[location].extents.append(extent)
+            self.seen[location].digests.append(digests.of_bytes(content.data))
+        return content
+
+    def survey(self, extents: Mapping[str, Sequence[Extent]]) -> dict[str, DataFile]:
+        """What `seen` would be after reading these extents now. Raises `Error` or `OSError`."""
+        found = {}
+        for location, wanted in extents.items():
+            with open_regular(self._locate(location, "")) as file:
+                size, ranges = os.fstat(file.fileno()).st_size, [range(*e) for e in wanted]
+                found[location] = DataFile(
+                    size, [*wanted], digests.of_ranges(file.fileno(), ranges)
+                )
+        return found
+
+    def _locate(self, location: str, subject: str) -> Path:
         if (model := self._model) is None:
             raise InvalidArgument(
                 f"{subject}. Load the model by its path, or name the file's folder in the config "
@@ -40,6 +84,16 @@ class DataFiles:
         if not path.is_file():
             raise NoSuchFile(f"{subject}, which is missing from {str(model.parent)!r}")
         return path
+
+
+@contextmanager
+def _reading(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if lacking(error):
+            raise
+        raise NoSuchFile(f"{subject}, which cannot be read: {error.strerror}") from None
 
 
 def _data_folders(model: Path) -> Iterator[Path]:

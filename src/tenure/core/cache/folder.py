@@ -97,7 +97,10 @@ def configured() -> Folder | None:
     if (place := os.environ.get("TENURE_CACHE_DIR")) is None:
         import platformdirs
 
-        place = platformdirs.user_cache_dir("tenure", appauthor=False)
+        try:
+            place = platformdirs.user_cache_dir("tenure", appauthor=False)
+        except RuntimeError:  # the user has no home
+            return None
     megabytes = os.environ.get("TENURE_CACHE_MAX_MB") or str(DEFAULT_LIMIT_MB)
     if not megabytes.isdecimal():
         _warn_once(f"TENURE_CACHE_MAX_MB is {megabytes!r}, not a whole number, so it is ignored")

@@ -13,10 +13,10 @@ from typing import Literal
 
 import tenure.core
 
-Kind = Literal["model", "code", "digest", "plan", "constants", "partial"]
+Kind = Literal["model", "code", "index", "plan", "constants", "partial"]
 
-# All that the cache puts at the top of its folder, and so all that it ever removes.
-OURS = re.compile(r"(model|code|digest|partial)-[0-9a-f]{32}")
+# All that any release puts at the top of the cache's folder, and so all that is ever removed.
+OURS = re.compile(r"(model|code|index|digest|partial)-[0-9a-f]{32}")
 
 _LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "onnx_ir")
 
