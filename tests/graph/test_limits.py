@@ -39,11 +39,11 @@ def test_past_each_limit_the_refusal_is_clear_under_caps_on_memory_and_time():
 @pytest.mark.parametrize("case", WITHIN)
 def test_up_to_each_limit_a_model_runs_and_is_cached_and_pickled(case, plans_built, cache):
     build, expected = WITHIN[case]
-    with tenure.InferenceSession(build()) as session:
+    with cached_session(build()) as session:
         assert_close(session.run(None, FEEDS), [expected])
         pickled = pickle.dumps(session)
     built = plans_built()
-    with tenure.InferenceSession(build()) as session:
+    with cached_session(build()) as session:
         assert_close(session.run(None, FEEDS), [expected])
     assert plans_built() == built
     with pickle.loads(pickled) as session:
@@ -77,7 +77,7 @@ def test_deep_sizes_and_recipes_fit_the_stack_in_the_deepest_body(innermost, pla
     ids=["depth", "powers", "terms"],
 )
 def test_a_size_that_outgrows_its_formula_is_found_in_the_run(proto, feeds):
-    with cached_session(proto) as session:
+    with tenure.InferenceSession(proto) as session:
         assert_close(session.run(None, feeds), evaluate(proto, feeds))
 
 
@@ -138,7 +138,7 @@ def test_the_work_of_a_load_is_linear_in_the_nodes(kind):
 
         sys.setprofile(count)
         try:
-            session = cached_session(proto)
+            session = tenure.InferenceSession(proto)
         finally:
             sys.setprofile(None)
         feeds = large_graphs.feeds_for(session.get_inputs())

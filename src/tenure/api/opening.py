@@ -17,6 +17,7 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import Error
 from tenure.core.limits import LARGEST_FILE
 from tenure.core.system.files import is_on_disk, open_regular
+from tenure.core.system.imports import atomic_import
 from tenure.runtime.constants import fingerprint
 from tenure.runtime.external import DataFiles
 from tenure.runtime.functions import Definitions
@@ -38,8 +39,9 @@ def open_model(
     on_disk = is_all_in_files or options.caches_in_memory_models
 
     def load(data: DataFiles, on_read: Callable[[bytes], object] = len) -> Source:
-        from tenure.graph.load import load_parsed, parse
-        from tenure.graph.overrides import Overrides
+        with atomic_import():
+            from tenure.graph.load import load_parsed, parse
+            from tenure.graph.overrides import Overrides
 
         proto, _ = parse(model, on_read)
         Overrides(*changes).apply(proto)
@@ -81,7 +83,8 @@ def open_pickled(
     key = name("model", _digest(skeleton), fingerprint(weights), memory_limit) if is_cached else ""
     if key and (source := entry.find_source(key)):
         return source
-    from tenure.graph.load import restore
+    with atomic_import():
+        from tenure.graph.load import restore
 
     source = restore(skeleton, weights, on_disk=on_disk)
     if key:

@@ -15,6 +15,7 @@ from tenure.core.dtypes import STRING, Array, DType
 from tenure.core.errors import InvalidArgument, NoSuchFile
 from tenure.core.exhaustion import lacking
 from tenure.core.system.files import is_on_disk
+from tenure.core.system.imports import atomic_import
 from tenure.runtime.memory import as_bytes
 from tenure.runtime.source import Source
 from tenure.runtime.weights import store_weights
@@ -46,8 +47,9 @@ def from_file(given: object, source: Source) -> dict[str, Array]:
         with _open(path) as file:
             found = read(file, known)
     else:
-        from tenure.graph.exports import matching_weights
-        from tenure.graph.load import load
+        with atomic_import():
+            from tenure.graph.exports import matching_weights
+            from tenure.graph.load import load
 
         found = matching_weights(source, load(given))
     checked = from_mapping(found, known)
@@ -76,8 +78,9 @@ def _damage_in(file: BinaryIO, kind: str, *signs: type[Exception]) -> Iterator[N
 
 
 def _read_safetensors(file: BinaryIO, _: Mapping[str, WeightInfo]) -> dict[str, Array]:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+    with atomic_import():
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
 
     # The last two are for a dtype that NumPy lacks.
     with _damage_in(file, ".safetensors", SafetensorError, ValueError, TypeError, AttributeError):
@@ -86,10 +89,11 @@ def _read_safetensors(file: BinaryIO, _: Mapping[str, WeightInfo]) -> dict[str, 
 
 def _read_npz(file: BinaryIO, known: Mapping[str, WeightInfo]) -> dict[str, Array]:
     """A small archive can unpack to any size, so each header is checked before its array."""
-    import lzma
-    import tokenize
-    import zipfile
-    import zlib
+    with atomic_import():
+        import lzma
+        import tokenize
+        import zipfile
+        import zlib
 
     of_zip = zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError
     of_header = ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError
@@ -129,7 +133,8 @@ _READERS = {".npz": _read_npz, ".safetensors": _read_safetensors}
 
 def _check_names(given: Iterable[str], known: Mapping[str, WeightInfo]) -> None:
     if unknown := [str(name) for name in given if name not in known]:
-        import difflib
+        with atomic_import():
+            import difflib
 
         like = difflib.get_close_matches(unknown[0], known, n=1)
         raise InvalidArgument(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from tenure.core.cache.files import remembered
 from tenure.core.errors import Fail, Internal
 from tenure.core.exhaustion import require_headroom
 from tenure.core.pages import NO_ACCESS, may_become_executable, protect
+from tenure.core.system.imports import hold_across_fork
 from tenure.jit.target import Target, host
 
 _HEADROOM = 32 << 20  # bytes: LLVM ends the process if an allocation fails
@@ -26,11 +26,7 @@ _HEADROOM = 32 << 20  # bytes: LLVM ends the process if an allocation fails
 # llvmlite takes this re-entrant lock around each call into LLVM. Holding it across a fork keeps
 # the child from inheriting it locked, or LLVM's state half changed.
 _llvm_lock = llvm.ffi.lib._lock
-os.register_at_fork(
-    before=_llvm_lock.__enter__,
-    after_in_parent=lambda: _llvm_lock.__exit__(None, None, None),
-    after_in_child=lambda: _llvm_lock.__exit__(None, None, None),
-)
+hold_across_fork(_llvm_lock)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ import numpy as np
 from tenure.core.dtypes import BY_CODE, CODES, STRING, UINT8, Array
 from tenure.core.errors import Error
 from tenure.core.sizes import Expr
+from tenure.core.system.imports import atomic_import
 from tenure.runtime.memory import ALIGNMENT, address_of, as_bytes
 from tenure.runtime.weights import frozen_copy
 
@@ -92,6 +93,9 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module == __name__ and name in _MAKERS:
             return _MAKERS[name]
-        if module.startswith(_LAYERS) and _is_plain(kind := vars(import_module(module)).get(name)):
-            return kind
+        if module.startswith(_LAYERS):
+            with atomic_import():
+                kind = vars(import_module(module)).get(name)
+            if _is_plain(kind):
+                return kind
         raise pickle.UnpicklingError(f"{module}.{name} is not plain data")

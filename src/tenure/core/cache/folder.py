@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.core.cache.names import OURS, release
+from tenure.core.system.imports import atomic_import
 
 DEFAULT_LIMIT_MB = 10_000
 MOST_ITEMS = 4096
@@ -95,7 +96,8 @@ def remove(path: Path) -> None:
 def configured() -> Folder | None:
     """As the environment has it just now."""
     if (place := os.environ.get("TENURE_CACHE_DIR")) is None:
-        import platformdirs
+        with atomic_import():
+            import platformdirs
 
         try:
             place = platformdirs.user_cache_dir("tenure", appauthor=False)
