@@ -8,6 +8,7 @@ from tenure.api.version import Site
 from tenure.core.errors import InvalidArgument
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
+from tenure.core.pages import may_become_executable
 from tenure.jit.pool import POOL
 from tenure.providers.contract import Provider
 from tenure.providers.cpu import CpuProvider
@@ -21,6 +22,10 @@ ProviderList: TypeAlias = Sequence[str | tuple[str, Options]]
 ProviderChoice: TypeAlias = dict[str, dict[str, str]]  # options by name, in priority order
 
 MOST_DEVICES = 256
+_NO_GENERATED_CODE = (
+    "this process may not make memory executable, as under systemd's MemoryDenyWriteExecute, so "
+    f"Tenure computes on {ReferenceProvider.name}, which is much slower than generated code"
+)
 
 
 class Resources:
@@ -50,6 +55,9 @@ class Resources:
     def providers(self, choice: ProviderChoice) -> dict[str, Provider]:
         """With the reference provider last, to take what is left. Each is made on first use."""
         found = {}
+        if CpuProvider.name in choice and not may_become_executable():
+            choice = {name: choice[name] for name in choice if name != CpuProvider.name}
+            warnings.warn(_NO_GENERATED_CODE, RuntimeWarning, stacklevel=2)
         with self.owner.lease(), self._lock.held():
             for name, options in {**choice, ReferenceProvider.name: {}}.items():
                 key, kind = (name, *sorted(options.items())), PROVIDERS[name]

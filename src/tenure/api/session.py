@@ -144,7 +144,13 @@ class InferenceSession(Session):
             raise InvalidArgument("the session was pickled by a newer release of Tenure")
         self._model_path, self._enable_fallback = state["path"], state.get("enable_fallback", True)
         settings = Settings.from_plain(state["settings"])
-        read = partial(open_pickled, state["model"], state["weights"], settings.memory_limit)
+        read = partial(
+            open_pickled,
+            state["model"],
+            state["weights"],
+            settings.memory_limit,
+            options=settings.options,
+        )
         self._open(read, settings, None, lambda: settings.providers)
 
     def get_inputs(self) -> list[NodeArg]:

@@ -9,6 +9,7 @@ from functools import cache
 
 from tenure.core.dtypes import INT64
 from tenure.core.errors import ResourceExhausted
+from tenure.core.pages import may_become_executable
 from tenure.core.system.resources import available_cores, usable_cores, without_openmp_binding
 from tenure.jit import scheduler
 from tenure.jit.backend import Library
@@ -89,7 +90,8 @@ class ThreadPool:
         self._crews: dict[int, _Crew] = {}  # by size
 
     def join(self, user: object) -> object:
-        _code()
+        if may_become_executable():
+            _code()
         with self._lock:
             self._users.add(user)
             if len(self._users) == 1 and not self._crews:

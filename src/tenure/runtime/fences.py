@@ -13,7 +13,7 @@ from collections import deque
 import numpy as np
 
 from tenure.core.dtypes import STRING, UINT8, Array, DType
-from tenure.core.pages import NO_ACCESS, protect
+from tenure.core.pages import NO_ACCESS, discard, protect
 from tenure.runtime.memory import address_of, empty, map_pages
 
 # NaN in every float of 16 bits or more, far out of range as an index, and no valid address.
@@ -81,5 +81,5 @@ def _between_guards(fenced_array: Array) -> Array:
 
 def _revoke(pages: mmap.mmap, address: int) -> None:
     protect(address, len(pages), NO_ACCESS)
-    pages.madvise(mmap.MADV_DONTNEED)
+    discard(pages)
     _quarantine.append(pages)

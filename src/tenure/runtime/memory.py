@@ -12,7 +12,7 @@ import numpy as np
 from tenure.core.budget import MACHINE_BYTES
 from tenure.core.dtypes import UINT8, Array, DType
 from tenure.core.errors import ResourceExhausted
-from tenure.core.pages import HUGE_PAGE
+from tenure.core.pages import HUGE_PAGE, discard
 
 ALIGNMENT = 64
 MAX_WASTEFUL_RUNS = 16  # in a row that hardly use some working memory, before it is given back
@@ -54,7 +54,7 @@ def carve(sizes: Sequence[int]) -> list[Array]:
         start = at + -at % mmap.PAGESIZE
         length = (at + piece.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
         if length > 0 and len(pieces) > 1:
-            weakref.finalize(piece, pages.madvise, mmap.MADV_DONTNEED, start, length).atexit = False
+            weakref.finalize(piece, discard, pages, start, length).atexit = False
     return pieces
 
 
