@@ -59,7 +59,7 @@ ACTIVATIONS = {
 }
 
 
-def rms_norm(x, gamma, *, epsilon=1e-5, axis=-1):
+def rms_norm(x, gamma, *, epsilon=1e-5, axis=-1, stash_type=1):
     axes = tuple(range(x.ndim)[axis:])
     return x / np.sqrt((x * x).mean(axes, keepdims=True) + epsilon) * gamma
 
@@ -144,7 +144,7 @@ def average_pool(x, *, kernel_shape, pads, count_include_pad, channels_last):
 
 
 def heads_of(x, heads):
-    return x.reshape(*x.shape[:2], heads, -1).swapaxes(1, 2)
+    return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 
 def rows_of(x):
@@ -166,7 +166,7 @@ def attend(q, k, v, mask, bias, earlier, *, scale=None, unidirectional=0, mask_f
     for sequence, query, key in np.ndindex(batch, count, total):
         if mask is not None and not is_kept(mask, batch, sequence, query, key, earlier):
             logits[sequence, :, query, key] += mask_filter_value
-        if unidirectional and key > earlier + query and query < count - 1:
+        if unidirectional == 1 and key > earlier + query and query < count - 1:
             logits[sequence, :, query, key] = -np.inf
     return rows_of(softmax(logits) @ v), logits
 
@@ -205,14 +205,18 @@ def multi_head(q, k=None, v=None, bias=None, mask=None, added=None, *pasts, num_
 
 def rotated(x, positions, cos, sin, interleaved):
     pairs, result = cos.shape[1], x.copy()
-    first = np.arange(pairs) * (2 if interleaved else 1)
-    second = first + (1 if interleaved else pairs)
+    first = np.arange(pairs) * (2 if interleaved == 1 else 1)
+    second = first + (1 if interleaved == 1 else pairs)
     turned = (x[..., first] + 1j * x[..., second]) * (cos + 1j * sin)[positions][:, None]
     result[..., first], result[..., second] = turned.real, turned.imag
     return result
 
 
 def rotary(x, positions, cos, sin, *, interleaved, num_heads=None, rotary_embedding_dim=None):
+    if rotary_embedding_dim:  # the rows lie end to end, however wide the cache says they are
+        cos, sin = (
+            np.resize(cache, (len(cache), rotary_embedding_dim // 2)) for cache in (cos, sin)
+        )
     if x.ndim == 4:
         return rotated(x, positions[None] + np.arange(x.shape[2]), cos, sin, interleaved)
     heads = heads_of(x, num_heads or x.shape[2] // (2 * cos.shape[1]))
@@ -227,21 +231,23 @@ def grouped(q, k, v, past_k, past_v, lasts, total, *rest, num_heads, kv_num_head
     q, k, v = heads_of(q, num_heads), heads_of(k, kv_num_heads), heads_of(v, kv_num_heads)
     batch, _, count, depth = q.shape
     starts = np.maximum(lasts + 1 - count, 0)
-    if options.get("do_rotary"):
+    if options.get("do_rotary") == 1:
         if positions is None or total == count:
             first = starts[:, None] if positions is None else positions[:1, :1]
             positions = first + np.arange(count)
-        q, k = (rotated(x, positions, cos, sin, options.get("rotary_interleaved")) for x in (q, k))
+        turn = cos, sin, options.get("rotary_interleaved")
+        q, k = (rotated(x, positions[:, : x.shape[2]], *turn) for x in (q, k))
     room = max(total, 0 if past_k is None else past_k.shape[2])
     present = np.zeros((2, batch, kv_num_heads, room, depth))
-    for b, start in enumerate(starts):
+    for b, start in enumerate(np.maximum(lasts + 1 - k.shape[2], 0)):
         if start:
             present[:, b, :, :start] = past_k[b, :, :start], past_v[b, :, :start]
-        present[:, b, :, start : start + count] = k[b], v[b]
+        present[:, b, :, start : start + k.shape[2]] = k[b], v[b]
     result = np.zeros_like(q)
     for b, head, s in np.ndindex(batch, num_heads, count):
         end = min(starts[b] + s, lasts[b]) + 1 if options.get("causal", 1) else lasts[b] + 1
-        seen = slice(max(starts[b] + s + 1 - options.get("local_window_size", 99), 0), end)
+        window = options.get("local_window_size", -1)
+        seen = slice(max(starts[b] + s + 1 - window, 0) if window >= 0 else 0, end)
         keys, values = present[:, b, head * kv_num_heads // num_heads, seen]
         logits = keys @ q[b, head, s] * options.get("scale", depth**-0.5)
         if cap := options.get("softcap"):
@@ -249,7 +255,7 @@ def grouped(q, k, v, past_k, past_v, lasts, total, *rest, num_heads, kv_num_head
         if bias is not None:
             logits += bias[b % len(bias), head % bias.shape[1], s, seen]
         sink = sinks[head] if sinks is not None else 0 if "smooth_softmax" in options else -np.inf
-        if len(keys):
+        if (logits > np.finfo(np.float32).min / 2).any():
             result[b, head, s] = softmax(np.append(logits, sink))[:-1] @ values
     return rows_of(result), *present
 
@@ -323,7 +329,9 @@ def fields(packed, bits):
 
 
 def n_bits(a, b, scales, zeros=None, blocks=None, bias=None, *, K, N, block_size, bits=4, **_):
-    blocks = np.arange(K) // block_size if blocks is None else blocks
+    if not b.size:
+        return plus(a @ np.zeros((K, N)), bias)
+    blocks = np.arange(K) // block_size if blocks is None else blocks[:K]
     if zeros is not None:
         zeros = zeros.reshape(N, -1)
         zeros = (fields(zeros, bits) if zeros.dtype == np.uint8 else zeros)[:, blocks]
@@ -331,7 +339,7 @@ def n_bits(a, b, scales, zeros=None, blocks=None, bias=None, *, K, N, block_size
     return plus(a @ (centred * scales.reshape(N, -1)[:, blocks]).T, bias)
 
 
-def bnb4(a, b, absmax, *, K, N, block_size, quant_type):
+def bnb4(a, b, absmax, *, K, N, block_size, quant_type, training_mode=0):
     if quant_type:  # evenly spaced quantiles on each side of zero
         shares = *1 - np.linspace(0.9677083, 0.5, 8), *np.linspace(0.5, 0.9677083, 9)[1:]
         book = np.array([NormalDist().inv_cdf(share) for share in shares])

@@ -1,6 +1,7 @@
 """A seeded node for each operator and each of its options."""
 
 import itertools
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -296,6 +297,30 @@ def low_bit():
     yield node(name, real(5, 40).astype(ml_dtypes.float8_e4m3fn), rows, scales(1, 1), block_size=0)
 
 
+def unusual_forms():
+    """Nodes that few writers make, and that onnxruntime runs."""
+    yield node("SimplifiedLayerNormalization", fed(2, 8), real(8), stash_type=0)
+    yield node("Attention", fed(2, 3, 6), real(6, 24), real(24), num_heads=2, unidirectional=2)
+    start = fed(2, 3, 16), ids(12, 2, 3, dtype=i64), *angles(4)
+    yield node("RotaryEmbedding", *start, interleaved=2)
+    yield node("RotaryEmbedding", *start, interleaved=0, num_heads=2, rotary_embedding_dim=4)
+    yield grouped([4], 5, 0, *angles(8), do_rotary=2)
+    yield grouped([4], 5, 0, *angles(8), do_rotary=1, rotary_interleaved=2)
+    for window in (0, -2):
+        yield grouped([6, 3], 1, 6, local_window_size=window)
+    for step in [([6, 3], 1, 10), ([6], 3, 7)]:  # they read the cache of another layer
+        case, none = grouped(*step, *angles(8), do_rotary=1), fed(len(step[0]), 0, 32)
+        yield replace(case, inputs=(case.inputs[0], none, none, *case.inputs[3:]))
+    for hidden in (np.finfo(f32).min, -np.inf):  # the first two queries then see no key
+        bias = Fed(np.where(np.arange(5) < 2, f32(hidden), real(1, 1, 5, 5)))
+        yield grouped([4], 5, 0, None, None, None, bias)
+    layout, a = {"K": 24, "N": 5, "block_size": 16}, fed(2, 3, 24)
+    yield node("MatMulNBits", a, codes(5, 2, 8), scales(10), None, ids(2, 32).array, **layout)
+    yield node("MatMulNBits", a, codes(5, 0, 8), scales(5, 0), **layout)
+    yield node("MatMulNBits", a, Fed(codes(0, 2, 8)), scales(10), None, None, real(5), **layout)
+    yield node("MatMulBnb4", a, codes(60), scales(8), quant_type=1, training_mode=1, **layout)
+
+
 CASES = [
     *activations(),
     *norms(),
@@ -308,4 +333,5 @@ CASES = [
     *recurrent(),
     *quantized_twins(),
     *low_bit(),
+    *unusual_forms(),
 ]

@@ -21,6 +21,7 @@ IN_FLOAT16 = [
     case.in_float16()
     for case in CASES
     if case.operator.endswith("Attention") and case.operator != "QAttention" and 1 in case.outputs
+    if all(x is None or x.min(initial=0) > -65504 for x in case.arrays)  # or onnxruntime gives NaN
 ][::4]
 # What onnxruntime says of the operators and forms that its schemas allow, but its CPU lacks.
 NOT_ON_ITS_CPU = """Could not find an implementation|Kernel not found|not implemented for CPU\

@@ -67,6 +67,33 @@ def test_packed_weights_become_a_constant(bits, depth, zeros, seed):
     assert check(case.model("open"), case.feeds, tolerance=1e-5)[-1] == "low_bit_matmul"
 
 
+@settings(max_examples=12)
+@given(batch=st.integers(1, 3), count=st.integers(1, 7), bad=st.integers(-99, 99), seed=SEEDS)
+def test_the_kernel_checks_every_token(batch, count, bad, seed):
+    rng = np.random.default_rng(seed)
+    tokens = rng.integers(0, 11, (batch, count), np.int32)
+    weights = normal(rng, 11, 8), normal(rng, 7, 8), None, normal(rng, 8), normal(rng, 8)
+    case = node("EmbedLayerNormalization", Fed(tokens), None, *weights)
+    with checked_session(case.model("open")) as session:
+        assert "check_indices" in actions(session)
+        assert session.batch_axes.inputs == {"x0": 0}
+        (result,) = session.run(None, case.feeds)
+        np.testing.assert_allclose(result, *arithmetic.expected(case), atol=1e-5)
+        tokens.flat[rng.integers(tokens.size)] = bad = bad if bad < 0 else bad + 11
+        with pytest.raises(tenure.errors.InvalidArgument, match=f"'input_ids' holds {bad},"):
+            session.run(None, case.feeds)
+
+
+def test_one_session_takes_a_projection_and_its_absence():
+    present = next(case for case in CASES if case.operator == "MatMulNBits")
+    a, b, scales = present.inputs
+    cases = [replace(present, inputs=(a, Fed(each), scales)) for each in (b, b[:, :0], b)]
+    with tenure.InferenceSession(cases[0].model("open"), providers=[REFERENCE]) as session:
+        for case in cases:
+            (result,) = session.run(None, case.feeds)
+            np.testing.assert_allclose(result, *arithmetic.expected(case), atol=1e-5)
+
+
 def test_packed_weights_can_be_updated():
     case = next(case for case in CASES if case.operator == "MatMulNBits")
     with tenure.InferenceSession(case.model()) as session:

@@ -37,6 +37,39 @@ def n_bits(a=(2, 32), scales=(3, 2), *rest, **attributes):
     return node("MatMulNBits", *inputs, **{"K": 32, "N": 3, "block_size": 16} | attributes)
 
 
+def rotary(positions, **attributes):
+    inputs = fed(1, 1, 16), Fed(np.int64(positions)), ones(9, 8), ones(9, 8)
+    return node("RotaryEmbedding", *inputs, **attributes)
+
+
+def embedding(token=0, segment=0, position=0):
+    tokens, segments, positions = (Fed(np.int32([[0, n]])) for n in (token, segment, position))
+    tables = ones(200, 4), ones(7, 4), ones(2, 4), ones(4), ones(4)
+    return node("EmbedLayerNormalization", tokens, segments, *tables, None, positions)
+
+
+def quantized_embedding(token):
+    tables = (ones(*shape, dtype=np.uint8) for shape in [(200, 4), (7, 4), (2, 4), (4,), (4,)])
+    grids = [ones()] * 5 + [ones(dtype=np.uint8)] * 5
+    return node("QEmbedLayerNormalization", *embedding(token).inputs[:2], *tables, None, *grids)
+
+
+def grouped_at(position):
+    return grouped(ones(9, 4), ones(9, 4), Fed(np.int64([[position]])), do_rotary=1)
+
+
+BAD_INDICES = [
+    (embedding(token=-100), r"'input_ids' holds -100, but must lie in \[0, 199\]"),
+    (embedding(token=200), r"'input_ids' holds 200, but must lie in \[0, 199\]"),
+    (embedding(segment=-1), r"'segment_ids' holds -1, but must lie in \[0, 1\]"),
+    (embedding(position=-7), r"'position_ids' holds -7, but must lie in \[0, 6\]"),
+    (quantized_embedding(-100), "'input_ids' holds -100"),
+    (rotary([[-1]]), r"'position_ids' holds -1, but must lie in \[0, 8\]"),
+    (rotary([-1]), "'position_ids' holds -1"),
+    (rotary([[2**32]]), "'position_ids' holds 4294967296"),
+    (grouped_at(-1), "'position_ids' holds -1"),
+    (attention(Fed(np.int32([3, -1]))), "'mask_index' holds -1"),
+]
 UNSUPPORTED = [
     (attention(do_rotary=1), "do_rotary=1 is not supported"),
     (attention(past_present_share_buffer=1), "past_present_share_buffer=1 is not supported"),
@@ -79,7 +112,7 @@ MALFORMED = [
     (attention(qkv_hidden_sizes=[2, 4, 6]), "the first two equal"),
     (grouped(num_heads=3, kv_num_heads=2), "not a multiple of kv_num_heads"),
     (grouped(do_rotary=1), "needs the inputs 'cos_cache'"),
-    (grouped(local_window_size=0), "local_window_size must be"),
+    (grouped(local_window_size=2, causal=0), "local_window_size must be"),
     (node("FusedConv", fed(1, 1, 3), ones(1, 1, 1), activation="Clip"), "Clip's min and max"),
     (node("FusedGemm", fed(1, 1), ones(1, 1), transA=0.5), "transA"),
     (node("QLinearConcat", ones(), ones(dtype=np.uint8), fed(2), axis=0), "needs three inputs"),
@@ -99,6 +132,8 @@ MISFITS = [
     (grouped(total=0), "total_sequence_length is 0, but there are 1 new tokens"),
     (grouped(ones(3, 4), ones(3, 4), do_rotary=1), "index 4 .*out of range"),
     (grouped(ones(9, 5), ones(9, 5), do_rotary=1), "two elements for each column"),
+    (rotary([[0]], rotary_embedding_dim=4, num_heads=2), "rotary_embedding_dim / 2 columns"),
+    (n_bits((2, 32), (3, 2), None, np.full(32, -1, np.int32)), "must name blocks from 0 to 1"),
     (n_bits(a=(2, 31)), "does not suit K=32"),
     (n_bits(scales=(3, 1)), "'scales' must have 6 elements"),
     (n_bits((2, 32), (3, 2), None, np.full(32, 2, np.int32)), "must name blocks from 0 to 1"),
@@ -128,6 +163,13 @@ def test_malformed_nodes_are_refused_at_load(case, cause):
 def test_inputs_that_do_not_fit_are_named(case, cause, shapes):
     with pytest.raises((Fail, InvalidArgument), match=cause):
         tenure.InferenceSession(case.model(shapes), providers=[REFERENCE]).run(None, case.feeds)
+
+
+@pytest.mark.parametrize("provider", [REFERENCE, pytest.param(CPU, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("case", "cause"), BAD_INDICES, ids=str)
+def test_no_index_counts_from_the_end(case, cause, provider):
+    with pytest.raises(InvalidArgument, match=f"node 'it'.*{cause}"):
+        tenure.InferenceSession(case.model("open"), providers=[provider]).run(None, case.feeds)
 
 
 @pytest.mark.parametrize("last", [-1, -(2**31), 5, 2**31 - 1])

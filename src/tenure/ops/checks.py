@@ -1,8 +1,9 @@
-"""What a definition demands of a shape, for the runs in which planning cannot see to it."""
+"""Checks that a definition makes of shapes and indices, where planning cannot make them."""
 
 import numpy as np
 
-from tenure.core.dtypes import Array
+from tenure.core.dtypes import INT64, Array
+from tenure.core.errors import InvalidArgument
 from tenure.ops.registry import OWN_DOMAIN, reference
 
 
@@ -12,3 +13,14 @@ def check_shape(x: Array, found: Array, wanted: Array, *, rank: int, demand: str
     if x.ndim != rank or not np.array_equal(found, wanted):
         raise ValueError(f"{demand.format(tuple(wanted.tolist()))}, but the shape is {x.shape}")
     return x
+
+
+@reference("CheckIndices", domain=OWN_DOMAIN)
+def check_indices(indices: Array, length: Array, *, name: str) -> Array:
+    """`indices`, if all lie in [0, length). Unlike in Gather, none counts from the end."""
+    outside = indices[(indices < 0) | (indices.astype(INT64) >= length)]
+    if outside.size:
+        raise InvalidArgument(
+            f"its input {name!r} holds {outside[0]}, but must lie in [0, {length - 1}]"
+        )
+    return indices

@@ -23,6 +23,14 @@ def check_shape(node: ir.Node, sizes: Assumptions) -> Shape:
     return x
 
 
+@rule("tenure::CheckIndices")
+def check_indices(node: ir.Node, sizes: Assumptions) -> Shape:
+    if not (length := read_sizes(node.inputs[1])):
+        raise DependsOnData
+    about(node).geometry = length[0]
+    return input_shape(node)
+
+
 @rule("tenure::ExtendCache")
 def extend_cache(node: ir.Node, sizes: Assumptions) -> Shape:
     past, new, lasts = (input_shape(node, position) for position in range(3))

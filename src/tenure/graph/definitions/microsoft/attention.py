@@ -31,6 +31,7 @@ from tenure.graph.definitions.microsoft.tensors import (
     arange,
     biased,
     expect,
+    in_range,
     known,
     lengths,
     rank_of,
@@ -45,6 +46,7 @@ from tenure.graph.facts import dtype
 from tenure.graph.patch import Patch
 
 _FILTER_VALUE = -10000.0
+_MAX_END = 2**31  # an end may lie beyond the last key, but not before the first
 
 
 @spells("Attention")
@@ -246,7 +248,7 @@ def _mask(
     if padding is not None:
         unpadded = _unpadded(patch, padding, batch, count, earlier, total)
         mask = where_allowed(patch, unpadded, None, filter_value)
-    if causal:
+    if causal == 1:
         own = unsqueezed(patch, arange(patch, earlier, earlier + count), 1)
         is_last = patch.op("Equal", own, size_value(patch, earlier + count - 1))
         limits = patch.op("Where", is_last, size_value(patch, total), own)  # it sees every key
@@ -283,7 +285,8 @@ def _within_bounds(patch: Patch, index: ir.Value, batch: Size, total: Size) -> i
     demand = "the length of its mask index must be batch, 2 * batch or 3 * batch + 2"
     index = unsqueezed(patch, cast(patch, require(patch, index, excess, demand), INT64), 1, 2, 3)
     positions = arange(patch, 0, total)
-    before_end = patch.op("Less", positions, sliced(patch, index, 0, 0, batch))
+    ends = in_range(patch, "mask_index", sliced(patch, index, 0, 0, batch), _MAX_END)
+    before_end = patch.op("Less", positions, ends)
     if patch.assume.equal(length, batch) or patch.assume.equal(length, 3 * batch + 2):
         return before_end
     starts = sliced(patch, index, 0, batch, 2 * batch)

@@ -26,6 +26,7 @@ from tenure.graph.definitions.microsoft.signatures import (
 from tenure.graph.definitions.microsoft.tensors import (
     arange,
     expect,
+    in_range,
     known,
     lengths,
     rank_of,
@@ -62,7 +63,7 @@ def rotary_embedding(
         raise Unsupported(f"scale={scale} is not supported, only 1")
     if min(num_heads, rotary_embedding_dim) < 0 or rotary_embedding_dim % 2:
         raise Malformed("num_heads and rotary_embedding_dim must not be negative, nor the last odd")
-    cos_cache = expect(patch, "cos_cache", cos_cache, None, rotary_embedding_dim // 2 or None)
+    cos_cache = expect(patch, "cos_cache", cos_cache, None, None)
     has_heads = rank_of(x, 3) == 4
     x = expect(patch, "x", x, *[None] * (4 if has_heads else 3))
     turned = 2 * lengths(patch, cos_cache)[1]
@@ -73,15 +74,32 @@ def rotary_embedding(
         x = into_heads(patch, "x", x, maximum(heads, 1))
     if not rotary_embedding_dim:
         x = expect(patch, "x", x, None, None, None, turned)
-    batch, _, count, _ = lengths(patch, x)
+    batch, _, count, depth = lengths(patch, x := known(patch, x, 4))
+    if rotary_embedding_dim:
+        cos_cache, sin_cache = (
+            _narrowed(patch, name, cache, rotary_embedding_dim // 2, depth // 2)
+            for name, cache in (("cos_cache", cos_cache), ("sin_cache", sin_cache))
+        )
     if rank_of(position_ids, 2) < 2:
         first = scalar(patch, "position_ids", position_ids)
         positions = unsqueezed(patch, patch.op("Add", first, arange(patch, 0, count)), 0)
     else:
         positions = expect(patch, "position_ids", position_ids, batch, count)
+    positions = in_range(patch, "position_ids", positions, lengths(patch, cos_cache)[0])
     cosines, sines = _angles(patch, cos_cache, sin_cache, positions)
-    result = _rotated(patch, x, cosines, sines, interleaved)
+    result = _rotated(patch, x, cosines, sines, interleaved == 1)
     return result if has_heads else merged(patch, result)
+
+
+def _narrowed(patch: Patch, name: str, cache: ir.Value, pairs: int, widest: Size) -> ir.Value:
+    """The cache with `pairs` columns. onnxruntime reads a wider one as if it had no more."""
+    rows, columns = lengths(patch, cache := expect(patch, name, cache, None, None))
+    if patch.assume.equal(columns, pairs):
+        return cache
+    demand = f"its input {name!r} must have head_size / 2 or rotary_embedding_dim / 2 columns"
+    cache = require(patch, cache, (columns - pairs) * (columns - maximum(widest, pairs)), demand)
+    elements = sliced(patch, patch.reshape(cache, (rows * columns,)), 0, 0, rows * pairs)
+    return known(patch, patch.reshape(elements, (rows, pairs)), 2)
 
 
 def _angles(
@@ -98,7 +116,7 @@ def _angles(
 
 
 def _rotated(
-    patch: Patch, x: ir.Value, cosines: ir.Value, sines: ir.Value, interleaved: int
+    patch: Patch, x: ir.Value, cosines: ir.Value, sines: ir.Value, interleaved: bool
 ) -> ir.Value:
     """Turn pairs of elements: neighbours, or one from each half. Elements beyond them stay."""
     x = known(patch, x, 4)
@@ -158,11 +176,12 @@ def group_query_attention(
     """Sequence b has seqlens_k[b] + 1 tokens, the new ones included. Its cache may have more room.
 
     If it has fewer tokens than there are queries, then it is a prompt that is padded on the right.
+    Without new keys, it only reads the cache, which another layer has filled.
     """
     if num_heads % kv_num_heads:
         raise Malformed(f"num_heads={num_heads} is not a multiple of kv_num_heads={kv_num_heads}")
-    if local_window_size != -1 and (local_window_size < 1 or not causal):
-        raise Malformed("local_window_size must be -1, or positive in causal attention")
+    if local_window_size != -1 and not causal:
+        raise Malformed("local_window_size must be -1, unless the attention is causal")
     queries, keys, values = _projections(patch, query, key, value, num_heads, kv_num_heads)
     batch, _, count, depth = lengths(patch, queries)
     total = _length(patch, scalar(patch, "total_sequence_length", total_sequence_length))
@@ -171,13 +190,17 @@ def group_query_attention(
     starts = patch.op("Max", behind, patch.constant(0, INT64))
     positions = patch.op("Add", starts, arange(patch, 0, count))
 
-    if do_rotary:
+    if do_rotary == 1:
         if cos_cache is None or sin_cache is None:
             raise Malformed("do_rotary needs the inputs 'cos_cache' and 'sin_cache'")
-        given = position_ids and _turns(patch, position_ids, batch, count, total)
-        cosines, sines = _angles(patch, cos_cache, sin_cache, given or positions)
-        queries = _rotated(patch, queries, cosines, sines, rotary_interleaved)
-        keys = _rotated(patch, keys, cosines, sines, rotary_interleaved)
+        cos_cache, turns = expect(patch, "cos_cache", cos_cache, None, None), positions
+        if position_ids is not None:
+            turns = _turns(patch, position_ids, batch, count, total)
+            turns = in_range(patch, "position_ids", turns, lengths(patch, cos_cache)[0])
+        cosines, sines = _angles(patch, cos_cache, sin_cache, turns)
+        queries = _rotated(patch, queries, cosines, sines, rotary_interleaved == 1)
+        if lengths(patch, keys)[2] != 0:
+            keys = _rotated(patch, keys, cosines, sines, rotary_interleaved == 1)
 
     if (past_key is None) != (past_value is None):
         raise Malformed("it needs both 'past_key' and 'past_value', or neither")
@@ -196,14 +219,13 @@ def group_query_attention(
     visible = _visible(patch, positions, lasts, total, causal, local_window_size)
     bias = attention_bias and _grouped_bias(patch, attention_bias, groups, count, total)
     mask = where_allowed(patch, visible, bias, HIDDEN)
+    sees_none = _sees_no_key(patch, mask) if bias or local_window_size >= 0 else None
     if head_sink is not None or smooth_softmax == 1:
         scores = batch, *groups, count, total
         keys, values, mask = _with_sink(patch, keys, values, mask, head_sink, scores)
     result = _attend_in_groups(patch, queries, keys, values, mask, scale, softcap)
-    if local_window_size > 0:  # the window of a query in the padding may hold no key at all
-        oldest = patch.op("Sub", positions, patch.constant(local_window_size - 1, INT64))
-        sees_any = unsqueezed(patch, patch.op("LessOrEqual", oldest, lasts), 1, 2, 4)
-        result = patch.op("Where", sees_any, result, patch.constant(0, FLOAT32))
+    if sees_none is not None:
+        result = patch.op("Where", sees_none, patch.constant(0, FLOAT32), result)
     return merged(patch, result, 5), *presents
 
 
@@ -223,6 +245,9 @@ def _projections(
         raise Malformed("it needs both 'key' and 'value', or neither")
     queries = into_heads(patch, "query", query, heads)
     batch, _, count, depth = lengths(patch, queries)
+    given = lengths(patch, key := expect(patch, "key", key, None, None, None))[1]
+    if not patch.assume.equal(given, count) and patch.assume.equal(given, 0):
+        count = 0
     keys, values = (
         into_heads(patch, name, expect(patch, name, x, batch, count, key_heads * depth), key_heads)
         for name, x in (("key", key), ("value", value))
@@ -288,11 +313,17 @@ def _visible(
     places = unsqueezed(patch, arange(patch, 0, total), 1)
     newest = unsqueezed(patch, patch.op("Min", positions, lasts) if causal else lasts, 1, 2, 3)
     visible = patch.op("LessOrEqual", places, newest)
-    if window > 0:
+    if window >= 0:
         forgotten = patch.op("Sub", positions, patch.constant(window, INT64))
         recent = patch.op("Greater", places, unsqueezed(patch, forgotten, 1, 2, 3))
         visible = patch.op("And", visible, recent)
     return patch.op("Transpose", visible, perm=[0, 1, 2, 4, 3])
+
+
+def _sees_no_key(patch: Patch, mask: ir.Value) -> ir.Value:
+    """The queries from which a window or a bias hides every key. Their results are zero."""
+    highest = patch.op("ReduceMax", mask, patch.sizes([-1]))
+    return patch.op("LessOrEqual", highest, patch.constant(HIDDEN, FLOAT32))
 
 
 def _grouped_bias(

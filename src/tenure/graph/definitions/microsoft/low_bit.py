@@ -1,17 +1,21 @@
-"""Operators on weights of a few bits. Their nodes stay, so these only check their signatures."""
+"""Operators on weights of a few bits. Their nodes stay, unless they have an unusual form."""
 
 from typing import Literal
 
 import onnx_ir as ir
 
+from tenure.core.sizes import product
 from tenure.graph.definitions.microsoft.signatures import (
     Count,
     Index,
     Int32,
+    Malformed,
     Packed,
     Stored,
     spells,
 )
+from tenure.graph.definitions.microsoft.tensors import expect, lengths, rank_of, sliced
+from tenure.graph.facts import dtype, facts
 from tenure.graph.patch import Patch
 
 
@@ -25,13 +29,33 @@ def matmul_n_bits(
     g_idx: Int32 | None,
     bias: Stored | None,
     *,
-    K: Count,
+    K: int,
     N: Count,
     block_size: Count,
     bits: Literal[2, 4, 8] = 4,
     accuracy_level: int = 0,
     weight_prepacked: Literal[0] = 0,
-) -> None: ...
+) -> ir.Value | None:
+    """An empty `b` stands for an omitted projection, and `g_idx` may be padded to whole blocks."""
+    if K < 0:
+        raise Malformed(f"its attribute 'K' must not be negative, but is {K}")
+    if K == 0 or _is_empty(patch, b):
+        a = expect(patch, "a", a, *[None] * (rank_of(a, 3) - 1), K)
+        row = patch.constant(0, dtype(a)) if bias is None else expect(patch, "bias", bias, N)
+        return patch.op("Expand", row, patch.sizes((*lengths(patch, a)[:-1], N)))
+    if g_idx is not None and K % block_size and rank_of(g_idx, 0) == 1:
+        (length,) = lengths(patch, g_idx)
+        if not patch.assume.equal(length, K) and patch.assume.equal(length, K + -K % block_size):
+            inputs = a, b, scales, zero_points, sliced(patch, g_idx, 0, 0, K), bias
+            return patch.like_root(inputs)[0]
+    return None
+
+
+def _is_empty(patch: Patch, x: ir.Value) -> bool:
+    """Whether the plan may rely on `x` having no elements. An open length is taken to have some."""
+    if (axes := facts(x).shape) is None:
+        return False
+    return not patch.assume.at_least(product(axes), 1) and patch.assume.equal(product(axes), 0)
 
 
 @spells("MatMulBnb4")
@@ -46,7 +70,7 @@ def matmul_bnb4(
     block_size: Count,
     quant_type: Literal[0, 1],
     transB: Literal[1] = 1,
-    training_mode: Literal[0] = 0,
+    training_mode: int = 0,  # it only keeps onnxruntime from caching the weights
 ) -> None: ...
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32, INT32
+from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32
 from tenure.graph.definitions.microsoft.signatures import (
     AnyReal,
     Byte,
@@ -21,6 +21,7 @@ from tenure.graph.definitions.microsoft.tensors import (
     arange,
     biased,
     expect,
+    in_range,
     lengths,
     rank_of,
     require,
@@ -43,7 +44,9 @@ def simplified_layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> ir.Value:
-    return patch.op("RMSNormalization", x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+    """`stash_type` may be any number, since onnxruntime computes in float32 at least."""
+    stash = CODES[FLOAT64 if stash_type == CODES[FLOAT64] else FLOAT32]
+    return patch.op("RMSNormalization", x, scale, axis=axis, epsilon=epsilon, stash_type=stash)
 
 
 @spells("SkipLayerNormalization")
@@ -162,10 +165,13 @@ def _looked_up(
         given = lengths(patch, position_ids)[0]
         demand = "its input 'position_ids' must have one row, or one for each sequence"
         position_ids = require(patch, position_ids, (given - 1) * (given - batch), demand)
+        position_ids = in_range(patch, "position_ids", position_ids, lengths(patch, positions)[0])
+    input_ids = in_range(patch, "input_ids", input_ids, lengths(patch, words)[0])
     rows = [patch.op("Gather", words, input_ids), patch.op("Gather", positions, position_ids)]
     if segments is not None and segment_ids is not None:
         segments = expect(patch, "segments", segments, None, width)
         segment_ids = expect(patch, "segment_ids", segment_ids, batch, count)
+        segment_ids = in_range(patch, "segment_ids", segment_ids, lengths(patch, segments)[0])
         rows.append(patch.op("Gather", segments, segment_ids))
     elif segments is not segment_ids:
         raise Malformed("it needs both segment ids and a segment embedding, or neither")

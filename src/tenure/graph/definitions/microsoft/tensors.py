@@ -59,6 +59,11 @@ def _checked(
     return patch.op("Reshape", checked, patch.constant([0] * rank, INT64))  # which has a rank
 
 
+def in_range(patch: Patch, name: str, indices: ir.Value, length: Size) -> ir.Value:
+    """`indices`, in [0, length) for certain. Gather would count negative ones from the end."""
+    return patch.op("tenure::CheckIndices", indices, size_value(patch, length), name=name)
+
+
 def lengths(patch: Patch, x: ir.Value) -> Shape:
     return tuple(map(patch.assume.resolve, shape(x)))
 
