@@ -122,8 +122,8 @@ def test_a_run_that_plans_again_can_be_stopped_meanwhile(caplog):
                 session.run(["h"], FEEDS, options)
         finally:
             caplog.handler.removeFilter(stop)
-        assert caplog.messages == ["simplifying the graph"]
         assert_close(session.run(["h"], FEEDS), [-X])
+        assert caplog.messages.count("simplifying the graph") == 1
 
 
 @pytest.mark.full
