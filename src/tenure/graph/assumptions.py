@@ -20,7 +20,7 @@ from tenure.core.sizes import (
     symbols,
     terms,
 )
-from tenure.runtime.plan import NOT_FINITE, Guard, Message
+from tenure.runtime.plan import Guard, Message
 
 
 class Violation(Exception):
@@ -51,7 +51,7 @@ class Assumptions:
     def for_body(self, example: Mapping[Symbol, int], *given: Size) -> "Assumptions":
         """A body begins in mid-run, knowing the sizes that it is given. It may never run at all."""
         inherited = tuple(sorted(symbols(*given), key=self._ages.__getitem__))
-        outer = {s: self.example[s] for s in (*inherited, NOT_FINITE) if s in self.example}
+        outer = {s: self.example[s] for s in inherited if s in self.example}
         inner = Assumptions({**outer, **example}, restartable=self.restartable)
         inner.inherited, inner.guessing, inner._first_phase = inherited, True, 1
         inner._zeros = self._zeros.new_child()

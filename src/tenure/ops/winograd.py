@@ -16,16 +16,35 @@ from tenure.ops.registry import OWN_DOMAIN, reference
 # By the number of points. They keep rounding small, and make every coefficient exact.
 _MAGNITUDES = {4: (1.0,), 6: (0.625, 1.5), 7: (0.5, 1.0, 2.0), 8: (0.5, 1.0, 2.0)}
 
+# Within these, a sum of inputs times their channels' bounds neither overflows nor underflows.
+MIN_MAGNITUDE, MAX_MAGNITUDE = 2.0**-40, 2.0**80
+_MAX_BOUND = 2.0**40  # and the least is 1
+_MAX_WEIGHT = 2.0**24
+_MAX_FILTER_SPREAD = 64  # of a channel's largest share in a filter over its smallest
+_MAX_TAP_SPREAD = 16  # of the mean tap over the weakest
+_NEGLIGIBLE = 2.0**-12  # a weight, over the sum of its kernel
+_MAX_NEGLIGIBLE_SHARE = 1 / 16  # with more, all the values of a sparse window may meet such weights
+_FIXED_POINT_BITS = 8
+
 
 class Filtering(NamedTuple):
     """Along one axis. The points are each of `magnitudes` with both signs, maybe 0, and infinity.
 
-    A long kernel is cut into `pieces` of `taps` each, with zeros after its end.
+    A kernel of more `length` than `taps` is cut into pieces, with zeros after its end.
     """
 
     outputs: int = 1
     taps: int = 1
-    pieces: int = 1
+    length: int = 1
+
+    @property
+    def pieces(self) -> int:
+        return -(-self.length // self.taps)
+
+    @property
+    def extent(self) -> int:
+        """How many pixels a patch reads, in all its pieces."""
+        return self.outputs + self.pieces * self.taps - 1
 
     @property
     def points(self) -> int:
@@ -60,10 +79,64 @@ def winograd_weights(weights: Array, *, axes: tuple[Filtering, ...]) -> Array:
     Only the last axis may have several pieces.
     """
     *kernel, channels, filters = weights.shape
-    _, taps, pieces = axes[-1]
+    taps, pieces = axes[-1].taps, axes[-1].pieces
     padded = np.zeros((*kernel[:-1], pieces * taps, channels * filters))
     padded[..., : kernel[-1], :] = weights.reshape(*kernel, -1)
     by_piece = np.moveaxis(padded.reshape(-1, pieces, taps, channels * filters), 1, 2)
     weighting = reduce(np.kron, (axis.weighting() for axis in axes))
     at_points: Array = weighting @ by_piece.reshape(weighting.shape[1], -1)
     return at_points.astype(FLOAT32).reshape(-1, filters)
+
+
+@reference("WinogradBounds", domain=OWN_DOMAIN)
+def winograd_bounds(weights: Array, *, of_codes: bool) -> Array:
+    """(taps..., channels, filters) to (2, channels): the most and least that a channel weighs.
+
+    An input can add rounding in proportion to the upper bound. The lower one says how much it is
+    sure to add to every filter's own sum, so it falls to 0 for a channel that some filter ignores.
+    Infinite upper bounds send all patches to direct convolution. Weights `of_codes` may be whole
+    or pruned, since their results are rounded to whole numbers.
+    """
+    *_, channels, filters = weights.shape
+    weights = weights.reshape(-1, channels, filters)
+    sizes = np.abs(weights)
+    largest = sizes.max((0, 1))
+    direct = np.array([[np.inf], [0]], FLOAT32).repeat(channels, 1)
+    if not 0 < largest.max() <= _MAX_WEIGHT:
+        return direct
+    kernels = sizes.sum(0, np.float64)
+    is_pruned = (sizes < (kernels * _NEGLIGIBLE).astype(FLOAT32)).mean() > _MAX_NEGLIGIBLE_SHARE
+    if not of_codes and (is_pruned or _is_fixed_point(weights, largest)[largest > 0].any()):
+        return direct
+
+    # Folded norms give each filter and channel a scale of its own, which says nothing of rounding.
+    per_channel = _reciprocal(kernels @ _reciprocal(kernels.sum(0)))
+    per_filter = _reciprocal(per_channel @ kernels)
+    taps_by_filter, taps_by_channel = per_channel @ sizes, sizes @ per_filter
+    if (_tap_evenness(taps_by_filter)[largest > 0] < 1).any():  # such as a causal mask
+        return direct
+    shares = (kernels * per_filter)[:, largest > 0]
+    upper = shares.max(1)
+    lower = np.minimum(upper, _MAX_FILTER_SPREAD * shares.min(1)) * _tap_evenness(taps_by_channel)
+    scale = _MAX_BOUND / upper.max()
+    return np.array([np.maximum(upper * scale, 1), lower * scale], FLOAT32)
+
+
+def _is_fixed_point(weights: Array, largest: Array) -> Array:
+    """For each filter, whether it is of whole numbers, or of a few bits such as 3/16.
+
+    Direct convolution sums such weights exactly, and models compare and truncate those sums.
+    """
+    steps = np.ldexp(weights, np.maximum(_FIXED_POINT_BITS - np.frexp(largest)[1], 0))
+    is_whole: Array = (steps == np.rint(steps)).all((0, 1))
+    return is_whole
+
+
+def _tap_evenness(sums: Array) -> Array:
+    """For each column, 1 unless some tap is far below the mean, and 0 if one is zero."""
+    evenness: Array = _MAX_TAP_SPREAD * sums.min(0) * _reciprocal(sums.mean(0))
+    return np.minimum(evenness, 1)
+
+
+def _reciprocal(sums: Array) -> Array:
+    return np.divide(1, sums, out=np.zeros_like(sums), where=sums > 0)

@@ -13,7 +13,7 @@ from tenure.planner.buffers import assign_memory
 from tenure.planner.placement import Region, homes_of
 from tenure.planner.shards import ALL_REDUCE
 from tenure.providers.draft import Draft, Edge
-from tenure.runtime.plan import NOT_FINITE, Body, Partition
+from tenure.runtime.plan import Body, Partition
 from tenure.runtime.views import View
 
 _log = logging.getLogger("tenure")
@@ -30,10 +30,7 @@ def lower(
     A region that has no device runs on the first, as a body does on the device of its node.
     """
     regions = placed[graph]
-    finite = (
-        graph.shared.optimise and graph.sizes.restartable and NOT_FINITE not in graph.sizes.example
-    )
-    drafts = {d: Draft(d, may_assume_finite=finite) for d in devices if only in (None, d)}
+    drafts = {d: Draft(d, optimise=graph.shared.optimise) for d in devices if only in (None, d)}
     for draft in drafts.values():
         for name, value in graph.inputs.items():
             draft.feed(name, value)

@@ -51,10 +51,9 @@ class Edge(NamedTuple):
 class Draft:
     """One device's partition."""
 
-    def __init__(self, device: str, *, may_assume_finite: bool) -> None:
+    def __init__(self, device: str, *, optimise: bool) -> None:
         self.device = device
-        # Whether a kernel may give up on infinity and NaN, and report `NOT_FINITE_FAULT`.
-        self.may_assume_finite = may_assume_finite
+        self.optimise = optimise  # whether a quicker algorithm that rounds differently may be used
         self.buffers: list[Buffer] = []
         self.steps: list[Step] = []
         self.memo: dict[Hashable, Any] = {}  # for a provider to reuse work between its sets

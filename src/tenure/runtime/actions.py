@@ -14,11 +14,10 @@ from tenure.jit.scheduler import JOB_AGAIN, JOB_CULPRIT, JOB_FAULTED, JOB_ROUND,
 from tenure.runtime.calls import Work, call
 from tenure.runtime.checked import Warden
 from tenure.runtime.exchange import Exchange
-from tenure.runtime.frame import Frame, Unmet
+from tenure.runtime.frame import Frame
 from tenure.runtime.layout import Layout
 from tenure.runtime.plan import (
     CULPRIT,
-    NOT_FINITE,
     CallStep,
     NativeStep,
     Partition,
@@ -58,7 +57,7 @@ def sequence(
             phase += bool(first.binds)
             action = partial(call, first, works[id(first)], phase)
         else:
-            action = partial(_walk, layout, phase, walked, walked := walked + 1 + len(others))
+            action = partial(_walk, layout, walked, walked := walked + 1 + len(others))
         action = partial(_timed, first, action) if timed else action
         actions.append(warden.around(first, action) if warden else action)
         if spent := [home for s in (first, *others) for home in spent_after.get(id(s), ())]:
@@ -68,7 +67,6 @@ def sequence(
 
 def _walk(
     layout: Layout,
-    phase: int,
     first: int,
     last: int,
     frame: Frame,
@@ -83,8 +81,6 @@ def _walk(
         if job[JOB_FAULTED]:
             fault = layout.native_steps[job[_STEP]].fault
             assert fault is not None
-            if fault.error is None:
-                raise Unmet(frame.sizes_up_to(phase) | {NOT_FINITE: 1})
             known = frame.known | dict.fromkeys(CULPRIT.symbols, job[JOB_CULPRIT])
             raise fault.error(spell(fault.message, known))
         cancellation.check()

@@ -60,11 +60,8 @@ class Guard(NamedTuple):
 class Fault(NamedTuple):
     """What it means when a kernel reports a fault."""
 
-    error: type[Error] | None  # None if a plan that does not assume finite numbers will serve
-    message: Message = ()
-
-
-NOT_FINITE_FAULT = Fault(None)
+    error: type[Error]
+    message: Message
 
 
 class Fed(NamedTuple):

@@ -40,24 +40,6 @@ def test_winograd(unit, data, taps, channels, seed):
     assert "winograd" in check(proto, feeds, unit=unit, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("odd", [np.inf, np.nan, 3e38])
-def test_infinity_and_nan_reach_only_the_windows_that_hold_them(odd):
-    rng = np.random.default_rng(0)
-    proto, x = network(rng, [3, 3]), normal(rng, 1, 40, 12, 12)
-    spoilt = x.copy()
-    spoilt[0, 3, 5, 6] = odd
-    check(proto, {"x": spoilt}, {"x": x}, {"x": spoilt}, tolerance=1e-5)
-
-
-def test_finite_runs_keep_their_bits_after_one_that_was_not():
-    rng = np.random.default_rng(0)
-    x = normal(rng, 1, 40, 12, 12)
-    with checked_session(network(rng, [3, 3])) as session:
-        (before,) = session.run(None, {"x": x})
-        assert np.isnan(session.run(None, {"x": x * np.nan})[0]).all()
-        np.testing.assert_array_equal(session.run(None, {"x": x})[0], before)
-
-
 @pytest.mark.parametrize(
     ("taps", "channels", "attributes"),
     [([3, 3], 3, ""), ([3, 3], 40, "<strides = [1, 2]>"), ([7, 7], 40, ""), ([2], 40, "")],

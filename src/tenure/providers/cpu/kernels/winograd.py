@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
-from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.dtypes import FLOAT32
 from tenure.jit.language import (
     Index,
     Pointer,
@@ -19,7 +19,6 @@ from tenure.jit.language import (
     Tensor,
     Value,
     Variable,
-    any_lane,
     ceil_div,
     choose,
     kernel,
@@ -27,12 +26,13 @@ from tenure.jit.language import (
     lanes,
     lattice,
     loop,
+    maximum,
     minimum,
     multiply_add,
     odometer,
     on_stack,
+    select,
     spans,
-    splat,
     unravel,
     when,
     within,
@@ -42,6 +42,7 @@ from tenure.providers.cpu.kernels.blocks import Block, portion
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.matmul import Panelling
 from tenure.providers.cpu.kernels.tiles import multiply_tile, prefetch_pace, tiles
+from tenure.providers.cpu.kernels.winograd_fallback import check_patch, convolve_patch
 
 
 @kernel
@@ -50,13 +51,15 @@ def winograd(
     out: Tensor,
     images: Tensor,
     panels: Tensor,
+    direct_panels: Tensor,
+    bounds: Tensor,
     operands: tuple[Tensor, ...],
     block: Block,
     grid: tuple[Index, ...],
     before: tuple[Index, ...],
     pitch: Index,
     zeros: Tensor,
-    scratch: tuple[Tensor, Tensor, Tensor],
+    scratch: tuple[Tensor, ...],
     *,
     axes: tuple[Filtering, ...],
     epilogue: Formula,
@@ -66,9 +69,9 @@ def winograd(
 
     `grid` is the shape of the patches: the batch, and then each axis's count and dilation. Pieces
     of a long kernel read the patches that follow, so each line ends in some that give no output.
-    The task fails if a result is not finite, since the transforms smear infinity and NaN.
+    A patch that `bounds` show to be unsafe is convolved by `direct_panels` instead.
     """
-    inputs, products, tables = (tensor[task.thread] for tensor in scratch)
+    inputs, products, tables, patches, is_safe = (tensor[task.thread] for tensor in scratch)
     (block_patches, block_panels), (all_panels, points, size) = block, panels.shape
     channels, filters, pieces = images.shape[-1], out.shape[-1], axes[-1].pieces
     dilations, outputs = grid[2::2], [axis.outputs for axis in axes]
@@ -76,15 +79,25 @@ def winograd(
     top, beyond = down * block_patches, (pieces - 1) * grid[-1]
     count = minimum(block_patches, math.prod(grid) - beyond - top)
 
-    pixels = on_stack(INT64, math.prod(axis.points for axis in axes))
+    plane = (Filtering(), *axes)[-2], axes[-1]  # any other axis has one tap
+    any_safe = Variable(False)
     for row, (sample, *place) in odometer(top, count + beyond, grid):
-        corner = [
-            at - margin for at, margin in zip(_corner(place, grid, axes), before, strict=True)
-        ]
-        for number, position in lattice(corner, dilations, [axis.points for axis in axes]):
+        pixels, first_output = patches[row].start, _corner(place, grid, axes)
+        corner = [at - margin for at, margin in zip(first_output, before, strict=True)]
+        for number, position in lattice(corner, dilations, [axis.extent for axis in axes]):
             inside = within(position, images.shape[1:-1])
             pixel = choose(inside, images[sample, *position].start, zeros.start)
             pixels.store_pointer(number, pixel)
+        windows = [
+            minimum(ceil_div(maximum(length - at, 0), dilation), most)
+            for length, at, dilation, most in zip(
+                out.shape[1:-1], first_output, dilations, outputs, strict=True
+            )
+        ]
+        rows, columns = (1, *windows)[-2:]
+        upper, lower = bounds[0].start, bounds[1].start
+        check_patch(is_safe[row].start, pixels, upper, lower, channels, rows, columns, axes=plane)
+        any_safe.value |= is_safe[row].item()
         to_points(inputs.start + row * pitch, inputs.strides[0], pixels, channels, axes=axes)
     for point in loop(points):
         for span in map(Span, loop(0, count + beyond, lanes())):
@@ -93,10 +106,9 @@ def winograd(
 
     width = panelling.vectors * lanes()
     results = on_stack(FLOAT32, math.prod(outputs) * width)
-    probe = Variable(splat(False))
     pace, share = prefetch_pace(width, count), size // count
     for panel in loop(*portion(across, block_panels, all_panels)):
-        for point in loop(points):
+        for point in loop(select(any_safe.value, points, 0)):
             weights = panels[panel, point].start
             for first, height in tiles(count):
                 multiply_tile(
@@ -114,8 +126,14 @@ def winograd(
         left_edge = panel * width
         filled = minimum(width, filters - left_edge) if panelling.ragged else width
         for row, (sample, *place) in odometer(top, count, grid):
-            totals = products.start + row * width
-            from_points(results, totals, products.strides[0], width, axes=axes)
+            with when(is_safe[row].item()):
+                totals = products.start + row * width
+                from_points(results, totals, products.strides[0], width, axes=axes)
+            with when(~is_safe[row].item()):
+                pixels, weights = patches[row].start, direct_panels[panel].start
+                convolve_patch(
+                    results, pixels, channels, weights, axes=plane, vectors=panelling.vectors
+                )
             for number, position in lattice(_corner(place, grid, axes), dilations, outputs):
                 with when(within(position, out.shape[1:-1])):
                     target, *sources = (
@@ -123,9 +141,7 @@ def winograd(
                     )
                     for span in spans(filled):
                         result = (results + number * width).load(Span(span.start))
-                        probe.value |= ~(abs(result) < math.inf)
                         target.store(span, epilogue(task, span, sources, result))
-    task.fail_if(any_lane(probe.value))
 
 
 def _corner(

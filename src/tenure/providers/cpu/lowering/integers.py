@@ -61,8 +61,8 @@ def lower_integer_convolution(node: ir.Node, launcher: Launcher) -> None:
     x, weights = (launcher.view(node, position).moved(1, -1) for position in (0, 1))
     groups, results = about(node).attributes["group"], channels_last_results(launcher)
     if dtype(node.outputs[0]) == FLOAT32:
-        may_give_up = launcher.draft.may_assume_finite
-        if groups == 1 and may_give_up and _lower_by_winograd(launcher, node, x, weights, results):
+        optimise = launcher.draft.optimise
+        if groups == 1 and optimise and _lower_by_winograd(launcher, node, x, weights, results):
             return
         out, *extras = results.operands
         as_floats = Chain(Formula((cast(0, FLOAT32),)), [out])
@@ -133,7 +133,7 @@ def _lower_by_winograd(
     launcher.compute(difference(x, _zero_point(launcher, node, 2), FLOAT32, x.shape), images)
     centred = centred_at_load(launcher, weights, zero_points, FLOAT32, FLOAT32)
     assert centred is not None
-    winograd.lower(launcher, images, centred.moved(0, -1), results, axes, filterings)
+    winograd.lower(launcher, images, centred.moved(0, -1), results, axes, filterings, of_codes=True)
     return True
 
 

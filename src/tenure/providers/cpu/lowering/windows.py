@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.sizes import Size, ceil_div, estimate, maximum, product
-from tenure.graph.facts import about, dtype, kind, operands, shape
+from tenure.graph.facts import about, operands, shape
 from tenure.jit.language import multiply_add
 from tenure.ops.windows import Slide
 from tenure.providers.cpu.kernels import windows
@@ -54,7 +54,7 @@ def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
 
     results = channels_last_results(launcher)
     constant = launcher.recipe(weights, weights.shape)
-    if constant and groups == 1 and launcher.draft.may_assume_finite and not _is_truncated(node):
+    if constant and groups == 1 and launcher.draft.optimise:
         filterings = winograd.choose(x.shape[0], axes, constant.shape[-1], constant.shape[0])
         if filterings:
             winograd.lower(launcher, x, weights.moved(0, -1), results, axes, filterings)
@@ -131,12 +131,6 @@ def _pooling_refusal(node: ir.Node) -> str | None:
 @lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=_pooling_refusal, stores_any_dtype=True)
 def lower_pooling(node: ir.Node, launcher: Launcher) -> None:
     _slide(node, launcher, None, Grouping())
-
-
-def _is_truncated(node: ir.Node) -> bool:
-    """If so, a whole number must not turn into one just below it."""
-    readers = node.outputs[0].consumers()
-    return any(kind(r) == "Cast" and dtype(r.outputs[0]).kind in "iub" for r in readers)
 
 
 def _grouping(launcher: Launcher, groups: int, channels: Size, filters: Size) -> Grouping | None:

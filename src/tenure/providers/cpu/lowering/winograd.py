@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.dtypes import BOOL, FLOAT32, INT64
 from tenure.core.sizes import Shape, Size, ceil_div, clamp, estimate, maximum, product
 from tenure.ops.windows import Slide
 from tenure.ops.winograd import Filtering
 from tenure.providers.cpu.kernels.blocks import even_share
+from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
 from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS
 from tenure.providers.cpu.kernels.winograd import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.products import packed
-from tenure.runtime.plan import NOT_FINITE_FAULT, THREADS
+from tenure.runtime.plan import THREADS
 from tenure.runtime.views import View
 
 # The cost model counts in multiply-adds of one element.
@@ -53,13 +54,14 @@ def _candidates(axes: Sequence[Slide]) -> Iterator[Sequence[Filtering]]:
     if any(axis.stride != 1 for axis in axes) or min(long, default=0) < 3:
         return
     if len(long) == 1:
-        only = Filtering(4, long[0]) if long[0] <= 5 else Filtering(4, 4, -(-long[0] // 4))
+        only = Filtering(4, long[0] if long[0] <= 5 else 4, long[0])
         if (only.pieces - 1) * max(axis.dilation for axis in axes) <= _FEWEST_PATCHES:
             yield [only if axis.taps > 1 else Filtering() for axis in axes]
     elif len(long) == 2 and set(long) <= {3, 5}:  # in two axes, more points would round too much
         for points in {6, max(long) + 1}:
             yield [
-                Filtering(points + 1 - a.taps, a.taps) if a.taps > 1 else Filtering() for a in axes
+                Filtering(points + 1 - a.taps, a.taps, a.taps) if a.taps > 1 else Filtering()
+                for a in axes
             ]
 
 
@@ -78,8 +80,17 @@ def lower(
     results: Chain,
     axes: Sequence[Slide],
     filterings: Sequence[Filtering],
+    *,
+    of_codes: bool = False,
 ) -> None:
-    """`weights` is a constant of (taps..., channels, filters). All else has its channels last."""
+    """`weights` is a constant of (taps..., channels, filters). All else has its channels last.
+
+    Whatever depends on the weights' values is a constant that the kernel reads, so the plan holds
+    for any update of them. With `of_codes`, the images and the weights are whole numbers.
+    """
+    if of_codes:  # the true sums are whole, so rounding makes all but very large ones exact
+        sums = Chain(Formula(), results.operands[:1])
+        results = sums.then("Round").followed_by(Chain(results.formula, results.operands[1:]))
     order = sorted(range(len(axes)), key=lambda axis: filterings[axis].points > 1)
     axes, filterings = [axes[n] for n in order], tuple(filterings[n] for n in order)
     images, out, *extras = (
@@ -95,6 +106,8 @@ def lower(
     panels, panelling = packed(launcher, at_points, shape)
     all_panels, width = panels.shape[0], panelling.vectors * launcher.target.lanes
     panels = launcher.reshaped(panels, (all_panels, points, pieces * channels * width))
+    direct_panels, _ = packed(launcher, weights, (math.prod(source.shape[:-1]), filters))
+    bounds = derive("WinogradBounds", source, (2, channels), of_codes=of_codes)
 
     grid = _grid(images.shape[0], axes, filterings)
     beyond = (pieces - 1) * axes[-1].dilation
@@ -107,15 +120,20 @@ def lower(
     groups = clamp(ceil_div(4 * THREADS, maximum(blocks, 1)), 1, max(1, filters // _FEWEST_FILTERS))
     group = ceil_div(all_panels, groups)
     rows = most + beyond
+    extent = math.prod(f.extent for f in filterings)
     scratch = (  # one line more, or the rows of all points would compete for one cache set
         launcher.draft.temporary(FLOAT32, (THREADS, points, rows * pitch + LINE)),
         launcher.draft.temporary(FLOAT32, (THREADS, points, most * width + LINE)),
         launcher.draft.temporary(INT64, (THREADS, points, rows + launcher.target.lanes)),
+        launcher.draft.temporary(INT64, (THREADS, rows, extent)),
+        launcher.scratch(BOOL, rows),
     )
     launch = winograd(
         out,
         launcher.with_dense_axis(images, -1),
         panels,
+        direct_panels,
+        launcher.draft.constant(bounds),
         (*extras,),
         (height, group),
         grid,
@@ -129,4 +147,4 @@ def lower(
     )
     tasks = blocks * ceil_div(all_panels, group)
     products = product((*out.shape, *weights.shape[:-1]))
-    launcher.launch(launch, tasks, NOT_FINITE_FAULT, products=products)
+    launcher.launch(launch, tasks, products=products)
