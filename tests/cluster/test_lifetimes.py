@@ -1,6 +1,7 @@
 """Clusters that begin and end."""
 
 import os
+import stat
 import subprocess
 import sys
 import threading
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 import psutil
 import pytest
+from uv import find_uv_bin
 
 import tenure
 from benchmarks import cluster as benchmark
@@ -25,6 +27,16 @@ cluster.group().all_reduce([[1.0] * 100_000] * 2)
 print("up", flush=True)
 sys.stdin.read()
 """
+PRIORITIES = """
+import os, pathlib, tenure
+os.nice(1)
+pathlib.Path("/proc/self/oom_score_adj").write_text("700")
+with tenure.Cluster(workers=1) as cluster:
+    pid = cluster.workers[0].pid
+    assert os.getpriority(os.PRIO_PROCESS, pid) == os.getpriority(os.PRIO_PROCESS, 0)
+    assert pathlib.Path(f"/proc/{pid}/oom_score_adj").read_text() == "700\\n"
+    assert os.path.samefile(f"/proc/{pid}/cwd", ".")
+"""
 
 
 def test_importing_tenure_imports_neither_ray_nor_zeromq():
@@ -33,7 +45,7 @@ def test_importing_tenure_imports_neither_ray_nor_zeromq():
 
 def test_without_the_extra_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(ImportError, match=r"pip install 'tenure\[cluster\]'"):
+    with pytest.raises(ImportError, match=r"pip install ray$"):
         tenure.Cluster()
 
 
@@ -72,6 +84,40 @@ def test_closing_leaves_nothing(no_network):
     for use in (tensor.numpy, lambda: session.run(None, {"x": kept}), cluster.group):
         with pytest.raises(errors.Closed):
             use()
+
+
+@pytest.mark.full
+def test_workers_take_after_their_caller_also_under_uv_run(no_network, tmp_path):
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "app"\nversion = "1"')
+    (folder := tmp_path / "scripts").mkdir()
+    (folder / "app.py").write_text(PRIORITIES)
+    uv = find_uv_bin(), "run", "--offline", "--no-project", "--no-cache"
+    subprocess.run([*uv, sys.executable, "app.py"], cwd=folder, check=True)
+
+
+@pytest.mark.full
+def test_a_cluster_keeps_its_folder_private_and_the_model_off_the_disk(
+    no_network, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TENURE_CACHE_DIR", str(tmp_path))
+    weight = np.random.default_rng(0).normal(size=(512, 512)).astype(np.float32)
+    graph = """(float[N, 512] x, int64[1] i) => (float[1, 512] y) {
+        top_secret = MatMul(x, top_secret_w)  y = Gather(top_secret, i) }"""
+    secret = model(graph, top_secret_w=weight)
+    given = secret.SerializeToString()
+    with tenure.Cluster(workers=2) as cluster:
+        with tenure.InferenceSession(given, context=cluster, split="tensor") as session:
+            session.run(None, {"x": weight, "i": np.array([0])})
+            with pytest.raises(errors.Error):
+                session.run(None, {"x": weight, "i": np.array([512])})
+            processes = psutil.Process().children(recursive=True)
+            opened = {Path(file.path) for process in processes for file in process.open_files()}
+        folder = cluster._fleet._keeper.folder
+        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+        files = [f for f in (*opened, *folder.rglob("*"), *tmp_path.rglob("*")) if f.is_file()]
+        assert any("worker" in file.name for file in files)
+        signs = b"top_secret", weight[0, :4].tobytes()
+        assert [f for f in files if any(map(f.read_bytes().__contains__, signs))] == []
 
 
 @pytest.mark.full

@@ -16,10 +16,13 @@ from tenure.api.resources import MOST_DEVICES, Options, ProviderList
 from tenure.api.tensors import Tensor, as_array
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import InvalidArgument
+from tenure.core.system.imports import atomic_import
 from tenure.runtime.devices import Device, DeviceList
 
 if TYPE_CHECKING:
     from tenure.cluster.fleet import Member, Worker
+
+_PACKAGES = {"psutil": "psutil", "pyzmq": "zmq", "ray": "ray"}  # and the module of each
 
 
 class Cluster(Context):
@@ -48,11 +51,13 @@ class Cluster(Context):
         _check_range("heartbeat_limit", heartbeat_limit, int | float, 0.1)
         if address is not None and not (isinstance(address, str) and address not in ("", "local")):
             raise InvalidArgument(f"address is {address!r}, not that of a running Ray: 'HOST:PORT'")
-        if missing := [name for name in ("ray", "zmq", "psutil") if find_spec(name) is None]:
-            raise ImportError(f"a cluster needs {missing[0]}: pip install 'tenure[cluster]'")
-        from tenure.cluster.fleet import Terms
-        from tenure.cluster.site import ClusterSite
-        from tenure.cluster.tensors import RemoteEager
+        if missing := [name for name, module in _PACKAGES.items() if find_spec(module) is None]:
+            command = f"pip install {' '.join(missing)}"
+            raise ImportError(f"a cluster needs packages that are not installed: {command}")
+        with atomic_import():
+            from tenure.cluster.fleet import Terms
+            from tenure.cluster.site import ClusterSite
+            from tenure.cluster.tensors import RemoteEager
 
         super().__init__(1, providers, provider_options, copy_policy=copy_policy)
         terms = Terms(workers, threads_per_worker, memory_limit, heartbeat_limit, address)
@@ -78,14 +83,16 @@ class Cluster(Context):
     def tensor(
         self, data: Any, device: str | Device | None = None, dtype: DTypeLike | None = None
     ) -> Tensor:
-        from tenure.cluster.tensors import place
+        with atomic_import():
+            from tenure.cluster.tensors import place
 
         with self._resources.owner.lease(stop := Cancellation()):
             array = as_array(data, None if dtype is None else np.dtype(dtype))
             return place(self, array, self._member(device, stop), stop)
 
     def group(self, devices: Sequence[str | Device] | None = None) -> Group:
-        from tenure.cluster.tensors import RemoteGroup
+        with atomic_import():
+            from tenure.cluster.tensors import RemoteGroup
 
         return RemoteGroup(self, super().group(devices).devices)
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tenure.cluster.crew import start_thread
@@ -180,8 +179,8 @@ class Fleet:
         self.switchboard = Switchboard(wire, self._methods, terms.heartbeat_limit, self._dismiss)
         self._parts.callback(self.switchboard.close)
         environment = {"OMP_NUM_THREADS": str(terms.threads)}
-        if terms.address is None:
-            environment["HOME"] = str(Path.home())  # and so the user's cache
+        if terms.address is None and "HOME" in os.environ:
+            environment["HOME"] = os.environ["HOME"]  # and so the user's cache
         given = {"secret": secret.hex(), "driver": wire.address, "environment": environment}
         given |= terms._asdict()
         self._keeper.order("start", workers=terms.workers, bundle=self._bundle(), terms=given)

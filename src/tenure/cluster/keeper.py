@@ -6,6 +6,7 @@ of JSON to this one's input and reads them from its output. When the driver ends
 
 import ctypes
 import json
+import logging
 import os
 import shutil
 import signal
@@ -33,6 +34,8 @@ class _Actor:
 
     def start(self, task: int, terms: dict[str, Any]) -> dict[str, Any]:
         os.environ.update(terms["environment"])
+        # Ray writes a worker's log to disk, at a level of its choice, and lower ones show graphs.
+        logging.getLogger("tenure").setLevel(logging.WARNING)
         from tenure.cluster.worker import Worker
 
         self._worker = Worker.from_terms(task, ray.util.get_node_ip_address(), terms)
@@ -65,7 +68,7 @@ class _Keeper:
                     object_store_memory=_SMALLEST_OBJECT_STORE,
                     include_dashboard=False,
                     log_to_driver=False,
-                    _temp_dir=folder,
+                    _temp_dir=f"{folder}/ray",  # Ray opens the folder that it is given to all users
                 )
                 self.report("connected", host=ray.util.get_node_ip_address())
             case {"order": "connect", "address": address}:

@@ -66,7 +66,11 @@ class Keeper:
 
 
 def _start(folder: Path, *, is_private: bool) -> subprocess.Popen[bytes]:
-    environment = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0"}
+    environment = (_private(folder) if is_private else dict(os.environ)) | {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Under `uv run`, Ray would copy the current folder and install the project anew in it.
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    }
     arguments = str(os.getpid()), str(folder), "private" if is_private else "joined"
     with (folder / "keeper.log").open("wb") as log:
         return subprocess.Popen(
@@ -75,21 +79,23 @@ def _start(folder: Path, *, is_private: bool) -> subprocess.Popen[bytes]:
             stdout=subprocess.PIPE,
             stderr=log,
             bufsize=0,
-            env=_private(environment, folder) if is_private else environment,
+            env=environment,
             start_new_session=True,  # Ctrl-C is for the driver
         )
 
 
-def _private(environment: dict[str, str], home: Path) -> dict[str, str]:
+def _private(home: Path) -> dict[str, str]:
     """For a Ray that listens only on loopback, admits only us, and contacts nobody."""
     # Without this file, Ray asks cloud metadata addresses where it is, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    return {name: text for name, text in environment.items() if not name.startswith("RAY_")} | {
+    return {name: text for name, text in os.environ.items() if not name.startswith("RAY_")} | {
         "HOME": str(home),
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-        "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RAY_memory_monitor_refresh_ms": "0",  # it would end workers for what others allocate
+        # Ray adds these to what a worker inherits.
+        "RAY_worker_niceness": "0",
+        "RAY_worker_oom_score_adjustment": "0",
     }

@@ -1,5 +1,6 @@
 """What a session needs of a cluster."""
 
+from collections import Counter
 from dataclasses import replace
 
 from tenure.api.version import Setup
@@ -30,8 +31,12 @@ class ClusterSite:
         memory = min(filter(None, (setup.limits.memory, terms.memory_limit)), default=None)
         workers = {worker.devices[0].name: worker for worker in self.fleet.workers}
         chosen = [workers[device] for device in setup.devices]
-        link = ON_ONE_HOST if len({worker.host for worker in chosen}) == 1 else BETWEEN_HOSTS
-        room = tuple(memory or worker.devices[0].memory_limit for worker in chosen)
+        sharers = Counter(worker.host for worker in chosen)
+        link = ON_ONE_HOST if len(sharers) == 1 else BETWEEN_HOSTS
+        room = tuple(
+            memory or (worker.devices[0].memory_limit or 0) // sharers[worker.host]
+            for worker in chosen
+        )
         split = Split(setup.split.way, room, link, threads) if count > 1 else setup.split
         limits = replace(setup.limits, threads=threads, memory=memory)
         return setup._replace(limits=limits, split=split, entry=None, site=self)
