@@ -1,16 +1,21 @@
 """Requests that are nearly right get further into the reader than schemathesis's do."""
 
+import asyncio
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tenure.serve.allowance import Allowance, Claim
+from tenure.serve.answers import write_answer
 from tenure.serve.calls import read_call
+from tenure.serve.layout import Key
 from tenure.serve.messages import MOST_CONTAINERS, TensorMetadata
 from tenure.serve.refusals import Refusal
 from tenure.serve.signature import Signature
-from tenure.serve.tensors import DTYPES
+from tenure.serve.tensors import DTYPES, MAX_PART_ELEMENTS
 
 SHAPES = st.lists(st.sampled_from([0, 1, 1, 2, 2**63 - 1]), max_size=3)
 SCALARS = (
@@ -21,6 +26,24 @@ SCALARS = (
     | st.sampled_from(["", "1", "é", "\ud800"])
 )
 ELEMENTS = st.lists(st.recursive(SCALARS, st.lists, max_leaves=3), max_size=2)
+
+
+def answer_to(call, result):
+    """The first output, as a client reads it."""
+    answer = asyncio.run(write_answer(call, Key("m", 1), [result], Claim(Allowance(1 << 30))))
+    return json.loads(b"".join(answer.parts))["outputs"][0]
+
+
+@pytest.mark.parametrize("datatype", ["BF16", "FP16", "FP32", "FP64"])
+def test_nan_and_infinity_keep_their_places_in_a_long_answer(datatype):
+    rng, count = np.random.default_rng(0), 3 * MAX_PART_ELEMENTS + 1
+    result = rng.normal(size=count).astype(DTYPES[datatype])
+    for special in (np.nan, np.inf, -np.inf):
+        result[rng.integers(MAX_PART_ELEMENTS, count, 100)] = special
+    ports = {"x": TensorMetadata(name="x", datatype=datatype, shape=[])}
+    call = read_call(b'{"inputs": []}', None, Signature(ports, ports))
+    read = np.array(answer_to(call, result)["data"]).astype(result.dtype)
+    np.testing.assert_array_equal(read.astype(float), result.astype(float))
 
 
 @pytest.mark.parametrize("datatype", ["BOOL", "UINT8", "INT64", "BF16", "FP64", "BYTES"])
@@ -37,9 +60,7 @@ def test_a_tensor_is_refused_or_comes_back_in_its_shape(datatype, shape, data):
         cause = str(refusal)
     else:
         assert call.feeds["x"].dtype == DTYPES[datatype]
-        assert (
-            json.loads(call.answer("m", "1", [call.feeds["x"]])[0])["outputs"][0]["shape"] == shape
-        )
+        assert answer_to(call, call.feeds["x"])["shape"] == shape
         return
     assert cause.startswith(("input 'x' ", "the request is not valid JSON"))
 

@@ -41,9 +41,8 @@ def test_a_port_that_is_taken():
 
 def test_without_the_extra_it_says_what_to_install(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    monkeypatch.delitem(sys.modules, "tenure.serve.server")
-    monkeypatch.delattr("tenure.serve.server")
-    assert "pip install 'tenure[serve]'" in cli("serve", ".").error
+    monkeypatch.setitem(sys.modules, "prometheus_client", None)
+    assert "pip install prometheus-client uvicorn" in cli("serve", ".").error
 
 
 def test_which_files_are_models(tmp_path):

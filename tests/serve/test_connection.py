@@ -1,4 +1,4 @@
-"""Heads that are too long, or too slow."""
+"""Heads that are too long, too slow or malformed."""
 
 import asyncio
 import socket
@@ -8,7 +8,7 @@ import uvicorn
 from starlette.responses import Response
 from uvicorn.server import ServerState
 
-from tenure.serve.connection import MOST_HEAD_BYTES, Connection
+from tenure.serve.connection import MAX_PIPELINED, MOST_HEAD_BYTES, Connection
 
 CHUNKED = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
 
@@ -61,3 +61,25 @@ def test_a_longer_one_is_refused(sent):
 @pytest.mark.parametrize("sent", [b"", b"GET / HT", b"GET / HTTP/1.1\r\n\r\nGET"])
 def test_a_head_that_never_ends_is_not_waited_for(sent):
     assert exchange(sent, patience=0.2).count(b"fine") <= sent.count(b"\r\n\r\n")
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"), [(b"GET\0", b"400"), (b"CONNECT a:1 HTTP/1.1\r\n\r\n", b"405")]
+)
+def test_what_is_no_request_for_this_server_is_refused_in_json(sent, status):
+    answer = exchange(sent)
+    assert answer.split()[1] == status
+    assert b'{"error": ' in answer
+
+
+def test_requests_go_on_after_a_declined_upgrade():
+    offer = (
+        b"POST / HTTP/1.1\r\nUpgrade: h2c\r\nContent-Length: 2\r\nConnection: upgrade%b\r\n\r\nab"
+    )
+    assert exchange(offer % b"" + offer % b", close").count(b"fine") == 2
+
+
+def test_a_pipeline_has_a_limit():
+    request = b"GET / HTTP/1.1\r\n\r\n"
+    assert exchange(request * (MAX_PIPELINED - 1) + head(100)).count(b"fine") == MAX_PIPELINED
+    assert exchange(request * MAX_PIPELINED + head(100)) == b""

@@ -28,6 +28,9 @@ def binary(data, size=None, **changes):
         one(shape=[2, 2], data=[[1, 2], [3, 4.5]]),
         one(shape=[2, 2], data=[1, 2, 3, 4.5], parameters=None) | {"id": None, "outputs": None},
         one(shape=[2, 2], data=[1, 2, 3, 4.5]) | {"outputs": [], "model_name": "twice"},
+        one(shape=[2, 2], data=[1, 2, 3, 4.5])
+        | {"parameters": {"sequence_id": 0}}
+        | {"outputs": [{"name": name, "parameters": {"classification": 0}} for name in "yz"]},
         json.dumps(one(shape=[2, 2], data=[1, 2, 3, 4.5]), indent=1).encode("utf-8-sig"),
     ],
 )
@@ -95,6 +98,11 @@ def test_bfloat16_in_json(server):
         ("twice", one() | {"outputs": [{"name": "y"}] * 2}, "asked for twice"),
         ("twice", one() | {"parameters": {"timeout": "1"}}, "parameters.timeout is '1'"),
         ("twice", one() | {"parameters": {"sequence_id": 1}}, "does not have"),
+        (
+            "twice",
+            one() | {"outputs": [{"name": "y", "parameters": {"classification": 1}}]},
+            "not have",
+        ),
         ("twice", one(parameters={"shared_memory_region": "a"}), "does not have"),
         ("twice", one(parameters={"binary_data_size": 0}), "both data and"),
     ],
@@ -222,5 +230,15 @@ def test_headers_that_the_parser_lets_through(server):
     body = json.dumps(one())
     padded = {"Content-Length": f"{len(body):05000}"}
     assert server.infer("twice", body, padded).status == 200
-    upgrade = {"Connection": "Upgrade", "Upgrade": "h2c"}
-    assert "without 'Upgrade'" in server.infer("twice", b"", upgrade).error(400)
+
+
+@pytest.mark.parametrize("protocol", ["h2c", "websocket"])
+@pytest.mark.parametrize("is_chunked", [False, True])
+def test_an_offer_to_upgrade_is_ignored(server, protocol, is_chunked):
+    """Java's standard client makes one with every request to an http:// address."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "HTTP2-Settings": "AAEA", "Upgrade": protocol}
+    body = json.dumps(one()).encode()
+    assert server.infer("twice", iter([body]) if is_chunked else body, offer).data[0] == [2, 2]
+    assert server.get("/v2/health/live", offer).status == 200
+    assert "upgrade" not in server.log.lower()
+    assert "websocket" not in server.log.lower()

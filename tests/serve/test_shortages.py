@@ -9,6 +9,7 @@ from starlette.requests import Request
 
 import tenure
 from tenure.serve import bodies, loading
+from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.layout import Key, Layout
 from tenure.serve.refusals import Refusal
 from tenure.serve.scheduler import Job
@@ -80,7 +81,8 @@ def test_bodies_that_are_arriving_share_a_bound(monkeypatch):
             return {"type": "http.request", "body": chunks.pop(), "more_body": bool(chunks)}
 
         try:
-            return len(await reader.read(Request({"type": "http", "headers": []}, receive)))
+            request = Request({"type": "http", "headers": []}, receive)
+            return len(await reader.read(request, Claim(Allowance(100))))
         except Refusal as refusal:
             return refusal.status
 
@@ -89,6 +91,20 @@ def test_bodies_that_are_arriving_share_a_bound(monkeypatch):
             assert await asyncio.gather(*(upload() for _ in range(5))) == [10, 10, 10, 10, 429]
 
     asyncio.run(main())
+
+
+def test_bodies_and_answers_share_an_allowance():
+    allowance = Allowance(100)
+    first, second = Claim(allowance), Claim(allowance)
+    first.add(60)
+    for nbytes, status in ((41, 429), (101, 413)):
+        with pytest.raises(Refusal) as refusal:
+            second.add(nbytes)
+        assert refusal.value.status == status
+    assert allowance.is_tight
+    first.close()
+    assert not allowance.is_tight
+    second.add(100)
 
 
 @pytest.mark.full

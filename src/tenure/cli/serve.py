@@ -4,6 +4,7 @@ import logging
 import math
 import os
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -16,6 +17,10 @@ from tenure.serve.layout import is_name
 from tenure.serve.settings import Settings
 
 _TOKEN = "TENURE_TOKEN"
+_PACKAGES = (
+    *("fastapi", "httptools", "orjson", "prometheus-client"),
+    *("pydantic", "uvicorn", "uvloop", "watchfiles"),
+)
 
 
 def serve(
@@ -56,6 +61,15 @@ def serve(
     max_body: Annotated[
         int, typer.Option(min=1, metavar="BYTES", help="The largest body of a request.")
     ] = Settings.max_body,
+    memory_limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="BYTES",
+            help="The most that a model's weights and one of its runs may take together. "
+            "By default, the memory of the container or the machine.",
+        ),
+    ] = None,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="The longest that a request may take.")
     ] = Settings.timeout,
@@ -73,10 +87,11 @@ def serve(
     ] = None,
 ) -> None:
     """Serve models over HTTP, and reload them when their files change."""
-    try:
-        from tenure.serve import server
-    except ModuleNotFoundError as error:
-        raise CommandError(f"serving needs {error.name}: pip install 'tenure[serve]'") from None
+    if missing := [name for name in _PACKAGES if find_spec(name.replace("-", "_")) is None]:
+        command = f"pip install {' '.join(missing)}"
+        raise CommandError(f"serving needs packages that are not installed: {command}")
+    from tenure.serve import server
+
     token = os.environ.get(_TOKEN) if token is None else token
     if token is not None and not (token and all("!" <= char <= "~" for char in token)):
         raise CommandError("the token must be one or more ASCII characters, without spaces")
@@ -97,6 +112,7 @@ def serve(
         max_batch=max_batch,
         max_queue=max_queue,
         max_body=max_body,
+        memory_limit=memory_limit,
         timeout=timeout,
         concurrency=concurrency,
         providers=choose(providers),

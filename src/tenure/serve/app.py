@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import closing
 from http import HTTPStatus
 from typing import Any
 
@@ -12,11 +13,13 @@ from starlette.exceptions import HTTPException
 
 import tenure
 from tenure.serve import messages
+from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.bodies import Bodies
 from tenure.serve.calls import JSON_LENGTH
 from tenure.serve.gate import refuse
 from tenure.serve.inference import Inference
 from tenure.serve.metrics import Metrics
+from tenure.serve.parsers import MAX_INLINE_BYTES, Parsers
 from tenure.serve.refusals import Refusal, quote
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings
@@ -28,9 +31,12 @@ _NOT_READY = HTTPStatus.BAD_REQUEST  # the protocol says no with a 4xx
 
 
 class _Endpoints:
-    def __init__(self, repository: Repository, settings: Settings, metrics: Metrics) -> None:
+    def __init__(
+        self, repository: Repository, settings: Settings, metrics: Metrics, allowance: Allowance
+    ) -> None:
         self._repository, self._settings, self._metrics = repository, settings, metrics
-        self.bodies = Bodies(settings.max_body)
+        self._allowance = allowance
+        self._bodies = Bodies(min(settings.max_body, MAX_INLINE_BYTES))
 
     async def live(self) -> messages.Live:
         return messages.Live(live=True)
@@ -68,7 +74,8 @@ class _Endpoints:
         """Every version in the folder, with the reason if its file did not load."""
         try:
             async with asyncio.timeout(self._settings.timeout):
-                body = await self.bodies.read(request)
+                with closing(Claim(self._allowance)) as claim:
+                    body = await self._bodies.read(request, claim)
         except TimeoutError:
             raise Refusal("the body did not arrive in time", HTTPStatus.REQUEST_TIMEOUT) from None
         only_ready = messages.parse(messages.IndexRequest, body or b"{}").ready
@@ -83,7 +90,13 @@ class _Endpoints:
         return Response(text, media_type="text/plain; version=0.0.4")
 
 
-def create_app(repository: Repository, settings: Settings, metrics: Metrics) -> FastAPI:
+def create_app(
+    repository: Repository,
+    settings: Settings,
+    metrics: Metrics,
+    parsers: Parsers,
+    allowance: Allowance,
+) -> FastAPI:
     app = FastAPI(
         title="Tenure",
         summary="ONNX models over the Open Inference Protocol.",
@@ -93,11 +106,11 @@ def create_app(repository: Repository, settings: Settings, metrics: Metrics) -> 
         responses={"default": {"model": messages.Error, "description": "A refusal."}},
         exception_handlers={Refusal: _refused, MemoryError: _refused, HTTPException: _unrouted},
     )
-    endpoints = _Endpoints(repository, settings, metrics)
+    endpoints = _Endpoints(repository, settings, metrics, allowance)
     _add_for_models(  # first, since routes are tried in order
         app.post,
         "/infer",
-        Inference(repository, settings, metrics, endpoints.bodies).infer,
+        Inference(repository, settings, metrics, parsers, allowance).infer,
         _body(messages.InferenceRequest, required=True),
         [_parameter(JSON_LENGTH, "header", "integer")],
         responses={200: {"model": messages.InferenceResponse, "content": _BINARY}},

@@ -1,14 +1,17 @@
 """Reads the bodies of requests, up to a limit."""
 
+import asyncio
 import zlib
 from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
 
+from tenure.serve.allowance import Claim
 from tenure.serve.refusals import HUNG_UP, Refusal, quote
 
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _ARRIVING_BYTES = 1 << 30
+_MAX_STEP_BYTES = 256 << 10  # that are inflated before other requests get their turn
 
 
 class Bodies:
@@ -18,7 +21,7 @@ class Bodies:
         self._limit = limit
         self._room = max(_ARRIVING_BYTES, 4 * limit)
 
-    async def read(self, request: Request) -> bytes:
+    async def read(self, request: Request, claim: Claim) -> bytearray:
         headers = request.headers
         encoding = headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
@@ -28,39 +31,43 @@ class Bodies:
             )
         # The parser has checked the digits, but there may be more leading zeros than `int` takes.
         _check(int(headers.get("content-length", "").lstrip("0") or 0), self._limit)
-        body = await self._receive(request)
-        if not body and "upgrade" in headers:  # the parser takes it for the new protocol's
-            raise Refusal("this server speaks only HTTP/1.1: send the request without 'Upgrade'")
-        return body if encoding == "identity" else _inflate(body, encoding, self._limit)
+        body = await self._receive(request, claim)
+        return body if encoding == "identity" else await self._inflate(body, encoding, claim)
 
-    async def _receive(self, request: Request) -> bytes:
-        chunks, size = [], 0
+    async def _receive(self, request: Request, claim: Claim) -> bytearray:
+        body = bytearray()
         try:
             async for chunk in request.stream():
-                size += len(chunk)
-                self._room -= len(chunk)
-                _check(size, self._limit)
-                if self._room < 0:
+                if len(chunk) > self._room:
                     cause = "too many large bodies are arriving at once"
                     raise Refusal(cause, HTTPStatus.TOO_MANY_REQUESTS)
-                chunks.append(chunk)
-            return b"".join(chunks)
+                self._extend(body, chunk, claim)
+                self._room -= len(chunk)
+            return body
         except ClientDisconnect:
             raise Refusal("the client hung up", HUNG_UP) from None
         finally:
-            self._room += size
+            self._room += len(body)
 
+    async def _inflate(self, packed: bytearray, encoding: str, claim: Claim) -> bytearray:
+        body, inflater = bytearray(), zlib.decompressobj(_ZLIB_OR_GZIP)
+        try:
+            for start in range(0, len(packed), _MAX_STEP_BYTES):
+                rest: bytes | bytearray = packed[start : start + _MAX_STEP_BYTES]
+                while rest and not inflater.unused_data:
+                    self._extend(body, inflater.decompress(rest, _MAX_STEP_BYTES), claim)
+                    rest = inflater.unconsumed_tail
+                    await asyncio.sleep(0)
+        except zlib.error as error:
+            raise Refusal(f"the body is not {encoding} data: {error}") from None
+        if not inflater.eof or inflater.unused_data:
+            raise Refusal(f"the body is not one whole {encoding} stream")
+        return body
 
-def _inflate(packed: bytes, encoding: str, limit: int) -> bytes:
-    inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
-    try:
-        body = inflater.decompress(packed, limit + 1)
-    except zlib.error as error:
-        raise Refusal(f"the body is not {encoding} data: {error}") from None
-    _check(len(body), limit)
-    if not inflater.eof or inflater.unused_data:
-        raise Refusal(f"the body is not one whole {encoding} stream")
-    return body
+    def _extend(self, body: bytearray, chunk: bytes, claim: Claim) -> None:
+        _check(len(body) + len(chunk), self._limit)
+        claim.add(len(chunk))
+        body += chunk
 
 
 def _check(size: int, limit: int) -> None:

@@ -1,10 +1,7 @@
-"""From the body of an inference request to feeds, and from results to the body of its answer."""
+"""From the body of an inference request to feeds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import orjson
 
 from tenure.serve import messages, tensors
 from tenure.serve.refusals import Refusal, quote
@@ -24,28 +21,16 @@ class Call:
     outputs: dict[str, bool]  # whether each is wanted as binary data
     timeout: float | None
 
-    def answer(
-        self, name: str, version: str, results: Sequence[Array]
-    ) -> tuple[bytes, list[bytes]]:
-        """The JSON, and the binary tensors that follow it."""
-        outputs, binary = [], []
-        for (fetch, is_binary), array in zip(self.outputs.items(), results, strict=True):
-            datatype = self.signature.outputs[fetch].datatype
-            output: dict[str, Any] = {"name": fetch, "datatype": datatype, "shape": array.shape}
-            if is_binary:
-                binary.append(tensors.to_binary(array))
-                output["parameters"] = {"binary_data_size": len(binary[-1])}
-            else:
-                output["data"] = tensors.to_json(array)
-            outputs.append(output)
-        identity = {} if self.id is None else {"id": self.id}
-        answer = {"model_name": name, "model_version": version, **identity, "outputs": outputs}
-        return orjson.dumps(answer, option=orjson.OPT_SERIALIZE_NUMPY), binary
+
+def text_bytes(body: bytearray, json_length: str | None, signature: Signature) -> int:
+    """How much of a body has to be parsed. Binary numbers are used as they are."""
+    has_strings = any(port.datatype == "BYTES" for port in signature.inputs.values())
+    return len(body) if has_strings else _json_length(json_length, len(body))
 
 
-def read_call(body: bytes, json_length: str | None, signature: Signature) -> Call:
+def read_call(body: bytearray, json_length: str | None, signature: Signature) -> Call:
     """Shapes and missing inputs are left to the session, which knows more of them."""
-    split = len(body) if json_length is None else _length(json_length, len(body))
+    split = _json_length(json_length, len(body))
     request = messages.parse(messages.InferenceRequest, body[:split])
     parameters = request.parameters or _NO_PARAMETERS
     feeds = _feeds(request.inputs, memoryview(body)[split:], signature)
@@ -53,7 +38,9 @@ def read_call(body: bytes, json_length: str | None, signature: Signature) -> Cal
     return Call(signature, request.id, feeds, outputs, parameters.timeout / 1e6 or None)
 
 
-def _length(header: str, most: int) -> int:
+def _json_length(header: str | None, most: int) -> int:
+    if header is None:
+        return most
     if not (header.isdecimal() and len(header) < 20 and int(header) <= most):
         raise Refusal(f"{JSON_LENGTH} is {quote(header)}, but the body has {most} bytes")
     return int(header)

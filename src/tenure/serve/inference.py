@@ -7,12 +7,15 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
+from tenure.serve.allowance import Allowance, Claim
+from tenure.serve.answers import Answer, write_answer
 from tenure.serve.bodies import Bodies
-from tenure.serve.calls import JSON_LENGTH, read_call
+from tenure.serve.calls import JSON_LENGTH, Call, read_call, text_bytes
 from tenure.serve.gate import refuse
 from tenure.serve.metrics import Metrics
+from tenure.serve.parsers import Parsers
 from tenure.serve.refusals import HUNG_UP, Refusal
-from tenure.serve.repository import Repository
+from tenure.serve.repository import Loaded, Repository
 from tenure.serve.scheduler import Job, Scheduler
 from tenure.serve.settings import Settings
 from tenure.serve.tensors import Array
@@ -20,18 +23,24 @@ from tenure.serve.tensors import Array
 
 class Inference:
     def __init__(
-        self, repository: Repository, settings: Settings, metrics: Metrics, bodies: Bodies
+        self,
+        repository: Repository,
+        settings: Settings,
+        metrics: Metrics,
+        parsers: Parsers,
+        allowance: Allowance,
     ) -> None:
-        self._repository, self._settings = repository, settings
-        self._metrics, self._bodies = metrics, bodies
+        self._repository, self._settings, self._metrics = repository, settings, metrics
+        self._bodies, self._parsers, self._allowance = Bodies(settings.max_body), parsers, allowance
 
     async def infer(self, request: Request) -> Response:
         """Run a model. Tensors are JSON, or binary data after the JSON."""
         name, clock = request.path_params["name"], asyncio.get_running_loop().time
         begun, label = clock(), name if name in self._repository.slots else ""
+        claim = Claim(self._allowance)
         try:
             async with asyncio.timeout(self._settings.timeout) as deadline:
-                response = await self._answer(request, begun, deadline)
+                response: Response = await self._answer(request, claim, begun, deadline)
             self._metrics.seconds.labels(label).observe(clock() - begun)
         except TimeoutError:
             allowed = (deadline.when() or begun) - begun
@@ -41,26 +50,34 @@ class Inference:
             response = refuse(Refusal("the server is stopping", HTTPStatus.SERVICE_UNAVAILABLE))
         except Exception as error:
             response = refuse(Refusal.of(error))
+        if not isinstance(response, Answer):
+            claim.close()
         self._metrics.requests.labels(label, response.status_code).inc()
         return response
 
-    async def _answer(self, request: Request, begun: float, deadline: asyncio.Timeout) -> Response:
-        repository, settings = self._repository, self._settings
-        repository.find(**request.path_params).scheduler.check_room()
-        body = await self._bodies.read(request)
+    async def _answer(
+        self, request: Request, claim: Claim, begun: float, deadline: asyncio.Timeout
+    ) -> Answer:
+        self._repository.find(**request.path_params).scheduler.check_room()
+        loaded, call = await self._read(request, claim)
         # Nothing is awaited from here until it is in the queue, so no reload comes between.
-        loaded = repository.find(**request.path_params)
-        call = read_call(body, request.headers.get(JSON_LENGTH), loaded.signature)
-        if call.timeout and call.timeout < settings.timeout:
+        if call.timeout and call.timeout < self._settings.timeout:
             deadline.reschedule(begun + call.timeout)
         results = await _run(loaded.scheduler, Job(tuple(call.outputs), call.feeds), request)
-        name, version = loaded.key
-        repository.shapes[name] = {port: feed.shape for port, feed in call.feeds.items()}
-        text, binary = call.answer(name, str(version), results)
-        if not binary:
-            return Response(text, media_type="application/json")
-        headers = {JSON_LENGTH: str(len(text))}
-        return Response(b"".join([text, *binary]), 200, headers, "application/octet-stream")
+        shapes = {port: feed.shape for port, feed in call.feeds.items()}
+        self._repository.shapes[loaded.key.name] = shapes
+        return await write_answer(call, loaded.key, results, claim)
+
+    async def _read(self, request: Request, claim: Claim) -> tuple[Loaded, Call]:
+        """The request's call, and the load of the model that is serving when this returns."""
+        body = await self._bodies.read(request, claim)
+        loaded, call = self._repository.find(**request.path_params), None
+        while call is None or call.signature != loaded.signature:  # a reload may have changed it
+            given = body, request.headers.get(JSON_LENGTH), loaded.signature
+            call = await self._parsers.parse(text_bytes(*given), read_call, *given)
+            loaded = self._repository.find(**request.path_params)
+        claim.add(max(0, sum(feed.nbytes for feed in call.feeds.values()) - len(body)))
+        return loaded, call
 
 
 async def _run(scheduler: Scheduler, job: Job, request: Request) -> list[Array]:

@@ -15,7 +15,7 @@ import tenure
 from tenure.serve import loading
 from tenure.serve.layout import Files, Key, Layout
 from tenure.serve.metrics import Metrics
-from tenure.serve.refusals import explain
+from tenure.serve.refusals import explain, without_paths
 from tenure.serve.repository import Loaded, Repository
 from tenure.serve.scheduler import Scheduler
 from tenure.serve.settings import Settings
@@ -65,7 +65,7 @@ class Keeper:
         async for _ in self._alarms():
             await self._reconcile()
             await self._free_retired()
-            self._understudy.dismiss_if_idle()
+            self._understudy.close_if_idle()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -73,7 +73,7 @@ class Keeper:
 
     async def close(self) -> None:
         """Once `run` has returned and requests have ended."""
-        self._understudy.dismiss()
+        self._understudy.close()
         for loaded in self._repository.serving():
             self._retire(loaded)
         for scheduler in self._retiring:
@@ -133,8 +133,9 @@ class Keeper:
 
         begun, loaded, problem = time.monotonic(), None, ""
         shapes = self._repository.shapes.get(key.name, {})
+        settings = self._settings
         order = loading.Order(
-            str(files.model), self._settings.threads or 0, self._settings.providers, shapes
+            files.model, settings.threads or 0, settings.providers, settings.memory_limit, shapes
         )
         try:
             if not self._is_first_pass and await still_wanted():
@@ -148,7 +149,7 @@ class Keeper:
             self._retire(loaded)
             return
         slot = self._repository.slot(key)
-        slot.tried, slot.problem = files, problem
+        slot.tried, slot.problem = files, without_paths(problem)
         self._metrics.loads.labels(key.name, "loaded" if loaded else "failed").inc()
         if loaded:
             slot.loaded, old = loaded, slot.loaded

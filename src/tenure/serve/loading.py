@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,9 +22,10 @@ _MOST_WARM_UP_ELEMENTS = 1 << 25
 class Order(NamedTuple):
     """All that a load follows from, as plain data."""
 
-    path: str
+    path: Path
     threads: int
     providers: Providers
+    memory_limit: int | None
     shapes: Shapes  # of the inputs of the model's latest request, if it has had one
 
 
@@ -34,7 +36,13 @@ def load(
     options.intra_op_num_threads = order.threads
     providers = [(name, dict(settings)) for name, settings in order.providers] or None
     session = tenure.InferenceSession(
-        order.path, options, providers, context=cluster, split=split, enable_fallback=False
+        order.path,
+        options,
+        providers,
+        context=cluster,
+        split=split,
+        memory_limit=order.memory_limit,
+        enable_fallback=False,
     )
     try:
         signature = Signature.of(session)

@@ -43,7 +43,7 @@ class Input(Message):
 
 class OutputParameters(Message):
     binary_data: bool | None = None
-    classification: None = None
+    classification: Literal[0] | None = None
     shared_memory_region: None = None
 
 
@@ -57,7 +57,7 @@ class RequestParameters(Message):
     timeout: Count = Field(
         default=0, description="In microseconds. It can only shorten the server's."
     )
-    sequence_id: None = None
+    sequence_id: Literal[0, ""] | None = None
 
 
 class InferenceRequest(Message):
@@ -131,7 +131,7 @@ class Error(Message):
 M = TypeVar("M", bound=Message)
 
 
-def parse(kind: type[M], text: bytes) -> M:
+def parse(kind: type[M], text: bytes | bytearray) -> M:
     """NaN and Infinity count as numbers, since tritonclient writes them."""
     if text.count(b"[") + text.count(b"{") > MOST_CONTAINERS:
         raise Refusal(
@@ -151,7 +151,7 @@ def parse(kind: type[M], text: bytes) -> M:
     match problem["type"]:
         case "missing":
             raise Refusal(f"{place} is missing")
-        case "none_required":  # ignoring such a parameter would give another answer than it asks
+        case "none_required" | "literal_error":  # ignoring it would change the answer
             raise Refusal(f"{place} belongs to an extension that this server does not have")
         case "model_type":
             raise Refusal(f"{place} is {quote(problem['input'])}, not a JSON object")

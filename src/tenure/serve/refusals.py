@@ -1,6 +1,7 @@
 """Why a request gets no answer: an HTTP status, and a cause in the client's terms."""
 
 import logging
+import re
 import reprlib
 from http import HTTPStatus
 
@@ -18,6 +19,12 @@ _STATUSES: list[tuple[tuple[type[Exception], ...], int]] = [
         HTTPStatus.BAD_REQUEST,
     ),
 ]
+# The folders of an absolute path. One in quotes may have spaces. A device's name is no path.
+_FOLDERS = re.compile(
+    r"""(?<=')/(?!job:)(?:(?:[^'\\]|\\.)*/)?  |  (?<=")/(?!job:)(?:[^"]*/)?
+    | (?<![^\s(\[=,:])/(?!job:)(?=\S)(?:\S*/)?""",
+    re.VERBOSE,
+)
 _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 80
 
@@ -32,11 +39,12 @@ class Refusal(Exception):
         """A new one, which has no traceback to keep a run's tensors alive."""
         if isinstance(error, Refusal):
             return cls(str(error), error.status)
-        for kinds, status in _STATUSES:
-            if isinstance(error, kinds):
-                return cls(explain(error), status)
-        _log.error("a run failed", exc_info=error)
-        return cls(explain(error), HTTPStatus.INTERNAL_SERVER_ERROR)
+        status = next((status for kinds, status in _STATUSES if isinstance(error, kinds)), None)
+        if status == HTTPStatus.BAD_REQUEST:  # it names nodes, which may look like paths
+            return cls(explain(error), status)
+        if status is None:
+            _log.error("a run failed", exc_info=error)
+        return cls(without_paths(explain(error)), status or HTTPStatus.INTERNAL_SERVER_ERROR)
 
 
 def explain(error: Exception) -> str:
@@ -46,6 +54,11 @@ def explain(error: Exception) -> str:
     else:
         text = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
     return text.encode(errors="backslashreplace").decode()
+
+
+def without_paths(text: str) -> str:
+    """The text with each absolute path cut down to its last part, as clients may see it."""
+    return _FOLDERS.sub("", text)
 
 
 def quote(given: object) -> str:

@@ -12,14 +12,17 @@ import uvicorn
 import uvloop
 
 import tenure
+from tenure.serve.allowance import Allowance
 from tenure.serve.app import create_app
-from tenure.serve.connection import Connection
+from tenure.serve.connection import PIECE_BYTES, Connection
 from tenure.serve.gate import Gate
 from tenure.serve.keeper import Keeper
 from tenure.serve.layout import Layout
 from tenure.serve.metrics import Metrics
+from tenure.serve.parsers import Parsers
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings
+from tenure.serve.upkeep import drop_slow_clients, trim_heap
 
 _log = logging.getLogger("tenure.serve")
 _KEEP_ALIVE_S = 75  # longer than load balancers', so that it is they who close an idle connection
@@ -37,6 +40,8 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise OSError(f"cannot listen on {prefix}:{port}: {error.strerror}") from None
+    # Or the kernel would buffer megabytes for each client, and hide a slow reader's progress.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, PIECE_BYTES)
     _log.info("listening on http://%s:%d", prefix, listener.getsockname()[1])
     return listener
 
@@ -55,9 +60,11 @@ async def _run(
     repository, metrics = Repository(), Metrics()
     metrics.show_queues(lambda: {m.key: m.scheduler.waiting for m in repository.serving()})
     keeper = Keeper(Layout(root), repository, settings, metrics, cluster)
+    allowance = Allowance(tenure.usable_memory() // 4)
+    parsers = Parsers(allowance.capacity, settings.max_body)
     server = uvicorn.Server(
         uvicorn.Config(
-            Gate(create_app(repository, settings, metrics), settings.token),
+            Gate(create_app(repository, settings, metrics, parsers, allowance), settings.token),
             http=Connection,
             ws="none",
             lifespan="off",
@@ -75,11 +82,16 @@ async def _run(
     keeping = asyncio.create_task(keeper.run())
     # If it fails, stop: a server that no longer follows its folder would do so unnoticed.
     keeping.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    upkeep = [
+        asyncio.create_task(drop_slow_clients(server, allowance, settings.timeout)),
+        asyncio.create_task(trim_heap(allowance)),
+    ]
     try:
         await server.serve([listener])
     finally:
-        for request in server.server_state.tasks:  # left by a second Ctrl-C
-            request.cancel()
+        for task in (*upkeep, *server.server_state.tasks):  # a second Ctrl-C leaves requests
+            task.cancel()
+        parsers.close()
         keeper.stop()
         await asyncio.wait([keeping])
         await keeper.close()

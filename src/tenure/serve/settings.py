@@ -16,6 +16,7 @@ class Settings:
     max_batch: int = 1  # rows
     max_queue: int = 128  # requests that wait for one version of a model
     max_body: int = 64 << 20  # bytes, before and after decompression
+    memory_limit: int | None = None  # bytes of a model's weights and one run, on each device
     timeout: float = 60.0  # seconds, from a request's headers to its answer
     concurrency: int | None = None  # runs of one version at once
     threads: int | None = None  # of one run, or of each worker

@@ -1,8 +1,8 @@
 """Tensors to and from the protocol's two encodings. Floats may round; nothing else changes."""
 
-import json
 import math
 import struct
+from collections.abc import Iterator
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -15,6 +15,9 @@ from tenure.serve.messages import whole
 from tenure.serve.refusals import Refusal, quote
 
 Array: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = bytes | memoryview
+
+MAX_PART_ELEMENTS = 1 << 14  # that are encoded at once, in about a millisecond
 
 _TYPES: list[tuple[str, str, Any]] = [  # the protocol's name, ONNX's, and the dtype
     ("BOOL", "bool", np.bool_),
@@ -71,22 +74,38 @@ def from_binary(data: memoryview, datatype: str, shape: list[int]) -> Array:
     return _reshape(flat, shape)
 
 
-def to_json(array: Array) -> object:
-    """What orjson writes as a flat list."""
-    flat = array.ravel()
-    if flat.dtype.kind == "O":
-        return flat.tolist()
-    if flat.dtype.kind in _ELEMENTS:
-        return flat
-    flat = flat if flat.itemsize >= 4 else flat.astype(np.float32)
-    # orjson would write null for NaN and the infinities alike.
-    return flat if np.isfinite(flat).all() else orjson.Fragment(json.dumps(flat.tolist()))
+def to_json(array: Array) -> Iterator[bytes]:
+    """The elements in parts, each a JSON list without its brackets."""
+    for part in _parts(array):
+        if part.dtype.kind == "O":
+            yield orjson.dumps(part.tolist())[1:-1]
+        elif part.dtype.kind in _ELEMENTS:
+            yield orjson.dumps(part, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+        else:
+            yield _floats_to_json(part if part.itemsize >= 4 else part.astype(np.float32))
 
 
-def to_binary(array: Array) -> bytes:
+def to_binary(array: Array) -> Iterator[Bytes]:
+    """The elements in parts. Numbers are not copied."""
     if array.dtype.kind != "O":
-        return array.tobytes()
-    return b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, array.flat))
+        yield array.ravel().view(np.uint8).data
+        return
+    for part in _parts(array):
+        yield b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, part))
+
+
+def _parts(array: Array) -> Iterator[Array]:
+    flat = array.ravel()
+    return (flat[at : at + MAX_PART_ELEMENTS] for at in range(0, flat.size, MAX_PART_ELEMENTS))
+
+
+def _floats_to_json(floats: Array) -> bytes:
+    text = orjson.dumps(floats, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    if (is_finite := np.isfinite(floats)).all():
+        return text
+    others = floats[~is_finite]  # orjson writes null for each
+    names = np.select([others > 0, others < 0], [b"Infinity", b"-Infinity"], b"NaN")
+    return text.replace(b"null", b"%b") % tuple(names.tolist())
 
 
 def _flatten(data: list[Any], shape: list[int]) -> list[Any]:

@@ -1,0 +1,50 @@
+"""Parses small requests on the event loop, and large ones in child processes."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from queue import LifoQueue
+from typing import TypeVar
+
+from tenure.serve.child import Child
+
+MAX_INLINE_BYTES = 512 << 10  # of text, which takes about 10 ms to parse
+
+_MAX_PROCESSES = 4
+_BYTES_PER_TEXT_BYTE = 16  # of Python's objects, for JSON of short numbers
+
+T = TypeVar("T")
+
+
+class Parsers:
+    """A pool of processes, each started when first needed. Threads would share the GIL."""
+
+    def __init__(self, memory: int, max_body: int) -> None:
+        """There are no more than can parse the largest bodies in `memory` bytes, but always one."""
+        count = min(max(1, memory // (_BYTES_PER_TEXT_BYTE * max_body)), _MAX_PROCESSES)
+        self._children = [Child("parsing the request") for _ in range(count)]
+        self._idle: LifoQueue[Child] = LifoQueue()
+        for child in self._children:
+            self._idle.put(child)
+        self._threads = ThreadPoolExecutor(count, "tenure-parser")
+
+    async def parse(self, text_bytes: int, function: Callable[..., T], *arguments: object) -> T:
+        """`function(*arguments)`, whose work is in proportion to `text_bytes`."""
+        if text_bytes <= MAX_INLINE_BYTES:
+            return function(*arguments)
+        return await asyncio.wrap_future(self._threads.submit(self._call, function, *arguments))
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        for child in self._children:
+            child.interrupt()
+        self._threads.shutdown()
+        for child in self._children:
+            child.close()
+
+    def _call(self, function: Callable[..., T], *arguments: object) -> T:
+        child = self._idle.get()
+        try:
+            return child.call(function, *arguments)
+        finally:
+            self._idle.put(child)
