@@ -136,6 +136,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--batch", action="append", type=int, help="repeatable (1 and 32)")
     parser.add_argument("--dtype", action="append", choices=DTYPES, help="repeatable (float32)")
     parser.add_argument("--tf32", action="store_true", help="allow TF32 in both engines")
+    parser.add_argument("--cudnn", action="store_true", help="convolve on cuDNN, as the peer does")
     parser.add_argument("--turns", type=int, default=7, help="that each engine takes")
     parser.add_argument("--torch-device", choices=["cuda", "cpu"], default="cuda")
     given = parser.parse_args(arguments)
@@ -143,7 +144,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error("there is no GPU. `--torch-device cpu` shows that the benchmark works.")
 
     misses = 0
-    provider = CUDA, {"torch_device": given.torch_device, "use_tf32": int(given.tf32)}
+    switches = {"use_tf32": int(given.tf32), "use_cudnn": int(given.cudnn)}
+    provider = CUDA, {"torch_device": given.torch_device, **switches}
     for name, dtype in product(given.only or MODELS, given.dtype or ["float32"]):
         model = MODELS[name]
         content = narrowed(model.path(), dtype)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tenure.api.resources import ProviderChoice
 from tenure.api.statuses import BindingFailed
+from tenure.core.errors import EPFail
 from tenure.providers.contract import Provider
 from tenure.providers.registry import PROVIDERS
 from tenure.runtime.device_memory import DeviceArray, DeviceMemory
@@ -47,12 +48,11 @@ def memory_named(
         raise BindingFailed(f"values cannot be kept on {label!r}, only on {['cpu', *kinds]}")
     options = {**kind.default_options, "device_id": str(index)}
     try:
-        obstacle = kind.obstacle(options)
-    except ValueError as error:
+        if (obstacle := kind.obstacle(options)) is None:
+            return kind(options).memory
+    except (ValueError, EPFail) as error:
         obstacle = str(error)
-    if obstacle:
-        raise BindingFailed(f"values cannot be kept on {label!r}: {obstacle}")
-    return kind(options).memory
+    raise BindingFailed(f"values cannot be kept on {label!r}: {obstacle}")
 
 
 def shared_on_device(tensor: Any) -> DeviceArray | None:

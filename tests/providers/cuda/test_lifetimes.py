@@ -32,8 +32,9 @@ def events(monkeypatch, torch_device):
     """What happens on the device, in order."""
     import torch
 
-    from tenure.providers.cuda import gpu, script
+    from tenure.providers.cuda import gpu, queue, script
 
+    load().close()  # so that the self-test is over
     noted = []
 
     def note(owner, name, event):
@@ -45,7 +46,8 @@ def events(monkeypatch, torch_device):
         weakref.finalize(array := real(self, tensor), noted.append, "free")
         return array
 
-    note(torch.get_device_module(torch_device), "synchronize", "wait")
+    note(queue, "_wait_for_stream", "wait")
+    note(torch.get_device_module(torch_device), "synchronize", "wait for all streams")
     note(script, "_execute", "queue")
     note(torch.cuda, "empty_cache", "give back")
     monkeypatch.setattr(gpu.Gpu, "adopt", adopt)
@@ -78,11 +80,22 @@ def test_teardown_waits_then_frees_then_closes(events):
 def test_a_run_that_fails_waits_for_what_it_queued_before_it_frees(monkeypatch, events, error):
     fail_in(monkeypatch, "Relu", error)
     with load() as session:
-        expected = errors.Fail if isinstance(error, Exception) else KeyboardInterrupt
+        expected = errors.EPFail if isinstance(error, Exception) else KeyboardInterrupt
         with pytest.raises(expected) as caught:
             session.run(None, rows(2))
         assert events[len(events) - events[::-1].index("queue")] == "wait"
         assert expected is KeyboardInterrupt or "node 'y' (Relu) failed" in str(caught.value)
+
+
+def test_only_synchronize_inputs_waits_for_the_applications_streams(events):
+    with load() as session:
+        binding = session.io_binding()
+        binding.bind_ortvalue_input("x", tenure.OrtValue.ortvalue_from_numpy(rows(1)["x"], "cuda"))
+        binding.bind_output("y")
+        session.run_with_iobinding(binding)
+        assert "wait for all streams" not in events
+        binding.synchronize_inputs()
+        assert "wait for all streams" in events
 
 
 def test_closing_in_mid_step_lets_the_step_finish_first(monkeypatch, events):
@@ -135,23 +148,41 @@ def test_past_the_limit_a_load_or_an_update_changes_nothing(events):
         assert session.run(None, rows(1))[0][0, 0] == 10_000
 
 
-def test_a_full_gpu_fails_one_run(monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("OutOfMemoryError", "Tried to allocate 2 GiB"),
+        ("AcceleratorError", "CUDA error: out of memory"),
+        ("RuntimeError", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate`"),
+        ("RuntimeError", "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+    ],
+)
+def test_a_full_gpu_fails_one_run(monkeypatch, kind, message):
     import torch
 
-    with load() as session:
+    with tenure.InferenceSession(LAYERS, providers=[CUDA]) as session:
         with monkeypatch.context() as patch:
-            fail_in(patch, "Relu", torch.OutOfMemoryError("Tried to allocate 2 GiB"))
-            with pytest.raises(errors.ResourceExhausted, match=r"GPU ran out of memory.*2 GiB"):
+            fail_in(patch, "Relu", getattr(torch, kind, RuntimeError)(message))
+            with pytest.raises(errors.ResourceExhausted, match=f"ran out of memory: {message}"):
                 session.run(None, rows(1))
         assert session.run(None, rows(2))[0][0, 0] == 10_000
+        assert session.get_providers() == [CUDA, CPU]
 
 
-def test_a_broken_gpu_gives_way_to_the_cpu(monkeypatch):
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("AcceleratorError", "an illegal memory access"),
+        ("RuntimeError", "CUDA error: CUBLAS_STATUS_EXECUTION_FAILED"),
+        ("RuntimeError", "nvrtc: error: failed to open libnvrtc-builtins.so"),
+    ],
+)
+def test_a_broken_gpu_gives_way_to_the_cpu(monkeypatch, kind, message):
     import torch
 
-    fail_in(monkeypatch, "Relu", torch.AcceleratorError("an illegal memory access"))
+    fail_in(monkeypatch, "Relu", getattr(torch, kind, RuntimeError)(message))
     with tenure.InferenceSession(LAYERS, providers=[CUDA]) as session:
-        with pytest.warns(RuntimeWarning, match="illegal memory access"):
+        with pytest.warns(RuntimeWarning, match=message):
             assert session.run(None, rows(1))[0][0, 0] == 10_000
         assert session.get_providers() == [CPU]
 

@@ -12,11 +12,19 @@ from tests.support import CUDA, REFERENCE
 pytestmark = pytest.mark.usefixtures("torch_device")
 
 
+def exported(path):
+    """A model's file. Exporting it on first use needs a default device that holds data."""
+    import torch
+
+    with torch.device("cpu"):
+        return path()
+
+
 @pytest.mark.parametrize("name", cuda.MODELS)
 def test_in_float32(name):
     case = cuda.MODELS[name]
-    proto, feeds = onnx.load(case.path()), case.feeds(2)
-    with tenure.InferenceSession(case.path(), providers=[CUDA]) as session:
+    proto, feeds = onnx.load(exported(case.path)), case.feeds(2)
+    with tenure.InferenceSession(exported(case.path), providers=[CUDA]) as session:
         assert {step.provider for step in session.plan} == {CUDA}
         assert not any(step.action.startswith("Copy from") for step in session.plan)
         assert tenure.difference(session.run(None, feeds), evaluate(proto, feeds)) <= 1e-4
@@ -28,9 +36,11 @@ def test_in_the_narrow_types(name, dtype, tolerance):
     """The tolerances are ten steps of each type."""
     case = cuda.MODELS[name]
     feeds = case.feeds(2)
-    with tenure.InferenceSession(case.path()) as session:
+    with tenure.InferenceSession(exported(case.path)) as session:
         expected = session.run(None, feeds)
-    with tenure.InferenceSession(cuda.narrowed(case.path(), dtype), providers=[CUDA]) as session:
+    with tenure.InferenceSession(
+        cuda.narrowed(exported(case.path), dtype), providers=[CUDA]
+    ) as session:
         assert {step.provider for step in session.plan} == {CUDA}
         assert "Softmax" not in operations(session)  # it is within fused attention
         found = session.run(None, cuda.narrowed_feeds(feeds, dtype))
@@ -48,9 +58,9 @@ def test_in_the_narrow_types(name, dtype, tolerance):
     ids=["distilgpt2", "magika", "piper"],
 )
 def test_other_models_agree_with_the_cpu_provider(path, feeds, tolerance):
-    with tenure.InferenceSession(path()) as session:
+    with tenure.InferenceSession(exported(path)) as session:
         expected = session.run(None, feeds)
-    with tenure.InferenceSession(path(), providers=[CUDA, REFERENCE]) as session:
+    with tenure.InferenceSession(exported(path), providers=[CUDA, REFERENCE]) as session:
         left = {name for step in session.plan if step.provider != CUDA for name in step.operators}
         assert left.isdisjoint(["Conv", "ConvTranspose", "MatMul", "Gemm"])
         assert tenure.difference(session.run(None, feeds), expected) <= tolerance

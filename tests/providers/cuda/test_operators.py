@@ -118,39 +118,57 @@ def test_a_kernel_takes_the_bias_and_the_gain_that_follow_it(body, expected):
         assert_close(session.run(None, feeds), evaluate(proto, feeds), 1e-6)
 
 
-@pytest.mark.parametrize(("hidden", "is_fused"), [(0, True), (2, True), (5, False)])
-def test_attention_is_fused_unless_a_query_sees_no_key(monkeypatch, hidden, is_fused):
-    from torch.nn import functional
+@pytest.mark.parametrize(("options", "use_cudnn"), [({}, False), ({"use_cudnn": 1}, True)])
+def test_cudnn_convolves_only_on_request(monkeypatch, options, use_cudnn):
+    import torch
 
-    fused = mock.Mock(wraps=functional.scaled_dot_product_attention)
-    monkeypatch.setattr(functional, "scaled_dot_product_attention", fused)
+    proto = model("(float[1, 1, 3] x) => (y) { y = Conv(x, w) }", w=np.float32([[[1, 2]]]))
+    with tenure.InferenceSession(proto, providers=[(CUDA, options)]) as session:
+        monkeypatch.setattr(torch, "_convolution", call := mock.Mock(wraps=torch._convolution))
+        assert session.run(None, {"x": [[[1, 2, 3]]]})[0].tolist() == [[[5, 8]]]
+    assert call.call_args.kwargs["cudnn_enabled"] == use_cudnn
+
+
+def test_a_convolution_counts_exactly():
+    weights = np.ones((32, 32, 3, 3), np.float32)
     proto = model(
-        """(float[N, 2, 5, 4] x, float[5] mask) => (y) {
-            k = Transpose<perm = [0, 1, 3, 2]>(x)  s = MatMul(x, k)  m = Add(s, mask)
-            w = Softmax(m)  y = MatMul(w, x)
-        }"""
+        "(float[1, 32, 64, 64] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }", w=weights
     )
-    mask = np.where(np.arange(5) < hidden, -np.inf, 0).astype(np.float32)
-    feeds = {"x": normal(np.random.default_rng(0), 3, 2, 5, 4), "mask": mask}
+    x = np.ones((1, 32, 64, 64), np.float32)
+    x[..., 10:31, 20:49] = 0
     with on_gpu(proto) as session:
-        assert_close(session.run(None, feeds), evaluate(proto, feeds), 1e-6)
-    assert fused.called == is_fused
+        assert operations(session) == ["Conv"]
+        assert (session.run(None, {"x": x})[0] == 0).sum((0, 2, 3)).tolist() == [513] * 32
 
 
-def test_a_score_that_where_hides_is_never_seen():
+@pytest.mark.parametrize("later", [-1e9, np.nan])
+def test_a_causal_convolution_does_not_see_later_columns(later):
+    weights = np.full((64, 64, 3), 0.01, np.float32)
+    proto = model("(float[1, 64, 256] x) => (y) { y = Conv<pads = [2, 0]>(x, w) }", w=weights)
+    x = np.ones((1, 64, 256), np.float32)
+    x[..., 202:] = later
+    with on_gpu(proto) as session:
+        assert operations(session) == ["Conv"]
+        np.testing.assert_allclose(session.run(None, {"x": x})[0][..., 2:202], 1.92, rtol=1e-5)
+
+
+@pytest.mark.parametrize("length", ["N", 45])
+@pytest.mark.parametrize("scale", [1 / 3, 0.2, 0.6, 0.7, 1.1, 2.2])
+def test_nearest_resize_picks_pytorchs_pixels(scale, length):
+    import torch
+
     proto = model(
-        """(float[3, 4] q, float[4, 2] k, float[2, 4] v) => (y) {
-            s = MatMul(q, k)  l = Where(seen, s, filler)  w = Softmax(l)  y = MatMul(w, v)
-        }""",
-        seen=np.array([True, False]),
-        filler=-1.0,
+        f"""(float[1, 1, {length}] x) => (y) {{
+            y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">
+                (x, , scales)
+        }}""",
+        scales=np.float32([1, 1, scale]),
     )
-    rng = np.random.default_rng(0)
-    feeds = {"q": normal(rng, 3, 4), "k": normal(rng, 4, 2), "v": normal(rng, 2, 4)}
-    feeds["k"][0, 1] = np.nan
+    x = torch.arange(45.0, device="cpu").reshape(1, 1, -1)
+    expected = torch.nn.functional.interpolate(x, scale_factor=scale)
     with on_gpu(proto) as session:
-        assert operations(session) == ["tenure::Attention"]
-        assert_close(session.run(None, feeds), evaluate(proto, feeds), 1e-6)
+        assert "Gather" in operations(session)
+        assert session.run(None, {"x": x.numpy()})[0].tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("generate", [random_case, near_miss])

@@ -1,6 +1,8 @@
 """Asking for CUDA where it cannot be had. These need no PyTorch."""
 
 import sys
+import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,19 +17,19 @@ NEGATE = model("(float[N] x) => (y) { y = Neg(x) }")
 
 @pytest.fixture
 def machine(monkeypatch):
-    def have(*, pytorch=True, driver=True, built=True, gpus=0):
+    """A machine whose PyTorch cannot be imported, unless `gpus` is given."""
+
+    def have(*, version="2.13.0", driver=True, cuda="13.0", gpus=None):
         def load_driver(_):
             if not driver:
                 raise OSError
 
         torch = SimpleNamespace(
-            __version__="2.13.0+cpu",
-            backends=SimpleNamespace(cuda=SimpleNamespace(is_built=lambda: built)),
-            cuda=SimpleNamespace(device_count=lambda: gpus),
+            version=SimpleNamespace(cuda=cuda), cuda=SimpleNamespace(device_count=lambda: gpus)
         )
-        monkeypatch.setattr(options, "find_spec", lambda _: pytorch or None)
+        monkeypatch.setattr(options, "_torch_version", lambda: version)
         monkeypatch.setattr(options, "ctypes", SimpleNamespace(CDLL=load_driver))
-        monkeypatch.setitem(sys.modules, "torch", torch)
+        monkeypatch.setitem(sys.modules, "torch", None if gpus is None else torch)
 
     return have
 
@@ -35,10 +37,14 @@ def machine(monkeypatch):
 @pytest.mark.parametrize(
     ("lacks", "reason"),
     [
-        ({"pytorch": False}, r"it needs PyTorch: pip install 'tenure\[cuda\]'"),
+        ({"version": None}, "it needs PyTorch: pip install 'torch>=2.9,<3'"),
+        ({"version": "2.7.1+cu126"}, r"needs torch>=2.9,<3, but PyTorch 2.7.1\+cu126 is installed"),
+        ({"version": "3.0.0"}, "but PyTorch 3.0.0 is installed"),
         ({"driver": False}, "no NVIDIA driver"),
-        ({"built": False}, "was built without CUDA"),
-        ({}, "device_id is 0, but 0 GPUs are visible"),
+        ({"version": "2.13.0+cpu"}, "was built without CUDA"),
+        ({}, "cannot be imported"),
+        ({"cuda": None, "gpus": 1}, "was built without CUDA"),
+        ({"gpus": 0}, "device_id is 0, but 0 GPUs are visible"),
     ],
 )
 def test_it_warns_says_why_and_runs_on_the_cpu(machine, lacks, reason):
@@ -54,6 +60,17 @@ def test_it_warns_says_why_and_runs_on_the_cpu(machine, lacks, reason):
         tenure.OrtValue.ortvalue_from_numpy(np.ones(1), "cuda")
 
 
+@pytest.mark.parametrize("version", ["2.9.0", "2.10.0a0+b558c98.nv25.11", "2.13.0+cu130"])
+def test_it_is_listed_with_a_supported_pytorch(machine, version):
+    machine(version=version, gpus=1)
+    assert tenure.get_available_providers()[0] == CUDA
+
+
+def test_the_supported_versions_are_those_of_the_extra():
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
+    assert project["optional-dependencies"]["cuda"] == [options.TORCH_REQUIREMENT]
+
+
 def test_every_visible_gpu_is_listed_and_no_other_is_taken(machine):
     machine(gpus=2)
     assert [device.name[-5:] for device in tenure.Context().devices] == ["CPU:0", "GPU:0", "GPU:1"]
@@ -67,6 +84,7 @@ def test_every_visible_gpu_is_listed_and_no_other_is_taken(machine):
         {"device_id": -1},
         {"gpu_mem_limit": "2GB"},
         {"use_tf32": "yes"},
+        {"use_cudnn": 2},
         {"torch_device": "mps"},
         {"user_compute_stream": 1},
     ],

@@ -80,27 +80,6 @@ def test_a_long_region_is_cut_into_steps_between_which_a_deadline_is_seen(monkey
     assert len(calls) == 1
 
 
-@pytest.mark.parametrize(("options", "wanted"), [({}, "ieee"), ({"use_tf32": True}, "tf32")])
-def test_tf32_is_used_only_on_request_and_pytorchs_settings_are_restored(
-    monkeypatch, options, wanted
-):
-    import torch
-
-    def settings():
-        return torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision
-
-    before, seen, linear = settings(), [], torch.nn.functional.linear
-    monkeypatch.setattr(
-        torch.nn.functional, "linear", lambda *given: seen.append(settings()) or linear(*given)
-    )
-    proto = model(
-        "(float[2, 2] x) => (y) { p = MatMul(x, x)  y = Add(p, b) }", b=np.float32([1, 2])
-    )
-    with tenure.InferenceSession(proto, providers=[(CUDA, options)]) as session:
-        session.run(None, SQUARE)
-    assert (seen, settings()) == ([(wanted, wanted)], before)
-
-
 def test_the_callers_autocast_does_not_reach_a_run(torch_device):
     import torch
 

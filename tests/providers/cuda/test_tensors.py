@@ -25,6 +25,7 @@ def crossings(monkeypatch, torch_device):
         monkeypatch.setattr(
             CudaProvider, "device_kind", CudaProvider.device_kind._replace(dlpack=1)
         )
+    OrtValue.ortvalue_from_numpy(X, "cuda")  # so that the self-test is over
     noted, as_torch = [], gpu._as_torch
 
     def noting(tensor):
@@ -115,6 +116,15 @@ def test_an_ort_value_on_the_gpu():
     assert (value.numpy().tolist(), X.tolist()) == ([0, 0, 0], [1, 2, 3])
     with pytest.raises(RuntimeError, match=r"tensor\(string\) cannot be kept on 'cuda'"):
         OrtValue.ortvalue_from_numpy(np.array(["a"]), "cuda")
+
+
+def test_a_value_made_in_inference_mode_can_be_updated_outside_it():
+    import torch
+
+    with torch.inference_mode():
+        value = OrtValue.ortvalue_from_numpy(X, "cuda")
+    value.update_inplace(2 * X)
+    assert value.numpy().tolist() == [2, 4, 6]
 
 
 def test_a_bound_output_feeds_the_next_run_without_passing_the_host(crossings, session):

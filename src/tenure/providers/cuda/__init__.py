@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
+from tenure.core.system.imports import atomic_import
 from tenure.providers.contract import Provider
 from tenure.providers.cuda.options import DEFAULTS, GPU, Options, count_gpus
 from tenure.runtime.device_memory import DeviceMemory
@@ -36,29 +37,34 @@ class CudaProvider(Provider):
         return dict.fromkeys(range(count_gpus(parsed)[0]), parsed.memory_limit)
 
     def __init__(self, options: Mapping[str, str]) -> None:
-        from tenure.providers.cuda.gpu import Gpu
+        with atomic_import():
+            from tenure.providers.cuda.self_test import start
 
         super().__init__(options)
-        self._gpu = Gpu(Options.parse(options))
+        self._gpu = start(Options.parse(options))
         self.memory: DeviceMemory = self._gpu
 
     def refusal(self, node: ir.Node) -> str | None:
-        from tenure.providers.cuda.claims import refusal
+        with atomic_import():
+            from tenure.providers.cuda.claims import refusal
 
         return refusal(node)
 
     def claim(self, nodes: Sequence[ir.Node]) -> Iterable[Sequence[ir.Node]]:
-        from tenure.providers.cuda.claims import regions
+        with atomic_import():
+            from tenure.providers.cuda.claims import regions
 
         return regions([node for node in nodes if self.refusal(node) is None])
 
     def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
-        from tenure.providers.cuda.lowering import lower
+        with atomic_import():
+            from tenure.providers.cuda.lowering import lower
 
         lower(nodes, draft, self._gpu.device)
 
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
-        from tenure.providers.cuda.script import Interpreter, Script
+        with atomic_import():
+            from tenure.providers.cuda.script import Interpreter, Script
 
         assert isinstance(step.payload, Script)
         return nullcontext(Interpreter(step.payload, self._gpu))

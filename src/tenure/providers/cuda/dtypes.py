@@ -23,6 +23,10 @@ def from_torch(dtype: torch.dtype) -> DType | None:
     return next((own for own in DTYPES if to_torch(own) == dtype), None)
 
 
+def wide_type(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
 def widened(x: torch.Tensor) -> torch.Tensor:
     """float16 and bfloat16 as float32, for a formula that must round only once."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x.to(wide_type(x.dtype))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from tenure.core.errors import Closed, InvalidArgument, ResourceExhausted
 from tenure.providers.cuda import queue
 from tenure.providers.cuda.dtypes import DTYPES, from_torch, to_torch
 from tenure.providers.cuda.options import GPU, Options
+from tenure.providers.cuda.precision import product_precision
 from tenure.runtime.device_memory import DeviceArray, DeviceMemory
 
 
@@ -28,13 +29,20 @@ class Gpu(DeviceMemory):
         self.place = torch.device(options.torch_device, options.device_id)
         self._closed = False
         self._charges: dict[object, tuple[int, int]] = {}  # an address, and the bytes there
-        self.wait()  # so that a GPU which cannot start fails the load, and not the first run
+        with self.working():  # so that a GPU which has broken fails the load, and not a run
+            pass
 
     @contextmanager
     def working(self, nbytes: int = 0) -> Iterator[None]:
         """Queue work that takes this much more memory. The block ends when the work has."""
         if self._closed:
             raise Closed(f"the provider of {self.device} is closed")
+        with self.reserving(nbytes), queue.finishing(self.place):
+            yield
+
+    @contextmanager
+    def reserving(self, nbytes: int) -> Iterator[None]:
+        """Count memory against the limit until the block ends."""
         claim = object()
         try:
             if (limit := self.options.memory_limit) is not None:
@@ -44,10 +52,13 @@ class Gpu(DeviceMemory):
                         f"{self.device} holds {total - nbytes:,} bytes and needs {nbytes:,} more, "
                         f"which is over gpu_mem_limit={limit:,}"
                     )
-            with queue.finishing(self.place):
-                yield
+            yield
         finally:
             self._charges.pop(claim, None)
+
+    def precision(self, dtype: torch.dtype) -> AbstractContextManager[None]:
+        """The context in which to queue a call that may use cuBLAS."""
+        return product_precision(dtype, self.options.use_tf32)
 
     def adopt(self, tensor: torch.Tensor) -> GpuArray:
         """Count a tensor against the limit for as long as it lives. Views of one count once."""
@@ -63,7 +74,7 @@ class Gpu(DeviceMemory):
 
     def wait(self) -> None:
         with queue.finishing(self.place):
-            pass
+            torch.get_device_module(self.place).synchronize(self.place)
 
     def receive(self, tensor: Array | DeviceArray) -> GpuArray:
         if isinstance(tensor, GpuArray) and tensor.memory.place == self.place:
@@ -73,7 +84,11 @@ class Gpu(DeviceMemory):
 
     def from_dlpack(self, tensor: Any) -> GpuArray:
         with self.working():
-            shared = torch.from_dlpack(tensor).contiguous()
+            try:
+                shared = torch.from_dlpack(tensor)
+            except RuntimeError as error:  # which `working` would take for a fault of the GPU
+                raise InvalidArgument(f"PyTorch cannot share the tensor: {error}") from error
+            shared = shared.contiguous()
         if from_torch(shared.dtype) is None:
             raise InvalidArgument(f"{self.device} does not hold tensors of {shared.dtype}")
         return GpuArray(self, shared)

@@ -1,14 +1,18 @@
 """The provider's options, and whether this process has the GPU that they name."""
 
 import ctypes
+import re
 from collections.abc import Mapping
-from importlib.util import find_spec
+from functools import cache
 from typing import NamedTuple, Self
 
+from tenure.core.system.imports import atomic_import
 from tenure.runtime.device_memory import DeviceKind
 
 GPU = DeviceKind("GPU", "cuda", dlpack=2)
-DEFAULTS = {"device_id": "0", "use_tf32": "0", "torch_device": "cuda"}
+DEFAULTS = {"device_id": "0", "use_tf32": "0", "use_cudnn": "0", "torch_device": "cuda"}
+TORCH_REQUIREMENT = "torch>=2.9,<3"
+_TORCH_RELEASES = (2, 9), (3, 0)  # from, and up to
 
 # onnxruntime tunes its own allocator and kernels with these. No result depends on them.
 _IGNORED = frozenset(
@@ -26,6 +30,7 @@ class Options(NamedTuple):
     device_id: int
     memory_limit: int | None
     use_tf32: bool
+    use_cudnn: bool
     torch_device: str  # "cuda", or "cpu" to run the same code without a GPU
 
     @classmethod
@@ -35,36 +40,62 @@ class Options(NamedTuple):
             raise ValueError(f"the CUDA provider has no option {unknown[0]!r}")
         options = DEFAULTS | dict(given)
         index, limit = options["device_id"], options.get("gpu_mem_limit")
-        use_tf32, torch_device = options["use_tf32"].lower(), options["torch_device"]
+        torch_device = options["torch_device"]
         if not index.isdecimal() or int(index) >= _MOST_GPUS:
             raise ValueError(f"device_id is {index!r}, but must be from 0 to {_MOST_GPUS - 1}")
         if limit is not None and not limit.isdecimal():
             raise ValueError(f"gpu_mem_limit is {limit!r}, but must be a whole number of bytes")
-        if use_tf32 not in _SWITCH:
-            raise ValueError(f"use_tf32 is {options['use_tf32']!r}, but must be 0 or 1")
         if torch_device not in ("cuda", "cpu"):
             raise ValueError(f"torch_device is {torch_device!r}, but must be 'cuda' or 'cpu'")
         nbytes = None if limit is None else int(limit)
-        return cls(int(index), nbytes, _SWITCH[use_tf32], torch_device)
+        use_tf32, use_cudnn = _switch(options, "use_tf32"), _switch(options, "use_cudnn")
+        return cls(int(index), nbytes, use_tf32, use_cudnn, torch_device)
+
+
+def _switch(options: Mapping[str, str], name: str) -> bool:
+    if (setting := _SWITCH.get(options[name].lower())) is None:
+        raise ValueError(f"{name} is {options[name]!r}, but must be 0 or 1")
+    return setting
 
 
 def count_gpus(options: Options) -> tuple[int, str | None]:
     """How many there are, and why the one that the options name cannot be used, if it cannot.
 
-    This does not start CUDA, so a child that is forked afterwards can still use it.
+    This does not start CUDA, so a child that is forked afterwards can still use it. Importing
+    PyTorch takes seconds, so that comes last.
     """
-    if find_spec("torch") is None:
-        return 0, "it needs PyTorch: pip install 'tenure[cuda]'"
+    if (version := _torch_version()) is None:
+        return 0, f"it needs PyTorch: pip install '{TORCH_REQUIREMENT}'"
+    first, end = _TORCH_RELEASES
+    if not first <= tuple(map(int, re.findall(r"\d+", version)[:2])) < end:
+        return 0, f"it needs {TORCH_REQUIREMENT}, but PyTorch {version} is installed"
     if options.torch_device == "cpu":
         return options.device_id + 1, None
     try:
-        ctypes.CDLL("libcuda.so.1")  # which spares most machines the seconds of PyTorch's import
+        ctypes.CDLL("libcuda.so.1")
     except OSError:
         return 0, "this machine has no NVIDIA driver"
-    import torch
-
-    if not torch.backends.cuda.is_built():
-        return 0, f"PyTorch {torch.__version__} was built without CUDA"
+    without_cuda = f"PyTorch {version} was built without CUDA"
+    if version.endswith("+cpu"):
+        return 0, without_cuda
+    try:
+        with atomic_import():
+            import torch
+    except Exception as error:  # a missing library of CUDA's gives one of several types
+        return 0, f"PyTorch {version} cannot be imported: {error}"
+    if torch.version.cuda is None:  # as in builds for ROCm, too
+        return 0, without_cuda
     count = torch.cuda.device_count()
     missing = f"device_id is {options.device_id}, but {count} GPUs are visible"
     return count, None if options.device_id < count else missing
+
+
+@cache
+def _torch_version() -> str | None:
+    with atomic_import():
+        from importlib import metadata  # which is slow to import
+
+    try:
+        return metadata.version("torch")
+    except metadata.PackageNotFoundError:
+        return None

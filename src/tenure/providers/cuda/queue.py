@@ -1,22 +1,24 @@
 """The one way that work gets onto a device: queue it, wait for it, and name what went wrong."""
 
 import os
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import torch
 
-from tenure.core.errors import EPFail, FailedPrecondition, ResourceExhausted
-from tenure.core.locks import ProcessLock
+from tenure.core.errors import EPFail, Error, FailedPrecondition, ResourceExhausted
+
+# Only PyTorch's own allocator raises `OutOfMemoryError`. CUDA, cuBLAS and cuDNN say it in words.
+_OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED")
 
 _first_user: list[int] = []  # the process that started CUDA
-_settings = ProcessLock()
 
 
 @contextmanager
 def finishing(place: torch.device) -> Iterator[None]:
-    """However the block ends, the work that it queued has finished by then.
+    """Run a block that queues work, and wait for that work however the block ends.
 
     So no tensor is freed, and no lease ends, while the device may still read what it covers.
     """
@@ -28,37 +30,40 @@ def finishing(place: torch.device) -> Iterator[None]:
         )
     current = -1 if place.type == "cpu" else place.index  # a negative one changes nothing
     try:
-        with torch.cuda.device(current), torch.autocast(place.type, enabled=False):
+        with (
+            torch.cuda.device(current),
+            torch.autocast(place.type, enabled=False),
+            torch.inference_mode(False),  # whose tensors could not be updated outside it
+        ):
             try:
                 yield
             finally:
-                torch.get_device_module(place).synchronize(place)
-    except torch.OutOfMemoryError as error:
+                _wait_for_stream(place)
+    except RuntimeError as error:
         traceback.clear_frames(error.__traceback__)  # which hold tensors
-        raise ResourceExhausted(f"the GPU ran out of memory: {error}") from None
-    except torch.AcceleratorError as error:  # most of these break CUDA for the whole process
-        raise EPFail(f"the GPU failed: {error}") from error
+        raise device_error(error, "the GPU") from error
 
 
-@contextmanager
-def precision(use_tf32: bool) -> Iterator[None]:
-    """PyTorch has these switches only for the whole process, and reads them as it queues."""
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv
-    with _settings.held():
-        before = [backend.fp32_precision for backend in backends]
-        try:
-            for backend in backends:
-                backend.fp32_precision = "tf32" if use_tf32 else "ieee"
-            yield
-        finally:
-            for backend, setting in zip(backends, before, strict=True):
-                backend.fp32_precision = setting
+def device_error(error: RuntimeError, subject: str) -> Error:
+    """Tenure's error for one of PyTorch's.
+
+    Shapes, indices and divisors are checked before PyTorch sees them, so no feed is at fault.
+    """
+    if isinstance(error, torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        return ResourceExhausted(f"the GPU ran out of memory: {error}")
+    return EPFail(f"{subject} failed: {error}")
 
 
 def drain(place: torch.device) -> None:
-    """Wait for the device, and give the memory that PyTorch has kept back to the driver."""
-    with suppress(FailedPrecondition, EPFail), finishing(place):  # then there is nothing to give
+    """Give the memory that PyTorch has kept back to the driver, if the device still works."""
+    with suppress(FailedPrecondition, EPFail, ResourceExhausted), finishing(place):
         torch.cuda.empty_cache()
+
+
+def _wait_for_stream(place: torch.device) -> None:
+    """Wait for the calling thread's stream alone. The application may keep others busy."""
+    if place.type == "cuda":
+        torch.cuda.current_stream(place).synchronize()
 
 
 def _is_forked_child() -> bool:

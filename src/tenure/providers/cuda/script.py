@@ -1,5 +1,6 @@
 """A region as plain data, and what runs it."""
 
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from math import prod
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tenure.core.dtypes import Array, DType
-from tenure.core.errors import Error, Fail
+from tenure.core.errors import Error
 from tenure.core.sizes import Expr, Shape
 from tenure.providers.cuda import queue
 from tenure.providers.cuda.dtypes import to_torch
@@ -62,14 +63,14 @@ class Interpreter:
 
     def __init__(self, script: Script, gpu: Gpu) -> None:
         self._script, self._gpu = script, gpu
-        self._bind = lru_cache(_REMEMBERED_SIZES)(partial(_bind, script, gpu.place))
+        self._bind = lru_cache(_REMEMBERED_SIZES)(partial(_bind, script, gpu))
 
     def __call__(self, inputs: Sequence[Any]) -> list[GpuArray]:
         sizes: Array = inputs[0]
         calls, peak_bytes = self._bind(*sizes.tolist())
         registers = dict(enumerate(array.tensor for array in inputs[1:]))
         try:
-            with self._gpu.working(peak_bytes), queue.precision(self._gpu.options.use_tf32):
+            with self._gpu.working(peak_bytes):
                 for instruction, call in zip(self._script.instructions, calls, strict=True):
                     _execute(instruction, call, registers)
                 return [self._gpu.adopt(registers[number]) for number in self._script.outputs]
@@ -82,19 +83,18 @@ def _execute(
 ) -> None:
     try:
         results = call(*(None if n is None else registers[n] for n in instruction.inputs))
-    except (torch.OutOfMemoryError, torch.AcceleratorError):
-        raise  # the device's, and no node's
     except Error as error:
         raise type(error)(f"{instruction.origin}: {error.detail}") from None
     except RuntimeError as error:
-        raise Fail(f"{instruction.origin} failed in PyTorch: {error}") from error
+        traceback.clear_frames(error.__traceback__)  # which hold tensors
+        raise queue.device_error(error, f"on the GPU, {instruction.origin}") from error
     several = isinstance(results, tuple | list)
     registers.update(zip(instruction.outputs, results if several else [results], strict=True))
     for number in instruction.spent:
         del registers[number]
 
 
-def _bind(script: Script, place: torch.device, *sizes: int) -> _Bound:
+def _bind(script: Script, gpu: Gpu, *sizes: int) -> _Bound:
     known = dict(zip(script.sizes, sizes, strict=True))
     calls: list[Callable[..., Any]] = []
     alive: dict[int, int] = {}
@@ -103,17 +103,32 @@ def _bind(script: Script, place: torch.device, *sizes: int) -> _Bound:
         shapes, keywords = map_sizes((symbolic.shapes, symbolic.keywords), known.__getitem__)
         operation, dtype = OPERATIONS[symbolic.operation], to_torch(symbolic.dtype)
         if all(0 in shape for shape in shapes):  # which many of PyTorch's kernels refuse
-            calls.append(partial(_empty, shapes, dtype, place))
+            call = partial(_empty, shapes, dtype, gpu.place)
         else:
-            offered = {"shape": shapes[0], "shapes": shapes, "dtype": dtype, "device": place}
-            wanted = {name: value for name, value in offered.items() if name in operation.keywords}
-            calls.append(partial(operation.compute, **keywords, **wanted))
+            call = operation.bind(keywords, gpu=gpu, shape=shapes[0], shapes=shapes, dtype=dtype)
+            if operation.temporaries and gpu.options.memory_limit is not None:
+                call = partial(_with_temporaries, call, operation.temporaries, shapes[0], gpu)
+        calls.append(call)
         for number, shape in zip(symbolic.outputs, shapes, strict=True):
             alive[number] = prod(shape) * dtype.itemsize
         peak_bytes = max(peak_bytes, sum(alive.values()))
         for number in symbolic.spent:
             alive.pop(number, None)
     return _Bound(calls, peak_bytes)
+
+
+def _with_temporaries(
+    call: Callable[..., Any],
+    count: int,
+    shape: tuple[int, ...],
+    gpu: Gpu,
+    *inputs: torch.Tensor | None,
+) -> Any:
+    tensors = [x for x in inputs if x is not None]
+    elements = max([prod(shape), *(x.numel() for x in tensors)])
+    itemsize = max([torch.float32.itemsize, *(x.itemsize for x in tensors)])
+    with gpu.reserving(count * elements * itemsize):
+        return call(*inputs)
 
 
 def _empty(

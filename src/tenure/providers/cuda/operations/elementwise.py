@@ -74,7 +74,7 @@ def cast(x: Tensor, *, dtype: torch.dtype) -> Tensor:
     return x.to(dtype)
 
 
-@operation("Div", on=NUMBERS)
+@operation("Div", on=NUMBERS, temporaries=4)
 def divide(a: Tensor, b: Tensor) -> Tensor:
     if a.is_floating_point():
         return a / b
@@ -86,7 +86,7 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
     return torch.where(negates, -a, torch.div(a, b.masked_fill(negates, 1), rounding_mode="trunc"))
 
 
-@operation("Pow", on=FLOATS)
+@operation("Pow", on=FLOATS, temporaries=3)
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if base.dtype == exponent.dtype:
         return base**exponent
@@ -94,22 +94,22 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return (base.to(common) ** exponent.to(common)).to(base.dtype)
 
 
-@operation("Max", on=NUMBERS)
+@operation("Max", on=NUMBERS, temporaries=1)
 def maximum(*inputs: Tensor) -> Tensor:
     return reduce(torch.maximum, inputs)
 
 
-@operation("Min", on=NUMBERS)
+@operation("Min", on=NUMBERS, temporaries=1)
 def minimum(*inputs: Tensor) -> Tensor:
     return reduce(torch.minimum, inputs)
 
 
-@operation("Sum", on=FLOATS)
+@operation("Sum", on=FLOATS, temporaries=4)
 def total(*inputs: Tensor) -> Tensor:
     return reduce(torch.add, map(widened, inputs)).to(inputs[0].dtype)
 
 
-@operation("Clip", on=NUMBERS)
+@operation("Clip", on=NUMBERS, temporaries=2)
 def clip(
     x: Tensor,
     low: Tensor | None = None,
@@ -128,7 +128,7 @@ def clip(
     return raised.clamp_max(limits.max if high is None else high)
 
 
-@operation("Gelu", on=FLOATS)
+@operation("Gelu", on=FLOATS, temporaries=2)
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
     """PyTorch's kernel takes 1 + erf, which cancels in the lower tail by more than ONNX allows."""
     if approximate == "tanh":
@@ -141,7 +141,7 @@ def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
     return functional.leaky_relu(x, alpha)
 
 
-@operation("PRelu", on=FLOATS)
+@operation("PRelu", on=FLOATS, temporaries=2)
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
     return torch.where(x < 0, slope * x, x)
 
@@ -151,18 +151,18 @@ def elu(x: Tensor, *, alpha: float) -> Tensor:
     return functional.elu(x, alpha)
 
 
-@operation("HardSigmoid", on=FLOATS)
+@operation("HardSigmoid", on=FLOATS, temporaries=2)
 def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
     return (alpha * widened(x) + beta).clamp(0, 1).to(x.dtype)
 
 
-@operation("Swish", on=FLOATS)
+@operation("Swish", on=FLOATS, temporaries=3)
 def swish(x: Tensor, *, alpha: float) -> Tensor:
     if alpha == 1:
         return functional.silu(x)
     return (widened(x) * torch.sigmoid(alpha * widened(x))).to(x.dtype)
 
 
-@operation("IsInf", on=FLOATS)
+@operation("IsInf", on=FLOATS, temporaries=1)
 def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
     return (x == -math.inf) & bool(detect_negative) | (x == math.inf) & bool(detect_positive)

@@ -61,7 +61,7 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return data.contiguous().index_put(_coordinates(indices, data, 0), updates)
 
 
-@operation("tenure::Interpolate")
+@operation("tenure::Interpolate", temporaries=3)
 def interpolate(x: Tensor, pixels: Tensor, weights: Tensor, *, axis: int) -> Tensor:
     along = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
     taps = zip(_checked(pixels, x, axis), along, strict=True)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tenure.graph.facts import about, operand, shape
 from tenure.graph.shapes.movement import Cut, Padding
+from tenure.providers.cuda.gpu import Gpu
 from tenure.providers.cuda.operations.table import operation
 
 Lengths = tuple[int, ...]
@@ -28,7 +29,7 @@ def expand(x: Tensor, *, shape: Lengths) -> Tensor:
     return x.expand(shape)
 
 
-@operation("Slice")
+@operation("Slice", temporaries=1)
 def slice_(x: Tensor, *, geometry: Sequence[Cut], shape: Lengths) -> Tensor:
     for axis, start, step in geometry:
         span = (shape[axis] - 1) * abs(step) + 1
@@ -50,12 +51,10 @@ def concat(*parts: Tensor, geometry: int) -> Tensor:
     return torch.cat(parts, geometry)
 
 
-@operation("Range")
-def arange(
-    *, geometry: tuple[int, int], shape: Lengths, dtype: torch.dtype, device: torch.device
-) -> Tensor:
+@operation("Range", temporaries=4)
+def arange(*, geometry: tuple[int, int], shape: Lengths, dtype: torch.dtype, gpu: Gpu) -> Tensor:
     start, step = geometry
-    return (start + step * torch.arange(shape[0], device=device)).to(dtype)
+    return (start + step * torch.arange(shape[0], device=gpu.place)).to(dtype)
 
 
 def _pad_refusal(node: ir.Node) -> str | None:
@@ -65,7 +64,7 @@ def _pad_refusal(node: ir.Node) -> str | None:
     return None if fill is None or shape(fill) in ((), (1,)) else "its fill is not one value"
 
 
-@operation("Pad", refusal=_pad_refusal)
+@operation("Pad", refusal=_pad_refusal, temporaries=1)
 def pad(
     x: Tensor,
     _pads: Tensor | None = None,

@@ -15,12 +15,12 @@ from tenure.providers.cuda.dtypes import FLOATS, widened
 from tenure.providers.cuda.operations.table import operation
 
 
-@operation("Softmax", on=FLOATS)
+@operation("Softmax", on=FLOATS, temporaries=1)
 def softmax(x: Tensor, *, geometry: int) -> Tensor:
     return x.softmax(geometry)
 
 
-@operation("LogSoftmax", on=FLOATS)
+@operation("LogSoftmax", on=FLOATS, temporaries=3)
 def log_softmax(x: Tensor, *, geometry: int) -> Tensor:
     """A peak weighs exactly 1. PyTorch's kernel sums it, and so loses the digits near zero."""
     peaks, places = widened(x).max(geometry, keepdim=True)
@@ -33,7 +33,13 @@ def _is_one_for_each_element(norm: ir.Node, parameter: Shape) -> bool:
     return parameter == shape(norm.outputs[0])[about(norm).geometry :]
 
 
-@operation("tenure::Normalize", on=FLOATS, absorbs=["Mul", "Add"], takes=_is_one_for_each_element)
+@operation(
+    "tenure::Normalize",
+    on=FLOATS,
+    absorbs=["Mul", "Add"],
+    takes=_is_one_for_each_element,
+    temporaries=3,
+)
 def normalize(
     x: Tensor,
     gain: Tensor | None = None,
@@ -58,7 +64,7 @@ def _affine(x: Tensor, parameters: list[Tensor], axis: int, epsilon: float, cent
     return sum(biases, norm(widened(x)) * gain).to(x.dtype)
 
 
-@operation("LayerNormalization", on=FLOATS)
+@operation("LayerNormalization", on=FLOATS, temporaries=3)
 def layer_normalization(
     x: Tensor, gain: Tensor, bias: Tensor | None = None, *, geometry: int, epsilon: float
 ) -> Tensor:
@@ -70,7 +76,7 @@ def _unless_alike(node: ir.Node) -> str | None:
     return None if dtype(x) == dtype(gain) else "its input and its scale differ in type"
 
 
-@operation("RMSNormalization", on=FLOATS, refusal=_unless_alike)
+@operation("RMSNormalization", on=FLOATS, refusal=_unless_alike, temporaries=3)
 def rms_normalization(x: Tensor, gain: Tensor, *, geometry: int, epsilon: float) -> Tensor:
     return _affine(x, [gain], geometry, epsilon, centre=0)
 
@@ -83,12 +89,12 @@ def _unless_spatial(node: ir.Node) -> str | None:
     return None if len(shape(node.outputs[0])) > 2 else "it has no spatial axis"
 
 
-@operation("InstanceNormalization", on=FLOATS, refusal=_unless_spatial)
+@operation("InstanceNormalization", on=FLOATS, refusal=_unless_spatial, temporaries=3)
 def instance_normalization(x: Tensor, gain: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     return _affine(x, _per_channel(x, gain, bias), 2, epsilon, centre=1)
 
 
-@operation("GroupNormalization", on=FLOATS)
+@operation("GroupNormalization", on=FLOATS, temporaries=3)
 def group_normalization(
     x: Tensor, gain: Tensor, bias: Tensor, *, num_groups: int, epsilon: float
 ) -> Tensor:

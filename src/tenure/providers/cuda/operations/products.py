@@ -1,4 +1,6 @@
-"""Matrix products, on cuBLAS, and fused attention."""
+"""Matrix products, on cuBLAS."""
+
+from math import prod
 
 import onnx_ir as ir
 import torch
@@ -7,11 +9,9 @@ from torch.nn import functional
 
 from tenure.core.sizes import Shape
 from tenure.graph.facts import operands, shape
-from tenure.providers.cuda.dtypes import FLOATS, widened
+from tenure.providers.cuda.dtypes import FLOATS
+from tenure.providers.cuda.gpu import Gpu
 from tenure.providers.cuda.operations.table import operation
-
-# Fused kernels round the weights of attention to a narrow type. Over fewer keys, that shows.
-_FEWEST_NARROW_KEYS = 16
 
 
 def _is_one_for_each_column(product: ir.Node, bias: Shape) -> bool:
@@ -20,8 +20,18 @@ def _is_one_for_each_column(product: ir.Node, bias: Shape) -> bool:
 
 
 @operation("MatMul", on=FLOATS, absorbs=["Add"], takes=_is_one_for_each_column)
-def matmul(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
-    return a @ b if bias is None else functional.linear(a, b.T, bias)
+def matmul(
+    a: Tensor, b: Tensor, bias: Tensor | None = None, *, shape: tuple[int, ...], gpu: Gpu
+) -> Tensor:
+    # PyTorch may copy an operand that is strided, or that broadcasts over a stack of matrices.
+    batch = prod(shape[:-2]) if b.ndim > 2 else 1
+    copies = (
+        max(x.numel(), batch * prod(x.shape[-2:]))
+        for x in (a, b)
+        if batch > 1 or not x.is_contiguous()
+    )
+    with gpu.reserving(sum(copies) * a.itemsize), gpu.precision(a.dtype):
+        return a @ b if bias is None else functional.linear(a, b.T, bias)
 
 
 def _unless_matrices(node: ir.Node) -> str | None:
@@ -38,43 +48,10 @@ def gemm(
     beta: float,
     transA: int,
     transB: int,
+    gpu: Gpu,
 ) -> Tensor:
     a, b = a.T if transA else a, b.T if transB else b
     if c is None:
-        return torch.addmm(a.new_empty(()), a, b, alpha=alpha, beta=0)  # which does not read it
-    return torch.addmm(c, a, b, alpha=alpha, beta=beta)
-
-
-@operation("tenure::Attention", on=FLOATS)
-def attention(
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    mask: Tensor | None = None,
-    visible: Tensor | None = None,
-    *,
-    scale: float,
-    zero_nan: int,
-    shape: tuple[int, ...],
-) -> Tensor:
-    """PyTorch's fused kernels hide no score, swallow NaN, and give zeros to a query with no key."""
-    *batch, count, _ = shape
-    is_precise = keys.itemsize > 2 or keys.shape[-1] >= _FEWEST_NARROW_KEYS
-    can_fuse = visible is None and keys.numel() and is_precise
-    if can_fuse and _are_tame(queries, keys, values, *[] if mask is None else [mask.amax(-1)]):
-        # They also want all operands of one rank and one batch.
-        q, k, v = (x.expand(*batch, *x.shape[-2:]) for x in (queries, keys.mT, values))
-        whole_mask = None if mask is None else mask.expand(*batch, count, keys.shape[-1])
-        return functional.scaled_dot_product_attention(q, k, v, whole_mask, scale=scale)
-    scores = widened(queries) @ widened(keys) * scale
-    if visible is not None:
-        scores = scores.masked_fill(visible == 0, 0)
-    weights = (scores if mask is None else scores + mask).softmax(-1)
-    return ((weights.nan_to_num(0) if zero_nan else weights) @ widened(values)).to(values.dtype)
-
-
-def _are_tame(*tensors: Tensor) -> bool:
-    """Whether their squares have a finite sum, so that no score can overflow either."""
-    wide = torch.promote_types(tensors[0].dtype, torch.float32)
-    norms = [torch.linalg.vector_norm(x, dtype=wide) for x in tensors]
-    return bool(torch.stack(norms).square().sum().isfinite())
+        c, beta = a.new_empty(()), 0  # so that it is not read
+    with gpu.precision(a.dtype):
+        return torch.addmm(c, a, b, alpha=alpha, beta=beta)

@@ -29,7 +29,7 @@ def reduce_mean(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
     return x.mean(geometry).reshape(shape)
 
 
-@operation("ReduceL2", on=FLOATS, refusal=_unless_it_has_axes)
+@operation("ReduceL2", on=FLOATS, refusal=_unless_it_has_axes, temporaries=2)
 def reduce_l2(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
     return widened(x).square().sum(geometry).sqrt().to(x.dtype).reshape(shape)
 
@@ -49,7 +49,7 @@ _extreme("ReduceMax", torch.amax, -math.inf)
 _extreme("ReduceMin", torch.amin, math.inf)
 
 
-@operation("CumSum", on=NUMBERS)
+@operation("CumSum", on=NUMBERS, temporaries=3)
 def cumulative_sum(x: Tensor, *, geometry: int, exclusive: int, reverse: int) -> Tensor:
     terms = x.flip(geometry) if reverse else x
     if exclusive:

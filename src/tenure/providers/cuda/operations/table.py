@@ -2,12 +2,13 @@
 
 Its positional parameters are the node's first inputs. Later ones, such as a shape or axes, stay on
 the host, since the shape rule has read them. A keyword is an attribute, the rule's `geometry`, the
-`device`, or the `dtype`, `shape` or `shapes` of the results. It never writes to an input, and is
+`gpu`, or the `dtype`, `shape` or `shapes` of the results. It never writes to an input, and is
 not called if its results are empty.
 """
 
 import inspect
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import onnx_ir as ir
@@ -31,10 +32,18 @@ class Operation(NamedTuple):
     # of their other operands. It gets those after the node's own inputs.
     absorbs: Sequence[str] = ()
     takes: Callable[[ir.Node, Shape], bool] = lambda *_: False
+    # For the memory limit: how many tensors it holds at once besides its inputs and results, each
+    # as large as the largest of those, in float32 or wider. Larger needs use `gpu.reserving`.
+    temporaries: int = 0
 
     @property
     def is_variadic(self) -> bool:
         return "shapes" in self.keywords
+
+    def bind(self, keywords: Mapping[str, Any], **offered: Any) -> partial[Any]:
+        """`compute` with its `keywords`, and with those of the `offered` that it takes."""
+        wanted = {name: value for name, value in offered.items() if name in self.keywords}
+        return partial(self.compute, **keywords, **wanted)
 
 
 OPERATIONS: dict[str, Operation] = {}

@@ -1,16 +1,18 @@
-"""Convolution and pooling, on cuDNN."""
+"""Convolution and pooling."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import onnx_ir as ir
+import torch
 from torch import Tensor
 from torch.nn import functional
 
 from tenure.core.sizes import Shape
 from tenure.graph.facts import about, shape
 from tenure.providers.cuda.dtypes import FLOATS, widened
+from tenure.providers.cuda.gpu import Gpu
 from tenure.providers.cuda.operations.table import operation
 
 Slides = Sequence[Any]  # each a `Slide`, whose sizes are plain by now
@@ -50,6 +52,11 @@ def _padded(x: Tensor, geometry: Slides, fill: float) -> Tensor:
     return functional.pad(x, [width for pair in reversed(ends) for width in pair], value=fill)
 
 
+def _padded_size(x: Tensor, geometry: Slides) -> int:
+    axes = zip(x.shape[2:], geometry, strict=True)
+    return math.prod((*x.shape[:2], *(max(_reach(s), s.before + length) for length, s in axes)))
+
+
 def _is_one_for_each_filter(convolution: ir.Node, bias: Shape) -> bool:
     result = shape(convolution.outputs[0])
     each = result[1], *[1] * (len(result) - 2)
@@ -67,27 +74,46 @@ def convolution(
     geometry: Slides,
     group: int,
     shape: tuple[int, ...],
+    gpu: Gpu,
 ) -> Tensor:
+    """Convolve by gathering each image's windows for a product, or with a depthwise kernel.
+
+    cuDNN is used only on request. It may choose Winograd's algorithm or an FFT, which let values
+    leak out of their window, and PyTorch has no way to rule those out.
+    """
     if not weights.numel():  # there are no channels to sum
         zeros = x.new_zeros(shape)
         return zeros if bias is None else zeros + bias.reshape(-1, *[1] * len(geometry))
     even = _is_even(x, geometry)
-    return _of_rank("conv", geometry)(
-        x if even else _padded(x, geometry, 0),
-        weights,
-        None if bias is None else bias.flatten(),
-        _field(geometry, "stride"),
-        _field(geometry, "before") if even else 0,
-        _field(geometry, "dilation"),
-        group,
-    )
+    options = gpu.options
+    # The windows of one image, a padded and a row-major input, and the groups' separate results.
+    is_depthwise = 1 < group == x.shape[1]
+    windows = 0 if is_depthwise else math.prod((*weights.shape[1:], *shape[2:]))
+    copies = x.numel() + (0 if even else _padded_size(x, geometry)) + math.prod(shape)
+    with gpu.reserving((windows + copies) * x.itemsize), gpu.precision(x.dtype):
+        # Unlike `conv2d`, this takes cuDNN's settings for one call, and not from the process.
+        return torch._convolution(
+            x if even else _padded(x, geometry, 0),
+            weights,
+            None if bias is None else bias.flatten(),
+            stride=_field(geometry, "stride"),
+            padding=_field(geometry, "before") if even else [0] * len(geometry),
+            dilation=_field(geometry, "dilation"),
+            transposed=False,
+            output_padding=[0] * len(geometry),
+            groups=group,
+            benchmark=False,
+            deterministic=False,
+            cudnn_enabled=options.use_cudnn,
+            allow_tf32=options.use_tf32,
+        )
 
 
 def _pools_natively(x: Tensor, geometry: Slides) -> bool:
     return _is_even(x, geometry) and all(slide.before <= slide.taps // 2 for slide in geometry)
 
 
-@operation("MaxPool", on=FLOATS, refusal=_unless_few_axes)
+@operation("MaxPool", on=FLOATS, refusal=_unless_few_axes, temporaries=3)
 def max_pool(x: Tensor, *, geometry: Slides) -> Tensor:
     native = _pools_natively(x, geometry)
     return _of_rank("max_pool", geometry)(
@@ -104,7 +130,7 @@ def _average_refusal(node: ir.Node) -> str | None:
     return "PyTorch does not average over dilated windows" if dilated else _unless_few_axes(node)
 
 
-@operation("AveragePool", on=FLOATS, refusal=_average_refusal)
+@operation("AveragePool", on=FLOATS, refusal=_average_refusal, temporaries=5)
 def average_pool(x: Tensor, *, geometry: Slides, count_include_pad: int) -> Tensor:
     def means(tensor: Tensor, slides: Slides) -> Tensor:
         pool = _of_rank("avg_pool", slides)

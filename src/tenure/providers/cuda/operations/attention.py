@@ -1,0 +1,108 @@
+"""Attention, on PyTorch's fused kernels where they give the right answer."""
+
+from math import prod
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend
+
+from tenure.providers.cuda.dtypes import FLOATS, wide_type, widened
+from tenure.providers.cuda.gpu import Gpu
+from tenure.providers.cuda.operations.table import operation
+
+# Fused kernels round the weights of attention to a narrow type. Over fewer keys, that shows.
+MIN_NARROW_KEYS = 16
+_MASK_ALIGNMENT = 8  # elements; PyTorch copies a mask with other strides, broadcast axes and all
+
+
+@operation("tenure::Attention", on=FLOATS)
+def attention(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None = None,
+    visible: Tensor | None = None,
+    *,
+    scale: float,
+    zero_nan: int,
+    shape: tuple[int, ...],
+    gpu: Gpu,
+) -> Tensor:
+    """PyTorch's fused kernels hide no score, swallow NaN, and give zeros to a query with no key.
+
+    The choice is made for each head, so that one sequence cannot change the bits of another.
+    """
+
+    def unfused() -> Tensor:
+        # Three tensors of scores, and each operand widened and then broadcast by its product.
+        scores = prod(shape[:-1]) * keys.shape[-1]
+        operands = prod(shape[:-2]) * sum(prod(x.shape[-2:]) for x in (queries, keys, values))
+        wide = wide_type(queries.dtype)
+        with gpu.reserving((3 * scores + 2 * operands + 2 * prod(shape)) * wide.itemsize):
+            with gpu.precision(wide):
+                weights = (widened(queries) @ widened(keys)).mul_(scale)
+            if visible is not None:
+                weights = weights.masked_fill(visible == 0, 0)
+            weights = (weights if mask is None else weights + mask).softmax(-1)
+            weights = weights.nan_to_num_(0) if zero_nan else weights
+            with gpu.precision(wide):
+                return (weights @ widened(values)).to(values.dtype)
+
+    is_precise = keys.itemsize > 2 or keys.shape[-1] >= MIN_NARROW_KEYS
+    if visible is not None or not keys.numel() or not is_precise:
+        return unfused()
+    fused = _fused(queries, keys, values, mask, scale, shape, gpu)
+    if fused is None:
+        return unfused()
+    peaks = [] if mask is None else [torch.atleast_2d(mask).amax(-1, keepdim=True)]
+    bounded = _are_bounded(queries, keys, values, *peaks)
+    return fused if bounded.all() else torch.where(bounded, fused, unfused())
+
+
+def _fused(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    shape: tuple[int, ...],
+    gpu: Gpu,
+) -> Tensor | None:
+    """The fused kernel's result, or None if the device has none for this type and depth."""
+    *outer, heads, count, _ = (1,) * (4 - len(shape)) + shape
+    operands, length = [queries, keys.mT, values], keys.shape[-1]
+    width = length + -length % _MASK_ALIGNMENT
+
+    def of_rank_4(x: Tensor) -> Tensor:
+        x = x[(None,) * (len(outer) + 3 - x.ndim)]
+        return x.expand(*outer, -1, -1, -1).flatten(0, -4).expand(-1, heads, -1, -1)
+
+    # Each operand may be copied twice: to be row-major, and to merge its outer axes.
+    copied = sum(prod(x.shape[-3:]) for x in operands)
+    copied += 0 if mask is None else prod(mask.shape[-3:-1]) * width
+    with gpu.reserving((2 * prod(outer) * copied + prod(shape)) * queries.itemsize):
+        arguments = [of_rank_4(x.contiguous()) for x in operands]
+        if mask is not None:
+            aligned = mask.new_zeros(*mask.shape[:-1], width)
+            aligned[..., :length] = mask
+            arguments.append(of_rank_4(aligned)[..., :length].expand(-1, -1, count, -1))
+        if not _has_fused_kernel(arguments):
+            return None
+        return functional.scaled_dot_product_attention(*arguments, scale=scale).reshape(shape)
+
+
+def _has_fused_kernel(arguments: list[Tensor]) -> bool:
+    """PyTorch's own fallback would hold all scores, uncounted, at the application's precision.
+
+    If the application has turned that fallback off, asking may raise.
+    """
+    can_ask = torch.backends.cuda.math_sdp_enabled()
+    return bool(can_ask and torch._fused_sdp_choice(*arguments) != SDPBackend.MATH.value)
+
+
+def _are_bounded(*tensors: Tensor) -> Tensor:
+    """For each head, whether the squares have a finite sum, so that no score can overflow."""
+    wide = wide_type(tensors[0].dtype)
+    norms = (torch.linalg.vector_norm(x, dim=(-2, -1), keepdim=True, dtype=wide) for x in tensors)
+    return torch.isfinite(sum(norm.square() for norm in norms))
