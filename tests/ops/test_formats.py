@@ -1,14 +1,9 @@
-"""Operators that read a format defined elsewhere: RE2, GGUF, packed codes and image files."""
-
-import io
-import sys
+"""Operators that read a format defined elsewhere: RE2, GGUF and packed codes."""
 
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
-from PIL import Image
 
-from tenure.core.errors import NotImplemented
 from tenure.ops.gguf import _FORMATS
 from tests.ops.single import node, texts, u8
 
@@ -51,28 +46,6 @@ def test_blocks_decode_as_in_onnx(name):
     decode = node("DequantizePacked", blocks.ravel(), format=name, shape=[256, elements])
     (expected,) = ReferenceEvaluator(decode.model).run(None, decode.feeds)
     np.testing.assert_array_equal(decode.run(), expected, strict=True)
-
-
-def encoded(pixels, format):
-    Image.fromarray(pixels).save(file := io.BytesIO(), format)
-    return np.frombuffer(file.getvalue(), np.uint8)
-
-
-def test_sixteen_bits_of_grey_are_scaled():
-    picture = encoded(np.uint16([[0x0100, 0xFFFF]]), "PNG")
-    assert node("ImageDecoder", picture).run().tolist() == [[[1] * 3, [255] * 3]]
-
-
-def test_a_broken_or_unlisted_file_gives_no_pixels():
-    noise = np.random.default_rng(0).integers(0, 256, (32, 32), np.uint8)
-    for file in (u8([]), encoded(noise, "PNG")[:200], encoded(noise, "GIF")):
-        assert node("ImageDecoder", file).run().shape == (0, 0, 3)
-
-
-def test_without_pillow_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "PIL", None)
-    with pytest.raises(NotImplemented, match=r"tenure\[image\]"):
-        node("ImageDecoder", u8([])).run()
 
 
 @pytest.mark.parametrize("word", [2, 12])

@@ -7,28 +7,35 @@ import numpy as np
 from tenure.core import errors
 from tenure.core.budget import afford
 from tenure.core.dtypes import UINT8, Array
+from tenure.core.system.imports import atomic_import
 from tenure.ops.registry import reference
 
-# Only what the standard lists. For some of its other formats, Pillow starts outside programs.
-_FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")
+# What the standard lists, and GIF. For some of its other formats, Pillow starts outside programs.
+_FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM", "GIF")
 
 
 @reference("ImageDecoder", since=20, choices={"pixel_format": ("RGB", "BGR", "Grayscale")})
 def image_decoder(encoded: Array, *, pixel_format: str = "RGB") -> Array:
-    """(height, width, channels). As the standard asks, a broken file gives no pixels."""
+    """(height, width, channels), upright. As the standard asks, a broken file gives no pixels."""
     try:
-        from PIL import Image
+        with atomic_import():
+            from PIL import Image, ImageOps
+
+            Image.init()  # which imports the formats
     except ImportError:
-        raise errors.NotImplemented(
-            "decoding images needs Pillow: pip install 'tenure[image]'"
-        ) from None
+        raise errors.NotImplemented("decoding images needs Pillow: pip install pillow") from None
 
     mode, channels = ("L", 1) if pixel_format == "Grayscale" else ("RGB", 3)
     try:
-        with Image.open(io.BytesIO(encoded.tobytes()), formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(encoded.tobytes())) as image:  # which reads only the header
+            if image.format not in (*_FORMATS, "MPO"):  # a JPEG of several frames
+                raise errors.NotImplemented(
+                    f"the image is in the format {image.format}, not one of {', '.join(_FORMATS)}"
+                )
             afford((image.height, image.width, channels), UINT8)
-            if image.mode.startswith("I"):  # 16 bits of grey, which Pillow would clip
-                pixels = np.dstack([(np.asarray(image) >> 8).astype(UINT8)] * channels)
+            ImageOps.exif_transpose(image, in_place=True)
+            if image.mode == "F" or image.mode.startswith("I"):  # which `convert` would clip
+                pixels = np.dstack([_eight_bits(np.asarray(image))] * channels)
             else:
                 pixels = np.atleast_3d(np.asarray(image.convert(mode)))
     except Image.DecompressionBombError as error:
@@ -36,3 +43,12 @@ def image_decoder(encoded: Array, *, pixel_format: str = "RGB") -> Array:
     except (OSError, ValueError, SyntaxError, EOFError):
         return np.empty((0, 0, channels), UINT8)
     return pixels[..., ::-1] if pixel_format == "BGR" else pixels
+
+
+def _eight_bits(grey: Array) -> Array:
+    """Grey levels of 0 to 255, from 16 bits or from floats of 0 to 1."""
+    white = 1 if grey.dtype.kind == "f" else 65535
+    if not np.all((grey >= 0) & (grey <= white)):
+        raise errors.InvalidArgument(f"the image has pixels outside 0 (black) to {white} (white)")
+    levels: Array = np.rint(grey * 255) if white == 1 else grey >> 8
+    return levels.astype(UINT8)
