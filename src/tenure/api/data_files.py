@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from tenure.core.system.imports import atomic_import
+
 
 def data_files(model: str | os.PathLike[str]) -> list[str]:
     """The external data files that an ONNX file names, relative to its folder. None is opened."""
@@ -17,6 +19,7 @@ def data_files(model: str | os.PathLike[str]) -> list[str]:
     ):
         if content.find(b"location") < 0:
             return []
-    from tenure.graph.data_files import external_locations
+    with atomic_import():
+        from tenure.graph.data_files import external_locations
 
     return external_locations(path)

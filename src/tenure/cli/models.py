@@ -1,23 +1,21 @@
 """From a model's name on the command line to its file, and to a session."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import tenure
+from tenure.cli import hub
 from tenure.cli.failure import CommandError
 from tenure.cli.options import Way
 from tenure.cli.providers import choose
 
-_HUB = "hf://"
-
 
 def locate(model: str) -> Path:
     """The model's file on this machine. A model on the hub is downloaded, once."""
-    if model.startswith(_HUB):
-        return _download(model)
+    if model.startswith(hub.SCHEME):
+        return hub.download(model)
     if model.startswith(("http://", "https://")):
-        raise CommandError(f"a model is a file or {_HUB}OWNER/REPO/FILE. Download {model!r} first.")
+        raise CommandError(f"a model is a file or {hub.FORM}. Download {model!r} first.")
     return Path(model)
 
 
@@ -49,24 +47,3 @@ def open_session(
 
 def threads_of_each(threads: int | None, workers: int | None) -> int:
     return threads or max(1, tenure.usable_cores() // (workers or 1))
-
-
-def _download(address: str) -> Path:
-    parts = address.removeprefix(_HUB).split("/", 2)
-    if len(parts) < 3 or not all(parts):
-        raise CommandError(f"{address!r} names no file. The form is {_HUB}OWNER/REPO/FILE.")
-    owner, name, file = parts
-    try:
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.errors import EntryNotFoundError
-    except ImportError:
-        raise CommandError(f"{_HUB} needs huggingface_hub: pip install 'tenure[hub]'") from None
-    try:
-        path = Path(hf_hub_download(f"{owner}/{name}", file))
-        for weights in (f"{file}_data", f"{file}.data"):  # where exporters put external data
-            with suppress(EntryNotFoundError):
-                hf_hub_download(f"{owner}/{name}", weights)
-    except Exception as error:  # the hub's errors and its HTTP client's have no common base
-        cause = " ".join(str(error).split())
-        raise CommandError(f"{address!r} cannot be downloaded: {cause}") from None
-    return path
