@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import tenure
-from tenure.cli import contest
+from tenure.cli import contest, profiles
 
 
 @pytest.fixture(autouse=True)
@@ -73,11 +73,27 @@ def test_a_peer_is_compared(cli, adder, peer):
     ("statement", "message"),
     [
         ("raise RuntimeError('no kernel')", "onnxruntime failed: RuntimeError: no kernel"),
-        ("print('oh', file=sys.stderr); os._exit(3)", "onnxruntime crashed (exit status 3): oh"),
+        (
+            "self.n = getattr(self, 'n', 0) + 1; print('oh', file=sys.stderr); "
+            "return [feeds['a']] if self.n < 6 else os._exit(3)",  # among the timed runs
+            "onnxruntime crashed (exit status 3): oh",
+        ),
     ],
 )
-def test_a_broken_peer_is_named(cli, adder, peer, statement, message):
-    assert message in cli("bench", adder, *peer(statement)).error
+def test_a_broken_peer_is_named_and_the_other_timings_are_kept(
+    cli, adder, peer, statement, message
+):
+    outcome = cli("bench", adder, *peer(statement), "--runs", "12", "--json")
+    report = json.loads(outcome.out)
+    assert (outcome.status, outcome.err.splitlines()[-1]) == (1, f"error: {message}")
+    assert [row["engine"] for row in report["engines"]] == ["tenure"]
+    assert report["failures"] == {"onnxruntime": message}
+
+
+def test_a_peer_that_cannot_load_is_left_out(cli, adder, peer):
+    outcome = cli("bench", adder, *peer("a syntax error"), "--runs", "1")
+    assert outcome.out.splitlines()[-1].startswith("tenure")
+    assert "onnxruntime failed: SyntaxError" in outcome.err
 
 
 def test_a_missing_peer_is_named(cli, adder, monkeypatch):
@@ -131,13 +147,21 @@ def test_the_real_peers_agree(cli, adder):
     assert {row["engine"]: row["difference"] for row in theirs} == {"onnxruntime": 0, "openvino": 0}
 
 
-def test_the_profile_lists_each_step(cli, save):
-    path = save("(float[8, 8] a) => (y) { p = MatMul(a, a)  y = Softmax(p) }")
-    steps = json.loads(cli("bench", path, "--profile", "--runs", "2", "--json").out)["steps"]
-    assert [(step["action"], "gflops" in step) for step in steps] == [
-        ("pack", False),
-        ("matmul", True),
-        ("softmax", False),
-    ]
-    assert sum(step["share_of_run"] for step in steps) == pytest.approx(1)
-    assert "of peak" in cli("bench", path, "--profile", "--runs", "2").out
+def test_the_profile_lists_each_step_and_totals_by_kernel(cli, save):
+    path = save("""(float[n, 8] a, float[8, 8] b, float[8, 4] c) => (y) {
+        p = MatMul(a, b)  q = MatMul(p, b)  r = MatMul(q, c)  y = Softmax(r)
+    }""")
+    report = json.loads(cli("bench", path, "--profile", "--runs=2", "--dim=n=7", "--json").out)
+    steps, kernels = report["steps"], report["kernels"]
+    products = [step for step in steps if step["action"] == "matmul"]
+    assert [step for step in steps if "gflops" in step] == products
+    assert [7, 4] in steps[-1]["shapes"]
+    for rows in steps, kernels:
+        assert sum(row["share_of_run"] for row in rows) == pytest.approx(1)
+    assert kernels == sorted(kernels, key=lambda kernel: -kernel["ms"])
+    (total,) = (kernel for kernel in kernels if kernel["action"] == "matmul")
+    assert (total["count"], total["ms"]) == (3, pytest.approx(sum(s["ms"] for s in products)))
+    assert sorted(row["count"] for row in total["by_shapes"]) == [1, 2]
+    lines = profiles.tables(report)
+    assert sum("of peak" in line for line in lines) == 2
+    assert any("[7,4]" in line for line in lines)

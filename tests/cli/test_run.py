@@ -24,6 +24,14 @@ def test_an_empty_output_has_a_summary(cli, adder):
     assert cli("run", adder, "--dim", "n=0").out == "y: float32[0, 2]\n"
 
 
+def test_nothing_is_generated_beside_a_given_input(cli, save):
+    model = save("(int64[n] ids, int64[n] mask, int64[n] types) => (y) {y = Max(ids, mask)}")
+    np.save("ids.npy", [5, 6])
+    error = cli("run", model, "-i", "ids=ids.npy", "-o", "out.npy").error
+    assert "no file gives inputs 'mask', 'types'" in error
+    assert not Path("out.npy").exists()
+
+
 def test_inner_values_can_be_fetched(cli, adder):
     Path("in.json").write_text('{"a": [[1, 2]], "b": [[3, 4]]}')
     cli("run", adder, "--input", "in.json", "--fetch", "sum", "--output", "out.npz")

@@ -1,5 +1,6 @@
 """CSV and JSON as people save them: each gives the right values, or says what to do."""
 
+import gzip
 import json
 import math
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from tenure import NodeArg
 from tenure.cli.failure import CommandError
 from tenure.cli.feeds import Signature, gather
+from tenure.cli.inputs import files
 
 MATRIX = [NodeArg("x", "tensor(double)", ["n", 2])]
 COLUMN = [NodeArg("x", "tensor(double)", ["n"])]
@@ -30,7 +32,7 @@ def read(monkeypatch, tmp_path):
     def read(ports, content, *csv, file="in.csv", name=None):
         Path(file).write_bytes(content if isinstance(content, bytes) else content.encode())
         argument = f"{name}={file}" if name else file
-        feeds, remarks = gather(Signature(ports, []), [argument], csv, [], 0)
+        feeds, remarks = gather(Signature(ports, []), [argument], csv, [], 0, mix=False)
         return {name: feed.tolist() for name, feed in feeds.items()}, remarks
 
     return read
@@ -42,7 +44,7 @@ def read(monkeypatch, tmp_path):
         "1.5,-2\n1234.25,4\n",
         "\ufeffa,b\r\n1.5,-2\r\n\r\n1234.25,4",
         "a,b\r1.5,-2\r1234.25,4\r",
-        'a, b,\n"1.5", \N{MINUS SIGN}2,\n,,\n"1,234.25", 4.0,\n',
+        'a, b,\n"1.5", \N{MINUS SIGN}2,\n \n"1,234.25", 4.0,\n,,\n',
         "a;b\n1,5;-2\n1.234,25;4\n",
         "1,5;-2\n1\N{NO-BREAK SPACE}234,25;4\n",
         "a\tb\n1.5\t-2\n1.23425E+03\t4\n",
@@ -53,6 +55,15 @@ def read(monkeypatch, tmp_path):
         "Unnamed: 0,a,b\n7,1.5,-2\n9,1234.25,4\n",
         '"","a","b"\n"1",1.5,-2\n"2",1234.25,4\n',  # R
         "# a b\n1.500000e+00  -2.000000e+00\n1.234250e+03 4.000000e+00\n",  # np.savetxt
+        "# Run 7, June\n# a b\n1.5 -2\n# again\n1234.25 4\n# end; all well\n",
+        "# Run 7, June\n#\n# a,b\n1.5,-2\n1234.25,4\n# end\n",
+        '"a" "b"\n"1" 1.5 -2\n"2" 1234.25 4\n',  # R's write.table
+        '"a" "b"\n"Ng, Zoë" 1.5 -2\n"Lee, Ann" 1234.25 4\n',
+        '"a","b"\n"p",1.5,-2\n"q",1234.25,4\n',
+        "a\tb\n1\t1.5\t-2\n2\t1234.25\t4\n",
+        '"a" "b"\n1.5 -2\n1234.25 4\n',
+        "a\tb\r\n1.5\t-2\r\n1234.25\t4\r\n".encode("utf-16"),
+        "\ufeff1.5,-2\n1234.25,4\n".encode("utf-16-be"),
         "x,y\n1.5,-2\n1234.25,4\n",  # one column has the input's name, but is not all of it
     ],
 )
@@ -142,14 +153,106 @@ def test_a_table_takes_the_declared_shape(read, declared, content, shape):
 
 
 def test_what_is_assumed_is_said(read):
-    feeds, remarks = read(MATRIX, "Title\na,b\n1,\n,\nNA,TRUE\n")
+    feeds, remarks = read(MATRIX, "Title\na,b\n1,\n\nNA,TRUE\n,\n")
     np.testing.assert_array_equal(feeds["x"], [[1, math.nan], [math.nan, 1]])
     assert remarks == [
         "skipped the lines above the header, on line 2",
-        "skipped empty rows: 1, the first on line 4",
+        "skipped empty rows: 2, the first on line 4",
         "read x: float64[2, 2] from the columns 'a', 'b'",
         "x has missing values, which are fed as NaN: 2",
     ]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("1,2\n,\n3,4\n", [[1, 2], [math.nan] * 2, [3, 4]]),
+        ('a;b\n"";""\n3;4\n', [[math.nan] * 2, [3, 4]]),
+        ("\t\n3\t4\n", [[math.nan] * 2, [3, 4]]),
+    ],
+)
+def test_a_row_of_missing_values_keeps_its_place(read, content, expected):
+    np.testing.assert_array_equal(read(MATRIX, content)[0]["x"], expected)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"a": [1, 3], "b": [2, 4]},
+        {"a": {"0": 1, "1": 3}, "b": {"0": 2, "1": 4}},
+        {"0": {"a": 1, "b": 2}, "1": {"a": 3, "b": 4}},
+        {
+            "schema": {
+                "fields": [{"name": n} for n in ("index", "a", "b")],
+                "primaryKey": ["index"],
+            },
+            "data": [{"index": 0, "a": 1, "b": 2}, {"index": 1, "a": 3, "b": 4}],
+        },
+    ],
+)
+def test_a_table_in_json_is_one_input(read, content):
+    assert read(MATRIX, json.dumps(content), file="in.json")[0] == {"x": [[1, 2], [3, 4]]}
+
+
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        ('{"a": 1, "b": 2}', []),
+        ('{"x": 1, "y": 2}', []),
+        ('{"id": "p", "b": 2, "a": 1}', ["columns=a,b"]),
+        ('{"id": "p", "features": [1, 2]}', ["columns=features"]),
+    ],
+)
+def test_one_record_is_one_row(read, content, settings):
+    assert read(MATRIX, content, *settings, file="in.json")[0] == {"x": [[1, 2]]}
+
+
+@pytest.mark.parametrize(("outer", "inner"), [("01", "01"), ("pq", "ab")])
+def test_a_square_table_in_json_needs_its_orientation(read, outer, inner):
+    rows = [dict(zip(inner, row, strict=True)) for row in ([1, 2], [3, 4])]
+    content = json.dumps(dict(zip(outer, rows, strict=True)))
+    with pytest.raises(CommandError, match="--csv orient=index"):
+        read(MATRIX, content, file="in.json")
+    assert read(MATRIX, content, "orient=index", file="in.json")[0] == {"x": [[1, 2], [3, 4]]}
+    assert read(MATRIX, content, "orient=columns", file="in.json")[0] == {"x": [[1, 3], [2, 4]]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"0": {"0": 1, "1": 2}, "1": {"0": 3, "1": 4}, "2": {"0": 5, "1": 6}},
+        {"0": {"0": 1, "1": 3, "2": 5}, "1": {"0": 2, "1": 4, "2": 6}},
+    ],
+)
+def test_the_declared_width_orients_any_other(read, content):
+    assert read(MATRIX, json.dumps(content), file="in.json")[0] == {"x": [[1, 2], [3, 4], [5, 6]]}
+
+
+@pytest.mark.parametrize(("file", "content"), [("a.CSV.GZ", b"5,6"), ("a.json.gz", b"[[5, 6]]")])
+def test_text_may_be_gzipped_up_to_a_limit(read, monkeypatch, file, content):
+    monkeypatch.setattr(files, "MAX_UNPACKED_BYTES", len(content))
+    assert read(MATRIX, gzip.compress(content), file=file)[0] == {"x": [[5, 6]]}
+    with pytest.raises(CommandError, match="Unpack it first"):
+        read(MATRIX, gzip.compress(content + b" "), file=file)
+
+
+def test_each_line_of_sentences_is_one_example(read):
+    lines = ['"Well, he said', "# 1 fan; or not", 'that is all"', '"Hi," she said.', '"Yes" "no"']
+    assert read(TEXT, "\r\n".join(lines), "header=no", file="in.txt")[0] == {"text": lines}
+    assert read(TEXT, "\n".join(["text", *lines]), file="in.txt")[0] == {"text": lines}
+
+
+def test_a_text_file_that_names_its_columns_is_a_table(read):
+    assert read(TEXT, 'id,text\n7,"a,\nb"\n', file="in.txt")[0] == {"text": ["a,\nb"]}
+
+
+def test_a_comment_may_name_the_columns(read):
+    assert read(MATRIX, "# Run 7\n# b,a\n6,5\n", "columns=a,b")[0] == {"x": [[5, 6]]}
+
+
+def test_a_label_is_no_comment(read):
+    feeds, _ = read(MATRIX, "who,a,b\n# 1 fan,1,2\nAnn,3,4\n", "columns=a,b")
+    assert feeds == {"x": [[1, 2], [3, 4]]}
 
 
 def test_a_lone_column_keeps_its_missing_values(read):
@@ -187,7 +290,6 @@ def test_a_named_input_takes_its_own_column(read):
         (MATRIX, "a,b,c\n5,6,7\n", "its table is 1 by 3", "columns=c,a", [[7, 5]]),
         (MATRIX, "5,6,iris\n", "column 3: 'iris' is not a number", "columns=1,2", [[5, 6]]),
         (MATRIX, b"\xb5,b\n5,6\n", "line 1 is not utf-8", "encoding=cp1252", [[5, 6]]),
-        (MATRIX, "5\t6".encode("utf-16"), "encoding=utf-16", "encoding=utf-16", [[5, 6]]),
         (MATRIX, "5:6\n", "'5:6' is not a number", "delimiter=:", [[5, 6]]),
         (COLUMN, "a\n1,5\n2,5\n", "line 1, 'a', has a width of 1", "decimal=,", [1.5, 2.5]),
         (TEXT, "review\ngood\n", "line 1, 'review', could be a header", "header=1", ["good"]),
@@ -211,6 +313,10 @@ def test_doubt_is_settled_by_the_user(read, ports, content, message, fix, expect
         (MATRIX, "in.csv", "a,b\nkg,m\n1,2\n", "line 2, column 'a': 'kg' is not a number"),
         (MATRIX, "in.csv", "1,2\n3,4%\n", "line 2, column 2: '4%' is not a number"),
         (MATRIX, "in.csv", "1_0,2\n", "'1_0' is not a number"),
+        (COLUMN, "in.csv", "1\n\n3\n", "line 2 is blank"),
+        (MATRIX, "in.csv.gz", gzip.compress(b"1,2\n")[:-9], "cannot be read: .* ended"),
+        (MATRIX, "in.csv.gz", "1,2\n", "Not a gzipped file"),
+        (TOKENS[:1], "in.json", '{"input_ids": [5, 6], "mask": [1, 1]}', "nothing for the inputs"),
         (COLUMN, "in.csv", "#DIV/0!\n2\n", "line 1, column 1: '#DIV/0!' is not a number"),
         (PEOPLE, "in.csv", "name,weightkg,visits\nA,1,2.5\n", "line 2, column 'visits'.* 2.5"),
         (PEOPLE, "in.csv", "name,weightkg,visits\nA,1,\n", "cannot hold a missing value"),
@@ -240,7 +346,7 @@ def test_a_bad_file_is_explained(read, ports, file, content, message):
         ("header=yes", "--csv takes"),
         ("header=9", "line 9 cannot be the header"),
         ("columns=z", "no column 'z', only \\['a', 'b'\\]"),
-        ("encoding=klingon", "no encoding 'klingon'"),
+        ("encoding=klingon", "unknown encoding: klingon"),
         ("delimiter=::", "--csv takes"),
     ],
 )

@@ -13,6 +13,7 @@ from tenure.core.sizes import Atom, Quotient, Size, Symbol, symbols
 from tenure.runtime.plan import Guard, NestedStep, Partition, spell
 
 MAX_LENGTH = 1 << 14  # that is tried for an axis, beyond the sum of the fixed lengths
+MAX_CANDIDATES = 1 << 20  # however long the fixed axes are
 MAX_GROUPS = 32  # of axes that are tried for one guard
 
 
@@ -23,13 +24,14 @@ def choose_lengths(
 ) -> dict[str, int]:
     """A length for each axis that `shapes`, the shapes of the inputs, gives a name.
 
-    An axis that is not `fixed` has length 1, unless the plan's guards ask for more: then it has a
-    small, round length that satisfies them. Raises `InvalidArgument` if the model is sure to
-    reject the best lengths that were found.
+    An axis that is not `fixed` has length 1, or the sum that it is named for, such as "past + 1".
+    If the plan's guards ask for another, it has a small, round one that satisfies them. Raises
+    `InvalidArgument` if the model is sure to reject the best lengths that were found.
     """
     fixed = fixed or {}
     axes = {Symbol(n, k): axis for n, shape in shapes.items() for k, axis in enumerate(shape)}
     lengths = {axis: fixed.get(axis, 1) for axis in axes.values() if isinstance(axis, str)}
+    lengths |= {name: n for name in lengths if name not in fixed and (n := _sum(name, lengths))}
     own = [guard for partition in session.plan.partitions for guard in partition.guards]
     inner = [guard for partition in session.plan.partitions for guard in _of_bodies(partition)]
     # A guard on other symbols depends on data.
@@ -47,6 +49,14 @@ def choose_lengths(
             cause = spell(guard.violation, known)
             raise InvalidArgument(f"the model cannot take {blamed or 'these shapes'}: {cause}")
     return lengths
+
+
+def _sum(name: str, lengths: Mapping[str, int]) -> int:
+    """The value of a name that adds up other axes and numbers, as exporters write; or else 0."""
+    terms = [term.strip() for term in name.split("+")]
+    if len(terms) < 2 or not all(t in lengths or (t.isdecimal() and len(t) < 9) for t in terms):
+        return 0
+    return sum(lengths[term] if term in lengths else int(term) for term in terms)
 
 
 def _of_bodies(partition: Partition) -> Iterator[Guard]:
@@ -69,7 +79,7 @@ class _Search:
 
     def __init__(self, axes: Mapping[Symbol, int | str], excesses: Sequence[Size], most: int):
         self._axes, self._excesses = axes, excesses
-        self._candidates = np.arange(1, min(most, 1 << 20) + 1)
+        self._candidates = np.arange(1, min(most, MAX_CANDIDATES) + 1)
 
     def axes_of(self, excess: Size) -> list[str]:
         return sorted({a for s in symbols(excess) if isinstance(a := self._axes[s], str)})

@@ -2,17 +2,20 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
+from contextlib import ExitStack
 from enum import StrEnum
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 import tenure
-from tenure.cli import contest, options, terminal
-from tenure.cli.arrays import Feeds
+from tenure.cli import contest, options, profiles, terminal
 from tenure.cli.engines import Tenure
-from tenure.cli.feeds import Signature, gather
+from tenure.cli.failure import CommandError
+from tenure.cli.feeds import Shapes, Signature, gather, suggesting_dims
+from tenure.cli.inputs.media import Preparation
 from tenure.cli.models import locate, threads_of_each
 
 # The key in the JSON, and the heading and format in the table.
@@ -26,14 +29,6 @@ _COLUMNS = {
     "ratio": ("tenure/this", ".2f"),
     "difference": ("difference", ".1e"),
 }
-_STEP_COLUMNS = {
-    "ms": ("ms", ".3f"),
-    "share_of_run": ("of run", ".1%"),
-    "gflops": ("GFLOP/s", ".0f"),
-    "share_of_peak": ("of peak", ".0%"),
-    "action": ("step", ""),
-    "nodes": ("nodes", ""),
-}
 
 
 class Peer(StrEnum):
@@ -45,6 +40,10 @@ def bench(
     model: options.Model,
     inputs: options.Inputs = None,
     csv: options.Csv = None,
+    size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    rate: options.Rate = None,
     dims: options.Dims = None,
     seed: options.Seed = 0,
     against: Annotated[
@@ -59,50 +58,49 @@ def bench(
     workers: options.Workers = None,
     split: options.Split = None,
     profile: Annotated[
-        bool, typer.Option("--profile", help="Also show each step's time and GFLOP/s.")
+        bool, typer.Option("--profile", help="Also time each step, and total them by kernel.")
     ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
 ) -> None:
     """Time a model, alone or against other engines."""
+    preparation = Preparation.parse(size, mean, std, rate)
     # Other engines get the threads that Tenure will really use, on all workers together.
     each = min(threads_of_each(threads, workers), tenure.usable_cores())
     path, threads = locate(model), each * (workers or 1)
     ours = {"workers": workers, "split": split, "providers": providers}
     engines = ["tenure", *dict.fromkeys(peer.value for peer in against or ())]
-    with (
-        terminal.progress("starting") as show,
-        contest.start(engines, path, threads, show, **ours) as processes,
-    ):
-        feeds, remarks = gather(processes[0].call(_signature), inputs, csv, dims, seed)
-        results = contest.race(processes, feeds, [feeds] * runs, show)
-        steps = processes[0].call(_steps, feeds, runs) if profile else []
-    terminal.remark(*remarks)
+    failures: contest.Failures = {}
+    with ExitStack() as stack:
+        with terminal.progress("starting") as show:
+            processes = stack.enter_context(
+                contest.start(engines, path, threads, show, failures, **ours)
+            )
+        call = processes[0].call
+        signature = Signature(*call(_ports), partial(call, _choose_lengths))
+        feeds, remarks = gather(signature, inputs, csv, dims, seed, preparation)
+        terminal.remark(*remarks)
+        with terminal.progress("timing") as show, suggesting_dims(signature, feeds, inputs):
+            results = contest.race(processes, feeds, [feeds] * runs, show, failures)
+            times = call(profiles.measure, feeds, runs) if profile else {}
     rows = [_row(result, ours=results[0]) for result in results]
     if as_json:
         shapes = {name: getattr(feed, "shape", None) for name, feed in feeds.items()}
-        report = {"model": model, "inputs": shapes, "threads": threads, "runs": runs}
-        report |= {"steps": steps} if profile else {}
-        terminal.say(json.dumps({**report, "engines": [*map(_without_infinity, rows)]}))
+        report = {"model": model, "inputs": shapes, "threads": threads, "runs": runs, **times}
+        report |= {"engines": [*map(_without_infinity, rows)], "failures": failures}
+        terminal.say(json.dumps(report))
     else:
-        terminal.say(f"runs: {runs}, threads: {threads}", *_table(rows, _COLUMNS))
-        if steps:
-            terminal.say("", *terminal.shortened(_table(steps, _STEP_COLUMNS)))
+        terminal.say(f"runs: {runs}, threads: {threads}", *terminal.table(rows, _COLUMNS))
+        terminal.say(*profiles.tables(times) if profile else ())
+    if failures:
+        raise CommandError("\n".join(failures.values()))
 
 
-def _signature(engine: Tenure) -> Signature:
-    return Signature.of(engine.session)
+def _ports(engine: Tenure) -> tuple[list[tenure.NodeArg], list[tenure.NodeArg]]:
+    return engine.session.get_inputs(), engine.session.get_overridable_initializers()
 
 
-def _steps(engine: Tenure, feeds: Feeds, runs: int) -> list[dict[str, Any]]:
-    times = tenure.time_steps(engine.session, feeds, runs=runs)
-    whole = sum(time.seconds for time in times if time.step.kind != "nested")
-    rows = []
-    for time in times:
-        row = {"ms": time.seconds * 1e3, "share_of_run": time.seconds / whole}
-        if time.share_of_peak:
-            row |= {"gflops": time.flops / time.seconds / 1e9, "share_of_peak": time.share_of_peak}
-        rows.append({**row, "action": time.step.action, "nodes": ", ".join(time.step.nodes)})
-    return rows
+def _choose_lengths(engine: Tenure, shapes: Shapes, fixed: Mapping[str, int]) -> dict[str, int]:
+    return tenure.choose_lengths(engine.session, shapes, fixed)
 
 
 def _row(result: contest.Result, ours: contest.Result) -> dict[str, Any]:
@@ -122,13 +120,3 @@ def _row(result: contest.Result, ours: contest.Result) -> dict[str, Any]:
 
 def _without_infinity(row: dict[str, Any]) -> dict[str, Any]:
     return {key: None if value == math.inf else value for key, value in row.items()}
-
-
-def _table(rows: Sequence[dict[str, Any]], columns: dict[str, tuple[str, str]]) -> list[str]:
-    shown = {key: column for key, column in columns.items() if any(key in row for row in rows)}
-    headings = [heading for heading, _ in shown.values()]
-    cells = [
-        [format(row[key], style) if key in row else "" for key, (_, style) in shown.items()]
-        for row in rows
-    ]
-    return terminal.columns([headings, *cells])

@@ -20,6 +20,7 @@ WARM_UP_RUNS = 3
 RUNS_PER_TURN = 10
 
 Progress: TypeAlias = Callable[[str], None]
+Failures: TypeAlias = dict[str, str]  # what went wrong, by engine
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,17 @@ class Result:
 
 @contextmanager
 def start(
-    engines: Sequence[str], model: Path, threads: int, progress: Progress, **ours: object
+    engines: Sequence[str],
+    model: Path,
+    threads: int,
+    progress: Progress,
+    failures: Failures | None = None,
+    **ours: object,
 ) -> Iterator[list[Worker]]:
-    """A worker for each engine, with the model loaded. `ours` are keywords for Tenure's."""
+    """A worker for each engine, with the model loaded. `ours` are keywords for Tenure's.
+
+    Given `failures`, a peer that fails is entered there and left out, and the others go on.
+    """
     for engine in engines:
         if find_spec(engine) is None:
             raise CommandError(f"{engine} is not installed. Install it with: pip install {engine}")
@@ -47,27 +56,48 @@ def start(
         for engine in engines:
             progress(f"loading the model in {engine}")
             settings = ours if engine == "tenure" else {}
-            workers.append(stack.enter_context(Worker(engine, model, threads, **settings)))
+            with _noting_failure(engine, failures):
+                workers.append(stack.enter_context(Worker(engine, model, threads, **settings)))
         yield workers
 
 
 def race(
-    workers: Sequence[Worker], warm_up: Feeds, runs: Sequence[Feeds], progress: Progress
+    workers: Sequence[Worker],
+    warm_up: Feeds,
+    runs: Sequence[Feeds],
+    progress: Progress,
+    failures: Failures | None = None,
 ) -> list[Result]:
-    """Time every worker on each of `runs`. Only `warm_up` is ever run untimed."""
-    results = []
+    """Time every worker on each of `runs`. Only `warm_up` is ever run untimed.
+
+    `failures` is as for `start`.
+    """
+    order = []
     for worker in workers:
         progress(f"warming up {worker.engine}")
-        outputs = worker.call(_warm_up, warm_up)
-        results.append(Result(worker.engine, worker.version, worker.load_seconds, outputs))
-    order = list(zip(workers, results, strict=True))
+        with _noting_failure(worker.engine, failures):
+            outputs = worker.call(_warm_up, warm_up)
+            result = Result(worker.engine, worker.version, worker.load_seconds, outputs)
+            order.append((worker, result))
+    results = [result for _, result in order]
     for first in range(0, len(runs), RUNS_PER_TURN):
         turn = runs[first : first + RUNS_PER_TURN]
         for worker, result in order:
             progress(f"timing {worker.engine} ({first} of {len(runs)} runs done)")
-            result.seconds.extend(worker.call(_take_turn, warm_up, turn))
-        order.reverse()
-    return results
+            with _noting_failure(worker.engine, failures):
+                result.seconds.extend(worker.call(_take_turn, warm_up, turn))
+        order = [pair for pair in reversed(order) if pair[0].engine not in (failures or ())]
+    return [result for result in results if result.engine not in (failures or ())]
+
+
+@contextmanager
+def _noting_failure(engine: str, failures: Failures | None) -> Iterator[None]:
+    try:
+        yield
+    except CommandError as error:
+        if failures is None or engine == "tenure":
+            raise
+        failures[engine] = str(error)
 
 
 # The rest runs in the workers.

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An ONNX file, or hf://OWNER/REPO/FILE.")
+    str, typer.Argument(metavar="MODEL", help="An ONNX file, or hf://OWNER/REPO[@REVISION]/FILE.")
 ]
 Inputs = Annotated[
     list[str] | None,
@@ -14,8 +14,8 @@ Inputs = Annotated[
         "--input",
         "-i",
         metavar="[NAME=]FILE",
-        help="A NumPy, JSON or CSV file with one input, or several by name. Repeatable. "
-        "Inputs that no file gives are generated.",
+        help="A NumPy, JSON, CSV, image or sound file with one input, or several by name. "
+        "Repeatable. Without any, inputs are generated.",
     ),
 ]
 Csv = Annotated[
@@ -24,7 +24,8 @@ Csv = Annotated[
         "--csv",
         metavar="KEY=VALUE",
         help="How to read a table, where that is in doubt: header=LINE, header=no, "
-        "columns=NAME,NAME, delimiter=CHARACTER, decimal=MARK or encoding=NAME. Repeatable.",
+        "columns=NAME,NAME, delimiter=CHARACTER, decimal=MARK, encoding=NAME, "
+        "orient=columns or orient=index. Repeatable.",
     ),
 ]
 Dims = Annotated[
@@ -33,8 +34,33 @@ Dims = Annotated[
         "--dim",
         metavar="AXIS=N",
         help="The length of an open axis of generated inputs. Repeatable. "
-        "By default it is the length in the given inputs, or else 1.",
+        "By default, the length in the given inputs, or else a small one that the model takes.",
     ),
+]
+Size = Annotated[
+    str | None,
+    typer.Option(
+        metavar="N|HEIGHTxWIDTH",
+        help="Resize an image to this, or cut or pad sound to N samples. "
+        "By default, the size that the model fixes, or else the file's own.",
+    ),
+]
+Mean = Annotated[
+    str | None,
+    typer.Option(
+        metavar="X[,X,X]",
+        help="Subtract this from pixels of 0 to 1, or from samples: one number, or one a channel.",
+    ),
+]
+Std = Annotated[
+    str | None,
+    typer.Option(
+        metavar="X[,X,X]",
+        help="Then divide by this standard deviation. 1/255 gives pixels of 0 to 255.",
+    ),
+]
+Rate = Annotated[
+    int | None, typer.Option(min=1000, max=10**6, metavar="HZ", help="Resample sound to this rate.")
 ]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed of generated inputs.")]
 Providers = Annotated[

@@ -8,7 +8,8 @@ import typer
 
 from tenure.cli import options, saving, terminal
 from tenure.cli.arrays import Array, describe
-from tenure.cli.feeds import Signature, gather
+from tenure.cli.feeds import Signature, gather, suggesting_dims
+from tenure.cli.inputs.media import Preparation
 from tenure.cli.models import locate, open_session
 
 _SHOWN = 6  # elements of each value in a summary
@@ -18,6 +19,10 @@ def run(
     model: options.Model,
     inputs: options.Inputs = None,
     csv: options.Csv = None,
+    size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    rate: options.Rate = None,
     dims: options.Dims = None,
     seed: options.Seed = 0,
     fetch: Annotated[
@@ -44,14 +49,16 @@ def run(
     """Run a model once, and summarise or save its outputs."""
     if output:
         saving.check_path(output)
+    preparation = Preparation.parse(size, mean, std, rate)
     path = locate(model)
     with terminal.progress("loading"):
         session = open_session(path, threads, workers, split, providers)
     with session:
-        feeds, remarks = gather(Signature.of(session), inputs, csv, dims, seed)
+        signature = Signature.of(session)
+        feeds, remarks = gather(signature, inputs, csv, dims, seed, preparation, mix=False)
         terminal.remark(*remarks)
         names = fetch or [port.name for port in session.get_outputs()]
-        with terminal.progress("running"):
+        with terminal.progress("running"), suggesting_dims(signature, feeds, inputs):
             values = dict(zip(names, session.run(names, feeds), strict=True))
     if output:
         saving.save(output, values)

@@ -3,8 +3,9 @@
 import logging
 import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 from rich.cells import cell_len, set_cell_size
@@ -27,6 +28,16 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[*map(_printable, row)] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
+
+
+def table(rows: Sequence[Mapping[str, Any]], styles: Mapping[str, tuple[str, str]]) -> list[str]:
+    """Lines of a table. `styles` has a heading and a format for each key that may be a column."""
+    shown = {key: style for key, style in styles.items() if any(key in row for row in rows)}
+    cells = [
+        [format(row[key], spec) if key in row else "" for key, (_, spec) in shown.items()]
+        for row in rows
+    ]
+    return columns([[heading for heading, _ in shown.values()], *cells])
 
 
 def shortened(lines: Sequence[str]) -> list[str]:

@@ -1,12 +1,11 @@
-"""CSV and its kin, as spreadsheets, pandas and NumPy save them."""
+"""CSV and its kin, as spreadsheets, pandas, R and NumPy save them."""
 
 import csv
 import io
 import re
 import statistics
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import TypeAlias
 
 from tenure import NodeArg
@@ -14,7 +13,7 @@ from tenure.cli.arrays import is_text
 from tenure.cli.failure import CommandError
 from tenure.cli.inputs.dialect import NO_HEADER, Dialect
 from tenure.cli.inputs.names import plain
-from tenure.cli.inputs.numerals import Numerals, is_word
+from tenure.cli.inputs.numerals import is_word, number_reader
 from tenure.cli.inputs.tables import Table
 
 Row: TypeAlias = list[str]
@@ -22,95 +21,110 @@ Rows: TypeAlias = dict[int, Row]  # by line
 
 _SAMPLE = 50  # rows that the delimiter is judged by
 _EXCELS_HINT = re.compile(r'"?sep=([^"\r\n])"?(?=[\r\n])')
+_QUOTED_WORDS = re.compile(r'"[^"\n]*" "')  # as R's `write.table` begins a file
+_COMMENT = re.compile(r"#\s")  # of `np.savetxt`
 _INDEX = ("", "Unnamed: 0")  # what pandas and R call a column of row numbers
 
 
-def read(path: Path, ports: Sequence[NodeArg], dialect: Dialect) -> Table:
-    text, only_text = _decode(path.read_bytes(), dialect.encoding), all(map(is_text, ports))
-    delimiter = dialect.delimiter
+def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> Table:
+    known = {plain(name) for name in (*(port.name for port in ports), *dialect.columns)}
+    only_text, delimiter = all(map(is_text, ports)), dialect.delimiter
     if hint := _EXCELS_HINT.match(text):
         text, delimiter = text[hint.end() :], delimiter or hint[1]
-    delimiter = delimiter or _delimiter(text, only_text, dialect.decimal)
-    everything = dict(_parse(text, delimiter, strict=True))
+    lines = io.StringIO(text, newline="").readlines() or [""]
+    data = (line for line in lines if line.strip() and not _COMMENT.match(line))
+    if not only_text and not all(map(is_word, data)):  # in a column of text, "# 1" may be data
+        for n, line in enumerate(lines):
+            if _COMMENT.match(line) and n + 1 != dialect.header and not _has_name(line, known):
+                lines[n] = ""
+    delimiter = delimiter or (" " if _QUOTED_WORDS.match(text) else None)
+    is_table = delimiter or dialect.columns or "\t" in lines[0] or _has_name(lines[0], known)
+    if suffix == ".txt" and only_text and not is_table:  # sentences, in which quotes are text
+        everything = {n: [line.strip()] if line.strip() else [] for n, line in enumerate(lines, 1)}
+    else:
+        delimiter = delimiter or _delimiter(lines, only_text, dialect.decimal)
+        everything = dict(_parse(lines, delimiter, strict=True))
     if not (rows := {line: row for line, row in everything.items() if any(row)}):
         raise CommandError("it is empty")
+    if _lacks_index_heading(rows, lines, delimiter):
+        rows[min(rows)].insert(0, "")
 
-    known = {plain(name) for name in (*(port.name for port in ports), *dialect.columns)}
     header = _header(rows, known, only_text) if dialect.header is None else dialect.header
     if header != NO_HEADER and header not in rows:
         raise CommandError(f"line {header} cannot be the header, since no row begins there")
-    names = _trimmed(rows.get(header, []))
-    body = {line: row for line, row in rows.items() if line > header}
-    if not body:
+    if header == max(rows):
         raise CommandError(f"there are no rows below its header, on line {header}")
-    width = len(names) or max(len(_trimmed(row)) for row in body.values())
-    first, last = min(body), max(body)
-    if width == 1:  # where pandas writes a missing value as ""
-        body = {n: r for n, r in everything.items() if header < n and (any(r) or r == [""])}
-    _check_widths(body, width, header)
-    _refuse_totals(body)
+    names = _trimmed(rows.get(header, []))
+    width = len(names) or max(len(_trimmed(row)) for row in rows.values())
+    # Empty cells are missing values. Only at the end are they what a spreadsheet left behind.
+    last = max(rows) if width > 1 else max(n for n, row in everything.items() if row)
+    below = {n: row for n, row in everything.items() if n > header and lines[n - 1]}
+    body = {n: r for n, r in below.items() if n <= last and (any(r) or len(r) >= min(width, 2))}
+    first = min(body)
+    gaps = [n for n, row in below.items() if n not in body and (first < n < last or len(row) > 1)]
+    if gaps and width == 1 and not only_text:
+        raise CommandError(f"line {gaps[0]} is blank. Write NaN for a missing value, or delete it.")
+    _check_rows(body, width, header)
 
     remarks = [f"skipped the lines above the header, on line {header}"] * (header > min(rows))
-    if gaps := [line for line in everything if first < line < last and line not in body]:
-        remarks.append(f"skipped empty rows: {len(gaps)}, the first on line {gaps[0]}")
+    remarks += [f"skipped empty rows: {len(gaps)}, the first on line {n}" for n in gaps[:1]]
     # Tabs and semicolons are what spreadsheets use where the decimal mark is a comma.
-    numerals = Numerals(body.values(), dialect.decimal, None if delimiter in "\t;" else ".")
-    table = Table(names, {f"line {n}": row for n, row in body.items()}, remarks, numerals.read)
+    read = number_reader(body.values(), dialect.decimal, None if delimiter in ("\t", ";") else ".")
+    table = Table(names, {f"line {n}": row for n, row in body.items()}, remarks, read)
     return table.keep(range(1 if width > 1 and names and names[0] in _INDEX else 0, width))
 
 
-def _decode(data: bytes, encoding: str) -> str:
-    try:
-        return data.decode(encoding).removeprefix("\N{BYTE ORDER MARK}")
-    except LookupError:
-        raise CommandError(f"there is no encoding {encoding!r}") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise CommandError(
-            f"line {line} is not {encoding}, at the byte {data[error.start]:#x}. Save it as UTF-8, "
-            "or give its encoding, such as --csv encoding=cp1252 or --csv encoding=utf-16."
-        ) from None
+def _has_name(line: str, known: set[str]) -> bool:
+    return len(cells := re.split("[\t;|,]", line)) > 1 and not known.isdisjoint(map(plain, cells))
 
 
-def _parse(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, Row]]:
+def _parse(lines: Sequence[str], delimiter: str, strict: bool) -> Iterator[tuple[int, Row]]:
     """Each row, and the line on which it begins."""
-    lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for row in reader:
-            if not (delimiter == " " and row[:1] == ["#"]):  # a comment of `np.savetxt`
-                yield line, [cell.strip() for cell in row]
+            yield line, [cell.strip() for cell in row]
             line = reader.line_num + 1
     except csv.Error as error:
         raise CommandError(f"line {line} is not CSV: {error}. Is a quote left open?") from None
 
 
-def _delimiter(text: str, only_text: bool, decimal: str | None) -> str:
+def _delimiter(lines: Sequence[str], only_text: bool, decimal: str | None) -> str:
     """The one that splits most rows. A comma loses a tie, since it may be the decimal mark."""
 
     def splits(delimiter: str) -> list[bool]:
-        rows = (row for _, row in _parse(text, delimiter, strict=False) if any(row))
+        rows = (row for _, row in _parse(lines, delimiter, strict=False) if any(row))
         return [len(row) > 1 for row in islice(rows, _SAMPLE)] or [False]
 
-    candidates = "\t;|" if decimal == "," and '"' not in text else "\t;|,"
+    candidates = "\t;|" if decimal == "," and '"' not in "".join(lines) else "\t;|,"
     best = max(candidates, key=lambda delimiter: sum(splits(delimiter)))
     if only_text:  # prose has commas too, so a table must have them from its first row on
         return best if splits(best)[0] else "\t"
-    if any(splits(best)):
-        return best
-    return " " if splits(" ")[-1] else "|"
+    return best if any(splits(best)) else " " if splits(" ")[-1] else "|"
 
 
-def _header(rows: Rows, known: Collection[str], only_text: bool) -> int:
+def _lacks_index_heading(rows: Rows, lines: Sequence[str], delimiter: str | None) -> bool:
+    """Whether each row has a quoted name or its number before the header's columns, as in R."""
+    first, *others = rows.values()
+    is_numbered = delimiter != "," and _counts(["0", *(row[0] for row in others)])
+    is_labelled = is_numbered or all(lines[n - 1].startswith('"') for n in rows)
+    return is_labelled and max(map(len, map(_trimmed, others)), default=0) == len(first) + 1
+
+
+def _header(rows: Rows, known: set[str], only_text: bool) -> int:
     """Its line. Only rows with empty cells, such as a title, may come before it."""
     width = statistics.median_high(len(_trimmed(row)) for row in rows.values())
     below = [*rows.values()][1:]
     first_line, first = next(iter(rows.items()))
     if first[0] == "" and _counts(first[1:]) and _counts([row[0] for row in below]):
         return first_line  # pandas numbers both columns and rows, unless they have names
+    unsure = CommandError(
+        f"line {first_line}, {','.join(first)!r:.80}, could be a header or the first row. "
+        f"Give --csv header={first_line} or --csv header=no."
+    )
     if below and _counts(first):
-        raise _unsure(first_line, first)
+        raise unsure
     for line, row in rows.items():
         cells = _trimmed(row)
         headings = cells[1:] if cells[0] == "" else cells
@@ -122,7 +136,7 @@ def _header(rows: Rows, known: Collection[str], only_text: bool) -> int:
             if not all(map(is_word, headings)):
                 break
             if only_text:
-                raise _unsure(first_line, first)
+                raise unsure
             return line
     return NO_HEADER
 
@@ -131,22 +145,12 @@ def _counts(cells: Row) -> bool:
     return bool(cells) and cells == [str(n) for n in range(len(cells))]
 
 
-def _unsure(line: int, row: Row) -> CommandError:
-    return CommandError(
-        f"line {line}, {','.join(row)!r:.80}, could be a header or the first row. "
-        f"Give --csv header={line} or --csv header=no."
-    )
-
-
 def _trimmed(row: Row) -> Row:
     """Without the empty cells at its end."""
-    end = len(row)
-    while end and not row[end - 1]:
-        end -= 1
-    return row[:end]
+    return row[: next((n for n in range(len(row), 0, -1) if row[n - 1]), 0)]
 
 
-def _check_widths(body: Rows, width: int, header: int) -> None:
+def _check_rows(body: Rows, width: int, header: int) -> None:
     for line, row in body.items():
         if len(row) < width or any(row[width:]):
             model = f"the header, on line {header}," if header else "the longest row"
@@ -154,13 +158,7 @@ def _check_widths(body: Rows, width: int, header: int) -> None:
                 f"line {line}, {','.join(row)!r:.80}, has a width of {len(row)}, but {model} has "
                 f"{width}. Mend the line, or see --csv header, delimiter and decimal."
             )
-
-
-def _refuse_totals(body: Rows) -> None:
     *others, (line, (label, *cells)) = body.items()
-    if (
-        plain(label) in ("total", "totals", "grandtotal", "sum")
-        and not all(map(is_word, cells))
-        and all(row[0] != label for _, row in others)
-    ):
+    is_total = plain(label) in ("total", "totals", "grandtotal", "sum")
+    if is_total and not all(map(is_word, cells)) and all(row[0] != label for _, row in others):
         raise CommandError(f"line {line} begins with {label!r}, so it is no example. Delete it.")

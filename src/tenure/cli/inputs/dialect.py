@@ -1,44 +1,38 @@
 """What `--csv` settles about a table, where the file itself leaves doubt."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 from tenure.cli.failure import CommandError
 
 NO_HEADER = 0
-_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
+_WORDS = {"header=no": NO_HEADER, "delimiter=space": " ", "delimiter=tab": "\t"}
+_SETTING = re.compile(
+    r'header=(no|0*[1-9]\d*)|(columns|encoding)=.+|delimiter=([^"\r\n]|tab|space)'
+    r"|decimal=[.,]|orient=(columns|index)"
+)
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     header: int | None = None  # its line, or NO_HEADER
     columns: Sequence[str] = ()
     delimiter: str | None = None
     decimal: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    orient: str | None = None  # pandas' word for what the outer keys of a JSON table are
 
     @classmethod
-    def parse(cls, settings: Sequence[str]) -> Self:
-        return cls(**dict(map(_parse, settings)))
+    def parse(cls, settings: Sequence[str]) -> "Dialect":
+        return cls(**dict(_parse(setting.replace("=\\t", "=tab")) for setting in settings))
 
 
 def _parse(setting: str) -> tuple[str, Any]:
+    if not _SETTING.fullmatch(setting):
+        raise CommandError(
+            "--csv takes header=LINE or no, columns=NAME,NAME, delimiter=CHARACTER, decimal=. or "
+            f"decimal=, encoding=NAME, and orient=columns or index, but not {setting!r}"
+        )
     key, _, text = setting.partition("=")
-    match key, text:
-        case "header", "no":
-            return key, NO_HEADER
-        case "header", _ if text.isdecimal() and int(text) > 0:
-            return key, int(text)
-        case "columns", _ if text:
-            return key, text.split(",")
-        case "delimiter", _ if (
-            len(text := _DELIMITERS.get(text, text)) == 1 and text not in '"\r\n'
-        ):
-            return key, text
-        case ("decimal", "." | ",") | ("encoding", _) if text:
-            return key, text
-    raise CommandError(
-        "--csv takes header=LINE, header=no, columns=NAME,NAME, delimiter=CHARACTER, "
-        f"decimal=. or decimal=, or encoding=NAME, but not {setting!r}"
-    )
+    value: Any = _WORDS.get(setting, text)
+    return key, int(value) if key == "header" else text.split(",") if key == "columns" else value

@@ -5,7 +5,6 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,36 +12,35 @@ import numpy as np
 from tenure import NodeArg
 from tenure.cli.arrays import is_tensor
 from tenure.cli.failure import CommandError
+from tenure.cli.inputs.dialect import Dialect
+from tenure.cli.inputs.names import pair_up, plain
+from tenure.cli.inputs.shapes import takes_columns
 from tenure.cli.inputs.tables import Table
 
-_SPACE = re.compile(r"\s*")
 
-
-def read(path: Path, ports: Sequence[NodeArg]) -> Any:
+def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> Any:
     """One value, a dict of several by name, or a table. Integers keep every digit."""
-    data = path.read_bytes()
     try:
-        values = [*_values(data.decode(json.detect_encoding(data)))]
+        values = [*_values(text)]
     except json.JSONDecodeError as error:
         rest = error.doc[error.pos :].partition("\n")[0].strip()
-        raise CommandError(
-            f"line {error.lineno}, column {error.colno} is not JSON, at "
-            f"{repr(rest[:40]) if rest else 'its end'}: {error.msg}"
-        ) from None
-    except (ValueError, RecursionError) as error:  # bad bytes, or endless digits or brackets
+        place = f"line {error.lineno}, column {error.colno}"
+        found = repr(rest[:40]) if rest else "its end"
+        raise CommandError(f"{place} is not JSON, at {found}: {error.msg}") from None
+    except (ValueError, RecursionError) as error:  # endless digits or brackets
         raise CommandError(f"it cannot be read as JSON: {error}") from None
     if not values:
         raise CommandError("it is empty")
-    is_one_record = isinstance(values[0], dict) and path.suffix.lower() != ".json"
+    is_one_record = isinstance(values[0], dict) and suffix != ".json"
     content = values[0] if len(values) == 1 and not is_one_record else values
     # Objects are literal where the model takes maps.
-    return _recognise(content, ports) if all(map(is_tensor, ports)) else content
+    return _recognise(content, ports, dialect) if all(map(is_tensor, ports)) else content
 
 
 def _values(text: str) -> Iterator[Any]:
     """One, or one on each line, as in JSON Lines."""
     decoder, end = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float), 0
-    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+    while (space := re.compile(r"\s*").match(text, end)) and space.end() < len(text):
         if end and "\n" not in space[0] and "\r" not in space[0]:
             raise json.JSONDecodeError("Extra data", text, space.end())
         value, end = decoder.raw_decode(text, space.end())
@@ -62,21 +60,30 @@ def _float(text: str) -> float:
     return number
 
 
-def _recognise(content: Any, ports: Sequence[NodeArg]) -> Any:
+def _recognise(content: Any, ports: Sequence[NodeArg], dialect: Dialect) -> Any:
     names = {port.name for port in ports}
     match content:
         case {"inputs": [{"name": _, "data": _}, *_] as tensors}:  # what `tenure serve` takes
             return _object([*map(_tensor, tensors)])
-        case {"instances": inner} if "instances" not in names:  # what TensorFlow Serving takes
-            return _recognise(inner, ports)
-        case {"inputs": inner} if names.isdisjoint(content):
-            return _recognise(inner, ports)
+        case {"instances": inner} | {"inputs": inner} if names.isdisjoint(content):
+            return _recognise(inner, ports, dialect)  # what TensorFlow Serving takes
         case {"columns": list(columns), "data": list(rows)} if "columns" not in names:
             return _split([*map(str, columns)], rows)
+        case {"schema": {"fields": _} as schema, "data": list(rows)}:
+            table, index = _records(dict(enumerate(rows, 1))), schema.get("primaryKey")
+            unused = [c for c in index if c not in [*names]] if isinstance(index, list) else []
+            return table.keep([n for n, name in enumerate(table.names) if name not in unused])
         case [dict(), *_]:
-            return _records({f"record {n}": record for n, record in enumerate(content, 1)})
+            return _records(dict(enumerate(content, 1)))
         case dict() if content and all(isinstance(c, dict) and c for c in content.values()):
-            return _labelled(content)
+            return _labelled(content, ports, dialect)
+        case dict() if dialect.columns or any(takes_columns(p, len(content)) for p in ports):
+            lengths = {len(c) if isinstance(c, list) else None for c in content.values()}
+            if pair_up(ports, [*content]) and (lengths != {None} or len(content) <= len(ports)):
+                return content  # inputs by name
+            if len(lengths) == 1 and None not in lengths:  # columns, and otherwise one record
+                return _split([*content], [*map(list, zip(*content.values(), strict=True))])
+            return _records({1: content})
     return content
 
 
@@ -99,20 +106,30 @@ def _split(names: Sequence[str], rows: Sequence[Any]) -> Table:
     return Table(names, {f"row {n}": row for n, row in enumerate(rows, 1)})
 
 
-def _labelled(outer: Mapping[str, Mapping[str, Any]]) -> Table:
-    """Columns of labelled rows, unless it is the outer keys that look like row numbers."""
-    labels = dict.fromkeys(label for inner in outer.values() for label in inner)
-    rows = outer
-    if all(map(str.isdecimal, labels)) or not all(map(str.isdecimal, outer)):
-        rows = {row: {name: cells.get(row) for name, cells in outer.items()} for row in labels}
-    return _records({f"row {label!r}": row for label, row in rows.items()})
+def _labelled(outer: Mapping[str, Any], ports: Sequence[NodeArg], dialect: Dialect) -> Table:
+    """A table of objects in an object. Either the outer or the inner keys are its columns."""
+    inner = dict.fromkeys(label for cells in outer.values() for label in cells)
+    known = {plain(name) for name in (*(port.name for port in ports), *dialect.columns)}
+
+    def signs_of_columns(keys: Mapping[str, Any]) -> tuple[bool, ...]:
+        words = {plain(key) for key in keys if not key.isdecimal()}
+        return bool(words & known), bool(words), any(takes_columns(p, len(keys)) for p in ports)
+
+    lead, rival = signs_of_columns(outer), signs_of_columns(inner)
+    if lead == rival and not dialect.orient and len(outer) * len(inner) > 1:
+        advice = "Give --csv orient=columns or --csv orient=index, as it was given to pandas."
+        raise CommandError(f"its keys {[*outer]!r:.80} could be columns or rows. {advice}")
+    if dialect.orient == "index" or (not dialect.orient and lead < rival):
+        return _records(outer)
+    return _records({row: {name: cells.get(row) for name, cells in outer.items()} for row in inner})
 
 
-def _records(records: Mapping[str, Any]) -> Table:
+def _records(labelled: Mapping[Any, Any]) -> Table:
     """The columns are the keys of all records. A key that a record lacks is a missing value."""
+    records = {f"record {label!r}": record for label, record in labelled.items()}
     for place, record in records.items():
         if not isinstance(record, dict):
-            raise CommandError(f"{place}, {record!r:.80}, is not an object, as the first one is")
+            raise CommandError(f"{place}, {record!r:.80}, is not an object")
     if not (names := [*dict.fromkeys(key for record in records.values() for key in record)]):
         raise CommandError("its records are empty")
     return Table(names, {place: [*map(record.get, names)] for place, record in records.items()})

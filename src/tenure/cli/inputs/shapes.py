@@ -13,6 +13,12 @@ def takes_a_column(port: NodeArg) -> bool:
     return all(axis == 1 for axis in port.shape[1:])
 
 
+def takes_columns(port: NodeArg, count: int) -> bool:
+    """Whether the input fixes its last axis, or all of an example, at so many values."""
+    example = math.prod(axis if isinstance(axis, int) else 0 for axis in port.shape[1:])
+    return count in (example, *port.shape[-1:])
+
+
 def fit_array(shape: Shape, port: NodeArg) -> Shape:
     """One example gets its batch axis, and a list becomes a column. A misfit is left as it is."""
     return _first_to_fit(port, _padded(shape, port), (*shape, 1)) or shape
@@ -41,10 +47,7 @@ def _padded(shape: Shape, port: NodeArg) -> Shape:
 
 
 def _first_to_fit(port: NodeArg, *shapes: Shape) -> Shape | None:
-    for shape in shapes:
-        if len(shape) == len(port.shape) and all(
-            length == axis or not isinstance(axis, int)
-            for length, axis in zip(shape, port.shape, strict=True)
-        ):
-            return shape
-    return None
+    def fits(shape: Shape) -> bool:
+        return all(n == a for n, a in zip(shape, port.shape, strict=True) if isinstance(a, int))
+
+    return next((shape for shape in shapes if len(shape) == len(port.shape) and fits(shape)), None)
