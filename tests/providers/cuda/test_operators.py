@@ -57,7 +57,7 @@ def operations(session):
 def test_every_node_case_passes_and_every_operation_has_a_case(subtests):
     from tenure.providers.cuda.operations import OPERATIONS
 
-    ran = set(NARROW_CASES)
+    ran = {*NARROW_CASES, "tenure::CheckIndices"}  # which has its cases in test_microsoft.py
     for case in INCLUDED:
         feeds, expected = case.data_sets[0]
         with subtests.test(case.name), on_gpu(with_integers_as_weights(case)) as session:

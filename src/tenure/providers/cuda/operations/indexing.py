@@ -13,10 +13,14 @@ from tenure.graph.facts import about
 from tenure.providers.cuda.operations.table import operation
 
 
+def _extremes(indices: Tensor) -> list[int]:
+    return torch.stack(indices.aminmax()).tolist() if indices.numel() else [0, -1]
+
+
 def _checked(indices: Tensor, data: Tensor, axis: int) -> Tensor:
     """Indices into one axis of `data`, counted from the front."""
     indices, length = indices.long(), data.shape[axis]
-    lowest, highest = torch.stack(indices.aminmax()).tolist() if indices.numel() else (0, -1)
+    lowest, highest = _extremes(indices)
     if lowest < -length or highest >= length:
         allowed = f"it must lie in [{-length}, {length - 1}]" if length else "no index is allowed"
         raise InvalidArgument(
@@ -29,6 +33,17 @@ def _checked(indices: Tensor, data: Tensor, axis: int) -> Tensor:
 def _coordinates(indices: Tensor, data: Tensor, first_axis: int) -> list[Tensor]:
     """The last axis of `indices` lists positions on the axes from `first_axis` on."""
     return [_checked(each, data, axis) for axis, each in enumerate(indices.unbind(-1), first_axis)]
+
+
+@operation("tenure::CheckIndices")
+def check_indices(indices: Tensor, *, geometry: int, name: str) -> Tensor:
+    lowest, highest = _extremes(indices)
+    if lowest < 0 or highest >= geometry:
+        raise InvalidArgument(
+            f"its input {name!r} holds {lowest if lowest < 0 else highest}, but must lie in "
+            f"[0, {geometry - 1}]"
+        )
+    return indices
 
 
 @operation("Gather")
