@@ -50,7 +50,7 @@ def call(
     if len(values) != len(step.outputs):
         raise Internal(f"{step.origins[0]} gave {len(values)} of {len(step.outputs)} outputs")
     if step.binds:
-        frame.bind(phase, [shape_of(value) for value in values])
+        frame.bind(phase, [shape_of(value) for value in values], cancellation)
     for operand, value in zip(step.outputs, values, strict=True):
         is_array = isinstance(value, np.ndarray)
         # Kernels trust the plan's shapes, so nothing else may reach them.

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from tenure.core.budget import check_room
+from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import INT64, Array, DType
 from tenure.core.errors import Fail, ResourceExhausted
 from tenure.core.sizes import RANK, Shape, Size, Symbol
 from tenure.jit.pool import POOL
 from tenure.jit.scheduler import Job
-from tenure.runtime import memory
+from tenure.runtime import admission, memory
 from tenure.runtime.layout import Layout
 from tenure.runtime.plan import THREADS, spell
 from tenure.runtime.views import Opaque, Operand, View
@@ -80,6 +81,7 @@ class Frame:
         self.objects: dict[int, Any] = {}  # by register
         self.constants = NO_CONSTANTS  # but during a run
         self.bound: dict[int, Array] | None = None  # the caller's arrays for results, by register
+        self.claim: admission.Claim | None = None  # during a large run
         self.last_run = 0  # among its session's
         self._constant_addresses: object = None
         self.registers = array("q", bytes(8 * layout.register_count))
@@ -113,14 +115,16 @@ class Frame:
         self.objects[register] = tensor
         self.registers[register] = memory.address_of(tensor)
 
-    def bind(self, number: int, shapes: Sequence[tuple[int, ...]]) -> None:
+    def bind(self, number: int, shapes: Sequence[tuple[int, ...]], stop: Cancellation) -> None:
         """Begin a phase, given the shapes of the feeds, or of the outputs of its binding step."""
         bindings = self._bindings
         if number >= len(bindings) or bindings[number].shapes != shapes:
             del bindings[number:]
             self._places.clear()
             self.job[_THREADS] = self._limits.threads
-            bindings.append(self._settle(number, shapes))
+            bindings.append(self._settle(number, shapes, stop))
+        elif bindings[number].is_large:
+            self._claim(bindings[number].transient_bytes, stop)
         for register, shape, dtype in bindings[number].results:
             result = self.bound.get(register) if self.bound else None
             if result is None or result.shape != shape or result.dtype != dtype:
@@ -183,7 +187,9 @@ class Frame:
         self.objects.clear()
         self._blocks.clear()
 
-    def _settle(self, number: int, shapes: Sequence[tuple[int, ...]]) -> "_Binding":
+    def _settle(
+        self, number: int, shapes: Sequence[tuple[int, ...]], stop: Cancellation
+    ) -> "_Binding":
         phase, cells = self._layout.phases[number], self._cells
         for symbol, source, axis in phase.symbols:
             shape = shapes[source]  # a wrong rank breaks a guard, or is reported by the step
@@ -198,9 +204,13 @@ class Frame:
         slots = [cells[cell] for _, cell in phase.slots]
         results = [(register, self.shape(r.shape), r.dtype) for register, r in phase.results]
         total = self._bindings[-1].total_bytes if number else self._constant_bytes
-        total += sum(slots) + sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in results)
+        result_bytes = sum(math.prod(shape) * dtype.itemsize for _, shape, dtype in results)
+        total += sum(slots) + result_bytes
         passing = max((cells[cell] for cell in phase.returned), default=0)
         check_room(total + passing, self._limits.memory, "a run with inputs of these sizes")
+        transient = result_bytes + passing
+        if is_large := transient + sum(slots) >= admission.MIN_CLAIM_BYTES:
+            self._claim(transient + max(0, sum(slots) - self._blocks[number].touched), stop)
         try:
             for register, cell in phase.sizes:
                 self.registers[register] = cells[cell]
@@ -214,7 +224,11 @@ class Frame:
         for (register, _), piece in zip(phase.slots, pieces, strict=True):
             self.objects[register] = piece
             self.registers[register] = memory.address_of(piece)
-        return _Binding(shapes if lasting else None, results, total)
+        return _Binding(shapes if lasting else None, results, total, transient, is_large)
+
+    def _claim(self, nbytes: int, stop: Cancellation) -> None:
+        self.claim = self.claim or admission.Claim()
+        self.claim.add(nbytes, sum(block.touched for block in self._blocks), stop)
 
     def _carve(self, number: int, slots: Sequence[int]) -> tuple[Sequence[Array], bool]:
         """Memory for a phase's slots, and whether the next run of these sizes may keep it."""
@@ -227,3 +241,5 @@ class _Binding:
     shapes: Sequence[tuple[int, ...]] | None  # None if the next run must bind again in any case
     results: list[tuple[int, tuple[int, ...], DType]]
     total_bytes: int
+    transient_bytes: int  # that each run of this phase allocates anew
+    is_large: bool

@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from tenure.core.ownership import Owner
 from tenure.core.pages import HUGE_PAGE
+from tenure.runtime import admission
 from tenure.runtime.frame import Frame
 from tenure.runtime.memory import MAX_WASTEFUL_RUNS
 
@@ -18,6 +19,7 @@ class IdleFrames:
     def __init__(self) -> None:
         self.runs = 0
         self._stacks: dict[int, list[Frame]] = {}
+        admission.register_idle(self)
 
     def new_stack(self, owner: Owner) -> list[Frame]:
         """Where one program keeps its idle frames, until `owner` is released."""
@@ -28,14 +30,17 @@ class IdleFrames:
     def count_run(self) -> None:
         self.runs += 1
         if self.runs % MAX_WASTEFUL_RUNS == 0:
-            for stack in list(self._stacks.values()):
-                for frame in filter(self._is_wasted, list(stack)):
-                    with suppress(ValueError):  # a run has just taken it
-                        stack.remove(frame)
-                        frame.release()
+            self._release_unused_since(self.runs - MAX_WASTEFUL_RUNS)
 
-    def _is_wasted(self, frame: Frame) -> bool:
-        return self.runs - frame.last_run > MAX_WASTEFUL_RUNS and frame.nbytes > HUGE_PAGE
+    def release_all(self) -> None:
+        self._release_unused_since(self.runs + 1)
+
+    def _release_unused_since(self, run: int) -> None:
+        for stack in list(self._stacks.values()):
+            for frame in [f for f in list(stack) if f.last_run < run and f.nbytes > HUGE_PAGE]:
+                with suppress(ValueError):  # a run has just taken it
+                    stack.remove(frame)
+                    frame.release()
 
     def _remove_stack(self, stack: list[Frame]) -> None:
         self._stacks.pop(id(stack), None)

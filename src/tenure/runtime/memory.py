@@ -64,6 +64,7 @@ class Block:
     def __init__(self) -> None:
         self._bytes: Array = np.empty(0, UINT8)
         self._oversized_runs = 0
+        self.touched = 0  # the most bytes that have been carved from this mapping
 
     @property
     def nbytes(self) -> int:
@@ -84,7 +85,8 @@ class Block:
             roomy = needed + needed // 2 if self._bytes.size else needed
             size = min(roomy, max(needed, MACHINE_BYTES))
             self._bytes = np.frombuffer(map_pages(size), UINT8, size)
-            self._oversized_runs = 0
+            self._oversized_runs = self.touched = 0
+        self.touched = max(self.touched, needed)
         return [self._bytes[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
 
 

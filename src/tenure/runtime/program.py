@@ -16,6 +16,7 @@ from tenure.core.lazy import lazy
 from tenure.core.ownership import Owner
 from tenure.jit.backend import Library
 from tenure.jit.pool import POOL
+from tenure.runtime import admission
 from tenure.runtime.actions import Action, sequence
 from tenure.runtime.bound_outputs import BoundFetches
 from tenure.runtime.calls import Work
@@ -150,7 +151,7 @@ class Program:
                 else:
                     raise Fail(f"input {name} of its body is not a tensor of {dtype}")
             shapes.append(inherited)
-            frame.bind(0, shapes)
+            frame.bind(0, shapes, cancellation)
             cancellation.check()
             for action in self._actions if EVENTS.get() is None else self._timed_actions:
                 action(frame, cancellation, exchange)
@@ -162,10 +163,14 @@ class Program:
             frame.constants, frame.bound = NO_CONSTANTS, None
             for home in self._per_run:
                 frame.objects.pop(home, None)
-            if len(self._idle_frames) < self._most_idle_frames:
+            claim, frame.claim = frame.claim, None
+            is_needed_elsewhere = claim and admission.is_contended()
+            if len(self._idle_frames) < self._most_idle_frames and not is_needed_elsewhere:
                 self._idle_frames.append(frame)
             else:
                 frame.release()
+            if claim:  # only now can a run that waits for it have the frame released
+                claim.close()
 
     def _link(self, owner: Owner) -> dict[str, int]:
         """The address of each kernel, with those of all bodies."""
@@ -243,7 +248,14 @@ def _copy(value: Array, bound: Array | None) -> Array:
 
 
 def _transfer(
-    step: TransferStep, inputs: list[Any], _: Frame, stop: Cancellation, exchange: Exchange | None
+    step: TransferStep,
+    inputs: list[Any],
+    frame: Frame,
+    stop: Cancellation,
+    exchange: Exchange | None,
 ) -> Sequence[Any]:
     assert exchange is not None
-    return exchange(step, inputs, stop)
+    if frame.claim is None:
+        return exchange(step, inputs, stop)
+    with admission.blocked():
+        return exchange(step, inputs, stop)

@@ -4,6 +4,7 @@ import ctypes
 import math
 import mmap
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,14 @@ def usable_memory() -> int:
     """The bytes that this process can have: the least of the host's memory and cgroup limits."""
     limits = _cgroup_limits("memory", ["memory.max"], ["memory.limit_in_bytes"])
     return min([os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, *(limit for (limit,) in limits)])
+
+
+def resident_memory() -> int:
+    """The bytes that this process holds and the system cannot drop, or 0 if it does not say."""
+    with suppress(OSError):
+        status = (_ROOT / "proc/self/status").read_bytes()
+        return 1024 * sum(map(int, re.findall(rb"Rss(?:Anon|Shmem):\s*(\d+)", status)))
+    return 0
 
 
 @contextmanager
