@@ -11,7 +11,7 @@ import pytest
 import tenure
 from tenure import OrtValue, errors
 from tenure.api import profiling
-from tenure.api.options import DATA_FOLDER
+from tenure.api.options import DATA_FOLDER, VALUE_LAYOUT
 from tests.support import CPU, model, options
 
 SCALE = model("(float[N, 2] x) => (y) { [scale] a = Mul(x, w)  y = Relu(a) }", w=np.float32([1, 2]))
@@ -99,6 +99,7 @@ def test_a_free_dimension_can_be_fixed(way, key):
         (("add_free_dimension_override_by_name", "N", -1), errors.InvalidArgument, "length -1"),
         (("register_custom_ops_library", "a.so"), errors.NotImplemented, "register_operator"),
         (("add_session_config_entry", "ep.context_enable", "1"), errors.NotImplemented, "ep.cont"),
+        (("add_session_config_entry", VALUE_LAYOUT, "bnhs"), errors.InvalidArgument, "or BNHS"),
         (("add_session_config_entry", "a", 1), TypeError, "pair of strings"),
         (("get_session_config_entry", "a"), RuntimeError, "no config entry"),
     ],

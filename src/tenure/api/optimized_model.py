@@ -8,6 +8,8 @@ from tenure.api.options import SessionOptions
 from tenure.core import errors
 from tenure.core.errors import Fail, InvalidArgument
 from tenure.core.exhaustion import naming_exhaustion
+from tenure.core.system.files import is_on_disk
+from tenure.core.system.imports import atomic_import
 from tenure.runtime.source import Source
 
 DATA_FILE = "session.optimized_model_external_initializers_file_name"
@@ -20,7 +22,8 @@ def save_optimized_model(source: Source, options: SessionOptions, model: object)
     name = options.optimized_model_filepath or entries.get("session.optimized_model_filepath")
     if not name:
         return
-    from tenure.graph.save import fits_one_file, save
+    with atomic_import():
+        from tenure.graph.save import fits_one_file, save
 
     path = Path(name)
     if (entries.get("session.save_model_format") or path.suffix[1:].upper()) == "ORT":
@@ -69,9 +72,13 @@ def _check_replaceable(targets: Iterable[Path], model: object, options: SessionO
 
 
 def _files_of(model: object, options: SessionOptions) -> list[Path]:
-    from tenure.graph.save import data_locations
+    """The model's own file and its data files, as far as they exist."""
+    with atomic_import():
+        from tenure.graph.data_files import external_locations
 
     files = [Path(os.fsdecode(model))] if isinstance(model, str | os.PathLike) else []
+    if not all(map(is_on_disk, files)):  # a pipe cannot be read again
+        return []
     if folder := options.data_folder or (files and files[0].parent):
-        files += [Path(folder, location) for location in data_locations(model)]
+        files += [Path(folder, name) for name in external_locations(model)]  # type: ignore[arg-type]
     return [file for file in files if file.exists()]

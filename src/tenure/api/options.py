@@ -6,7 +6,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from types import MappingProxyType
-from typing import Any, NamedTuple, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from tenure.api.values import OrtValue
 from tenure.core import errors
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument
+from tenure.runtime.overrides import ModelOverrides
 
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+VALUE_LAYOUT = "session.gqa_value_layout"
 
 _REFUSED_ENTRIES = {
     ("session.load_model_format", "ORT"): "Load the .onnx file that the .ort file was made from.",
@@ -41,16 +43,6 @@ class ExecutionOrder(enum.IntEnum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
-
-
-class ModelOverrides(NamedTuple):
-    """The options that change a model while it loads, as `graph.overrides.Overrides` takes them."""
-
-    lengths_by_name: Mapping[str, int]
-    lengths_by_denotation: Mapping[str, int]
-    shared_weights: Mapping[str, Array]
-    external_weights: Mapping[str, Array]
-    files: Mapping[str, Array]
 
 
 @dataclass(kw_only=True, slots=True)
@@ -148,6 +140,8 @@ class SessionOptions:
             self._shared_weights,
             self._external_weights,
             self._files,
+            self._entries.get(VALUE_LAYOUT) == "BNHS",
+            self._entries.get("mlas.qnbit.force_fp32") == "1",
         )
 
     @property
@@ -175,12 +169,12 @@ class SessionOptions:
         """Raise if a session cannot honour these options."""
         if self.intra_op_num_threads < 0:
             raise InvalidArgument("intra_op_num_threads must be 0, for all cores, or more")
+        if (layout := self._entries.get(VALUE_LAYOUT, "BNSH")) not in ("BNSH", "BNHS"):
+            raise InvalidArgument(f"{VALUE_LAYOUT} is {layout!r}, but must be BNSH or BNHS")
         for entry in self._entries.items() & _REFUSED_ENTRIES.keys():
             raise errors.NotImplemented(
                 f"the config entry {'='.join(entry)} is not supported. {_REFUSED_ENTRIES[entry]}"
             )
-
-    _check = validate
 
 
 @dataclass(kw_only=True, slots=True)

@@ -1,8 +1,5 @@
 """The changes that a session's options make to a model while it loads."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
 import onnx
 from onnx import numpy_helper
 
@@ -11,15 +8,12 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import Fail, InvalidArgument
 from tenure.graph.messages import messages_in
 from tenure.graph.tensors import location_of, share_of
+from tenure.graph.value_layout import transpose_value_caches
+from tenure.runtime.overrides import ModelOverrides
 
 
-@dataclass(frozen=True)
-class Overrides:
-    lengths_by_name: Mapping[str, int]  # of axes
-    lengths_by_denotation: Mapping[str, int]  # in lower case
-    shared_weights: Mapping[str, Array]  # which the model need not have
-    external_weights: Mapping[str, Array]  # which it must
-    files: Mapping[str, Array]  # the bytes of external data files
+class Overrides(ModelOverrides):
+    """Applies the overrides to a parsed model."""
 
     def apply(self, model: onnx.ModelProto) -> None:
         for value in (*model.graph.input, *model.graph.output):
@@ -27,6 +21,10 @@ class Overrides:
                 self._fix(value.name, axis)
         if self.shared_weights or self.external_weights or self.files:
             self._supply(model)
+        if self.transposes_value_caches:
+            transpose_value_caches(model)
+        if self.keeps_low_bit_inputs_in_float32:
+            _clear_accuracy_levels(model)
 
     def _fix(self, name: str, axis: onnx.TensorShapeProto.Dimension) -> None:
         lengths = {
@@ -59,6 +57,14 @@ class Overrides:
                 message.ClearField("data_location")
         if missing:
             raise Fail(f"external initializers {sorted(missing)} are not among the model's weights")
+
+
+def _clear_accuracy_levels(model: onnx.ModelProto) -> None:
+    """Without its `accuracy_level`, MatMulNBits may not round its input."""
+    for node in (m for m in messages_in(model) if isinstance(m, onnx.NodeProto)):
+        if (node.domain, node.op_type) == ("com.microsoft", "MatMulNBits"):
+            for level in [a for a in node.attribute if a.name == "accuracy_level"]:
+                node.attribute.remove(level)
 
 
 def _replace(tensor: onnx.TensorProto, array: Array) -> None:

@@ -15,11 +15,9 @@ from onnx import helper, numpy_helper
 from tenure.core.dtypes import STRING, Array
 from tenure.core.limits import LARGEST_FILE
 from tenure.graph.functions import to_proto
-from tenure.graph.load import parse
-from tenure.graph.messages import messages_in
-from tenure.graph.tensors import location_of
 from tenure.graph.validation import graphs_in, names_defined_by, nodes_within
 from tenure.runtime.functions import reachable
+from tenure.runtime.memory import as_bytes
 from tenure.runtime.source import Source
 
 _DATA_ALIGNMENT = 4096  # ONNX asks for offsets that can be mapped
@@ -31,12 +29,6 @@ def fits_one_file(source: Source) -> bool:
     """Whether the model, with its weights inside it, stays within protobuf's limit."""
     weights = sum(_stored_bytes(array) + _MAX_TENSOR_OVERHEAD for array in source.weights.values())
     return int(_standard_form(source).ByteSize()) + weights <= LARGEST_FILE
-
-
-def data_locations(model: object) -> set[str]:
-    """The names of the files in which a model, in any form that loads, keeps tensors."""
-    tensors = (m for m in messages_in(parse(model)[0]) if isinstance(m, onnx.TensorProto))
-    return {location_of(tensor) for tensor in tensors if tensor.external_data}
 
 
 def save(source: Source, path: Path, location: str, min_bytes: int) -> None:
@@ -69,7 +61,8 @@ def _stored_bytes(array: Array) -> int:
 
 def _append(tensor: onnx.TensorProto, array: Array, data: BinaryIO, location: str) -> None:
     offset = data.seek(-data.tell() % _DATA_ALIGNMENT, os.SEEK_CUR)
-    length = data.write(ir.Tensor(array).tobytes())  # which packs types of less than a byte
+    is_packed = _stored_bytes(array) != array.nbytes  # its elements take less than a byte each
+    length = data.write(ir.Tensor(array).tobytes() if is_packed else as_bytes(array).data)
     tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in {"location": location, "offset": offset, "length": length}.items():
         tensor.external_data.add(key=key, value=str(value))
@@ -97,6 +90,9 @@ def _standard_form(source: Source) -> onnx.ModelProto:
     model: onnx.ModelProto = onnx.ModelProto.FromString(source.skeleton)
     graph = model.graph
     model.functions.extend(map(to_proto, reachable(source.functions, source.calls).values()))
+    imported = {"", *(opset.domain for opset in model.opset_import)}
+    for domain in sorted({function.domain for function in model.functions} - imported):
+        model.opset_import.add(domain=domain, version=1)
     if model.ir_version < 4:  # every initializer had to be an input then
         listed = {value.name for value in graph.input}
         graph.input.extend(
