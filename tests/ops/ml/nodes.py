@@ -216,15 +216,18 @@ def tree_classifier(rng):
 
 
 def binary_tree_classifier(rng):
+    """Of the kinds whose label in onnxruntime agrees with their scores."""
     column, low = pick(rng, [0, 0, 1]), pick(rng, [0, -8])
     trees = forest(rng, lambda _: lambda: {column: eighths(rng, 1, low)[0] / 2}, MODES[:-1], 3)
+    lists = listed(trees, "class")
+    has_negative_weight = min(lists["class_weights"]) < 0
     return case(
         "TreeEnsembleClassifier",
         samples(rng, pick(rng, NUMBERS)),
-        **listed(trees, "class"),
+        **lists,
         **labels(rng, 2, "classlabels_int64s"),
-        base_values=eighths(rng, rng.integers(3 - column)),
-        post_transform=pick(rng, TRANSFORMS[:-1]),
+        base_values=eighths(rng, rng.integers(2)),
+        post_transform=pick(rng, TRANSFORMS[:-1]) if has_negative_weight else "NONE",
     )
 
 
@@ -294,6 +297,7 @@ def svm_regressor(rng):
 
 def svm_classifier(rng):
     x, classes, is_linear = _inputs(rng), int(rng.integers(2, 6)), rng.random() < 0.3
+    classes += is_linear  # onnxruntime's label for two linear scores may contradict them
     counts = [] if is_linear else [1, *rng.integers(0, 9, classes - 1).tolist()]
     pairs = 1 if is_linear else classes * (classes - 1) // 2
     calibrated = pairs * pick(rng, [0, not is_linear])

@@ -122,6 +122,33 @@ AGREED = [
 ]
 # onnxruntime refuses these, or contradicts the standard.
 BY_THE_STANDARD = [
+    (
+        classifier({0: 0.25}, {0: 2.0}, post_transform="LOGISTIC"),
+        i64([7, 7]),
+        logistic([[-0.25, 0.25], [-2, 2]]),
+    ),
+    (
+        classifier({0: 0.25}, {0: 2.0}, base_values=[-0.5], post_transform="LOGISTIC"),
+        i64([5, 7]),
+        logistic([[0.25, -0.25], [-1.5, 1.5]]),
+    ),
+    (
+        classifier({1: 0.25}, {1: 0.0}, post_transform="SOFTMAX"),
+        i64([7, 5]),
+        logistic([[-0.25, 0.25], [0, 0]]),
+    ),
+    (
+        classifier({0: -1.0}, {0: 1.0}, base_values=[0.5, 0.0]),
+        i64([7, 5]),
+        f32([[-0.5, 0], [1.5, 0]]),
+    ),
+    (
+        case(
+            "SVMClassifier", f32([[1]]), coefficients=[2.0, 1.0], rho=[0.0], classlabels_ints=[5, 7]
+        ),
+        i64([5]),
+        f32([[2, 1]]),
+    ),
     (classifier({0: 0.75, 1: 0.25}, {1: 1.0}), i64([5, 7]), f32([[0.75, 0.25], [0, 1]])),
     (regressor(n_targets=2, base_values=[10.0, 20.0]), f32([[11, 20], [12, 20]])),
     (regressor(f32([1, 9])), f32([[2]])),

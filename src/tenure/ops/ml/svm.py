@@ -9,7 +9,6 @@ from tenure.ops.ml.scores import (
     TRANSFORM_CHOICES,
     best_label,
     both_classes,
-    either_label,
     transformed,
 )
 from tenure.ops.ml.tables import Floats, Ints, Strings, check_lengths, matrix, one_of
@@ -68,12 +67,7 @@ def svm_classifier(
     classes, vectors = len(labels), sum(vectors_per_class)
     if not vectors:
         scores = affine(x, coefficients, [*rho[:1]] * classes, classes)
-        label = best_label(labels, scores)
-        if classes == 2 and not prob_a:  # onnxruntime picks the second class if either scores high
-            peak = scores.max(1, keepdims=True)
-            is_high = peak >= 0.5 if min(coefficients) >= 0 else peak > 0
-            label = either_label(labels, is_high | (peak > np.take(scores, [0], 1)))
-        return label, transformed(scores, post_transform, classes)
+        return best_label(labels, scores), transformed(scores, post_transform, classes)
 
     if classes < 2 or min(vectors_per_class) < 0:
         raise ValueError("it needs two or more classes, and no negative entry in vectors_per_class")

@@ -176,17 +176,20 @@ def _binary(
 ) -> tuple[Array, Array]:
     """If the weights are all for one column, their sum speaks for the second class.
 
-    It is a share if no weight is negative, and otherwise a margin.
+    It is a margin if a weight is negative or the transform takes margins, and otherwise a share.
+    With two base values, the sum for column 0 is the first class's own score.
     """
     if len(base) > 2:
         check_lengths(2, "classes", base_values=base)
-    is_share = bool((forest.votes.weights >= 0).all())
     score = plus(forest.scores(x, "SUM"), 1, base_values=base[column : column + 1])
-    label = either_label(labels, score > (0.5 if is_share else 0))
-    score = score.astype(FLOAT32)
+    is_share = bool((forest.votes.weights >= 0).all())
     if column == 0 and len(base) < 2:
-        return label, both_classes(score, transform, is_share=is_share)
-    return label, transformed(np.where(np.arange(2) == column, score, 0), transform, 2)
+        label = either_label(labels, score > (0.5 if is_share and transform != "LOGISTIC" else 0))
+        return label, both_classes(score.astype(FLOAT32), transform, is_share=is_share)
+    is_share &= transform in ("NONE", "PROBIT")
+    label = either_label(labels, score > (0.5 if is_share else 0) if column else score < 0)
+    scores = np.where(np.arange(2) == column, score.astype(FLOAT32), 0)
+    return label, transformed(scores, transform, 2)
 
 
 class _Nodes:
