@@ -175,7 +175,7 @@ EMPTY = [
     (node("TopK", zeros(2), [0], outputs=2), [zeros(0), i64([])]),
     (node("Reshape", zeros(0, 4), [-1, 2]), zeros(0, 2)),
     (node("Flatten", zeros(2, 0, 3), axis=1), zeros(2, 0)),
-    (node("Squeeze", zeros(1), i64([])), zeros(1)),
+    (node("Squeeze", zeros(1), i64([])), zeros()),
     (node("Split", zeros(0), num_outputs=2, outputs=2), [zeros(0), zeros(0)]),
     (node("Slice", zeros(0), [-1], [MIN], [0], [-1]), zeros(0)),
     (node("Gather", zeros(0, 2), i64([])), zeros(0, 2)),

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tenure.core.dtypes import Array
-from tenure.ops.arguments import check_broadcasts_to, check_same_dtype, resolve_axis, scalar
+from tenure.ops.arguments import afford_broadcast, check_same_dtype, resolve_axis, scalar
 from tenure.ops.error_function import erfc
 from tenure.ops.precision import finite_extremes, narrow, widen
 from tenure.ops.registry import reference
@@ -25,8 +25,9 @@ def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
 
 @reference("PRelu", since=7)
 def prelu(x: Array, slope: Array) -> Array:
+    """The standard stretches only the slope. onnxruntime stretches `x` too."""
     check_same_dtype(x, slope)
-    check_broadcasts_to("slope", slope, x.shape)
+    afford_broadcast(x.dtype, x, slope)
     wide = widen(x)
     return narrow(np.where(wide < 0, widen(slope) * wide, wide), x)
 

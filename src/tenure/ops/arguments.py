@@ -40,8 +40,8 @@ def lengths(name: str, vector: Array) -> tuple[int, ...]:
 
 
 def scalar(name: str, x: Array) -> Array:
-    """A 0-d array. Exporters often write a list of one instead, so that is accepted too."""
-    if x.size != 1 or x.ndim > 1:
+    """A 0-d array. Exporters often give it axes of length 1, so that is accepted too."""
+    if x.size != 1:
         raise ValueError(f"{name} must be a single value, but has shape {x.shape}")
     return x.reshape(())
 

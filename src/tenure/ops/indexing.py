@@ -12,6 +12,7 @@ from tenure.ops.precision import is_integer, narrow, widen
 from tenure.ops.registry import reference
 
 _COMBINERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+_REDUCTIONS = {"reduction": ("none", *_COMBINERS, "mean")}
 
 
 @reference("Gather")
@@ -44,9 +45,7 @@ def gather_nd(data: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     return np.asarray(data[*batches, *_tuple_coordinates(data, indices, batch_dims)], data.dtype)
 
 
-@reference("ScatterElements", since=11, choices={"reduction": ("none", "add", "mul")})
-@reference("ScatterElements", since=18, choices={"reduction": ("none", *_COMBINERS)})
-@reference("ScatterElements", since=29, choices={"reduction": ("none", *_COMBINERS, "mean")})
+@reference("ScatterElements", since=11, choices=_REDUCTIONS)
 def scatter_elements(
     data: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: str = "none"
 ) -> Array:
@@ -59,9 +58,7 @@ def scatter(data: Array, indices: Array, updates: Array, *, axis: int = 0) -> Ar
     return scatter_elements(data, indices, updates, axis=axis)
 
 
-@reference("ScatterND", since=11, choices={"reduction": ("none", "add", "mul")})
-@reference("ScatterND", since=18, choices={"reduction": ("none", *_COMBINERS)})
-@reference("ScatterND", since=29, choices={"reduction": ("none", *_COMBINERS, "mean")})
+@reference("ScatterND", since=11, choices=_REDUCTIONS)
 def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = "none") -> Array:
     check_rank("indices", indices, at_least=1)
     coordinates = _tuple_coordinates(data, indices, first_axis=0)

@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from tenure.core.dtypes import BY_CODE, FLOAT64, Array
+from tenure.core.dtypes import BY_CODE, FLOAT32, FLOAT64, Array
 from tenure.ops.arguments import check_broadcasts_to, check_rank, check_shape, resolve_axis
 from tenure.ops.precision import WIDE_AND_NARROW_FLOATS, narrow, widen
 from tenure.ops.reductions import Axes, reduce_l1, reduce_l2, reduce_mean
 from tenure.ops.registry import reference
 
-_STASH_TYPES = {"stash_type": WIDE_AND_NARROW_FLOATS.codes}
+_STASH_TYPES = {"stash_type": (0, *WIDE_AND_NARROW_FLOATS.codes)}  # onnxruntime takes 0 for float32
 
 
-@reference("BatchNormalization", since=7)
+@reference("BatchNormalization", since=14)
 def batch_normalization(
     x: Array,
     scale: Array,
@@ -26,10 +26,14 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Array | tuple[Array, Array, Array]:
-    """Without `spatial`, which only opset 7 has, there are parameters for every position."""
+) -> Array | tuple[Array, ...]:
+    """Without `spatial`, which only opset 7 has, there are parameters for every position.
+
+    In training it gives the running mean and variance, and then two outputs that only the opsets
+    before 14 have: the batch's mean and, as in onnxruntime, the inverse of its deviation.
+    """
     if num_outputs > 1 and not training_mode:
-        raise ValueError("it gives statistics only with training_mode=1, from opset 14 on")
+        raise ValueError("it gives statistics only with training_mode=1")
     check_rank("the input", x, at_least=1)
     wide = widen(x[:, None] if x.ndim == 1 else x)  # a vector is a batch with one channel
     shape = wide.shape[1:2] if spatial else wide.shape[1:]
@@ -41,13 +45,30 @@ def batch_normalization(
         return narrow((wide - centre) / np.sqrt(spread + epsilon) * gain + shift, x).reshape(
             x.shape
         )
-    axes = (0, *range(2, wide.ndim))
-    normalized, batch_mean, _ = _standardize(wide, axes, epsilon)
+    axes = (0, *range(2, wide.ndim)) if spatial else (0,)
+    normalized, batch_mean, inverse_deviation = _standardize(wide, axes, epsilon)
     batch_variance = _mean(np.square(wide - batch_mean), axes)
-    return (
-        narrow(normalized * gain + shift, x).reshape(x.shape),
-        narrow(centre * momentum + batch_mean * (1 - momentum), mean).ravel(),
-        narrow(spread * momentum + batch_variance * (1 - momentum), variance).ravel(),
+    statistics = (
+        centre * momentum + batch_mean * (1 - momentum),
+        spread * momentum + batch_variance * (1 - momentum),
+        batch_mean,
+        inverse_deviation,
+    )
+    y = narrow(normalized * gain + shift, x).reshape(x.shape)
+    return y, *(narrow(statistic, mean).reshape(shape) for statistic in statistics)
+
+
+@reference("BatchNormalization", since=7)
+def batch_normalization_7(
+    *inputs: Array,
+    num_outputs: int = 1,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+) -> Array | tuple[Array, ...]:
+    """A node that names more than one output trains, whether or not anything reads them."""
+    return batch_normalization(
+        *inputs, epsilon=epsilon, momentum=momentum, spatial=spatial, training_mode=num_outputs > 1
     )
 
 
@@ -98,7 +119,7 @@ def layer_normalization(
     if bias is not None:
         check_broadcasts_to("B", bias, x.shape)
         result += widen(bias)
-    stash = BY_CODE[stash_type]
+    stash = BY_CODE.get(stash_type, FLOAT32)
     return narrow(result, x), mean.astype(stash), inverse_deviation.astype(stash)
 
 
@@ -108,7 +129,7 @@ def rms_normalization(
 ) -> Array:
     axes = tuple(range(resolve_axis(axis, x.ndim), x.ndim))
     check_broadcasts_to("scale", scale, x.shape)
-    wide = _stashed(x, stash_type)
+    wide = x.astype(FLOAT64)  # the squares may be out of range when the result is not
     return narrow(wide / np.sqrt(_mean(wide * wide, axes) + epsilon) * widen(scale), scale)
 
 
@@ -131,13 +152,27 @@ def local_response_normalization(
     wide = widen(x)
     before, after = min((size - 1) // 2, x.shape[1]), min(size // 2, x.shape[1])
     margins = [(0, 0), (before, after)] + [(0, 0)] * (x.ndim - 2)
-    squares = np.pad(wide * wide, margins)
-    square_sum = sum(squares[:, first : first + x.shape[1]] for first in range(before + after + 1))
+    square_sum = _window_sums(np.pad(wide * wide, margins), before + after + 1)
     return narrow(wide / (bias + alpha / size * square_sum) ** beta, x)
 
 
+def _window_sums(x: Array, width: int) -> Array:
+    """The sum of every `width` neighbours along axis 1, from runs that double in length.
+
+    Differences of a running sum would be quicker, but would let a large value spoil other windows.
+    """
+    count, done, run = x.shape[1] - width + 1, 0, 1
+    total = np.zeros_like(x[:, :count])
+    while run <= width:
+        if width & run:
+            total += x[:, done : done + count]
+            done += run
+        x, run = x[:, :-run] + x[:, run:], 2 * run
+    return total
+
+
 def _stashed(x: Array, stash_type: int) -> Array:
-    return x.astype(FLOAT64) if BY_CODE[stash_type] == FLOAT64 else widen(x)
+    return x.astype(FLOAT64) if BY_CODE.get(stash_type, FLOAT32) == FLOAT64 else widen(x)
 
 
 def _mean(x: Array, axes: Axes) -> Array:
@@ -146,11 +181,12 @@ def _mean(x: Array, axes: Axes) -> Array:
 
 def _standardize(x: Array, axes: Axes, epsilon: float) -> tuple[Array, Array, Array]:
     """`x` with mean 0 and variance 1, its mean, and the inverse of its standard deviation."""
-    mean = _mean(x, axes)
-    deviation = x - mean
+    wide = x.astype(FLOAT64)  # the squares may be out of range when the result is not
+    mean = _mean(wide, axes)
+    deviation = wide - mean
     deviation -= _mean(deviation, axes)  # what rounding a large mean has left
     inverse = 1 / np.sqrt(_mean(deviation * deviation, axes) + epsilon)
-    return deviation * inverse, mean, inverse
+    return narrow(deviation * inverse, x), narrow(mean, x), narrow(inverse, x)
 
 
 def _grouped(x: Array, groups: int) -> Array:

@@ -23,8 +23,9 @@ def _reduction(name: str, *, axes_input_since: int = 18) -> Callable[[Reduction]
 
     def register(reduce: Reduction) -> Reduction:
         def over(data: Array, axes: Sequence[int], keepdims: int) -> Array:
-            # Unlike elsewhere, nothing in the standard forbids naming an axis twice.
-            unique = tuple({resolve_axis(axis, data.ndim) for axis in axes})
+            # Unlike elsewhere, nothing in the standard forbids naming an axis twice. A scalar
+            # passes for a vector, as in PyTorch and onnxruntime.
+            unique = tuple({resolve_axis(axis, data.ndim or 1) for axis in axes})[: data.ndim]
             if not data.size:  # the result may be larger
                 afford([n for axis, n in enumerate(data.shape) if axis not in unique], data.dtype)
             result = narrow(reduce(widen(data), unique), data)

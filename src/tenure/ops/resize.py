@@ -12,6 +12,7 @@ from tenure.ops.arguments import check_shape, lengths, resolve_axes
 from tenure.ops.precision import as_float, extremes, is_integer, narrow
 from tenure.ops.registry import reference
 from tenure.ops.resize_taps import (
+    CUBIC_COEFFICIENT,
     ROUNDINGS,
     Stretch,
     as_fraction,
@@ -22,11 +23,10 @@ from tenure.ops.resize_taps import (
     source_positions,
 )
 
-_EARLY_MODES = {"mode": ("nearest", "linear")}
 # Those of all opsets, since converters mix them and onnxruntime lets them.
 _CHOICES = {
     "mode": ("nearest", "linear", "cubic"),
-    "nearest_mode": tuple(ROUNDINGS),
+    "nearest_mode": (*ROUNDINGS, ""),
     "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
     "coordinate_transformation_mode": (
         "half_pixel",
@@ -50,12 +50,12 @@ def resize(
     antialias: int = 0,
     axes: Sequence[int] | None = None,
     coordinate_transformation_mode: str = "half_pixel",
-    cubic_coeff_a: float = -0.75,
+    cubic_coeff_a: float = CUBIC_COEFFICIENT,
     exclude_outside: int = 0,
     extrapolation_value: float = 0.0,
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
-    nearest_mode: str | None = "round_prefer_floor",
+    nearest_mode: str = "round_prefer_floor",
 ) -> Array:
     named = resolve_axes(axes or range(x.ndim), x.ndim)
     stretches = _stretches(x, named, scales, sizes, keep_aspect_ratio_policy)
@@ -94,21 +94,21 @@ def resize(
     return np.where(outside, narrow(extrapolation_value, x), result) if cropping else result
 
 
-@reference("Resize", since=10, choices=_EARLY_MODES)
+@reference("Resize", since=10, choices=_CHOICES)
 def resize_10(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
     return resize(
-        x, scales=scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=None
+        x, scales=scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=""
     )
 
 
-@reference("Upsample", since=9, choices=_EARLY_MODES)
+@reference("Upsample", since=9, choices=_CHOICES)
 def upsample(x: Array, scales: Array, *, mode: str = "nearest") -> Array:
     if np.any(scales < 1):
         raise ValueError(f"scales {scales.tolist()} must all be 1 or more")
     return resize_10(x, scales, mode=mode)
 
 
-@reference("Upsample", since=7, choices=_EARLY_MODES)
+@reference("Upsample", since=7, choices=_CHOICES)
 def upsample_7(x: Array, *, scales: Sequence[float], mode: str = "nearest") -> Array:
     return upsample(x, np.array(scales, np.float32), mode=mode)
 

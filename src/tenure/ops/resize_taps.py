@@ -11,6 +11,7 @@ from tenure.core.budget import afford
 from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
 from tenure.ops.registry import OWN_DOMAIN, reference
 
+CUBIC_COEFFICIENT = -0.75
 RADII = {"nearest": 0.5, "linear": 1, "cubic": 2}
 ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),

@@ -20,11 +20,13 @@ from tenure.ops.windows import Spacing, slides
 
 Tap: TypeAlias = tuple[Array, Array]  # for each position on an axis, a pixel and its weight
 
-_PADDING_MODES = {"padding_mode": ("zeros", "border", "reflection")}
-_RENAMED = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}
+_CHOICES = {
+    "mode": ("nearest", "linear", "cubic", "bilinear", "bicubic"),  # opset 20 dropped the "bi"
+    "padding_mode": ("zeros", "border", "reflection"),
+}
 
 
-@reference("GridSample", since=20, choices={"mode": tuple(_RENAMED.values()), **_PADDING_MODES})
+@reference("GridSample", since=16, choices=_CHOICES)
 def grid_sample(
     x: Array,
     grid: Array,
@@ -35,6 +37,7 @@ def grid_sample(
 ) -> Array:
     """`grid` is (N, *points, axes). It lists the last axis first, with -1 and 1 for the edges."""
     check_rank("the input", x, at_least=3)
+    mode = mode.removeprefix("bi")
     if grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
         raise ValueError(f"a grid of shape {grid.shape} does not fit an input of shape {x.shape}")
     if x.dtype == STRING and mode != "nearest":
@@ -56,20 +59,6 @@ def grid_sample(
     else:
         result = _blend(widen(x), taps)
     return narrow(result, x).reshape(*x.shape[:2], *grid.shape[1:-1])
-
-
-@reference("GridSample", since=16, choices={"mode": tuple(_RENAMED), **_PADDING_MODES})
-def grid_sample_16(
-    x: Array,
-    grid: Array,
-    *,
-    align_corners: int = 0,
-    mode: str = "bilinear",
-    padding_mode: str = "zeros",
-) -> Array:
-    return grid_sample(
-        x, grid, align_corners=align_corners, mode=_RENAMED[mode], padding_mode=padding_mode
-    )
 
 
 @reference("AffineGrid", since=20)

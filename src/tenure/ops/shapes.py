@@ -46,12 +46,12 @@ def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
     if not allowzero and 0 in requested[x.ndim :]:
         raise ValueError(f"{problem}: a 0 copies an axis that the input does not have")
     target = [n if n or allowzero else x.shape[axis] for axis, n in enumerate(requested)]
-    known = math.prod(n for n in target if n != -1)
-    if -1 in target and not known:
-        raise ValueError(f"{problem}: next to an empty axis, -1 could be any length")
-    if x.size % known if -1 in target else x.size != known:
+    known, total = math.prod(n for n in target if n != -1), x.size
+    if -1 in target and not known and not total:  # as in onnxruntime, the empty axes cancel
+        known, total = math.prod(n for n in target if n > 0), math.prod(filter(None, x.shape))
+    if (not known or total % known) if -1 in target else total != known:
         raise ValueError(f"{problem}: the number of elements differs")
-    return x.reshape(target)
+    return x.reshape([total // known if n == -1 else n for n in target])
 
 
 @reference("Flatten")
@@ -63,9 +63,10 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 @reference("Squeeze")
 def squeeze_1(x: Array, *, axes: Sequence[int] | None = None) -> Array:
-    if axes is None:
+    """As in onnxruntime, an empty list of axes counts as none, and an axis may be named twice."""
+    if not axes:
         return x.squeeze()
-    resolved = resolve_axes(axes, x.ndim)
+    resolved = tuple({resolve_axis(axis, x.ndim) for axis in axes})
     if any(x.shape[axis] != 1 for axis in resolved):
         raise ValueError(f"axes {list(axes)} of shape {x.shape} do not all have length 1")
     return x.squeeze(resolved)
@@ -112,9 +113,13 @@ def tile(x: Array, repeats: Array) -> Array:
 
 @reference("Concat", since=4)
 def concat(*inputs: Array, axis: int) -> Array:
+    """An input that adds nothing need not fit the others, as a Loop of no turns may not."""
     check_same_dtype(*(x for x in inputs if x.dtype != object))  # symbolic sizes join plain ones
     afford((sum(x.size for x in inputs),), inputs[0].dtype)  # one input may be named many times
-    return np.concatenate(inputs, resolve_axis(axis, inputs[0].ndim))
+    leader = next((x for x in inputs if x.size), inputs[0])
+    axis = resolve_axis(axis, leader.ndim)
+    parts = [x for x in inputs if x.size or (x.ndim == leader.ndim and x.shape[axis])]
+    return np.concatenate(parts or [leader], axis)
 
 
 @reference("Split", since=2)

@@ -1,7 +1,7 @@
 """Operators that cut a tensor down to a region, or grow a border around it."""
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from tenure.ops.precision import narrow
 from tenure.ops.registry import reference
 
 PadMode: TypeAlias = Literal["constant", "reflect", "edge", "wrap"]
+_PAD_MODES = {"mode": get_args(PadMode)}
+# As the end of a slice, onnxruntime takes these for "all the way", also when stepping backwards.
+OPEN_ENDS = (2**31 - 1, 2**63 - 1)
 
 
 @reference("Slice", since=10)
@@ -31,7 +34,8 @@ def slice_(
     ):
         # Python clamps as ONNX does, but for one case: stepping back from before the first
         # element selects nothing in Python, and that element in ONNX.
-        region[axis] = slice(max(first, -x.shape[axis]), stop, step)
+        end = None if step < 0 and stop in OPEN_ENDS else stop
+        region[axis] = slice(max(first, -x.shape[axis]), end, step)
     return x[tuple(region)] if x.ndim else x  # indexing a 0-d array would unwrap it
 
 
@@ -43,8 +47,7 @@ def slice_1(
     return slice_(x, np.array(starts, int), np.array(ends, int), named)
 
 
-@reference("Pad", since=11, choices={"mode": ("constant", "reflect", "edge")})
-@reference("Pad", since=19, choices={"mode": ("constant", "reflect", "edge", "wrap")})
+@reference("Pad", since=11, choices=_PAD_MODES)
 def pad(
     x: Array,
     pads: Array,
@@ -55,7 +58,7 @@ def pad(
 ) -> Array:
     """Negative pads remove elements, before any is reflected, repeated or wrapped."""
     named = range(x.ndim) if axes is None else resolve_axes(integers("axes", axes), x.ndim)
-    amounts = integers("pads", pads)
+    amounts = integers("pads", pads[0] if pads.shape[:-1] == (1,) else pads)
     if len(amounts) != 2 * len(named):
         raise ValueError(
             f"pads {list(amounts)} must have two entries for each of {len(named)} axes"
@@ -76,7 +79,7 @@ def pad(
     return _crop(np.pad(x, added, constant_values=fill), margins)
 
 
-@reference("Pad", since=2, choices={"mode": ("constant", "reflect", "edge")})
+@reference("Pad", since=2, choices=_PAD_MODES)
 def pad_2(
     x: Array, *, pads: Sequence[int], mode: PadMode = "constant", value: float = 0.0
 ) -> Array:

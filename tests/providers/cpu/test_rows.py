@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.ops.oracle import evaluate
 from tests.support import SEEDS, UNITS, check, checked_session, model, normal
 
 SHAPES = st.tuples(st.integers(0, 4), st.integers(1, 20), st.integers(1, 70))
@@ -87,11 +88,21 @@ def test_normalization_across_memory_is_accurate_far_from_zero():
         np.testing.assert_allclose(session.run(None, {"x": x})[0], exact.T, atol=1e-5)
 
 
-def test_normalization_stays_finite_up_to_the_largest_numbers():
-    noise, largest = normal(np.random.default_rng(0), 40), np.finfo(np.float32).max
-    x = np.stack([noise * 1e38, noise * 1e30 + 1e36, noise * 1e36 - 3e38, noise * 0 + largest])
-    proto = model("(float[N, 40] x) => (float y) { y = LayerNormalization(x, one) }", one=1.0)
+@pytest.mark.parametrize("operator", ["LayerNormalization", "RMSNormalization"])
+@pytest.mark.parametrize("order", [[0, 1], [1, 0]])
+def test_normalization_is_right_up_to_the_largest_numbers(operator, order):
+    noise, largest = normal(np.random.default_rng(0), 41), np.finfo(np.float32).max
+    rows = [noise * 1e38, noise * 1e30 + 1e36, noise * 1e36 - 3e38, noise * 1e19, noise]
+    rows += [np.sign(noise) * largest, *(noise * 0 + level for level in (largest, 1e12, 3e20))]
+    x = np.stack(rows)
+    wide = x.astype(np.float64)
+    wide -= wide.mean(1, keepdims=True) * (operator == "LayerNormalization")
+    exact = wide / np.sqrt(np.mean(wide**2, 1, keepdims=True) + 1e-5)
+    text = f"(float[A, B] x) => (y) {{ t = Transpose<perm = {order}>(x) y = {operator}(t, one) }}"
+    proto, feeds = model(text, 23, one=1.0), {"x": x.transpose(order)}
+    np.testing.assert_allclose(evaluate(proto, feeds)[0], exact, atol=1e-5)
     with checked_session(proto) as session:
-        assert not session.run(None, {"x": x})[0].any()
+        np.testing.assert_allclose(session.run(None, feeds)[0], exact, atol=1e-5)
         x[:, 3] = np.inf
-        assert np.isnan(session.run(None, {"x": x})[0]).all()
+        is_nan = np.isnan(session.run(None, feeds)[0])
+        assert (is_nan if operator == "LayerNormalization" else is_nan[:, 3]).all()

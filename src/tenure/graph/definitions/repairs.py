@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import onnx_ir as ir
 
 from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, NARROW_FLOATS, DType
@@ -34,17 +35,29 @@ def normalize_groups_as_instances(node: ir.Node, patch: Patch) -> Results:
 
 
 @defines("Shrink")
-def shrink_unsigned(node: ir.Node, patch: Patch) -> Results:
-    """The body negates `lambd` in the type of the input."""
+def shrink_by_unrounded_amounts(node: ir.Node, patch: Patch) -> Results:
+    """The body casts `lambd` and `bias` to the type of the input. Only the result should be."""
     types = _dtypes(node)
-    if not types or types[0].kind != "u":
+    if types and types[0] in NARROW_FLOATS:
+        return _computed_in(FLOAT32, node, patch, results=types)
+    if not types or types[0].kind not in "iu":
         return None
     (x,), attributes = operands(node), about(node).attributes
-    wide, bias = _cast(patch, x, FLOAT64), patch.constant(attributes["bias"], FLOAT64)
-    low, high = (patch.constant(sign * attributes["lambd"], FLOAT64) for sign in (-1, 1))
-    above, below = (patch.op(shift, x, _cast(patch, bias, types[0])) for shift in ("Sub", "Add"))
-    rest = patch.op("Where", patch.op("Greater", wide, high), above, patch.constant(0, types[0]))
-    return [patch.op("Where", patch.op("Less", wide, low), below, rest)]
+    wide, bias, limit = _cast(patch, x, FLOAT64), attributes["bias"], attributes["lambd"]
+
+    def compared(operator: str, number: float) -> ir.Value:
+        return patch.op(operator, wide, patch.constant(number, FLOAT64))
+
+    def minus(amount: float) -> ir.Value:
+        """x - amount, rounded towards zero. It stays in integers, which float64 cannot all hold."""
+        up, down = (
+            _cast(patch, _cast(patch, patch.constant(whole, FLOAT64), INT64), types[0])
+            for whole in (np.ceil(amount), np.floor(amount))
+        )
+        return patch.op("Sub", x, patch.op("Where", compared("Greater", amount), up, down))
+
+    rest = patch.op("Where", compared("Greater", limit), minus(bias), patch.constant(0, types[0]))
+    return [patch.op("Where", compared("Less", -limit), minus(-bias), rest)]
 
 
 @defines("Clip")

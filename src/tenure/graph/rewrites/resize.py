@@ -8,7 +8,12 @@ from tenure.graph.facts import about, dtype, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
 from tenure.graph.shapes.resize import Stretch
-from tenure.ops.resize_taps import copies_at_equal_shape, count_taps, implied_rounding
+from tenure.ops.resize_taps import (
+    CUBIC_COEFFICIENT,
+    copies_at_equal_shape,
+    count_taps,
+    implied_rounding,
+)
 
 _MOST_TAPS = 32
 
@@ -59,8 +64,8 @@ def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
             taps=count_taps(mode, widths[stretch]),
             mode=mode,
             coordinate_transformation_mode=transformation,
-            nearest_mode=attributes.get("nearest_mode", implied_rounding(scale)),
-            cubic_coeff_a=attributes.get("cubic_coeff_a", 0.0),
+            nearest_mode=attributes.get("nearest_mode") or implied_rounding(scale),
+            cubic_coeff_a=attributes.get("cubic_coeff_a", CUBIC_COEFFICIENT),
             exclude_outside=attributes.get("exclude_outside", 0),
         )
         if mode == "nearest":

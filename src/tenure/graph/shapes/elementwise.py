@@ -16,7 +16,7 @@ ELEMENTWISE = frozenset(
 )
 
 
-@rule(*ELEMENTWISE)
+@rule(*ELEMENTWISE, "PRelu")
 def elementwise(node: ir.Node, sizes: Assumptions) -> Shape:
     return broadcast(sizes, *map(shape, operands(node)))
 
@@ -29,7 +29,6 @@ def clip(node: ir.Node, sizes: Assumptions) -> Shape:
     return x
 
 
-@rule("PRelu")
 def with_parameters(node: ir.Node, sizes: Assumptions) -> Shape:
     for parameter in operands(node)[1:]:
         fits_into(sizes, shape(parameter), input_shape(node))

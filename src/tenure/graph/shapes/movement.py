@@ -30,7 +30,16 @@ from tenure.graph.facts import (
     read_sizes,
     shape,
 )
-from tenure.graph.shapes.rule import axes_of, axis_of, broadcast, input_shape, rule, with_axis
+from tenure.graph.shapes.rule import (
+    axes_of,
+    axis_of,
+    broadcast,
+    distinct_axes,
+    input_shape,
+    rule,
+    with_axis,
+)
+from tenure.ops.slicing import OPEN_ENDS
 
 _BEYOND_ANY_AXIS = 2**62
 _EXACT_IN_FLOAT32 = 2**23  # and so are the differences of such numbers
@@ -54,8 +63,11 @@ def reshape(node: ir.Node, sizes: Assumptions) -> Shape:
     lengths = [length(axis, size) for axis, size in enumerate(asked)]
     if lengths.count(None) > 1:
         raise Violation(*failure)
-    total, given = product(x), product(n for n in lengths if n is not None)
+    known = [n for n in lengths if n is not None]
+    total, given = product(x), product(known)
     rest = exact_quotient(total, given)
+    if rest is None and None in lengths and not sizes.at_least(minimum(1, *known), 1):
+        raise DependsOnData  # beside an empty axis, -1 does not follow from the number of elements
     rest = floor_div(total, given) if rest is None else rest
     result = tuple(rest if n is None else n for n in lengths)
     sizes.require_equal(product(result), total, *failure)
@@ -72,11 +84,11 @@ def flatten(node: ir.Node, sizes: Assumptions) -> Shape:
 @rule("Squeeze")
 def squeeze(node: ir.Node, sizes: Assumptions) -> Shape:
     x, listed = input_shape(node), fixed_argument(node, "axes", 1)
-    if listed is None:
+    if not listed:
         return tuple(
             n for n in x if sizes.at_least(n, 2) or sizes.equal(n, 0) or not sizes.equal(n, 1)
         )
-    axes = axes_of(listed, len(x))
+    axes = distinct_axes(listed, len(x))
     for axis in axes:
         sizes.require_equal(x[axis], 1, f"axis {axis} of shape ", x, " does not have length 1")
     return tuple(n for axis, n in enumerate(x) if axis not in axes)
@@ -172,7 +184,8 @@ def slice_(node: ir.Node, sizes: Assumptions) -> Shape:
     cuts = []
     for axis, first, last, step in zip(axes, starts, ends, steps, strict=True):
         length = result[axis]
-        start, end = position(first, length), position(last, length)
+        start = position(first, length)
+        end = -1 if step < 0 and last in OPEN_ENDS else position(last, length)
         if step > 0:
             start, end = maximum(start, 0), minimum(end, length)
         else:
@@ -206,13 +219,24 @@ def split(node: ir.Node, sizes: Assumptions) -> list[Shape]:
 
 @rule("Concat")
 def concat(node: ir.Node, sizes: Assumptions) -> Shape:
-    parts, axis = [shape(value) for value in operands(node)], axis_of(node)
-    for part in parts[1:]:
-        failure = "shapes ", parts[0], " and ", part, f" cannot be joined along axis {axis}"
-        sizes.require_zero(len(part) - len(parts[0]), *failure)
-        for a, b in zip(with_axis(parts[0], axis), with_axis(part, axis), strict=True):
-            sizes.require_equal(a, b, *failure)
-    return with_axis(parts[0], axis, sum(part[axis] for part in parts))
+    """Empty parts that do not fit the others are left to the reference operator."""
+    first, *others = map(shape, operands(node))
+    for part in (part for part in others if len(part) != len(first)):
+        failure = "shapes ", first, " and ", part, " cannot be joined"
+        sizes.require_zero(minimum(1, *first, *part), *failure)
+        raise DependsOnData
+    axis = axis_of(node)
+    for part in others:
+        failure = "shapes ", first, " and ", part, f" cannot be joined along axis {axis}"
+        for a, b in zip(with_axis(first, axis), with_axis(part, axis), strict=True):
+            both_add = minimum(1, first[axis], part[axis])
+            if both_add == 1:
+                sizes.require_equal(a, b, *failure)
+                continue
+            sizes.require_zero((a - b) * both_add, *failure)
+            if not sizes.equal(a, b):
+                raise DependsOnData
+    return with_axis(first, axis, sum(part[axis] for part in (first, *others)))
 
 
 class Padding(NamedTuple):

@@ -6,7 +6,7 @@ from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, fixed_argument, operands, shape
 from tenure.graph.shapes.elementwise import with_parameters
-from tenure.graph.shapes.rule import axes_of, axis_of, input_shape, rule, with_axis
+from tenure.graph.shapes.rule import axis_of, distinct_axes, input_shape, rule, with_axis
 
 _MEASURES = "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"
 REDUCTIONS = frozenset(f"Reduce{measure}" for measure in _MEASURES)
@@ -68,7 +68,7 @@ def reduction(node: ir.Node, sizes: Assumptions) -> Shape:
     if node.op_type.startswith("Global"):
         axes = tuple(range(2, len(x)))
     elif listed := fixed_argument(node, "axes", 1):
-        axes = tuple({axes_of([axis], len(x))[0] for axis in listed})  # one may be named twice
+        axes = distinct_axes(listed, len(x) or 1)[: len(x)]  # a scalar passes for a vector
     else:
         axes = () if attributes.get("noop_with_empty_axes") else tuple(range(len(x)))
     about(node).geometry = tuple(sorted(axes))

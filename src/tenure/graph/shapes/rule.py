@@ -52,6 +52,11 @@ def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
     return tuple(axis % rank for axis in axes)
 
 
+def distinct_axes(axes: Iterable[int], rank: int) -> tuple[int, ...]:
+    """Like `axes_of`, for operators that let an axis be named twice."""
+    return tuple({axes_of([axis], rank)[0] for axis in axes})
+
+
 def input_shape(node: ir.Node, position: int = 0) -> Shape:
     return shape(operands(node)[position])
 

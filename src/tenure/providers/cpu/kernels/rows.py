@@ -3,8 +3,6 @@
 import math
 import operator
 
-import numpy as np
-
 from tenure.core.dtypes import FLOAT32
 from tenure.jit import maths
 from tenure.jit.language import (
@@ -17,8 +15,8 @@ from tenure.jit.language import (
     as_value,
     kernel,
     maximum,
-    minimum,
     multiply_add,
+    repeat,
     select,
     spans,
     splat,
@@ -26,7 +24,7 @@ from tenure.jit.language import (
 from tenure.providers.cpu.kernels.blocks import rows
 from tenure.providers.cpu.kernels.formulas import Formula
 
-_LARGEST = float(np.finfo(FLOAT32).max)
+_OVERFLOW_SCALE = 2.0**-80  # after which the squares of any row sum to a finite float32
 
 
 @kernel
@@ -41,24 +39,29 @@ def normalize(
     epsilon: float,
     centre: bool,
 ) -> None:
-    """A row whose variance is too large for float32 comes out as zeros."""
+    """A row whose squares are too large for float32 is measured again, scaled down."""
     length = x.shape[-1]
     share = 1 / as_value(length).astype(FLOAT32)
     for row in rows(task.index, height, x.shape[:-1]):
         line, target, sources = x[row], out[row], [operand[row] for operand in operands]
-        mean = _mean(line, share) if centre else splat(0.0)
-        # A large mean is only roughly known. What is left of it is measured, and taken off too.
-        rest, squares = Variable(splat(0.0)), Variable(splat(0.0))
-        for span in spans(length):
-            deviation = span.keep(line.load(span) - mean, 0.0)
-            rest.value = multiply_add(deviation, share, rest.value)
-            squares.value = multiply_add(deviation, deviation, squares.value)
+        factor = Variable(splat(1.0))
+        with repeat() as leave_if:
+            scale = factor.value
+            mean = _mean(line, scale, share) if centre else splat(0.0)
+            # A large mean is only roughly known. What is left of it is measured, and taken off too.
+            rest, squares = Variable(splat(0.0)), Variable(splat(0.0))
+            for span in spans(length):
+                deviation = span.keep(multiply_add(line.load(span), scale, -mean), 0.0)
+                rest.value = multiply_add(deviation, share, rest.value)
+                squares.value = multiply_add(deviation, deviation, squares.value)
+            spread = across_lanes(operator.add, squares.value) * share
+            leave_if(((spread < math.inf) | (scale < 1)).lane(0))
+            factor.value = splat(_OVERFLOW_SCALE)
         error = across_lanes(operator.add, rest.value) if centre else splat(0.0)
-        spread = across_lanes(operator.add, squares.value) * share
-        variance = maximum(spread - minimum(error * error, _LARGEST), 0.0)
-        gain = 1 / maths.sqrt(variance + epsilon)
+        variance = maximum(spread - error * error, 0.0)
+        gain = 1 / maths.sqrt(variance + epsilon * scale * scale)
         for span in spans(length):
-            normal = (line.load(span) - mean - error) * gain
+            normal = (multiply_add(line.load(span), scale, -mean) - error) * gain
             target.store(span, epilogue(task, span, sources, normal))
 
 
@@ -110,12 +113,12 @@ def log_softmax(
             target.store(span, epilogue(task, span, sources, line.load(span) - peak - log_total))
 
 
-def _mean(line: Tensor, share: Value) -> Value:
-    """Finite if the elements are, though their sum may not be."""
-    total = Variable(splat(0.0))
+def _mean(line: Tensor, scale: Value, share: Value) -> Value:
+    """The mean of the scaled elements. Measured from the first, it is exact if all are equal."""
+    first, total = splat(line[0].item()) * scale, Variable(splat(0.0))
     for span in spans(line.shape[0]):
-        total.value += span.keep(line.load(span), 0.0) * share
-    return minimum(maximum(across_lanes(operator.add, total.value), -_LARGEST), _LARGEST)
+        total.value += span.keep(multiply_add(line.load(span), scale, -first), 0.0)
+    return first + across_lanes(operator.add, total.value) * share
 
 
 def _peak(line: Tensor) -> Value:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
+from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, DType
 from tenure.core.sizes import Shape, ceil_div, maximum, minimum, product
 from tenure.graph.facts import about
 from tenure.jit.functions import Launch
@@ -43,34 +43,37 @@ def _normalize_in_passes(
     beside = [fastest] if fastest in axes and slower not in axes else []
     each = tuple(x.shape[axis] if axis in beside else n for axis, n in enumerate(small))
 
-    def stored(chain: Chain) -> View:
-        copy = launcher.draft.temporary(FLOAT32, each, x.order())
+    def stored(chain: Chain, dtype: DType) -> View:
+        copy = launcher.draft.temporary(dtype, each, x.order())
         present = tuple(map(minimum, each, x.shape))  # an empty row has no element to read
         out, *views = (replace(v.broadcast(each), shape=present) for v in (copy, *chain.operands))
         launcher.compute(Chain(chain.formula, views), out)
         return copy
 
-    def repeated(figures: View) -> View:
-        return stored(Chain(Formula(), [figures])) if beside else figures
-
     def reduced(chain: Chain, over: Collection[int], shape: Shape) -> View:
-        mean = launcher.draft.temporary(FLOAT32, shape, x.order())
+        mean = launcher.draft.temporary(FLOAT64, shape, x.order())
         reduce_into(launcher, mean, chain, over, REDUCERS["ReduceMean"])
         return mean
 
     def averaged(chain: Chain) -> View:
         mean = reduced(chain, {*axes} - {*beside}, each)
-        return reduced(Chain(Formula(), [mean]), axes, small) if beside else mean
+        if not beside:
+            return mean
+        return stored(Chain(Formula(), [reduced(Chain(Formula(), [mean]), axes, small)]), FLOAT64)
 
-    deviation = Chain(Formula(), [x])
-    if centre:  # taking off any one element first keeps the digits of a row with a large mean
-        deviation = deviation.then("Sub", repeated(replace(x, shape=small)))
-        deviation = deviation.then("Sub", repeated(averaged(deviation)))
+    # In float64 no square overflows, and a large mean keeps its digits.
+    deviation = _cast(Chain(Formula(), [x]), FLOAT64)
+    if centre:
+        deviation = deviation.then("Sub", averaged(deviation))
     spread = averaged(deviation.followed_by(Chain(Formula((Term("Mul", (0, 0)),)), [])))
-    variance = Chain(Formula(), [spread]).then("Add", launcher.filled(epsilon, FLOAT32))
-    gain = stored(variance.then("Sqrt").then("Reciprocal"))
-    result = deviation.then("Mul", gain).followed_by(launcher.epilogue())
+    variance = Chain(Formula(), [spread]).then("Add", launcher.filled(epsilon, FLOAT64))
+    gain = stored(variance.then("Sqrt").then("Reciprocal"), FLOAT64)
+    result = _cast(deviation.then("Mul", gain), FLOAT32).followed_by(launcher.epilogue())
     launcher.compute(result, launcher.output(x.order()))
+
+
+def _cast(chain: Chain, to: DType) -> Chain:
+    return chain.followed_by(Chain(Formula((Term("Cast", (0,), (("to", CODES[to]),)),)), []))
 
 
 @lowers("Softmax", "LogSoftmax", role=Role.HEAD, refusal=unless_float32)
