@@ -4,6 +4,8 @@ import os
 from functools import cache
 from typing import Any
 
+from tenure.core.system.imports import atomic_import
+
 
 def compile_pattern(pattern: str, *, longest: bool = False) -> Any:
     """It matches UTF-8 bytes. With `longest`, an earlier alternative has no priority."""
@@ -19,7 +21,8 @@ def compile_pattern(pattern: str, *, longest: bool = False) -> Any:
 
 @cache
 def _engine() -> Any:
-    import re2
+    with atomic_import():
+        import re2
 
     # It keeps compiled patterns. Each has a lock, which a thread that a child lacks may hold.
     os.register_at_fork(after_in_child=re2.purge)

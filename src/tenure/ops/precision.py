@@ -1,11 +1,13 @@
 """Narrow floats compute in float32, and are rounded once, at the end."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tenure.core.dtypes import FLOAT32, FLOAT64, NARROW_FLOATS, Array, DType, matching
+from tenure.core.system.imports import atomic_import
 
 # Types of a byte or less, for storage. NumPy's own arithmetic on them is slow, or missing.
 SMALL_FLOATS = matching("float[468]_")
@@ -36,11 +38,13 @@ def narrow(result: ArrayLike, like: Array) -> Array:
     return np.asarray(result).astype(like.dtype, copy=False)
 
 
+@cache
 def limits(dtype: DType) -> Any:
     """`iinfo` or `finfo`, also of the types that NumPy itself lacks."""
     if dtype.kind in "iu":
         return np.iinfo(dtype)
-    import ml_dtypes
+    with atomic_import():
+        import ml_dtypes
 
     info: Any = ml_dtypes.iinfo if dtype in SMALL_INTEGERS else ml_dtypes.finfo
     return info(dtype)

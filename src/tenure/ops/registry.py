@@ -1,9 +1,8 @@
 """The table of reference operators, keyed by domain, name and opset."""
 
 import inspect
-import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar, Unpack, get_args, get_origin, get_type_hints
@@ -19,7 +18,6 @@ DTypeRule: TypeAlias = Callable[[Sequence[DType | None], Attributes], Sequence[D
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OWN_DOMAIN = "tenure"  # operators that rewrites and lowering introduce
-_SEED_STRIDE = 0x9E3779B9  # 2**32 over the golden ratio, so that nearby seeds take long to meet
 
 
 class OperatorId(NamedTuple):
@@ -76,16 +74,6 @@ class Operator:
             if name in self.choices and value not in self.choices[name]:
                 return f"{name}={value!r} is not supported, only {list(self.choices[name])}"
         return None
-
-    def attributes_by_call(self, attributes: Attributes) -> Iterator[Attributes]:
-        """For one call of a node after another, from any thread. A random node's seed moves on."""
-        if self.deterministic or "seed" not in attributes:
-            return itertools.repeat(attributes)
-
-        def shifted(shift: int) -> Attributes:
-            return {**attributes, "seed": int(attributes["seed"]) + shift}
-
-        return map(shifted, itertools.count(0, _SEED_STRIDE))
 
     @np.errstate(all="ignore")  # NaN and infinity are results, not warnings
     def __call__(self, inputs: Sequence[Any], attributes: Attributes, outputs: int) -> list[Any]:
