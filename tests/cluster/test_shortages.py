@@ -7,6 +7,7 @@ import os
 import tempfile
 import threading
 from contextlib import ExitStack
+from unittest import mock
 
 import numpy as np
 import psutil
@@ -16,7 +17,8 @@ import zmq
 import tenure
 from tenure.cluster import codec, shared
 from tenure.core import memory_files
-from tenure.errors import Internal, ResourceExhausted
+from tenure.core.cancellation import checkpoint
+from tenure.errors import Cancelled, DeadlineExceeded, Internal, ResourceExhausted
 from tests.cluster.support import (
     LAYERS,
     NO_PROCESS,
@@ -120,3 +122,24 @@ def test_a_worker_and_its_driver_check_what_the_other_sends(monkeypatch):
             monkeypatch.setitem(methods, "run", lambda *_, answer=answer: answer)
             with pytest.raises(Internal, match=r"no answer of the form|not those of the run"):
                 session.run(None, {"x": X})
+
+
+def test_closing_a_session_ends_the_planning_on_its_workers():
+    is_planning, is_stopped = threading.Event(), threading.Event()
+
+    def plan_forever(*_, **__):
+        is_planning.set()
+        try:
+            wait_until(checkpoint, 60)
+        except Cancelled:
+            is_stopped.set()
+            raise
+
+    with cluster_here() as (cluster, _):
+        session = tenure.InferenceSession(LAYERS, None, [REFERENCE], context=cluster)
+        with mock.patch("tenure.cluster.worker.build_plan", plan_forever):
+            with pytest.raises(DeadlineExceeded):
+                session.run(["q"], {"x": X}, timeout=0.1)
+            assert is_planning.wait(60)
+        session.close()
+        assert is_stopped.wait(30)

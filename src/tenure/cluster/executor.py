@@ -13,7 +13,7 @@ from tenure.cluster.codec import Malformed
 from tenure.cluster.fleet import Fleet, Member
 from tenure.cluster.switchboard import Call, Peer
 from tenure.cluster.weights import Depot
-from tenure.core.cancellation import Cancellation
+from tenure.core.cancellation import Cancellation, checkpoint
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import Error
 from tenure.core.locks import ProcessLock
@@ -29,6 +29,13 @@ from tenure.runtime.team import Seat
 from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
 
 _CLOCK_READINGS = 3
+
+
+class _PlanningCancellation(Cancellation):
+    """Stops a wait for workers when planning on this thread should stop."""
+
+    def check(self) -> None:
+        checkpoint()
 
 
 class Holding:
@@ -118,7 +125,7 @@ class RemoteExecutor:
 
     def constants(self, store: ConstantStore) -> list[RemoteConstants]:
         """When this returns, every worker has them. Until then, no run uses them."""
-        constants, stop = RemoteConstants(self._fleet, store.weights), Cancellation()
+        constants, stop = RemoteConstants(self._fleet, store.weights), _PlanningCancellation()
         self._ready(self.plan.devices, constants, stop)
         return [constants]
 
@@ -139,7 +146,10 @@ class RemoteExecutor:
         self, weights: Mapping[str, Array], setup: Setup
     ) -> list[tuple[Plan, set[str]]]:
         # Without a way to split, the first worker finds out whether the model asks for others.
-        stop, first = Cancellation(), setup.devices if setup.split.way else setup.devices[:1]
+        stop, first = (
+            _PlanningCancellation(),
+            setup.devices if setup.split.way else setup.devices[:1],
+        )
         shares = self._plan_on(self._members(first, stop), weights, stop)
         needed = shares[0][0].devices
         shares += self._plan_on(

@@ -129,7 +129,7 @@ class Worker:
         resources = self._context._resources
         providers = resources.providers(choice)
         source = around_weights(skeleton, self._weights(catalogue, stop))
-        with limited_to(limits.memory):
+        with limited_to(limits.memory), stop.heeded():
             plan = build_plan(
                 source,
                 request,
