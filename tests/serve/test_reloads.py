@@ -11,6 +11,7 @@ import onnx
 import psutil
 import pytest
 
+from tenure.serve import layout
 from tenure.serve.keeper import Keeper
 from tests.serve.support import (
     COUNTER,
@@ -127,14 +128,31 @@ def test_requests_under_way_end_on_the_file_that_they_began_with(server, folder)
     assert reply_on(waiting).data == [[3]]
 
 
-def test_external_data_is_watched_too(server, folder):
+def test_external_data_is_watched_whatever_its_name(server, folder):
     proto = model(scaler(0))
     proto.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.float32(5), "f"))
-    options = {"location": "outer.onnx.data", "size_threshold": 0}
+    options = {"location": "weights.bin", "size_threshold": 0}
     onnx.save(proto, folder / "outer.onnx", save_as_external_data=True, **options)
     until(lambda: factor(server, "outer") == 5)
-    (folder / "outer.onnx.data").write_bytes(np.float32(6).tobytes())
+    (folder / "weights.bin").write_bytes(np.float32(6).tobytes())
     until(lambda: factor(server, "outer") == 6)
+
+
+def test_a_file_that_is_still_being_written_is_not_loaded(tmp_path, monkeypatch):
+    """A download may give a file its full length first, and fill it in later."""
+    monkeypatch.setattr(layout, "_MAX_WRITING_PAUSE_S", 600)
+
+    async def main():
+        async with keeping(path := save(tmp_path / "m.onnx", scaler(2))) as (keeper, repository):
+            first = repository.find("m")
+            with path.open("r+b", buffering=0) as file:
+                file.write(model(scaler(0)).SerializeToString())
+                await keeper._reconcile()
+                assert repository.find("m") is first
+            await keeper._reconcile()
+            assert repository.find("m") is not first
+
+    asyncio.run(main())
 
 
 def test_what_the_protocol_cannot_carry(server, folder):

@@ -128,8 +128,8 @@ class Keeper:
         """Whatever comes of files that changed meanwhile is dropped. The next pass sees to them."""
 
         async def still_wanted() -> bool:
-            is_current = await self._aside(self._layout.is_current, files)
-            return is_current and not self._stopping.is_set()
+            is_settled = await self._aside(self._layout.is_settled, files)
+            return is_settled and not self._stopping.is_set()
 
         begun, loaded, problem = time.monotonic(), None, ""
         shapes = self._repository.shapes.get(key.name, {})
@@ -138,6 +138,9 @@ class Keeper:
             files.model, settings.threads or 0, settings.providers, settings.memory_limit, shapes
         )
         try:
+            if not await still_wanted():
+                return
+            files = await self._aside(self._layout.with_data, files.model)
             if not self._is_first_pass and await still_wanted():
                 await self._aside(self._rehearse, order)
             if not await still_wanted():

@@ -1,20 +1,38 @@
 """Which models a folder holds, and whether their files have changed."""
 
+import errno
+import fcntl
+import os
 import re
+import signal
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-Stamp: TypeAlias = frozenset[tuple[str, int, int, int, int]]
+import tenure
 
 _VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
-_DEEPEST_DATA = 8  # levels of a version's folder that are watched
+_MAX_WRITING_PAUSE_S = 10.0  # after which a file that is still open for writing counts as finished
 
 
 class Key(NamedTuple):
     name: str
     version: int
+
+
+class Mark(NamedTuple):
+    """The state of one file."""
+
+    path: Path
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+
+Stamp: TypeAlias = frozenset[Mark]
 
 
 class Files(NamedTuple):
@@ -35,67 +53,71 @@ class Layout:
         self.is_folder = root.is_dir()
         self.folder = root if self.is_folder else root.parent
         self._root = root
+        self._data: dict[Path, list[Path]] = {}  # the files that each model was last seen to name
 
     def scan(self) -> dict[Key, Files]:
         """Raises OSError if the folder itself cannot be listed."""
         entries = [*self.folder.iterdir()]
-        data = _data_among(entries)
-        loose = filter(_is_onnx, entries) if self.is_folder else [self._root]
-        found = {Key(model.stem, 1): _loose(model, data) for model in loose}
+        found = {}
+        for model in filter(_is_onnx, entries) if self.is_folder else [self._root]:
+            with suppress(OSError):
+                found.update({Key(model.stem, 1): model} if model.is_file() else {})
         for entry in entries if self.is_folder else ():
             with suppress(OSError):  # it is no folder, or has just gone
                 found.update(_versions(entry))
-        return {key: files for key, files in found.items() if files and is_name(key.name)}
+        self._data = {model: self._data.get(model, []) for model in found.values()}
+        return {key: self._files(model) for key, model in found.items() if is_name(key.name)}
 
-    def is_current(self, files: Files) -> bool:
-        with suppress(OSError):
-            if files.model.parent == self.folder:
-                return files == _loose(files.model, _data_among(self.folder.iterdir()))
-            return files == _versioned(files.model)
-        return False
+    def with_data(self, model: Path) -> Files:
+        """The model's files, with the external data that it names now. Scans then watch those."""
+        stamp = _stamp([model])
+        with suppress(tenure.errors.Error):  # which its load explains
+            self._data[model] = [model.parent / name for name in tenure.data_files(model)]
+        return Files(model, stamp | _stamp(self._data.get(model, ())))
+
+    def is_settled(self, files: Files) -> bool:
+        """Whether the files are still as they were, and nobody is in the middle of writing one."""
+        return files == self._files(files.model) and not any(map(_is_being_written, files.stamp))
+
+    def _files(self, model: Path) -> Files:
+        return Files(model, _stamp([model, *self._data.get(model, ())]))
 
 
 def _is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
 
 
-def _data_among(paths: Iterable[Path]) -> list[Path]:
-    return [path for path in paths if "data" in path.name and not _is_onnx(path)]
-
-
-def _loose(model: Path, data: Iterable[Path]) -> Files | None:
-    """Exporters name external data after the model."""
-    prefixes = tuple(f"{name}{joint}data" for name in (model.name, model.stem) for joint in "._")
-    own = (path for path in data if path.name.startswith(prefixes))
-    with suppress(OSError):
-        return Files(model, _stamp([model, *own])) if model.is_file() else None
-    return None
-
-
-def _versions(folder: Path) -> Iterator[tuple[Key, Files]]:
+def _versions(folder: Path) -> Iterator[tuple[Key, Path]]:
     for version in folder.iterdir():
         if _VERSION.fullmatch(version.name) and (model := version / "model.onnx").is_file():
-            yield Key(folder.name, int(version.name)), _versioned(model)
+            yield Key(folder.name, int(version.name)), model
 
 
-def _versioned(model: Path) -> Files:
-    return Files(model, _stamp(_within(model.parent, _DEEPEST_DATA)))
+def _is_being_written(mark: Mark) -> bool:
+    """Whether the file has changed lately and is still open for writing, so it may have holes.
 
-
-def _within(folder: Path, depth: int) -> Iterator[Path]:
-    """All that is not hidden. Links to folders are not followed, since they may form a loop."""
-    for path in folder.glob("[!.]*"):
-        yield path
-        if depth > 1 and path.is_dir() and not path.is_symlink():
-            yield from _within(path, depth - 1)
+    Linux refuses a read lease on such a file. It tells only the file's owner and root.
+    """
+    if not 0 <= time.time() - mark.changed_ns / 1e9 < _MAX_WRITING_PAUSE_S:
+        return False
+    try:
+        with ExitStack() as stack:
+            file = os.open(mark.path, os.O_RDONLY | os.O_NONBLOCK)
+            stack.callback(os.close, file)
+            # A writer that comes during the lease sends a signal, and the usual one is fatal.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return error.errno == errno.EAGAIN
+    return False
 
 
 def _stamp(paths: Iterable[Path]) -> Stamp:
     marks = set()
     for path in paths:
-        with suppress(OSError):
+        with suppress(OSError, ValueError):  # a model may name any text as a file
             status = path.stat()
             marks.add(
-                (str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                Mark(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
             )
     return frozenset(marks)
