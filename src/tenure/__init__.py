@@ -40,7 +40,7 @@ from tenure.api.weights import WeightInfo
 from tenure.cluster.context import Cluster
 from tenure.compat import replace_onnxruntime
 from tenure.core.system.imports import atomic_import as _atomic_import
-from tenure.core.system.resources import usable_cores, usable_memory
+from tenure.core.system.resources import available_cores, usable_cores, usable_memory
 from tenure.providers.contract import Provider
 from tenure.providers.registry import get_all_providers, get_available_providers, register_provider
 from tenure.runtime.devices import Device, DeviceName
@@ -85,6 +85,7 @@ __all__ = [
     "Tensor",
     "Timings",
     "WeightInfo",
+    "available_cores",
     "benchmark",
     "cache_info",
     "check",
