@@ -179,6 +179,8 @@ def test_a_row_of_missing_values_keeps_its_place(read, content, expected):
     "content",
     [
         {"a": [1, 3], "b": [2, 4]},
+        {"x": [1, 3], "y": [2, 4]},
+        {"x": [[1, 2], [3, 4]], "y": [[0, 0], [0, 0]]},
         {"a": {"0": 1, "1": 3}, "b": {"0": 2, "1": 4}},
         {"0": {"a": 1, "b": 2}, "1": {"a": 3, "b": 4}},
         {
@@ -246,13 +248,16 @@ def test_a_text_file_that_names_its_columns_is_a_table(read):
     assert read(TEXT, 'id,text\n7,"a,\nb"\n', file="in.txt")[0] == {"text": ["a,\nb"]}
 
 
-def test_a_comment_may_name_the_columns(read):
-    assert read(MATRIX, "# Run 7\n# b,a\n6,5\n", "columns=a,b")[0] == {"x": [[5, 6]]}
+@pytest.mark.parametrize("content", ["# Run 7\n# b,a\n6,5\n", "#Run a, b\n#b a\n6 5\n#end, ok\n"])
+def test_a_comment_may_name_the_columns(read, content):
+    assert read(MATRIX, content, "columns=a,b")[0] == {"x": [[5, 6]]}
 
 
 def test_a_label_is_no_comment(read):
     feeds, _ = read(MATRIX, "who,a,b\n# 1 fan,1,2\nAnn,3,4\n", "columns=a,b")
     assert feeds == {"x": [[1, 2], [3, 4]]}
+    feeds, _ = read(PEOPLE, 'visits,weightkg,name\n1,2,"a\n#b\nc"\n')
+    assert feeds["name"] == [["a\n#b\nc"]]
 
 
 def test_a_lone_column_keeps_its_missing_values(read):

@@ -22,7 +22,7 @@ Rows: TypeAlias = dict[int, Row]  # by line
 _SAMPLE = 50  # rows that the delimiter is judged by
 _EXCELS_HINT = re.compile(r'"?sep=([^"\r\n])"?(?=[\r\n])')
 _QUOTED_WORDS = re.compile(r'"[^"\n]*" "')  # as R's `write.table` begins a file
-_COMMENT = re.compile(r"#\s")  # of `np.savetxt`
+_COMMENT = re.compile(r"#(?![,;|\d]|N/A|[A-Z/0]+[!?])")  # no heading, number or Excel error
 _INDEX = ("", "Unnamed: 0")  # what pandas and R call a column of row numbers
 
 
@@ -32,13 +32,14 @@ def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> 
     if hint := _EXCELS_HINT.match(text):
         text, delimiter = text[hint.end() :], delimiter or hint[1]
     lines = io.StringIO(text, newline="").readlines() or [""]
-    data = (line for line in lines if line.strip() and not _COMMENT.match(line))
-    if not only_text and not all(map(is_word, data)):  # in a column of text, "# 1" may be data
-        for n, line in enumerate(lines):
-            if _COMMENT.match(line) and n + 1 != dialect.header and not _has_name(line, known):
-                lines[n] = ""
+    comments = {n: line for n, line in enumerate(lines, 1) if _COMMENT.match(line)}
+    data = [line for line in lines if line.strip() and line[0] != "#"]
+    if any(map(is_text, ports)) or all(map(is_word, data)) or any('"' in line for line in data):
+        comments = {}  # among text, "#1 fan" may be data
+    lines = ["" if n in comments else line for n, line in enumerate(lines, 1)]
     delimiter = delimiter or (" " if _QUOTED_WORDS.match(text) else None)
-    is_table = delimiter or dialect.columns or "\t" in lines[0] or _has_name(lines[0], known)
+    cells = [*map(plain, re.split("[;|,]", lines[0]))]
+    is_table = delimiter or dialect.columns or "\t" in lines[0] or (cells[1:] and known & {*cells})
     if suffix == ".txt" and only_text and not is_table:  # sentences, in which quotes are text
         everything = {n: [line.strip()] if line.strip() else [] for n, line in enumerate(lines, 1)}
     else:
@@ -46,13 +47,17 @@ def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> 
         everything = dict(_parse(lines, delimiter, strict=True))
     if not (rows := {line: row for line, row in everything.items() if any(row)}):
         raise CommandError("it is empty")
-    if _lacks_index_heading(rows, lines, delimiter):
+    if comment := comments.get(above := dialect.header or min(rows) - 1):  # `np.savetxt`'s header
+        [(_, cells)] = _parse([comment.lstrip("# ") or " "], delimiter or " ", strict=False)
+        is_header = known & {*map(plain, cells)} and len(cells) == len(rows[min(rows)])
+        rows = {above: cells, **rows} if is_header or dialect.header else rows
+    elif _lacks_index_heading(rows, lines, delimiter):
         rows[min(rows)].insert(0, "")
 
     header = _header(rows, known, only_text) if dialect.header is None else dialect.header
     if header != NO_HEADER and header not in rows:
         raise CommandError(f"line {header} cannot be the header, since no row begins there")
-    if header == max(rows):
+    if header >= max(n for n in rows if n not in comments):
         raise CommandError(f"there are no rows below its header, on line {header}")
     names = _trimmed(rows.get(header, []))
     width = len(names) or max(len(_trimmed(row)) for row in rows.values())
@@ -60,8 +65,8 @@ def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> 
     last = max(rows) if width > 1 else max(n for n, row in everything.items() if row)
     below = {n: row for n, row in everything.items() if n > header and lines[n - 1]}
     body = {n: r for n, r in below.items() if n <= last and (any(r) or len(r) >= min(width, 2))}
-    first = min(body)
-    gaps = [n for n, row in below.items() if n not in body and (first < n < last or len(row) > 1)]
+    inner = range(min(body), last)
+    gaps = [n for n, row in below.items() if n not in body and (n in inner or len(row) > 1)]
     if gaps and width == 1 and not only_text:
         raise CommandError(f"line {gaps[0]} is blank. Write NaN for a missing value, or delete it.")
     _check_rows(body, width, header)
@@ -72,10 +77,6 @@ def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> 
     read = number_reader(body.values(), dialect.decimal, None if delimiter in ("\t", ";") else ".")
     table = Table(names, {f"line {n}": row for n, row in body.items()}, remarks, read)
     return table.keep(range(1 if width > 1 and names and names[0] in _INDEX else 0, width))
-
-
-def _has_name(line: str, known: set[str]) -> bool:
-    return len(cells := re.split("[\t;|,]", line)) > 1 and not known.isdisjoint(map(plain, cells))
 
 
 def _parse(lines: Sequence[str], delimiter: str, strict: bool) -> Iterator[tuple[int, Row]]:

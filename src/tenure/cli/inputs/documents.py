@@ -78,12 +78,12 @@ def _recognise(content: Any, ports: Sequence[NodeArg], dialect: Dialect) -> Any:
         case dict() if content and all(isinstance(c, dict) and c for c in content.values()):
             return _labelled(content, ports, dialect)
         case dict() if dialect.columns or any(takes_columns(p, len(content)) for p in ports):
-            lengths = {len(c) if isinstance(c, list) else None for c in content.values()}
-            if pair_up(ports, [*content]) and (lengths != {None} or len(content) <= len(ports)):
-                return content  # inputs by name
-            if len(lengths) == 1 and None not in lengths:  # columns, and otherwise one record
-                return _split([*content], [*map(list, zip(*content.values(), strict=True))])
-            return _records({1: content})
+            shape, *others = {np.array(c, object).shape for c in content.values()} or [()]
+            is_flat = not others and len(shape) < 2 and len(content) > len(ports) == 1
+            if is_flat or not pair_up(ports, [*content]):  # or else it has inputs by name
+                if shape and not others:
+                    return _split([*content], [*map(list, zip(*content.values(), strict=True))])
+                return _records({1: content})
     return content
 
 
@@ -113,7 +113,8 @@ def _labelled(outer: Mapping[str, Any], ports: Sequence[NodeArg], dialect: Diale
 
     def signs_of_columns(keys: Mapping[str, Any]) -> tuple[bool, ...]:
         words = {plain(key) for key in keys if not key.isdecimal()}
-        return bool(words & known), bool(words), any(takes_columns(p, len(keys)) for p in ports)
+        fits = not dialect.columns and any(takes_columns(port, len(keys)) for port in ports)
+        return bool(words & known), bool(words), fits
 
     lead, rival = signs_of_columns(outer), signs_of_columns(inner)
     if lead == rival and not dialect.orient and len(outer) * len(inner) > 1:

@@ -31,10 +31,8 @@ def fit_table(shape: Shape, port: NodeArg) -> Shape:
         return () if size == 1 else shape
     example = [axis for axis in port.shape[1:] if isinstance(axis, int)]
     choices = [(rows, *example)] if rows * math.prod(example) == size else []
-    choices.append(_padded(shape, port))
-    if size in shape:  # one row, or one column
-        choices.append(_padded((size,), port))
-    if fitted := _first_to_fit(port, *choices):
+    whole = [shape, (size,)] if size in shape else [shape]  # one row or column is also a list
+    if fitted := _first_to_fit(port, *choices, *(_padded(example, port) for example in whole)):
         return fitted
     raise CommandError(
         f"its table is {' by '.join(map(str, shape))}, but input {port.name!r} has the shape "

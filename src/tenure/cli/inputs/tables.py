@@ -51,9 +51,8 @@ class Table:
 
     def _position(self, column: str) -> int:
         width = len(next(iter(self.rows.values())))
-        if (position := find(column, self.names)) is not None:
-            return position
-        if column.isdecimal() and 1 <= int(column) <= width:
-            return int(column) - 1
+        position = find(column, self.names)
+        if position is not None or (column.isdecimal() and 1 <= int(column) <= width):
+            return int(column) - 1 if position is None else position
         present = [*self.names] or f"1 to {width}"
         raise CommandError(f"there is no column {column!r}, only {present}")
