@@ -1,25 +1,33 @@
 """The files that must travel with a model."""
 
-import mmap
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from tenure.core.system.imports import atomic_import
 
+_KEY = b"location"  # which every external tensor has
+_BLOCK_BYTES = 1 << 20
+
 
 def data_files(model: str | os.PathLike[str]) -> list[str]:
     """The external data files that an ONNX file names, relative to its folder. None is opened."""
     path = Path(model)
-    # An external tensor has the key "location". Without it, there is no need to import `onnx`.
-    with (
-        suppress(OSError, ValueError),  # which parsing explains
-        path.open("rb") as file,
-        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
-    ):
-        if content.find(b"location") < 0:
-            return []
+    with suppress(OSError):  # which parsing explains
+        if not _has_key(path):
+            return []  # without importing `onnx`
     with atomic_import():
         from tenure.graph.data_files import external_locations
 
     return external_locations(path)
+
+
+def _has_key(path: Path) -> bool:
+    # Not mapped, since a file that is cut short meanwhile would then raise SIGBUS.
+    with path.open("rb") as file:
+        tail = b""
+        while block := file.read(_BLOCK_BYTES):
+            if _KEY in (text := tail + block):
+                return True
+            tail = text[-len(_KEY) :]
+    return False

@@ -80,5 +80,5 @@ def _files_of(model: object, options: SessionOptions) -> list[Path]:
     if not all(map(is_on_disk, files)):  # a pipe cannot be read again
         return []
     if folder := options.data_folder or (files and files[0].parent):
-        files += [Path(folder, name) for name in external_locations(model)]  # type: ignore[arg-type]
+        files += [Path(folder, name) for name in external_locations(model)]
     return [file for file in files if file.exists()]

@@ -1,7 +1,5 @@
 """Finds the external data files that a model names."""
 
-from pathlib import Path
-
 import onnx
 
 from tenure.graph.load import parse
@@ -9,7 +7,7 @@ from tenure.graph.messages import messages_in
 from tenure.graph.tensors import location_of
 
 
-def external_locations(model: Path) -> list[str]:
+def external_locations(model: object) -> list[str]:
     """The locations of all external tensors, those in bodies and functions included, sorted."""
     tensors = (m for m in messages_in(parse(model)[0]) if isinstance(m, onnx.TensorProto))
     return sorted({location_of(t) for t in tensors if t.data_location == t.EXTERNAL})
