@@ -138,6 +138,13 @@ def test_weights_that_pass_the_limit_of_one_file_get_another(tmp_path, monkeypat
     assert_close(answers(path), expected)
 
 
+def test_private_files_stay_private(tmp_path):
+    for name in ("saved.onnx", "w.bin"):
+        (tmp_path / name).touch(0o600)
+    answers(dense(), saving(tmp_path / "saved.onnx", {DATA_FILE: "w.bin"}))
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o600}
+
+
 def test_overrides_are_saved(tmp_path):
     chosen = saving(path := tmp_path / "saved.onnx")
     chosen.add_initializer("b", tenure.OrtValue.ortvalue_from_numpy(BIAS * 7))

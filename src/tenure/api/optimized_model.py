@@ -42,7 +42,8 @@ def save_optimized_model(source: Source, options: SessionOptions, model: object)
             _check_replaceable(targets, model, options)
             save(source, path, location, int(min_bytes))
     except OSError as error:
-        raise Fail(f"the optimized model cannot be saved as {str(path)!r}: {error}") from None
+        cause = error.strerror
+        raise Fail(f"the optimized model cannot be saved as {str(path)!r}: {cause}") from None
 
 
 def _data_path(path: Path, location: str) -> Path:

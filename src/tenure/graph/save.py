@@ -1,9 +1,10 @@
 """Writes a `Source` out as an ONNX file that other runtimes and tools can read."""
 
 import os
+import shutil
 from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import BinaryIO
@@ -75,10 +76,12 @@ def _sync(file: BinaryIO) -> None:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place of `path` if the block succeeds."""
+    """A new file, which takes the place and permissions of `path` if the block succeeds."""
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         with partial.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(path, partial)
             yield file
         partial.replace(path)
     finally:
