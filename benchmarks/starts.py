@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from benchmarks.workloads import THREADS
 from tenure.cli.arrays import Feeds
 
 _TURNS = 7
+_WARM = "with a warm cache, over that"
 _PROGRAM = """
 import pickle, sys
 import {engine} as ort
@@ -52,8 +53,13 @@ def start(engine: str, model: Path, feeds: Feeds, cache: Path) -> Start:
 
 def first_answers(*, quick: bool) -> Iterator[Figure]:
     turns = 1 if quick else _TURNS
-    yield from _compare("MiniLM", models.minilm(), models.tokens(1, 128), turns, cold=10, warm=1)
-    yield from _compare("Piper", models.piper(), models.piper_phonemes(80), turns, cold=15)
+    figures = [
+        *_compare("MiniLM", models.minilm(), models.tokens(1, 128), turns, cold=10, warm=1),
+        *_compare("Piper", models.piper(), models.piper_phonemes(80), turns, cold=15),
+    ]
+    yield from figures
+    warm = geometric_mean(figure.value for figure in figures if figure.name.endswith(_WARM))
+    yield Figure("warm first answers over onnxruntime's, geometric mean", warm, 1)
 
 
 def _compare(
@@ -69,6 +75,6 @@ def _compare(
     )
     yield Figure(f"{name}: onnxruntime, s", theirs.seconds)
     yield Figure(f"{name}: with an empty cache, over that", first.seconds / theirs.seconds, cold)
-    yield Figure(f"{name}: with a warm cache, over that", second.seconds / theirs.seconds, warm)
+    yield Figure(f"{name}: {_WARM}", second.seconds / theirs.seconds, warm)
     yield Figure(f"{name}: onnxruntime's peak memory, MB", theirs.peak_bytes / 1e6)
     yield Figure(f"{name}: warm peak memory over that", second.peak_bytes / theirs.peak_bytes, warm)

@@ -249,9 +249,11 @@ def test_a_warm_session_can_do_all_that_a_cold_one_can(tmp_path, plans_built, ei
         np.testing.assert_array_equal(session.run(None, X)[0], right(2))
         np.testing.assert_array_equal(session.run(["x", "h"], X)[1], X["x"] @ weight(2))
         pickled = pickle.dumps(session)
+    before = plans_built()
     for _ in range(2):
         with pickle.loads(pickled) as twin:
             np.testing.assert_array_equal(twin.run(None, X)[0], right(2))
+    assert plans_built() == before + 1
     with cached_session(layer()) as session:
         np.testing.assert_array_equal(session.run(["x", "h"], X)[1], X["x"] @ weight(1))
 

@@ -150,7 +150,7 @@ def test_a_model_with_any_part_in_memory_leaves_only_kernels(tmp_path, cache, te
     assert not [*temporary.iterdir()]
 
 
-@pytest.mark.parametrize("load", [from_bytes, with_initializers, with_a_function])
+@pytest.mark.parametrize("load", [from_bytes, from_a_pickle, with_initializers, with_a_function])
 def test_an_option_has_it_cached(tmp_path, cache, load):
     (given := options()).add_session_config_entry("tenure.cache_in_memory_models", "1")
     load(tmp_path, given).close()

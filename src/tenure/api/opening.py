@@ -76,9 +76,9 @@ def open_pickled(
     weights: Mapping[str, Array],
     memory_limit: int | None,
     entry: Entry,
-    options: SessionOptions | None = None,
+    options: SessionOptions,
 ) -> Source:
-    on_disk = options is not None and options.caches_in_memory_models
+    on_disk = options.caches_in_memory_models
     is_cached = on_disk and entry.folder is not None
     key = name("model", _digest(skeleton), fingerprint(weights), memory_limit) if is_cached else ""
     if key and (source := entry.find_source(key)):

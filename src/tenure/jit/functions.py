@@ -11,7 +11,7 @@ import hashlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator
 from functools import lru_cache
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any, Generic, NamedTuple, ParamSpec, Protocol
 
 import numpy as np
@@ -208,7 +208,9 @@ def _is_structural(constant: object) -> bool:
     """
     if isinstance(constant, tuple):
         return all(map(_is_structural, constant))
-    return isinstance(constant, int | str | np.dtype | FunctionType | None)
+    if isinstance(constant, FunctionType):
+        return constant.__closure__ is None  # which could hold any number
+    return isinstance(constant, int | str | np.dtype | BuiltinFunctionType | None)
 
 
 def _typed(argument: Pointer | Index) -> tuple[str, str]:
