@@ -122,6 +122,18 @@ def test_a_loop_of_no_turns_joins_any_tensor(declared):
             assert_close(results, [np.stack([x] * (turns + 1))])
 
 
+def test_a_loop_of_no_turns_has_the_lengths_that_its_body_declares():
+    proto = model(
+        """(int64 turns, float[H, W] x) => (y) {
+            y = Loop(turns, ) <body = turn (int64 i, bool c) => (bool go, float[2, W] each) {
+                go = Identity(c)  each = Neg(x)
+            }>
+        }"""
+    )
+    with checked_session(proto) as session:
+        assert_close(session.run(None, {"turns": i64(0), "x": ramp(2, 3)}), [zeros(0, 2, 0)])
+
+
 def test_parts_that_add_elements_must_still_fit():
     proto = model("(float[A, B] a, float[C, D] b) => (y) { y = Concat<axis = 0>(a, b) }")
     with checked_session(proto) as session:
@@ -160,6 +172,14 @@ def test_a_slope_of_higher_rank_runs_on_a_kernel():
     rng = np.random.default_rng(0)
     proto = model("(float[N] x) => (y) { y = PRelu(x, slope) }", slope=normal(rng, 2, 3, 1))
     check(proto, {"x": normal(rng, 19)})
+
+
+def test_a_negative_position_is_refused():
+    example = node("RotaryEmbedding-23", ramp(1, 1, 1, 2), ramp(2, 1), zeros(2, 1), [[1]])
+    with checked_session(example.model) as session:
+        assert_close(session.run(None, example.feeds), [ramp(1, 1, 1, 2)])
+        with pytest.raises(tenure.errors.InvalidArgument, match="position_ids"):
+            session.run(None, example.feeds | {"x3": i64([[-1]])})
 
 
 @pytest.mark.parametrize("size", [1, 2, 7, 12, 41, 10**9])

@@ -4,6 +4,7 @@ A body inherits the constants and the sizes of the graph around it. What the ope
 can change from call to call, so its shape is a guess, and a guess that fails adds a variant.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import onnx_ir as ir
 
 from tenure.core.containers import OptionalOf, SequenceOf, ValueType, type_name
 from tenure.core.dtypes import BOOL, FLOAT32, INT64
+from tenure.core.limits import MOST_AXES
 from tenure.core.sizes import Size, symbols
 from tenure.graph.deserialise import CAPTURES, bodies_of
 from tenure.graph.facts import (
@@ -35,6 +37,7 @@ BODY_NAMES = {
     "Scan": {"body"},
     "SequenceMap": {"body"},
 }
+_MAX_DECLARED_ELEMENTS = 2**48  # NumPy refuses even an empty array whose other axes are too long
 
 
 class Malformed(Exception):
@@ -129,7 +132,7 @@ class Nesting:
             raise Malformed("its body must give a condition, and each of the carried values")
         self._require(results[0], BOOL, "its body's condition")
         scanned = results[1 + len(carried) :]
-        self._attributes |= {"ranks": ranks, "blanks": _blanks(scanned)}
+        self._attributes |= {"ranks": ranks, "blanks": _blanks(scanned, body)}
         return [*map(_carried, carried, results[1:]), *(_stacked(y, None, 0) for y in scanned)]
 
     def _scan(self) -> list[Expected]:
@@ -146,7 +149,7 @@ class Nesting:
         scanned = results[len(states) :]
         axes = attributes.get("scan_output_axes") or (0,) * len(scanned)
         _count(axes, len(scanned), "scan_output_axes")
-        attributes["blanks"] = _blanks(scanned)
+        attributes["blanks"] = _blanks(scanned, bodies_of(self._node)["body"])
         outputs = [*map(_carried, states, results)]
         outputs += [_stacked(y, length, axis) for y, axis in zip(scanned, axes, strict=True)]
         return [_stacked(y, batch, 0) for y in outputs] if batched else outputs
@@ -268,13 +271,23 @@ def _stacked(value: Expected, count: Size | None, axis: int) -> Expected:
     return value._replace(shape=(*value.shape[:axis], count, *value.shape[axis:]))
 
 
-def _blanks(scanned: Sequence[Expected]) -> tuple[np.ndarray, ...]:
+def _blanks(scanned: Sequence[Expected], body: ir.Graph) -> tuple[np.ndarray, ...]:
+    """The scan outputs of no iteration. An open length is as the body declares it, or else 0."""
     if any(not isinstance(y.type, np.dtype | None) for y in scanned):
         raise Malformed("its scan outputs must be tensors")
-    return tuple(
-        np.empty(
-            (0, *(n if isinstance(n, int) else 0 for n in shape or ())),
-            type_ if isinstance(type_, np.dtype) else FLOAT32,
-        )
-        for type_, shape in scanned
-    )
+
+    def blank(found: Expected, output: ir.Value) -> np.ndarray:
+        stated = _declared_lengths(output)
+        shape = stated if found.shape is None else found.shape
+        pairs = zip(shape, stated if len(stated) == len(shape) else shape, strict=True)
+        lengths = [next((n for n in pair if isinstance(n, int)), 0) for pair in pairs]
+        return np.empty((0, *lengths), found.type if isinstance(found.type, np.dtype) else FLOAT32)
+
+    return tuple(map(blank, scanned, body.outputs[len(body.outputs) - len(scanned) :]))
+
+
+def _declared_lengths(value: ir.Value) -> tuple[int | None, ...]:
+    """The lengths that the file states for a value. Nothing if no tensor could have them."""
+    lengths = tuple(n if isinstance(n, int) and n >= 0 else None for n in value.shape or ())
+    elements = math.prod(filter(None, lengths))
+    return lengths if len(lengths) < MOST_AXES and elements < _MAX_DECLARED_ELEMENTS else ()

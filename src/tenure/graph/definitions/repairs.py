@@ -108,6 +108,17 @@ def attend_to_values_of_another_type(node: ir.Node, patch: Patch) -> Results:
     return _computed_in(working, node, patch, results=[types[0], types[0], types[2], types[0]])
 
 
+@defines("RotaryEmbedding")
+def refuse_negative_positions(node: ir.Node, patch: Patch) -> Results:
+    """The body's Gather would count them from the end of the cache."""
+    if about(node).added or about(node).opset < 23 or _dtypes(node)[3:] != [INT64]:
+        return None
+    x, cosines, sines, positions = operands(node)
+    length = patch.op("Squeeze", patch.op("Shape", cosines, end=1))
+    checked = patch.op("tenure::CheckIndices", positions, length, name="position_ids")
+    return patch.like_root([x, cosines, sines, checked])
+
+
 def _computed_in(working: DType, node: ir.Node, patch: Patch, results: Sequence[DType]) -> Results:
     inputs = [_cast(patch, x, working) if x and dtype(x) in _FLOATS else x for x in node.inputs]
     return [_cast(patch, y, to) for y, to in zip(patch.like_root(inputs), results, strict=False)]
