@@ -57,7 +57,7 @@ def test_alone_it_prints_a_table(cli, adder):
 
 def test_it_reports_the_threads_that_it_has(cli, adder):
     outcome = cli("bench", adder, "--runs", "1", "--threads", "9999", "--json")
-    assert json.loads(outcome.out)["threads"] == tenure.usable_cores()
+    assert json.loads(outcome.out)["threads"] == tenure.available_cores()
 
 
 def test_a_peer_is_compared(cli, adder, peer):

@@ -65,7 +65,7 @@ def bench(
     """Time a model, alone or against other engines."""
     preparation = Preparation.parse(size, mean, std, rate)
     # Other engines get the threads that Tenure will really use, on all workers together.
-    each = min(threads_of_each(threads, workers), tenure.usable_cores())
+    each = min(threads_of_each(threads, workers), tenure.available_cores())
     path, threads = locate(model), each * (workers or 1)
     ours = {"workers": workers, "split": split, "providers": providers}
     engines = ["tenure", *dict.fromkeys(peer.value for peer in against or ())]

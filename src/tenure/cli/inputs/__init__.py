@@ -72,8 +72,7 @@ class Reader:
         elif pairs := pair_up(ports, [*content]):
             for position, port in pairs.items():
                 self._take_value(port, [*content.values()][position])
-            if not is_named:
-                self.unused += [name for n, name in enumerate(content) if n not in pairs]
+            self.unused += [key for n, key in enumerate(content) if not (is_named or n in pairs)]
         else:
             wanted = [only.name] if only else self._required
             raise CommandError(f"it holds {[*content]}, but nothing for the inputs {wanted}")

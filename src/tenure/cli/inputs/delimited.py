@@ -28,42 +28,19 @@ _INDEX = ("", "Unnamed: 0")  # what pandas and R call a column of row numbers
 
 def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> Table:
     known = {plain(name) for name in (*(port.name for port in ports), *dialect.columns)}
-    only_text, delimiter = all(map(is_text, ports)), dialect.delimiter
-    if hint := _EXCELS_HINT.match(text):
-        text, delimiter = text[hint.end() :], delimiter or hint[1]
-    lines = io.StringIO(text, newline="").readlines() or [""]
-    comments = {n: line for n, line in enumerate(lines, 1) if _COMMENT.match(line)}
-    data = [line for line in lines if line.strip() and line[0] != "#"]
-    if any(map(is_text, ports)) or all(map(is_word, data)) or any('"' in line for line in data):
-        comments = {}  # among text, "#1 fan" may be data
-    lines = ["" if n in comments else line for n, line in enumerate(lines, 1)]
-    delimiter = delimiter or (" " if _QUOTED_WORDS.match(text) else None)
-    cells = [*map(plain, re.split("[;|,]", lines[0]))]
-    is_table = delimiter or dialect.columns or "\t" in lines[0] or (cells[1:] and known & {*cells})
-    if suffix == ".txt" and only_text and not is_table:  # sentences, in which quotes are text
-        everything = {n: [line.strip()] if line.strip() else [] for n, line in enumerate(lines, 1)}
-    else:
-        delimiter = delimiter or _delimiter(lines, only_text, dialect.decimal)
-        everything = dict(_parse(lines, delimiter, strict=True))
-    if not (rows := {line: row for line, row in everything.items() if any(row)}):
-        raise CommandError("it is empty")
-    if comment := comments.get(above := dialect.header or min(rows) - 1):  # `np.savetxt`'s header
-        [(_, cells)] = _parse([comment.lstrip("# ") or " "], delimiter or " ", strict=False)
-        is_header = known & {*map(plain, cells)} and len(cells) == len(rows[min(rows)])
-        rows = {above: cells, **rows} if is_header or dialect.header else rows
-    elif _lacks_index_heading(rows, lines, delimiter):
-        rows[min(rows)].insert(0, "")
-
+    only_text = all(map(is_text, ports))
+    everything, delimiter = _split(text, suffix, ports, dialect, known)
+    rows = {line: row for line, row in everything.items() if any(row)}
     header = _header(rows, known, only_text) if dialect.header is None else dialect.header
     if header != NO_HEADER and header not in rows:
         raise CommandError(f"line {header} cannot be the header, since no row begins there")
-    if header >= max(n for n in rows if n not in comments):
+    if header == max(rows):
         raise CommandError(f"there are no rows below its header, on line {header}")
     names = _trimmed(rows.get(header, []))
     width = len(names) or max(len(_trimmed(row)) for row in rows.values())
     # Empty cells are missing values. Only at the end are they what a spreadsheet left behind.
     last = max(rows) if width > 1 else max(n for n, row in everything.items() if row)
-    below = {n: row for n, row in everything.items() if n > header and lines[n - 1]}
+    below = {n: row for n, row in everything.items() if n > header}
     body = {n: r for n, r in below.items() if n <= last and (any(r) or len(r) >= min(width, 2))}
     inner = range(min(body), last)
     gaps = [n for n, row in below.items() if n not in body and (n in inner or len(row) > 1)]
@@ -77,6 +54,38 @@ def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> 
     read = number_reader(body.values(), dialect.decimal, None if delimiter in ("\t", ";") else ".")
     table = Table(names, {f"line {n}": row for n, row in body.items()}, remarks, read)
     return table.keep(range(1 if width > 1 and names and names[0] in _INDEX else 0, width))
+
+
+def _split(
+    text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect, known: set[str]
+) -> tuple[Rows, str | None]:
+    """All rows but comments, and the delimiter of their cells."""
+    only_text, delimiter = all(map(is_text, ports)), dialect.delimiter
+    if hint := _EXCELS_HINT.match(text):
+        text, delimiter = text[hint.end() :], delimiter or hint[1]
+    delimiter = delimiter or (" " if _QUOTED_WORDS.match(text) else None)
+    lines = io.StringIO(text, newline="").readlines()
+    if suffix == ".txt" and only_text and not (delimiter or dialect.columns) and text.strip():
+        first = [*map(plain, re.split("[;|,]", lines[0]))]
+        if "\t" not in lines[0] and not (first[1:] and known & {*first}):  # plain sentences
+            return {n: [s] if s else [] for n, s in enumerate(map(str.strip, lines), 1)}, None
+
+    comments = {n: line for n, line in enumerate(lines, 1) if _COMMENT.match(line)}
+    data = [line for line in lines if line.strip() and line[0] != "#"]
+    if any(map(is_text, ports)) or all(map(is_word, data)) or '"' in "".join(data):
+        comments = {}  # among text, "#one fan" may be data
+    lines = ["" if n in comments else line for n, line in enumerate(lines, 1)]
+    delimiter = delimiter or _delimiter(lines, only_text, dialect.decimal)
+    rows = {n: row for n, row in _parse(lines, delimiter, strict=True) if n not in comments}
+    if not (full := {line: row for line, row in rows.items() if any(row)}):
+        raise CommandError("it is empty")
+    if comment := comments.get(above := dialect.header or min(full) - 1):  # `np.savetxt`'s header
+        [(_, cells)] = _parse([comment.lstrip("# ") or " "], delimiter, strict=False)
+        if dialect.header or (known & {*map(plain, cells)} and len(cells) == len(full[above + 1])):
+            return {above: cells, **rows}, delimiter
+    if _lacks_index_heading(full, lines, delimiter):
+        rows[min(full)].insert(0, "")
+    return rows, delimiter
 
 
 def _parse(lines: Sequence[str], delimiter: str, strict: bool) -> Iterator[tuple[int, Row]]:
@@ -105,7 +114,7 @@ def _delimiter(lines: Sequence[str], only_text: bool, decimal: str | None) -> st
     return best if any(splits(best)) else " " if splits(" ")[-1] else "|"
 
 
-def _lacks_index_heading(rows: Rows, lines: Sequence[str], delimiter: str | None) -> bool:
+def _lacks_index_heading(rows: Rows, lines: Sequence[str], delimiter: str) -> bool:
     """Whether each row has a quoted name or its number before the header's columns, as in R."""
     first, *others = rows.values()
     is_numbered = delimiter != "," and _counts(["0", *(row[0] for row in others)])
@@ -116,9 +125,8 @@ def _lacks_index_heading(rows: Rows, lines: Sequence[str], delimiter: str | None
 def _header(rows: Rows, known: set[str], only_text: bool) -> int:
     """Its line. Only rows with empty cells, such as a title, may come before it."""
     width = statistics.median_high(len(_trimmed(row)) for row in rows.values())
-    below = [*rows.values()][1:]
-    first_line, first = next(iter(rows.items()))
-    if first[0] == "" and _counts(first[1:]) and _counts([row[0] for row in below]):
+    (first_line, first), *below = rows.items()
+    if first[0] == "" and _counts(first[1:]) and _counts([row[0] for _, row in below]):
         return first_line  # pandas numbers both columns and rows, unless they have names
     unsure = CommandError(
         f"line {first_line}, {','.join(first)!r:.80}, could be a header or the first row. "
@@ -127,16 +135,13 @@ def _header(rows: Rows, known: set[str], only_text: bool) -> int:
     if below and _counts(first):
         raise unsure
     for line, row in rows.items():
-        cells = _trimmed(row)
-        headings = cells[1:] if cells[0] == "" else cells
-        if not is_word(next(filter(None, cells))):
+        if not is_word(next(filter(None, row))):
             break
-        if len(cells) >= width and all(headings):
-            if any(plain(cell) in known for cell in headings):
-                return line
-            if not all(map(is_word, headings)):
+        if len(cells := _trimmed(row)) >= width and all(headings := cells[not cells[0] :]):
+            is_known = any(plain(cell) in known for cell in headings)
+            if not is_known and not all(map(is_word, headings)):
                 break
-            if only_text:
+            if not is_known and only_text:
                 raise unsure
             return line
     return NO_HEADER

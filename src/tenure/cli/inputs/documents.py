@@ -5,6 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -88,13 +89,11 @@ def _recognise(content: Any, ports: Sequence[NodeArg], dialect: Dialect) -> Any:
 
 
 def _tensor(tensor: Any) -> tuple[str, Any]:
-    match tensor:
-        case {"name": str(name), "shape": list(shape), "data": data}:
-            try:
-                return name, np.array(data, object).reshape(shape)
-            except (TypeError, ValueError):
-                raise CommandError(f"the data of {name!r} do not have its shape {shape}") from None
-    raise CommandError(f"an input of a request has a name, a shape and data, unlike {tensor!r:.80}")
+    with suppress(TypeError, ValueError, KeyError):
+        return str(tensor["name"]), np.array(tensor["data"], object).reshape([*tensor["shape"]])
+    raise CommandError(
+        f"an input has a name, a shape and data of that shape, unlike {tensor!r:.80}"
+    )
 
 
 def _split(names: Sequence[str], rows: Sequence[Any]) -> Table:

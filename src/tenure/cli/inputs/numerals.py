@@ -18,15 +18,14 @@ _WORDS: dict[str, Number | None] = {
     "false": False,
 }
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
-_MINUS = "\N{MINUS SIGN}"
 
 
 def _spelling(mark: str, thousands: str) -> Callable[[str], Number | None]:
     point, between = re.escape(mark), thousands + _GAPS
     grouped = rf"[1-9]\d{{0,2}}([{between}])\d{{3}}(?:\1\d{{3}})*(?:{point}\d*)?"
     plain = rf"(?:\d+(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
-    form = re.compile(rf"[-+{_MINUS}]?(?:{plain}|{grouped})")
-    to_python = str.maketrans(mark + _MINUS, ".-", between)
+    form = re.compile(rf"[-+\N{{MINUS SIGN}}]?(?:{plain}|{grouped})")
+    to_python = str.maketrans(mark + "\N{MINUS SIGN}", ".-", between)
 
     def read(text: str) -> Number | None:
         if not form.fullmatch(text) or math.isinf(float(text := text.translate(to_python))):
