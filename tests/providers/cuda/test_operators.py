@@ -171,6 +171,13 @@ def test_nearest_resize_picks_pytorchs_pixels(scale, length):
         assert session.run(None, {"x": x.numpy()})[0].tolist() == expected.tolist()
 
 
+def test_shrink_rounds_only_its_result():
+    proto = model("(int8[N] x) => (y) { y = Shrink<bias = 1.5, lambd = 1.5>(x) }")
+    with on_gpu(proto) as session:
+        assert operations(session)
+        assert session.run(None, {"x": np.int8([79, -79, 1])})[0].tolist() == [77, -77, 0]
+
+
 @pytest.mark.parametrize("generate", [random_case, near_miss])
 def test_generated_graphs(generate, subtests):
     compared = 0
