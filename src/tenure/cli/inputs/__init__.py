@@ -83,9 +83,8 @@ class Reader:
         except Unfit as error:
             raise CommandError(f"{error}{f' at {[*error.index]}' if error.index else ''}") from None
         if is_tensor(port) and (shape := fit_array(value.shape, port)) != value.shape:
-            self._add(port, value.reshape(shape), "a value with fewer axes")
-        else:
-            self._add(port, value)
+            return self._add(port, value.reshape(shape), "a value with fewer axes")
+        return self._add(port, value)
 
     def _take_table(self, table: Table, ports: Sequence[NodeArg], only: NodeArg | None) -> None:
         """A column for each input that the header names, or else all of them for one input."""

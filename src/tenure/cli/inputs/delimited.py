@@ -42,8 +42,8 @@ def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> 
     last = max(rows) if width > 1 else max(n for n, row in everything.items() if row)
     below = {n: row for n, row in everything.items() if n > header}
     body = {n: r for n, r in below.items() if n <= last and (any(r) or len(r) >= min(width, 2))}
-    inner = range(min(body), last)
-    gaps = [n for n, row in below.items() if n not in body and (n in inner or len(row) > 1)]
+    first = min(body)
+    gaps = [n for n, row in below.items() if n not in body and (first < n < last or len(row) > 1)]
     if gaps and width == 1 and not only_text:
         raise CommandError(f"line {gaps[0]} is blank. Write NaN for a missing value, or delete it.")
     _check_rows(body, width, header)

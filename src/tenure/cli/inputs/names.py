@@ -24,6 +24,8 @@ def find(name: str, names: Sequence[str]) -> int | None:
 
 def pair_up(ports: Sequence[NodeArg], names: Sequence[str]) -> dict[int, NodeArg]:
     """The inputs that are among `names`, by their positions there."""
-    exact_last = sorted(reversed(ports), key=lambda port: port.name in names)  # the last one wins
-    pairs = {n: port for port in exact_last if (n := find(port.name, names)) is not None}
+    pairs: dict[int, NodeArg] = {}
+    for port in sorted(ports, key=lambda port: port.name not in names):
+        if (position := find(port.name, names)) is not None:
+            pairs.setdefault(position, port)
     return dict(sorted(pairs.items()))
