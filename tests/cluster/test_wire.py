@@ -13,10 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tenure.cluster import codec, frames
+from tenure.cluster.answers import answer_check
 from tenure.cluster.mailbox import Mailbox, RemoteTransport
 from tenure.cluster.network import NetworkLink
-from tenure.cluster.resolver import RemoteResolver, leader_methods
+from tenure.cluster.records import Summary
+from tenure.cluster.resolver import Leader, RemoteResolver
 from tenure.cluster.wire import Wire, _local_name
+from tenure.cluster.worker import Worker
 from tenure.core.cancellation import Cancellation
 from tenure.core.sizes import symbol
 from tenure.errors import Aborted, FailedPrecondition, InvalidArgument, ResourceExhausted
@@ -213,14 +216,18 @@ def test_noise_is_malformed(noise):
 
 
 def test_a_follower_asks_the_leader_once_and_a_restart_shows():
-    methods, asked = leader_methods(LocalResolver()), []
+    leader, asked = Leader(LocalResolver()), []
 
-    def ask(stop, method, *arguments):
-        asked.append(method)
-        return through_codec(methods[method](stop, *through_codec(arguments)))
+    def ask(call, stop):
+        asked.append(call.name)
+        answer = through_codec(getattr(leader, call.name)(stop, *through_codec(call.arguments)))
+        assert call.is_answer(answer)
+        return answer
 
     with ThreadPoolExecutor() as pool:
-        followers = {member: RemoteResolver(ask, pool.submit) for member in (B, A)}
+        followers = {
+            member: RemoteResolver(SimpleNamespace(ask=ask), None, pool.submit) for member in (B, A)
+        }
         for _ in range(2):
             joins = [resolver.join_group(join(member)) for member, resolver in followers.items()]
             assert [future.result(30) for future in joins] == [(A, B)] * 2
@@ -230,3 +237,25 @@ def test_a_follower_asks_the_leader_once_and_a_restart_shows():
             followers[B].join_instance(request(B), np.dtype("f"), [3]).result(30)
         with pytest.raises(FailedPrecondition, match="restarted"):
             followers[A].join_group(join(device(0, incarnation=2))).result(30)
+
+
+@pytest.mark.parametrize(
+    ("method", "good", "bad"),
+    [
+        (Worker.load, None, [0]),
+        (Worker.fetch, np.ones(1), [None, [1.0]]),
+        (
+            Worker.call,
+            [Summary(1, np.dtype("f"), (2,))],
+            [
+                [(1, np.dtype("f"), (2,))],
+                [Summary(1, "f", ())],
+                [Summary(1, np.dtype("f"), ("2",))],
+            ],
+        ),
+        (Worker.run, ([["any"]], [(0, 1, 2, 3)]), [([], [(0, 1, 2)]), ([None], []), ([], [], [])]),
+    ],
+)
+def test_an_answer_must_have_its_methods_declared_type(method, good, bad):
+    assert answer_check(method)(through_codec(good))
+    assert not any(map(answer_check(method), bad))

@@ -1,35 +1,38 @@
 """The form of each method's answer, which the caller checks before it relies on one."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from operator import call
+from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from tenure.runtime.batches import Job
-from tenure.runtime.collectives.instances import Instance
-from tenure.runtime.devices import Device
-from tenure.runtime.plan import Plan
+
+Check = Callable[[Any], bool]
 
 
-def is_answer(method: str, answer: Any) -> bool:
-    match method, answer:
-        case "run", (list(pieces), list(events)):
-            return _all(list, pieces) and all(_all(int, e) and len(e) == 4 for e in events)
-        case "keep" | "receive" | "collective", (int(), np.dtype(), tuple(shape)):
-            return _all(int, shape)
-        case "call", list(summaries):
-            return all(is_answer("keep", summary) for summary in summaries)
-        case "join_group", members:
-            return _all(Device, members)
-        case (
-            ("plan", (Plan(), set()))
-            | ("fetch" | "read_weight", np.ndarray())
-            | ("clock", int())
-            | ("join_instance", Instance())
-            | ("load" | "send" | "fail_instance", None)
-        ):
-            return True
-    return False
+@cache
+def answer_check(method: Callable[..., Any]) -> Check:
+    """A test of whether a value has the type that the method is declared to return."""
+    return _check(get_type_hints(method)["return"])
+
+
+def _check(kind: Any) -> Check:
+    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    if kind is Any:
+        return lambda _: True
+    if origin in (list, set) or (origin is tuple and arguments[-1] is ...):
+        each = _check(arguments[0])
+        return lambda value: isinstance(value, origin) and all(map(each, value))
+    if issubclass(origin, tuple):
+        fields = [*map(_check, arguments or get_type_hints(kind).values())]
+        return lambda value: (
+            isinstance(value, origin)
+            and len(value) == len(fields)
+            and all(map(call, fields, value))
+        )
+    return lambda value: isinstance(value, origin)
 
 
 def are_results(
@@ -52,7 +55,3 @@ def _form(value: Any, axis: int) -> object:
     if not isinstance(value, np.ndarray):
         return type(value)
     return value.ndim, value.dtype, value.shape[:axis], value.shape[axis + 1 :]
-
-
-def _all(kind: type, items: Any) -> bool:
-    return isinstance(items, tuple | list) and all(isinstance(item, kind) for item in items)

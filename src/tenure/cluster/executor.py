@@ -1,7 +1,7 @@
 """Runs a plan whose partitions are on workers. Versions, guards and updates work as ever."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,14 +11,15 @@ from tenure.api.version import Setup
 from tenure.cluster.answers import are_results
 from tenure.cluster.codec import Malformed
 from tenure.cluster.fleet import Fleet, Member
-from tenure.cluster.switchboard import Call, Peer
+from tenure.cluster.switchboard import Call, Peer, R
 from tenure.cluster.weights import Depot
+from tenure.cluster.worker import Worker
 from tenure.core.cancellation import Cancellation, checkpoint
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import Error
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
-from tenure.core.system.imports import atomic_import
+from tenure.graph.load import skeleton_with_functions
 from tenure.runtime.batches import Dealer, Job
 from tenure.runtime.collectives import Join, LocalResolver
 from tenure.runtime.constants import ConstantStore
@@ -46,20 +47,16 @@ class Holding:
         self.shares: dict[Peer, int] = {}
 
     def provide(
-        self, members: Sequence[Member], stop: Cancellation, method: str, *arguments: Any
-    ) -> list[Any]:
-        """Call the method on those who lack their share. An argument may be another holding."""
+        self, members: Sequence[Member], stop: Cancellation, make: Callable[[Peer, int], Call[R]]
+    ) -> list[R]:
+        """Have those who lack their share make it. `make` is given the number to hold it under."""
         number = next(self._fleet.numbers)
-        calls = [
-            Call(peer, method, (number, *(_share(argument, peer) for argument in arguments)))
-            for _, peer, _ in members
-            if peer not in self.shares
-        ]
+        calls = [make(peer, number) for _, peer, _ in members if peer not in self.shares]
         try:
             answers = self._fleet.switchboard.ask_all(calls, stop)
         except BaseException:
             for call in calls:
-                call.peer.tell("drop", number)
+                call.peer.tell(Worker.drop, number)
             raise
         alive = {peer: share for peer, share in self.shares.items() if peer.error is None}
         self.shares = alive | {call.peer: number for call in calls}
@@ -68,11 +65,7 @@ class Holding:
     def clear(self) -> None:
         shares, self.shares = self.shares, {}
         for peer, number in shares.items():
-            peer.tell("drop", number)
-
-
-def _share(argument: Any, peer: Peer) -> Any:
-    return argument.shares[peer] if isinstance(argument, Holding) else argument
+            peer.tell(Worker.drop, number)
 
 
 class RemoteConstants(Holding):
@@ -101,9 +94,6 @@ class RemoteExecutor:
         setup: Setup,
         owner: Owner,
     ) -> None:
-        with atomic_import():
-            from tenure.graph.load import skeleton_with_functions
-
         self.owner = owner
         self.has_served = False
         self._fleet, self._depot, self._leader = fleet, depot, leader
@@ -146,10 +136,8 @@ class RemoteExecutor:
         self, weights: Mapping[str, Array], setup: Setup
     ) -> list[tuple[Plan, set[str]]]:
         # Without a way to split, the first worker finds out whether the model asks for others.
-        stop, first = (
-            _PlanningCancellation(),
-            setup.devices if setup.split.way else setup.devices[:1],
-        )
+        first = setup.devices if setup.split.way else setup.devices[:1]
+        stop = _PlanningCancellation()
         shares = self._plan_on(self._members(first, stop), weights, stop)
         needed = shares[0][0].devices
         shares += self._plan_on(
@@ -167,7 +155,11 @@ class RemoteExecutor:
         self, members: Sequence[Member], weights: Mapping[str, Array], stop: Cancellation
     ) -> list[tuple[Plan, set[str]]]:
         catalogue = self._depot.catalogue(weights)
-        return self._programs.provide(members, stop, "plan", catalogue, *self._brief)
+        return self._programs.provide(
+            members,
+            stop,
+            lambda peer, number: Call(peer, Worker.plan, number, catalogue, *self._brief),
+        )
 
     def _ready(
         self, devices: Sequence[str], constants: RemoteConstants, stop: Cancellation
@@ -179,7 +171,12 @@ class RemoteExecutor:
             with self._restoring.held():
                 self._plan_on(members, constants.weights, stop)
                 catalogue = self._depot.catalogue(constants.weights)
-                constants.provide(members, stop, "load", self._programs, catalogue)
+                plans = self._programs.shares
+                constants.provide(
+                    members,
+                    stop,
+                    lambda peer, n: Call(peer, Worker.load, n, plans[peer], catalogue),
+                )
         return members
 
     def _perform(
@@ -199,7 +196,7 @@ class RemoteExecutor:
                 held = self._programs.shares[peer], constants.shares[peer]
                 pieces = [_needed(piece, self._reads[job.device]) for piece in job.pieces]
                 order = step, mailboxes, *held, pieces, job.fetches, join, events is not None
-                calls.append(Call(peer, "run", (*order, run_number() if self.is_seeded else 0)))
+                calls.append(Call(peer, Worker.run, *order, run_number() if self.is_seeded else 0))
             answers = self._fleet.switchboard.ask_all(calls, stop)
         results, axes = [pieces for pieces, _ in answers], self.plan.batch_axes
         if not are_results(jobs, results, axes.outputs if axes else {}):
@@ -232,7 +229,7 @@ class RemoteExecutor:
         def end(error: Error) -> None:
             leader.end_step(step)
             for member in team:
-                member.peer.tell("end_step", step, error)
+                member.peer.tell(Worker.end_step, step, error)
 
         seat.act_elsewhere(end)
         return step, joins[self._team.index(own.device.name)]
@@ -242,7 +239,7 @@ class RemoteExecutor:
         readings = []
         for _ in range(_CLOCK_READINGS):
             before = time.perf_counter_ns()
-            theirs: int = self._fleet.switchboard.ask(peer, stop, "clock")
+            theirs = self._fleet.switchboard.ask(Call(peer, Worker.clock), stop)
             after = time.perf_counter_ns()
             readings.append((after - before, min(max(0, before - theirs), after - theirs)))
         return min(readings)[1]

@@ -6,7 +6,7 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 from tenure.cluster.crew import start_thread
 from tenure.cluster.launcher import Keeper
-from tenure.cluster.records import Address
+from tenure.cluster.records import Address, device_name, worker_name
 from tenure.cluster.switchboard import Call, Peer, Switchboard
 from tenure.cluster.wire import Wire
+from tenure.cluster.worker import Worker as Remote
 from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Aborted, Closed, Error, Fail, FailedPrecondition
 from tenure.runtime.devices import Device, DeviceList
@@ -56,7 +57,7 @@ class Terms(NamedTuple):
 class Fleet:
     """`methods` are those that workers may call."""
 
-    def __init__(self, terms: Terms, methods: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, terms: Terms, methods: Sequence[Callable[..., Any]]) -> None:
         self.terms = terms
         self.numbers = itertools.count()  # of steps, and of all that workers hold
         self._methods = methods
@@ -103,9 +104,9 @@ class Fleet:
             yield number
         except BaseException as error:
             for member in members:
-                member.peer.tell("end_step", number)
+                member.peer.tell(Remote.end_step, number)
                 if result is not None:
-                    member.peer.tell("drop", result)
+                    member.peer.tell(Remote.drop, result)
             if isinstance(error, Aborted):
                 self._call_roll(members)
             raise
@@ -121,7 +122,7 @@ class Fleet:
     def _call_roll(self, members: Sequence[Member]) -> None:
         """A worker may miss another before the driver does. The next run should not find it out."""
         with suppress(Error):
-            calls = [Call(member.peer, "clock", ()) for member in members]
+            calls = [Call(member.peer, Remote.clock) for member in members]
             self.switchboard.ask_all(calls, Cancellation(self.terms.heartbeat_limit / 6))
 
     def _await(self, task: int, stop: Cancellation) -> Member:
@@ -194,11 +195,3 @@ class Fleet:
         if peer.error is None and self._error is None:
             _log.warning("%s. It is being replaced.", error)
         self.switchboard.lose(peer, error)
-
-
-def worker_name(task: int) -> str:
-    return f"/job:worker/replica:0/task:{task}"
-
-
-def device_name(task: int) -> str:
-    return f"{worker_name(task)}/device:CPU:0"

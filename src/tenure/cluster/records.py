@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from tenure import ops
 from tenure.core import sizes
+from tenure.core.dtypes import DType
 from tenure.jit.backend import ObjectCode
 from tenure.runtime import functions, plan, splits, views
 from tenure.runtime.collectives import instances, requests
@@ -29,6 +30,22 @@ class Held:
     number: int
 
 
+class Summary(NamedTuple):
+    """A tensor that a worker holds."""
+
+    number: int
+    dtype: DType
+    shape: tuple[int, ...]
+
+
+def worker_name(task: int) -> str:
+    return f"/job:worker/replica:0/task:{task}"
+
+
+def device_name(task: int) -> str:
+    return f"{worker_name(task)}/device:CPU:0"
+
+
 def _fields(kind: Any) -> tuple[str, ...]:
     if is_dataclass(kind):
         return tuple(field.name for field in fields(kind))
@@ -41,7 +58,7 @@ _OWN = (
     for kind in vars(module).values()
     if isinstance(kind, type) and kind.__module__ == module.__name__ and _fields(kind)
 )
-_ALL = (*_OWN, Address, Held, Device, Limits, Request, ObjectCode, ops.OperatorId)
+_ALL = (*_OWN, Address, Held, Summary, Device, Limits, Request, ObjectCode, ops.OperatorId)
 RECORDS: dict[str, type] = {f"{kind.__module__}.{kind.__name__}": kind for kind in _ALL}
 LAYOUTS = {kind: (name, _fields(kind)) for name, kind in RECORDS.items()}
 

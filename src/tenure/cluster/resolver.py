@@ -3,8 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
 from copy import copy
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from tenure.cluster.switchboard import Call, Peer, Switchboard
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import DType
 from tenure.core.errors import Cancelled, Error, Internal
@@ -16,35 +17,40 @@ from tenure.runtime.collectives.requests import InstanceId
 T = TypeVar("T")
 
 
-def leader_methods(truth: LocalResolver) -> dict[str, Callable[..., Any]]:
+class Leader:
     """What a `RemoteResolver` calls."""
 
-    def join_group(stop: Cancellation, join: Join) -> Members:
-        joined = truth.join_group(join)
+    def __init__(self, truth: LocalResolver) -> None:
+        self._truth = truth
+        self.methods = self.join_group, self.join_instance, self.fail_instance
+
+    def join_group(self, stop: Cancellation, join: Join) -> Members:
+        joined = self._truth.join_group(join)
         try:
             return stop.wait(joined)
         except Cancelled:
             joined.cancel()
             raise
 
-    def join_instance(stop: Cancellation, *arguments: Any) -> Instance:
-        return stop.wait(truth.join_instance(*arguments))
+    def join_instance(
+        self, stop: Cancellation, request: Request, dtype: DType, shape: tuple[int, ...]
+    ) -> Instance:
+        return stop.wait(self._truth.join_instance(request, dtype, shape))
 
-    def fail_instance(_: Cancellation, instance_id: InstanceId, error: Error) -> None:
-        truth.fail_instance(instance_id, error)
-
-    return {method.__name__: method for method in (join_group, join_instance, fail_instance)}
+    def fail_instance(self, _: Cancellation, instance_id: InstanceId, error: Error) -> None:
+        self._truth.fail_instance(instance_id, error)
 
 
 class RemoteResolver:
     """A `Resolver` that asks the leader each question once, and keeps the answer.
 
-    `ask` takes a cancellation, a method and its arguments, and waits for the answer. `spawn` runs
-    a function on another thread.
+    `spawn` runs a function on another thread.
     """
 
-    def __init__(self, ask: Callable[..., Any], spawn: Callable[[Callable[[], None]], object]):
-        self._ask, self._spawn = ask, spawn
+    def __init__(
+        self, switchboard: Switchboard, leader: Peer, spawn: Callable[[Callable[[], None]], object]
+    ) -> None:
+        self._ask, self._leader, self._spawn = switchboard.ask, leader, spawn
         self._groups: dict[Hashable, Members] = {}
         self._instances: dict[int, dict[Hashable, Instance]] = {}  # by step
         self._aborting = Cancellation()
@@ -54,7 +60,7 @@ class RemoteResolver:
         question = join.group_key, join.group_size, join.device, join.rank
 
         def ask(stop: Cancellation) -> Members:
-            members: Members = self._ask(stop, "join_group", join)
+            members = self._ask(Call(self._leader, Leader.join_group, join), stop)
             if len(members) != join.group_size:
                 raise Internal(f"the leader gave {len(members)} of {join.group_size} members")
             self._groups[question] = members
@@ -69,15 +75,15 @@ class RemoteResolver:
         known = self._instances.setdefault(request.step_id, {})
 
         def ask(stop: Cancellation) -> Instance:
-            known[question] = self._ask(stop, "join_instance", *question)
+            known[question] = self._ask(Call(self._leader, Leader.join_instance, *question), stop)
             return known[question]
 
         return self._answer(known.get(question), ask)
 
     def fail_instance(self, instance_id: InstanceId, error: Error) -> None:
         self._instances.pop(instance_id.step_id, None)
-        error = copy(error)
-        self._answer(None, lambda stop: self._ask(stop, "fail_instance", instance_id, error))
+        call = Call(self._leader, Leader.fail_instance, instance_id, copy(error))
+        self._answer(None, lambda stop: self._ask(call, stop))
 
     def end_step(self, step_id: int) -> None:
         self._instances.pop(step_id, None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tenure.api.version import Setup
 from tenure.cluster.executor import RemoteExecutor
 from tenure.cluster.fleet import Fleet, Terms
-from tenure.cluster.resolver import leader_methods
+from tenure.cluster.resolver import Leader
 from tenure.cluster.weights import Depot
 from tenure.core.ownership import Owner
 from tenure.runtime.collectives import LocalResolver
@@ -23,7 +23,7 @@ class ClusterSite:
 
     def __init__(self, terms: Terms) -> None:
         self._depot, self._leader = Depot(), LocalResolver()
-        self.fleet = Fleet(terms, {"read_weight": self._depot.read, **leader_methods(self._leader)})
+        self.fleet = Fleet(terms, [self._depot.read, *Leader(self._leader).methods])
 
     def adapt(self, setup: Setup, threads: int) -> Setup:
         terms, count = self.fleet.terms, len(setup.devices)

@@ -9,14 +9,14 @@ import logging
 import reprlib
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, Generic, TypeVar, TypeVarTuple
 
-from tenure.cluster.answers import is_answer
+from tenure.cluster.answers import answer_check
 from tenure.cluster.codec import Malformed, as_error
 from tenure.cluster.crew import Crew, start_thread
 from tenure.cluster.heartbeat import Heartbeat
@@ -30,6 +30,9 @@ _MOST_CALLS = 1024  # in hand at once. Each has a thread, since it may wait for 
 _MOST_NOTES = 1024  # in a message
 _NOTES = 0  # their topic
 
+R = TypeVar("R")
+Arguments = TypeVarTuple("Arguments")
+
 
 class Peer:
     """One life of another process."""
@@ -39,20 +42,27 @@ class Peer:
         self.error: Error | None = None  # once it is lost
         self.notes: deque[tuple[Any, ...]] = deque()
 
-    def tell(self, method: str, *arguments: Any) -> None:
+    def tell(self, method: Callable[[Any, *Arguments], None], *arguments: *Arguments) -> None:
         """It hears this before the next call, and soon in any case. A finaliser may do this."""
         if self.error is None:
-            self.notes.append(("tell", method, arguments))
+            self.notes.append(("tell", method.__name__, arguments))
 
     def check(self) -> None:
         if self.error is not None:
             raise copy(self.error)
 
 
-class Call(NamedTuple):
-    peer: Peer
-    method: str
-    arguments: tuple[Any, ...]
+class Call(Generic[R]):
+    """A call on a peer. `method` is the class's own function, whose signature types both ways."""
+
+    def __init__(
+        self,
+        peer: Peer,
+        method: Callable[[Any, Cancellation, *Arguments], R],
+        *arguments: *Arguments,
+    ) -> None:
+        self.peer, self.name, self.arguments = peer, method.__name__, arguments
+        self.is_answer = answer_check(method)
 
 
 class Switchboard:
@@ -66,11 +76,12 @@ class Switchboard:
     def __init__(
         self,
         wire: Wire,
-        methods: Mapping[str, Callable[..., Any]],
+        methods: Iterable[Callable[..., Any]],
         heartbeat_limit: float,
         on_trouble: Callable[[Peer, str], object],
     ) -> None:
-        self._wire, self._methods, self._on_trouble = wire, methods, on_trouble
+        self._wire, self._on_trouble = wire, on_trouble
+        self._methods = {method.__name__: method for method in methods}
         self.address = wire.address
         self._heartbeat = Heartbeat(wire, heartbeat_limit, _NOTES, [])
         self._peers: dict[int, Peer] = {}
@@ -104,17 +115,17 @@ class Switchboard:
             if caller is peer:
                 stop.cancel("its caller is gone")
 
-    def ask(self, peer: Peer, stop: Cancellation, method: str, *arguments: Any) -> Any:
-        return self.ask_all([Call(peer, method, arguments)], stop)[0]
+    def ask(self, call: Call[R], stop: Cancellation) -> R:
+        return self.ask_all([call], stop)[0]
 
-    def ask_all(self, calls: Sequence[Call], stop: Cancellation) -> list[Any]:
+    def ask_all(self, calls: Sequence[Call[R]], stop: Cancellation) -> list[R]:
         """The calls run side by side. The first to fail cancels the others, and is the one raised.
 
         This does not wait for those to end, since a peer may be frozen.
         """
         answers: SimpleQueue[tuple[int, Any]] = SimpleQueue()
         pending = {next(self._numbers): call for call in calls}
-        results = dict.fromkeys(pending)
+        results: dict[int, Any] = dict.fromkeys(pending)
 
         def check() -> None:
             for call in pending.values():
@@ -123,9 +134,9 @@ class Switchboard:
 
         try:
             check()
-            for number, (peer, method, arguments) in pending.items():
+            for number, call in pending.items():
                 self._awaited[number] = answers
-                self._send(peer, number, (method, arguments), check)
+                self._send(call.peer, number, (call.name, call.arguments), check)
             while pending:
                 if (arrived := _next_of(answers)) is None:
                     check()
@@ -133,9 +144,9 @@ class Switchboard:
                 number, answer = arrived
                 if isinstance(answer, Exception):
                     raise copy(answer)
-                peer, method, _ = pending.pop(number)
-                if not is_answer(method, answer):
-                    raise Malformed(f"{peer.address.name} gave no answer of the form of {method}'s")
+                if not (call := pending.pop(number)).is_answer(answer):
+                    name = call.peer.address.name
+                    raise Malformed(f"{name} gave no answer of the form of {call.name}'s")
                 results[number] = answer
             return [*results.values()]
         finally:

@@ -13,8 +13,9 @@ from tenure.api.eager import Eager
 from tenure.api.groups import Group
 from tenure.api.tensors import Tensor, as_array
 from tenure.cluster.fleet import Member
-from tenure.cluster.records import Held
+from tenure.cluster.records import Held, Summary
 from tenure.cluster.switchboard import Call
+from tenure.cluster.worker import Worker
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import Array, DType
 from tenure.runtime.collectives import Kind, Request
@@ -35,12 +36,10 @@ class RemoteTensor(Tensor):
     __slots__ = ("_dtype", "_member", "_number", "_shape")
     _context: Cluster
 
-    def __init__(
-        self, cluster: Cluster, member: Member, number: int, dtype: DType, shape: tuple[int, ...]
-    ) -> None:
+    def __init__(self, cluster: Cluster, member: Member, summary: Summary) -> None:
         self._context, self._member, self._device = cluster, member, member.device
-        self._number, self._dtype, self._shape = number, dtype, shape
-        weakref.finalize(self, member.peer.tell, "drop", number).atexit = False
+        self._number, self._dtype, self._shape = summary
+        weakref.finalize(self, member.peer.tell, Worker.drop, summary.number).atexit = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,10 +55,8 @@ class RemoteTensor(Tensor):
         cluster, stop = self._context, Cancellation()
         with cluster._resources.owner.lease(stop):
             cluster._fleet.check_process()
-            array: Array = cluster._fleet.switchboard.ask(
-                self._member.peer, stop, "fetch", self._number
-            )
-            return array
+            call = Call(self._member.peer, Worker.fetch, self._number)
+            return cluster._fleet.switchboard.ask(call, stop)
 
     def numpy(self) -> Array:
         return self._array
@@ -82,11 +79,11 @@ class RemoteTensor(Tensor):
             return self
         ends, number = (source.mailbox, target.mailbox), next(fleet.numbers)
         with fleet.step([source, target], number) as step:
-            calls = [
-                Call(source.peer, "send", (step, ends, self._number)),
-                Call(target.peer, "receive", (step, ends, number)),
+            calls: list[Call[Any]] = [
+                Call(source.peer, Worker.send, step, ends, self._number),
+                Call(target.peer, Worker.receive, step, ends, number),
             ]
-            return RemoteTensor(self._context, target, *fleet.switchboard.ask_all(calls, stop)[1])
+            return RemoteTensor(self._context, target, fleet.switchboard.ask_all(calls, stop)[1])
 
 
 def place(cluster: Cluster, given: Any, target: Member, stop: Cancellation) -> RemoteTensor:
@@ -97,8 +94,10 @@ def place(cluster: Cluster, given: Any, target: Member, stop: Cancellation) -> R
         return given._on(target, stop)
     fleet = cluster._fleet
     with fleet.step([target], number := next(fleet.numbers)):
-        summary = fleet.switchboard.ask(target.peer, stop, "keep", number, as_array(given))
-        return RemoteTensor(cluster, target, *summary)
+        summary = fleet.switchboard.ask(
+            Call(target.peer, Worker.keep, number, as_array(given)), stop
+        )
+        return RemoteTensor(cluster, target, summary)
 
 
 class RemoteEager(Eager):
@@ -125,11 +124,11 @@ class RemoteEager(Eager):
             first = -_MOST_RESULTS * (next(fleet.numbers) + 1)
             order = first, callee, [*functions.values()], [*map(_plain, inputs)], attributes
             try:
-                summaries = fleet.switchboard.ask(target.peer, stop, "call", *order)
+                summaries = fleet.switchboard.ask(Call(target.peer, Worker.call, *order), stop)
             except BaseException:
-                target.peer.tell("drop", *range(first, first + _MOST_RESULTS))
+                target.peer.tell(Worker.drop, *range(first, first + _MOST_RESULTS))
                 raise
-            return [RemoteTensor(cluster, target, *summary) for summary in summaries]
+            return [RemoteTensor(cluster, target, summary) for summary in summaries]
 
 
 def _plain(given: Any) -> Any:
@@ -171,11 +170,12 @@ class RemoteGroup(Group):
                 record.admit(request, tensor.dtype, tensor.shape, devices)
             if record.error:
                 raise copy(record.error)  # this frame holds the record, which would make a cycle
+            assert record.instance is not None
             ranks = [member.mailbox for member in members]
             terms = kind, request.op, request.axis, record.instance
             calls = [
-                Call(member.peer, "collective", (step, ranks, tensor._number, number, terms))
+                Call(member.peer, Worker.collective, step, ranks, tensor._number, number, terms)
                 for member, tensor in zip(members, inputs, strict=True)
             ]
             summaries = fleet.switchboard.ask_all(calls, cancellation)
-            return [RemoteTensor(cluster, m, *s) for m, s in zip(members, summaries, strict=True)]
+            return [RemoteTensor(cluster, m, s) for m, s in zip(members, summaries, strict=True)]

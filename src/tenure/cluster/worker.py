@@ -17,17 +17,16 @@ from tenure.api.resources import ProviderChoice
 from tenure.api.tensors import Tensor
 from tenure.api.version import Setup
 from tenure.cluster.crew import start_thread
-from tenure.cluster.fleet import device_name, worker_name
 from tenure.cluster.mailbox import Mailbox, RemoteRendezvous, RemoteTransport
-from tenure.cluster.records import Address, Held, described
+from tenure.cluster.records import Address, Held, Summary, described, device_name, worker_name
 from tenure.cluster.resolver import RemoteResolver
 from tenure.cluster.share import RemoteSeat, Share, Types
-from tenure.cluster.switchboard import Switchboard
-from tenure.cluster.weights import Catalogue, RemoteStore, RemoteWeight
+from tenure.cluster.switchboard import Call, Switchboard
+from tenure.cluster.weights import Box, Catalogue, Depot, RemoteStore, RemoteWeight
 from tenure.cluster.wire import Wire
 from tenure.core.budget import MACHINE_BYTES, check_room, limited_to
 from tenure.core.cancellation import Cancellation
-from tenure.core.dtypes import Array, DType
+from tenure.core.dtypes import Array
 from tenure.core.errors import Error, InvalidArgument
 from tenure.graph.load import around_weights
 from tenure.jit.backend import page_out_compiler
@@ -47,14 +46,6 @@ from tenure.runtime.random_streams import drawing_for
 from tenure.runtime.source import Request
 from tenure.runtime.splits import Split
 from tenure.runtime.trace import Event, recording
-
-Summary = tuple[int, DType, tuple[int, ...]]  # of a tensor: its number, dtype and shape
-
-_METHODS = (
-    *("plan", "load", "run", "clock"),
-    *("keep", "fetch", "call", "send", "receive", "collective"),
-    *("drop", "end_step"),
-)
 
 
 class Worker:
@@ -83,7 +74,10 @@ class Worker:
             parts.callback(self._mailbox.close)
             self._switchboard = Switchboard(
                 Wire(worker_name(task), incarnation, host, secret),
-                {name: getattr(self, name) for name in _METHODS},
+                (
+                    *(self.plan, self.load, self.run, self.clock, self.drop, self.end_step),
+                    *(self.keep, self.fetch, self.call, self.send, self.receive, self.collective),
+                ),
                 heartbeat_limit,
                 # The driver may only be paused. If it has ended, Ray ends this process.
                 on_trouble=lambda driver, _: self._switchboard.watch(driver),
@@ -91,8 +85,10 @@ class Worker:
             parts.callback(self._switchboard.close)
             self.close = parts.pop_all().close
         self._device = _device(self._mailbox.wire.address)
-        self._ask = partial(self._switchboard.ask, self._switchboard.meet(driver))
-        self._resolver = RemoteResolver(self._ask, partial(start_thread, "tenure-question"))
+        self._driver = self._switchboard.meet(driver)
+        self._resolver = RemoteResolver(
+            self._switchboard, self._driver, partial(start_thread, "tenure-question")
+        )
 
     @classmethod
     def from_terms(cls, task: int, host: str, terms: Mapping[str, Any]) -> Self:
@@ -195,10 +191,11 @@ class Worker:
     def keep(self, stop: Cancellation, number: int, array: Array) -> Summary:
         self._afford(array.nbytes)
         self._hold(stop, number, array)
-        return number, array.dtype, array.shape
+        return Summary(number, array.dtype, array.shape)
 
-    def fetch(self, _: Cancellation, number: int) -> Any:
-        return self._held[number]
+    def fetch(self, _: Cancellation, number: int) -> Array:
+        array: Array = self._held[number]
+        return array
 
     def call(
         self,
@@ -288,7 +285,9 @@ class Worker:
         check_room(nbytes, self._memory_limit, f"the weights and tensors on {self._device.name}")
 
     def _weights(self, catalogue: Catalogue, stop: Cancellation) -> dict[str, Any]:
-        read = partial(self._ask, stop, "read_weight")
+        def read(stamp: int, box: Box) -> Array:
+            return self._switchboard.ask(Call(self._driver, Depot.read, stamp, box), stop)
+
         return {name: RemoteWeight(read, *entry) for name, entry in catalogue.items()}
 
 
