@@ -20,7 +20,6 @@ from tenure.runtime.views import Operand, Resident, View
 # Symbols that no model can name, since no value has an axis -1.
 THREADS = symbol("threads", -1)  # of the pool
 CULPRIT = symbol("culprit", -1)  # the number that a kernel reported with its fault
-NOT_FINITE = Symbol("not finite", -1)  # in the example of a run that met infinity or NaN
 
 Message: TypeAlias = tuple[str | Size | Shape, ...]
 # Sizes of runs that earlier plans could not serve. The main graph has at most one, under "", and
