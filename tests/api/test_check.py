@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import tenure
-from tenure import errors
-from tests.support import model, normal
+from tenure import errors, ops
+from tenure.graph.facts import about
+from tests.support import CPU, model, normal
 
 X = {"x": np.float32([1, 2, -3])}
 
@@ -74,6 +75,102 @@ def test_the_first_node_that_differs_is_named(only_fused):
     report = check(WAVES, faulty(only_fused=only_fused))
     assert found(report) == (False, [("difference", "c")])
     assert ("The plan runs ['s', 'c'] together" in str(report)) == only_fused
+
+
+def spoiling(operator, spoil):
+    """It runs one operator as the reference does, and then spoils the result."""
+
+    class Spoiling(tenure.Provider):
+        name = "Spoiling"
+
+        def refusal(self, node):
+            return None if node.op_type == operator else "it is another operator"
+
+        def lower(self, nodes, draft):
+            (node,) = nodes
+            payload = about(node).operator.id, about(node).attributes
+            draft.add_private(payload, node.inputs, node.outputs)
+
+        def load(self, step):
+            identity, attributes = step.payload
+            return nullcontext(lambda x: [spoil(ops.get(identity)(x, attributes, 1)[0].copy())])
+
+    tenure.register_provider(Spoiling)
+    return [Spoiling.name, CPU]
+
+
+@pytest.mark.parametrize("first_large", [202, 396])
+@pytest.mark.parametrize(("rest", "passed"), [("y = Neg(c)", False), ("y = Shape(c)", True)])
+def test_a_local_error_beside_large_values_is_seen(first_large, rest, passed):
+    def leak(y):
+        y[0, 5, 200] += 0.1
+        return y
+
+    x = np.ones((1, 8, 400), np.float32)
+    x[..., first_large:] = -1e9
+    body, w = f"c = Conv<pads = [2, 0]>(x, w)  {rest}", np.full((8, 8, 3), 0.125, np.float32)
+    report = check(body, spoiling("Conv", leak), "float[1, 8, N] x", {"x": x}, w=w)
+    assert found(report) == (passed, [("difference", "c")])
+    assert "at [0, 5, 200], where it is 3.1 and should be 3.0" in str(report)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = MatMul(x, w)",
+        "a = Mul(x, small)  y = Gelu(a)",
+        """a = Add(x, offset)  m = ReduceMean(a, last)  d = Sub(a, m)  q = Mul(d, d)
+        v = ReduceMean(q, last)  e = Add(v, small)  s = Sqrt(e)  y = Div(d, s)""",
+    ],
+)
+def test_rounding_in_small_results_is_no_error(body):
+    rng = np.random.default_rng(0)
+    feeds, weights = {"x": 1000 * normal(rng, 300, 300)}, {"w": normal(rng, 300, 300)}
+    weights |= {"small": 0.003, "offset": 1e5, "last": [-1]}
+    assert found(check(body, [CPU], "float[N, 300] x", feeds, **weights)) == (True, [])
+
+
+def test_subnormal_results_may_round():
+    feeds = {"x": np.float16(1e-3 * normal(np.random.default_rng(0), 100, 300))}
+    assert found(check("y = Gelu(x)", [CPU], "float16[N, 300] x", feeds)) == (True, [])
+
+
+# The plan's Neg is a last bit off, which moves a code, and the rest amplifies that.
+QUANTISED = """n = Neg(x)  q = QuantizeLinear(n, one)  d = DequantizeLinear(q, one)
+    a = Mul(d, gain)  y = Sin(a)"""
+TIES = {"x": np.float32([-0.5, -200, -7])}
+
+
+def test_a_quantised_model_may_amplify_rounding():
+    providers = spoiling("Neg", lambda y: np.nextafter(y, np.inf))
+    report = check(QUANTISED, providers, feeds=TIES, one=1.0, gain=0.1)
+    assert found(report) == (True, [])
+    assert 0.0625 < report.difference < report.tolerance < 1
+    assert not check(QUANTISED, providers, feeds=TIES, tolerance=0.0625, one=1.0, gain=0.1).passed
+
+
+def test_a_wrong_node_fails_a_quantised_model():
+    report = check(QUANTISED, spoiling("Mul", lambda y: y * 1.02), feeds=TIES, one=1.0, gain=0.1)
+    assert found(report) == (False, [("difference", "a")])
+
+
+@pytest.mark.parametrize(
+    ("body", "error", "passed"),
+    [
+        ("y = Neg(x)", 1e-6, True),
+        ("y = Neg(x)", 0.5, False),
+        ("q = QuantizeLinear(x, one)  y = DequantizeLinear(q, one)", 0.5, True),
+        ("q = QuantizeLinear(x, one)  y = DequantizeLinear(q, one)", math.nan, False),
+        ("y = RandomNormalLike(x)", 0.5, True),
+    ],
+)
+def test_another_engine_is_compared(body, error, passed):
+    with tenure.InferenceSession(model(f"(float[N] x) => (y) {{ {body} }}", one=1.0)) as session:
+        report = tenure.check(session, X, against=[session.run(None, X)[0] + error])
+        assert found(report) == (passed, [])
+        assert "the other engine" in report.notes[-1]
+        with pytest.raises(errors.InvalidArgument, match="`against` has 0"):
+            tenure.check(session, X, against=[])
 
 
 def test_the_tolerance_can_be_chosen():

@@ -47,6 +47,11 @@ def floats_in(value: Any) -> Iterator[Array]:
         for item in value.values() if isinstance(value, dict) else value:
             yield from floats_in(item)
     elif isinstance(value, np.ndarray | float):
-        array = np.asarray(value)
-        if array.dtype.kind == "c" or "float" in array.dtype.name:
-            yield array
+        yield from filter(is_float, [np.asarray(value)])
+
+
+def is_float(value: Any) -> bool:
+    """Whether it is a floating-point tensor, real or complex."""
+    return isinstance(value, np.ndarray) and (
+        value.dtype.kind == "c" or "float" in value.dtype.name
+    )

@@ -1,21 +1,34 @@
-"""`tenure check`: the optimised plan beside the reference operators."""
+"""`tenure check`: the optimised plan beside the reference operators, and another engine."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import tenure
-from tenure.cli import options, terminal
-from tenure.cli.feeds import Signature, gather
-from tenure.cli.models import locate, open_session
+from tenure.cli import contest, options, terminal
+from tenure.cli.arrays import Feeds
+from tenure.cli.bench import Peer
+from tenure.cli.engines import Engine
+from tenure.cli.feeds import Signature, gather, suggesting_dims
+from tenure.cli.inputs.media import Preparation
+from tenure.cli.models import locate, open_session, threads_of_each
 
 
 def check(
     model: options.Model,
     inputs: options.Inputs = None,
     csv: options.Csv = None,
+    size: options.Size = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    rate: options.Rate = None,
     dims: options.Dims = None,
     seed: options.Seed = 0,
+    against: Annotated[
+        Peer | None,
+        typer.Option(metavar="ENGINE", help=f"Also compare the outputs with {' or '.join(Peer)}."),
+    ] = None,
     tolerance: Annotated[
         float | None,
         typer.Option(
@@ -29,13 +42,28 @@ def check(
     threads: options.Threads = None,
 ) -> None:
     """Find the first node that is wrong, or yields NaN or infinity."""
+    preparation = Preparation.parse(size, mean, std, rate)
     path = locate(model)
     with terminal.progress("loading"):
         session = open_session(path, threads, providers=providers)
     with session:
-        feeds, remarks = gather(Signature.of(session), inputs, csv, dims, seed)
+        signature = Signature.of(session)
+        feeds, remarks = gather(signature, inputs, csv, dims, seed, preparation)
         terminal.remark(*remarks)
-        with terminal.progress("checking"):
-            report = tenure.check(session, feeds, tolerance=tolerance)
-    terminal.say(*map(str, report.findings), report.verdict)
+        theirs = _outputs_of(against, path, threads, feeds) if against else None
+        with terminal.progress("checking"), suggesting_dims(signature, feeds, inputs):
+            report = tenure.check(session, feeds, tolerance=tolerance, against=theirs)
+    terminal.say(*map(str, report.findings), *report.notes, report.verdict)
     raise typer.Exit(0 if report.passed else 1)
+
+
+def _outputs_of(peer: Peer, model: Path, threads: int | None, feeds: Feeds) -> list[Any]:
+    with (
+        terminal.progress(f"running {peer}") as show,
+        contest.start([peer.value], model, threads_of_each(threads, None), show) as (worker,),
+    ):
+        return worker.call(_run, feeds)
+
+
+def _run(engine: Engine, feeds: Feeds) -> list[Any]:
+    return engine.run(None, feeds)

@@ -1,6 +1,6 @@
 """The nodes of a model's main graph, in the model's own terms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -12,14 +12,14 @@ from tenure.graph.facts import is_used
 from tenure.graph.model import Graph
 from tenure.graph.schemas import opset_of
 from tenure.runtime.plan import Origin
-from tenure.runtime.source import Request, Source
+from tenure.runtime.source import Port, Request, Source
 from tenure.runtime.weights import store_update
 
 
 class Computed(NamedTuple):
     name: str
     origin: Origin
-    inputs: tuple[str, ...]
+    inputs: tuple[str, ...]  # and the names that its bodies read
     may_vary: bool  # from one run to the next, even with the same inputs
 
 
@@ -34,16 +34,37 @@ def computed_values(source: Source, request: Request) -> list[Computed]:
         for name in (value.name or "" for value in node.outputs if is_used(value)):
             if maker := makers.get(name):  # not so for the inner values of a function
                 origin = Origin(maker.name, maker.op_type)
-                values.append(Computed(name, origin, tuple(maker.input), may_vary))
+                values.append(Computed(name, origin, tuple(_read_by(maker)), may_vary))
     return values
 
 
-def with_values_fixed(source: Source, values: Mapping[str, Array]) -> Source:
-    """These values become weights."""
-    proto = onnx.ModelProto.FromString(source.skeleton)
+def recomputed(name: str) -> str:
+    """The name under which the node of a given value still gives its own result."""
+    return f"{name} (recomputed)"
+
+
+def with_values_given(
+    source: Source, fixed: Mapping[str, Array], fed: Mapping[str, Array] = {}
+) -> Source:
+    """The `fixed` values become weights, and the `fed` ones inputs with their dtypes and shapes."""
+    proto, given = onnx.ModelProto.FromString(source.skeleton), {*fixed, *fed}
     for node in proto.graph.node:
-        node.output[:] = [f"{name} (unused)" if name in values else name for name in node.output]
-    for name, array in values.items():
+        node.output[:] = [recomputed(name) if name in given else name for name in node.output]
+    for name, array in fixed.items():
         proto.graph.initializer.add(name=name, data_type=CODES[array.dtype], dims=array.shape)
-    weights = {**source.weights, **store_update(values)}
-    return replace(source, skeleton=proto.SerializeToString(), weights=weights)
+    for name, array in fed.items():
+        declared = onnx.helper.make_tensor_value_info(name, CODES[array.dtype], array.shape)
+        proto.graph.input.append(declared)
+    return replace(
+        source,
+        skeleton=proto.SerializeToString(),
+        weights={**source.weights, **store_update(fixed)},
+        inputs=(*source.inputs, *(Port(name, "", a.dtype, a.shape) for name, a in fed.items())),
+        value_names=source.value_names.union(map(recomputed, given)),
+    )
+
+
+def _read_by(node: onnx.NodeProto) -> Iterator[str]:
+    yield from node.input
+    for inner in (inner for attribute in node.attribute for inner in attribute.g.node):
+        yield from _read_by(inner)
