@@ -21,6 +21,7 @@ EXAMPLES = [
     (node("Concat-13", zeros(0, 3), zeros(0, 5), axis=0), zeros(0, 3)),
     (node("Reshape-14", zeros(0, 5, 24), [0, 5, -1, 4], allowzero=1), zeros(0, 5, 6, 4)),
     (node("Reshape-14", zeros(0, 5, 24), [-1, 0], allowzero=1), zeros(120, 0)),
+    (node("Reshape-14", zeros(0, 0, 4), [0, -1], allowzero=1), zeros(0, 4)),
     (node("PRelu-16", f32([-1, 2]), f32([[3], [4]])), f32([[-3, 2], [-4, 2]])),
     (
         node("BatchNormalization-9", *BATCH, outputs=5, **TRAINED),
@@ -53,7 +54,6 @@ EXAMPLES = [
 # onnxruntime refuses these, or loses digits.
 NEIGHBOURS = [
     (node("Concat-13", zeros(0), ramp(2, 3), axis=1), ramp(2, 3)),
-    (node("Reshape-14", zeros(0, 5, 24), [0, 5, -1, 4]), zeros(0, 5, 6, 4)),
     (node("Shrink-9", i64([2**62 + 3]), bias=1.5), i64([2**62 + 1])),
     (node("GridSample-16", ramp(1, 1, 1, 2), zeros(1, 1, 1, 2), mode="linear"), f32([[[[0.5]]]])),
     (node("GridSample-20", ramp(1, 1, 1, 2), zeros(1, 1, 1, 2), mode="bilinear"), f32([[[[0.5]]]])),
@@ -166,6 +166,12 @@ def test_old_batch_normalization_trains_if_it_names_statistics(outputs, expected
     )
     with checked_session(proto) as session:
         assert_close(session.run(None, {"x": x}), [f32(expected)[:, None]], 1e-5)
+
+
+def test_an_empty_list_of_lengths_splits_into_ones():
+    proto = model("(float[N, 2] x) => (y) { y = SplitToSequence<keepdims = 0>(x, k) }", k=i64([]))
+    with checked_session(proto) as session:
+        assert_close(session.run(None, {"x": ramp(3, 2)})[0], ramp(3, 2))
 
 
 def test_a_slope_of_higher_rank_runs_on_a_kernel():

@@ -53,6 +53,7 @@ BAD_ARGUMENTS = [
     (node("TopK", zeros(2), [-1], outputs=2), "k is -1"),
     (node("Reshape", zeros(2), [-2]), "single -1"),
     (node("Reshape", zeros(2), [2, 0]), "does not have"),
+    (node("Reshape", zeros(0), [0, -1]), "any length"),
     (node("Reshape", zeros(2), [0, -1], allowzero=1), "number of elements"),
     (node("Reshape", zeros(3), [2, -1]), "number of elements"),
     (node("Reshape", zeros(2), [[2]]), "list of integers"),

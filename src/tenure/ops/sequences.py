@@ -54,6 +54,8 @@ def split_to_sequence(
 ) -> list[Array]:
     """`split` is the length of every part but the last, or lists the length of each."""
     axis = resolve_axis(axis, x.ndim)
+    if split is not None and split.shape == (0,) and x.shape[axis]:
+        split = None  # as in onnxruntime
     if split is not None and split.ndim:
         parts = lengths("split", split)
     elif (step := 1 if split is None else int(split)) > 0:

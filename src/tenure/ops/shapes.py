@@ -48,6 +48,8 @@ def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
     target = [n if n or allowzero else x.shape[axis] for axis, n in enumerate(requested)]
     known, total = math.prod(n for n in target if n != -1), x.size
     if -1 in target and not known and not total:  # as in onnxruntime, the empty axes cancel
+        if not allowzero:
+            raise ValueError(f"{problem}: next to an empty axis, -1 could be any length")
         known, total = math.prod(n for n in target if n > 0), math.prod(filter(None, x.shape))
     if (not known or total % known) if -1 in target else total != known:
         raise ValueError(f"{problem}: the number of elements differs")

@@ -66,8 +66,11 @@ def reshape(node: ir.Node, sizes: Assumptions) -> Shape:
     known = [n for n in lengths if n is not None]
     total, given = product(x), product(known)
     rest = exact_quotient(total, given)
-    if rest is None and None in lengths and not sizes.at_least(minimum(1, *known), 1):
-        raise DependsOnData  # beside an empty axis, -1 does not follow from the number of elements
+    if None in lengths and not zero_copies:
+        # Beside an empty axis, -1 follows from the other lengths, and is never 0.
+        settled = maximum(minimum(1, *known), 0 if rest is None else minimum(1, rest))
+        if not sizes.at_least(settled, 1):
+            raise DependsOnData
     rest = floor_div(total, given) if rest is None else rest
     result = tuple(rest if n is None else n for n in lengths)
     sizes.require_equal(product(result), total, *failure)
