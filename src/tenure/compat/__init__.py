@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tenure.compat.tools import find_tool, forget_installed_package
+from tenure.core.system.imports import atomic_import
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution, DistributionFinder
@@ -55,6 +56,7 @@ class _Finder:
     def find_distributions(context: "DistributionFinder.Context") -> Iterator["Distribution"]:
         # Kept off the path, and out of listings, where pip would take it for an installation.
         if context.name == _NAME:
-            from importlib.metadata import PathDistribution
+            with atomic_import():
+                from importlib.metadata import PathDistribution
 
             yield PathDistribution(_HERE / "distribution")

@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from tenure.core.system.imports import atomic_import
+
 _SUBPACKAGES = ("datasets", "quantization", "tools", "transformers")
 _FALLBACKS = Path(__file__).absolute().with_name("fallbacks")
 # The real extension module goes by another name, so that no import reaches its sessions.
@@ -75,7 +77,8 @@ def _installed_extension() -> ModuleType | None:
         return None
     # It reports to Microsoft as it loads, and `disable_telemetry_events` does not reach it.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    extension = module_from_spec(spec)
-    spec.loader.exec_module(extension)
-    sys.modules[_EXTENSION] = extension
+    with atomic_import():
+        extension = module_from_spec(spec)
+        spec.loader.exec_module(extension)
+        sys.modules[_EXTENSION] = extension
     return extension

@@ -1,11 +1,13 @@
 """A fallback for the helper with which libraries allocate the buffers that they bind."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from tenure import InferenceSession
 from tenure.core.dtypes import BY_TYPE_NAME, CODES, DType
+from tenure.core.system.imports import atomic_import
 
 
 class TypeHelper:
@@ -22,9 +24,7 @@ class TypeHelper:
 
     @staticmethod
     def ort_type_to_torch_type(ort_type: str) -> Any:
-        import torch
-
-        if (dtype := getattr(torch, _dtype(ort_type).name, None)) is None:
+        if (dtype := getattr(_torch(), _dtype(ort_type).name, None)) is None:
             raise ValueError(f"PyTorch has no dtype for {ort_type}")
         return dtype
 
@@ -32,6 +32,13 @@ class TypeHelper:
     def get_io_numpy_type_map(ort_session: InferenceSession) -> dict[str, type[np.generic]]:
         ports = *ort_session.get_inputs(), *ort_session.get_outputs()
         return {port.name: TypeHelper.ort_type_to_numpy_type(port.type) for port in ports}
+
+
+@cache
+def _torch() -> Any:
+    with atomic_import():
+        import torch
+    return torch
 
 
 def _dtype(ort_type: str) -> DType:
