@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+CLIENTS := $(VENV)/clients
+SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 # The oldest and the newest Python that pyproject.toml claims, for `make test-install`.
 PYTHONS ?= python3.11 python3.14
 
@@ -23,7 +25,7 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test-full: $(VENV)/peers.stamp
+test-full: $(VENV)/clients.stamp
 	$(BIN)/pytest -m full
 
 test-install: $(VENV)/dev.stamp
@@ -53,4 +55,13 @@ $(VENV)/dev.stamp: pyproject.toml | $(BIN)/pip
 $(VENV)/peers.stamp: pyproject.toml | $(VENV)/dev.stamp
 	$(BIN)/pip install -e '.[dev,peers]'
 	$(BIN)/pip uninstall --quiet --yes openvino-telemetry
+	touch $@
+
+# Libraries that clash with the peers get an environment of their own. It sees the main one behind
+# its own packages, so PyTorch is installed once.
+$(VENV)/clients.stamp: tests/clients/requirements*.txt $(VENV)/peers.stamp
+	$(BIN)/python -m venv --clear --without-pip $(CLIENTS)
+	echo "import site; site.addsitedir('$$($(BIN)/python -c '$(SITE)')')" > "$$($(CLIENTS)/bin/python -c '$(SITE)')/main.pth"
+	$(CLIENTS)/bin/python -m pip install --no-warn-conflicts -r tests/clients/requirements.txt
+	$(CLIENTS)/bin/python -m pip install --no-deps -r tests/clients/requirements-no-deps.txt
 	touch $@

@@ -1,8 +1,6 @@
-"""What a user of each library would write. Run as `python -m tests.clients.programs`, with a
-program's name, an engine's, and a folder, it saves the program's results there."""
+"""Libraries that bring or fetch a pretrained model."""
 
 import json
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -83,12 +81,3 @@ def silero(_):
         "8 kHz": streaming.audio_forward(audio[::2], 8_000).numpy(),
         "sequence": load_silero_vad(sequence=True).audio_forward(audio.numpy()),
     }
-
-
-if __name__ == "__main__":
-    program, engine, folder = sys.argv[1:]
-    if engine == "tenure":
-        import tenure
-
-        tenure.replace_onnxruntime()
-    np.savez(Path(folder, f"{engine}.npz"), **globals()[program](Path(folder)))
