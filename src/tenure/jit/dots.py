@@ -63,7 +63,8 @@ PAIRS = Dot(INT16, INT16, _pairs)  # exact on every CPU
 
 def _vnni_bytes(left: Value, right: Value, total: Value) -> Value:
     name = f"llvm.x86.avx512.vpdpbusd.{32 * total.width}"
-    return _call(name, INT32, total, _codes(left, UINT8), _codes(right, INT8))
+    # LLVM 20 wants the bytes as int32. Later releases accept that form.
+    return _call(name, INT32, total, _codes(left, INT32), _codes(right, INT32))
 
 
 def _saturating_bytes(left: Value, right: Value, total: Value) -> Value:

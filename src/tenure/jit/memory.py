@@ -21,6 +21,9 @@ from tenure.jit.values import (
     type_text,
 )
 
+# Masked accesses take their alignment as an operand in LLVM 20. Later releases accept that form.
+_UNALIGNED = ("i32", "1")
+
 
 class Pointer:
     __slots__ = ("_stored", "dtype", "name")
@@ -64,6 +67,7 @@ class Pointer:
             zeros.type,
             f"llvm.masked.{'load' if dense else 'gather'}.{zeros.suffix}.{_addressing(dense)}",
             first._lane_addresses(stride, dense),
+            _UNALIGNED,
             (span.mask.type, span.mask.name),
             (zeros.type, zeros.name),
         )
@@ -80,6 +84,7 @@ class Pointer:
                 f"llvm.masked.{how}.{stored.suffix}.{_addressing(dense)}",
                 (stored.type, stored.name),
                 first._lane_addresses(stride, dense),
+                _UNALIGNED,
                 (span.mask.type, span.mask.name),
             )
         elif dense:
