@@ -55,6 +55,7 @@ def models(scratch):
     folder.mkdir()
     for name, graph in {
         "negate": "(float[n, 2] x) => (y) { y = Neg(x) }",
+        "mean": "(float[1, n] x) => (y) { y = ReduceMean(x) }",
         "decode": "(uint8[n] x) => (y) { y = ImageDecoder(x) }",
     }.items():
         text = f'<ir_version: 10, opset_import: ["": 21]> g {graph}'

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import urllib.request
+import wave
 from importlib import metadata
 from pathlib import Path
 
@@ -51,6 +52,9 @@ def base(folder):
 
     assert onnxruntime.InferenceSession is tenure.InferenceSession
     assert metadata.version("onnxruntime") == onnxruntime.__version__
+    from onnxruntime.transformers.io_binding_helper import TypeHelper
+
+    assert TypeHelper.ort_type_to_numpy_type("tensor(float)") is np.float32
 
 
 def hub(folder):
@@ -64,6 +68,15 @@ def image(folder):
     encoded = np.frombuffer(b"P6 2 1 255 \x01\x02\x03\x04\x05\x06", np.uint8)
     with tenure.InferenceSession(folder / "decode.onnx") as session:
         assert session.run(None, {"x": encoded})[0].tolist() == [[[1, 2, 3], [4, 5, 6]]]
+
+
+def audio(folder):
+    with wave.open("sound.wav", "wb") as sound:
+        sound.setparams((1, 2, 8000, 0, "NONE", ""))
+        sound.writeframes(np.full(800, 16384, "<i2").tobytes())
+    command("run", folder / "mean.onnx", "-i", "sound.wav", "--rate", "16000", "-o", "mean.npz")
+    with np.load("mean.npz") as saved:
+        np.testing.assert_allclose(saved["y"], 0.5, atol=0.01)
 
 
 def cluster(folder):

@@ -1,29 +1,48 @@
 """Tenure does its job once it is installed, however that was done.
 
 `make test-install` tries every source with every extra, on each Python of TENURE_TEST_PYTHONS.
-Without that variable, only the plainest and the fullest installation are tried, on this Python.
+Without that variable, only the plainest, fullest and oldest installations are tried, on this Python.
 """
 
 import os
 import re
 import sys
 from contextlib import ExitStack
+from importlib import metadata
 from itertools import product
 
 import pytest
 
 from benchmarks.hosts import isolated
-from tests.install.support import PROJECT
+from tests.install.support import PROJECT, ROOT
 
 pytestmark = pytest.mark.full
 
 PYTHONS = os.environ.get("TENURE_TEST_PYTHONS", "").split()
-EXTRAS = ("hub", "image", "cluster", "serve", "cuda")
-BRINGS = {"": (), "all": ("hub", "image", "cluster", "serve")} | {e: (e,) for e in EXTRAS}
+# Each extra, and a package that the message names when the extra is missing.
+EXTRAS = {
+    "audio": "soundfile",
+    "hub": "huggingface_hub",
+    "image": "pillow",
+    "cluster": "pyzmq",
+    "serve": "uvicorn",
+    "cuda": "torch",
+}
+BRINGS = {"": (), "all": [e for e in EXTRAS if e != "cuda"]} | {e: (e,) for e in EXTRAS}
 CPU_TORCH = "torch==2.13.0+cpu"  # PyPI's build brings several gigabytes of CUDA libraries
 
 EVERY = [*product(PYTHONS, ("wheel", "git"), BRINGS)]
 FEW = [(sys.executable, "wheel", ""), (sys.executable, "git", "all")]
+
+# The tests that lean hardest on LLVM, NumPy, onnx and onnx-ir.
+TESTS_OF_DEPENDENCIES = (
+    "api/test_dlpack.py",
+    "graph/test_load.py",
+    "graph/test_malformed.py",
+    "jit",
+    "ops/test_node_cases.py",
+    "providers/cpu/test_targets.py",
+)
 
 USERS_CODE = """
 import tenure
@@ -50,12 +69,16 @@ def test_an_extra_does_its_job_and_a_missing_one_is_named(
     do_jobs(installation, BRINGS[extra])
 
 
-@pytest.mark.parametrize("python", PYTHONS[:1])
-def test_the_lowest_versions_of_the_dependencies_work(installation, sources, python):
+def test_the_lowest_versions_of_the_dependencies_work(installation, sources):
     declared = [PROJECT["dependencies"], *map(PROJECT["optional-dependencies"].get, BRINGS["all"])]
     lowest = [re.sub(r">=([\w.]+)(,<[\w.]+)?", r"==\1", text) for some in declared for text in some]
-    installation.create(python)
-    installation.run(*installation.installer(f"tenure[all] @ {sources['wheel']}", *lowest))
+    runners = [f"{name}=={metadata.version(name)}" for name in ("hypothesis", "pytest")]
+    installation.create(PYTHONS[0] if PYTHONS else sys.executable)
+    installation.run(
+        *installation.installer(f"tenure[all] @ {sources['wheel']}", *lowest, *runners)
+    )
+    tests = [ROOT / "tests" / name for name in TESTS_OF_DEPENDENCIES]
+    installation.run(installation.python, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
     do_jobs(installation, BRINGS["all"])
 
 
@@ -84,7 +107,9 @@ def do_jobs(installation, extras):
     installation.run(*installation.job("base"))
     for extra in sorted(EXTRAS, key=lambda extra: extra == "cluster"):  # last, since it may skip
         if extra not in extras:
-            assert f"tenure[{extra}]" in installation.attempt(*installation.job(extra)).stderr
+            message = installation.attempt(*installation.job(extra)).stderr
+            assert re.search(f"pip install .*{EXTRAS[extra]}", message), message
+            assert "tenure[" not in message
             continue
         with ExitStack() as stack:
             if extra == "cluster":
