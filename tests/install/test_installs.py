@@ -1,7 +1,7 @@
 """Tenure does its job once it is installed, however that was done.
 
 `make test-install` tries every source with every extra, on each Python of TENURE_TEST_PYTHONS.
-Without that variable, only the plainest, fullest and oldest installations are tried, on this Python.
+Without that variable, only the plainest, fullest and oldest ones are tried, on this Python.
 """
 
 import os

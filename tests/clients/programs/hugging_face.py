@@ -27,7 +27,11 @@ LLAMA = transformers.LlamaConfig(
 )
 T5 = transformers.T5Config(
     **COMMON,
-    **{"d_model": 32, "d_kv": 8, "d_ff": 48, "num_heads": 4, "num_layers": 1},
+    d_model=32,
+    d_kv=8,
+    d_ff=48,
+    num_heads=4,
+    num_layers=1,
     decoder_start_token_id=0,
     tie_word_embeddings=False,
 )
@@ -36,7 +40,9 @@ WHISPER = transformers.WhisperConfig(
     **{f"{side}_layers": 1 for side in ("encoder", "decoder")},
     **{f"{side}_attention_heads": 4 for side in ("encoder", "decoder")},
     **{f"{side}_ffn_dim": 48 for side in ("encoder", "decoder")},
-    **{"d_model": 32, "num_mel_bins": 8, "init_std": 0.3},
+    d_model=32,
+    num_mel_bins=8,
+    init_std=0.3,
     decoder_start_token_id=2,
     begin_suppress_tokens=None,
 )
@@ -75,8 +81,11 @@ def generation(folder):
             for beams in (1, 2):
                 output = model.generate(
                     **inputs,
-                    **{"min_new_tokens": 6, "max_new_tokens": 6, "num_beams": beams},
-                    **{"return_dict_in_generate": True, "output_logits": True},
+                    min_new_tokens=6,
+                    max_new_tokens=6,
+                    num_beams=beams,
+                    return_dict_in_generate=True,
+                    output_logits=True,
                 )
                 results[f"{name} {way} tokens of {beams}"] = output.sequences
                 results[f"{name} {way} logits of {beams}"] = torch.stack(output.logits)
