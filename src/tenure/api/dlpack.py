@@ -27,6 +27,7 @@ _NARROW_CODES = {name: code for code, name in _NARROW_FLOATS.items()}
 
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"  # a consumer renames its capsule
 _VERSION = (1, 1)
+_READ_ONLY = 1  # among the flags
 
 _is_capsule_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -65,7 +66,7 @@ class Capsule:
     """A bare capsule, with the methods that consumers expect of a tensor."""
 
     def __init__(self, capsule: Any) -> None:
-        header = _header(capsule)
+        header, _ = _read(capsule)
         self._capsule, self._device = capsule, (header.device_type, header.device_id)
 
     def __dlpack__(self, **keywords: Any) -> Any:
@@ -83,7 +84,7 @@ def to_array(tensor: Any) -> Array:
         capsule = tensor.__dlpack__(max_version=_VERSION)
     except TypeError:  # the protocol's way to tell a producer from before version 1
         capsule = tensor.__dlpack__()
-    header, legacy = _header(capsule), _is_capsule_named(capsule, _LEGACY)
+    header, read_only = _read(capsule)
     code = header.type_code
     if code in _NARROW_FLOATS:
         header.type_code = _UNSIGNED
@@ -91,7 +92,7 @@ def to_array(tensor: Any) -> Array:
         array = np.from_dlpack(Capsule(capsule))
     finally:
         header.type_code = code  # the array, or else the capsule, keeps the header alive
-    if legacy:
+    if not (read_only or array.flags.writeable):
         array = _writeable(array)
     return array.view(BY_TYPE_NAME[_NARROW_FLOATS[code]]) if code in _NARROW_FLOATS else array
 
@@ -112,13 +113,15 @@ def to_capsule(tensor: Any, **keywords: Any) -> Any:
     if not code:
         return tensor.__dlpack__(**keywords)
     capsule = tensor.view(f"u{tensor.itemsize}").__dlpack__(**keywords)
-    _header(capsule).type_code = code
+    header, _ = _read(capsule)
+    header.type_code = code
     return capsule
 
 
-def _header(capsule: Any) -> _Header:
+def _read(capsule: Any) -> tuple[_Header, bool]:
+    """The header of its tensor, in place, and whether the producer forbids writing."""
     if _is_capsule_named(capsule, _LEGACY):
-        return _Header.from_address(_capsule_pointer(capsule, _LEGACY))
+        return _Header.from_address(_capsule_pointer(capsule, _LEGACY)), False
     if not _is_capsule_named(capsule, _VERSIONED):
         raise TypeError(
             "expected a tensor that has __dlpack__, or a DLPack capsule that has not been used, "
@@ -127,11 +130,10 @@ def _header(capsule: Any) -> _Header:
     versioned = _VersionedHeader.from_address(_capsule_pointer(capsule, _VERSIONED))
     if versioned.major != _VERSION[0]:
         raise BufferError(f"version {versioned.major} of DLPack is not supported")
-    header: _Header = versioned.tensor
-    return header
+    return versioned.tensor, bool(versioned.flags & _READ_ONLY)
 
 
 def _writeable(array: Array) -> Array:
-    """NumPy takes a legacy capsule as read-only, which would keep it from being a bound output."""
+    """NumPy may take a tensor as read-only unasked, which keeps it from being a bound output."""
     interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
