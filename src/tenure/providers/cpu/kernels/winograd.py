@@ -88,6 +88,7 @@ def winograd(
             inside = within(position, images.shape[1:-1])
             pixel = choose(inside, images[sample, *position].start, zeros.start)
             pixels.store_pointer(number, pixel)
+        to_points(inputs.start + row * pitch, inputs.strides[0], pixels, channels, axes=axes)
         windows = [
             minimum(ceil_div(maximum(length - at, 0), dilation), most)
             for length, at, dilation, most in zip(
@@ -98,7 +99,6 @@ def winograd(
         upper, lower = bounds[0].start, bounds[1].start
         check_patch(is_safe[row].start, pixels, upper, lower, channels, rows, columns, axes=plane)
         any_safe.value |= is_safe[row].item()
-        to_points(inputs.start + row * pitch, inputs.strides[0], pixels, channels, axes=axes)
     for point in loop(points):
         for span in map(Span, loop(0, count + beyond, lanes())):
             offsets = (lane_numbers() + span.start) * (pitch * FLOAT32.itemsize)
