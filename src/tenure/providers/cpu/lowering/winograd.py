@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tenure.core.dtypes import BOOL, FLOAT32, INT64
-from tenure.core.sizes import Shape, Size, ceil_div, clamp, estimate, maximum, product
+from tenure.core.sizes import Shape, Size, ceil_div, clamp, estimate, maximum, minimum, product
 from tenure.ops.windows import Slide
 from tenure.ops.winograd import Filtering
 from tenure.providers.cpu.kernels.blocks import even_share
@@ -117,7 +117,9 @@ def lower(
     most = min(max(fitting, _FEWEST_PATCHES), MOST_BLOCK_ROWS)
     height = even_share(patches, most)
     blocks = ceil_div(patches, height)
-    groups = clamp(ceil_div(4 * THREADS, maximum(blocks, 1)), 1, max(1, filters // _FEWEST_FILTERS))
+    # With a group of filters for each thread, the tasks divide evenly however few the blocks are.
+    wanted = minimum(ceil_div(4 * THREADS, maximum(blocks, 1)), THREADS)
+    groups = clamp(wanted, 1, max(1, filters // _FEWEST_FILTERS))
     group = ceil_div(all_panels, groups)
     rows = most + beyond
     extent = math.prod(f.extent for f in filterings)
