@@ -42,7 +42,7 @@ from tenure.providers.cpu.kernels.blocks import Block, portion
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.matmul import Panelling
 from tenure.providers.cpu.kernels.tiles import multiply_tile, prefetch_pace, tiles
-from tenure.providers.cpu.kernels.winograd_fallback import check_patch, convolve_patch
+from tenure.providers.cpu.kernels.winograd_fallback import Magnitudes, check_patch, convolve_patch
 
 
 @kernel
@@ -71,7 +71,9 @@ def winograd(
     of a long kernel read the patches that follow, so each line ends in some that give no output.
     A patch that `bounds` show to be unsafe is convolved by `direct_panels` instead.
     """
-    inputs, products, tables, patches, is_safe = (tensor[task.thread] for tensor in scratch)
+    inputs, products, tables, patches, magnitudes, is_safe = (
+        tensor[task.thread] for tensor in scratch
+    )
     (block_patches, block_panels), (all_panels, points, size) = block, panels.shape
     channels, filters, pieces = images.shape[-1], out.shape[-1], axes[-1].pieces
     dilations, outputs = grid[2::2], [axis.outputs for axis in axes]
@@ -81,24 +83,31 @@ def winograd(
 
     plane = (Filtering(), *axes)[-2], axes[-1]  # any other axis has one tap
     any_safe = Variable(False)
+
+    def check(row: Index, place: Sequence[Index], sums: Pointer) -> None:
+        along = zip(out.shape[1:-1], _corner(place, grid, axes), dilations, strict=True)
+        left = [ceil_div(maximum(length - at, 0), dilation) for length, at, dilation in along]
+        rows, columns = (1, *map(minimum, left, outputs))[-2:]
+        stride = grid[-1] * magnitudes.strides[0]
+        check_patch(is_safe[row].start, sums, stride, rows, columns, axes=plane)
+        any_safe.value |= is_safe[row].item()
+
     for row, (sample, *place) in odometer(top, count + beyond, grid):
-        pixels, first_output = patches[row].start, _corner(place, grid, axes)
-        corner = [at - margin for at, margin in zip(first_output, before, strict=True)]
+        pixels, sums = patches[row].start, magnitudes[row if pieces > 1 else 0].start
+        corner = [
+            at - margin for at, margin in zip(_corner(place, grid, axes), before, strict=True)
+        ]
         for number, position in lattice(corner, dilations, [axis.extent for axis in axes]):
             inside = within(position, images.shape[1:-1])
             pixel = choose(inside, images[sample, *position].start, zeros.start)
             pixels.store_pointer(number, pixel)
-        to_points(inputs.start + row * pitch, inputs.strides[0], pixels, channels, axes=axes)
-        windows = [
-            minimum(ceil_div(maximum(length - at, 0), dilation), most)
-            for length, at, dilation, most in zip(
-                out.shape[1:-1], first_output, dilations, outputs, strict=True
-            )
-        ]
-        rows, columns = (1, *windows)[-2:]
-        upper, lower = bounds[0].start, bounds[1].start
-        check_patch(is_safe[row].start, pixels, upper, lower, channels, rows, columns, axes=plane)
-        any_safe.value |= is_safe[row].item()
+        at_points = inputs.start + row * pitch, inputs.strides[0]
+        to_points(*at_points, sums, pixels, bounds[0].start, bounds[1].start, channels, axes=axes)
+        if pieces == 1:
+            check(row, place, sums)
+    if pieces > 1:  # these need the patches that follow
+        for row, (_, *place) in odometer(top, count, grid):
+            check(row, place, magnitudes[row].start)
     for point in loop(points):
         for span in map(Span, loop(0, count + beyond, lanes())):
             offsets = (lane_numbers() + span.start) * (pitch * FLOAT32.itemsize)
@@ -154,18 +163,34 @@ def _corner(
 
 @Routine
 def to_points(
-    out: Pointer, stride: Index, pixels: Pointer, channels: Index, *, axes: tuple[Filtering, ...]
+    out: Pointer,
+    stride: Index,
+    sums: Pointer,
+    pixels: Pointer,
+    upper: Pointer,
+    lower: Pointer,
+    channels: Index,
+    *,
+    axes: tuple[Filtering, ...],
 ) -> None:
-    """From a table of a patch's pixels to rows that lie `stride` apart, padded to whole vectors."""
+    """From a table of a patch's pixels to rows that lie `stride` apart, padded to whole vectors.
+
+    The patch's `Magnitudes` go to `sums` on the way, which saves reading the pixels twice.
+    """
+    magnitudes = Magnitudes(sums, math.prod(axis.points for axis in axes), upper, lower)
 
     def read(span: Span, number: Index) -> Value:
-        return pixels.load_pointer(number, FLOAT32).load(span)
+        x = pixels.load_pointer(number, FLOAT32).load(span)
+        magnitudes.add(number, x)
+        return x
 
     def write(span: Span, number: Index, x: Value) -> None:
         (out + number * stride).store(Span(span.start), x)
 
     for span in spans(channels):
+        magnitudes.begin(span)
         _along_axes(axes, _to_points, partial(read, span), partial(write, span))
+        magnitudes.end(span)
 
 
 @Routine

@@ -6,7 +6,7 @@ values. That is harmless only if each window of the patch holds values of about 
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from tenure.core.dtypes import FLOAT32, INT32, INT64
@@ -28,55 +28,72 @@ from tenure.jit.language import (
     on_stack,
     select,
     shuffle,
-    spans,
     splat,
 )
 from tenure.ops.winograd import MAX_MAGNITUDE, MIN_MAGNITUDE, Filtering
 from tenure.providers.cpu.kernels.tiles import multiply_tile, tiles
 
-# Of a patch's peak over the mean pixel of its weakest window. Trained networks seldom reach it.
-_MAX_CONTRAST = 24
+# Of a patch's peak over the mean pixel of its weakest window, by the number of axes. Peaks are
+# taken channel by channel, so more pixels give higher ones. Trained networks seldom reach these.
+_MAX_CONTRAST = {1: 20, 2: 32}
+
+
+class Magnitudes:
+    """Sums the sizes of a patch's values, one span of channels after another.
+
+    `sums` gets a vector for each pixel, weighed by the channels' lower `winograd_bounds`. One more
+    follows, of each channel's peak, weighed by its upper bound.
+    """
+
+    def __init__(self, sums: Pointer, pixels: int, upper: Pointer, lower: Pointer) -> None:
+        self._sums, self._pixels, self._upper, self._lower = sums, pixels, upper, lower
+        self._peak, self._weights = Variable(splat(0.0)), Variable(splat(0.0))
+        for number in range(pixels + 1):
+            sums.store(Span(number * lanes()), 0.0)
+
+    def begin(self, span: Span) -> None:
+        self._peak.value, self._weights.value = splat(0.0), self._lower.load(span)
+
+    def add(self, pixel: Index, x: Value) -> None:
+        self._peak.value = _largest([self._peak.value, abs(x)])
+        self._accumulate(pixel, abs(x), self._weights.value)
+
+    def end(self, span: Span) -> None:
+        self._accumulate(self._pixels, self._peak.value, self._upper.load(span))
+
+    def _accumulate(self, number: Index, sizes: Value, weights: Value) -> None:
+        at = Span(number * lanes())
+        self._sums.store(at, multiply_add(sizes, weights, self._sums.load(at)))
 
 
 @Routine
 def check_patch(
     is_safe: Pointer,
-    pixels: Pointer,
-    upper: Pointer,
-    lower: Pointer,
-    channels: Index,
+    sums: Pointer,
+    stride: Index,
     rows: Index,
     columns: Index,
     *,
     axes: tuple[Filtering, Filtering],
 ) -> None:
-    """Set `is_safe` to whether the transforms may be used for a table of a patch's pixels.
+    """Set `is_safe` to whether the transforms may be used for a patch.
 
-    `upper` and `lower` are the channels' `winograd_bounds`. Only the first `rows` by `columns`
+    `sums` are the `Magnitudes` of its pieces, `stride` apart. Only the first `rows` by `columns`
     windows give an output.
     """
     outer, inner = axes
-    magnitudes = on_stack(FLOAT32, outer.extent * inner.extent * lanes())
-    peaks = Variable(splat(0.0))
-    for _, (line, piece) in lattice(
-        (0, 0), (inner.extent, inner.taps), (outer.extent, inner.pieces)
-    ):
-        first = line + piece
-        starts = [pixels.load_pointer(first + n, FLOAT32) for n in range(inner.points)]
-        peak, totals = Variable(splat(0.0)), [Variable(splat(0.0)) for _ in starts]
-        for span in spans(channels):
-            sizes = [abs(start.load(span)) for start in starts]
-            peak.value = multiply_add(_largest(sizes), upper.load(span), peak.value)
-            for total, size in zip(totals, sizes, strict=True):
-                total.value = multiply_add(size, lower.load(span), total.value)
-        peaks.value = _largest([peaks.value, peak.value])
-        for n, total in enumerate(totals):
-            magnitudes.store(Span((first + n) * lanes()), total.value)
+    pieces = [sums + piece * stride for piece in range(inner.pieces)]
 
-    strongest = across_lanes(operator.add, peaks.value).lane(0)
-    weakest = _weakest_window(magnitudes, rows, columns, axes)
+    def pixel(row: Index, column: int) -> Value:
+        piece = min(column // inner.taps, inner.pieces - 1)
+        number = row * inner.points + (column - piece * inner.taps)
+        return pieces[piece].load(Span(number * lanes()))
+
+    peaks = _largest([piece.load(Span(outer.points * inner.points * lanes())) for piece in pieces])
+    strongest = across_lanes(operator.add, peaks).lane(0)
     in_range = (strongest == 0) | (strongest >= MIN_MAGNITUDE) & (strongest <= MAX_MAGNITUDE)
-    limit = weakest * (_MAX_CONTRAST / (outer.length * inner.length))
+    contrast = _MAX_CONTRAST[sum(axis.points > 1 for axis in axes)]
+    limit = _weakest_window(pixel, rows, columns, axes) * (contrast / (outer.length * inner.length))
     is_safe[0] = in_range & (strongest <= limit)
 
 
@@ -86,7 +103,10 @@ def _largest(sizes: Sequence[Value]) -> Value:
 
 
 def _weakest_window(
-    magnitudes: Pointer, rows: Index, columns: Index, axes: tuple[Filtering, Filtering]
+    pixel: Callable[[Index, int], Value],
+    rows: Index,
+    columns: Index,
+    axes: tuple[Filtering, Filtering],
 ) -> Value:
     """The least sum over a window, of a vector for each pixel.
 
@@ -96,9 +116,8 @@ def _weakest_window(
     outer, inner = axes
     weakest = Variable(splat(math.inf))
     for row in loop(rows):
-        lines = [magnitudes + (row + tap) * inner.extent * lanes() for tap in range(outer.length)]
         by_column = [
-            reduce(operator.add, [line.load(Span(column * lanes())) for line in lines])
+            reduce(operator.add, [pixel(row + tap, column) for tap in range(outer.length)])
             for column in range(inner.outputs + inner.length - 1)
         ]
         for column in range(inner.outputs):

@@ -122,12 +122,13 @@ def lower(
     groups = clamp(wanted, 1, max(1, filters // _FEWEST_FILTERS))
     group = ceil_div(all_panels, groups)
     rows = most + beyond
-    extent = math.prod(f.extent for f in filterings)
+    extent, lanes = math.prod(f.extent for f in filterings), launcher.target.lanes
     scratch = (  # one line more, or the rows of all points would compete for one cache set
         launcher.draft.temporary(FLOAT32, (THREADS, points, rows * pitch + LINE)),
         launcher.draft.temporary(FLOAT32, (THREADS, points, most * width + LINE)),
-        launcher.draft.temporary(INT64, (THREADS, points, rows + launcher.target.lanes)),
+        launcher.draft.temporary(INT64, (THREADS, points, rows + lanes)),
         launcher.draft.temporary(INT64, (THREADS, rows, extent)),
+        launcher.draft.temporary(FLOAT32, (THREADS, rows, (points + 1) * lanes)),
         launcher.scratch(BOOL, rows),
     )
     launch = winograd(
