@@ -97,10 +97,7 @@ def winograd(
         corner = [
             at - margin for at, margin in zip(_corner(place, grid, axes), before, strict=True)
         ]
-        for number, position in lattice(corner, dilations, [axis.extent for axis in axes]):
-            inside = within(position, images.shape[1:-1])
-            pixel = choose(inside, images[sample, *position].start, zeros.start)
-            pixels.store_pointer(number, pixel)
+        _find_pixels(pixels, images[sample], corner, dilations, axes, zeros.start)
         at_points = inputs.start + row * pitch, inputs.strides[0]
         to_points(*at_points, sums, pixels, bounds[0].start, bounds[1].start, channels, axes=axes)
         if pieces == 1:
@@ -151,6 +148,27 @@ def winograd(
                     for span in spans(filled):
                         result = (results + number * width).load(Span(span.start))
                         target.store(span, epilogue(task, span, sources, result))
+
+
+def _find_pixels(
+    table: Pointer,
+    image: Tensor,
+    corner: Sequence[Index],
+    dilations: Sequence[Index],
+    axes: Sequence[Filtering],
+    padding: Pointer,
+) -> None:
+    """Fill a table with a patch's pixels. Most patches lie inside, and need no test for each."""
+    extents, lengths = [axis.extent for axis in axes], image.shape[:-1]
+    last = [at + (n - 1) * step for at, n, step in zip(corner, extents, dilations, strict=True)]
+    is_inside = within(corner, lengths) & within(last, lengths)
+    with when(is_inside):
+        for number, position in lattice(corner, dilations, extents):
+            table.store_pointer(number, image[position].start)
+    with when(~is_inside):
+        for number, position in lattice(corner, dilations, extents):
+            pixel = choose(within(position, lengths), image[position].start, padding)
+            table.store_pointer(number, pixel)
 
 
 def _corner(
