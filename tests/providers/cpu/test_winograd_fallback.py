@@ -16,6 +16,11 @@ SHAPES = {
     "causal": ((3,), (401,), {"pads": [2, 0]}),
     "pieces": ((9,), (401,), {"pads": [8, 8], "dilations": [2]}),
 }
+EVERY_SHAPE = [
+    "3x3",
+    "pieces",
+    *(pytest.param(shape, marks=pytest.mark.full) for shape in ("5x5", "causal")),
+]
 
 
 def network(weights, bias, attributes, then="y = Identity(c)"):
@@ -140,7 +145,7 @@ def one_hot_weights(rng, x, w):
     hole(rng, x[:, ::3], w)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", EVERY_SHAPE)
 @pytest.mark.parametrize(
     "spoil",
     [
@@ -167,6 +172,7 @@ def test_an_output_is_rounded_as_its_own_sum(shape, spoil):
     assert_within_own_rounding(shape, x, weights)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("unit", UNITS)
 def test_every_vector_unit_falls_back(unit):
     rng, x, weights = problem("3x3")
@@ -175,7 +181,7 @@ def test_every_vector_unit_falls_back(unit):
     assert_within_own_rounding("3x3", x, weights, unit)
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", EVERY_SHAPE)
 def test_ordinary_values_take_the_transforms(shape):
     _, x, weights = problem(shape)
     weights[:3], weights[:, :3] = 0, 0  # trained networks have dead filters and channels
