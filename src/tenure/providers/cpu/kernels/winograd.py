@@ -42,7 +42,12 @@ from tenure.providers.cpu.kernels.blocks import Block, portion
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.matmul import Panelling
 from tenure.providers.cpu.kernels.tiles import multiply_tile, prefetch_pace, tiles
-from tenure.providers.cpu.kernels.winograd_fallback import Magnitudes, check_patch, convolve_patch
+from tenure.providers.cpu.kernels.winograd_fallback import (
+    Magnitudes,
+    check_patch,
+    convolve_patch,
+    pack_panel,
+)
 
 
 @kernel
@@ -51,7 +56,7 @@ def winograd(
     out: Tensor,
     images: Tensor,
     panels: Tensor,
-    direct_panels: Tensor,
+    plain: Tensor,
     bounds: Tensor,
     operands: tuple[Tensor, ...],
     block: Block,
@@ -69,9 +74,10 @@ def winograd(
 
     `grid` is the shape of the patches: the batch, and then each axis's count and dilation. Pieces
     of a long kernel read the patches that follow, so each line ends in some that give no output.
-    A patch that `bounds` show to be unsafe is convolved by `direct_panels` instead.
+    A patch that `bounds` show to be unsafe is convolved directly. That is rare, so the `plain`
+    weights, (taps..., channels, filters), are packed for it only then.
     """
-    inputs, products, tables, patches, magnitudes, is_safe = (
+    inputs, products, tables, patches, magnitudes, is_safe, direct_panel = (
         tensor[task.thread] for tensor in scratch
     )
     (block_patches, block_panels), (all_panels, points, size) = block, panels.shape
@@ -82,7 +88,7 @@ def winograd(
     count = minimum(block_patches, math.prod(grid) - beyond - top)
 
     plane = (Filtering(), *axes)[-2], axes[-1]  # any other axis has one tap
-    any_safe = Variable(False)
+    any_safe, all_safe = Variable(False), Variable(True)
 
     def check(row: Index, place: Sequence[Index], sums: Pointer) -> None:
         along = zip(out.shape[1:-1], _corner(place, grid, axes), dilations, strict=True)
@@ -91,6 +97,7 @@ def winograd(
         stride = grid[-1] * magnitudes.strides[0]
         check_patch(is_safe[row].start, sums, stride, rows, columns, axes=plane)
         any_safe.value |= is_safe[row].item()
+        all_safe.value &= is_safe[row].item()
 
     for row, (sample, *place) in odometer(top, count + beyond, grid):
         pixels, sums = patches[row].start, magnitudes[row if pieces > 1 else 0].start
@@ -131,12 +138,14 @@ def winograd(
                 )
         left_edge = panel * width
         filled = minimum(width, filters - left_edge) if panelling.ragged else width
+        with when(~all_safe.value):
+            pack_panel(direct_panel.start, plain, left_edge, width)
         for row, (sample, *place) in odometer(top, count, grid):
             with when(is_safe[row].item()):
                 totals = products.start + row * width
                 from_points(results, totals, products.strides[0], width, axes=axes)
             with when(~is_safe[row].item()):
-                pixels, weights = patches[row].start, direct_panels[panel].start
+                pixels, weights = patches[row].start, direct_panel.start
                 convolve_patch(
                     results, pixels, channels, weights, axes=plane, vectors=panelling.vectors
                 )

@@ -15,6 +15,7 @@ from tenure.jit.language import (
     Pointer,
     Routine,
     Span,
+    Tensor,
     Value,
     Variable,
     across_lanes,
@@ -25,9 +26,11 @@ from tenure.jit.language import (
     maximum,
     minimum,
     multiply_add,
+    odometer,
     on_stack,
     select,
     shuffle,
+    span_until,
     splat,
 )
 from tenure.ops.winograd import MAX_MAGNITUDE, MIN_MAGNITUDE, Filtering
@@ -132,6 +135,17 @@ def _by_parity(vector: Value) -> Value:
     for level in range(1, lanes().bit_length() - 1):
         vector += shuffle(vector, None, [lane ^ (1 << level) for lane in range(lanes())])
     return vector
+
+
+def pack_panel(panel: Pointer, weights: Tensor, first: Index, width: int) -> None:
+    """`width` filters from `first` on, of (taps..., channels, filters), as (depth, width)."""
+    *taps, channels, filters = weights.shape
+    for channel in loop(channels):
+        for number, tap in odometer(0, math.prod(taps), taps):
+            source, row = weights[*tap, channel].after(first), number * channels + channel
+            for column in loop(0, width, lanes()):
+                vector = source.load(span_until(column, filters - first))
+                (panel + row * width).store(Span(column), vector)
 
 
 @Routine

@@ -106,7 +106,6 @@ def lower(
     panels, panelling = packed(launcher, at_points, shape)
     all_panels, width = panels.shape[0], panelling.vectors * launcher.target.lanes
     panels = launcher.reshaped(panels, (all_panels, points, pieces * channels * width))
-    direct_panels, _ = packed(launcher, weights, (math.prod(source.shape[:-1]), filters))
     bounds = derive("WinogradBounds", source, (2, channels), of_codes=of_codes)
 
     grid = _grid(images.shape[0], axes, filterings)
@@ -130,12 +129,13 @@ def lower(
         launcher.draft.temporary(INT64, (THREADS, rows, extent)),
         launcher.draft.temporary(FLOAT32, (THREADS, rows, (points + 1) * lanes)),
         launcher.scratch(BOOL, rows),
+        launcher.scratch(FLOAT32, math.prod(source.shape[:-1]) * width),
     )
     launch = winograd(
         out,
         launcher.with_dense_axis(images, -1),
         panels,
-        direct_panels,
+        weights,
         launcher.draft.constant(bounds),
         (*extras,),
         (height, group),
