@@ -123,3 +123,22 @@ def test_it_warns_if_it_comes_too_late_for_some(installed):
         PYTHONPATH=installed,
     )
     assert output.startswith("int InferenceSession onnxruntime is already imported")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("first", ["pass", "import onnxruntime"])
+def test_the_real_extension_gives_its_quantisers_and_never_a_session(first):
+    output = run_script(
+        f"""
+        import tenure, warnings
+        {first}
+
+        with warnings.catch_warnings(action="ignore"):
+            tenure.replace_onnxruntime()
+        from onnxruntime.capi import _pybind_state as native
+
+        print(type(native.quantize_matmul_4bits).__name__, native.InferenceSession.__module__)
+        print(hasattr(native, "OrtArenaCfg"))
+        """
+    )
+    assert output.split() == ["builtin_function_or_method", "tenure.api.session", "False"]
