@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
-from tests.ops.single import node, u8
 
 from tenure.errors import InvalidArgument, NotImplemented
+from tests.ops.single import node, u8
 
 
 def encoded(pixels, format, **settings):

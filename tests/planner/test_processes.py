@@ -15,6 +15,7 @@ from tenure.providers.reference import ReferenceProvider
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits
+from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.plan import Plan
 from tenure.runtime.source import Request
 from tenure.runtime.splits import WILL_NOT_PAY, Link, Split
@@ -78,7 +79,8 @@ def test_partitions_fit_together_though_their_layouts_differ(way, proto, feeds):
             plan_of(source, names, Split(way), name, [CpuProvider({"vector_unit": unit})])
             for name, unit in zip(names, ["sse", "avx2"], strict=True)
         ]
-        executor = Executor(Plan.joined(plans), context.devices, Limits(1), None, owner, {})
+        plan = Plan.joined(plans)
+        executor = Executor(plan, context.devices, Limits(1), None, owner, {}, IdleFrames())
         constants = executor.constants(ConstantStore(source.weights))
         results = executor.run(constants, feeds, ["y"], Cancellation(), None)
         owner.close()

@@ -121,6 +121,13 @@ MODELS = [
         few=[5],
         half=0.5,
     ),
+    model(
+        """(int32[B, S] ids) => (y) {
+            y, ends = com.microsoft.EmbedLayerNormalization(ids, , table, table, , ones, ones)
+        }""",
+        table=np.ones((8, 4), np.float32),
+        ones=np.ones(4, np.float32),
+    ),
     layer("LSTM", 3, 2, 37)[0],
     regressor(nodes.forest(RNG, nodes.votes_for(RNG, 3), nodes.MODES[:-1]), SAMPLES, 3)[0],
 ]
