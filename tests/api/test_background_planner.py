@@ -67,7 +67,7 @@ def test_close_ends_planning_that_no_run_waits_for(slow):
     start_planning(slow)
     with ThreadPoolExecutor() as other:
         closing = other.submit(slow.session.close)
-        assert wait_until(lambda: slow.session._runner.owner.closed)
+        assert wait_until(lambda: slow.session.loaded_model.runner.owner.closed)
         assert not closing.done()
         slow.go.set()
         closing.result(30)
@@ -79,7 +79,7 @@ def test_close_lets_a_run_that_waits_for_its_plan_finish(slow):
         running = others.submit(slow.session.run, ["q"], FEEDS, timeout=60)
         assert wait_until(lambda: slow.constants, 30)
         others.submit(slow.session.close)
-        assert wait_until(lambda: slow.session._runner.owner.closed)
+        assert wait_until(lambda: slow.session.loaded_model.runner.owner.closed)
         slow.go.set()
         assert running.result(30)[0].sum() == 48
 

@@ -10,6 +10,7 @@ import pytest
 
 import tenure
 from tenure import OrtValue, errors
+from tenure.core.cancellation import Cancellation
 from tests.support import model
 
 PAIR = model("(float[N] x) => (float[N] y, float[N] z) { y = Add(x, x)  z = Neg(x) }")
@@ -112,7 +113,7 @@ def test_a_binding_keeps_its_session_and_the_owner_of_an_address():
     binding.bind_output("y")
     del array
     gc.collect()
-    binding._session.run_with_iobinding(binding)
+    binding.run_on(binding._model, Cancellation())
     assert (owner() is not None, outputs(binding)) == (True, [[2, 4]])
     binding.clear_binding_inputs()
     assert owner() is None
@@ -187,13 +188,17 @@ def test_outputs_that_overlap_each_other_do_not_disturb_the_run():
         (lambda b: b.bind_input("x", "cpu", 0, 1, [2], value(1).data_ptr()), RuntimeError, "has 4"),
         (lambda b: b.bind_output("y", "cuda"), RuntimeError, "cannot be kept on"),
         (lambda b: b.bind_output("y", buffer_ptr=value(1).data_ptr()), ValueError, "element_type"),
-        (lambda b: b._session.run_with_iobinding(b), RuntimeError, "no output is bound"),
         (lambda b: tenure.InferenceSession(PAIR).run_with_iobinding(b), ValueError, "another"),
     ],
 )
 def test_misuse_of_a_binding_is_explained(session, call, error, message):
     with pytest.raises(error, match=message):
         call(session.io_binding())
+
+
+def test_a_run_needs_a_bound_output(session):
+    with pytest.raises(RuntimeError, match="no output is bound"):
+        session.run_with_iobinding(session.io_binding())
 
 
 def test_a_read_only_array_is_never_written(session):

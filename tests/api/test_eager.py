@@ -191,7 +191,7 @@ def test_the_cache_is_bounded_even_under_concurrent_use(context, monkeypatch):
         results = list(threads.map(lambda n: context.ops.LeakyRelu(x, alpha=n % 4), range(60)))
     for number, result in enumerate(results):
         same(result, -A * (number % 4))
-    assert len(context._eager._calls) == 2
+    assert len(context._dispatcher._calls) == 2
 
 
 def test_tensors_feed_a_session(context):

@@ -191,6 +191,7 @@ def test_a_subclass_may_use_the_names_that_onnxruntime_lacks():
             self.plan = "before"
             super().__init__(proto)
             self.weights = self.functions = self.batch_axes = "after"
+            self._inputs = self._outputs = self._settings = self._context = self._session = None
 
     with Mine(model("(float[N] x) => (y) { y = Add(x, w) }", w=1.0)) as session:
         session.update_weights({"w": 2.0})

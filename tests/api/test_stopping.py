@@ -89,7 +89,7 @@ def test_cancelling_tasks_ends_their_runs_whether_started_or_waiting(session):
             task.cancel()
         await asyncio.wait(tasks)
         assert all(task.cancelled() for task in tasks)
-        assert not session._runner.owner._holders
+        assert not session.loaded_model.runner.owner._holders
 
     asyncio.run(main())
 

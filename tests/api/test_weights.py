@@ -49,7 +49,7 @@ def assert_has(session, named):
 
 
 def constants(session):
-    (variant,) = session._runner.current.variants
+    (variant,) = session.loaded_model.runner.current.variants
     return list(variant.constants[0].arrays.values())
 
 

@@ -67,7 +67,7 @@ def test_an_answer_does_not_wait_for_the_writer_but_close_does(gate, plans_built
     with cached_session(layer()) as session:
         np.testing.assert_array_equal(session.run(None, X)[0], right())
         assert not tenure.cache_info().models
-        weight = weakref.ref(session._runner.source().weights["w"])
+        weight = weakref.ref(session.loaded_model.runner.source().weights["w"])
         threading.Timer(0.05, gate.set).start()
     assert weight() is None
     assert_right(layer())
@@ -76,7 +76,7 @@ def test_an_answer_does_not_wait_for_the_writer_but_close_does(gate, plans_built
 
 def test_a_dropped_session_leaves_its_entry_and_no_memory(gate):
     session = cached_session(layer())
-    weight = weakref.ref(session._runner.source().weights["w"])
+    weight = weakref.ref(session.loaded_model.runner.source().weights["w"])
     threading.Timer(0.05, gate.set).start()
     del session
     assert (weight(), tenure.cache_info().models[0].plans) == (None, 1)
@@ -110,14 +110,14 @@ def test_a_process_without_room_for_a_thread_still_runs(monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with cached_session(layer()) as session:
         np.testing.assert_array_equal(session.run(None, X)[0], right())
-        weight = weakref.ref(session._runner.source().weights["w"])
+        weight = weakref.ref(session.loaded_model.runner.source().weights["w"])
     assert weight() is None
 
 
 def test_a_source_that_is_never_written_goes_with_its_version(monkeypatch):
     monkeypatch.setitem(PROVIDERS, "Mine", type("Mine", (CpuProvider,), {"name": "Mine"}))
     with cached_session(layer(), providers=["Mine"]) as session:
-        weight = weakref.ref(session._runner.source().weights["w"])
+        weight = weakref.ref(session.loaded_model.runner.source().weights["w"])
         session.update_weights({"w": np.zeros((16, 16), np.float32)})
         assert weight() is None
 

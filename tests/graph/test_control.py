@@ -76,7 +76,7 @@ def test_a_value_may_grow_in_length_and_in_rank_and_later_runs_plan_nothing():
         for trips in (4, 4, 2, 0):
             long, deep = session.run(None, {"trips": np.array(trips), **feeds})
             assert (long.tolist(), deep.shape) == ([7] * trips, (1,) * (trips + 1))
-            plans.append(session._runner.current.plans)
+            plans.append(session.loaded_model.runner.current.plans)
         assert plans[0] is plans[1]
         assert len(plans[0]) == 1
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tenure.api.resources import ProviderChoice
+from tenure.api.provider_choice import ProviderChoice
 from tenure.api.statuses import BindingFailed
 from tenure.core.errors import EPFail
 from tenure.providers.contract import Provider
@@ -25,10 +25,6 @@ def accelerators(host: Device, choice: ProviderChoice) -> dict[Device, ProviderC
                 device = Device(full_name, host.incarnation, limit)
                 found[device] = {name: options | {"device_id": str(index)}}
     return found
-
-
-def on_the_host(choice: ProviderChoice) -> ProviderChoice:
-    return {name: options for name, options in choice.items() if not PROVIDERS[name].device_kind}
 
 
 def memory_named(

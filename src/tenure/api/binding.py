@@ -2,29 +2,30 @@
 
 import copy
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from numpy.typing import DTypeLike
 
 from tenure.api.accelerators import memory_named
-from tenure.api.options import RunOptions
+from tenure.api.loaded_model import LoadedModel
 from tenure.api.statuses import BindingFailed
 from tenure.api.values import OrtValue, at_address, placed
+from tenure.core.cancellation import Cancellation
 from tenure.core.errors import Closed, Error, ResourceExhausted
 from tenure.runtime.bound_outputs import BoundFetches
 from tenure.runtime.device_memory import DeviceMemory, OnDevice
 
-if TYPE_CHECKING:
-    from tenure.api.session import InferenceSession
+
+class _Session(Protocol):
+    loaded_model: LoadedModel
 
 
 class IOBinding:
     """It keeps its session and its values alive. Each run reads the inputs afresh."""
 
-    def __init__(self, session: "InferenceSession") -> None:
-        self._session = session
-        ports = *session.get_inputs(), *session.get_overridable_initializers()
-        self._input_names = [port.name for port in ports]
+    def __init__(self, session: _Session) -> None:
+        self._model = model = session.loaded_model
+        self._input_names = [port.name for port in (*model.inputs, *model.overridable)]
         self._inputs: dict[str, Any] = {}
         # For each output, the value to fill, or where each run allocates one. None is the host.
         self._targets: dict[str, OrtValue | DeviceMemory | None] = {}
@@ -69,7 +70,7 @@ class IOBinding:
             self.bind_ortvalue_output(name, at_address(buffer_ptr, element_type, shape, memory))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        if not ortvalue._on_device and not ortvalue.numpy().flags.writeable:
+        if not ortvalue.on_device and not ortvalue.numpy().flags.writeable:
             raise BindingFailed(f"output {name!r} cannot be bound to a read-only array")
         self._bind_output(name, ortvalue)
 
@@ -81,7 +82,7 @@ class IOBinding:
         if pending := [name for name in self._targets if name not in self._results]:
             raise BindingFailed(f"no run has computed the outputs {pending} yet")
         values = self.get_outputs()
-        return [v.numpy() if v._on_device else copy.deepcopy(v._content) for v in values]
+        return [v.numpy() if v.on_device else copy.deepcopy(v.content) for v in values]
 
     def clear_binding_inputs(self) -> None:
         self._inputs = {}
@@ -91,7 +92,7 @@ class IOBinding:
 
     def synchronize_inputs(self) -> None:
         """Wait for what other libraries have queued on the devices of the bound inputs."""
-        bound = (value._on_device for value in self._inputs.values() if isinstance(value, OrtValue))
+        bound = (value.on_device for value in self._inputs.values() if isinstance(value, OrtValue))
         for memory in {tensor.memory for tensor in bound if tensor}:
             memory.wait()
 
@@ -102,7 +103,7 @@ class IOBinding:
         """The session's own, if it has that device, so that its memory limit holds."""
         if device_type.lower() == "cpu":
             return None
-        in_use = self._session._resources.providers(self._session._settings.providers)
+        in_use = self._model.resources.providers(self._model.settings.providers)
         return memory_named(device_type, device_id, in_use)
 
     def _bind_output(self, name: str, target: OrtValue | DeviceMemory | None) -> None:
@@ -111,20 +112,23 @@ class IOBinding:
         if isinstance(target, OrtValue):
             self._results[name] = target
 
-    def _run(self, run_options: RunOptions | None) -> None:
+    def run_on(self, model: LoadedModel, cancellation: Cancellation) -> None:
+        """Carry out `InferenceSession.run_with_iobinding`."""
+        if model is not self._model:
+            raise ValueError("the IOBinding belongs to another session")
         targets = dict(self._targets)
         if not targets:
             raise BindingFailed("no output is bound")
-        may_stay = self._session._feeds.is_unsplit
+        may_stay = model.feeds.is_unsplit
         names = [OnDevice(n) if may_stay and _is_on_device(t) else n for n, t in targets.items()]
         arrays = {
             name: target.numpy()
             for name, target in targets.items()
-            if isinstance(target, OrtValue) and not target._on_device
+            if isinstance(target, OrtValue) and not target.on_device
         }
         try:
-            values = self._session.run_with_ort_values(
-                BoundFetches(names, arrays), {**self._inputs}, run_options
+            values = model.run_for_values(
+                BoundFetches(names, arrays), {**self._inputs}, cancellation
             )
         except (Closed, ResourceExhausted):
             raise
@@ -135,21 +139,21 @@ class IOBinding:
             if isinstance(target, OrtValue):
                 _check_fit(name, results[name], target)
             elif target is not None:
-                results[name] = OrtValue(placed(results[name]._content, target))
+                results[name] = OrtValue(placed(results[name].content, target))
         for name, target in targets.items():
             if isinstance(target, OrtValue):
-                if results[name]._content is not arrays.get(name):
+                if results[name].content is not arrays.get(name):
                     target.update_inplace(results[name])
                 results[name] = target
         self._results = results
 
 
 def _is_on_device(target: OrtValue | DeviceMemory | None) -> bool:
-    return (target._on_device if isinstance(target, OrtValue) else target) is not None
+    return (target.on_device if isinstance(target, OrtValue) else target) is not None
 
 
 def _check_fit(name: str, result: OrtValue, target: OrtValue) -> None:
-    found, bound = result._tensor, target._tensor
+    found, bound = result.tensor, target.tensor
     if (found.dtype, found.shape) != (bound.dtype, bound.shape):
         raise BindingFailed(
             f"output {name!r} is {found.dtype} of shape {found.shape}, "

@@ -5,17 +5,20 @@ import logging
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from tenure.api.base_session import Feeds, Session
 from tenure.api.comparison import difference, floats_in
+from tenure.api.loaded_model import Feeds, LoadedModel
 from tenure.api.node_errors import NodeError, describe, differs_anywhere, is_data, wrong_nodes
 from tenure.api.options import GraphOptimizationLevel
+from tenure.api.session import InferenceSession
 from tenure.api.tolerances import Tolerances
+from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import InvalidArgument
 from tenure.core.system.imports import atomic_import
@@ -69,7 +72,7 @@ class Report:
 
 
 def check(
-    session: Session,
+    session: InferenceSession,
     feeds: Feeds,
     *,
     tolerance: float | None = None,
@@ -86,18 +89,19 @@ def check(
 
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise InvalidArgument(f"the tolerance is {tolerance}, but must be 0 or more, and finite")
-    with session._runner.owner.lease():
-        source, outputs = session._runner.source(), session._output_names
+    model = session.loaded_model
+    with model.runner.owner.lease():
+        source, outputs = model.runner.source(), model.output_names
     if against is not None and len(against) != len(outputs):
         raise InvalidArgument(
             f"the model has {len(outputs)} outputs, but `against` has {len(against)}"
         )
-    feeds = session._feeds.check(feeds)
-    values = computed_values(source, Request(outputs, session._feeds.ranks(feeds)))
+    feeds = model.feeds.check(feeds)
+    values = computed_values(source, Request(outputs, model.feeds.ranks(feeds)))
     names = [value.name for value in values]
 
     _log.info("running the reference operators")
-    with _twin(session, source, reference=True) as reference:
+    with _twin(model, source, reference=True) as reference:
         expected = _fetch(reference, [*names, *outputs], feeds)
         varying = [value.name for value in values if value.may_vary]
         again = _fetch(reference, [*varying, *outputs] if varying else [], feeds)
@@ -106,7 +110,7 @@ def check(
     drawn = {name: expected[name] for name in varying if name in changed}
     source, limits = with_values_given(source, drawn), Tolerances.of(values, expected, tolerance)
 
-    with _twin(session, source, reference=False) as optimised:
+    with _twin(model, source, reference=False) as optimised:
         unfused, fused = (_fetch(optimised, [*inner, *outputs], feeds) for inner in (names, ()))
 
         @cache
@@ -118,7 +122,7 @@ def check(
 
         _log.info("checking each node by itself")
         computed = [value for value in values if value.name not in drawn]
-        errors = _node_errors(session, source, computed, unfused, feeds, limits)
+        errors = _node_errors(model, source, computed, unfused, feeds, limits)
         is_amplified = limits.allow_drift and not errors and bool(limits.exceeded_by(gaps(0)))
         if is_amplified:
             limits = limits.widened(gaps(0), outputs)
@@ -133,7 +137,7 @@ def check(
                 differs_anywhere(fused[n], expected[n], limits.rounding) for n in outputs
             )
         else:
-            findings = [*_first_difference(values, outputs, faults, session.plan)]
+            findings = [*_first_difference(values, outputs, faults, model.plan)]
 
     findings += _first_non_finite(values, {**source.weights, **feeds, **expected})
     results = [side[name] for side in (expected, fused) for name in outputs]
@@ -149,7 +153,7 @@ def check(
 
 
 def _node_errors(
-    session: Session,
+    model: LoadedModel,
     source: Source,
     values: Sequence["Computed"],
     actual: Mapping[str, Any],
@@ -164,7 +168,7 @@ def _node_errors(
     # Small ones may decide shapes, which planning must know.
     fed = {n: a for n, a in tensors.items() if is_data(a) or a.size > _MAX_FIXED_SIZE}
     fixed = {name: array for name, array in tensors.items() if name not in fed}
-    with _twin(session, with_values_given(source, fixed, fed), reference=True) as reference:
+    with _twin(model, with_values_given(source, fixed, fed), reference=True) as reference:
 
         def recompute(names: Sequence[str], moved: Mapping[str, Array]) -> dict[str, Any]:
             own = {name: recomputed(name) if name in tensors else name for name in names}
@@ -204,20 +208,20 @@ def _compare_with_peer(
     return passed, message
 
 
-def _twin(session: Session, source: Source, *, reference: bool) -> Session:
+def _twin(model: LoadedModel, source: Source, *, reference: bool) -> closing[LoadedModel]:
     """The plans that a check needs would crowd out the session's own."""
-    options = copy.copy(session._settings.options)
+    options = copy.copy(model.settings.options)
     options.enable_profiling = False
-    settings = replace(session._settings, options=options, memory_limit=None)
+    settings = replace(model.settings, options=options, memory_limit=None)
     if reference:
         options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
         settings = replace(settings, providers={ReferenceProvider.name: {}})
-    return Session(lambda _: source, settings, session._context)
+    return closing(LoadedModel(lambda _: source, settings, model.context))
 
 
-def _fetch(session: Session, names: Sequence[str], feeds: Feeds) -> dict[str, Any]:
+def _fetch(model: LoadedModel, names: Sequence[str], feeds: Feeds) -> dict[str, Any]:
     names = [*dict.fromkeys(names)]
-    return dict(zip(names, session.run(names, feeds), strict=True)) if names else {}
+    return dict(zip(names, model.run(names, feeds, Cancellation()), strict=True)) if names else {}
 
 
 def _first_difference(

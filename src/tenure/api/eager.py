@@ -1,16 +1,17 @@
-"""Eager calls. Each is a model of one node, planned once for its dtypes and ranks."""
+"""Eager calls in this process: one-node models, planned once for their dtypes and ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import lru_cache
-from types import MethodType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tenure.api.accelerators import shared_on_device
+from tenure.api.resources import Resources
 from tenure.api.runner import Runner
-from tenure.api.tensors import Tensor, as_array
+from tenure.api.tensors import CopyPolicy, Dispatcher, Tensor, as_array
 from tenure.api.version import Setup
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import FLOAT64, Array, DType
@@ -19,47 +20,18 @@ from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.ownership import Owner
 from tenure.core.system.imports import atomic_import
 from tenure.jit.pool import POOL
+from tenure.runtime.collectives import Kind
 from tenure.runtime.constants import fingerprint
 from tenure.runtime.device_memory import DeviceArray, DeviceMemory, OnDevice
 from tenure.runtime.devices import Device
 from tenure.runtime.frame import Limits
 from tenure.runtime.functions import Definitions, FunctionId
-
-if TYPE_CHECKING:
-    from tenure.api.context import Context
+from tenure.runtime.team import Meeting, Team
+from tenure.runtime.together import together
 
 MOST_CACHED_CALLS = 512
 _NAMES = tuple(map(str, range(1024)))  # of inputs
 _LONGEST_CONSTANT_LIST = 32
-
-
-class _UnknownOperator(InvalidArgument, AttributeError):
-    """Also an `AttributeError`, so that `hasattr` works."""
-
-
-class Operators:
-    """`context.ops.Name(*inputs, device=None, num_outputs=None, timeout=None, **attributes)`.
-
-    It gives a tensor, or a list of them if the operator has several outputs.
-    """
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        with atomic_import():
-            from tenure.graph.one_node import is_operator
-
-        if not is_operator(name):
-            raise _UnknownOperator(f"ONNX has no operator {name!r}")
-        callee = FunctionId("", name)
-
-        def operator(self: Operators, *inputs: Any, **keywords: Any) -> Tensor | list[Tensor]:
-            results = self._context._eager.call(self._context, callee, {}, inputs, keywords)
-            return results[0] if len(results) == 1 else results
-
-        setattr(Operators, name, operator)  # so that the next use is a plain method call
-        return MethodType(operator, self)
 
 
 class _Call(NamedTuple):
@@ -68,37 +40,52 @@ class _Call(NamedTuple):
     memory: DeviceMemory | None  # of its device
 
 
-class Eager:
-    """The calls that a context has planned. A function is keyed by content, never by name."""
+class LocalDispatcher(Dispatcher):
+    """Computes on tensors in this process, and keeps the plan of each call."""
 
-    def __init__(self) -> None:
-        self._calls: dict[Hashable, _Call] = {}
+    def __init__(self, resources: Resources, policy: CopyPolicy = "silent") -> None:
+        super().__init__(resources, policy)
+        self._calls: dict[Hashable, _Call] = {}  # a function is keyed by content, never by name
+
+    def place(self, data: Any, device: str | Device | None, dtype: DType | None) -> Tensor:
+        with self.resources.owner.lease():
+            target = self.resources.find(device)
+            given = shared_on_device(data.storage if isinstance(data, Tensor) else data)
+            if given is None or (dtype is not None and given.dtype != dtype):
+                return self._copy_onto(target, as_array(given or data, dtype))
+            return self._copy_onto(target, given)
+
+    def move(self, tensor: Tensor, device: str | Device) -> Tensor:
+        with self.resources.owner.lease():
+            if (target := self.resources.find(device)) is tensor.location:
+                return Tensor(tensor.storage, target, self)
+            assert isinstance(tensor.storage, np.ndarray | DeviceArray)
+            return self._copy_onto(target, tensor.storage)
 
     def call(
         self,
-        context: Context,
         callee: FunctionId,
         functions: Definitions,
         inputs: Sequence[Any],
         attributes: dict[str, Any],
         cancellation: Cancellation | None = None,
     ) -> list[Tensor]:
-        """`functions` has the callee and all that it calls, unless it is an operator."""
         device, timeout, count = None, None, None
         if attributes:
             timeout, count = attributes.pop("timeout", None), attributes.pop("num_outputs", None)
             if (name := attributes.pop("device", None)) is not None:
-                device = context._find(name)
+                device = self.resources.find(name)
         key: list[Hashable] = [callee, count, *functions.values()]
-        feeds: dict[str, Array | DeviceArray] = {}
-        constants = {}
+        feeds: dict[str, Any] = {}
+        constants: dict[int, Array] = {}
+        array: Any
         if len(inputs) > len(_NAMES):
             raise InvalidArgument(f"an eager call takes at most {len(_NAMES)} inputs")
         for position, given in enumerate(inputs):
             if type(given) is Tensor:
-                device = device or given._device
-                moved = given._device is not device or given._context is not context
-                array = (context._fetch(given, device) if moved else given)._array
+                device = device or given.location
+                moved = given.location is not device or given.dispatcher is not self
+                array = (self._fetch(given, device) if moved else given).storage
             elif given is None:
                 key.append(None)
                 continue
@@ -110,7 +97,7 @@ class Eager:
                     continue
             feeds[_NAMES[position]] = array
             key.append((array.dtype, array.ndim))
-        device = device or context._find(None)
+        device = device or self.resources.find(None)
         whole_key = (*key, device.name, fingerprint(attributes) if attributes else None)
 
         cancellation = cancellation or Cancellation(timeout)
@@ -122,17 +109,55 @@ class Eager:
                     else constants.get(number)
                     for number, name in enumerate(_NAMES[: len(inputs)])
                 ]
-                planned = _plan(context, device, callee, functions, given_inputs, attributes, count)
+                planned = _plan(
+                    self.resources, device, callee, functions, given_inputs, attributes, count
+                )
                 call = self._remember(whole_key, planned)
             try:
                 with call.runner.owner.lease(cancellation):
                     arrays = call.runner.run(call.outputs, feeds, (), cancellation)
                     if memory := call.memory:  # the host computed what the device could not
                         arrays = [memory.receive(a) if memory.holds(a.dtype) else a for a in arrays]
-                return [Tensor(array, device, context) for array in arrays]
+                return [Tensor(array, device, self) for array in arrays]
             except Closed:
-                if context._resources.owner.closed:
+                if self.resources.owner.closed:
                     raise  # otherwise it was evicted just now
+
+    def collective(
+        self,
+        team: Team,
+        kind: Kind,
+        tensors: Sequence[Any],
+        cancellation: Cancellation,
+        source: int | None,
+        parameters: dict[str, Any],
+    ) -> list[Tensor]:
+        pairs = zip(tensors, team.devices, strict=True)
+        arrays = [np.asarray(self._fetch(*pair).storage) for pair in pairs]
+        meeting = Meeting(team)
+        members = [
+            partial(meeting.perform, rank, 0, kind, array, is_source=rank == source, **parameters)
+            for rank, array in enumerate(arrays)
+        ]
+        try:
+            results = together(members, cancellation)
+        finally:
+            meeting.end()
+        return [Tensor(*pair, self) for pair in zip(results, team.devices, strict=True)]
+
+    def _fetch(self, given: Any, device: Device) -> Tensor:
+        """An input, on the device that needs it."""
+        if not isinstance(given, Tensor):
+            return Tensor(as_array(given), device, self)
+        self._check_movable(given, device)
+        return self.move(given, device)
+
+    def _copy_onto(self, device: Device, array: Array | DeviceArray) -> Tensor:
+        memory = self.resources.memory_of(device)
+        if memory is None or not memory.holds(array.dtype):
+            return Tensor(np.array(array, copy=True, order="C"), device, self)
+        there = memory.receive(array)
+        return Tensor(there.copy() if there is array else there, device, self)
 
     def _remember(self, key: Hashable, planned: _Call) -> _Call:
         call = self._calls.setdefault(key, planned)
@@ -148,7 +173,7 @@ class Eager:
 
 @naming_exhaustion("planning the call")
 def _plan(
-    context: Context,
+    resources: Resources,
     device: Device,
     callee: FunctionId,
     functions: Definitions,
@@ -172,13 +197,12 @@ def _plan(
     outputs = tuple(
         f"output{number}" for number in range(count or one_node.fewest_outputs(callee.name))
     )
-    resources = context._resources
     owner = Owner(resources.owner.name, resources.owner)
     try:
         with owner.lease():
             source = load(one_node.one_node_model(callee, inputs, attributes, outputs), functions)
-            providers, memory = context._providers_on(device), context._memory_of(device)
-            host = context._find(None) if memory else device
+            providers, memory = resources.providers_on(device), resources.memory_of(device)
+            host = resources.find(None) if memory else device
             setup = Setup(providers, [host.name], resources.team, Limits(POOL.threads))
             return _Call(Runner(source, setup, owner), tuple(map(OnDevice, outputs)), memory)
     except BaseException:

@@ -81,7 +81,7 @@ class FeedChecker:
 
 def _as_value(name: str, type_: ValueType, feed: Any) -> Any:
     if isinstance(feed, OrtValue):
-        feed = feed._content
+        feed = feed.content
     match type_:
         case OptionalOf(element):
             return None if feed is None else _as_value(name, element, feed)
@@ -123,9 +123,9 @@ def _as_tensor(name: str, dtype: DType | None, feed: Any, may_stay: bool) -> Arr
 
 
 def _on_device(feed: Any) -> DeviceArray | None:
-    if not isinstance(feed, OrtValue | Tensor):
-        return shared_on_device(feed)
-    return feed._on_device
+    if isinstance(feed, OrtValue):
+        return feed.on_device
+    return shared_on_device(feed.storage if isinstance(feed, Tensor) else feed)
 
 
 def _check_dtype(name: str, given: DType, declared: DType) -> None:

@@ -1,23 +1,14 @@
 """Collective operations on eager tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-
-from tenure.api.tensors import Tensor
+from tenure.api.tensors import Dispatcher, Tensor
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import InvalidArgument
 from tenure.runtime.collectives import Kind
 from tenure.runtime.devices import Device
-from tenure.runtime.team import Meeting, Team
-from tenure.runtime.together import together
-
-if TYPE_CHECKING:
-    from tenure.api.context import Context
+from tenure.runtime.team import Team
 
 
 class Group:
@@ -27,13 +18,13 @@ class Group:
     bits. Any number of threads may use a group at once.
     """
 
-    def __init__(self, context: Context, devices: Sequence[Device]) -> None:
+    def __init__(self, dispatcher: Dispatcher, devices: Sequence[Device]) -> None:
         names = [device.name for device in devices]
         if not names or len(set(names)) != len(names):
             raise InvalidArgument(f"a group needs one or more different devices, not {names}")
         if others := [device.name for device in devices if device.type != "CPU"]:
             raise InvalidArgument(f"the members of a group are CPU devices, not {others[0]}")
-        self._context = context
+        self._dispatcher = dispatcher
         self._team = Team(devices)
 
     @property
@@ -86,32 +77,10 @@ class Group:
         source: int | None = None,
         **parameters: Any,
     ) -> list[Tensor]:
-        context, cancellation = self._context, Cancellation(timeout)
+        dispatcher, stop = self._dispatcher, Cancellation(timeout)
         if not isinstance(tensors, Sequence) or len(tensors) != len(self):
             raise InvalidArgument(
                 f"{kind} takes a list of {len(self)} tensors, one for each member"
             )
-        with context._resources.owner.lease(cancellation):
-            return self._operate(kind, tensors, cancellation, source, parameters)
-
-    def _operate(
-        self,
-        kind: Kind,
-        tensors: Sequence[Any],
-        cancellation: Cancellation,
-        source: int | None,
-        parameters: dict[str, Any],
-    ) -> list[Tensor]:
-        context = self._context
-        pairs = zip(tensors, self.devices, strict=True)
-        arrays = [np.asarray(context._fetch(*pair)._array) for pair in pairs]
-        meeting = Meeting(self._team)
-        members = [
-            partial(meeting.perform, rank, 0, kind, array, is_source=rank == source, **parameters)
-            for rank, array in enumerate(arrays)
-        ]
-        try:
-            results = together(members, cancellation)
-        finally:
-            meeting.end()
-        return [Tensor(*pair, context) for pair in zip(results, self.devices, strict=True)]
+        with dispatcher.resources.owner.lease(stop):
+            return dispatcher.collective(self._team, kind, tensors, stop, source, parameters)

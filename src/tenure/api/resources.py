@@ -1,11 +1,14 @@
 """What a context owns: its devices, its providers, and a lease on the thread pool."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from contextlib import suppress
 
+from tenure.api.accelerators import accelerators
+from tenure.api.provider_choice import CPU_ONLY, ProviderChoice, host_providers
 from tenure.api.version import Site
 from tenure.core.errors import InvalidArgument
+from tenure.core.lazy import lazy
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.core.pages import may_become_executable
@@ -13,13 +16,10 @@ from tenure.jit.pool import POOL
 from tenure.providers.contract import Provider
 from tenure.providers.cpu import CpuProvider
 from tenure.providers.reference import ReferenceProvider
-from tenure.providers.registry import PROVIDERS, get_available_providers
-from tenure.runtime.devices import DeviceList, local_devices
+from tenure.providers.registry import PROVIDERS
+from tenure.runtime.device_memory import DeviceMemory
+from tenure.runtime.devices import Device, DeviceList, listed, local_devices
 from tenure.runtime.team import Team
-
-Options: TypeAlias = Mapping[Any, Any]
-ProviderList: TypeAlias = Sequence[str | tuple[str, Options]]
-ProviderChoice: TypeAlias = dict[str, dict[str, str]]  # options by name, in priority order
 
 MOST_DEVICES = 256
 _NO_GENERATED_CODE = (
@@ -29,12 +29,13 @@ _NO_GENERATED_CODE = (
 
 
 class Resources:
-    """Sessions and eager operators depend on `owner`. None of this refers back to a `Context`."""
+    """A context's devices and providers. Its sessions and eager calls depend on `owner`."""
 
-    def __init__(self, name: str, cpu_devices: int) -> None:
+    def __init__(self, name: str, cpu_devices: int, choice: ProviderChoice = CPU_ONLY) -> None:
         if not isinstance(cpu_devices, int) or not 1 <= cpu_devices <= MOST_DEVICES:
             raise InvalidArgument(f"cpu_devices is {cpu_devices!r}, not from 1 to {MOST_DEVICES}")
-        self.devices = local_devices(cpu_devices)
+        self._local_cpus = local_devices(cpu_devices)
+        self._choice = choice
         self._providers: dict[object, Provider] = {}
         self._lock = ProcessLock()
         self.site: Site | None = None
@@ -42,18 +43,54 @@ class Resources:
         try:
             self.owner.own(POOL.join(self.owner), POOL.leave)
             # As a dependent, this is released as soon as closing begins, which wakes waiting runs.
-            self.team = Owner(name, self.owner).own(Team(self.devices), Team.disband)
+            self.team = Owner(name, self.owner).own(Team(self._local_cpus), Team.disband)
         except BaseException:
             self.owner.close(wait=False)
             raise
 
-    def move_to(self, site: Site, devices: DeviceList) -> None:
+    def move_to(self, site: Site) -> None:
         """Take the devices of other processes in place of this one's, before any is used."""
-        self.site, self.devices, self.owner.name = site, devices, "the cluster"
-        self.team = Owner(self.owner.name, self.owner).own(Team(devices), Team.disband)
+        self.site, self.owner.name = site, "the cluster"
+        self.team = Owner(self.owner.name, self.owner).own(Team(site.devices), Team.disband)
+
+    @property
+    def cpus(self) -> DeviceList:
+        return self.site.devices if self.site else self._local_cpus
+
+    @property
+    def devices(self) -> DeviceList:
+        """The CPU devices, and then any GPUs."""
+        return self.cpus if self.site else DeviceList([*self.cpus, *self._accelerators])
+
+    def find(self, name: str | Device | None) -> Device:
+        """The device of that name, or for None the first."""
+        with suppress(InvalidArgument):
+            return self.cpus[0] if name is None else self.cpus.find(name)
+        return self.devices.find(name or "")
+
+    def choice_for(
+        self, given: ProviderChoice | None, devices: Sequence[str | Device] | None
+    ) -> ProviderChoice:
+        """The providers of a session on these devices. That of a GPU comes first."""
+        choice = given or self._choice
+        for device in map(self.find, listed(devices) or ()):
+            if device.type != "CPU":
+                own = accelerators(self.cpus[0], self._choice | choice)
+                return next(own[d] for d in own if d.name == device.name) | host_providers(choice)
+        return choice
+
+    def providers_on(self, device: Device) -> dict[str, Provider]:
+        """The providers of an eager call on this device."""
+        own = {} if device.type == "CPU" else self._accelerators[device]
+        return self.providers(own | host_providers(self._choice))
+
+    def memory_of(self, device: Device) -> DeviceMemory | None:
+        if device.type == "CPU":
+            return None
+        return next(iter(self.providers_on(device).values())).memory
 
     def providers(self, choice: ProviderChoice) -> dict[str, Provider]:
-        """With the reference provider last, to take what is left. Each is made on first use."""
+        """The chosen providers, made on first use, and last the reference provider."""
         found = {}
         if CpuProvider.name in choice and not may_become_executable():
             choice = {name: choice[name] for name in choice if name != CpuProvider.name}
@@ -66,34 +103,7 @@ class Resources:
                 found[name] = self._providers[key]
         return found
 
-
-def choose_providers(
-    providers: ProviderList | None, provider_options: Sequence[Options] | None
-) -> ProviderChoice:
-    """By onnxruntime's rules."""
-    entries: list[object] = [providers] if isinstance(providers, str) else list(providers or ())
-    if providers and provider_options:
-        if len(provider_options) != len(entries) or not all(isinstance(e, str) for e in entries):
-            raise ValueError("provider_options needs one dict for each name in providers")
-        entries = list(zip(map(str, entries), provider_options, strict=True))
-    chosen: ProviderChoice = {}
-    for entry in entries:
-        match entry:
-            case str(name):
-                options: Options = {}
-            case (str(name), Mapping() as options):
-                pass
-            case _:
-                raise ValueError(f"a provider is a name or a (name, dict) pair, not {entry!r}")
-        given = {str(key): str(value) for key, value in options.items()}
-        if (kind := PROVIDERS.get(name)) is None:
-            message = f"provider {name!r} is not available, only {get_available_providers()}"
-            warnings.warn(message, stacklevel=3)
-        elif name in chosen:
-            warnings.warn(f"provider {name!r} is listed twice; the first counts", stacklevel=3)
-        elif obstacle := kind.obstacle({**kind.default_options, **given}):
-            warnings.warn(f"provider {name!r} is not available: {obstacle}", stacklevel=3)
-        else:
-            chosen[name] = {**kind.default_options, **given}
-    chosen.setdefault(CpuProvider.name, {})
-    return chosen
+    @lazy
+    def _accelerators(self) -> dict[Device, ProviderChoice]:
+        """The GPUs. Looking for them may import PyTorch, so only what needs one does it."""
+        return accelerators(self.cpus[0], self._choice)

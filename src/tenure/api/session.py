@@ -1,33 +1,41 @@
-"""onnxruntime's `InferenceSession`: its constructor, its accessors, and pickling.
-
-Runs, changes and the close are in `base_session`.
-"""
+"""onnxruntime's `InferenceSession`, with what Tenure adds to it."""
 
 import copy
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Self
 
-from tenure.api.base_session import CPU_ONLY, Names, Session, announce_fallback
-from tenure.api.base_session import Feeds as Feeds
 from tenure.api.binding import IOBinding
 from tenure.api.cache_entry import Entry
 from tenure.api.context import Context
 from tenure.api.descriptions import NodeArg, node_args, with_inference
+from tenure.api.functions import FunctionLibrary
+from tenure.api.loaded_model import Feeds, LoadedModel, Names, announce_fallback
 from tenure.api.opening import open_model, open_pickled
 from tenure.api.optimized_model import save_optimized_model
 from tenure.api.options import RunOptions, SessionOptions
-from tenure.api.resources import Options, ProviderChoice, ProviderList, choose_providers
+from tenure.api.provider_choice import (
+    CPU_ONLY,
+    Options,
+    ProviderChoice,
+    ProviderList,
+    choose_providers,
+)
 from tenure.api.settings import Settings
 from tenure.api.values import OrtValue
+from tenure.api.weights import WeightInfo
+from tenure.core.cancellation import Cancellation
 from tenure.core.errors import EPFail, InvalidArgument
 from tenure.core.lazy import overridable
 from tenure.core.system.imports import atomic_import
 from tenure.runtime.devices import Device
+from tenure.runtime.plan import Plan
 from tenure.runtime.source import ModelMetadata, Source
-from tenure.runtime.splits import Way
+from tenure.runtime.splits import BatchAxes, Way
 
 if TYPE_CHECKING:
     from tenure.graph.load import Model
@@ -35,7 +43,7 @@ if TYPE_CHECKING:
 _PICKLE_FORMAT = 1
 
 
-class InferenceSession(Session):
+class InferenceSession:
     """A loaded model. Any number of threads may run it at once.
 
     `close`, or the end of a `with` block, gives its memory back. So does dropping it.
@@ -65,7 +73,6 @@ class InferenceSession(Session):
         options = sess_options or SessionOptions()
         is_path = isinstance(path_or_bytes, str | os.PathLike)
         self._model_path = str(path_or_bytes) if is_path else None
-        self._enable_fallback = bool(int(enable_fallback))
         library = context.functions.snapshot() if context else {}
         read = partial(open_model, path_or_bytes, options, library, memory_limit)
         settings = Settings.of(options, CPU_ONLY, memory_limit, context, devices, split)
@@ -75,32 +82,57 @@ class InferenceSession(Session):
             chosen = choose_providers(providers, provider_options)
             if context is None:
                 return chosen
-            return context._providers_for(chosen if providers else None, devices)
+            return context.resources.choice_for(chosen if providers else None, devices)
 
-        self._open(read, settings, context, choose)
+        self.loaded_model = _open(read, settings, context, choose, bool(int(enable_fallback)))
         try:
-            save_optimized_model(self._runner.source(), settings.options, path_or_bytes)
+            save_optimized_model(self.loaded_model.runner.source(), settings.options, path_or_bytes)
         except BaseException:
             self.close()
             raise
 
-    def _open(
+    def run(
         self,
-        read: Callable[[Entry], Source],
-        settings: Settings,
-        context: Context | None,
-        choose: Callable[[], ProviderChoice],
+        output_names: Names,
+        input_feed: Feeds,
+        run_options: RunOptions | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> list[Any]:
+        """Compute the named values, or all outputs. The results belong to the caller.
+
+        Any value of the model's main graph can be named. `timeout` is in seconds.
+        """
+        return self.loaded_model.run(output_names, input_feed, _cancellation(timeout, run_options))
+
+    async def arun(
+        self,
+        output_names: Names,
+        input_feed: Feeds,
+        run_options: RunOptions | None = None,
+        *,
+        timeout: float | None = None,
+    ) -> list[Any]:
+        """`run`, on another thread. Cancelling the task cancels the run, and waits for its end."""
+        # With a deadline, however far, its planning outlives a task that is cancelled.
+        cancellation = _cancellation(math.inf if timeout is None else timeout, run_options)
+        return await self.loaded_model.arun(output_names, input_feed, cancellation)
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Feeds,
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        run_options: RunOptions | None = None,
     ) -> None:
-        """Load on the providers that `choose` gives, or on the CPU if those cannot start."""
-        chosen = None
-        try:
-            chosen = choose()
-            super().__init__(read, replace(settings, providers=chosen), context)
-        except (ValueError, RuntimeError, EPFail) as error:
-            if not self._enable_fallback or chosen == CPU_ONLY:
-                raise
-            announce_fallback(error)
-            super().__init__(read, replace(settings, providers=CPU_ONLY), context)
+        """Return at once. Another thread calls `callback(results, user_data, error)`.
+
+        `error` is "" on success, and otherwise `results` is empty. The feeds are copied, and the
+        session stays open until the callback has returned.
+        """
+        cancellation = _cancellation(None, run_options)
+        self.loaded_model.run_async(output_names, input_feed, callback, user_data, cancellation)
 
     def run_with_ort_values(
         self,
@@ -108,10 +140,8 @@ class InferenceSession(Session):
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        results = self.run(output_names, input_dict_ort_values, run_options)
-        declared = {port.name: port.type for port in self._outputs}
-        names = self._fetches(output_names)
-        return [OrtValue(r, declared.get(n, "")) for n, r in zip(names, results, strict=True)]
+        cancellation = _cancellation(None, run_options)
+        return self.loaded_model.run_for_values(output_names, input_dict_ort_values, cancellation)
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -119,30 +149,79 @@ class InferenceSession(Session):
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
-        if iobinding._session is not self:
-            raise ValueError("the IOBinding belongs to another session")
-        iobinding._run(run_options)
+        iobinding.run_on(self.loaded_model, _cancellation(None, run_options))
+
+    @overridable
+    def plan(self) -> Plan:
+        """The steps that compute the model's outputs. Print it, or iterate over it."""
+        return self.loaded_model.plan
+
+    @overridable
+    def batch_axes(self) -> BatchAxes | None:
+        """The axes along which requests can be joined or cut, or None if that is not proven safe.
+
+        `.inputs` and `.outputs` map names to axes. Row i of every output depends only on row i of
+        those inputs, and on the whole of any input that is not listed.
+        """
+        return self.loaded_model.plan.batch_axes
+
+    @overridable
+    def weights(self) -> Mapping[str, WeightInfo]:
+        """The name, shape and dtype of each weight, by name."""
+        return MappingProxyType(self.loaded_model.weights)
+
+    def update_weights(self, weights: "Mapping[str, Any] | Model") -> None:
+        """Replace some or all weights, while runs go on. If this raises, nothing has changed.
+
+        They come as a dict, a .npz or .safetensors file, or another export of the same graph. A
+        run sees wholly the old weights or the new, and the new if it begins after this returns.
+        """
+        self.loaded_model.update_weights(weights)
+
+    @overridable
+    def functions(self) -> FunctionLibrary:
+        """The model's own functions, over a copy of its context's from the time of the load."""
+        return self.loaded_model.functions()
+
+    def set_providers(
+        self,
+        providers: ProviderList | None = None,
+        provider_options: Sequence[Options] | None = None,
+    ) -> None:
+        """Plan the model anew, while runs go on. If this raises, nothing has changed."""
+        self.loaded_model.set_providers(choose_providers(providers, provider_options))
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Refuse new runs, wait for those under way or cancel them, and free all. Repeatable."""
+        self.loaded_model.close(cancel=cancel)
+
+    def __enter__(self) -> Self:
+        with self.loaded_model.runner.owner.lease():
+            return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles may be stored, so this is ONNX, arrays and built-in types, and is versioned."""
         with atomic_import():
             from tenure.graph.load import skeleton_with_functions
 
-        with self._runner.owner.lease():
-            source = self._runner.source()
+        with self.loaded_model.runner.owner.lease():
+            source = self.loaded_model.runner.source()
             return {
                 "format": _PICKLE_FORMAT,
                 "model": skeleton_with_functions(source),
                 "weights": dict(source.weights),
                 "path": self._model_path,
-                "settings": self._settings.to_plain(),
-                "enable_fallback": self._enable_fallback,
+                "settings": self.loaded_model.settings.to_plain(),
+                "enable_fallback": self.loaded_model.enable_fallback,
             }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > _PICKLE_FORMAT:
             raise InvalidArgument("the session was pickled by a newer release of Tenure")
-        self._model_path, self._enable_fallback = state["path"], state.get("enable_fallback", True)
+        self._model_path, falls_back = state["path"], state.get("enable_fallback", True)
         settings = Settings.from_plain(state["settings"])
         read = partial(
             open_pickled,
@@ -151,42 +230,43 @@ class InferenceSession(Session):
             settings.memory_limit,
             options=settings.options,
         )
-        self._open(read, settings, None, lambda: settings.providers)
+        self.loaded_model = _open(read, settings, None, lambda: settings.providers, falls_back)
 
     def get_inputs(self) -> list[NodeArg]:
-        return node_args(self._inputs)
+        return node_args(self.loaded_model.inputs)
 
     def get_outputs(self) -> list[NodeArg]:
-        return node_args(with_inference(self._outputs, self._inputs, self._runner.current.plans[0]))
+        model = self.loaded_model
+        return node_args(with_inference(model.outputs, model.inputs, model.plan))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return node_args(self._overridable)
+        return node_args(self.loaded_model.overridable)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return copy.deepcopy(self._metadata)
+        return copy.deepcopy(self.loaded_model.metadata)
 
     def get_session_options(self) -> SessionOptions:
-        return copy.copy(self._settings.options)
+        return copy.copy(self.loaded_model.settings.options)
 
     def get_providers(self) -> list[str]:
-        return list(self._settings.providers)
+        return list(self.loaded_model.settings.providers)
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return copy.deepcopy(self._settings.providers)
+        return copy.deepcopy(self.loaded_model.settings.providers)
 
     def enable_fallback(self) -> None:
         """When a provider raises `EPFail` in a run, move to the CPU and run again."""
-        self._enable_fallback = True
+        self.loaded_model.enable_fallback = True
 
     def disable_fallback(self) -> None:
-        self._enable_fallback = False
+        self.loaded_model.enable_fallback = False
 
     def end_profiling(self) -> str:
         """Write the profile and return its file's name, or "" if there is none to write."""
-        return self._profile.end() if self._profile else ""
+        return profile.end() if (profile := self.loaded_model.profile) else ""
 
     def get_profiling_start_time_ns(self) -> int:
-        return self._profile.start_time_ns if self._profile else 0
+        return profile.start_time_ns if (profile := self.loaded_model.profile) else 0
 
     # Private in onnxruntime too, but libraries read them.
     _providers = overridable(get_providers)
@@ -195,3 +275,31 @@ class InferenceSession(Session):
     _inputs_meta = overridable(get_inputs)
     _outputs_meta = overridable(get_outputs)
     _fallback_providers = overridable(lambda _: [*CPU_ONLY])
+    _enable_fallback = overridable(lambda self: self.loaded_model.enable_fallback)
+
+
+def _open(
+    read: Callable[[Entry], Source],
+    settings: Settings,
+    context: Context | None,
+    choose: Callable[[], ProviderChoice],
+    falls_back: bool,
+) -> LoadedModel:
+    """Load on the providers that `choose` gives, or on the CPU if those cannot start."""
+    chosen = None
+    try:
+        chosen = choose()
+        model = LoadedModel(read, replace(settings, providers=chosen), context)
+    except (ValueError, RuntimeError, EPFail) as error:
+        if not falls_back or chosen == CPU_ONLY:
+            raise
+        announce_fallback(error)
+        model = LoadedModel(read, replace(settings, providers=CPU_ONLY), context)
+    model.enable_fallback = falls_back
+    return model
+
+
+def _cancellation(timeout: float | None, run_options: RunOptions | None) -> Cancellation:
+    if run_options is not None and not hasattr(run_options, "terminate"):
+        raise TypeError(f"run_options is {run_options!r}, not a RunOptions. Did you mean timeout=?")
+    return Cancellation(timeout, run_options)

@@ -8,7 +8,8 @@ from typing import Any, Self
 from tenure.api.cache_entry import Entry
 from tenure.api.context import Context
 from tenure.api.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, SessionOptions
-from tenure.api.resources import ProviderChoice, Resources, choose_providers
+from tenure.api.provider_choice import ProviderChoice, choose_providers
+from tenure.api.resources import Resources
 from tenure.api.version import Setup
 from tenure.core.errors import InvalidArgument
 from tenure.jit.pool import POOL
@@ -46,8 +47,8 @@ class Settings:
         options.validate()
         if split not in (None, *WAYS):
             raise InvalidArgument(f"split is {split!r}, but must be None or one of {list(WAYS)}")
-        available = context._cpus if context else local_devices(1)
-        find, wanted = context._find if context else available.find, listed(devices)
+        available = context.resources.cpus if context else local_devices(1)
+        find, wanted = context.resources.find if context else available.find, listed(devices)
         found = [*(available if wanted is None else map(find, wanted))]
         if accelerators := [device.name for device in found if device.type != "CPU"]:
             if len(found) > 1:

@@ -1,34 +1,123 @@
-"""Eager tensors."""
+"""Eager tensors, and the interface of what computes on them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, NoReturn, Protocol, TypeAlias, get_args
 
 import numpy as np
 
 from tenure.api import dlpack
+from tenure.api.resources import Resources
+from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import BOOL, CODES, FLOAT32, STRING, Array, DType
 from tenure.core.errors import InvalidArgument
+from tenure.runtime.collectives import Kind
 from tenure.runtime.device_memory import DeviceArray
 from tenure.runtime.devices import Device
+from tenure.runtime.functions import Definitions, FunctionId
+from tenure.runtime.team import Team
 
-if TYPE_CHECKING:
-    from tenure.api.context import Context
+CopyPolicy: TypeAlias = Literal["silent", "explicit"]
 
 
-def _binary(name: str, *, swapped: bool = False) -> Callable[[Tensor, Any], Tensor]:
-    def apply(self: Tensor, other: Any) -> Tensor:
-        return self._apply(name, other, self) if swapped else self._apply(name, self, other)
+class Storage(Protocol):
+    """A tensor's elements: an array on the host, on a GPU or on a worker."""
+
+    @property
+    def dtype(self) -> DType: ...
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __dlpack_device__(self) -> tuple[int, int]: ...
+
+
+class Dispatcher(ABC):
+    """Computes on the tensors of one context, which stays open for as long as this lives."""
+
+    def __init__(self, resources: Resources, policy: CopyPolicy) -> None:
+        self.resources = resources
+        self._policy, self._this_thread = policy, threading.local()
+        resources.owner.close_with(self)
+
+    @abstractmethod
+    def place(self, data: Any, device: str | Device | None, dtype: DType | None) -> Tensor:
+        """A new tensor with a copy of the data."""
+
+    @abstractmethod
+    def move(self, tensor: Tensor, device: str | Device) -> Tensor:
+        """One of this context's tensors, on that device."""
+
+    @abstractmethod
+    def call(
+        self,
+        callee: FunctionId,
+        functions: Definitions,
+        inputs: Sequence[Any],
+        attributes: dict[str, Any],
+    ) -> list[Tensor]:
+        """Call an operator, or one of `functions`, which also has all that it calls."""
+
+    @abstractmethod
+    def collective(
+        self,
+        team: Team,
+        kind: Kind,
+        tensors: Sequence[Any],
+        cancellation: Cancellation,
+        source: int | None,
+        parameters: dict[str, Any],
+    ) -> list[Tensor]:
+        """Perform a collective operation on one tensor of each member."""
+
+    @contextmanager
+    def copy_policy(self, policy: CopyPolicy) -> Iterator[None]:
+        before = getattr(self._this_thread, "policy", self._policy)
+        self._this_thread.policy = checked_policy(policy)
+        try:
+            yield
+        finally:
+            self._this_thread.policy = before
+
+    def _check_movable(self, given: Tensor, device: Device) -> None:
+        if given.dispatcher is not self:
+            raise InvalidArgument(
+                "a tensor belongs to another context: copy it with context.tensor"
+            )
+        policy = getattr(self._this_thread, "policy", self._policy)
+        if given.device != device.name and policy == "explicit":
+            raise InvalidArgument(
+                f"a tensor is on {given.device}, but is needed on {device.name}. "
+                "The copy policy is 'explicit', so move it with .to(device)."
+            )
+
+
+def checked_policy(policy: CopyPolicy) -> CopyPolicy:
+    if policy not in get_args(CopyPolicy):
+        raise InvalidArgument(f"a copy policy is 'silent' or 'explicit', not {policy!r}")
+    return policy
+
+
+def _operator(name: str, *, swapped: bool = False) -> Callable[..., Tensor]:
+    callee = FunctionId("", name)
+
+    def apply(self: Tensor, *others: Any) -> Tensor:
+        inputs = (*others, self) if swapped else (self, *others)
+        return self.dispatcher.call(callee, {}, inputs, {})[0]
 
     return apply
 
 
 def _logical(name: str) -> Callable[..., Tensor]:
-    def apply(self: Tensor, *others: Any) -> Tensor:
-        return self._apply(name if self.dtype == BOOL else f"Bitwise{name}", self, *others)
+    on_bools, on_integers = _operator(name), _operator(f"Bitwise{name}")
+    return lambda self, *others: (on_bools if self.dtype == BOOL else on_integers)(self, *others)
 
-    return apply
+
+_POWER = _operator("Pow", swapped=True)
 
 
 class Tensor:
@@ -37,18 +126,18 @@ class Tensor:
     Its operators mean what ONNX's do: `/` on integers rounds towards zero, and dtypes must agree.
     """
 
-    __slots__ = ("__weakref__", "_array", "_context", "_device")
+    __slots__ = ("__weakref__", "dispatcher", "location", "storage")  # for Tenure's own use
     __array_ufunc__ = None  # so that `array + tensor` comes here too
 
-    def __init__(self, array: Array | DeviceArray, device: Device, context: Context) -> None:
-        self._array = array
-        self._device = device
-        self._context = context
+    def __init__(self, storage: Storage, location: Device, dispatcher: Dispatcher) -> None:
+        self.storage = storage
+        self.location = location
+        self.dispatcher = dispatcher
 
     @property
     def device(self) -> str:
         """The full name of the device that computed it."""
-        return self._device.name
+        return self.location.name
 
     @property
     def backing_device(self) -> str:
@@ -56,60 +145,49 @@ class Tensor:
 
         That is the host's for a GPU's tensor of a dtype which the GPU lacks, such as strings.
         """
-        is_here = self._device.type == "CPU" or self._on_device
-        return (self._device if is_here else self._context._find(None)).name
-
-    @property
-    def _on_device(self) -> DeviceArray | None:
-        if self._device.type == "CPU":
-            return None
-        return self._array if isinstance(self._array, DeviceArray) else None
+        is_here = self.location.type == "CPU" or isinstance(self.storage, DeviceArray)
+        return (self.location if is_here else self.dispatcher.resources.find(None)).name
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._array.shape
+        return self.storage.shape
 
     @property
     def dtype(self) -> DType:
-        return self._array.dtype
+        return self.storage.dtype
 
     def numpy(self) -> Array:
         """A copy, which belongs to the caller. It works after the context has closed, too."""
-        array = self._array
-        return array.numpy() if isinstance(array, DeviceArray) else array.copy()
+        return np.array(self.storage, copy=True)
 
     def to(self, device: str | Device) -> Tensor:
         """A copy on another device, or a tensor that shares this one's memory on the same."""
-        context = self._context
-        with context._resources.owner.lease():
-            if (target := context._find(device)) is self._device:
-                return Tensor(self._array, target, context)
-            return context._copy_onto(target, self._array)
+        return self.dispatcher.move(self, device)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
-        view = np.asarray(self._array, copy=False if copy is False else None).view()
+        view = np.asarray(self.storage, copy=False if copy is False else None).view()
         view.flags.writeable = False
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, **keywords: Any) -> Any:
         """The consumer shares the tensor's memory, keeps it alive, and must not write to it."""
-        return dlpack.to_capsule(self._array, **keywords)
+        return dlpack.to_capsule(self.storage, **keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._array.__dlpack_device__()
+        return self.storage.__dlpack_device__()
 
     def __bool__(self) -> bool:
-        return bool(np.asarray(self._array))
+        return bool(np.asarray(self.storage))
 
     def __repr__(self) -> str:
-        numbers = np.array2string(np.asarray(self._array), prefix="Tensor(")
+        if not isinstance(self.storage, np.ndarray | DeviceArray):  # not worth a worker's time
+            return f"Tensor(shape={self.shape}, {self.dtype}, {self.device})"
+        numbers = np.array2string(np.asarray(self.storage), prefix="Tensor(")
         return f"Tensor({numbers}, {self.dtype}, {self.device})"
 
-    def __neg__(self) -> Tensor:
-        return self._apply("Neg", self)
-
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return ~self._apply("Equal", self, other)
+        different: Tensor = ~(self == other)
+        return different
 
     __hash__ = object.__hash__
 
@@ -117,29 +195,23 @@ class Tensor:
         raise TypeError("a tensor belongs to its context, and does not pickle: use .numpy()")
 
     def __rpow__(self, base: Any) -> Tensor:
-        return self._apply("Pow", as_array(base, self.dtype), self)  # Pow keeps its base's dtype
+        return _POWER(self, as_array(base, self.dtype))  # Pow keeps its base's dtype
 
-    def __abs__(self) -> Tensor:
-        return self._apply("Abs", self)
-
-    __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
-    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", swapped=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", swapped=True)
-    __mod__, __rmod__ = _binary("Mod"), _binary("Mod", swapped=True)
-    __pow__ = _binary("Pow")
-    __eq__ = _binary("Equal")  # type: ignore[assignment]
-    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", swapped=True)
-    __lt__, __le__ = _binary("Less"), _binary("LessOrEqual")
-    __gt__, __ge__ = _binary("Greater"), _binary("GreaterOrEqual")
+    __neg__, __abs__ = _operator("Neg"), _operator("Abs")
+    __add__, __radd__ = _operator("Add"), _operator("Add", swapped=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swapped=True)
+    __mod__, __rmod__ = _operator("Mod"), _operator("Mod", swapped=True)
+    __pow__ = _operator("Pow")
+    __eq__ = _operator("Equal")  # type: ignore[assignment]
+    __matmul__, __rmatmul__ = _operator("MatMul"), _operator("MatMul", swapped=True)
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __and__ = __rand__ = _logical("And")
     __or__ = __ror__ = _logical("Or")
     __xor__ = __rxor__ = _logical("Xor")
     __invert__ = _logical("Not")
-
-    def _apply(self, operator: str, *inputs: Any) -> Tensor:
-        result: Tensor = getattr(self._context.ops, operator)(*inputs)
-        return result
 
 
 def as_array(given: Any, dtype: DType | None = None) -> Array:

@@ -31,10 +31,10 @@ class Address(int):
 class OrtValue:
     """It shares the memory of the tensor that it was made from, and keeps that alive."""
 
-    __slots__ = ("__weakref__", "_content", "_declared")
+    __slots__ = ("__weakref__", "_declared", "content")
 
     def __init__(self, content: Any = None, declared: str = "") -> None:
-        self._content = content
+        self.content = content
         self._declared = declared  # the model's name for a type that the content does not show
 
     @classmethod
@@ -84,29 +84,29 @@ class OrtValue:
         return cls.ortvalue_from_numpy(dlpack.to_array(tensor))
 
     @property
-    def _tensor(self) -> Array | DeviceArray:
+    def tensor(self) -> Array | DeviceArray:
         if not self.is_tensor():
             held = f"a {self.data_type()}" if self.has_value() else "no value"
             raise BindingFailed(f"this OrtValue holds {held}, not a tensor")
-        tensor: Array | DeviceArray = self._content
+        tensor: Array | DeviceArray = self.content
         return tensor
 
     @property
-    def _on_device(self) -> DeviceArray | None:
-        return self._content if isinstance(self._content, DeviceArray) else None
+    def on_device(self) -> DeviceArray | None:
+        return self.content if isinstance(self.content, DeviceArray) else None
 
     def numpy(self) -> Array:
         """A view, or a copy of a tensor that is on a device."""
-        return np.asarray(self._tensor).view()
+        return np.asarray(self.tensor).view()
 
     def shape(self) -> list[int]:
-        return list(self._tensor.shape)
+        return list(self.tensor.shape)
 
     def data_type(self) -> str:
         if self.is_tensor():
-            return TYPE_NAMES[self._content.dtype]
-        if self.is_tensor_sequence() and self._content:
-            return f"seq({TYPE_NAMES[self._content[0].dtype]})"
+            return TYPE_NAMES[self.content.dtype]
+        if self.is_tensor_sequence() and self.content:
+            return f"seq({TYPE_NAMES[self.content[0].dtype]})"
         return self._declared
 
     def element_type(self) -> int:
@@ -118,34 +118,34 @@ class OrtValue:
         raise BindingFailed(f"this OrtValue holds no tensors, but {name or 'nothing'}")
 
     def device_name(self) -> str:
-        return self._on_device.memory.kind.label if self._on_device else "cpu"
+        return self.on_device.memory.kind.label if self.on_device else "cpu"
 
     def data_ptr(self) -> int:
-        tensor = self._tensor
+        tensor = self.tensor
         address = Address(tensor.ctypes.data if isinstance(tensor, np.ndarray) else tensor.address)
         address.owner = tensor
         return address
 
     def tensor_size_in_bytes(self) -> int:
-        return self._tensor.nbytes
+        return self.tensor.nbytes
 
     def has_value(self) -> bool:
-        return self._content is not None
+        return self.content is not None
 
     def is_tensor(self) -> bool:
-        return isinstance(self._content, np.ndarray | DeviceArray)
+        return isinstance(self.content, np.ndarray | DeviceArray)
 
     def is_tensor_sequence(self) -> bool:
-        if not isinstance(self._content, list) or "map(" in self._declared:
+        if not isinstance(self.content, list) or "map(" in self._declared:
             return False
-        return all(isinstance(item, np.ndarray) for item in self._content)
+        return all(isinstance(item, np.ndarray) for item in self.content)
 
     def is_sparse_tensor(self) -> bool:
         return False
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Copy in as many elements of the same type, in any shape."""
-        old, new = self._tensor, data._tensor if isinstance(data, OrtValue) else np.asarray(data)
+        old, new = self.tensor, data.tensor if isinstance(data, OrtValue) else np.asarray(data)
         if (new.dtype, new.size) != (old.dtype, old.size):
             raise BindingFailed(
                 f"this OrtValue holds {old.size} of {old.dtype}, not {new.size} of {new.dtype}"
@@ -158,13 +158,13 @@ class OrtValue:
             raise BindingFailed("this OrtValue was made from a read-only array")
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
-        return np.array(self._tensor, dtype, copy=copy)
+        return np.array(self.tensor, dtype, copy=copy)
 
     def __dlpack__(self, **keywords: Any) -> Any:
-        return dlpack.to_capsule(self._tensor, **keywords)
+        return dlpack.to_capsule(self.tensor, **keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._tensor.__dlpack_device__()
+        return self.tensor.__dlpack_device__()
 
 
 def at_address(

@@ -18,6 +18,7 @@ from tenure.providers.registry import BUILT_IN
 from tenure.runtime import memory, weights
 from tenure.runtime.constants import ConstantStore
 from tenure.runtime.device_memory import DeviceMemory
+from tenure.runtime.devices import DeviceList
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits
 from tenure.runtime.functions import reachable
@@ -57,6 +58,9 @@ class Runnable(Protocol):
 
 class Site(Protocol):
     """Other processes, in which a context's plans are built and run."""
+
+    @property
+    def devices(self) -> DeviceList: ...
 
     def adapt(self, setup: "Setup", threads: int) -> "Setup":
         """With the limits that hold there. `threads` are those asked for, or 0."""

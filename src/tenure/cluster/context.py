@@ -7,20 +7,15 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import DTypeLike
-
-from tenure.api.context import Context, CopyPolicy
-from tenure.api.groups import Group
-from tenure.api.resources import MOST_DEVICES, Options, ProviderList
-from tenure.api.tensors import Tensor, as_array
-from tenure.core.cancellation import Cancellation
+from tenure.api.context import Context
+from tenure.api.provider_choice import Options, ProviderList
+from tenure.api.resources import MOST_DEVICES
+from tenure.api.tensors import CopyPolicy, Dispatcher
 from tenure.core.errors import InvalidArgument
 from tenure.core.system.imports import atomic_import
-from tenure.runtime.devices import Device, DeviceList
 
 if TYPE_CHECKING:
-    from tenure.cluster.fleet import Member, Worker
+    from tenure.cluster.fleet import Worker
 
 _PACKAGES = {"psutil": "psutil", "pyzmq": "zmq", "ray": "ray"}  # and the module of each
 
@@ -56,51 +51,25 @@ class Cluster(Context):
             raise ImportError(f"a cluster needs packages that are not installed: {command}")
         with atomic_import():
             from tenure.cluster.fleet import Terms
-            from tenure.cluster.site import ClusterSite
-            from tenure.cluster.tensors import RemoteEager
 
+        self._terms = Terms(workers, threads_per_worker, memory_limit, heartbeat_limit, address)
         super().__init__(1, providers, provider_options, copy_policy=copy_policy)
-        terms = Terms(workers, threads_per_worker, memory_limit, heartbeat_limit, address)
-        try:
-            with self._resources.owner.lease():
-                site = self._resources.owner.own(ClusterSite(terms), ClusterSite.close)
-                self._resources.move_to(site, site.fleet.devices)
-        except BaseException:
-            self.close()
-            raise
-        self._fleet, self._eager = site.fleet, RemoteEager()
 
     @property
     def workers(self) -> tuple[Worker, ...]:
         """Each has `.name`, `.host`, `.pid` and `.devices`. A lost one stays until replaced."""
         return self._fleet.workers
 
-    @property
-    def devices(self) -> DeviceList:
-        """A snapshot. The device of a worker's replacement has another incarnation."""
-        return self._fleet.devices
-
-    def tensor(
-        self, data: Any, device: str | Device | None = None, dtype: DTypeLike | None = None
-    ) -> Tensor:
+    def _new_dispatcher(self, policy: CopyPolicy) -> Dispatcher:
         with atomic_import():
-            from tenure.cluster.tensors import place
+            from tenure.cluster.dispatcher import RemoteDispatcher
+            from tenure.cluster.site import ClusterSite
 
-        with self._resources.owner.lease(stop := Cancellation()):
-            array = as_array(data, None if dtype is None else np.dtype(dtype))
-            return place(self, array, self._member(device, stop), stop)
-
-    def group(self, devices: Sequence[str | Device] | None = None) -> Group:
-        with atomic_import():
-            from tenure.cluster.tensors import RemoteGroup
-
-        return RemoteGroup(self, super().group(devices).devices)
-
-    def _member(self, device: str | Device | None, stop: Cancellation) -> Member:
-        devices = self._resources.devices
-        return self._fleet.member(
-            (devices[0] if device is None else devices.find(device)).name, stop
-        )
+        with self.resources.owner.lease():
+            site = self.resources.owner.own(ClusterSite(self._terms), ClusterSite.close)
+            self.resources.move_to(site)
+        self._fleet = site.fleet
+        return RemoteDispatcher(self.resources, policy, site.fleet)
 
 
 def _check_range(name: str, given: Any, kind: Any, least: float, most: float = math.inf) -> None:

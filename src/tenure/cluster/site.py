@@ -10,6 +10,7 @@ from tenure.cluster.resolver import Leader
 from tenure.cluster.weights import Depot
 from tenure.core.ownership import Owner
 from tenure.runtime.collectives import LocalResolver
+from tenure.runtime.devices import DeviceList
 from tenure.runtime.plan import Examples
 from tenure.runtime.source import Request, Source
 from tenure.runtime.splits import Link, Split
@@ -24,6 +25,10 @@ class ClusterSite:
     def __init__(self, terms: Terms) -> None:
         self._depot, self._leader = Depot(), LocalResolver()
         self.fleet = Fleet(terms, [self._depot.read, *Leader(self._leader).methods])
+
+    @property
+    def devices(self) -> DeviceList:
+        return self.fleet.devices
 
     def adapt(self, setup: Setup, threads: int) -> Setup:
         terms, count = self.fleet.terms, len(setup.devices)

@@ -12,8 +12,9 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tenure.api.context import Context
-from tenure.api.resources import ProviderChoice
+from tenure.api.eager import LocalDispatcher
+from tenure.api.provider_choice import ProviderChoice
+from tenure.api.resources import Resources
 from tenure.api.tensors import Tensor
 from tenure.api.version import Setup
 from tenure.cluster.crew import start_thread
@@ -65,7 +66,8 @@ class Worker:
         self._held: dict[int, Any] = {}
         self._stock: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
         with ExitStack() as parts:
-            self._context = parts.enter_context(Context())
+            self._dispatcher = LocalDispatcher(Resources("the worker", 1))
+            parts.callback(self._dispatcher.resources.owner.close)
             self._mailbox = Mailbox(
                 Wire(device_name(task), incarnation, host, secret),
                 heartbeat_limit,
@@ -122,7 +124,7 @@ class Worker:
         """This device's share of a plan, as the driver shows it, and the feeds that it reads."""
         if unknown := choice.keys() - PROVIDERS.keys():
             raise InvalidArgument(f"workers have only the built-in providers, not {min(unknown)}")
-        resources = self._context._resources
+        resources = self._dispatcher.resources
         providers = resources.providers(choice)
         source = around_weights(skeleton, self._weights(catalogue, stop))
         with limited_to(limits.memory), stop.heeded():
@@ -207,14 +209,14 @@ class Worker:
         attributes: dict[str, Any],
     ) -> list[Summary]:
         """An eager call. Its results get the numbers from `first_number` up."""
-        context = self._context
+        dispatcher, device = self._dispatcher, self._dispatcher.resources.find(None)
         inputs = [
-            Tensor(self._held[x.number], context.devices[0], context) if type(x) is Held else x
+            Tensor(self._held[x.number], device, dispatcher) if type(x) is Held else x
             for x in inputs
         ]
         library = {function.id: function for function in functions}
         with limited_to(self._memory_limit):
-            results = context._eager.call(context, callee, library, inputs, attributes, stop)
+            results = dispatcher.call(callee, library, inputs, attributes, stop)
         self._afford(sum(np.asarray(tensor).nbytes for tensor in results))
         return [self.keep(stop, n, np.asarray(t)) for n, t in enumerate(results, first_number)]
 

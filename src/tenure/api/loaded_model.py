@@ -1,0 +1,209 @@
+"""The life of a loaded model: it opens, runs, changes and closes."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tenure.api import weights as weight_files
+from tenure.api.background import Background
+from tenure.api.cache_entry import Entry
+from tenure.api.context import Context
+from tenure.api.feeds import FeedChecker
+from tenure.api.functions import BoundLibrary, Change, FunctionLibrary
+from tenure.api.profiling import Profile
+from tenure.api.provider_choice import CPU_ONLY, ProviderChoice
+from tenure.api.resources import Resources
+from tenure.api.runner import Runner
+from tenure.api.settings import Settings
+from tenure.api.values import OrtValue
+from tenure.core.budget import limited_to
+from tenure.core.cancellation import Cancellation
+from tenure.core.errors import EPFail
+from tenure.core.exhaustion import naming_exhaustion
+from tenure.core.locks import ProcessLock
+from tenure.core.ownership import Owner
+from tenure.runtime import memory
+from tenure.runtime.plan import Plan
+from tenure.runtime.source import Source
+from tenure.runtime.team import Seat
+
+if TYPE_CHECKING:
+    from tenure.graph.load import Model
+
+Names = Sequence[str] | None
+Feeds = Mapping[str, Any]
+
+_log = logging.getLogger("tenure")
+
+
+class LoadedModel:
+    """All the state of an `InferenceSession`, whose methods say what these do.
+
+    It is an object of its own so that a subclass of the session is free to use any name.
+    """
+
+    enable_fallback = False  # whether to move to the CPU when a provider fails in a run
+
+    def __init__(
+        self, read: Callable[[Entry], Source], settings: Settings, context: Context | None
+    ) -> None:
+        self.settings, self.context, self._switching = settings, context, ProcessLock()
+        options = settings.options
+        self.profile = Profile(options.profile_file_prefix) if options.enable_profiling else None
+        with naming_exhaustion("the load"), ExitStack() as on_failure:
+            self.resources = (
+                context.resources if context else Resources("the session", settings.cpu_devices)
+            )
+            owner = Owner("the session", self.resources.owner)
+            self._outermost = owner if context else self.resources.owner
+            on_failure.callback(self._outermost.close, cancel=True, wait=False)
+            self._outermost.close_with(self)
+            timing = self.profile and self.profile.span("session_initialization")
+            with owner.lease(), timing or nullcontext():
+                self._load(read, owner)
+            on_failure.pop_all()
+
+    def _load(self, read: Callable[[Entry], Source], owner: Owner) -> None:
+        owner.own(None, lambda _: memory.return_heap())
+        _log.info("reading the model")
+        entry = Entry(owner, self)
+        with limited_to(self.settings.memory_limit):
+            source = read(entry)
+        setup = self.settings.setup(self.resources, entry)
+        self.feeds = FeedChecker(source, is_unsplit=setup.site is None and len(setup.devices) == 1)
+        self.weights = weight_files.describe(source)
+        self.inputs, self.overridable = source.inputs, source.overridable
+        self.outputs, self.metadata = source.outputs, source.metadata
+        self.output_names = tuple(port.name for port in source.outputs)
+        self.runner = Runner(source, setup, owner)
+        self._background = Background(owner, threads=max(2, setup.limits.threads))
+        if self.profile:
+            owner.own(self.profile, Profile.end_with_session)
+
+    def run(self, output_names: Names, input_feed: Feeds, cancellation: Cancellation) -> list[Any]:
+        runner = self.runner
+        try:
+            with runner.owner.lease(cancellation):
+                if runner.current.has_peers:
+                    return self._prepare(output_names, input_feed, cancellation)()
+                feeds = self.feeds.check(input_feed)
+                fetches = self._fetches(output_names)
+                return self._execute(fetches, feeds, cancellation)
+        except (MemoryError, OSError):
+            with naming_exhaustion("the run"):  # only now, since it would slow a small run
+                raise
+
+    async def arun(
+        self, output_names: Names, input_feed: Feeds, cancellation: Cancellation
+    ) -> list[Any]:
+        work = self._prepare(output_names, input_feed, cancellation)
+        return await self._background.wait_for(work, cancellation)
+
+    def run_async(
+        self,
+        output_names: Names,
+        input_feed: Feeds,
+        callback: Callable[[list[Any], Any, str], object],
+        user_data: Any,
+        cancellation: Cancellation,
+    ) -> None:
+        work = self._prepare(output_names, input_feed, cancellation, copies=True)
+
+        def run_and_report(work: Callable[[], list[Any]]) -> None:
+            try:
+                results, problem = work(), ""
+            except Exception as error:
+                results, problem = [], str(error)
+            try:
+                callback(results, user_data, problem)
+            except Exception:
+                _log.exception("the callback of run_async failed")
+
+        self._background.submit(work, cancellation, through=run_and_report)
+
+    def run_for_values(self, names: Names, feeds: Feeds, stop: Cancellation) -> list[OrtValue]:
+        declared = {port.name: port.type for port in self.outputs}
+        results = zip(self.run(names, feeds, stop), self._fetches(names), strict=True)
+        return [OrtValue(result, declared.get(name, "")) for result, name in results]
+
+    @property
+    def plan(self) -> Plan:
+        return self.runner.current.plans[0]
+
+    def update_weights(self, weights: "Mapping[str, Any] | Model") -> None:
+        with self.runner.owner.lease(), naming_exhaustion("the update"):
+            if isinstance(weights, Mapping):
+                arrays = weight_files.from_mapping(weights, self.weights)
+                self.runner.update_weights(lambda _: arrays)
+            else:
+                self.runner.update_weights(partial(weight_files.from_file, weights))
+                memory.return_heap()
+
+    def functions(self) -> FunctionLibrary:
+
+        def commit(change: Change) -> None:
+            with self.runner.owner.lease():
+                self.runner.change_functions(change)
+
+        return BoundLibrary(lambda: self.runner.current.functions, commit)
+
+    def set_providers(self, chosen: ProviderChoice) -> None:
+        with self.runner.owner.lease(), self._switching.held(), naming_exhaustion("the switch"):
+            self.runner.change_providers(self.resources.providers(chosen))
+            self.settings = replace(self.settings, providers=chosen)
+
+    def close(self, *, cancel: bool = False) -> None:
+        self._outermost.close(cancel=cancel)
+
+    def _prepare(
+        self, names: Names, given: Feeds, cancellation: Cancellation, *, copies: bool = False
+    ) -> Callable[[], list[Any]]:
+        """A run to be made later. It takes its turn among peers now, so even bad feeds count."""
+        runner = self.runner
+        with runner.owner.lease(), ExitStack() as turn, naming_exhaustion("the run"):
+            seat = turn.enter_context(runner.take_seat()) if runner.current.has_peers else None
+            feeds = self.feeds.check(given)
+            feeds = copy.deepcopy(feeds) if copies else feeds
+            fetches = self._fetches(names)
+            rest_of_turn = turn.pop_all()
+
+        def work() -> list[Any]:
+            with rest_of_turn, naming_exhaustion("the run"):
+                cancellation.check()
+                return self._execute(fetches, feeds, cancellation, seat)
+
+        return work
+
+    def _execute(
+        self, fetches: Sequence[str], feeds: Feeds, stop: Cancellation, seat: Seat | None = None
+    ) -> list[Any]:
+        runner, ranks, profile = self.runner, self.feeds.ranks(feeds), self.profile
+        providers = self.settings.providers
+        try:
+            if profile is None or not profile.is_recording:
+                return runner.run(fetches, feeds, ranks, stop, seat)
+            with profile.span("model_run"):
+                return runner.run(fetches, feeds, ranks, stop, seat)
+        except EPFail as error:
+            if not self.enable_fallback or providers == CPU_ONLY or seat:  # peers would not retry
+                raise
+            announce_fallback(error)
+        self.set_providers(CPU_ONLY)
+        return self._execute(fetches, feeds, stop)
+
+    def _fetches(self, names: Names) -> tuple[str, ...]:
+        if isinstance(names, str):
+            raise TypeError(f"output_names is a list of names: try [{names!r}]")
+        if not names:
+            return self.output_names
+        return names if isinstance(names, tuple) else tuple(names)
+
+
+def announce_fallback(error: Exception) -> None:
+    message = f"falling back to {[*CPU_ONLY]}, since the providers asked for failed: {error}"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)

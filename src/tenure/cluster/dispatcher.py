@@ -1,0 +1,164 @@
+"""Eager calls and collectives on tensors that live on workers."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from tenure.api import dlpack
+from tenure.api.resources import Resources
+from tenure.api.tensors import CopyPolicy, Dispatcher, Tensor, as_array
+from tenure.cluster.fleet import Fleet, Member
+from tenure.cluster.records import Held, Summary
+from tenure.cluster.switchboard import Call
+from tenure.cluster.worker import Worker
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import Array, DType
+from tenure.runtime.collectives import Kind, Request
+from tenure.runtime.collectives.instances import InstanceRecord
+from tenure.runtime.devices import Device
+from tenure.runtime.functions import Definitions, FunctionId
+from tenure.runtime.team import Team
+
+_MOST_RESULTS = 1024  # of one call
+
+
+class RemoteArray:
+    """A tensor's elements on a worker. They are lost with the worker, and with the cluster."""
+
+    def __init__(self, dispatcher: RemoteDispatcher, member: Member, summary: Summary) -> None:
+        self._dispatcher, self.member = dispatcher, member
+        self.number, self.dtype, self.shape = summary
+        weakref.finalize(self, member.peer.tell, Worker.drop, summary.number).atexit = False
+
+    def tensor(self) -> Tensor:
+        return Tensor(self, self.member.device, self._dispatcher)
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self._dispatcher.fetch(self), dtype)
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return dlpack.to_capsule(self._dispatcher.fetch(self), **keywords)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
+
+class RemoteDispatcher(Dispatcher):
+    """Has workers compute on tensors. Each worker plans its own calls, and keeps the plans."""
+
+    def __init__(self, resources: Resources, policy: CopyPolicy, fleet: Fleet) -> None:
+        super().__init__(resources, policy)
+        self._fleet = fleet
+
+    def place(self, data: Any, device: str | Device | None, dtype: DType | None) -> Tensor:
+        with self.resources.owner.lease(stop := Cancellation()):
+            return self._input(as_array(data, dtype), self._member(device, stop), stop).tensor()
+
+    def move(self, tensor: Tensor, device: str | Device) -> Tensor:
+        with self.resources.owner.lease(stop := Cancellation()):
+            return self._copy(tensor, self._member(device, stop), stop).tensor()
+
+    def fetch(self, array: RemoteArray) -> Array:
+        """A copy of the elements in this process."""
+        with self.resources.owner.lease(stop := Cancellation()):
+            self._fleet.check_process()
+            call = Call(array.member.peer, Worker.fetch, array.number)
+            return self._fleet.switchboard.ask(call, stop)
+
+    def call(
+        self,
+        callee: FunctionId,
+        functions: Definitions,
+        inputs: Sequence[Any],
+        attributes: dict[str, Any],
+    ) -> list[Tensor]:
+        fleet, stop = self._fleet, Cancellation(attributes.pop("timeout", None))
+        ours = (x.location for x in inputs if isinstance(x, Tensor) and x.dispatcher is self)
+        with self.resources.owner.lease(stop):
+            target = self._member(attributes.pop("device", None) or next(ours, None), stop)
+            inputs = [self._input(x, target, stop) if isinstance(x, Tensor) else x for x in inputs]
+            # The results' numbers lie in a range of their own, below all others.
+            first = -_MOST_RESULTS * (next(fleet.numbers) + 1)
+            order = first, callee, [*functions.values()], [*map(_plain, inputs)], attributes
+            try:
+                summaries = fleet.switchboard.ask(Call(target.peer, Worker.call, *order), stop)
+            except BaseException:
+                target.peer.tell(Worker.drop, *range(first, first + _MOST_RESULTS))
+                raise
+            return [RemoteArray(self, target, summary).tensor() for summary in summaries]
+
+    def collective(
+        self,
+        team: Team,
+        kind: Kind,
+        tensors: Sequence[Any],
+        cancellation: Cancellation,
+        source: int | None,
+        parameters: dict[str, Any],
+    ) -> list[Tensor]:
+        """The driver knows each tensor's type, so it checks the operation before it orders it."""
+        fleet = self._fleet
+        members = [fleet.member(device.name, cancellation) for device in team.devices]
+        inputs = [self._input(*pair, cancellation) for pair in zip(tensors, members, strict=True)]
+        devices, record = tuple(member.device for member in members), InstanceRecord()
+        with fleet.step(members, number := next(fleet.numbers)) as step:
+            for rank, array in enumerate(inputs):
+                request = Request(
+                    **vars(team.joins[rank]),
+                    step_id=step,
+                    instance_key=0,
+                    kind=kind,
+                    is_source=rank == source,
+                    **parameters,
+                )
+                record.admit(request, array.dtype, array.shape, devices)
+            if record.error:
+                raise copy(record.error)  # this frame holds the record, which would make a cycle
+            assert record.instance is not None
+            ranks = [member.mailbox for member in members]
+            terms = kind, request.op, request.axis, record.instance
+            calls = [
+                Call(member.peer, Worker.collective, step, ranks, array.number, number, terms)
+                for member, array in zip(members, inputs, strict=True)
+            ]
+            results = zip(members, fleet.switchboard.ask_all(calls, cancellation), strict=True)
+            return [RemoteArray(self, *result).tensor() for result in results]
+
+    def _member(self, device: str | Device | None, stop: Cancellation) -> Member:
+        return self._fleet.member(self.resources.find(device).name, stop)
+
+    def _input(self, given: Any, target: Member, stop: Cancellation) -> RemoteArray:
+        """An input, on the worker that needs it."""
+        if isinstance(given, Tensor):
+            self._check_movable(given, target.device)
+            return self._copy(given, target, stop)
+        with self._fleet.step([target], number := next(self._fleet.numbers)):
+            call = Call(target.peer, Worker.keep, number, as_array(given))
+            return RemoteArray(self, target, self._fleet.switchboard.ask(call, stop))
+
+    def _copy(self, tensor: Tensor, target: Member, stop: Cancellation) -> RemoteArray:
+        """The tensor's elements on that worker, copied only if they are on another."""
+        array, fleet = tensor.storage, self._fleet
+        assert isinstance(array, RemoteArray)
+        array.member.peer.check()
+        if (source := array.member) is target:
+            return array
+        ends, number = (source.mailbox, target.mailbox), next(fleet.numbers)
+        with fleet.step([source, target], number) as step:
+            calls: list[Call[Any]] = [
+                Call(source.peer, Worker.send, step, ends, array.number),
+                Call(target.peer, Worker.receive, step, ends, number),
+            ]
+            return RemoteArray(self, target, fleet.switchboard.ask_all(calls, stop)[1])
+
+
+def _plain(given: Any) -> Any:
+    """An input for the wire. Numbers and lists stay, to take the dtype the operator implies."""
+    if isinstance(given, RemoteArray):
+        return Held(given.number)
+    return given if isinstance(given, int | float | str | list | tuple | None) else as_array(given)
