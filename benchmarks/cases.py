@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from benchmarks import cluster, company, live, models, probes, scale, serving, starts
+from benchmarks import cluster, contention, live, models, probes, scale, serving, starts
 from benchmarks.report import Figure
 from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, race
 
@@ -62,9 +62,9 @@ CASES: dict[str, Callable[..., Iterator[Figure]]] = {
     **{name: workload.measure for name, workload in WORKLOADS.items()},
     "minilm-new-shapes": partial(new_shapes, count=120),
     "first-answers": starts.first_answers,
-    "throughput": company.throughput,
-    "busy-core": company.busy_core,
-    "growth": company.growth,
+    "throughput": contention.throughput,
+    "busy-core": contention.busy_core,
+    "growth": contention.growth,
     "scale": scale.growth,
     "hot-swap": hot_swap,
     "forked-workers": forked_workers,

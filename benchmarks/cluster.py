@@ -130,8 +130,8 @@ def _reduce_as(folder: str, turns: int, rank: int) -> dict[str, dict[str, float]
     from tenure.cluster.mailbox import Mailbox, RemoteTransport
     from tenure.cluster.wire import Wire
     from tenure.core.cancellation import Cancellation
-    from tenure.runtime.collectives import algorithms
-    from tenure.runtime.collectives.peers import Peers
+    from tenure.distributed.collectives import algorithms
+    from tenure.distributed.collectives.peers import Peers
 
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)

@@ -11,7 +11,7 @@ import numpy as np
 import tenure
 from benchmarks import models, probes, quantised
 from benchmarks.report import Figure
-from tenure.cli import contest, terminal
+from tenure.cli import compare, terminal
 from tenure.cli.arrays import Feeds
 from tenure.cli.failure import CommandError
 from tenure.cli.worker import Worker
@@ -23,20 +23,20 @@ OVER_THE_FASTER = "time over the faster peer's"
 
 def race(
     model: Path, warm_up: Feeds, runs: Sequence[Feeds], threads: int, *, openvino: bool = False
-) -> list[contest.Result]:
+) -> list[compare.Result]:
     """Tenure, onnxruntime and, if it is asked for and can run the model, OpenVINO."""
     with terminal.progress("starting") as show, ExitStack() as stack:
 
         def start(*engines: str) -> list[Worker]:
-            return stack.enter_context(contest.start(engines, model, threads, show))
+            return stack.enter_context(compare.start(engines, model, threads, show))
 
         workers = start("tenure", "onnxruntime")
         if openvino:
             with suppress(CommandError):
                 third = start("openvino")
-                contest.race(third, warm_up, [], show)  # a model that loads may yet fail to run
+                compare.race(third, warm_up, [], show)  # a model that loads may yet fail to run
                 workers += third
-        return contest.race(workers, warm_up, runs, show)
+        return compare.race(workers, warm_up, runs, show)
 
 
 def loudness_gap(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:

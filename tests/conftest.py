@@ -9,6 +9,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from tenure.ops import registry
+from tenure.providers.registry import PROVIDERS
+
 # Child processes inherit this. The tests of the cache each turn it on, in a folder of their own.
 os.environ["TENURE_CACHE_DIR"] = ""
 
@@ -63,3 +66,17 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
+
+
+@pytest.fixture(autouse=True)
+def forget_registered_providers():
+    before = dict(PROVIDERS)
+    yield
+    for name in PROVIDERS.keys() - before.keys():
+        del PROVIDERS[name]
+
+
+@pytest.fixture(autouse=True)
+def forget_registered_operators(monkeypatch):
+    registry.load_families()
+    monkeypatch.setattr(registry, "_operators", registry._operators.copy())

@@ -24,8 +24,6 @@ from tenure.api.environment import (
     set_seed,
 )
 from tenure.api.functions import FunctionLibrary
-from tenure.api.groups import Group
-from tenure.api.operators import register_operator
 from tenure.api.options import (
     ExecutionMode,
     ExecutionOrder,
@@ -34,27 +32,29 @@ from tenure.api.options import (
     SessionOptions,
 )
 from tenure.api.session import InferenceSession
-from tenure.api.tensors import Tensor
 from tenure.api.values import OrtValue
-from tenure.api.weights import WeightInfo
 from tenure.cluster.context import Cluster
 from tenure.compat import replace_onnxruntime
+from tenure.core.devices import Device, DeviceName
 from tenure.core.system.imports import atomic_import as _atomic_import
 from tenure.core.system.resources import available_cores, usable_cores, usable_memory
+from tenure.eager.groups import Group
+from tenure.eager.tensors import Tensor
+from tenure.engine.custom_operators import register_operator
+from tenure.engine.weight_updates import WeightInfo
+from tenure.plan.source import ModelMetadata
+from tenure.plan.splits import BatchAxes
 from tenure.providers.contract import Provider
 from tenure.providers.registry import get_all_providers, get_available_providers, register_provider
-from tenure.runtime.devices import Device, DeviceName
-from tenure.runtime.source import ModelMetadata
-from tenure.runtime.splits import BatchAxes
 
 if TYPE_CHECKING:
     from tenure.api.cache import CachedModel, CacheInfo, cache_info, clear_cache
-    from tenure.api.checking import Finding, Report, check
-    from tenure.api.comparison import difference
     from tenure.api.data_files import data_files
-    from tenure.api.lengths import choose_lengths
-    from tenure.api.steps import StepTime, time_steps
-    from tenure.api.timing import Timings, benchmark
+    from tenure.diagnostics.checking import Finding, Report, check
+    from tenure.diagnostics.comparison import difference
+    from tenure.diagnostics.lengths import choose_lengths
+    from tenure.diagnostics.step_times import StepTime, time_steps
+    from tenure.diagnostics.timing import Timings, benchmark
 
 __version__ = "0.1.0"
 
@@ -116,12 +116,12 @@ __all__ = [
 # What a first answer does not need is imported when it is used.
 _LATER = {
     **dict.fromkeys(["CachedModel", "CacheInfo", "cache_info", "clear_cache"], "tenure.api.cache"),
-    **dict.fromkeys(["Finding", "Report", "check"], "tenure.api.checking"),
-    **dict.fromkeys(["Timings", "benchmark"], "tenure.api.timing"),
-    **dict.fromkeys(("StepTime", "time_steps"), "tenure.api.steps"),
-    "choose_lengths": "tenure.api.lengths",
+    **dict.fromkeys(["Finding", "Report", "check"], "tenure.diagnostics.checking"),
+    **dict.fromkeys(["Timings", "benchmark"], "tenure.diagnostics.timing"),
+    **dict.fromkeys(("StepTime", "time_steps"), "tenure.diagnostics.step_times"),
+    "choose_lengths": "tenure.diagnostics.lengths",
     "data_files": "tenure.api.data_files",
-    "difference": "tenure.api.comparison",
+    "difference": "tenure.diagnostics.comparison",
 }
 
 

@@ -1,21 +1,13 @@
 """Tenure's exceptions. Those that onnxruntime also has carry its names."""
 
-from tenure.api.statuses import (
-    BindingFailed,
-    DeviceReset,
-    EngineError,
-    ModelLoadCanceled,
-    ModelLoaded,
-    ModelRequiresCompilation,
-    NoModel,
-    NotFound,
-    RuntimeException,
-)
 from tenure.core.errors import (
     Aborted,
+    BindingFailed,
     Cancelled,
     Closed,
     DeadlineExceeded,
+    DeviceReset,
+    EngineError,
     EPFail,
     Error,
     Fail,
@@ -25,9 +17,15 @@ from tenure.core.errors import (
     InvalidGraph,
     InvalidProtobuf,
     MissingInput,
+    ModelLoadCanceled,
+    ModelLoaded,
+    ModelRequiresCompilation,
+    NoModel,
     NoSuchFile,
+    NotFound,
     NotImplemented,
     ResourceExhausted,
+    RuntimeException,
 )
 
 __all__ = [

@@ -9,13 +9,13 @@ from pathlib import Path
 import pytest
 
 import tenure
-from tests.cache.models import assert_right, layer, saved
+from tests.engine.cache.models import assert_right, layer, saved
 
 PRELUDE = """
 import ctypes, os, resource, sys
 from pathlib import Path
 import numpy as np, tenure
-from tests.cache.models import EXTERNAL, X, layer, right, saved
+from tests.engine.cache.models import EXTERNAL, X, layer, right, saved
 from tests.support import model
 
 folder, libc = Path(sys.argv[1]), ctypes.CDLL(None)
@@ -89,7 +89,7 @@ def test_locked_memory_does_no_harm(tmp_path):
 def test_linking_raises_once_memory_may_not_become_executable(tmp_path):
     script = f"""
         import pytest
-        from tenure.core.pages import may_become_executable
+        from tenure.core.system.pages import may_become_executable
         from tenure.jit import backend
 
         assert may_become_executable()

@@ -8,7 +8,7 @@ import pytest
 import tenure
 from tenure import errors
 from tenure.api.feeds import FeedChecker
-from tenure.graph.load import load
+from tenure.frontends.onnx.load import load
 from tests.support import model
 
 ECHO = model("""(seq(float[N]) s, optional(int64[2]) o) => (seq(float[N]) t, bool has) {

@@ -14,7 +14,7 @@ import tenure
 from tenure import errors
 from tenure.jit import pool
 from tests.api import faults
-from tests.cache.models import cached_session
+from tests.engine.cache.models import cached_session
 from tests.support import function, model, wait_until, whole, with_functions
 
 RNG = np.random.default_rng(0)

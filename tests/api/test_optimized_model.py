@@ -12,7 +12,7 @@ import pytest
 import tenure
 from tenure import errors
 from tenure.api.optimized_model import DATA_FILE, MIN_EXTERNAL_BYTES
-from tenure.graph import save
+from tenure.frontends.onnx import save
 from tests.support import assert_close, model, options, whole
 
 WEIGHT = whole(np.random.default_rng(0), 32, 40)

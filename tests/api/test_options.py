@@ -10,8 +10,8 @@ import pytest
 
 import tenure
 from tenure import OrtValue, errors
-from tenure.api import profiling
 from tenure.api.options import DATA_FOLDER, VALUE_LAYOUT
+from tenure.engine import profiling
 from tests.support import CPU, model, options
 
 SCALE = model("(float[N, 2] x) => (y) { [scale] a = Mul(x, w)  y = Relu(a) }", w=np.float32([1, 2]))

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import tenure
-from tenure.cli import contest, profiles
+from tenure.cli import compare, profiles
 
 
 @pytest.fixture(autouse=True)
@@ -116,9 +116,9 @@ def test_engines_warm_up_and_then_alternate(monkeypatch):
         def run(self, fetches, feeds):
             log.append(self.engine if feeds else ".")
 
-    runs = [{"x": 1}] * (contest.RUNS_PER_TURN + 2)
-    monkeypatch.setattr(contest, "_settle", lambda: log.append("|"))
-    results = contest.race([Recorder("a"), Recorder("b")], {}, runs, lambda _: None)
+    runs = [{"x": 1}] * (compare.RUNS_PER_TURN + 2)
+    monkeypatch.setattr(compare, "_settle", lambda: log.append("|"))
+    results = compare.race([Recorder("a"), Recorder("b")], {}, runs, lambda _: None)
     assert "".join(log) == "...|...|.aaaaaaaaaa|.bbbbbbbbbb|.bb|.aa|"
     assert [len(result.seconds) for result in results] == [12, 12]
 

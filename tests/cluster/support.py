@@ -12,7 +12,7 @@ from unittest import mock
 import numpy as np
 
 import tenure
-from tenure.cluster import fleet
+from tenure.cluster import worker_pool
 from tenure.cluster.worker import Worker
 from tests.support import model, normal
 
@@ -61,7 +61,7 @@ class KeeperHere:
 @contextmanager
 def cluster_here(**settings):
     """The cluster, and its two workers."""
-    with mock.patch.object(fleet, "Keeper", KeeperHere):
+    with mock.patch.object(worker_pool, "Keeper", KeeperHere):
         cluster = tenure.Cluster(2, heartbeat_limit=120, **settings)
     with cluster:
         yield cluster, cluster._fleet._keeper.workers

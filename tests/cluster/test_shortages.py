@@ -16,8 +16,8 @@ import zmq
 
 import tenure
 from tenure.cluster import codec, shared
-from tenure.core import memory_files
 from tenure.core.cancellation import checkpoint
+from tenure.core.system import memory_files
 from tenure.errors import Cancelled, DeadlineExceeded, Internal, ResourceExhausted
 from tests.cluster.support import (
     LAYERS,
@@ -101,7 +101,7 @@ def test_a_cluster_that_cannot_start_leaves_nothing(shortage, monkeypatch):
     monkeypatch.setattr(tempfile, "mkdtemp", lambda **k: folders.append(make(**k)) or folders[0])
     tenure.Context().close()
     children, before = psutil.Process().children(), holdings()
-    monkeypatch.setattr("tenure.cluster.launcher.Keeper.order", None)
+    monkeypatch.setattr("tenure.cluster.supervisor_process.Keeper.order", None)
     with failing(*shortage), pytest.raises(ResourceExhausted, match=r"could not (be )?start"):
         tenure.Cluster()
     assert not os.path.exists(*folders)

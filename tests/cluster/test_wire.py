@@ -22,12 +22,12 @@ from tenure.cluster.wire import Wire, _local_name
 from tenure.cluster.worker import Worker
 from tenure.core.cancellation import Cancellation
 from tenure.core.sizes import symbol
+from tenure.distributed.collectives import LocalResolver, algorithms
+from tenure.distributed.collectives.peers import Peers
+from tenure.distributed.rendezvous import Key
 from tenure.errors import Aborted, FailedPrecondition, InvalidArgument, ResourceExhausted
-from tenure.runtime.collectives import LocalResolver, algorithms
-from tenure.runtime.collectives.peers import Peers
-from tenure.runtime.rendezvous import Key
-from tests.runtime.collectives.support import device, join, request
-from tests.runtime.collectives.transport_contract import DEVICES, A, B, TransportContract
+from tests.distributed.collectives.support import device, join, request
+from tests.distributed.collectives.transport_contract import DEVICES, A, B, TransportContract
 from tests.support import wait_until
 
 SECRET = b"the secret"

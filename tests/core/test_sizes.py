@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tenure.core import sizes
 from tenure.core.sizes import Symbol, symbol
-from tenure.runtime.calculator import Calculator
-from tenure.runtime.plan import Phases
+from tenure.plan.steps import Phases
+from tenure.runtime.size_evaluator import Calculator
 
 A, B = symbol("a", 0), symbol("b", 0)
 OPERATIONS = [

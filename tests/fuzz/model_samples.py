@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
-from tests.graph import patterns, random_graphs, test_qdq
-from tests.microsoft.cases import CASES
+from tests.graph import random_graphs
+from tests.graph.definitions.microsoft.cases import CASES
+from tests.graph.rewrites import patterns, test_qdq
 from tests.ops.cases import all_cases
 from tests.ops.ml import nodes, test_examples
 from tests.ops.ml.nodes import pick

@@ -15,7 +15,7 @@ import tenure
 from tenure.core.cache import files
 from tenure.jit import functions
 from tenure.planner import stages
-from tests.cache.models import EXTERNAL, X, layer, right, saved, weight
+from tests.engine.cache.models import EXTERNAL, X, layer, right, saved, weight
 from tests.fuzz.damage import damaged
 
 SEEDS = (1, 2)

@@ -45,7 +45,7 @@ def sessions(cluster):
 
 def is_plan(outline):
     """The driver shows a worker's plan as it comes."""
-    return outline[:2] == ["record", "tenure.runtime.plan.Plan"]
+    return outline[:2] == ["record", "tenure.plan.steps.Plan"]
 
 
 def with_one_change(work, number, random):

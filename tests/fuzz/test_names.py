@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tenure.core.devices import Device, DeviceName, local_devices
+from tenure.distributed.rendezvous import Key
 from tenure.errors import InvalidArgument
-from tenure.runtime.devices import Device, DeviceName, local_devices
-from tenure.runtime.rendezvous import Key
 from tests.fuzz.mutations import spliced
 
 FULL = "/job:localhost/replica:0/task:0/device:CPU:1"

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from tenure.cluster import codec, frames, shared
 from tenure.cluster.network import NetworkLink
 from tenure.cluster.wire import Wire, _local_name
-from tenure.core import memory_files
 from tenure.core.sizes import symbol
+from tenure.core.system import memory_files
 from tenure.errors import Aborted
-from tenure.runtime.collectives import Kind
+from tenure.plan.collectives import Kind
 from tenure.runtime.frame import Unmet
+from tests.distributed.collectives.support import device, request
 from tests.fuzz.mutations import mutated, spliced
-from tests.runtime.collectives.support import device, request
 from tests.support import wait_until
 
 SECRET, FRIEND, INTRUDER = b"the secret", 1, 2

@@ -5,7 +5,7 @@ import pytest
 
 import tenure
 from tenure import errors
-from tenure.api import runner
+from tenure.engine import runner
 from tests.ops.oracle import evaluate
 from tests.support import CPU, REFERENCE, assert_close, checked_session, model, whole
 

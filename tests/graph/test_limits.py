@@ -13,7 +13,7 @@ from benchmarks import large_graphs
 from tenure import errors
 from tenure.core import limits
 from tenure.core.sizes import product, symbol
-from tests.cache.models import cached_session
+from tests.engine.cache.models import cached_session
 from tests.graph import oversized
 from tests.graph.oversized import FEEDS, PAST
 from tests.ops.oracle import evaluate

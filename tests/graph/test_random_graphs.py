@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tenure import errors
 from tests.graph.judging import judge
-from tests.graph.near_misses import near_miss
 from tests.graph.random_graphs import random_case
+from tests.graph.rewrites.near_misses import near_miss
 from tests.ops.oracle import evaluate
 from tests.support import SEEDS, UNITS, check, checked_session, model
 

@@ -6,7 +6,7 @@ import pytest
 from tenure.core.dtypes import FLOAT32
 from tenure.jit.language import Routine, Span, across_lanes, lanes, spans, transpose
 from tenure.jit.target import VECTOR_UNITS, describe, host
-from tenure.runtime.fences import fenced_copy
+from tenure.runtime.guard_pages import fenced_copy
 from tests.jit.calling import call
 
 TARGETS = pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from tenure.jit.language import kernel, when
 from tenure.jit.memory import Atomic
 from tenure.jit.scheduler import JOB_CULPRIT, JOB_FAULTED, Job
 from tenure.jit.target import host
-from tenure.runtime.views import View
+from tenure.plan.views import View
 from tests.support import wait_until
 
 THREADS, STEPS, TASKS = 4, 5, 37

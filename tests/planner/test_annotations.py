@@ -7,8 +7,8 @@ from hypothesis import given, settings
 
 import tenure
 from tenure import errors
+from tenure.plan.recipes import Derived, WeightPart
 from tenure.runtime import actions
-from tenure.runtime.constants import Derived, WeightPart
 from tests.graph.judging import judge
 from tests.graph.random_graphs import random_case
 from tests.ops.oracle import evaluate, run_node

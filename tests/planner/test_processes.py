@@ -8,17 +8,17 @@ import pytest
 import tenure
 from tenure.core.cancellation import Cancellation
 from tenure.core.ownership import Owner
-from tenure.graph.load import load
+from tenure.frontends.onnx.load import load
+from tenure.plan.source import Request
+from tenure.plan.splits import WILL_NOT_PAY, Link, Split
+from tenure.plan.steps import Plan
 from tenure.planner.stages import build_plan
 from tenure.providers.cpu import CpuProvider
 from tenure.providers.reference import ReferenceProvider
-from tenure.runtime.constants import ConstantStore
+from tenure.runtime.constant_store import ConstantStore
 from tenure.runtime.executor import Executor
 from tenure.runtime.frame import Limits
 from tenure.runtime.idle_frames import IdleFrames
-from tenure.runtime.plan import Plan
-from tenure.runtime.source import Request
-from tenure.runtime.splits import WILL_NOT_PAY, Link, Split
 from tests.ops.oracle import evaluate
 from tests.planner.networks import perceptron, tokens, transformer
 from tests.support import assert_close, model, whole

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import onnx.parser
 from prometheus_client.parser import text_string_to_metric_families
 
-from tenure.serve.keeper import Keeper
 from tenure.serve.layout import Layout
 from tenure.serve.metrics import Metrics
+from tenure.serve.model_watcher import Keeper
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tenure
-from tenure.serve.refusals import Refusal
+from tenure.serve.http_errors import Refusal
 from tenure.serve.scheduler import Job, Scheduler
 from tests.serve.support import LOOKUP, model
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.answers import write_answer
 from tenure.serve.calls import read_call
+from tenure.serve.http_errors import Refusal
 from tenure.serve.layout import Key
 from tenure.serve.messages import MOST_CONTAINERS, TensorMetadata
-from tenure.serve.refusals import Refusal
 from tenure.serve.signature import Signature
 from tenure.serve.tensors import DTYPES, MAX_PART_ELEMENTS
 

@@ -20,10 +20,10 @@ from tenure.serve import tensors
 from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.answers import write_answer
 from tenure.serve.calls import JSON_LENGTH, read_call
+from tenure.serve.http_errors import Refusal
 from tenure.serve.layout import Key
 from tenure.serve.messages import TensorMetadata
 from tenure.serve.parsers import MAX_INLINE_BYTES, Parsers
-from tenure.serve.refusals import Refusal
 from tenure.serve.signature import Signature
 from tests.serve.support import model, reply_on, save, serving, tensor, until
 

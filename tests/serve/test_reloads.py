@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tenure.serve import layout
-from tenure.serve.keeper import Keeper
+from tenure.serve.model_watcher import Keeper
 from tests.serve.support import (
     COUNTER,
     FOREVER,

@@ -10,8 +10,8 @@ from starlette.requests import Request
 import tenure
 from tenure.serve import bodies, loading
 from tenure.serve.allowance import Allowance, Claim
+from tenure.serve.http_errors import Refusal
 from tenure.serve.layout import Key, Layout
-from tenure.serve.refusals import Refusal
 from tenure.serve.scheduler import Job
 from tests.cluster.support import NO_PROCESS, NO_THREAD, failing
 from tests.serve.support import keeping, save, scaler

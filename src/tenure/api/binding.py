@@ -6,14 +6,13 @@ from typing import Any, Protocol
 
 from numpy.typing import DTypeLike
 
-from tenure.api.accelerators import memory_named
 from tenure.api.loaded_model import LoadedModel
-from tenure.api.statuses import BindingFailed
 from tenure.api.values import OrtValue, at_address, placed
 from tenure.core.cancellation import Cancellation
-from tenure.core.errors import Closed, Error, ResourceExhausted
+from tenure.core.errors import BindingFailed, Closed, Error, ResourceExhausted
+from tenure.engine.accelerators import memory_named
+from tenure.plan.device_memory import DeviceMemory, OnDevice
 from tenure.runtime.bound_outputs import BoundFetches
-from tenure.runtime.device_memory import DeviceMemory, OnDevice
 
 
 class _Session(Protocol):

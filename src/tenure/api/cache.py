@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from tenure.api.cache_entry import LABEL
 from tenure.core.cache import files
 from tenure.core.cache.folder import Folder, Item, configured, remove, usable
 from tenure.core.errors import Fail
-from tenure.runtime import archive
+from tenure.engine.plan_cache import LABEL
+from tenure.plan import archive
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tenure.api.eager import LocalDispatcher
-from tenure.api.eager_operators import Operators
 from tenure.api.functions import FunctionLibrary, identify
-from tenure.api.groups import Group
-from tenure.api.provider_choice import Options, ProviderList, choose_providers
-from tenure.api.resources import Resources
-from tenure.api.tensors import CopyPolicy, Dispatcher, Tensor, checked_policy
+from tenure.core.devices import Device, DeviceList
 from tenure.core.errors import InvalidArgument
-from tenure.runtime.devices import Device, DeviceList
-from tenure.runtime.functions import reachable
+from tenure.eager.groups import Group
+from tenure.eager.local import LocalDispatcher
+from tenure.eager.operators import Operators
+from tenure.eager.tensors import CopyPolicy, Dispatcher, Tensor, checked_policy
+from tenure.engine.provider_choice import Options, ProviderList, choose_providers
+from tenure.engine.resources import Resources
+from tenure.plan.functions import reachable
 
 if TYPE_CHECKING:
     from tenure.api.functions import Name

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from tenure.core.dtypes import TYPE_NAMES
 from tenure.core.sizes import Size, Symbol, as_atom
-from tenure.runtime.plan import Plan
-from tenure.runtime.source import Port
-from tenure.runtime.views import Operand, Resident, View
+from tenure.plan.source import Port
+from tenure.plan.steps import Plan
+from tenure.plan.views import Operand, Resident, View
 
 
 @dataclass(frozen=True)

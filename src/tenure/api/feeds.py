@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tenure.api.accelerators import shared_on_device
-from tenure.api.tensors import Tensor
 from tenure.api.values import OrtValue
 from tenure.core.containers import MapOf, OptionalOf, SequenceOf, ValueType, type_name
 from tenure.core.dtypes import STRING, TYPE_NAMES, Array, DType
 from tenure.core.errors import InvalidArgument, MissingInput
-from tenure.runtime.device_memory import DeviceArray
-from tenure.runtime.source import Port, Source
+from tenure.eager.tensors import Tensor
+from tenure.engine.accelerators import shared_on_device
+from tenure.plan.device_memory import DeviceArray
+from tenure.plan.source import Port, Source
 
 _READY = 0x101  # NumPy's flags for row-major and aligned
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, TypeAlias
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.locks import ProcessLock
 from tenure.core.system.imports import atomic_import
-from tenure.runtime.functions import Definitions, FunctionId, reachable, with_added, with_replaced
+from tenure.plan.functions import Definitions, FunctionId, reachable, with_added, with_replaced
 
 if TYPE_CHECKING:
-    from tenure.graph.functions import FunctionProto
+    from tenure.frontends.onnx.functions import FunctionProto
 
     Name: TypeAlias = str | tuple[str, str] | tuple[str, str, str] | FunctionProto
 
@@ -33,7 +33,7 @@ class FunctionLibrary:
     def add(self, *functions: FunctionProto | FunctionLibrary) -> None:
         """Add all of them or none. One that is there already is skipped."""
         with atomic_import():
-            from tenure.graph.functions import define
+            from tenure.frontends.onnx.functions import define
 
         new = [
             definition
@@ -51,7 +51,7 @@ class FunctionLibrary:
         A call sees wholly the old body or the new, and the new if it begins after this returns.
         """
         with atomic_import():
-            from tenure.graph.functions import define
+            from tenure.frontends.onnx.functions import define
 
         definition = define(function)
         self._change(lambda library: with_replaced(library, definition))
@@ -59,7 +59,7 @@ class FunctionLibrary:
     def find(self, name: Name, *more: str) -> FunctionProto | None:
         """A copy of the function, or None. The parts of the name may also be given one by one."""
         with atomic_import():
-            from tenure.graph.functions import to_proto
+            from tenure.frontends.onnx.functions import to_proto
 
         key = FunctionId(name, *more) if more and isinstance(name, str) else identify(name)
         definition = self.snapshot().get(key)

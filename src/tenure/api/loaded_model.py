@@ -9,16 +9,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from tenure.api import weights as weight_files
-from tenure.api.background import Background
-from tenure.api.cache_entry import Entry
 from tenure.api.context import Context
 from tenure.api.feeds import FeedChecker
 from tenure.api.functions import BoundLibrary, Change, FunctionLibrary
-from tenure.api.profiling import Profile
-from tenure.api.provider_choice import CPU_ONLY, ProviderChoice
-from tenure.api.resources import Resources
-from tenure.api.runner import Runner
 from tenure.api.settings import Settings
 from tenure.api.values import OrtValue
 from tenure.core.budget import limited_to
@@ -27,13 +20,20 @@ from tenure.core.errors import EPFail
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
-from tenure.runtime import memory
-from tenure.runtime.plan import Plan
-from tenure.runtime.source import Source
-from tenure.runtime.team import Seat
+from tenure.core.system import memory
+from tenure.distributed.device_group import Seat
+from tenure.engine import weight_updates as weight_files
+from tenure.engine.background_runs import Background
+from tenure.engine.plan_cache import Entry
+from tenure.engine.profiling import Profile
+from tenure.engine.provider_choice import CPU_ONLY, ProviderChoice
+from tenure.engine.resources import Resources
+from tenure.engine.runner import Runner
+from tenure.plan.source import Source
+from tenure.plan.steps import Plan
 
 if TYPE_CHECKING:
-    from tenure.graph.load import Model
+    from tenure.frontends.onnx.load import Model
 
 Names = Sequence[str] | None
 Feeds = Mapping[str, Any]

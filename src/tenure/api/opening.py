@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tenure.api.cache_entry import Entry
 from tenure.api.options import SessionOptions
 from tenure.core.cache import digests
 from tenure.core.cache.names import name
@@ -18,10 +17,11 @@ from tenure.core.errors import Error
 from tenure.core.limits import LARGEST_FILE
 from tenure.core.system.files import is_on_disk, open_regular
 from tenure.core.system.imports import atomic_import
-from tenure.runtime.constants import fingerprint
-from tenure.runtime.external import DataFiles
-from tenure.runtime.functions import Definitions
-from tenure.runtime.source import Source
+from tenure.engine.plan_cache import Entry
+from tenure.plan.external import DataFiles
+from tenure.plan.functions import Definitions
+from tenure.plan.recipes import fingerprint
+from tenure.plan.source import Source
 
 
 def open_model(
@@ -40,8 +40,8 @@ def open_model(
 
     def load(data: DataFiles, on_read: Callable[[bytes], object] = len) -> Source:
         with atomic_import():
-            from tenure.graph.load import load_parsed, parse
-            from tenure.graph.overrides import Overrides
+            from tenure.frontends.onnx.load import load_parsed, parse
+            from tenure.frontends.onnx.overrides import Overrides
 
         proto, _ = parse(model, on_read)
         Overrides(*changes).apply(proto)
@@ -84,7 +84,7 @@ def open_pickled(
     if key and (source := entry.find_source(key)):
         return source
     with atomic_import():
-        from tenure.graph.load import restore
+        from tenure.frontends.onnx.load import restore
 
     source = restore(skeleton, weights, on_disk=on_disk)
     if key:

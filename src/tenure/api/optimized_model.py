@@ -10,7 +10,7 @@ from tenure.core.errors import Fail, InvalidArgument
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.system.files import is_on_disk
 from tenure.core.system.imports import atomic_import
-from tenure.runtime.source import Source
+from tenure.plan.source import Source
 
 DATA_FILE = "session.optimized_model_external_initializers_file_name"
 MIN_EXTERNAL_BYTES = "session.optimized_model_external_initializers_min_size_in_bytes"
@@ -23,7 +23,7 @@ def save_optimized_model(source: Source, options: SessionOptions, model: object)
     if not name:
         return
     with atomic_import():
-        from tenure.graph.save import fits_one_file, save
+        from tenure.frontends.onnx.save import fits_one_file, save
 
     path = Path(name)
     if (entries.get("session.save_model_format") or path.suffix[1:].upper()) == "ORT":
@@ -75,7 +75,7 @@ def _check_replaceable(targets: Iterable[Path], model: object, options: SessionO
 def _files_of(model: object, options: SessionOptions) -> list[Path]:
     """The model's own file and its data files, as far as they exist."""
     with atomic_import():
-        from tenure.graph.data_files import external_locations
+        from tenure.frontends.onnx.data_files import external_locations
 
     files = [Path(os.fsdecode(model))] if isinstance(model, str | os.PathLike) else []
     if not all(map(is_on_disk, files)):  # a pipe cannot be read again

@@ -14,7 +14,7 @@ from tenure.api.values import OrtValue
 from tenure.core import errors
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument
-from tenure.runtime.overrides import ModelOverrides
+from tenure.plan.overrides import ModelOverrides
 
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 VALUE_LAYOUT = "session.gqa_value_layout"

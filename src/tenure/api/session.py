@@ -10,7 +10,6 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self
 
 from tenure.api.binding import IOBinding
-from tenure.api.cache_entry import Entry
 from tenure.api.context import Context
 from tenure.api.descriptions import NodeArg, node_args, with_inference
 from tenure.api.functions import FunctionLibrary
@@ -18,27 +17,28 @@ from tenure.api.loaded_model import Feeds, LoadedModel, Names, announce_fallback
 from tenure.api.opening import open_model, open_pickled
 from tenure.api.optimized_model import save_optimized_model
 from tenure.api.options import RunOptions, SessionOptions
-from tenure.api.provider_choice import (
+from tenure.api.settings import Settings
+from tenure.api.values import OrtValue
+from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
+from tenure.core.errors import EPFail, InvalidArgument
+from tenure.core.lazy import overridable
+from tenure.core.system.imports import atomic_import
+from tenure.engine.plan_cache import Entry
+from tenure.engine.provider_choice import (
     CPU_ONLY,
     Options,
     ProviderChoice,
     ProviderList,
     choose_providers,
 )
-from tenure.api.settings import Settings
-from tenure.api.values import OrtValue
-from tenure.api.weights import WeightInfo
-from tenure.core.cancellation import Cancellation
-from tenure.core.errors import EPFail, InvalidArgument
-from tenure.core.lazy import overridable
-from tenure.core.system.imports import atomic_import
-from tenure.runtime.devices import Device
-from tenure.runtime.plan import Plan
-from tenure.runtime.source import ModelMetadata, Source
-from tenure.runtime.splits import BatchAxes, Way
+from tenure.engine.weight_updates import WeightInfo
+from tenure.plan.source import ModelMetadata, Source
+from tenure.plan.splits import BatchAxes, Way
+from tenure.plan.steps import Plan
 
 if TYPE_CHECKING:
-    from tenure.graph.load import Model
+    from tenure.frontends.onnx.load import Model
 
 _PICKLE_FORMAT = 1
 
@@ -205,7 +205,7 @@ class InferenceSession:
     def __getstate__(self) -> dict[str, Any]:
         """Pickles may be stored, so this is ONNX, arrays and built-in types, and is versioned."""
         with atomic_import():
-            from tenure.graph.load import skeleton_with_functions
+            from tenure.frontends.onnx.load import skeleton_with_functions
 
         with self.loaded_model.runner.owner.lease():
             source = self.loaded_model.runner.source()

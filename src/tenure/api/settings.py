@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
-from tenure.api.cache_entry import Entry
 from tenure.api.context import Context
 from tenure.api.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, SessionOptions
-from tenure.api.provider_choice import ProviderChoice, choose_providers
-from tenure.api.resources import Resources
-from tenure.api.version import Setup
+from tenure.core.devices import Device, DeviceName, listed, local_devices
 from tenure.core.errors import InvalidArgument
+from tenure.engine.plan_cache import Entry
+from tenure.engine.provider_choice import ProviderChoice, choose_providers
+from tenure.engine.resources import Resources
+from tenure.engine.version import Setup
 from tenure.jit.pool import POOL
-from tenure.runtime.devices import Device, DeviceName, listed, local_devices
+from tenure.plan.splits import UNSPLIT, WAYS, Split, Way
 from tenure.runtime.frame import Limits
-from tenure.runtime.splits import UNSPLIT, WAYS, Split, Way
 
 _ENUMS = {
     "graph_optimization_level": GraphOptimizationLevel,

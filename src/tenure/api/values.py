@@ -11,12 +11,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tenure.api import dlpack
-from tenure.api.accelerators import memory_named, shared_on_device
-from tenure.api.statuses import BindingFailed
+from tenure.core import dlpack
 from tenure.core.budget import afford
 from tenure.core.dtypes import BY_CODE, CODES, STRING, TYPE_NAMES, Array, DType, matching
-from tenure.runtime.device_memory import DeviceArray, DeviceMemory
+from tenure.core.errors import BindingFailed
+from tenure.engine.accelerators import memory_named, shared_on_device
+from tenure.plan.device_memory import DeviceArray, DeviceMemory
 
 # onnxruntime packs several of these into a byte, while NumPy gives each a byte of its own.
 _PACKED = matching("(u?int|float)[246](_|$)")

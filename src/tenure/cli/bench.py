@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 import tenure
-from tenure.cli import contest, options, profiles, terminal
+from tenure.cli import compare, options, profiles, terminal
 from tenure.cli.engines import Tenure
 from tenure.cli.failure import CommandError
 from tenure.cli.feeds import Shapes, Signature, gather, suggesting_dims
@@ -69,18 +69,18 @@ def bench(
     path, threads = locate(model), each * (workers or 1)
     ours = {"workers": workers, "split": split, "providers": providers}
     engines = ["tenure", *dict.fromkeys(peer.value for peer in against or ())]
-    failures: contest.Failures = {}
+    failures: compare.Failures = {}
     with ExitStack() as stack:
         with terminal.progress("starting") as show:
             processes = stack.enter_context(
-                contest.start(engines, path, threads, show, failures, **ours)
+                compare.start(engines, path, threads, show, failures, **ours)
             )
         call = processes[0].call
         signature = Signature(*call(_ports), partial(call, _choose_lengths))
         feeds, remarks = gather(signature, inputs, csv, dims, seed, preparation)
         terminal.remark(*remarks)
         with terminal.progress("timing") as show, suggesting_dims(signature, feeds, inputs):
-            results = contest.race(processes, feeds, [feeds] * runs, show, failures)
+            results = compare.race(processes, feeds, [feeds] * runs, show, failures)
             times = call(profiles.measure, feeds, runs) if profile else {}
     rows = [_row(result, ours=results[0]) for result in results]
     if as_json:
@@ -103,7 +103,7 @@ def _choose_lengths(engine: Tenure, shapes: Shapes, fixed: Mapping[str, int]) ->
     return tenure.choose_lengths(engine.session, shapes, fixed)
 
 
-def _row(result: contest.Result, ours: contest.Result) -> dict[str, Any]:
+def _row(result: compare.Result, ours: compare.Result) -> dict[str, Any]:
     row = {
         "engine": result.engine,
         "version": result.version,

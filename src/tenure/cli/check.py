@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import tenure
-from tenure.cli import contest, options, terminal
+from tenure.cli import compare, options, terminal
 from tenure.cli.arrays import Feeds
 from tenure.cli.bench import Peer
 from tenure.cli.engines import Engine
@@ -60,7 +60,7 @@ def check(
 def _outputs_of(peer: Peer, model: Path, threads: int | None, feeds: Feeds) -> list[Any]:
     with (
         terminal.progress(f"running {peer}") as show,
-        contest.start([peer.value], model, threads_of_each(threads, None), show) as (worker,),
+        compare.start([peer.value], model, threads_of_each(threads, None), show) as (worker,),
     ):
         return worker.call(_run, feeds)
 

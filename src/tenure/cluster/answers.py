@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from tenure.runtime.batches import Job
+from tenure.runtime.batch_splitter import Job
 
 Check = Callable[[Any], bool]
 

@@ -18,9 +18,9 @@ from tenure.core import errors
 from tenure.core.dtypes import BY_CODE, CODES, STRING, UINT8, Array, DType
 from tenure.core.errors import Error, Internal, InvalidArgument, ResourceExhausted
 from tenure.core.sizes import Expr
-from tenure.runtime.collectives import Kind
+from tenure.core.system.memory import ALIGNMENT
+from tenure.plan.collectives import Kind
 from tenure.runtime.frame import Unmet
-from tenure.runtime.memory import ALIGNMENT
 
 _LENGTH = struct.Struct("<Q")
 _MOST_AXES = 64  # as in NumPy

@@ -8,14 +8,14 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from tenure.api.context import Context
-from tenure.api.provider_choice import Options, ProviderList
-from tenure.api.resources import MOST_DEVICES
-from tenure.api.tensors import CopyPolicy, Dispatcher
 from tenure.core.errors import InvalidArgument
 from tenure.core.system.imports import atomic_import
+from tenure.eager.tensors import CopyPolicy, Dispatcher
+from tenure.engine.provider_choice import Options, ProviderList
+from tenure.engine.resources import MOST_DEVICES
 
 if TYPE_CHECKING:
-    from tenure.cluster.fleet import Worker
+    from tenure.cluster.worker_pool import Worker
 
 _PACKAGES = {"psutil": "psutil", "pyzmq": "zmq", "ray": "ray"}  # and the module of each
 
@@ -50,7 +50,7 @@ class Cluster(Context):
             command = f"pip install {' '.join(missing)}"
             raise ImportError(f"a cluster needs packages that are not installed: {command}")
         with atomic_import():
-            from tenure.cluster.fleet import Terms
+            from tenure.cluster.worker_pool import Terms
 
         self._terms = Terms(workers, threads_per_worker, memory_limit, heartbeat_limit, address)
         super().__init__(1, providers, provider_options, copy_policy=copy_policy)
@@ -62,8 +62,8 @@ class Cluster(Context):
 
     def _new_dispatcher(self, policy: CopyPolicy) -> Dispatcher:
         with atomic_import():
+            from tenure.cluster.backend import ClusterSite
             from tenure.cluster.dispatcher import RemoteDispatcher
-            from tenure.cluster.site import ClusterSite
 
         with self.resources.owner.lease():
             site = self.resources.owner.own(ClusterSite(self._terms), ClusterSite.close)

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from tenure.api import dlpack
-from tenure.api.resources import Resources
-from tenure.api.tensors import CopyPolicy, Dispatcher, Tensor, as_array
-from tenure.cluster.fleet import Fleet, Member
 from tenure.cluster.records import Held, Summary
-from tenure.cluster.switchboard import Call
+from tenure.cluster.rpc import Call
 from tenure.cluster.worker import Worker
+from tenure.cluster.worker_pool import Fleet, Member
+from tenure.core import dlpack
 from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
 from tenure.core.dtypes import Array, DType
-from tenure.runtime.collectives import Kind, Request
-from tenure.runtime.collectives.instances import InstanceRecord
-from tenure.runtime.devices import Device
-from tenure.runtime.functions import Definitions, FunctionId
-from tenure.runtime.team import Team
+from tenure.distributed.collectives import Request
+from tenure.distributed.collectives.instances import InstanceRecord
+from tenure.distributed.device_group import Team
+from tenure.eager.tensors import CopyPolicy, Dispatcher, Tensor, as_array
+from tenure.engine.resources import Resources
+from tenure.plan.collectives import Kind
+from tenure.plan.functions import Definitions, FunctionId
 
 _MOST_RESULTS = 1024  # of one call
 

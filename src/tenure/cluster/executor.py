@@ -7,26 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from tenure.api.version import Setup
 from tenure.cluster.answers import are_results
 from tenure.cluster.codec import Malformed
-from tenure.cluster.fleet import Fleet, Member
-from tenure.cluster.switchboard import Call, Peer, R
+from tenure.cluster.rpc import Call, Peer, R
 from tenure.cluster.weights import Depot
 from tenure.cluster.worker import Worker
+from tenure.cluster.worker_pool import Fleet, Member
 from tenure.core.cancellation import Cancellation, checkpoint
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import Error
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
-from tenure.graph.load import skeleton_with_functions
-from tenure.runtime.batches import Dealer, Job
-from tenure.runtime.collectives import Join, LocalResolver
-from tenure.runtime.constants import ConstantStore
-from tenure.runtime.plan import CollectiveStep, Examples, Plan
+from tenure.distributed.collectives import Join, LocalResolver
+from tenure.distributed.device_group import Seat
+from tenure.engine.version import Setup
+from tenure.frontends.onnx.load import skeleton_with_functions
+from tenure.plan.source import Request, Source
+from tenure.plan.steps import CollectiveStep, Examples, Plan
+from tenure.runtime.batch_splitter import Dealer, Job
+from tenure.runtime.constant_store import ConstantStore
 from tenure.runtime.random_streams import is_seeded, run_number
-from tenure.runtime.source import Request, Source
-from tenure.runtime.team import Seat
 from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
 
 _CLOCK_READINGS = 3

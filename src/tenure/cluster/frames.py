@@ -8,7 +8,7 @@ import numpy as np
 from tenure.cluster.codec import Malformed
 from tenure.core.budget import MACHINE_BYTES
 from tenure.core.dtypes import UINT8, Array
-from tenure.runtime.memory import address_of
+from tenure.core.system.memory import address_of
 
 # The sender's incarnation, the message's topic and size, and where in it this frame's content goes.
 PREFIX = struct.Struct("<QqQQ")

@@ -9,15 +9,15 @@ from functools import lru_cache
 from typing import Any
 
 from tenure.cluster.codec import Malformed
-from tenure.cluster.crew import start_thread
 from tenure.cluster.heartbeat import Heartbeat
 from tenure.cluster.records import Address
+from tenure.cluster.thread_pool import start_thread
 from tenure.cluster.wire import Arrival, Wire
 from tenure.core.cancellation import POLL_S, Cancellation
+from tenure.core.devices import Device
 from tenure.core.dtypes import Array
 from tenure.core.errors import Aborted, Cancelled, Error, InvalidArgument, ResourceExhausted
-from tenure.runtime.devices import Device
-from tenure.runtime.rendezvous import Key, Rendezvous
+from tenure.distributed.rendezvous import Key, Rendezvous
 
 _log = logging.getLogger("tenure")
 _SPIN_S = 0.002  # the members of an all-reduce are rarely further apart

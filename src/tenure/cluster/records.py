@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from tenure import ops
 from tenure.core import sizes
+from tenure.core.devices import Device
 from tenure.core.dtypes import DType
+from tenure.distributed.collectives import instances, requests
 from tenure.jit.backend import ObjectCode
-from tenure.runtime import functions, plan, splits, views
-from tenure.runtime.collectives import instances, requests
-from tenure.runtime.devices import Device
+from tenure.plan import functions, splits, steps, views
+from tenure.plan.source import Request
+from tenure.plan.steps import HostStep, NativeStep, NestedStep, Partition, PrivateStep, Step
 from tenure.runtime.frame import Limits
-from tenure.runtime.plan import HostStep, NativeStep, NestedStep, Partition, PrivateStep, Step
-from tenure.runtime.source import Request
 
 
 class Address(NamedTuple):
@@ -54,7 +54,7 @@ def _fields(kind: Any) -> tuple[str, ...]:
 
 _OWN = (
     kind
-    for module in (sizes, functions, plan, splits, views, instances, requests)
+    for module in (sizes, functions, steps, splits, views, instances, requests)
     for kind in vars(module).values()
     if isinstance(kind, type) and kind.__module__ == module.__name__ and _fields(kind)
 )

@@ -5,14 +5,14 @@ from concurrent.futures import Future
 from copy import copy
 from typing import TypeVar
 
-from tenure.cluster.switchboard import Call, Peer, Switchboard
+from tenure.cluster.rpc import Call, Peer, Switchboard
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import DType
 from tenure.core.errors import Cancelled, Error, Internal
-from tenure.runtime.collectives import Join, LocalResolver, Request
-from tenure.runtime.collectives.groups import Members
-from tenure.runtime.collectives.instances import Instance
-from tenure.runtime.collectives.requests import InstanceId
+from tenure.distributed.collectives import Join, LocalResolver, Request
+from tenure.distributed.collectives.groups import Members
+from tenure.distributed.collectives.instances import Instance
+from tenure.distributed.collectives.requests import InstanceId
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from contextlib import ExitStack
 
 from tenure.cluster.codec import Malformed
 from tenure.cluster.frames import MOST_CONTENT, PREFIX, Deliver
-from tenure.core import memory_files
+from tenure.core.system import memory_files
 
 _RING_BYTES = 8 * MOST_CONTENT
 _START = mmap.PAGESIZE  # of the ring. Before it, the receiver notes how far it has read.

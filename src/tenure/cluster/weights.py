@@ -11,9 +11,10 @@ import numpy as np
 
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import STRING, Array, DType
-from tenure.runtime import memory
-from tenure.runtime.constants import ConstantStore, Recipe
-from tenure.runtime.weights import page_out
+from tenure.core.system import memory
+from tenure.plan.recipes import Recipe
+from tenure.plan.weights import page_out
+from tenure.runtime.constant_store import ConstantStore
 
 Box: TypeAlias = Sequence[tuple[int, int]]  # the start and the stop on each axis
 Catalogue: TypeAlias = Mapping[str, tuple[int, DType, tuple[int, ...]]]  # each begins with a stamp

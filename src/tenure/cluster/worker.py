@@ -12,40 +12,41 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from tenure.api.eager import LocalDispatcher
-from tenure.api.provider_choice import ProviderChoice
-from tenure.api.resources import Resources
-from tenure.api.tensors import Tensor
-from tenure.api.version import Setup
-from tenure.cluster.crew import start_thread
 from tenure.cluster.mailbox import Mailbox, RemoteRendezvous, RemoteTransport
 from tenure.cluster.records import Address, Held, Summary, described, device_name, worker_name
 from tenure.cluster.resolver import RemoteResolver
-from tenure.cluster.share import RemoteSeat, Share, Types
-from tenure.cluster.switchboard import Call, Switchboard
+from tenure.cluster.rpc import Call, Switchboard
+from tenure.cluster.thread_pool import start_thread
 from tenure.cluster.weights import Box, Catalogue, Depot, RemoteStore, RemoteWeight
 from tenure.cluster.wire import Wire
+from tenure.cluster.worker_program import RemoteSeat, Share, Types
 from tenure.core.budget import MACHINE_BYTES, check_room, limited_to
 from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
 from tenure.core.dtypes import Array
 from tenure.core.errors import Error, InvalidArgument
-from tenure.graph.load import around_weights
+from tenure.core.system import memory
+from tenure.distributed.collectives import Join
+from tenure.distributed.collectives.instances import Instance
+from tenure.distributed.collectives.member import exchange
+from tenure.distributed.collectives.peers import Peers
+from tenure.eager.local import LocalDispatcher
+from tenure.eager.tensors import Tensor
+from tenure.engine.provider_choice import ProviderChoice
+from tenure.engine.resources import Resources
+from tenure.engine.version import Setup
+from tenure.frontends.onnx.load import around_weights
 from tenure.jit.backend import page_out_compiler
+from tenure.plan.collectives import Kind
+from tenure.plan.functions import Definition, FunctionId
+from tenure.plan.source import Request
+from tenure.plan.splits import Split
+from tenure.plan.steps import Examples, Plan
 from tenure.planner.stages import build_plan
 from tenure.providers.registry import PROVIDERS
-from tenure.runtime import memory
-from tenure.runtime.collectives import Join, Kind
-from tenure.runtime.collectives.instances import Instance
-from tenure.runtime.collectives.member import exchange
-from tenure.runtime.collectives.peers import Peers
-from tenure.runtime.devices import Device
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Limits, Unmet
-from tenure.runtime.functions import Definition, FunctionId
-from tenure.runtime.plan import Examples, Plan
 from tenure.runtime.random_streams import drawing_for
-from tenure.runtime.source import Request
-from tenure.runtime.splits import Split
 from tenure.runtime.trace import Event, recording
 
 

@@ -20,7 +20,7 @@ from tenure.core.sizes import (
     symbols,
     terms,
 )
-from tenure.runtime.plan import Guard, Message
+from tenure.plan.steps import Guard, Message
 
 
 class Violation(Exception):

@@ -16,6 +16,7 @@ from tenure.core.containers import OptionalOf, SequenceOf, ValueType, type_name
 from tenure.core.dtypes import BOOL, FLOAT32, INT64
 from tenure.core.limits import MOST_AXES
 from tenure.core.sizes import Size, symbols
+from tenure.frontends.onnx.types import declared
 from tenure.graph.deserialise import CAPTURES, bodies_of
 from tenure.graph.facts import (
     Guess,
@@ -29,7 +30,6 @@ from tenure.graph.facts import (
     record,
 )
 from tenure.graph.model import Graph
-from tenure.graph.types import declared
 
 BODY_NAMES = {
     "If": {"then_branch", "else_branch"},

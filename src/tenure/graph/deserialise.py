@@ -6,15 +6,15 @@ from onnx_ir.passes.common import InlinePass
 
 from tenure.core import dtypes
 from tenure.core.errors import InvalidGraph
-from tenure.graph.conformance import check_nodes
-from tenure.graph.extent import check_as_inlined
-from tenure.graph.functions import to_proto
-from tenure.graph.messages import messages_in
-from tenure.graph.tensors import read_tensor
-from tenure.graph.types import innermost
-from tenure.graph.weights import make_dense, weights_as_constants
-from tenure.runtime.functions import reachable
-from tenure.runtime.source import Source
+from tenure.frontends.onnx.functions import to_proto
+from tenure.frontends.onnx.limits import check_as_inlined
+from tenure.frontends.onnx.messages import messages_in
+from tenure.frontends.onnx.tensors import read_tensor
+from tenure.frontends.onnx.types import innermost
+from tenure.frontends.onnx.weights import make_dense, weights_as_constants
+from tenure.graph.schema_checks import check_nodes
+from tenure.plan.functions import reachable
+from tenure.plan.source import Source
 
 CAPTURES = "captures"  # an attribute: how many inputs at the end of a node are for its bodies
 

@@ -15,8 +15,8 @@ from tenure.core.containers import Container, ValueType
 from tenure.core.dtypes import Array, DType
 from tenure.core.limits import ALL_FOLDED_BYTES, ALL_FOLDED_GROWTH
 from tenure.core.sizes import Shape, Size, Symbol
-from tenure.runtime.constants import Evaluator, Recipe
-from tenure.runtime.plan import Origin
+from tenure.plan.recipes import Evaluator, Recipe
+from tenure.plan.steps import Origin
 
 if TYPE_CHECKING:
     from tenure.graph.model import Graph

@@ -20,7 +20,7 @@ from tenure.graph.facts import (
     per_input,
     read,
 )
-from tenure.runtime.constants import Derived, Recipe, literal
+from tenure.plan.recipes import Derived, Recipe, literal
 
 # Given inputs that a shape rule has accepted, these cannot fail.
 _MOVES = frozenset(

@@ -16,6 +16,7 @@ from tenure.core.dtypes import FLOAT32, INT64, STRING, name_of
 from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented
 from tenure.core.limits import MOST_AXES, check_limit
 from tenure.core.sizes import is_manageable
+from tenure.frontends.onnx.types import declared
 from tenure.graph import bodies, control, schemas, size_arithmetic
 from tenure.graph.assumptions import Violation
 from tenure.graph.definitions import DEFINITIONS, Unsupported
@@ -33,10 +34,9 @@ from tenure.graph.folding import fold
 from tenure.graph.model import Graph, Problem
 from tenure.graph.patch import Patch
 from tenure.graph.shapes import COLLECTIVES, RULES
-from tenure.graph.types import declared
 from tenure.graph.widening import Widening
-from tenure.runtime.constants import fingerprint, literal
-from tenure.runtime.plan import Guard, spell
+from tenure.plan.recipes import fingerprint, literal
+from tenure.plan.steps import Guard, spell
 
 Results: TypeAlias = Sequence[ir.Value] | None  # that replace a node's outputs
 

@@ -28,9 +28,9 @@ from tenure.graph.facts import (
     record,
 )
 from tenure.graph.shapes import COLLECTIVES
-from tenure.runtime.constants import Weight, literal
-from tenure.runtime.plan import Examples, Origin
-from tenure.runtime.source import Port, Request, Source
+from tenure.plan.recipes import Weight, literal
+from tenure.plan.source import Port, Request, Source
+from tenure.plan.steps import Examples, Origin
 
 
 class Problem(NamedTuple):

@@ -12,7 +12,7 @@ from tenure.core import dtypes
 from tenure.core.dtypes import Array, DType
 from tenure.core.errors import InvalidArgument
 from tenure.graph.schemas import NEWEST_OPSET
-from tenure.runtime.functions import FunctionId
+from tenure.plan.functions import FunctionId
 
 
 class Parameter(NamedTuple):

@@ -11,9 +11,9 @@ from tenure.core.dtypes import CODES, Array
 from tenure.graph.facts import is_used
 from tenure.graph.model import Graph
 from tenure.graph.schemas import opset_of
-from tenure.runtime.plan import Origin
-from tenure.runtime.source import Port, Request, Source
-from tenure.runtime.weights import store_update
+from tenure.plan.source import Port, Request, Source
+from tenure.plan.steps import Origin
+from tenure.plan.weights import store_update
 
 
 class Computed(NamedTuple):

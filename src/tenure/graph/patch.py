@@ -11,7 +11,7 @@ from tenure.core.sizes import Size
 from tenure.graph.facts import about
 from tenure.graph.model import Graph
 from tenure.graph.schemas import NEWEST_OPSET
-from tenure.runtime.constants import literal
+from tenure.plan.recipes import literal
 
 
 class Patch:

@@ -11,9 +11,9 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 
 from tenure.core.containers import ValueType
 from tenure.core.sizes import Expr, Size
+from tenure.frontends.onnx.tensors import read_tensor
+from tenure.frontends.onnx.types import axes_in, from_proto, to_proto
 from tenure.graph.facts import Guess, ValueFacts, about, facts, per_input
-from tenure.graph.tensors import read_tensor
-from tenure.graph.types import axes_in, from_proto, to_proto
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml"})

@@ -17,8 +17,8 @@ import llvmlite.binding as llvm
 from tenure.core.cache.files import remembered
 from tenure.core.errors import Fail, Internal
 from tenure.core.exhaustion import require_headroom
-from tenure.core.pages import NO_ACCESS, may_become_executable, protect
 from tenure.core.system.imports import hold_across_fork
+from tenure.core.system.pages import NO_ACCESS, may_become_executable, protect
 from tenure.jit.target import Target, host
 
 _HEADROOM = 32 << 20  # bytes: LLVM ends the process if an allocation fails

@@ -9,7 +9,7 @@ from functools import cache
 
 from tenure.core.dtypes import INT64
 from tenure.core.errors import ResourceExhausted
-from tenure.core.pages import may_become_executable
+from tenure.core.system.pages import may_become_executable
 from tenure.core.system.resources import available_cores, usable_cores, without_openmp_binding
 from tenure.jit import scheduler
 from tenure.jit.backend import Library

@@ -9,13 +9,13 @@ from tenure.core.sizes import Shape, Size, minimum
 from tenure.graph.facts import about, facts, is_typed, kind, shape
 from tenure.graph.model import Graph
 from tenure.graph.shapes import ELEMENTWISE
+from tenure.plan.recipes import Derived, Recipe
+from tenure.plan.steps import Origin
 from tenure.planner.annotations import Configuration, Spec, invalid
 from tenure.planner.axes import Factor, factors
 from tenure.planner.distribution import Assignment, undivided
 from tenure.planner.shards import Division, Homes, Sharding
 from tenure.planner.slices import input_axes
-from tenure.runtime.constants import Derived, Recipe
-from tenure.runtime.plan import Origin
 
 
 def check_ranks(graph: Graph, configuration: Configuration) -> None:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import onnx
 
 from tenure.core.errors import InvalidGraph
-from tenure.graph.functions import to_proto
-from tenure.graph.validation import graphs_in
-from tenure.runtime.functions import reachable
-from tenure.runtime.plan import Origin
-from tenure.runtime.source import Source
-from tenure.runtime.splits import Way
+from tenure.frontends.onnx.functions import to_proto
+from tenure.frontends.onnx.validation import graphs_in
+from tenure.plan.functions import reachable
+from tenure.plan.source import Source
+from tenure.plan.splits import Way
+from tenure.plan.steps import Origin
 
 
 class Spec(NamedTuple):

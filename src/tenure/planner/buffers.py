@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from itertools import count
 
 from tenure.core.sizes import estimate
-from tenure.runtime.plan import Buffer, Fed, Phases, Result, Returned, Step, Temporary
-from tenure.runtime.views import Operand, View
+from tenure.plan.steps import Buffer, Fed, Phases, Result, Returned, Step, Temporary
+from tenure.plan.views import Operand, View
 
 
 def assign_memory(

@@ -7,8 +7,8 @@ import onnx_ir as ir
 from tenure.core.sizes import Size, Symbol, as_atom, estimate, product, substitute
 from tenure.graph.facts import about, facts, kind, operands
 from tenure.graph.model import Graph
+from tenure.plan.splits import BatchAxes
 from tenure.planner.axes import RESHAPES
-from tenure.runtime.splits import BatchAxes
 
 PRODUCTS_PER_SECOND = 50e9  # multiply-adds, on one thread
 PRODUCTS_PER_ELEMENT = 8  # that take as long as any other operator's work on one element

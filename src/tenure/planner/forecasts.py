@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from tenure.graph.facts import facts
 from tenure.graph.model import Graph
+from tenure.plan.splits import WILL_NOT_PAY, BatchAxes, Split, Way
 from tenure.planner.costs import TYPICAL_ROWS, Costs, weights_of
 from tenure.planner.distribution import Assignment
 from tenure.planner.pipeline import micro_batches, stages
@@ -14,7 +15,6 @@ from tenure.planner.placement import Region
 from tenure.planner.shards import Sharding
 from tenure.planner.tensor import assign_shards
 from tenure.planner.unmerging import unmerge
-from tenure.runtime.splits import WILL_NOT_PAY, BatchAxes, Split, Way
 
 _LEAST_GAIN = 1.15  # less than this is within the error of the model
 

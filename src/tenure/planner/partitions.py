@@ -9,12 +9,12 @@ from tenure.core.cancellation import checkpoint
 from tenure.core.errors import Error, Fail
 from tenure.graph.facts import about, facts, kind, operands
 from tenure.graph.model import Graph
+from tenure.plan.steps import Body, Partition
+from tenure.plan.views import View
 from tenure.planner.buffers import assign_memory
 from tenure.planner.placement import Region, homes_of
 from tenure.planner.shards import ALL_REDUCE
-from tenure.providers.draft import Draft, Edge
-from tenure.runtime.plan import Body, Partition
-from tenure.runtime.views import View
+from tenure.providers.partition_builder import Draft, Edge
 
 _log = logging.getLogger("tenure")
 

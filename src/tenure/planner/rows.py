@@ -20,8 +20,8 @@ from tenure.core.sizes import (
 )
 from tenure.graph.facts import about, facts, is_typed, kind, operands, shape
 from tenure.graph.model import Graph
+from tenure.plan.splits import BatchAxes
 from tenure.planner.axes import RESHAPES, factors
-from tenure.runtime.splits import BatchAxes
 
 _MOST_ROWS = 1 << 28  # exporters write larger numbers to mean that there is no limit
 _TAKE_SHAPES = frozenset({"Reshape", "Expand", "Slice", "tenure::CheckShape"})

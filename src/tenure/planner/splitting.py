@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from tenure.core.sizes import Size
 from tenure.graph.model import Graph
+from tenure.plan.splits import BatchAxes, Split
 from tenure.planner.annotated import assign_annotated, check_ranks
 from tenure.planner.annotations import Configuration
 from tenure.planner.costs import Costs
@@ -19,7 +20,6 @@ from tenure.planner.rows import batch_axes
 from tenure.planner.tensor import assign_shards
 from tenure.planner.unmerging import unmerge
 from tenure.providers.contract import Provider
-from tenure.runtime.splits import BatchAxes, Split
 
 
 class Spread(NamedTuple):

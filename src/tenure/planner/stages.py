@@ -9,13 +9,13 @@ from tenure.core.errors import InvalidArgument
 from tenure.graph.model import Graph
 from tenure.graph.rewrites import Purpose
 from tenure.graph.simplify import simplify
+from tenure.plan.source import Request, Source
+from tenure.plan.splits import UNSPLIT, Split
+from tenure.plan.steps import Examples, Plan
 from tenure.planner.annotations import configurations
 from tenure.planner.partitions import lower
 from tenure.planner.splitting import spread
 from tenure.providers.contract import Provider
-from tenure.runtime.plan import Examples, Plan
-from tenure.runtime.source import Request, Source
-from tenure.runtime.splits import UNSPLIT, Split
 
 _log = logging.getLogger("tenure")
 

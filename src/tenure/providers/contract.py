@@ -13,10 +13,9 @@ from tenure.core.errors import Internal
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from tenure.providers.draft import Draft
-    from tenure.runtime.device_memory import DeviceKind, DeviceMemory
-    from tenure.runtime.plan import PrivateStep
-    from tenure.runtime.program import Function
+    from tenure.plan.device_memory import DeviceKind, DeviceMemory
+    from tenure.plan.steps import Function, PrivateStep
+    from tenure.providers.partition_builder import Draft
 
 
 class Provider(ABC):

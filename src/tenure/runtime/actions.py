@@ -11,12 +11,7 @@ from typing import Any, TypeAlias
 from tenure.core.cancellation import Cancellation
 from tenure.jit.pool import POOL
 from tenure.jit.scheduler import JOB_AGAIN, JOB_CULPRIT, JOB_FAULTED, JOB_ROUND, Job
-from tenure.runtime.calls import Work, call
-from tenure.runtime.checked import Warden
-from tenure.runtime.exchange import Exchange
-from tenure.runtime.frame import Frame
-from tenure.runtime.layout import Layout
-from tenure.runtime.plan import (
+from tenure.plan.steps import (
     CULPRIT,
     CallStep,
     NativeStep,
@@ -25,6 +20,11 @@ from tenure.runtime.plan import (
     Step,
     spell,
 )
+from tenure.runtime.calls import Work, call
+from tenure.runtime.exchange import Exchange
+from tenure.runtime.frame import Frame
+from tenure.runtime.sanitizer import Warden
+from tenure.runtime.step_table import Layout
 from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
 
 Action: TypeAlias = Callable[[Frame, Cancellation, Exchange | None], None]

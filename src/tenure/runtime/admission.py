@@ -16,8 +16,8 @@ from tenure.core import budget
 from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import ResourceExhausted
 from tenure.core.locks import ProcessLock
+from tenure.core.system.memory import return_heap
 from tenure.core.system.resources import resident_memory
-from tenure.runtime.memory import return_heap
 
 MIN_CLAIM_BYTES = budget.MACHINE_BYTES // 256  # less is admitted unseen, so small runs pay nothing
 

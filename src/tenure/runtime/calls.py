@@ -9,11 +9,11 @@ from tenure.core.budget import afford
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import UINT8
 from tenure.core.errors import Error, Fail, Internal, ResourceExhausted
+from tenure.plan.steps import CallStep, DeviceStep, HostStep
+from tenure.plan.views import View
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Frame, Unmet
-from tenure.runtime.plan import CallStep, DeviceStep, HostStep
 from tenure.runtime.values import shape_of
-from tenure.runtime.views import View
 
 # It is given the step's inputs, and what the run has to offer.
 Work: TypeAlias = Callable[[list[Any], Frame, Cancellation, Exchange | None], Sequence[Any]]

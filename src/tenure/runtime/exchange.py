@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument
-from tenure.runtime.collectives import LocalTransport, Transport, algorithms
-from tenure.runtime.collectives.peers import Peers
-from tenure.runtime.devices import Device
-from tenure.runtime.plan import AllReduceStep, CollectiveStep, RecvStep, SendStep, TransferStep
-from tenure.runtime.rendezvous import Key, Rendezvous
-from tenure.runtime.team import Seat
+from tenure.distributed.collectives import LocalTransport, Transport, algorithms
+from tenure.distributed.collectives.peers import Peers
+from tenure.distributed.device_group import Seat
+from tenure.distributed.rendezvous import Key, Rendezvous
+from tenure.plan.steps import AllReduceStep, CollectiveStep, RecvStep, SendStep, TransferStep
 from tenure.runtime.values import copied, shape_of
 
 

@@ -7,20 +7,20 @@ from typing import Any
 
 from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
 from tenure.core.ownership import Owner
-from tenure.runtime.batches import Dealer, Job
-from tenure.runtime.constants import ConstantStore
-from tenure.runtime.device_memory import DeviceMemory
-from tenure.runtime.devices import Device
+from tenure.distributed.device_group import Seat
+from tenure.distributed.parallel import together
+from tenure.distributed.rendezvous import Rendezvous
+from tenure.plan.device_memory import DeviceMemory
+from tenure.plan.steps import CollectiveStep, Plan
+from tenure.runtime.batch_splitter import Dealer, Job
+from tenure.runtime.constant_store import ConstantStore
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Limits, PlacedConstants
 from tenure.runtime.idle_frames import IdleFrames
-from tenure.runtime.plan import CollectiveStep, Plan
 from tenure.runtime.program import Loader, Program
 from tenure.runtime.random_streams import is_seeded
-from tenure.runtime.rendezvous import Rendezvous
-from tenure.runtime.team import Seat
-from tenure.runtime.together import together
 
 
 class Executor:

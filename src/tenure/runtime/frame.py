@@ -13,12 +13,13 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import INT64, Array, DType
 from tenure.core.errors import Fail, ResourceExhausted
 from tenure.core.sizes import RANK, Shape, Size, Symbol
+from tenure.core.system import memory
 from tenure.jit.pool import POOL
 from tenure.jit.scheduler import Job
-from tenure.runtime import admission, memory
-from tenure.runtime.layout import Layout
-from tenure.runtime.plan import THREADS, spell
-from tenure.runtime.views import Opaque, Operand, View
+from tenure.plan.steps import THREADS, spell
+from tenure.plan.views import Opaque, Operand, View
+from tenure.runtime import admission
+from tenure.runtime.step_table import Layout
 
 _SLICE_NS = 25_000_000  # how long native code runs before Python looks at signals and deadlines
 _WORTH_SHARING_NS = 150_000  # of work: a worker takes about a third of this to wake
@@ -30,7 +31,7 @@ _TOO_LARGE = "a tensor would have more than 2**63 elements or bytes"
 class Limits:
     threads: int
     memory: int | None = None
-    checked: bool = False  # see `runtime.checked`
+    checked: bool = False  # see `runtime.sanitizer`
 
 
 class Unmet(Exception):

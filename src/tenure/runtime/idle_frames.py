@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from tenure.core.ownership import Owner
-from tenure.core.pages import HUGE_PAGE
+from tenure.core.system.memory import MAX_WASTEFUL_RUNS
+from tenure.core.system.pages import HUGE_PAGE
 from tenure.runtime import admission
 from tenure.runtime.frame import Frame
-from tenure.runtime.memory import MAX_WASTEFUL_RUNS
 
 
 class IdleFrames:

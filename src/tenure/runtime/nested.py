@@ -11,8 +11,8 @@ import numpy as np
 from tenure import ops
 from tenure.core.cancellation import Cancellation
 from tenure.core.sizes import Symbol
+from tenure.plan.steps import Body, NestedStep, Partition
 from tenure.runtime.frame import Frame, Unmet
-from tenure.runtime.plan import Body, NestedStep, Partition
 
 if TYPE_CHECKING:
     from tenure.runtime.program import Program

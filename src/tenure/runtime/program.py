@@ -16,25 +16,14 @@ from tenure.core.lazy import lazy
 from tenure.core.ownership import Owner
 from tenure.jit.backend import Library
 from tenure.jit.pool import POOL
-from tenure.runtime import admission
-from tenure.runtime.actions import Action, sequence
-from tenure.runtime.bound_outputs import BoundFetches
-from tenure.runtime.calls import Work
-from tenure.runtime.checked import CheckedFrame
-from tenure.runtime.constants import ConstantStore
-from tenure.runtime.device_memory import DeviceArray, DeviceMemory, OnDevice
-from tenure.runtime.exchange import Exchange
-from tenure.runtime.fences import sealed_copy
-from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants
-from tenure.runtime.idle_frames import IdleFrames
-from tenure.runtime.layout import Layout
-from tenure.runtime.nested import Inner, Nested
-from tenure.runtime.plan import (
+from tenure.plan.device_memory import DeviceArray, DeviceMemory, OnDevice
+from tenure.plan.steps import (
     CallStep,
     Constant,
     CopyStep,
     DeviceConstant,
     Fed,
+    Function,
     HostStep,
     NativeStep,
     NestedStep,
@@ -44,12 +33,23 @@ from tenure.runtime.plan import (
     Returned,
     TransferStep,
 )
+from tenure.plan.views import View
+from tenure.runtime import admission
+from tenure.runtime.actions import Action, sequence
+from tenure.runtime.bound_outputs import BoundFetches
+from tenure.runtime.calls import Work
+from tenure.runtime.constant_store import ConstantStore
+from tenure.runtime.exchange import Exchange
+from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants
+from tenure.runtime.guard_pages import sealed_copy
+from tenure.runtime.idle_frames import IdleFrames
+from tenure.runtime.nested import Inner, Nested
 from tenure.runtime.random_streams import is_seeded, next_attributes
+from tenure.runtime.sanitizer import CheckedFrame
+from tenure.runtime.step_table import Layout
 from tenure.runtime.trace import EVENTS
 from tenure.runtime.values import copied, holds_maps, shape_of
-from tenure.runtime.views import View
 
-Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 Loader: TypeAlias = Callable[[PrivateStep], AbstractContextManager[Function]]
 
 _NOTHING_BOUND: Mapping[str, Array] = {}

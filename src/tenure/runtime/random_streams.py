@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tenure import ops
-from tenure.runtime.plan import HostStep, Origin, Step
+from tenure.plan.steps import HostStep, Origin, Step
 
 # 2**32 over the golden ratio and over the plastic number, so that nearby seeds take long to meet.
 _RUN_STRIDE, _CALL_STRIDE = 0x9E3779B9, 0xC13FA9A9

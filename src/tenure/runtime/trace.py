@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from tenure.runtime.plan import Step
+from tenure.plan.steps import Step
 
 
 class Event(NamedTuple):

@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from tenure.serve.refusals import Refusal
+from tenure.serve.http_errors import Refusal
 
 _MIN_TIGHT_BYTES = 128 << 20
 

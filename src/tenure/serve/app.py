@@ -14,13 +14,13 @@ from starlette.exceptions import HTTPException
 import tenure
 from tenure.serve import messages
 from tenure.serve.allowance import Allowance, Claim
+from tenure.serve.auth import refuse
 from tenure.serve.bodies import Bodies
 from tenure.serve.calls import JSON_LENGTH
-from tenure.serve.gate import refuse
+from tenure.serve.http_errors import Refusal, quote
 from tenure.serve.inference import Inference
 from tenure.serve.metrics import Metrics
 from tenure.serve.parsers import MAX_INLINE_BYTES, Parsers
-from tenure.serve.refusals import Refusal, quote
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings
 

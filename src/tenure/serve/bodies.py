@@ -7,7 +7,7 @@ from http import HTTPStatus
 from starlette.requests import ClientDisconnect, Request
 
 from tenure.serve.allowance import Claim
-from tenure.serve.refusals import HUNG_UP, Refusal, quote
+from tenure.serve.http_errors import HUNG_UP, Refusal, quote
 
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _ARRIVING_BYTES = 1 << 30

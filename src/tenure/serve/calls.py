@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenure.serve import messages, tensors
-from tenure.serve.refusals import Refusal, quote
+from tenure.serve.http_errors import Refusal, quote
 from tenure.serve.signature import Signature
 from tenure.serve.tensors import Array
 

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
-from tenure.serve.refusals import Refusal
+from tenure.serve.http_errors import Refusal
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from http import HTTPStatus
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from tenure.serve.gate import refuse
-from tenure.serve.refusals import Refusal
+from tenure.serve.auth import refuse
+from tenure.serve.http_errors import Refusal
 
 MOST_HEAD_BYTES = 64 << 10
 MAX_PIPELINED = 1024  # requests that a client has sent ahead of their answers

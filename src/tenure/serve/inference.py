@@ -9,12 +9,12 @@ from starlette.responses import Response
 
 from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.answers import Answer, write_answer
+from tenure.serve.auth import refuse
 from tenure.serve.bodies import Bodies
 from tenure.serve.calls import JSON_LENGTH, Call, read_call, text_bytes
-from tenure.serve.gate import refuse
+from tenure.serve.http_errors import HUNG_UP, Refusal
 from tenure.serve.metrics import Metrics
 from tenure.serve.parsers import Parsers
-from tenure.serve.refusals import HUNG_UP, Refusal
 from tenure.serve.repository import Loaded, Repository
 from tenure.serve.scheduler import Job, Scheduler
 from tenure.serve.settings import Settings

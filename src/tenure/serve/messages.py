@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
-from tenure.serve.refusals import Refusal, quote
+from tenure.serve.http_errors import Refusal, quote
 
 MOST_AXES = 32
 MOST_TENSORS = 1 << 14  # of the inputs, and of the outputs

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
+from tenure.serve.http_errors import Refusal, quote
 from tenure.serve.layout import Files, Key, is_name
 from tenure.serve.loading import Shapes
 from tenure.serve.messages import IndexEntry
-from tenure.serve.refusals import Refusal, quote
 from tenure.serve.scheduler import Scheduler
 from tenure.serve.signature import Signature
 

@@ -9,7 +9,7 @@ from queue import SimpleQueue
 
 from tenure import InferenceSession, RunOptions, errors
 from tenure.serve import batching
-from tenure.serve.refusals import Refusal
+from tenure.serve.http_errors import Refusal
 from tenure.serve.tensors import Array
 
 

@@ -14,11 +14,11 @@ import uvloop
 import tenure
 from tenure.serve.allowance import Allowance
 from tenure.serve.app import create_app
+from tenure.serve.auth import Gate
 from tenure.serve.connection import PIECE_BYTES, Connection
-from tenure.serve.gate import Gate
-from tenure.serve.keeper import Keeper
 from tenure.serve.layout import Layout
 from tenure.serve.metrics import Metrics
+from tenure.serve.model_watcher import Keeper
 from tenure.serve.parsers import Parsers
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings

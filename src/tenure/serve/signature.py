@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from tenure import InferenceSession, NodeArg
+from tenure.serve.http_errors import Refusal
 from tenure.serve.messages import TensorMetadata
-from tenure.serve.refusals import Refusal
 from tenure.serve.tensors import DATATYPES
 
 

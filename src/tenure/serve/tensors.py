@@ -11,8 +11,8 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from tenure.serve.http_errors import Refusal, quote
 from tenure.serve.messages import whole
-from tenure.serve.refusals import Refusal, quote
 
 Array: TypeAlias = NDArray[Any]
 Bytes: TypeAlias = bytes | memoryview

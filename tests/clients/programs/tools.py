@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tests.microsoft import files
+from tests.graph.definitions.microsoft import files
 from tests.support import model, normal
 
 RNG = np.random.default_rng(0)

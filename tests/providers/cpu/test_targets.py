@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 from tenure.core.dtypes import INT64
-from tenure.graph.load import load
+from tenure.frontends.onnx.load import load
 from tenure.jit import scheduler
 from tenure.jit.dots import byte_dot
 from tenure.jit.target import describe
+from tenure.plan.source import Request
 from tenure.planner.stages import build_plan
 from tenure.providers.cpu import CpuProvider, kernels
 from tenure.providers.cpu.kernels.formulas import FOR_FLOAT32
 from tenure.providers.reference import ReferenceProvider
-from tenure.runtime.source import Request
 from tests.ops.ml import nodes
 from tests.providers.cpu.test_forests import regressor
 from tests.providers.cpu.test_recurrent import layer

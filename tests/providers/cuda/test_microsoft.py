@@ -3,10 +3,10 @@
 import pytest
 
 from tenure.errors import InvalidArgument
-from tests.microsoft.arithmetic import expected
-from tests.microsoft.cases import CASES
-from tests.microsoft.test_operators import assert_agree
-from tests.microsoft.test_refusals import BAD_INDICES
+from tests.graph.definitions.microsoft.arithmetic import expected
+from tests.graph.definitions.microsoft.cases import CASES
+from tests.graph.definitions.microsoft.test_operators import assert_agree
+from tests.graph.definitions.microsoft.test_refusals import BAD_INDICES
 from tests.providers.cuda.test_operators import on_gpu, operations
 
 pytestmark = pytest.mark.usefixtures("torch_device")

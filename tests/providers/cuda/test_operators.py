@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import tenure
-from tenure.runtime.plan import DeviceStep
+from tenure.plan.steps import DeviceStep
 from tests.api.test_node_cases import INCLUDED, with_integers_as_weights
 from tests.graph.judging import judge
-from tests.graph.near_misses import near_miss
 from tests.graph.random_graphs import random_case
+from tests.graph.rewrites.near_misses import near_miss
 from tests.ops.cases import assert_matches
 from tests.ops.oracle import evaluate
 from tests.support import CUDA, REFERENCE, assert_close, model, normal

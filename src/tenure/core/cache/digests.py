@@ -13,8 +13,8 @@ from contextlib import suppress
 
 from blake3 import blake3
 
-from tenure.core.pages import HUGE_PAGE
 from tenure.core.system.files import read_into
+from tenure.core.system.pages import HUGE_PAGE
 from tenure.core.system.resources import available_cores
 
 SIZE = 32

@@ -12,8 +12,8 @@ from io import FileIO
 
 from tenure.core.cache import digests, names
 from tenure.core.cache.folder import Folder, is_trusted, remove, usable
-from tenure.core.pages import map_file
 from tenure.core.system.files import open_regular
+from tenure.core.system.pages import map_file
 
 LARGE = 1 << 20  # bytes, from which a file is mapped
 

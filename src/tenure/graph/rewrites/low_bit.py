@@ -17,7 +17,7 @@ from tenure.graph.facts import (
 )
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, Purpose, either_way, rewrite
-from tenure.runtime.constants import Derived
+from tenure.plan.recipes import Derived
 
 _UNPACKERS = {"MatMulNBits": "UnpackNBits", "MatMulBnb4": "UnpackBnb4"}
 _LAYOUT = ("K", "N", "block_size", "bits", "quant_type")

@@ -30,7 +30,7 @@ from tenure.graph.rewrites.quantized import (
     spread,
 )
 from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite
-from tenure.runtime.constants import Derived
+from tenure.plan.recipes import Derived
 
 _DEEPEST = (2**31 - 1) // LARGEST_PRODUCT
 _MILD_SCALES = 2.0**-30, 2.0**30  # dividing by one of these does not move overflow by much

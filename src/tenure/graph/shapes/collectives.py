@@ -6,7 +6,7 @@ from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import about
 from tenure.graph.shapes.rule import axes_of, input_shape, rule, with_axis
-from tenure.runtime.collectives import Kind
+from tenure.plan.collectives import Kind
 
 COLLECTIVES = {
     "com.microsoft::AllReduce": Kind.ALL_REDUCE,

@@ -8,16 +8,15 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING
 
 from tenure.core.system.imports import atomic_import
+from tenure.plan.device_memory import DeviceMemory
 from tenure.providers.contract import Provider
 from tenure.providers.cuda.options import DEFAULTS, GPU, Options, count_gpus
-from tenure.runtime.device_memory import DeviceMemory
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from tenure.providers.draft import Draft
-    from tenure.runtime.plan import PrivateStep
-    from tenure.runtime.program import Function
+    from tenure.plan.steps import Function, PrivateStep
+    from tenure.providers.partition_builder import Draft
 
 
 class CudaProvider(Provider):

@@ -13,11 +13,11 @@ import torch
 from tenure.core.budget import afford
 from tenure.core.dtypes import UINT8, Array, DType, name_of
 from tenure.core.errors import Closed, InvalidArgument, ResourceExhausted
+from tenure.plan.device_memory import DeviceArray, DeviceMemory
 from tenure.providers.cuda import queue
 from tenure.providers.cuda.dtypes import DTYPES, from_torch, to_torch
 from tenure.providers.cuda.options import GPU, Options
 from tenure.providers.cuda.precision import product_precision
-from tenure.runtime.device_memory import DeviceArray, DeviceMemory
 
 
 class Gpu(DeviceMemory):

@@ -9,7 +9,7 @@ from tenure.core.sizes import Expr
 from tenure.graph.facts import about, dtype, has_one_reader, kind, operands, shape
 from tenure.providers.cuda.operations import OPERATIONS
 from tenure.providers.cuda.script import Instruction, Script, map_sizes
-from tenure.providers.draft import Draft
+from tenure.providers.partition_builder import Draft
 
 
 class _Call(NamedTuple):

@@ -7,7 +7,7 @@ from functools import cache
 from typing import NamedTuple, Self
 
 from tenure.core.system.imports import atomic_import
-from tenure.runtime.device_memory import DeviceKind
+from tenure.plan.device_memory import DeviceKind
 
 GPU = DeviceKind("GPU", "cuda", dlpack=2)
 DEFAULTS = {"device_id": "0", "use_tf32": "0", "use_cudnn": "0", "torch_device": "cuda"}

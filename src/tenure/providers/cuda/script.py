@@ -11,11 +11,11 @@ import torch
 from tenure.core.dtypes import Array, DType
 from tenure.core.errors import Error
 from tenure.core.sizes import Expr, Shape
+from tenure.plan.steps import Origin
 from tenure.providers.cuda import queue
 from tenure.providers.cuda.dtypes import to_torch
 from tenure.providers.cuda.gpu import Gpu, GpuArray
 from tenure.providers.cuda.operations import OPERATIONS
-from tenure.runtime.plan import Origin
 
 _REMEMBERED_SIZES = 16
 

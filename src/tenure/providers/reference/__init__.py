@@ -10,7 +10,7 @@ from tenure.providers.contract import Provider
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from tenure.providers.draft import Draft
+    from tenure.providers.partition_builder import Draft
 
 
 class ReferenceProvider(Provider):

@@ -8,10 +8,10 @@ from tenure.core.dtypes import FLOAT32, STRING, DType
 from tenure.core.families import import_families
 from tenure.graph.facts import about, dtype, facts, is_typed, is_used, kind, operands
 from tenure.jit.target import Target
+from tenure.plan.steps import Temporary
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import RULES, Role
-from tenure.providers.draft import Draft
-from tenure.runtime.plan import Temporary
+from tenure.providers.partition_builder import Draft
 
 __all__ = ["Role", "lower", "refusal", "role", "takes_epilogue"]
 

@@ -7,12 +7,12 @@ import onnx_ir as ir
 from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import at_most, bounds, ceil_div, product
 from tenure.graph.facts import about, operands, shape
+from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import attention
 from tenure.providers.cpu.kernels.decoding import attend_singly
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import lowers, unless_float32
-from tenure.runtime.views import View, coalesce
 
 _LONG = 1024  # positions: a copy of the keys and values loses time at 512, and gains at 1,500
 

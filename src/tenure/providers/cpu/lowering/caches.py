@@ -5,11 +5,11 @@ import onnx_ir as ir
 from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import minimum
 from tenure.graph.facts import about
+from tenure.plan.steps import CULPRIT, Fault
 from tenure.providers.cpu.kernels.blocks import cut
 from tenure.providers.cpu.kernels.caches import extend_cache
 from tenure.providers.cpu.lowering.launcher import Launcher, as_bits
 from tenure.providers.cpu.lowering.table import lowers
-from tenure.runtime.plan import CULPRIT, Fault
 
 
 @lowers("tenure::ExtendCache")

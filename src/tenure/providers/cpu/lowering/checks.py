@@ -4,11 +4,11 @@ import onnx_ir as ir
 
 from tenure.core.errors import InvalidArgument
 from tenure.graph.facts import about
+from tenure.plan.steps import CULPRIT, Fault
 from tenure.providers.cpu.kernels.blocks import cut
 from tenure.providers.cpu.kernels.checks import check_indices
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import lowers
-from tenure.runtime.plan import CULPRIT, Fault
 
 
 @lowers("tenure::CheckIndices")

@@ -8,12 +8,12 @@ import onnx_ir as ir
 from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import Shape, Size, clamp, maximum, minimum, product
 from tenure.graph.facts import about, operands
+from tenure.plan.steps import CULPRIT, Fault, Message
+from tenure.plan.views import View
 from tenure.providers.cpu.kernels import indexing
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.lowering.launcher import Launcher, as_bits, simplified
 from tenure.providers.cpu.lowering.table import lowers, unless_of_kind
-from tenure.runtime.plan import CULPRIT, Fault, Message
-from tenure.runtime.views import View
 
 _COMBINERS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _FEWEST_COLUMNS = 256

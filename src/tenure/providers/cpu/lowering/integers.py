@@ -14,6 +14,8 @@ from tenure.core.dtypes import FLOAT32, INT32, DType
 from tenure.graph.facts import about, dtype, facts, operand, operands, read, shape
 from tenure.graph.rewrites.quantized import has_plain_zero_points, is_convolution
 from tenure.jit.dots import PAIRS, Dot, byte_dot
+from tenure.plan.recipes import Derived
+from tenure.plan.views import View
 from tenure.providers.cpu.kernels.formulas import Formula, Term
 from tenure.providers.cpu.lowering import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, own
@@ -21,8 +23,6 @@ from tenure.providers.cpu.lowering.products import multiply
 from tenure.providers.cpu.lowering.table import Role, lowers
 from tenure.providers.cpu.lowering.windows import channels_last_results, convolve
 from tenure.providers.cpu.lowering.words import as_words, cast, centred_at_load, difference
-from tenure.runtime.constants import Derived
-from tenure.runtime.views import View
 
 _NEVER_SATURATES = -64, 64  # weights, since 2 × 255 × 64 fits int16
 _LESS_A_PRODUCT = Formula((Term("Mul", (1, 2)), Term("Sub", (0, 3))))

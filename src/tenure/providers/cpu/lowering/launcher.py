@@ -11,17 +11,17 @@ from tenure import ops
 from tenure.core.dtypes import DType
 from tenure.core.errors import Fail
 from tenure.core.sizes import Shape, Size, ceil_div, estimate, product
+from tenure.core.system.memory import ALIGNMENT
 from tenure.graph.facts import about, dtype, kind, per_input, shape
 from tenure.jit.functions import Launch
 from tenure.jit.target import Target
+from tenure.plan.recipes import Derived, Recipe, literal
+from tenure.plan.steps import THREADS, Constant, Fault
+from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import loops
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.kernels.formulas import DIVISIONS, Formula, Term
-from tenure.providers.draft import Draft
-from tenure.runtime.constants import Derived, Recipe, literal
-from tenure.runtime.memory import ALIGNMENT
-from tenure.runtime.plan import THREADS, Constant, Fault
-from tenure.runtime.views import View, coalesce
+from tenure.providers.partition_builder import Draft
 
 _STRIDED_COLUMNS = 256  # so that lines read across rows are still cached when the next row comes
 _TRANSPOSED_BLOCK = 64, 128

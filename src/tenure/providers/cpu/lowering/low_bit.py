@@ -9,14 +9,14 @@ from tenure.core.sizes import ceil_div, maximum, product
 from tenure.graph.facts import about, dtype, facts, operand, operands
 from tenure.graph.rewrites.low_bit import stays_packed
 from tenure.jit.dots import Dot, byte_dot
+from tenure.plan.recipes import Derived
+from tenure.plan.views import View
 from tenure.providers.cpu.kernels import low_bit
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut, even_share
 from tenure.providers.cpu.lowering.launcher import Launcher, derive, own
 from tenure.providers.cpu.lowering.movement import pad
 from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import Role, lowers
-from tenure.runtime.constants import Derived
-from tenure.runtime.views import View
 
 _WIDEST = 3  # vectors: a tile also holds packed and unpacked weights in registers
 _ALLOWS_INT8 = 4  # an `accuracy_level`

@@ -5,11 +5,11 @@ import onnx_ir as ir
 from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import ceil_div, clamp
 from tenure.graph.facts import about
+from tenure.plan.steps import THREADS
 from tenure.providers.cpu.kernels.coupling import couple
 from tenure.providers.cpu.kernels.forests import forest
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import lowers
-from tenure.runtime.plan import THREADS
 
 # Of a task, at a nanosecond or two each. More rows make better use of each tree that is fetched.
 _FEWEST_STEPS, _MOST_STEPS = 1 << 13, 1 << 21

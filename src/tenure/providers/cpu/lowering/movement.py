@@ -4,11 +4,11 @@ import onnx_ir as ir
 
 from tenure.core.sizes import Size
 from tenure.graph.facts import about, operand, operands, shape
+from tenure.plan.views import View
 from tenure.providers.cpu.kernels import loops
 from tenure.providers.cpu.kernels.blocks import cut
 from tenure.providers.cpu.lowering.launcher import Launcher, leading_order
 from tenure.providers.cpu.lowering.table import lowers
-from tenure.runtime.views import View
 
 
 @lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze")

@@ -16,6 +16,7 @@ from tenure.core.sizes import (
     product,
 )
 from tenure.jit.language import multiply_add
+from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import matmul
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut, even_share
 from tenure.providers.cpu.kernels.formulas import Formula
@@ -23,7 +24,6 @@ from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS, Panelling
 from tenure.providers.cpu.kernels.tiles import TILE_ROWS, Step, panels_for_one_row, widest_tile
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
-from tenure.runtime.views import View, coalesce
 
 _BLOCK_ELEMENTS = 64 * 1024  # of the left-hand side: half of a small second-level cache
 _FEWEST_BLOCK_ROWS = 8 * TILE_ROWS  # with fewer, reading the panels takes longer than using them

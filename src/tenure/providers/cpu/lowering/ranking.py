@@ -6,12 +6,12 @@ from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.errors import Fail
 from tenure.core.sizes import ceil_div, clamp, estimate, maximum, minimum, product
 from tenure.graph.facts import about, dtype, operand, operands, shape
+from tenure.plan.steps import Fault
+from tenure.plan.views import coalesce
 from tenure.providers.cpu.kernels import ranking
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
 from tenure.providers.cpu.lowering.launcher import Launcher, last
 from tenure.providers.cpu.lowering.table import lowers
-from tenure.runtime.plan import Fault
-from tenure.runtime.views import coalesce
 
 _LARGEST_HEAP = 4096  # beyond it, a sort is quicker
 _ROUND_SCORES, _ROUND_PAIRS = 1 << 15, 1 << 22  # a few milliseconds at worst

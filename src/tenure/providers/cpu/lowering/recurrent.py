@@ -7,6 +7,8 @@ from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import Shape, Size, ceil_div, clamp, maximum
 from tenure.graph.facts import about, dtype, is_used, operand, operands, shape
 from tenure.ops.recurrent import GATES
+from tenure.plan.steps import CULPRIT, THREADS, Fault
+from tenure.plan.views import View
 from tenure.providers.cpu.kernels.blocks import even_share
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.recurrent import STATE_SLOTS, Layer, recurrence
@@ -14,8 +16,6 @@ from tenure.providers.cpu.kernels.tiles import TILE_ROWS
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher
 from tenure.providers.cpu.lowering.products import multiply, packed
 from tenure.providers.cpu.lowering.table import lowers
-from tenure.runtime.plan import CULPRIT, THREADS, Fault
-from tenure.runtime.views import View
 
 _TASK_PRODUCTS = 1 << 26  # a few milliseconds
 _LEAST_STEP_PRODUCTS = 1 << 12  # what even the smallest layer's activations cost

@@ -9,6 +9,7 @@ from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, DType
 from tenure.core.sizes import Shape, ceil_div, maximum, minimum, product
 from tenure.graph.facts import about
 from tenure.jit.functions import Launch
+from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import rows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
 from tenure.providers.cpu.kernels.formulas import Formula, Term
@@ -16,7 +17,6 @@ from tenure.providers.cpu.kernels.reductions import REDUCERS
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher
 from tenure.providers.cpu.lowering.reductions import reduce_into
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
-from tenure.runtime.views import View, coalesce
 
 
 @lowers("tenure::Normalize", role=Role.HEAD, refusal=unless_float32)

@@ -11,6 +11,7 @@ from tenure.core.sizes import Size, ceil_div, estimate, maximum, product
 from tenure.graph.facts import about, operands, shape
 from tenure.jit.language import multiply_add
 from tenure.ops.windows import Slide
+from tenure.plan.views import View
 from tenure.providers.cpu.kernels import windows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
@@ -26,7 +27,6 @@ from tenure.providers.cpu.lowering.products import (
     packed_unless_narrow,
 )
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
-from tenure.runtime.views import View
 
 _FEW_CHANNELS = 16  # below this, a tap is too short a run for the tile
 _CACHED_BYTES = 2 << 20  # an image up to this size is likely to be near at hand

@@ -7,6 +7,8 @@ from tenure.core.dtypes import BOOL, FLOAT32, INT64
 from tenure.core.sizes import Shape, Size, ceil_div, clamp, estimate, maximum, minimum, product
 from tenure.ops.windows import Slide
 from tenure.ops.winograd import Filtering
+from tenure.plan.steps import THREADS
+from tenure.plan.views import View
 from tenure.providers.cpu.kernels.blocks import even_share
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
@@ -14,8 +16,6 @@ from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS
 from tenure.providers.cpu.kernels.winograd import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.products import packed
-from tenure.runtime.plan import THREADS
-from tenure.runtime.views import View
 
 # The cost model counts in multiply-adds of one element.
 _COLD_WEIGHT = 16  # to fetch one from memory

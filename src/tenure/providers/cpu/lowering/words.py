@@ -2,10 +2,10 @@
 
 from tenure.core.dtypes import CODES, INT32, DType
 from tenure.core.sizes import Shape, ceil_div, exact_quotient
+from tenure.plan.recipes import Derived
+from tenure.plan.views import View
 from tenure.providers.cpu.kernels.formulas import Formula, Term
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, own
-from tenure.runtime.constants import Derived
-from tenure.runtime.views import View
 
 
 def as_words(

@@ -1,0 +1,57 @@
+"""What a session needs of a cluster."""
+
+from collections import Counter
+from dataclasses import replace
+
+from tenure.cluster.executor import RemoteExecutor
+from tenure.cluster.resolver import Leader
+from tenure.cluster.weights import Depot
+from tenure.cluster.worker_pool import Fleet, Terms
+from tenure.core.devices import DeviceList
+from tenure.core.ownership import Owner
+from tenure.distributed.collectives import LocalResolver
+from tenure.engine.version import Setup
+from tenure.plan.source import Request, Source
+from tenure.plan.splits import Link, Split
+from tenure.plan.steps import Examples
+
+ON_ONE_HOST = Link(latency=60e-6, bandwidth=4e9)
+BETWEEN_HOSTS = Link(latency=200e-6, bandwidth=1.1e9)  # as over 10 Gb/s Ethernet
+
+
+class ClusterSite:
+    """A `Site` of Ray workers."""
+
+    def __init__(self, terms: Terms) -> None:
+        self._depot, self._leader = Depot(), LocalResolver()
+        self.fleet = Fleet(terms, [self._depot.read, *Leader(self._leader).methods])
+
+    @property
+    def devices(self) -> DeviceList:
+        return self.fleet.devices
+
+    def adapt(self, setup: Setup, threads: int) -> Setup:
+        terms, count = self.fleet.terms, len(setup.devices)
+        threads = min(threads or terms.threads, terms.threads)
+        memory = min(filter(None, (setup.limits.memory, terms.memory_limit)), default=None)
+        workers = {worker.devices[0].name: worker for worker in self.fleet.workers}
+        chosen = [workers[device] for device in setup.devices]
+        sharers = Counter(worker.host for worker in chosen)
+        link = ON_ONE_HOST if len(sharers) == 1 else BETWEEN_HOSTS
+        room = tuple(
+            memory or (worker.devices[0].memory_limit or 0) // sharers[worker.host]
+            for worker in chosen
+        )
+        split = Split(setup.split.way, room, link, threads) if count > 1 else setup.split
+        limits = replace(setup.limits, threads=threads, memory=memory)
+        return setup._replace(limits=limits, split=split, entry=None, site=self)
+
+    def plan(
+        self, source: Source, request: Request, examples: Examples, setup: Setup, owner: Owner
+    ) -> RemoteExecutor:
+        return RemoteExecutor(
+            self.fleet, self._depot, self._leader, source, request, examples, setup, owner
+        )
+
+    def close(self) -> None:
+        self.fleet.close()

@@ -1,0 +1,68 @@
+"""A worker's share of a plan, and its seat in a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tenure.api.feeds import FeedChecker
+from tenure.cluster.mailbox import RemoteTransport
+from tenure.cluster.resolver import RemoteResolver
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import Array, DType
+from tenure.core.ownership import Owner
+from tenure.distributed import collectives
+from tenure.distributed.collectives import Join
+from tenure.engine.version import Setup
+from tenure.plan.collectives import Kind
+from tenure.plan.source import Source
+from tenure.plan.steps import Partition
+from tenure.runtime.idle_frames import IdleFrames
+from tenure.runtime.program import Program
+
+Types = Mapping[str, tuple[DType, tuple[int, ...]]]  # of feeds whose contents are not needed
+
+
+class Share:
+    """A partition that is ready to run, for as long as the driver or a run refers to it."""
+
+    def __init__(self, partition: Partition, source: Source, setup: Setup, whole: Owner) -> None:
+        owner = Owner("a plan", whole)
+        owner.close_with(self)
+        self.idle_frames = idle = IdleFrames()
+        self.program = Program(partition, setup.limits, setup.load, owner, setup.memories, idle)
+        self.memory_limit = setup.limits.memory
+        self.places = {id(step): place for place, (_, step) in enumerate(partition.walk())}
+        self.reads = partition.reads
+        inputs, overridable = (
+            tuple(port for port in ports if port.name in self.reads)
+            for ports in (source.inputs, source.overridable)
+        )
+        self._checker = FeedChecker(replace(source, inputs=inputs, overridable=overridable))
+
+    def checked(self, feeds: Mapping[str, Any], unread: Types) -> dict[str, Any]:
+        """Kernels trust the sizes that the model fixes, so a message is not taken at its word."""
+        blanks = {n: np.broadcast_to(np.zeros((), t), shape) for n, (t, shape) in unread.items()}
+        read = {name: feed for name, feed in feeds.items() if name in self.reads}
+        return {**blanks, **feeds, **self._checker.check(read)}
+
+
+@dataclass(frozen=True)
+class RemoteSeat:
+    """This worker's part in one run of a model that has collectives of its own."""
+
+    resolver: RemoteResolver
+    transport: RemoteTransport
+    join: Join
+    step: int
+
+    @property
+    def team_size(self) -> int:
+        return self.join.group_size
+
+    def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
+        request = collectives.Request(
+            **vars(self.join), step_id=self.step, instance_key=key, kind=kind, axis=axis
+        )
+        return collectives.perform(self.resolver, self.transport, request, array, stop)

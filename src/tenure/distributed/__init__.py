@@ -1,0 +1,1 @@
+"""How devices work together: rendezvous, groups and collective operations."""

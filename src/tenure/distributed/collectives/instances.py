@@ -1,0 +1,69 @@
+"""What the members of a group must agree on before one operation moves any data."""
+
+import math
+from dataclasses import dataclass
+
+from tenure.core.dtypes import DType
+from tenure.core.errors import Internal, InvalidArgument
+from tenure.distributed.collectives.groups import Members
+from tenure.distributed.collectives.records import Record
+from tenure.distributed.collectives.requests import Request
+from tenure.distributed.collectives.rings import default_offsets
+from tenure.plan.collectives import Kind
+
+
+@dataclass(frozen=True)
+class Instance:
+    """The resolver's answer, which is the same for every member."""
+
+    offsets: tuple[int, ...]
+    source_rank: int | None
+
+
+class InstanceRecord(Record):
+    """Holds each arrival to the first one, which fixes the kind, tensor type and offsets."""
+
+    def __init__(self) -> None:
+        self.instance: Instance | None = None
+        self._first: tuple[Request, dict[str, object]] | None = None
+        self._claims: dict[int, bool] = {}  # by rank: is it the source?
+
+    def admit(
+        self, request: Request, dtype: DType, shape: tuple[int, ...], members: Members
+    ) -> None:
+        terms = _terms(request, dtype, shape)
+        first, agreed = self._first = self._first or (request, terms)
+        if term := next((term for term in agreed if terms[term] != agreed[term]), None):
+            error = InvalidArgument if term in ("shape", "axis") else Internal
+            self.fail(
+                error(
+                    f"the members disagree on the {term} of {request.instance_id}: {agreed[term]} "
+                    f"on {first.device.name}, but {terms[term]} on {request.device.name}"
+                )
+            )
+        elif request.kind == Kind.BROADCAST:
+            self._seek_source(request, members)
+        elif self.instance is None:
+            size = math.prod(shape) * dtype.itemsize
+            self.instance = Instance(tuple(request.offsets) or default_offsets(members, size), None)
+
+    def _seek_source(self, request: Request, members: Members) -> None:
+        names = [member.name for member in members]
+        self._claims[names.index(request.device.name)] = request.is_source
+        sources = [rank for rank, is_source in self._claims.items() if is_source]
+        everyone_is_here = len(self._claims) == len(members)
+        if len(sources) > 1 or (everyone_is_here and not sources):
+            found = " and ".join(names[rank] for rank in sources) or "none"
+            self.fail(Internal(f"{request.instance_id} needs one source, but has {found}"))
+        elif everyone_is_here:
+            self.instance = Instance((), sources[0])
+
+
+def _terms(request: Request, dtype: DType, shape: tuple[int, ...]) -> dict[str, object]:
+    """The kind comes first, since it decides which other terms there are."""
+    terms: dict[str, object] = {"kind": request.kind, "dtype": dtype, "shape": shape}
+    if request.kind in (Kind.ALL_REDUCE, Kind.REDUCE_SCATTER):
+        terms["op"] = request.op
+    if request.kind in (Kind.ALL_GATHER, Kind.REDUCE_SCATTER):
+        terms["axis"] = request.axis + (max(1, len(shape)) if request.axis < 0 else 0)
+    return terms

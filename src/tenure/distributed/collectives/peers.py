@@ -1,0 +1,56 @@
+"""One member's view of the others during one operation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenure.core.cancellation import Cancellation
+from tenure.core.dtypes import Array
+from tenure.distributed.collectives.groups import Members
+from tenure.distributed.collectives.rings import PIECE_BYTES
+from tenure.distributed.collectives.transport import Transport
+
+
+@dataclass(frozen=True)
+class Peers:
+    """Moves flat arrays to and from other ranks, which count round modulo the group's size.
+
+    A long array goes in several pieces, with a look at the cancellation before each.
+    """
+
+    members: Members
+    rank: int
+    transport: Transport
+    tag: str
+    cancellation: Cancellation
+
+    @property
+    def size(self) -> int:
+        return len(self.members)
+
+    def send(self, rank: int, flat: Array) -> None:
+        ends = self.members[self.rank], self.members[rank % self.size]
+        for piece in pieces(flat):
+            self.cancellation.check()
+            self.transport.send(*ends, self.tag, piece)
+
+    def recv(self, rank: int, out: Array, combine: np.ufunc | None = None) -> None:
+        """Overwrite `out` with what arrives, or combine that into it."""
+        for piece in pieces(out):
+            arrived = self.take(rank)
+            if combine is None:
+                piece[:] = arrived
+            else:
+                combine(arrived, piece, out=piece)
+
+    def take(self, rank: int) -> Array:
+        """The next piece from that rank."""
+        ends = self.members[rank % self.size], self.members[self.rank]
+        self.cancellation.check()
+        return self.transport.recv(*ends, self.tag, self.cancellation)
+
+
+def pieces(flat: Array, most_bytes: int | None = None) -> list[Array]:
+    """Views of bounded size. An empty array is one piece, so that it still travels."""
+    length = max(1, (most_bytes or PIECE_BYTES) // flat.itemsize)
+    return [flat[start : start + length] for start in range(0, max(1, flat.size), length)]

@@ -1,0 +1,51 @@
+"""What a member asks for. All of it is immutable, since a request may be answered much later."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from tenure.core.devices import Device
+from tenure.plan.collectives import Kind
+
+GroupKey: TypeAlias = int | str
+
+
+class InstanceId(NamedTuple):
+    """Names one operation of one group."""
+
+    group_key: GroupKey
+    step_id: int
+    instance_key: int | str
+
+    def __str__(self) -> str:
+        return f"operation {self.instance_key!r} of group {self.group_key!r} in step {self.step_id}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Join:
+    """A device's claim to a place in a group. Either every member gives a `rank`, or none."""
+
+    group_key: GroupKey
+    group_size: int
+    device: Device
+    rank: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request(Join):
+    """A member's part in one operation. Parameters that its kind has no use for are ignored."""
+
+    step_id: int
+    instance_key: int | str
+    kind: Kind
+    op: str = "sum"  # of a reduction: "sum", "prod", "min" or "max"
+    axis: int = 0  # of an all-gather or a reduce-scatter
+    is_source: bool = False  # of a broadcast
+    offsets: Sequence[int] = ()  # of an all-reduce: one ring each; chosen by size if empty
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "offsets", tuple(self.offsets))
+
+    @property
+    def instance_id(self) -> InstanceId:
+        return InstanceId(self.group_key, self.step_id, self.instance_key)

@@ -1,0 +1,47 @@
+"""How arrays get from one member to another."""
+
+from typing import Protocol
+
+from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
+from tenure.core.dtypes import Array
+from tenure.core.errors import Error
+from tenure.distributed.rendezvous import Key, Rendezvous
+
+
+class Transport(Protocol):
+    """Carries the arrays of one step. Those with the same two ends and tag arrive in order."""
+
+    def send(self, source: Device, destination: Device, tag: str, array: Array) -> None:
+        """Does not wait for the receiver. The caller may overwrite the array once this returns."""
+
+    def recv(
+        self, source: Device, destination: Device, tag: str, cancellation: Cancellation
+    ) -> Array:
+        """Wait for the next array, which then belongs to the caller."""
+
+    def abort(self, error: Error) -> None:
+        """Fail every pending and later transfer of the step. The first error stays."""
+
+
+class LocalTransport:
+    """A `Transport` between the threads of one process, through their step's rendezvous."""
+
+    def __init__(self, rendezvous: Rendezvous) -> None:
+        self._rendezvous = rendezvous
+
+    def send(self, source: Device, destination: Device, tag: str, array: Array) -> None:
+        self._rendezvous.send(_key(source, destination, tag), array.copy())
+
+    def recv(
+        self, source: Device, destination: Device, tag: str, cancellation: Cancellation
+    ) -> Array:
+        array: Array = self._rendezvous.recv(_key(source, destination, tag), cancellation)
+        return array
+
+    def abort(self, error: Error) -> None:
+        self._rendezvous.abort(error)
+
+
+def _key(source: Device, destination: Device, tag: str) -> Key:
+    return Key(source.name, source.incarnation, destination.name, tag)

@@ -1,0 +1,1 @@
+"""Tensors and operators that compute at once, without a model."""

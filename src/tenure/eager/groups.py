@@ -1,0 +1,86 @@
+"""Collective operations on eager tensors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
+from tenure.core.errors import InvalidArgument
+from tenure.distributed.device_group import Team
+from tenure.eager.tensors import Dispatcher, Tensor
+from tenure.plan.collectives import Kind
+
+
+class Group:
+    """Devices in rank order. Each operation takes and gives one tensor per member, in that order.
+
+    `op` is "sum", "prod", "min" or "max". Sums have one fixed order, so all members get the same
+    bits. Any number of threads may use a group at once.
+    """
+
+    def __init__(self, dispatcher: Dispatcher, devices: Sequence[Device]) -> None:
+        names = [device.name for device in devices]
+        if not names or len(set(names)) != len(names):
+            raise InvalidArgument(f"a group needs one or more different devices, not {names}")
+        if others := [device.name for device in devices if device.type != "CPU"]:
+            raise InvalidArgument(f"the members of a group are CPU devices, not {others[0]}")
+        self._dispatcher = dispatcher
+        self._team = Team(devices)
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self._team.devices
+
+    def __len__(self) -> int:
+        return len(self.devices)
+
+    def all_reduce(
+        self, tensors: Sequence[Any], op: str = "sum", *, timeout: float | None = None
+    ) -> list[Tensor]:
+        """Each member gets the elementwise reduction of all."""
+        return self._perform(Kind.ALL_REDUCE, tensors, timeout, op=op)
+
+    def all_gather(
+        self, tensors: Sequence[Any], axis: int = 0, *, timeout: float | None = None
+    ) -> list[Tensor]:
+        """Each member gets all of them, joined along `axis`."""
+        return self._perform(Kind.ALL_GATHER, tensors, timeout, axis=axis)
+
+    def reduce_scatter(
+        self,
+        tensors: Sequence[Any],
+        op: str = "sum",
+        axis: int = 0,
+        *,
+        timeout: float | None = None,
+    ) -> list[Tensor]:
+        """Member r gets the rth of equal parts of the reduction, cut along `axis`."""
+        return self._perform(Kind.REDUCE_SCATTER, tensors, timeout, op=op, axis=axis)
+
+    def broadcast(
+        self, tensors: Sequence[Any], source: int = 0, *, timeout: float | None = None
+    ) -> list[Tensor]:
+        """Each member gets the tensor of rank `source`. The others' give only dtype and shape."""
+        if source not in range(len(self)):
+            raise InvalidArgument(f"the source is {source!r}, not a rank from 0 to {len(self) - 1}")
+        return self._perform(Kind.BROADCAST, tensors, timeout, source)
+
+    def all_to_all(self, tensors: Sequence[Any], *, timeout: float | None = None) -> list[Tensor]:
+        """Each tensor, flat, is a block per member. Block r of a result comes from member r."""
+        return self._perform(Kind.ALL_TO_ALL, tensors, timeout)
+
+    def _perform(
+        self,
+        kind: Kind,
+        tensors: Sequence[Any],
+        timeout: float | None,
+        source: int | None = None,
+        **parameters: Any,
+    ) -> list[Tensor]:
+        dispatcher, stop = self._dispatcher, Cancellation(timeout)
+        if not isinstance(tensors, Sequence) or len(tensors) != len(self):
+            raise InvalidArgument(
+                f"{kind} takes a list of {len(self)} tensors, one for each member"
+            )
+        with dispatcher.resources.owner.lease(stop):
+            return dispatcher.collective(self._team, kind, tensors, stop, source, parameters)

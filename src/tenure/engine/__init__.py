@@ -1,0 +1,1 @@
+"""Keeps a model running: its versions, plans, providers and cache."""

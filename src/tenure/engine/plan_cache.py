@@ -1,0 +1,149 @@
+"""A model's entry in the cache: its source, its plans, and the constants that they packed."""
+
+import logging
+import pickle
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeAlias
+
+from tenure.core.cache import files
+from tenure.core.cache.folder import usable
+from tenure.core.cache.names import name
+from tenure.core.dtypes import Array
+from tenure.core.ownership import Owner
+from tenure.core.sizes import Symbol, substitute
+from tenure.engine.cache_writer import CacheWriter
+from tenure.plan import archive, weights
+from tenure.plan.source import Source
+from tenure.plan.steps import Examples, NestedStep, Partition, Plan
+from tenure.runtime.constant_store import ConstantStore, Key
+
+SOURCE, LABEL = "source", "label"
+
+_Record: TypeAlias = tuple[Plan, Sequence[str]]  # with the files of its constants
+
+_log = logging.getLogger("tenure")
+
+
+class Entry:
+    """One session's view of it. It serves only the source that the session began with, so it has
+    nothing to say once weights or functions have changed.
+
+    A `family` is all that a plan follows from, apart from the source and the examples.
+    """
+
+    def __init__(self, owner: Owner, handle: object) -> None:
+        """`handle` is the session."""
+        self.folder = usable()
+        self._name = ""
+        self._source: Callable[[], Source | None] = lambda: None
+        self._unwritten: dict[str, object] = {}  # what goes with the source, if that is not on disk
+        self._packs: dict[Key, str] = {}  # the file of each constant that has one
+        self._offered: set[str] = set()
+        if self.folder:
+            self._writer = CacheWriter(self.folder, owner)
+            weakref.finalize(handle, self._writer.finish).atexit = False
+
+    def read(self, file: str) -> Any:
+        content = self.folder and files.read(self.folder, file)
+        with suppress(pickle.UnpicklingError):
+            return archive.load(content) if content else None
+        return None
+
+    def find_source(self, entry: str) -> Source | None:
+        source: Source | None = self.read(f"{entry}/{SOURCE}")
+        if source is not None:
+            self._name, self._source = entry, weakref.ref(source)
+        return source
+
+    def keep_source(self, entry: str, source: Source, label: str, also: Mapping[str, Any]) -> None:
+        """It is written with its first plan, since it may turn out to have none."""
+        self._name, self._source = entry, weakref.ref(source)
+        self._unwritten = {f"{entry}/{LABEL}": label, **also}
+
+    def serves(self, source: Source) -> bool:
+        return self._source() is source
+
+    def find_plan(
+        self, family: object, examples: Examples, store: ConstantStore
+    ) -> tuple[Plan, object] | None:
+        """The plan, and what keeps its constants in `store` until it has fetched them."""
+        for file, (plan, packs) in self._candidates(family, examples):
+            loaded = {pack: self.read(pack) for pack in packs}
+            if None not in loaded.values():
+                _log.info("taking the plan from the cache")
+                self._offered.add(file)
+                for pack, constants in loaded.items():
+                    store.adopt(constants)
+                    self._packs |= dict.fromkeys(constants, pack)
+                self._submit({}, 0)
+                return plan, loaded
+            damaged = [pack for pack, constants in loaded.items() if constants is None]
+            self._packs = {key: pack for key, pack in self._packs.items() if pack not in damaged}
+        return None
+
+    def keep_plan(self, family: object, plan: Plan, constants: Mapping[Key, Array]) -> None:
+        fresh = {key: array for key, array in constants.items() if key not in self._packs}
+        pack = f"{self._name}/{name('constants', sorted(digest for digest, _ in fresh))}"
+        self._packs |= dict.fromkeys(fresh, pack)
+        packs = sorted({self._packs[key] for key in constants})
+        self._offered.add(file := self._plan_file(family, plan.examples))
+        batch: dict[str, object] = {pack: fresh} if fresh else {}
+        self._submit({**batch, file: (plan, packs)}, sum(a.nbytes for a in fresh.values()))
+
+    def _submit(self, batch: dict[str, object], nbytes: int) -> None:
+        source = self._source()
+        assert source is not None
+        if self._unwritten:
+            batch = {**self._unwritten, f"{self._name}/{SOURCE}": source, **batch}
+            nbytes += weights.total_bytes(source.weights)
+            self._unwritten = {}
+        if batch:
+            self._writer.submit(batch, nbytes, partial(_page_out, self._source))
+
+    def _candidates(self, family: object, examples: Examples) -> Iterator[tuple[str, _Record]]:
+        """An example has the very sizes of some run, so a plan for others may serve as well."""
+        exact = self._plan_file(family, examples)
+        if record := self.read(exact):
+            yield exact, record
+        if not examples or self.folder is None:
+            return
+        self._offered.add(self._plan_file(family, {}))
+        others = (self.folder.path / self._name).glob(f"{name('plan', family)}-*")
+        with suppress(OSError):
+            # Each is offered once, so that a run which breaks it after all gets a new plan.
+            for file in sorted({f"{self._name}/{p.name}" for p in others} - self._offered):
+                if (record := self.read(file)) and _suits(record[0], examples):
+                    yield file, record
+
+    def _plan_file(self, family: object, examples: Examples) -> str:
+        spelled = [(scope, [sorted(e.items()) for e in examples[scope]]) for scope in examples]
+        return f"{self._name}/{name('plan', family)}-{name('plan', sorted(spelled))}"
+
+
+def _page_out(source: Callable[[], Source | None]) -> None:
+    if written := source():
+        weights.page_out(written.weights)
+
+
+def _suits(plan: Plan, examples: Examples) -> bool:
+    """Whether it has as many variants as these examples call for, and one for each of them."""
+
+    def outline(some: Examples) -> object:
+        return {scope: len(some[scope]) for scope in some}
+
+    def admits(partition: Partition, sizes: Mapping[Symbol, int]) -> bool:
+        excesses = (substitute(guard.excess, sizes) for guard in partition.guards)
+        return not any(excess for excess in excesses if isinstance(excess, int))
+
+    nested = (step for step in plan if isinstance(step, NestedStep))
+    bodies = {body.scope: body.variants for step in nested for body in step.bodies.values()}
+    return outline(plan.examples) == outline(examples) and all(
+        any(admits(variant, sizes) for variant in bodies.get(scope, ()))
+        if scope
+        else all(admits(partition, sizes) for partition in plan.partitions)
+        for scope in examples
+        for sizes in examples[scope]
+    )

@@ -1,0 +1,195 @@
+"""A version: one source, and plans built from it. Once runs can see it, it never changes."""
+
+import gc
+import logging
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+from tenure.core.budget import limited_to
+from tenure.core.cancellation import Cancellation
+from tenure.core.devices import DeviceList
+from tenure.core.ownership import Owner
+from tenure.core.system import memory
+from tenure.core.system.imports import atomic_import
+from tenure.distributed.device_group import Seat, Team
+from tenure.engine.custom_operators import traits_of
+from tenure.engine.plan_cache import Entry
+from tenure.jit.backend import machine, page_out_compiler
+from tenure.plan import weights
+from tenure.plan.device_memory import DeviceMemory
+from tenure.plan.functions import reachable
+from tenure.plan.source import Request, Source
+from tenure.plan.splits import UNSPLIT, Split
+from tenure.plan.steps import Examples, Function, Plan, PrivateStep
+from tenure.providers.contract import Provider
+from tenure.providers.registry import BUILT_IN
+from tenure.runtime.constant_store import ConstantStore
+from tenure.runtime.executor import Executor
+from tenure.runtime.frame import Limits
+from tenure.runtime.idle_frames import IdleFrames
+
+_log = logging.getLogger("tenure")
+_WORTH_COLLECTING = 1 << 18  # bytes of graph
+_WORTH_TRIMMING = 1 << 20  # bytes of weights, from which it pays to tidy up after planning
+
+
+class Runnable(Protocol):
+    """A plan that is ready to run: an `Executor`, or its like for devices in other processes."""
+
+    plan: Plan
+    owner: Owner
+    has_peers: bool
+    has_served: bool
+    is_seeded: bool  # whether it draws from a random stream
+
+    def constants(self, store: ConstantStore) -> Sequence[Any]:
+        """Each has a method `clear`, which lets go of it."""
+
+    def run(
+        self,
+        constants: Sequence[Any],
+        feeds: Mapping[str, Any],
+        fetches: Sequence[str],
+        cancellation: Cancellation,
+        seat: Seat | None,
+    ) -> list[Any]: ...
+
+
+class Site(Protocol):
+    """Other processes, in which a context's plans are built and run."""
+
+    @property
+    def devices(self) -> DeviceList: ...
+
+    def adapt(self, setup: "Setup", threads: int) -> "Setup":
+        """With the limits that hold there. `threads` are those asked for, or 0."""
+
+    def plan(
+        self, source: Source, request: Request, examples: Examples, setup: "Setup", owner: Owner
+    ) -> Runnable: ...
+
+
+class Setup(NamedTuple):
+    """What all versions of a model have in common."""
+
+    providers: Mapping[str, Provider]
+    devices: Sequence[str]  # that it may run on
+    team: Team
+    limits: Limits
+    optimise: bool = True
+    entry: Entry | None = None  # in the cache
+    split: Split = UNSPLIT
+    site: Site | None = None
+
+    @property
+    def memories(self) -> dict[str, DeviceMemory]:
+        """Of the providers that have memory of their own."""
+        return {name: p.memory for name, p in self.providers.items() if p.memory is not None}
+
+    def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
+        return self.providers[step.provider].load(step)
+
+    def family(self, source: Source, request: Request) -> object:
+        """All that a plan follows from, but for source and examples. None if it is not cached."""
+        if self.entry is None or not self.entry.serves(source):
+            return None
+        called = reachable(source.functions, source.calls).values()
+        operators = traits_of(source.calls.union(*(function.calls for function in called)))
+        # The cache would not notice a change in another provider's code.
+        if operators is None or any(type(p) not in BUILT_IN for p in self.providers.values()):
+            return None
+        providers = [(name, sorted(p.options.items())) for name, p in self.providers.items()]
+        return request, providers, [*self.devices], self.split, self.optimise, operators, machine()
+
+
+class Variant(NamedTuple):
+    """One plan, ready to run with this version's weights."""
+
+    request: Request
+    executor: Runnable
+    constants: Sequence[Any]
+
+
+class Version:
+    def __init__(
+        self, source: Source, store: ConstantStore, whole: Owner, idle_frames: IdleFrames
+    ) -> None:
+        self._whole = whole
+        self._idle_frames = idle_frames
+        self.source = source
+        self.store = store
+        self.variants: list[Variant] = []
+        # These three stay readable after the release.
+        self.plans: list[Plan] = []  # first for the declared outputs, on optimistic assumptions
+        self.functions = source.functions
+        self.has_peers = False
+        self.owner = Owner("this version of the model", part_of=whole)
+        self.owner.own(self, Version._forget)
+
+    def plan(self, request: Request, examples: Examples, setup: Setup) -> None:
+        if setup.site is not None:
+            owner = self.owner.share(Owner("a plan", part_of=self._whole))
+            self._add(request, setup.site.plan(self.source, request, examples, setup, owner))
+            return
+        entry, family = setup.entry, setup.family(self.source, request)
+        with limited_to(setup.limits.memory):
+            if entry and family and (found := entry.find_plan(family, examples, self.store)):
+                self._add(request, self._executor(found[0], setup))
+                self._tidy_up()
+                return
+            plan = self._build(request, examples, setup)
+            if len(self.source.skeleton) > _WORTH_COLLECTING:
+                gc.collect()  # a graph is full of cycles
+            executor = self._executor(plan, setup)
+            _log.info("packing weights")
+            recipes = [recipe for partition in plan.partitions for recipe in partition.recipes]
+            constants = self.store.finished(recipes) if family else {}
+            self._add(request, executor)
+        self._tidy_up()
+        if entry and family:
+            entry.keep_plan(family, plan, constants)
+
+    def _tidy_up(self) -> None:
+        if weights.total_bytes(self.source.weights) > _WORTH_TRIMMING:
+            weights.page_out(self.source.weights)
+            page_out_compiler()
+            memory.return_heap()
+
+    def _build(self, request: Request, examples: Examples, setup: Setup) -> Plan:
+        with atomic_import():
+            from tenure.planner.stages import build_plan
+
+        providers = [*setup.providers.values()]
+        return build_plan(
+            self.source,
+            request,
+            examples,
+            providers,
+            setup.devices,
+            optimise=setup.optimise,
+            split=setup.split,
+        )
+
+    def _executor(self, plan: Plan, setup: Setup) -> Executor:
+        owner = self.owner.share(Owner("a plan", part_of=self._whole))
+        devices, idle = setup.team.devices, self._idle_frames
+        return Executor(plan, devices, setup.limits, setup.load, owner, setup.memories, idle)
+
+    def inherit(self, variant: Variant) -> None:
+        """Take over another version's plan and code. Only constants that differ are made anew."""
+        self.owner.share(variant.executor.owner)
+        self._add(variant.request, variant.executor)
+
+    def _add(self, request: Request, executor: Runnable) -> None:
+        self.variants.append(Variant(request, executor, executor.constants(self.store)))
+        self.plans.append(executor.plan)
+        self.functions = self.source.functions
+        self.has_peers |= executor.has_peers
+
+    def _forget(self) -> None:
+        """Let go of the weights now, even if a traceback keeps this version."""
+        for variant in self.variants:
+            for placed in variant.constants:
+                placed.clear()
+        del self.source, self.store

@@ -1,0 +1,170 @@
+"""Reads new weights in the forms that users have them, and checks them against the model's."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, BinaryIO, TypeVar
+
+import numpy as np
+from numpy.lib import format as npy
+
+from tenure.core.budget import afford
+from tenure.core.dtypes import STRING, Array, DType
+from tenure.core.errors import InvalidArgument, NoSuchFile
+from tenure.core.exhaustion import lacking
+from tenure.core.system.files import is_on_disk
+from tenure.core.system.imports import atomic_import
+from tenure.core.system.memory import as_bytes
+from tenure.plan.source import Source
+from tenure.plan.weights import store_weights
+
+T = TypeVar("T")
+_REREADS = 3
+
+
+@dataclass(frozen=True)
+class WeightInfo:
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+
+
+def describe(source: Source) -> dict[str, WeightInfo]:
+    return {name: WeightInfo(name, a.shape, a.dtype) for name, a in source.weights.items()}
+
+
+def from_mapping(given: Mapping[str, Any], known: Mapping[str, WeightInfo]) -> dict[str, Array]:
+    _check_names(given, known)
+    return {name: _as_weight(weight, known[name]) for name, weight in given.items()}
+
+
+def from_file(given: object, source: Source) -> dict[str, Array]:
+    """Those weights of a .npz file, a .safetensors file or another export that differ from ours."""
+    path, known = Path(given) if isinstance(given, str | os.PathLike) else None, describe(source)
+    if path is not None and (read := _READERS.get(path.suffix.lower())):
+        with _open(path) as file:
+            found = read(file, known)
+    else:
+        with atomic_import():
+            from tenure.frontends.onnx.exports import matching_weights
+            from tenure.frontends.onnx.load import load
+
+        found = matching_weights(source, load(given))
+    checked = from_mapping(found, known)
+    changed = {name: a for name, a in checked.items() if not _same(a, source.weights[name])}
+    return store_weights(changed.items(), on_disk=True) if path and is_on_disk(path) else changed
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except (OSError, ValueError) as error:
+        if lacking(error):
+            raise
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise NoSuchFile(f"{str(path)!r} cannot be read: {cause}") from None
+
+
+@contextmanager
+def _damage_in(file: BinaryIO, kind: str, *signs: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except signs as error:
+        if lacking(error):
+            raise
+        raise InvalidArgument(f"{file.name!r} is no readable {kind} file: {error}") from None
+
+
+def _read_safetensors(file: BinaryIO, _: Mapping[str, WeightInfo]) -> dict[str, Array]:
+    with atomic_import():
+        from safetensors import SafetensorError
+        from safetensors.numpy import load_file
+
+    # The last two are for a dtype that NumPy lacks.
+    with _damage_in(file, ".safetensors", SafetensorError, ValueError, TypeError, AttributeError):
+        return load_file(file.name)
+
+
+def _read_npz(file: BinaryIO, known: Mapping[str, WeightInfo]) -> dict[str, Array]:
+    """A small archive can unpack to any size, so each header is checked before its array."""
+    with atomic_import():
+        import lzma
+        import tokenize
+        import zipfile
+        import zlib
+
+    of_zip = zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError
+    of_header = ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError
+    with _damage_in(file, ".npz", *of_zip, *of_header), zipfile.ZipFile(file) as archive:
+        members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+        _check_names(members, known)
+        arrays = {}
+        for name, member in members.items():
+            with archive.open(member) as content:
+                is_old = npy.read_magic(content) == (1, 0)
+                read_header = npy.read_array_header_1_0 if is_old else npy.read_array_header_2_0
+                shape, _, dtype = _parsed(read_header, content)
+                _check_like(known[name], STRING if dtype.kind == "U" else dtype, shape)
+                afford(shape, dtype)
+                content.seek(0)
+                arrays[name] = _parsed(npy.read_array, content)
+                if content.read(1):  # only at its end is a member's checksum compared
+                    raise ValueError(f"{member} is longer than its array")
+        return arrays
+
+
+def _parsed(read: Callable[[IO[bytes]], T], content: IO[bytes]) -> T:
+    """NumPy gives a header to `ast`, which early Python 3.11 fails if another parse overlaps it.
+
+    That is CPython's gh-106905. A lock would not hold back the user's threads, so it reads again.
+    """
+    start = content.tell()
+    for _ in range(_REREADS):
+        with suppress(SystemError):
+            return read(content)
+        content.seek(start)
+    return read(content)
+
+
+_READERS = {".npz": _read_npz, ".safetensors": _read_safetensors}
+
+
+def _check_names(given: Iterable[str], known: Mapping[str, WeightInfo]) -> None:
+    if unknown := [str(name) for name in given if name not in known]:
+        with atomic_import():
+            import difflib
+
+        like = difflib.get_close_matches(unknown[0], known, n=1)
+        raise InvalidArgument(
+            f"the model has no weight {unknown[0]!r}"
+            + (f", nor {len(unknown) - 1} more of those given" if unknown[1:] else "")
+            + (f". Did you mean {like[0]!r}?" if like else ".")
+            + " session.weights lists them. If the names are a checkpoint's, export the model"
+            " again and pass that file."
+        )
+
+
+def _as_weight(given: Any, known: WeightInfo) -> Array:
+    try:  # as with feeds, lists take the model's dtype, and arrays keep theirs
+        keeps_dtype = hasattr(given, "__array__") and known.dtype != STRING
+        array = np.asarray(given, None if keeps_dtype else known.dtype)
+    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        raise InvalidArgument(f"the new {known.name!r} is not an array: {error}") from None
+    _check_like(known, array.dtype, array.shape)
+    if known.dtype == STRING and not all(isinstance(text, str) for text in array.flat):
+        raise InvalidArgument(f"weight {known.name!r} holds strings, but the new one does not")
+    return array
+
+
+def _check_like(known: WeightInfo, dtype: DType, shape: tuple[int, ...]) -> None:
+    if (dtype, shape) != (known.dtype, known.shape):
+        raise InvalidArgument(
+            f"weight {known.name!r} is {known.dtype} of shape {known.shape}, "
+            f"but the new one is {dtype} of shape {shape}"
+        )
+
+
+def _same(a: Array, b: Array) -> bool:
+    return np.array_equal(a, b) if a.dtype == STRING else np.array_equal(as_bytes(a), as_bytes(b))

@@ -1,0 +1,1 @@
+"""Readers of model files. Each turns its format into a `Source`."""

@@ -1,0 +1,165 @@
+"""The load stage: from a file, bytes or a ModelProto to a `Source`."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from tenure.core.dtypes import Array
+from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
+from tenure.core.exhaustion import lacking
+from tenure.core.limits import LARGEST_FILE
+from tenure.core.system.files import is_on_disk
+from tenure.frontends.onnx import functions
+from tenure.frontends.onnx.limits import check_as_written
+from tenure.frontends.onnx.messages import escape_bad_text
+from tenure.frontends.onnx.types import port_of
+from tenure.frontends.onnx.validation import graphs_in, validate
+from tenure.frontends.onnx.weights import embed_external_data, take_weights
+from tenure.plan.external import DataFiles
+from tenure.plan.functions import Definition, Definitions, FunctionId, recursion
+from tenure.plan.source import ModelMetadata, Source
+from tenure.plan.weights import store_weights
+
+Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+
+def load(model: object, library: Definitions | None = None) -> Source:
+    """The model's own functions are added to `library`, in place of their namesakes."""
+    proto, path = parse(model)
+    on_disk = path is not None and is_on_disk(path)
+    return load_parsed(proto, DataFiles(path), library, on_disk=on_disk)
+
+
+def load_parsed(
+    proto: onnx.ModelProto, files: DataFiles, library: Definitions | None, *, on_disk: bool
+) -> Source:
+    """Make the source of a model from `parse`, which is used up.
+
+    `on_disk` says whether its weights may be kept in a temporary file.
+    """
+    for node in (node for graph in graphs_in(proto.graph) for node in graph.node):
+        node.name = node.name or next(filter(None, node.output), node.op_type)
+        if node.domain == "ai.onnx":
+            node.domain = ""
+    validate(proto)
+    weights = store_weights(take_weights(proto.graph, files), on_disk=on_disk)
+    embed_external_data(proto, files)
+    return _source(proto, weights, library or {})
+
+
+def skeleton_with_functions(source: Source) -> bytes:
+    proto = onnx.ModelProto.FromString(source.skeleton)
+    proto.functions.extend(map(functions.to_proto, source.functions.values()))
+    return bytes(proto.SerializeToString())
+
+
+def restore(skeleton: bytes, weights: Mapping[str, Array], *, on_disk: bool) -> Source:
+    """From `skeleton_with_functions`, and the weights that go with it."""
+    return around_weights(skeleton, store_weights(weights.items(), on_disk=on_disk))
+
+
+def around_weights(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
+    """Like `restore`, but the weights are neither read nor copied."""
+    return _source(parse(skeleton)[0], weights, {})
+
+
+def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Definitions) -> Source:
+    own: dict[FunctionId, Definition] = {}
+    for definition in map(functions.define, proto.functions):
+        if own.setdefault(definition.id, definition) != definition:
+            raise InvalidGraph(f"the model has two different functions called {definition.id}")
+    library = {**library, **own}
+    if problem := recursion(library):
+        raise InvalidGraph(problem)
+    del proto.functions[:]
+    graph = proto.graph
+    inputs = [port_of(value) for value in graph.input]
+    produced = (name for node in graph.node for name in node.output if name)
+    return Source(
+        skeleton=proto.SerializeToString(),
+        functions=library,
+        calls=functions.calls(graph.node),
+        weights=weights,
+        inputs=tuple(port for port in inputs if port.name not in weights),
+        # Before IR version 4, every initializer had to be listed as an input.
+        overridable=tuple(p for p in inputs if p.name in weights and proto.ir_version >= 4),
+        outputs=tuple(port_of(value) for value in graph.output),
+        value_names=frozenset({*produced, *weights, *(port.name for port in inputs)}),
+        metadata=_metadata(proto),
+    )
+
+
+def parse(
+    model: object, on_read: Callable[[bytes], object] = len
+) -> tuple[onnx.ModelProto, Path | None]:
+    """The model's proto and its path, if any. `on_read` is given the very bytes of its file."""
+    proto, path = onnx.ModelProto(), None
+    if isinstance(model, onnx.ModelProto):
+        proto.CopyFrom(model)
+        what = "the ModelProto"
+    else:
+        if isinstance(model, str | os.PathLike):
+            path = Path(os.fsdecode(model))
+            what, content = f"the file {str(path)!r}", _read(path)
+            on_read(content)
+        elif isinstance(model, bytes):
+            what, content = "the given bytes object", model
+        else:
+            kind = type(model).__name__
+            raise TypeError(f"a model must be a path, bytes or an onnx.ModelProto, not {kind}")
+        if not content:
+            raise InvalidArgument(f"{what} is empty, so it holds no model")
+        try:
+            proto.ParseFromString(content)
+        except DecodeError:
+            raise InvalidProtobuf(f"{what} {_diagnose(content)}") from None
+    if not proto.HasField("graph"):
+        raise InvalidProtobuf(f"{what} holds no graph: it is cut short, or is not an ONNX model")
+    check_as_written(proto.graph, *proto.functions)
+    escape_bad_text(proto)
+    return proto, path
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > LARGEST_FILE:
+            raise InvalidProtobuf(
+                f"the file {str(path)!r} is larger than the 2 GiB that an ONNX file can be. "
+                "Save the model with its weights as external data."
+            )
+        return path.read_bytes()
+    except (OSError, ValueError) as error:
+        if lacking(error):
+            raise
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise NoSuchFile(f"the model {str(path)!r} cannot be read: {cause}") from None
+
+
+def _diagnose(content: bytes) -> str:
+    start = content[:256].lstrip().lower()
+    if start.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer, not the model itself. Run `git lfs pull` to fetch it."
+    if start.startswith((b"<!doctype html", b"<html")):
+        return "is an HTML page, not a model. Download the raw file, not the page that shows it."
+    if content.startswith(b"\x08"):  # the tag of ir_version, which writers put first
+        return (
+            f"starts like an ONNX model, but is cut short or damaged ({len(content):,} bytes), "
+            "or nests bodies or types too deeply"
+        )
+    return "is not an ONNX model"
+
+
+def _metadata(proto: onnx.ModelProto) -> ModelMetadata:
+    return ModelMetadata(
+        producer_name=proto.producer_name,
+        graph_name=proto.graph.name,
+        graph_description=proto.graph.doc_string,
+        domain=proto.domain,
+        description=proto.doc_string,
+        custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
+        version=proto.model_version if proto.HasField("model_version") else 2**63 - 1,
+    )

@@ -1,0 +1,129 @@
+"""Takes the weights out of a model's graphs, and leaves only their names and types."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tenure.core.budget import afford
+from tenure.core.dtypes import CODES, STRING, Array
+from tenure.core.errors import InvalidGraph
+from tenure.frontends.onnx.messages import messages_in
+from tenure.frontends.onnx.tensors import read_tensor
+from tenure.frontends.onnx.validation import bodies_in, graphs_in, names_defined_by
+from tenure.plan.external import DataFiles
+
+_LARGEST_INLINE_CONSTANT = 4096
+
+
+def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
+    """All become initializers of the main graph. A body's is renamed if its name is not unique."""
+    graphs = list(graphs_in(main))
+    definitions = Counter(name for graph in graphs for name in set(names_defined_by(graph)))
+    stubs: dict[str, onnx.TensorProto] = {}
+    for number, graph in enumerate(graphs):
+        parameters = {value.name for value in graph.input}
+        for name, array in _take(graph, files):
+            if not name or (number and name in parameters):
+                continue  # nothing can read it, or the operator always passes a value for it
+            if number and definitions[name] > 1:
+                unique = f"{name} (graph {number})"
+                graph.node.append(helper.make_node("Identity", [unique], [name], name))
+                name = unique
+            code = CODES[array.dtype]
+            stubs[name] = onnx.TensorProto(name=name, data_type=code, dims=array.shape)
+            yield name, array
+        if number:
+            _compute_outputs(graph)
+    main.initializer.extend(stubs.values())
+
+
+def embed_external_data(model: onnx.ModelProto, files: DataFiles) -> None:
+    """For the tensors that are no weights: those in attributes, and in functions."""
+    for tensor in messages_in(model):
+        if isinstance(tensor, onnx.TensorProto) and tensor.data_location == tensor.EXTERNAL:
+            array = read_tensor(tensor, files)
+            afford(array.shape, array.dtype)
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+
+def weights_as_constants(function: onnx.FunctionProto) -> None:
+    """A function's bodies are copied for each call, so their weights travel in Constant nodes."""
+    for body in list(bodies_in(function.node)):
+        parameters = {value.name for value in body.input}
+        for name, array in list(_take(body, DataFiles(None))):
+            if name not in parameters:
+                tensor = numpy_helper.from_array(array)
+                body.node.append(helper.make_node("Constant", [], [name], name, value=tensor))
+        _compute_outputs(body)
+
+
+def make_dense(attribute: onnx.AttributeProto) -> None:
+    """`onnx_ir` has no sparse tensors. A Constant's `sparse_value` becomes its `value`."""
+    attribute.name, attribute.type = attribute.name.removeprefix("sparse_"), attribute.TENSOR
+    if not attribute.ref_attr_name:
+        dense = _dense(attribute.sparse_tensor, DataFiles(None))
+        attribute.t.CopyFrom(numpy_helper.from_array(dense))
+
+
+def _take(graph: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
+    for tensor in graph.initializer:
+        yield tensor.name, read_tensor(tensor, files)
+    for sparse in graph.sparse_initializer:
+        yield sparse.values.name, _dense(sparse, files)
+    del graph.initializer[:], graph.sparse_initializer[:]
+    if constants := [*filter(_is_weight, graph.node)]:
+        graph.node.sort(key=_is_weight)  # to the end, since deleting one by one is quadratic
+        del graph.node[-len(constants) :]
+    for node in constants:
+        (name,), (content,) = node.output, node.attribute
+        if content.HasField("sparse_tensor"):
+            yield name, _dense(content.sparse_tensor, files)
+        else:
+            content.t.name = name
+            yield name, read_tensor(content.t, files)
+
+
+def _is_weight(node: onnx.NodeProto) -> bool:
+    """Whether it is a Constant that is large, sparse or external."""
+    if (
+        node.op_type != "Constant"
+        or node.domain
+        or not len(node.attribute) == len(node.output) == 1
+    ):
+        return False
+    (content,) = node.attribute
+    is_elsewhere = content.HasField("sparse_tensor") or bool(content.t.external_data)
+    return is_elsewhere or content.t.ByteSize() > _LARGEST_INLINE_CONSTANT
+
+
+def _compute_outputs(body: onnx.GraphProto) -> None:
+    """`onnx_ir` wants a body's outputs to be its own values, not outer ones or weights."""
+    own = set(names_defined_by(body))
+    for position, output in enumerate(body.output):
+        if output.name not in own:
+            copy = f"{output.name} (output {position})"
+            body.node.append(helper.make_node("Identity", [output.name], [copy], copy))
+            output.name = copy
+
+
+def _dense(sparse: onnx.SparseTensorProto, files: DataFiles) -> Array:
+    values, indices = read_tensor(sparse.values, files), read_tensor(sparse.indices, files)
+    shape = tuple(sparse.dims)
+    afford(shape, values.dtype)
+    try:
+        dense = (
+            np.full(shape, "", STRING) if values.dtype == STRING else np.zeros(shape, values.dtype)
+        )
+        grid = shape if indices.ndim == 2 else (math.prod(shape),)
+        places = np.ravel_multi_index(tuple(indices.reshape(len(values), len(grid)).T), grid)
+        dense.reshape(-1)[places] = values
+    except (ValueError, TypeError) as error:
+        raise InvalidGraph(
+            f"the indices of the sparse tensor {sparse.values.name!r} do not suit its "
+            f"{values.size} values and its shape {shape}: {error}"
+        ) from None
+    return dense

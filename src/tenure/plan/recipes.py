@@ -1,0 +1,150 @@
+"""Constants as recipes: each remembers how it follows from the model's weights."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from tenure import ops
+from tenure.core.dtypes import STRING, Array, DType, name_of
+from tenure.core.lazy import lazy
+from tenure.core.system import memory
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Recipes with one key give the same array from the same weights."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+
+    @lazy
+    def key(self) -> bytes:
+        identity = name_of(self.dtype), self.shape, self._identity()
+        return hashlib.sha256(repr(identity).encode()).digest()
+
+    @lazy
+    def weights(self) -> frozenset[str]:
+        """The names of the weights that it depends on."""
+        return frozenset()
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(map(int, self.shape)) * self.dtype.itemsize
+
+    def _identity(self) -> object:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Weight(Recipe):
+    name: str
+
+    @lazy
+    def weights(self) -> frozenset[str]:
+        return frozenset({self.name})
+
+    def _identity(self) -> object:
+        return self.name
+
+
+@dataclass(frozen=True, eq=False)
+class WeightPart(Recipe):
+    """A box out of a weight. Nothing else of the weight need be at hand."""
+
+    name: str
+    starts: tuple[int, ...]
+
+    @lazy
+    def weights(self) -> frozenset[str]:
+        return frozenset({self.name})
+
+    @property
+    def box(self) -> tuple[slice, ...]:
+        return tuple(slice(at, at + n) for at, n in zip(self.starts, self.shape, strict=True))
+
+    def _identity(self) -> object:
+        return self.name, self.starts
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Recipe):
+    array: Array
+
+    def _identity(self) -> object:
+        return fingerprint(self.array)
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Recipe):
+    """Output `index` of the `outputs` that a reference operator computes."""
+
+    operator: ops.OperatorId
+    attributes: ops.Attributes
+    inputs: tuple[Recipe | None, ...]
+    index: int = 0
+    outputs: int = 1
+
+    def __post_init__(self) -> None:
+        _ = self.key, self.weights  # now, one link at a time, or a long chain would recurse
+
+    @lazy
+    def weights(self) -> frozenset[str]:
+        return frozenset().union(*(recipe.weights for recipe in self.inputs if recipe))
+
+    def _identity(self) -> object:
+        inputs = [recipe and recipe.key for recipe in self.inputs]
+        return self.operator, fingerprint(self.attributes), inputs, self.index, self.outputs
+
+
+def literal(array: Array) -> Literal:
+    return Literal(array.dtype, array.shape, array)
+
+
+def fingerprint(plain: object) -> object:
+    """A hashable stand-in for attributes or an array. It tells 0.0 from -0.0, and NaN is NaN."""
+    if isinstance(plain, Mapping):
+        return tuple((name, fingerprint(plain[name])) for name in sorted(plain))
+    if isinstance(plain, np.ndarray):
+        text = repr(plain.tolist()).encode() if plain.dtype == STRING else None
+        digest = hashlib.sha256(text or memory.as_bytes(plain).data).digest()
+        return name_of(plain.dtype), plain.shape, digest
+    return repr(plain)
+
+
+class Evaluator:
+    """Follows recipes, and keeps every result for as long as it is kept itself."""
+
+    def __init__(self, weights: Mapping[str, Array]) -> None:
+        self._weights = weights
+        self._arrays: dict[bytes, Array] = {}
+
+    def remember(self, recipe: Recipe, array: Array) -> None:
+        self._arrays[recipe.key] = array
+
+    def __call__(self, recipe: Recipe) -> Array:
+        arrays, pending = self._arrays, [recipe]
+        while pending:
+            step = pending[-1]
+            if step.key in arrays:
+                pending.pop()
+            elif isinstance(step, Weight):
+                arrays[step.key] = np.asarray(self._weights[step.name])
+            elif isinstance(step, WeightPart):
+                arrays[step.key] = self._weights[step.name][step.box]
+            elif isinstance(step, Literal):
+                arrays[step.key] = step.array
+            elif isinstance(step, Derived):
+                if missing := [r for r in step.inputs if r and r.key not in arrays]:
+                    pending += missing
+                    continue
+                inputs = [r and arrays[r.key] for r in step.inputs]
+                results = ops.get(step.operator)(inputs, step.attributes, step.outputs)
+                if results[step.index].shape != step.shape:
+                    raise ValueError(f"{step.operator.name} no longer gives shape {step.shape}")
+                arrays[step.key] = results[step.index]
+        return arrays[recipe.key]

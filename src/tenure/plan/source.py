@@ -1,0 +1,53 @@
+"""A loaded model, as plain data that every plan is built from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tenure.core.containers import Container
+from tenure.core.dtypes import Array, DType
+from tenure.plan.functions import Definitions, FunctionId
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output as the model declares it. An axis is a length, a name, or unknown."""
+
+    name: str
+    type: str
+    dtype: DType | None  # of a tensor
+    shape: tuple[int | str | None, ...] | None  # of the tensor, or of those in the container
+    container: Container | None = None
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    custom_metadata_map: dict[str, str]
+    version: int
+
+
+@dataclass(frozen=True)
+class Source:
+    """Immutable, and independent of the user's file, which may be overwritten after the load."""
+
+    skeleton: bytes  # the serialised model, less its weights and functions
+    functions: Definitions
+    calls: frozenset[FunctionId]  # what the main graph's nodes are
+    weights: Mapping[str, Array]  # read-only views of a file of our own
+    inputs: tuple[Port, ...]
+    overridable: tuple[Port, ...]  # inputs that a weight stands in for unless they are fed
+    outputs: tuple[Port, ...]
+    value_names: frozenset[str]  # all that can be fetched
+    metadata: ModelMetadata
+
+
+class Request(NamedTuple):
+    """What a plan is built for, apart from sizes."""
+
+    fetches: tuple[str, ...]
+    ranks: tuple[tuple[str, int], ...] = ()  # of feeds that have no declared rank, or are optional

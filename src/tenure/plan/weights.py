@@ -1,0 +1,132 @@
+"""A session's own copy of a model's original weights.
+
+Most weights are read once, to be packed. In a temporary file they cost no memory after that, yet
+are at hand for the next plan. Those that are used in place, like embeddings, are paged in as
+needed. Weights that were given in memory may be secret, so they stay in memory.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from itertools import chain
+from typing import IO, TypeAlias
+
+import numpy as np
+
+from tenure.core.budget import check_room
+from tenure.core.dtypes import STRING, Array
+from tenure.core.system.memory import ALIGNMENT, as_bytes, carve
+from tenure.core.system.pages import FileMapping, discard, map_file
+
+Named: TypeAlias = tuple[str, Array]
+
+MIN_BATCH_BYTES = 16 << 20  # of weights that share a mapping in memory
+
+
+def store_weights(weights: Iterable[Named], *, on_disk: bool) -> dict[str, Array]:
+    """Read-only copies of the arrays, each made as it comes.
+
+    With `on_disk`, they go to an unnamed temporary file for as long as that has room.
+    """
+    stored: dict[str, Array] = {}
+    rest = iter(weights)
+    with ExitStack() as stack:
+        if on_disk and (file := _temporary_file(stack)):
+            stored, rest = _store_in_file(rest, file)
+    for batch in _batches(rest):
+        stored.update(zip(batch, _frozen_copies([*batch.values()]), strict=True))
+        batch.clear()  # before the next one is read
+    return stored
+
+
+def store_update(weights: Mapping[str, Array]) -> dict[str, Array]:
+    """Read-only copies in memory of those arrays that `store_weights` has not put in a file."""
+    given = ((name, array) for name, array in weights.items() if _file_behind(array) is None)
+    return {**weights, **store_weights(given, on_disk=False)}
+
+
+def total_bytes(weights: Mapping[str, Array]) -> int:
+    return sum(array.nbytes for array in weights.values())
+
+
+def page_out(weights: Mapping[str, Array]) -> None:
+    """Stop counting the pages of weights in files as resident. Reading one brings them back."""
+    for pages in {*map(_file_behind, weights.values())}:
+        if pages is not None:
+            discard(pages)
+
+
+def frozen_copy(array: Array) -> Array:
+    return _frozen_copies([array])[0]
+
+
+def _frozen_copies(arrays: list[Array]) -> list[Array]:
+    copies = []
+    pieces = carve([0 if array.dtype == STRING else array.nbytes for array in arrays])
+    for array, piece in zip(arrays, pieces, strict=True):
+        copy = np.ndarray(array.shape, array.dtype, None if array.dtype == STRING else piece)
+        copy[...] = array
+        copy.flags.writeable = False
+        copies.append(copy)
+    return copies
+
+
+def _batches(weights: Iterator[Named]) -> Iterator[dict[str, Array]]:
+    batch: dict[str, Array] = {}
+    total = batched = 0
+    for name, array in weights:
+        batch[name], total = array, total + array.nbytes
+        check_room(total, None, "the weights that must stay in memory")
+        if total - batched >= MIN_BATCH_BYTES:
+            yield batch
+            batch, batched = {}, total
+    if batch:
+        yield batch
+
+
+def _temporary_file(stack: ExitStack) -> IO[bytes] | None:
+    with suppress(OSError):  # some containers have no writable folder
+        return stack.enter_context(tempfile.TemporaryFile(buffering=0, prefix="tenure-"))
+    return None
+
+
+def _store_in_file(
+    weights: Iterator[Named], file: IO[bytes]
+) -> tuple[dict[str, Array], Iterator[Named]]:
+    """The weights up to the first that does not fit in half the free disk, and then the rest."""
+    disk = os.fstatvfs(file.fileno())
+    room = disk.f_bavail * disk.f_frsize // 2
+    stored: dict[str, Array] = {}
+    offsets, end = {}, 0
+    rest = weights
+    for name, array in weights:
+        if array.dtype == STRING or not array.size:
+            stored[name] = frozen_copy(array)
+            continue
+        offset = end + -end % ALIGNMENT
+        if offset + array.nbytes > room or not _write_at(file, offset, as_bytes(array).data):
+            file.truncate(end)
+            rest = chain([(name, array)], weights)
+            break
+        offsets[name], end = (array.shape, array.dtype, offset), offset + array.nbytes
+    content = map_file(file.fileno(), end) if end else None
+    for name, (shape, dtype, offset) in offsets.items():
+        stored[name] = np.ndarray(shape, dtype, content, offset)
+    return stored, rest
+
+
+def _write_at(file: IO[bytes], offset: int, content: memoryview) -> bool:
+    try:
+        while content:
+            count = os.pwrite(file.fileno(), content, offset)
+            content, offset = content[count:], offset + count
+    except OSError:  # another program took the room, or a quota is in the way
+        return False
+    return True
+
+
+def _file_behind(holder: object) -> FileMapping | None:
+    while isinstance(holder, np.ndarray | memoryview):
+        holder = holder.base if isinstance(holder, np.ndarray) else holder.obj
+    return holder if isinstance(holder, FileMapping) else None

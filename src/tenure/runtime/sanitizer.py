@@ -1,0 +1,81 @@
+"""The checked mode: every tensor is fenced, and exists only from its first step to its last."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from tenure.core.dtypes import UINT8, Array
+from tenure.core.errors import Internal
+from tenure.core.sizes import Size, substitute
+from tenure.plan.steps import Partition, Result, Step, Temporary
+from tenure.plan.views import View
+from tenure.runtime import guard_pages
+from tenure.runtime.frame import Frame
+
+
+class CheckedFrame(Frame):
+    """Its slots have no memory between one tenant and the next."""
+
+    _allocate = staticmethod(guard_pages.fenced)
+
+    def hold(self, register: int, tensor: Array) -> None:
+        super().hold(register, guard_pages.sealed_copy(tensor))
+
+    def move_in(self, slot: int, nbytes: Size) -> None:
+        count = substitute(nbytes, self.known)
+        assert isinstance(count, int)
+        super().hold(slot, guard_pages.fenced((count,), UINT8))
+
+    def move_out(self, slot: int) -> None:
+        """The register still points at the memory, which a stray view may keep readable."""
+        guard_pages.poison(self.objects[slot])
+        self.objects[slot] = _vacancy()
+
+    def _carve(self, number: int, slots: Sequence[int]) -> tuple[Sequence[Array], bool]:
+        return [_vacancy()] * len(slots), False
+
+
+class Warden:
+    """Lets a partition's temporaries in and out of their slots, and inspects what steps leave."""
+
+    def __init__(self, partition: Partition, homes: Sequence[int]) -> None:
+        self._partition, self._homes = partition, homes
+        self._arrivals: defaultdict[int, list[tuple[int, Size]]] = defaultdict(list)  # by step id
+        self._departures: defaultdict[int, list[int]] = defaultdict(list)
+        first = {o.buffer: step for step in reversed(partition.steps) for o in step.operands}
+        last = {o.buffer: step for step in partition.steps for o in step.operands}
+        outputs = {output.buffer for output in partition.outputs.values()}
+        for index in first:
+            if isinstance(buffer := partition.buffers[index], Temporary):
+                self._arrivals[id(first[index])].append((homes[index], buffer.nbytes))
+                if index not in outputs:
+                    self._departures[id(last[index])].append(homes[index])
+
+    def around(self, step: Step, action: Callable[..., None]) -> Callable[..., None]:
+        return partial(self._perform, step, action)
+
+    def _perform(
+        self, step: Step, action: Callable[..., None], frame: CheckedFrame, *rest: object
+    ) -> None:
+        for slot, nbytes in self._arrivals.get(id(step), ()):
+            frame.move_in(slot, nbytes)
+        action(frame, *rest)
+        for index in {operand.buffer for operand in step.operands}:
+            writable = isinstance(self._partition.buffers[index], Temporary | Result)
+            if writable and guard_pages.is_underrun(frame.objects[self._homes[index]]):
+                nodes = ", ".join(map(str, step.origins))
+                raise Internal(f"{step.action}, for {nodes}, wrote before the start of a tensor")
+        for slot in self._departures.get(id(step), ()):
+            frame.move_out(slot)
+        if step is self._partition.steps[-1]:
+            self._inspect_outputs(frame)
+
+    def _inspect_outputs(self, frame: Frame) -> None:
+        for name, output in self._partition.outputs.items():
+            if isinstance(output, View) and guard_pages.holds_poison(frame.read(output)):
+                raise Internal(f"output {name!r} came from memory that was unwritten or freed")
+
+
+@cache
+def _vacancy() -> Array:
+    return guard_pages.fenced((0,), UINT8)

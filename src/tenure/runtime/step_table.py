@@ -1,0 +1,112 @@
+"""What every run of a plan shares: the step table, and which register holds what.
+
+The table names registers instead of values, so it never changes. To bind a run, it is enough to
+fill the registers: sizes, and the addresses of buffers.
+"""
+
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field
+from itertools import accumulate, chain
+
+from tenure.core.sizes import Size, Symbol
+from tenure.plan.steps import (
+    CallStep,
+    Computed,
+    Fed,
+    Guard,
+    NativeStep,
+    Partition,
+    Phases,
+    Result,
+    Temporary,
+)
+from tenure.plan.views import View
+from tenure.runtime.size_evaluator import Calculator
+
+
+@dataclass
+class Phase:
+    """What can be settled once a phase's symbols are known. Sizes are given by their cells."""
+
+    symbols: list[tuple[Symbol, int, int]] = field(default_factory=list)  # which shape, which axis
+    guards: list[tuple[int, Guard]] = field(default_factory=list)
+    sizes: list[tuple[int, int]] = field(default_factory=list)  # register, cell
+    slots: list[tuple[int, int]] = field(default_factory=list)  # register, cell of its bytes
+    computed: list[tuple[int, Computed]] = field(default_factory=list)  # register, buffer
+    results: list[tuple[int, Result]] = field(default_factory=list)  # register, buffer
+    returned: list[int] = field(default_factory=list)  # cells of the bytes that steps allocate
+
+
+class Layout:
+    def __init__(self, partition: Partition) -> None:
+        self._timing = Phases(partition.steps)
+        self.calculator = Calculator(self._timing)
+        self.phases = [Phase() for _ in range(self._timing.count)]
+        self._registers: dict[object, int] = {}
+        self.homes = self._place_buffers(partition)  # the register of each buffer
+
+        feeds = [buffer for buffer in partition.buffers if isinstance(buffer, Fed)]
+        first = self.phases[0].symbols
+        first += [(s, n, s.axis) for n, fed in enumerate(feeds) for s in fed.symbols]
+        first += [(s, len(feeds), position) for position, s in enumerate(partition.inherited)]
+        for phase, binder in zip(self.phases[1:], self._timing.binders, strict=True):
+            phase.symbols += [(s, n, s.axis) for s, n in binder.binds]
+        for guard in partition.guards:
+            self._phase(guard.excess).guards.append((self.calculator.cell(guard.excess), guard))
+        calls = [step for step in partition.steps if isinstance(step, CallStep)]
+        for nbytes in {o.nbytes for step in calls for o in step.outputs if isinstance(o, View)}:
+            self._phase(nbytes).returned.append(self.calculator.cell(nbytes))
+        exposed = [operand for step in calls for operand in step.operands]
+        for view in (o for o in (*exposed, *partition.outputs.values()) if isinstance(o, View)):
+            for size in (*view.shape, *view.strides, view.offset):
+                self.calculator.cell(size)
+
+        self.native_steps = [step for step in partition.steps if isinstance(step, NativeStep)]
+        for step in self.native_steps:
+            self.calculator.cell(step.products)
+        self.kernels = {step.code.symbol: self._register(step.code) for step in self.native_steps}
+        records = [self._record(step) for step in self.native_steps]
+        offsets = accumulate(map(len, records), initial=len(records) + 1)
+        self.table = array("i", chain(offsets, *records))
+        self.most_arguments = max((len(step.arguments) for step in self.native_steps), default=0)
+        self.register_count = len(self._registers)
+
+    def _place_buffers(self, partition: Partition) -> list[int]:
+        homes = []
+        tenants: defaultdict[int, set[Size]] = defaultdict(set)
+        for index, buffer in enumerate(partition.buffers):
+            key = ("slot", buffer.slot) if isinstance(buffer, Temporary) else ("buffer", index)
+            homes.append(home := self._register(key))
+            if isinstance(buffer, Temporary):
+                tenants[home].add(buffer.nbytes)
+            elif isinstance(buffer, Result):
+                self._phase(*buffer.shape).results.append((home, buffer))
+            elif isinstance(buffer, Computed):
+                self._phase(*buffer.elements).computed.append((home, buffer))
+                for size in buffer.elements:
+                    self.calculator.cell(size)
+        for home, sizes in tenants.items():
+            self._phase(*sizes).slots.append((home, self.calculator.largest(sizes)))
+        return homes
+
+    def _record(self, step: NativeStep) -> list[int]:
+        zero = self._size(0)
+        pairs = [self.kernels[step.code.symbol], zero]
+        for word in (step.tasks, *step.arguments):
+            if isinstance(word, View):
+                pairs += self.homes[word.buffer], self._size(word.offset * word.dtype.itemsize)
+            else:
+                pairs += self._size(word), zero
+        return pairs
+
+    def _size(self, size: Size) -> int:
+        if size not in self._registers:
+            self._phase(size).sizes.append((self._register(size), self.calculator.cell(size)))
+        return self._registers[size]
+
+    def _register(self, key: object) -> int:
+        return self._registers.setdefault(key, len(self._registers))
+
+    def _phase(self, *sizes: Size) -> Phase:
+        return self.phases[self._timing.of(*sizes)]

@@ -1,0 +1,50 @@
+"""What every request passes before it is routed, and the form that every refusal takes."""
+
+import hashlib
+import hmac
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tenure.serve.http_errors import Refusal
+
+# Probes and browsers send no token, and none of these tells anything of the models.
+_OPEN = frozenset({"/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"})
+_ADVICE: dict[int, dict[str, str]] = {
+    HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
+    HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
+}
+
+
+def refuse(refusal: Refusal, headers: Mapping[str, str] | None = None) -> Response:
+    body = json.dumps({"error": str(refusal)})
+    return Response(
+        body, refusal.status, headers or _ADVICE.get(refusal.status), "application/json"
+    )
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app = app
+        self._digest = None if token is None else hashlib.sha256(token.encode()).digest()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        if not self._admits(scope):
+            cause = "this server needs the header 'Authorization: Bearer TOKEN', with its token"
+            app = refuse(Refusal(cause, HTTPStatus.UNAUTHORIZED))
+        elif b"%2f" in scope["raw_path"].lower() or b"/../" in scope["raw_path"]:
+            # Routing would take these for parts of the path, and not of the name.
+            app = refuse(Refusal("a model's name or version cannot have path characters"))
+        await app(scope, receive, send)
+
+    def _admits(self, scope: Scope) -> bool:
+        if self._digest is None or scope["path"] in _OPEN:
+            return True
+        scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+        # Digests have one length, so the time tells nothing of the token's.
+        matches = hmac.compare_digest(hashlib.sha256(token.strip()).digest(), self._digest)
+        return matches and scheme.lower() == b"bearer"

@@ -1,0 +1,230 @@
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from tenure.core.cancellation import Cancellation
+from tenure.distributed.rendezvous import Key, Rendezvous
+from tenure.errors import Aborted, Cancelled, DeadlineExceeded, Internal, InvalidArgument
+from tests.support import wait_until
+
+TASK = "/job:mnist/replica:1/task:2"
+TEXT = f"{TASK}/device:CPU:0;0000000000001ed2;{TASK}/device:GPU:0;var0;0:0"
+
+
+def key(edge="var0", **position):
+    return Key(f"{TASK}/CPU:0", 7890, f"{TASK}/device:GPU:0", edge, **position)
+
+
+def patient():
+    return Cancellation(timeout=10)
+
+
+def expect(rendezvous, cancellation=None, edge="var0"):
+    """A list that will hold the value or the error."""
+    got = []
+    rendezvous.recv_async(
+        key(edge), lambda value, error: got.append(error or value), cancellation or patient()
+    )
+    return got
+
+
+def is_empty(rendezvous):
+    return not rendezvous._values and not rendezvous._waiters
+
+
+@pytest.fixture
+def rendezvous():
+    return Rendezvous()
+
+
+@pytest.fixture
+def pool():
+    with ThreadPoolExecutor(8) as pool:
+        yield pool
+
+
+def test_the_text_of_a_key_is_canonical():
+    assert str(key()) == TEXT
+    assert Key.parse(TEXT.replace("device:CPU", "CPU")) == key()
+
+
+@given(st.text("a;%3B25\n", min_size=1), st.integers(0, 99), st.integers(0, 99))
+@example("%3B;%253B", 0, 0)
+def test_any_edge_name_survives_printing(edge, frame, iteration):
+    original = key(edge, frame=frame, iteration=iteration)
+    assert Key.parse(str(original)) == original
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "foo;bar;baz",
+        f"{TEXT};{TEXT}",
+        TEXT.replace("1ed2", "1xd2"),
+        TEXT.replace("device:GPU", "tpu"),
+        TEXT.replace("var0", ""),
+        TEXT.removesuffix("0:0"),
+    ],
+)
+def test_bad_key_texts(text):
+    with pytest.raises(InvalidArgument):
+        Key.parse(text)
+
+
+@pytest.mark.parametrize(("incarnation", "edge"), [(0, ""), (-1, "x"), (2**64, "x")])
+def test_a_key_that_would_not_parse_cannot_be_made(incarnation, edge):
+    with pytest.raises(InvalidArgument):
+        Key(TASK, incarnation, TASK, edge)
+
+
+def test_values_queue_up_per_key(rendezvous):
+    for value in range(4):
+        rendezvous.send(key(iteration=value % 2), value)
+    assert [rendezvous.recv(key(iteration=i), patient()) for i in (1, 0, 0, 1)] == [1, 0, 2, 3]
+    assert is_empty(rendezvous)
+
+
+def test_a_receiver_may_come_first(rendezvous, pool):
+    cancellation = patient()
+    received = pool.submit(rendezvous.recv, key(), cancellation)
+    assert wait_until(lambda: rendezvous._waiters)
+    rendezvous.send(key("other"), "not this")
+    rendezvous.send(key(), None)
+    assert received.result() is None
+    assert not cancellation._callbacks
+
+
+def test_cancelling_removes_only_that_waiter(rendezvous):
+    cancellations = [patient() for _ in range(4)]
+    got = [expect(rendezvous, cancellation) for cancellation in cancellations]
+    for cancellation in cancellations[1::2]:
+        cancellation.cancel("asked")
+    rendezvous.send(key(), "first")
+    rendezvous.send(key(), "second")
+    assert got[::2] == [["first"], ["second"]]
+    assert [type(error) for (error,) in got[1::2]] == [Cancelled, Cancelled]
+    assert is_empty(rendezvous)
+
+
+def test_a_cancelled_caller_gets_only_what_is_queued(rendezvous):
+    cancellation = patient()
+    cancellation.cancel("asked")
+    rendezvous.send(key(), "here")
+    assert rendezvous.recv(key(), cancellation) == "here"
+    assert isinstance(expect(rendezvous, cancellation)[0], Cancelled)
+
+
+def test_a_waiter_that_timed_out_swallows_nothing(rendezvous):
+    with pytest.raises(DeadlineExceeded):
+        rendezvous.recv(key(), Cancellation(timeout=0.01))
+    rendezvous.send(key(), "next")
+    assert rendezvous.recv(key(), patient()) == "next"
+
+
+def test_a_waiter_that_was_interrupted_swallows_nothing(rendezvous):
+    class Interrupted(Cancellation):
+        def wait(self, future):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        rendezvous.recv(key(), Interrupted())
+    assert is_empty(rendezvous)
+
+
+def test_abort_fails_pending_and_later_calls_with_the_first_error(rendezvous, pool):
+    pending = [pool.submit(rendezvous.recv, key(edge), patient()) for edge in "abcd"]
+    for edge in "abce":
+        rendezvous.send(key(edge), edge)
+    assert [received.result() for received in pending[:3]] == list("abc")
+    rendezvous.abort(Aborted("first"))
+    rendezvous.abort(Internal("second"))
+    errors = [
+        pending[3].exception(),
+        pool.submit(rendezvous.send, key(), 0).exception(),
+        pool.submit(rendezvous.recv, key("e"), patient()).exception(),
+        *expect(rendezvous),
+    ]
+    assert [(type(error), str(error)) for error in errors] == [(Aborted, "first")] * 4
+    assert len(set(map(id, errors))) == 4
+    assert is_empty(rendezvous)
+
+
+def test_abort_reaches_every_waiter_though_a_callback_raises(rendezvous):
+    rendezvous.recv_async(key(), lambda *_: 1 / 0, patient())
+    got = expect(rendezvous)
+    with pytest.raises(ZeroDivisionError):
+        rendezvous.abort(Aborted("lost"))
+    assert isinstance(got[0], Aborted)
+
+
+@pytest.mark.usefixtures("no_collector")
+def test_an_abort_keeps_no_frame_or_value_alive(rendezvous):
+    def fail(array):
+        rendezvous.send(key("unread"), array)
+        try:
+            raise Aborted("lost")
+        except Aborted as error:
+            rendezvous.abort(error)
+        rendezvous.recv(key(), patient())
+
+    arrays = [np.zeros(3)]
+    alive = weakref.ref(arrays[0])
+    with pytest.raises(Aborted):
+        fail(arrays.pop())
+    assert alive() is None
+
+
+def test_callbacks_run_outside_the_lock(rendezvous, pool):
+    def forward(value, error):
+        pool.submit(rendezvous.send, key("next"), value).result(10)
+
+    rendezvous.recv_async(key(), forward, patient())
+    rendezvous.send(key(), "passed on")
+    assert expect(rendezvous, edge="next") == ["passed on"]
+
+
+def test_a_finaliser_may_cancel_or_abort_while_its_thread_holds_the_lock(rendezvous):
+    cancellation = patient()
+    cancelled, aborted = expect(rendezvous, cancellation), expect(rendezvous)
+    with rendezvous._lock:
+        cancellation.cancel("collected")
+        rendezvous.abort(Aborted("collected"))
+    assert [type(error) for error in cancelled + aborted] == [Cancelled, Aborted]
+
+
+def test_close_waits_for_callbacks_and_then_cancels(rendezvous, pool):
+    began, proceed = threading.Event(), threading.Event()
+    rendezvous.recv_async(key(), lambda *_: (began.set(), proceed.wait(10)), patient())
+    remaining = expect(rendezvous)
+    pool.submit(rendezvous.send, key(), 0)
+    assert began.wait(10)
+    closing = pool.submit(rendezvous.close)
+    assert not wait_until(lambda: closing.done() or remaining, 0.05)
+    proceed.set()
+    closing.result(10)
+    assert isinstance(remaining[0], Cancelled)
+
+
+def test_a_callback_may_close(rendezvous):
+    rendezvous.recv_async(key(), lambda *_: rendezvous.close(), patient())
+    rendezvous.send(key(), 0)
+    with pytest.raises(Cancelled):
+        rendezvous.send(key(), 0)
+
+
+def test_racing_cancels_lose_no_value_and_repeat_none(rendezvous, pool):
+    cancellations = [patient() for _ in range(2000)]
+    got = [expect(rendezvous, cancellation) for cancellation in cancellations]
+    cancelling = pool.submit(lambda: [each.cancel("asked") for each in cancellations])
+    for value in range(2000):
+        rendezvous.send(key(), value)
+    cancelling.result()
+    delivered = [outcome for (outcome,) in got if not isinstance(outcome, Cancelled)]
+    delivered += [rendezvous.recv(key(), patient()) for _ in range(2000 - len(delivered))]
+    assert delivered == list(range(2000))
+    assert is_empty(rendezvous)
