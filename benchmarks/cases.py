@@ -5,7 +5,7 @@ from functools import partial
 
 from benchmarks import cluster, contention, live, models, probes, scale, serving, starts
 from benchmarks.report import Figure
-from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, race
+from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, time_engines
 
 
 def new_shapes(count: int, *, quick: bool) -> Iterator[Figure]:
@@ -15,7 +15,7 @@ def new_shapes(count: int, *, quick: bool) -> Iterator[Figure]:
         models.tokens(*shape) for shape in models.distinct_shapes(QUICK_RUNS if quick else count)
     ]
     twice = [feeds for feeds in runs for _ in range(2)]
-    ours, theirs = race(path, models.tokens(1, 128), twice, THREADS)
+    ours, theirs = time_engines(path, models.tokens(1, 128), twice, THREADS)
     first, second, peer = sum(ours.seconds[::2]), sum(ours.seconds[1::2]), sum(theirs.seconds[::2])
     yield Figure("tenure: mean run, ms", first / len(runs) * 1e3)
     yield Figure("onnxruntime: mean run, ms", peer / len(runs) * 1e3)

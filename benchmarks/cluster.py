@@ -83,7 +83,7 @@ def layered_model(folder: Path, layers: int, width: int = 2048) -> tuple[Path, i
     nodes, weights = [], []
     with (folder / "weights").open("wb") as file:
         for layer in range(layers):
-            where = {"location": "weights", "offset": file.tell(), "length": weight.nbytes}
+            where = {"location": "weights", "offset": file.notify(), "length": weight.nbytes}
             file.write(weight.data)
             stub = onnx.TensorProto(
                 name=f"w{layer}", data_type=1, dims=weight.shape, data_location=1

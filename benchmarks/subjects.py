@@ -20,7 +20,7 @@ Weights = Mapping[str, np.ndarray]
 _HEADER = '<ir_version: 10, opset_import: ["": 21, "local": 1]>'
 _UNARY = {"Abs": np.abs, "Neg": np.negative, "Relu": lambda x: np.maximum(x, 0), "Tanh": np.tanh}
 _BODIES = {"Neg(v)": np.negative, "Add(v, v)": lambda v: v + v}
-_LONGEST_CHAIN = 8
+_MAX_CHAIN = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ def _generated(
     answer: Callable[..., np.ndarray],
 ) -> Subject:
     """From `h` to `f` lead random operators, which make for new kernels, and then a function."""
-    chain = rng.choice([*_UNARY], rng.integers(1, _LONGEST_CHAIN, endpoint=True))
+    chain = rng.choice([*_UNARY], rng.integers(1, _MAX_CHAIN, endpoint=True))
     names = ["h", *(f"h{number}" for number in range(len(chain)))]
     links = [f"{names[n + 1]} = {operator}({names[n]})" for n, operator in enumerate(chain)]
     text = f"{_HEADER} g {head} {' '.join(links)} g = Add(h, {names[-1]}) f = local.F(g) {tail}"

@@ -14,29 +14,31 @@ from benchmarks.report import Figure
 from tenure.cli import compare, terminal
 from tenure.cli.arrays import Feeds
 from tenure.cli.failure import CommandError
-from tenure.cli.worker import Worker
+from tenure.cli.worker import EngineProcess
 
 THREADS = 2
 QUICK_RUNS = 3
 OVER_THE_FASTER = "time over the faster peer's"
 
 
-def race(
+def time_engines(
     model: Path, warm_up: Feeds, runs: Sequence[Feeds], threads: int, *, openvino: bool = False
 ) -> list[compare.Result]:
     """Tenure, onnxruntime and, if it is asked for and can run the model, OpenVINO."""
     with terminal.progress("starting") as show, ExitStack() as stack:
 
-        def start(*engines: str) -> list[Worker]:
+        def start(*engines: str) -> list[EngineProcess]:
             return stack.enter_context(compare.start(engines, model, threads, show))
 
         workers = start("tenure", "onnxruntime")
         if openvino:
             with suppress(CommandError):
                 third = start("openvino")
-                compare.race(third, warm_up, [], show)  # a model that loads may yet fail to run
+                compare.time_engines(
+                    third, warm_up, [], show
+                )  # a model that loads may yet fail to run
                 workers += third
-        return compare.race(workers, warm_up, runs, show)
+        return compare.time_engines(workers, warm_up, runs, show)
 
 
 def loudness_gap(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
@@ -60,7 +62,7 @@ class Workload:
         path, (warm_up, *runs) = self.model(), self.feeds()
         for threads in range(THREADS, 0, -1):
             timed = runs[:QUICK_RUNS] if quick else runs
-            ours, *peers = results = race(path, warm_up, timed, threads, openvino=True)
+            ours, *peers = results = time_engines(path, warm_up, timed, threads, openvino=True)
             label = f"{threads} thread{'s' * (threads > 1)}"
             for result in results:
                 yield Figure(f"{label}: {result.engine}, ms", result.milliseconds())

@@ -130,7 +130,7 @@ def test_the_entries_choose_the_external_weights(entries, names, original, tmp_p
 
 
 def test_weights_that_pass_the_limit_of_one_file_get_another(tmp_path, monkeypatch):
-    monkeypatch.setattr(save, "LARGEST_FILE", WEIGHT.nbytes)
+    monkeypatch.setattr(save, "MAX_FILE_BYTES", WEIGHT.nbytes)
     path = tmp_path / "saved.onnx"
     expected = answers(dense(), saving(path))
     assert contents(tmp_path).keys() == {"saved.onnx", "saved.onnx.data"}

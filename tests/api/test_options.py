@@ -137,7 +137,7 @@ def test_a_profile_is_a_chrome_trace(tmp_path):
 
 
 def test_a_profile_is_bounded_and_is_written_at_the_close(tmp_path, monkeypatch):
-    monkeypatch.setattr(profiling, "MOST_EVENTS", 6)
+    monkeypatch.setattr(profiling, "MAX_EVENTS", 6)
     with profiled(str(tmp_path / "p")) as session:
         tenure.benchmark(session, FEEDS, runs=5)
     (file,) = tmp_path.iterdir()

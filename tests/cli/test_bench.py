@@ -118,7 +118,7 @@ def test_engines_warm_up_and_then_alternate(monkeypatch):
 
     runs = [{"x": 1}] * (compare.RUNS_PER_TURN + 2)
     monkeypatch.setattr(compare, "_settle", lambda: log.append("|"))
-    results = compare.race([Recorder("a"), Recorder("b")], {}, runs, lambda _: None)
+    results = compare.time_engines([Recorder("a"), Recorder("b")], {}, runs, lambda _: None)
     assert "".join(log) == "...|...|.aaaaaaaaaa|.bbbbbbbbbb|.bb|.aa|"
     assert [len(result.seconds) for result in results] == [12, 12]
 

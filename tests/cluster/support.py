@@ -30,7 +30,7 @@ def layers(x, a, b, c):
     return np.tanh(np.maximum(x @ a, 0) @ b) @ c
 
 
-class KeeperHere:
+class InProcessSupervisor:
     folder = ""
 
     def __init__(self, *, is_private):
@@ -42,12 +42,12 @@ class KeeperHere:
             self._reports.put({"event": "connected", "host": "127.0.0.1"})
         for task in range(workers):
             self.workers.append(worker := Worker.from_terms(task, "127.0.0.1", terms))
-            self._reports.put({"event": "started", "task": task, **worker.card()})
+            self._reports.put({"event": "started", "task": task, **worker.info()})
 
     def reports(self):
         return iter(self._reports.get, None)
 
-    def last_words(self):
+    def last_log_line(self):
         return "it was stopped"
 
     def stop(self):
@@ -61,10 +61,10 @@ class KeeperHere:
 @contextmanager
 def cluster_here(**settings):
     """The cluster, and its two workers."""
-    with mock.patch.object(worker_pool, "Keeper", KeeperHere):
+    with mock.patch.object(worker_pool, "SupervisorProcess", InProcessSupervisor):
         cluster = tenure.Cluster(2, heartbeat_limit=120, **settings)
     with cluster:
-        yield cluster, cluster._fleet._keeper.workers
+        yield cluster, cluster._pool._supervisor.workers
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def test_closing_leaves_nothing(no_network):
     with tenure.Cluster(workers=2) as cluster:
         session = tenure.InferenceSession(NEGATE, context=cluster, split="pipeline")
         (kept,) = session.run(None, {"x": np.ones(100_000, np.float32)})
-        tensor, folder = cluster.tensor(kept), cluster._fleet._keeper.folder
+        tensor, folder = cluster.tensor(kept), cluster._pool._supervisor.folder
         processes = psutil.Process().children(recursive=True)
         psutil.Process(cluster.workers[0].pid).suspend()
     ours = [p for p in processes if p.is_running() and "multiprocessing" not in str(p.cmdline())]
@@ -112,7 +112,7 @@ def test_a_cluster_keeps_its_folder_private_and_the_model_off_the_disk(
                 session.run(None, {"x": weight, "i": np.array([512])})
             processes = psutil.Process().children(recursive=True)
             opened = {Path(file.path) for process in processes for file in process.open_files()}
-        folder = cluster._fleet._keeper.folder
+        folder = cluster._pool._supervisor.folder
         assert stat.S_IMODE(folder.stat().st_mode) == 0o700
         files = [f for f in (*opened, *folder.rglob("*"), *tmp_path.rglob("*")) if f.is_file()]
         assert any("worker" in file.name for file in files)

@@ -101,7 +101,7 @@ def test_a_cluster_that_cannot_start_leaves_nothing(shortage, monkeypatch):
     monkeypatch.setattr(tempfile, "mkdtemp", lambda **k: folders.append(make(**k)) or folders[0])
     tenure.Context().close()
     children, before = psutil.Process().children(), holdings()
-    monkeypatch.setattr("tenure.cluster.supervisor_process.Keeper.order", None)
+    monkeypatch.setattr("tenure.cluster.supervisor_process.SupervisorProcess.order", None)
     with failing(*shortage), pytest.raises(ResourceExhausted, match=r"could not (be )?start"):
         tenure.Cluster()
     assert not os.path.exists(*folders)
@@ -114,7 +114,7 @@ def test_a_worker_and_its_driver_check_what_the_other_sends(monkeypatch):
         cluster_here() as (cluster, workers),
         tenure.InferenceSession(LAYERS, None, [REFERENCE], context=cluster) as session,
     ):
-        methods = workers[0]._switchboard._methods
+        methods = workers[0]._rpc._methods
         monkeypatch.setattr("tenure.cluster.executor._needed", lambda *_: ({"x": X[:, :1]}, {}))
         with pytest.raises(tenure.errors.InvalidArgument, match="fixes its axis 1"):
             session.run(None, {"x": X})

@@ -218,7 +218,7 @@ def test_noise_is_malformed(noise):
 def test_a_follower_asks_the_leader_once_and_a_restart_shows():
     leader, asked = Leader(LocalResolver()), []
 
-    def ask(call, stop):
+    def answer_call(call, stop):
         asked.append(call.name)
         answer = through_codec(getattr(leader, call.name)(stop, *through_codec(call.arguments)))
         assert call.is_answer(answer)
@@ -226,7 +226,8 @@ def test_a_follower_asks_the_leader_once_and_a_restart_shows():
 
     with ThreadPoolExecutor() as pool:
         followers = {
-            member: RemoteResolver(SimpleNamespace(ask=ask), None, pool.submit) for member in (B, A)
+            member: RemoteResolver(SimpleNamespace(call=answer_call), None, pool.submit)
+            for member in (B, A)
         }
         for _ in range(2):
             joins = [resolver.join_group(join(member)) for member, resolver in followers.items()]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tenure.core import sizes
 from tenure.core.sizes import Symbol, symbol
 from tenure.plan.steps import Phases
-from tenure.runtime.size_evaluator import Calculator
+from tenure.runtime.size_evaluator import SizeEvaluator
 
 A, B = symbol("a", 0), symbol("b", 0)
 OPERATIONS = [
@@ -38,9 +38,9 @@ def test_simplifying_never_changes_a_value(tree, a, b):
     assert sizes.substitute(size, known) == expected
     low, high = sizes.bounds(size)
     assert low <= expected <= high
-    calculator = Calculator(Phases([]))
-    cell, cells = calculator.cell(size), calculator.blank
-    calculator.fill(0, cells, known)
+    evaluator = SizeEvaluator(Phases([]))
+    cell, cells = evaluator.cell(size), evaluator.blank
+    evaluator.fill(0, cells, known)
     assert cells[cell] == expected
 
 

@@ -26,14 +26,14 @@ def test_every_error_is_explained():
 def test_the_stated_limits_are_those_of_the_code():
     page = (ROOT / "docs/limits.md").read_text("utf-8")
     for row, limit in {
-        "Nodes": limits.MOST_NODES,
-        "Inputs of one node": limits.MOST_OPERANDS,
-        "Bodies": limits.DEEPEST_BODY,
-        "Functions": limits.DEEPEST_CALL,
-        "Sequences": limits.DEEPEST_TYPE,
-        "Axes": limits.MOST_AXES,
-        "Variants": limits.MOST_PLANS,
-        "Plans": limits.MOST_PLANS,
+        "Nodes": limits.MAX_NODES,
+        "Inputs of one node": limits.MAX_OPERANDS,
+        "Bodies": limits.MAX_BODY_DEPTH,
+        "Functions": limits.MAX_CALL_DEPTH,
+        "Sequences": limits.MAX_TYPE_DEPTH,
+        "Axes": limits.MAX_AXES,
+        "Variants": limits.MAX_PLANS,
+        "Plans": limits.MAX_PLANS,
     }.items():
         assert re.search(rf"^\| {row}[^|]*\| {limit:,} ", page, re.MULTILINE), row
 

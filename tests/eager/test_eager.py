@@ -185,7 +185,7 @@ def test_operators_run_on_the_contexts_providers_which_close_last():
 
 
 def test_the_cache_is_bounded_even_under_concurrent_use(context, monkeypatch):
-    monkeypatch.setattr(local, "MOST_CACHED_CALLS", 2)
+    monkeypatch.setattr(local, "MAX_CACHED_CALLS", 2)
     x = context.tensor(-A)
     with ThreadPoolExecutor(3) as threads:
         results = list(threads.map(lambda n: context.ops.LeakyRelu(x, alpha=n % 4), range(60)))

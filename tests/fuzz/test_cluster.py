@@ -26,7 +26,7 @@ PATIENCE_S = 0.5
 def cluster():
     connect = Wire._connect
     with cluster_here(memory_limit=64 << 20) as (cluster, workers):
-        wires = [w._wire for w in (cluster._fleet.switchboard, *(w._switchboard for w in workers))]
+        wires = [w._wire for w in (cluster._pool.rpc, *(w._rpc for w in workers))]
         ours = {wire.address for wire in (*wires, *(w._mailbox.wire for w in workers))}
 
         def connect_only_to_ours(wire, to):

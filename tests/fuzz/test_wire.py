@@ -18,7 +18,7 @@ from tenure.core.sizes import symbol
 from tenure.core.system import memory_files
 from tenure.errors import Aborted
 from tenure.plan.collectives import Kind
-from tenure.runtime.frame import Unmet
+from tenure.runtime.frame import GuardFailure
 from tests.distributed.collectives.support import device, request
 from tests.fuzz.mutations import mutated, spliced
 from tests.support import wait_until
@@ -27,11 +27,11 @@ SECRET, FRIEND, INTRUDER = b"the secret", 1, 2
 VALUES = [
     (np.arange(6.0).reshape(2, 3), np.int8(3), b"bytes", np.array([["é"]], object)),
     {"size": (symbol("x", 0) + 3) // 2, "kind": Kind.BROADCAST, "types": {np.dtype("f2")}},
-    [request(device(0)), Aborted("why"), Unmet({symbol("x", 0): 1})],
+    [request(device(0)), Aborted("why"), GuardFailure({symbol("x", 0): 1})],
 ]
 NOISE = st.binary(max_size=8) | st.sampled_from([b"\xff" * 8, bytes(8), b"[" * 5000])
 NUMBERS = st.integers(0, 40) | st.sampled_from(
-    [frames.MOST_CONTENT + 1, shared._RING_BYTES - 1, shared._RING_BYTES, 2**40, 2**63, 2**64 - 1]
+    [frames.MAX_CONTENT + 1, shared._RING_BYTES - 1, shared._RING_BYTES, 2**40, 2**63, 2**64 - 1]
 )
 
 

@@ -15,7 +15,7 @@ REFUSALS = (
     onnx.defs.SchemaError,
 )
 FAILURES = (ValueError, IndexError, errors.Error)  # of a reference operator, on unsuitable input
-_MOST_ELEMENTS, _MOST_AXES = 3000, 5
+_MAX_ELEMENTS, _MAX_AXES = 3000, 5
 
 
 class Unsuitable(Exception):
@@ -101,4 +101,4 @@ def type_of(value):
 def _is_small(value):
     if isinstance(value, list):
         return 0 < len(value) < 20 and all(map(_is_small, value))
-    return value.size <= _MOST_ELEMENTS and value.ndim <= _MOST_AXES
+    return value.size <= _MAX_ELEMENTS and value.ndim <= _MAX_AXES

@@ -30,7 +30,7 @@ _EXACT = frozenset(
 _SUMS = ("Conv", "Sum", "Mean", "MatMul", "Gemm", "Einsum", "Norm", "Pool", "Resize", "Upsample")
 _SUMS += ("GridSample", "RNN", "GRU", "LSTM", "STFT", "Gelu")
 _FLOATS = [np.dtype(t) for t in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
-_MOST_BYTES = 1 << 22
+_MAX_BYTES = 1 << 22
 _DISTURBED_RUNS, _ULPS, _MARGIN = 12, 4, 8
 
 
@@ -125,7 +125,7 @@ def _evaluate(model, feeds, rng=None):
             return results
         return [_disturbed(rng, node.op_type, inputs, y) for y in results]
 
-    with mock.patch.object(oracle, "run_node", run_node), limited_to(_MOST_BYTES):
+    with mock.patch.object(oracle, "run_node", run_node), limited_to(_MAX_BYTES):
         return _tensors(oracle.evaluate(model, feeds))
 
 

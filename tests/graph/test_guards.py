@@ -95,7 +95,7 @@ def test_an_input_of_unknown_rank_gets_a_plan_for_each_rank(plans_built):
 
 
 def test_only_so_many_plans_are_kept(plans_built, monkeypatch):
-    monkeypatch.setattr(runner, "MOST_PLANS", 2)
+    monkeypatch.setattr(runner, "MAX_PLANS", 2)
     with tenure.InferenceSession(ADD) as session:
         for a, b in [(3, 1), (1, 3), (3, 1), (3, 3)]:
             run_and_compare(session, ADD, a=(a, 4), b=(b, 4))

@@ -21,10 +21,10 @@ from tests.support import assert_close, function, model, run_script, with_functi
 
 X = FEEDS["x"]
 WITHIN = {
-    "calls": (lambda: oversized.calls(limits.DEEPEST_CALL), -X),
-    "bodies": (lambda: oversized.bodies(limits.DEEPEST_BODY), -X),
-    "containers": (lambda: oversized.containers(limits.DEEPEST_TYPE), -X),
-    "axes": (lambda: oversized.computed_axes(limits.MOST_AXES), X.reshape(*[1] * 31, 2)),
+    "calls": (lambda: oversized.calls(limits.MAX_CALL_DEPTH), -X),
+    "bodies": (lambda: oversized.bodies(limits.MAX_BODY_DEPTH), -X),
+    "containers": (lambda: oversized.containers(limits.MAX_TYPE_DEPTH), -X),
+    "axes": (lambda: oversized.computed_axes(limits.MAX_AXES), X.reshape(*[1] * 31, 2)),
     "recipes of weights": (lambda: oversized.summed_weights(400), np.float32([401, 401])),
     "recipes of literals": (lambda: oversized.summed_literals(400), np.array(401)),
 }
@@ -57,7 +57,7 @@ def cache(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("innermost", [oversized.halving, oversized.summed_weights])
 def test_deep_sizes_and_recipes_fit_the_stack_in_the_deepest_body(innermost, plans_built, cache):
-    proto = oversized.bodies(limits.DEEPEST_BODY, innermost(70))
+    proto = oversized.bodies(limits.MAX_BODY_DEPTH, innermost(70))
     results, counts = [], []
     for _ in range(2):
         with cached_session(proto) as session:

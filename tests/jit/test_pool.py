@@ -13,7 +13,7 @@ from tenure.jit.backend import Library
 from tenure.jit.functions import call_libc
 from tenure.jit.language import kernel, when
 from tenure.jit.memory import Atomic
-from tenure.jit.scheduler import JOB_CULPRIT, JOB_FAULTED, Job
+from tenure.jit.scheduler import JOB_FAULT_VALUE, JOB_FAULTED, Job
 from tenure.jit.target import host
 from tenure.plan.views import View
 from tests.support import wait_until
@@ -90,7 +90,7 @@ def test_a_step_can_be_stopped_and_resumed(pool, threads):
 def test_a_fault_ends_the_walk_at_its_step(pool):
     work = Work(THREADS, faulty=11)
     work.finish(pool)
-    assert work.job[[Job.STEP, JOB_FAULTED, JOB_CULPRIT]].tolist() == [0, 1, 11]
+    assert work.job[[Job.STEP, JOB_FAULTED, JOB_FAULT_VALUE]].tolist() == [0, 1, 11]
     assert not work.counts[2:].any()
 
 

@@ -9,7 +9,7 @@ import tenure
 from tenure.core.cancellation import Cancellation
 from tenure.core.ownership import Owner
 from tenure.frontends.onnx.load import load
-from tenure.plan.source import Request
+from tenure.plan.source import PlanRequest
 from tenure.plan.splits import WILL_NOT_PAY, Link, Split
 from tenure.plan.steps import Plan
 from tenure.planner.stages import build_plan
@@ -40,7 +40,7 @@ class Watched:
 
 
 def plan_of(source, devices, split, only=None, providers=()):
-    request, providers = Request((source.outputs[0].name,)), [*providers, ReferenceProvider({})]
+    request, providers = PlanRequest((source.outputs[0].name,)), [*providers, ReferenceProvider({})]
     return build_plan(
         source, request, {}, providers, devices, optimise=True, split=split, only=only
     )

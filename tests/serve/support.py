@@ -14,9 +14,9 @@ from typing import NamedTuple
 import onnx.parser
 from prometheus_client.parser import text_string_to_metric_families
 
-from tenure.serve.layout import Layout
+from tenure.serve.layout import RepositoryLayout
 from tenure.serve.metrics import Metrics
-from tenure.serve.model_watcher import Keeper
+from tenure.serve.model_watcher import ModelWatcher
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings
 
@@ -173,9 +173,11 @@ def serving(root, log, *options, token=None, cache=""):
 async def keeping(root, cluster=None, **settings):
     """The server's keeper and repository in this process, after one pass over the folder."""
     repository = Repository()
-    keeper = Keeper(Layout(root), repository, Settings(**settings), Metrics(), cluster)
+    watcher = ModelWatcher(
+        RepositoryLayout(root), repository, Settings(**settings), Metrics(), cluster
+    )
     try:
-        await keeper._reconcile()
-        yield keeper, repository
+        await watcher._reconcile()
+        yield watcher, repository
     finally:
-        await keeper.close()
+        await watcher.close()

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import tenure
-from tenure.serve.http_errors import Refusal
-from tenure.serve.scheduler import Job, Scheduler
+from tenure.serve.http_errors import HttpError
+from tenure.serve.scheduler import InferenceJob, Scheduler
 from tests.serve.support import LOOKUP, model
 
 
@@ -33,7 +33,7 @@ def schedule(graph, requests, meanwhile=None, max_batch=4):
         scheduler = Scheduler(
             session, concurrency=1, max_queue=99, max_batch=max_batch, on_run=sizes.append
         )
-        jobs = [Job(("y",), feeds) for feeds in [requests[0], *requests]]
+        jobs = [InferenceJob(("y",), feeds) for feeds in [requests[0], *requests]]
         for job in jobs:
             scheduler.submit(job)
         try:
@@ -93,7 +93,7 @@ def test_a_request_whose_inputs_differ_in_rows_runs_alone():
 def test_a_bad_request_fails_alone():
     sizes, (first, bad, last) = schedule(LOOKUP, lookups([[0]], [[9]], [[3]]))
     assert (sizes, first, last) == ([3, 1, 1, 1], [[10]], [[13]])
-    assert isinstance(bad, Refusal)
+    assert isinstance(bad, HttpError)
     assert bad.status == 400
 
 

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.answers import write_answer
 from tenure.serve.calls import read_call
-from tenure.serve.http_errors import Refusal
+from tenure.serve.http_errors import HttpError
 from tenure.serve.layout import Key
-from tenure.serve.messages import MOST_CONTAINERS, TensorMetadata
+from tenure.serve.messages import MAX_CONTAINERS, TensorMetadata
 from tenure.serve.signature import Signature
 from tenure.serve.tensors import DTYPES, MAX_PART_ELEMENTS
 
@@ -56,7 +56,7 @@ def test_a_tensor_is_refused_or_comes_back_in_its_shape(datatype, shape, data):
     text = json.dumps({"inputs": [{"name": "x", "datatype": datatype, "shape": shape, **content}]})
     try:
         call = read_call(text.encode() + binary, str(len(text)), Signature(ports, ports))
-    except Refusal as refusal:
+    except HttpError as refusal:
         cause = str(refusal)
     else:
         assert call.feeds["x"].dtype == DTYPES[datatype]
@@ -68,11 +68,11 @@ def test_a_tensor_is_refused_or_comes_back_in_its_shape(datatype, shape, data):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (b"[]," * (MOST_CONTAINERS + 1), "opening brackets"),
+        (b"[]," * (MAX_CONTAINERS + 1), "opening brackets"),
         (b'{"inputs": [%s0]}' % (b'{"name":"","datatype":"","shape":[]},' * 2**14), "at most"),
     ],
     ids=["containers", "tensors"],
 )
 def test_limits(text, cause):
-    with pytest.raises(Refusal, match=cause):
+    with pytest.raises(HttpError, match=cause):
         read_call(text, None, Signature({}, {}))

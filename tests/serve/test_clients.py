@@ -20,7 +20,7 @@ from tenure.serve import tensors
 from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.answers import write_answer
 from tenure.serve.calls import JSON_LENGTH, read_call
-from tenure.serve.http_errors import Refusal
+from tenure.serve.http_errors import HttpError
 from tenure.serve.layout import Key
 from tenure.serve.messages import TensorMetadata
 from tenure.serve.parsers import MAX_INLINE_BYTES, Parsers
@@ -92,7 +92,7 @@ def test_large_requests_are_parsed_in_a_process_that_may_be_lost():
     async def main():
         with closing(Parsers(0, 1)) as parsers:
             assert await parsers.parse(MAX_INLINE_BYTES, os.getpid) == os.getpid()
-            with pytest.raises(Refusal, match="parsing the request ended with status 3"):
+            with pytest.raises(HttpError, match="parsing the request ended with status 3"):
                 await parsers.parse(MAX_INLINE_BYTES + 1, os._exit, 3)
             return await parsers.parse(MAX_INLINE_BYTES + 1, os.getpid)
 
@@ -182,4 +182,4 @@ def test_only_the_log_shows_paths(server, folder):
     ],
 )
 def test_errors_lose_their_paths_and_nothing_else(error, shown):
-    assert str(Refusal.of(error)) == shown
+    assert str(HttpError.of(error)) == shown

@@ -5,7 +5,7 @@ import onnx
 import psutil
 import pytest
 
-from tenure.serve.scheduler import Job
+from tenure.serve.scheduler import InferenceJob
 from tests.cluster import conftest
 from tests.cluster.support import LAYERS, WEIGHTS, X, cluster_here, layers
 from tests.serve.support import keeping, save, scaler, serving, tensor, until
@@ -47,7 +47,7 @@ def test_batches_run_under_each_split(tmp_path, split):
         async with keeping(path, cluster, **settings) as (_, repository):
             scheduler = repository.find("m").scheduler
             assert split == "auto" or scheduler._session.plan.way == split
-            jobs = [Job(("y",), {"x": row[None]}) for row in X]
+            jobs = [InferenceJob(("y",), {"x": row[None]}) for row in X]
             for job in jobs:
                 scheduler.submit(job)
             return np.concatenate([(await job.outcome)[0] for job in jobs])

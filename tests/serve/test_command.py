@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tenure.serve.layout import Layout
+from tenure.serve.layout import RepositoryLayout
 from tenure.serve.server import serve
 from tenure.serve.settings import Settings
 from tests.cli import conftest
@@ -52,5 +52,8 @@ def test_which_files_are_models(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "dangling.onnx").symlink_to("nowhere")
-    found = {key: str(f.model.relative_to(tmp_path)) for key, f in Layout(tmp_path).scan().items()}
+    found = {
+        key: str(f.model.relative_to(tmp_path))
+        for key, f in RepositoryLayout(tmp_path).scan().items()
+    }
     assert found == dict(zip([("a", 1), ("b.v2", 1), ("c", 1), ("c", 20)], models, strict=True))

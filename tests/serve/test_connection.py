@@ -8,7 +8,7 @@ import uvicorn
 from starlette.responses import Response
 from uvicorn.server import ServerState
 
-from tenure.serve.connection import MAX_PIPELINED, MOST_HEAD_BYTES, Connection
+from tenure.serve.connection import MAX_HEAD_BYTES, MAX_PIPELINED, Connection
 
 CHUNKED = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
 
@@ -40,15 +40,15 @@ def head(length):
 
 
 def test_the_longest_head():
-    assert exchange(head(MOST_HEAD_BYTES)).endswith(b"fine")
+    assert exchange(head(MAX_HEAD_BYTES)).endswith(b"fine")
 
 
 @pytest.mark.parametrize(
     "sent",
     [
-        head(MOST_HEAD_BYTES + 1),
-        b"GET /".ljust(MOST_HEAD_BYTES, b"a"),
-        (CHUNKED + b"0\r\nTrailer: ").ljust(2 * MOST_HEAD_BYTES, b"a"),
+        head(MAX_HEAD_BYTES + 1),
+        b"GET /".ljust(MAX_HEAD_BYTES, b"a"),
+        (CHUNKED + b"0\r\nTrailer: ").ljust(2 * MAX_HEAD_BYTES, b"a"),
     ],
     ids=["header", "url", "trailer"],
 )

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from tenure.serve import layout
-from tenure.serve.model_watcher import Keeper
+from tenure.serve.model_watcher import ModelWatcher
 from tests.serve.support import (
     COUNTER,
     FOREVER,
@@ -59,18 +59,18 @@ def under_load(server, name):
 
 def test_readiness_agrees_with_the_index_whenever_a_request_can_see_them(tmp_path, monkeypatch):
     """Requests are answered only while the keeper waits for its thread."""
-    seen, aside = set(), Keeper._aside
+    seen, aside = set(), ModelWatcher._aside
 
-    def look_and_wait(keeper, *work):
-        repository = keeper._repository
+    def look_and_wait(watcher, *work):
+        repository = watcher._repository
         seen.add((all(e.state == "READY" for e in repository.index()), repository.is_ready))
-        return aside(keeper, *work)
+        return aside(watcher, *work)
 
     async def start():
         async with keeping(tmp_path):
             pass
 
-    monkeypatch.setattr(Keeper, "_aside", look_and_wait)
+    monkeypatch.setattr(ModelWatcher, "_aside", look_and_wait)
     for version in (1, 2):
         save(tmp_path / f"m/{version}/model.onnx", scaler(version))
     asyncio.run(start())
@@ -143,13 +143,13 @@ def test_a_file_that_is_still_being_written_is_not_loaded(tmp_path, monkeypatch)
     monkeypatch.setattr(layout, "_MAX_WRITING_PAUSE_S", 600)
 
     async def main():
-        async with keeping(path := save(tmp_path / "m.onnx", scaler(2))) as (keeper, repository):
+        async with keeping(path := save(tmp_path / "m.onnx", scaler(2))) as (watcher, repository):
             first = repository.find("m")
             with path.open("r+b", buffering=0) as file:
                 file.write(model(scaler(0)).SerializeToString())
-                await keeper._reconcile()
+                await watcher._reconcile()
                 assert repository.find("m") is first
-            await keeper._reconcile()
+            await watcher._reconcile()
             assert repository.find("m") is not first
 
     asyncio.run(main())
@@ -193,5 +193,5 @@ def test_another_process_plans_and_old_files_are_freed(tmp_path):
                 save(path, scaler(number))
                 until(lambda number=number: factor(server, "m") == number)
         until(lambda: process.num_threads() < threads + 10)
-        (understudy,) = process.children()
-    assert not understudy.is_running()
+        (precompiler,) = process.children()
+    assert not precompiler.is_running()

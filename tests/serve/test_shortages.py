@@ -10,15 +10,15 @@ from starlette.requests import Request
 import tenure
 from tenure.serve import bodies, loading
 from tenure.serve.allowance import Allowance, Claim
-from tenure.serve.http_errors import Refusal
-from tenure.serve.layout import Key, Layout
-from tenure.serve.scheduler import Job
+from tenure.serve.http_errors import HttpError
+from tenure.serve.layout import Key, RepositoryLayout
+from tenure.serve.scheduler import InferenceJob
 from tests.cluster.support import NO_PROCESS, NO_THREAD, failing
 from tests.serve.support import keeping, save, scaler
 
 
 async def factors(repository, requests=1):
-    jobs = [Job(("y",), {"x": np.ones((1, 2), np.float32)}) for _ in range(requests)]
+    jobs = [InferenceJob(("y",), {"x": np.ones((1, 2), np.float32)}) for _ in range(requests)]
     for job in jobs:
         repository.find("m").scheduler.submit(job)
     return {(await job.outcome)[0][0, 0] for job in jobs}
@@ -35,12 +35,12 @@ def servers_threads():
 )
 def test_a_reload_that_lacks_something_leaves_the_old_file_serving(tmp_path, shortage, cause):
     async def main():
-        async with keeping(path := save(tmp_path / "m.onnx", scaler(2))) as (keeper, repository):
+        async with keeping(path := save(tmp_path / "m.onnx", scaler(2))) as (watcher, repository):
             if shortage is NO_PROCESS:
-                keeper._is_first_pass, keeper._rehearse = False, keeper._understudy.rehearse
+                watcher._is_first_pass, watcher._rehearse = False, watcher._precompiler.compile
             save(path, scaler(3))
             with failing(*shortage):
-                await keeper._reconcile()
+                await watcher._reconcile()
             (entry,) = repository.index()
             assert entry.state == "READY"
             assert (cause or "Resource temporarily") in entry.reason
@@ -83,7 +83,7 @@ def test_bodies_that_are_arriving_share_a_bound(monkeypatch):
         try:
             request = Request({"type": "http", "headers": []}, receive)
             return len(await reader.read(request, Claim(Allowance(100))))
-        except Refusal as refusal:
+        except HttpError as refusal:
             return refusal.status
 
     async def main():
@@ -98,7 +98,7 @@ def test_bodies_and_answers_share_an_allowance():
     first, second = Claim(allowance), Claim(allowance)
     first.add(60)
     for nbytes, status in ((41, 429), (101, 413)):
-        with pytest.raises(Refusal) as refusal:
+        with pytest.raises(HttpError) as refusal:
             second.add(nbytes)
         assert refusal.value.status == status
     assert allowance.is_tight
@@ -114,7 +114,7 @@ def test_a_folder_that_is_deeper_than_pythons_stack(tmp_path):
         folders.append(folders[-1] / "d")
         folders[-1].mkdir()
     try:
-        assert [*Layout(tmp_path).scan()] == [Key("m", 1)]
+        assert [*RepositoryLayout(tmp_path).scan()] == [Key("m", 1)]
     finally:
         for folder in folders[:0:-1]:
             folder.rmdir()

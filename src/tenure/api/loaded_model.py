@@ -21,10 +21,10 @@ from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.core.system import memory
-from tenure.distributed.device_group import Seat
+from tenure.distributed.device_group import Participant
 from tenure.engine import weight_updates as weight_files
 from tenure.engine.background_runs import Background
-from tenure.engine.plan_cache import Entry
+from tenure.engine.plan_cache import PlanCache
 from tenure.engine.profiling import Profile
 from tenure.engine.provider_choice import CPU_ONLY, ProviderChoice
 from tenure.engine.resources import Resources
@@ -50,7 +50,7 @@ class LoadedModel:
     enable_fallback = False  # whether to move to the CPU when a provider fails in a run
 
     def __init__(
-        self, read: Callable[[Entry], Source], settings: Settings, context: Context | None
+        self, read: Callable[[PlanCache], Source], settings: Settings, context: Context | None
     ) -> None:
         self.settings, self.context, self._switching = settings, context, ProcessLock()
         options = settings.options
@@ -68,14 +68,16 @@ class LoadedModel:
                 self._load(read, owner)
             on_failure.pop_all()
 
-    def _load(self, read: Callable[[Entry], Source], owner: Owner) -> None:
+    def _load(self, read: Callable[[PlanCache], Source], owner: Owner) -> None:
         owner.own(None, lambda _: memory.return_heap())
         _log.info("reading the model")
-        entry = Entry(owner, self)
+        plan_cache = PlanCache(owner, self)
         with limited_to(self.settings.memory_limit):
-            source = read(entry)
-        setup = self.settings.setup(self.resources, entry)
-        self.feeds = FeedChecker(source, is_unsplit=setup.site is None and len(setup.devices) == 1)
+            source = read(plan_cache)
+        setup = self.settings.setup(self.resources, plan_cache)
+        self.feeds = FeedChecker(
+            source, is_unsplit=setup.backend is None and len(setup.devices) == 1
+        )
         self.weights = weight_files.describe(source)
         self.inputs, self.overridable = source.inputs, source.overridable
         self.outputs, self.metadata = source.outputs, source.metadata
@@ -166,7 +168,9 @@ class LoadedModel:
         """A run to be made later. It takes its turn among peers now, so even bad feeds count."""
         runner = self.runner
         with runner.owner.lease(), ExitStack() as turn, naming_exhaustion("the run"):
-            seat = turn.enter_context(runner.take_seat()) if runner.current.has_peers else None
+            participant = (
+                turn.enter_context(runner.take_turn()) if runner.current.has_peers else None
+            )
             feeds = self.feeds.check(given)
             feeds = copy.deepcopy(feeds) if copies else feeds
             fetches = self._fetches(names)
@@ -175,22 +179,28 @@ class LoadedModel:
         def work() -> list[Any]:
             with rest_of_turn, naming_exhaustion("the run"):
                 cancellation.check()
-                return self._execute(fetches, feeds, cancellation, seat)
+                return self._execute(fetches, feeds, cancellation, participant)
 
         return work
 
     def _execute(
-        self, fetches: Sequence[str], feeds: Feeds, stop: Cancellation, seat: Seat | None = None
+        self,
+        fetches: Sequence[str],
+        feeds: Feeds,
+        stop: Cancellation,
+        participant: Participant | None = None,
     ) -> list[Any]:
         runner, ranks, profile = self.runner, self.feeds.ranks(feeds), self.profile
         providers = self.settings.providers
         try:
             if profile is None or not profile.is_recording:
-                return runner.run(fetches, feeds, ranks, stop, seat)
+                return runner.run(fetches, feeds, ranks, stop, participant)
             with profile.span("model_run"):
-                return runner.run(fetches, feeds, ranks, stop, seat)
+                return runner.run(fetches, feeds, ranks, stop, participant)
         except EPFail as error:
-            if not self.enable_fallback or providers == CPU_ONLY or seat:  # peers would not retry
+            if (
+                not self.enable_fallback or providers == CPU_ONLY or participant
+            ):  # peers would not retry
                 raise
             announce_fallback(error)
         self.set_providers(CPU_ONLY)

@@ -24,7 +24,7 @@ from tenure.core.devices import Device
 from tenure.core.errors import EPFail, InvalidArgument
 from tenure.core.lazy import overridable
 from tenure.core.system.imports import atomic_import
-from tenure.engine.plan_cache import Entry
+from tenure.engine.plan_cache import PlanCache
 from tenure.engine.provider_choice import (
     CPU_ONLY,
     Options,
@@ -279,7 +279,7 @@ class InferenceSession:
 
 
 def _open(
-    read: Callable[[Entry], Source],
+    read: Callable[[PlanCache], Source],
     settings: Settings,
     context: Context | None,
     choose: Callable[[], ProviderChoice],

@@ -9,7 +9,7 @@ from tenure.api.context import Context
 from tenure.api.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, SessionOptions
 from tenure.core.devices import Device, DeviceName, listed, local_devices
 from tenure.core.errors import InvalidArgument
-from tenure.engine.plan_cache import Entry
+from tenure.engine.plan_cache import PlanCache
 from tenure.engine.provider_choice import ProviderChoice, choose_providers
 from tenure.engine.resources import Resources
 from tenure.engine.version import Setup
@@ -59,7 +59,7 @@ class Settings:
             raise InvalidArgument(f"devices must be one or more different devices, not {names}")
         return cls(options, providers, memory_limit, len(available), names, split)
 
-    def setup(self, resources: Resources, entry: Entry) -> Setup:
+    def setup(self, resources: Resources, plan_cache: PlanCache) -> Setup:
         options = self.options
         limits = Limits(
             threads=POOL.grant(options.intra_op_num_threads),
@@ -72,9 +72,11 @@ class Settings:
         crowded = limits.threads * len(self.stages) > POOL.size_for(limits.threads)
         split = Split(self.split, memory_limits, threads=limits.threads, shares_threads=crowded)
         split = split if len(self.stages) > 1 else UNSPLIT
-        setup = Setup(providers, self.stages, resources.team, limits, optimise, entry, split)
+        setup = Setup(providers, self.stages, resources.group, limits, optimise, plan_cache, split)
         return (
-            resources.site.adapt(setup, options.intra_op_num_threads) if resources.site else setup
+            resources.backend.adapt(setup, options.intra_op_num_threads)
+            if resources.backend
+            else setup
         )
 
     def to_plain(self) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def bench(
         feeds, remarks = gather(signature, inputs, csv, dims, seed, preparation)
         terminal.remark(*remarks)
         with terminal.progress("timing") as show, suggesting_dims(signature, feeds, inputs):
-            results = compare.race(processes, feeds, [feeds] * runs, show, failures)
+            results = compare.time_engines(processes, feeds, [feeds] * runs, show, failures)
             times = call(profiles.measure, feeds, runs) if profile else {}
     rows = [_row(result, ours=results[0]) for result in results]
     if as_json:

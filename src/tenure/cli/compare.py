@@ -14,7 +14,7 @@ import tenure
 from tenure.cli.arrays import Feeds
 from tenure.cli.engines import Engine
 from tenure.cli.failure import CommandError
-from tenure.cli.worker import Worker
+from tenure.cli.worker import EngineProcess
 
 WARM_UP_RUNS = 3
 RUNS_PER_TURN = 10
@@ -43,7 +43,7 @@ def start(
     progress: Progress,
     failures: Failures | None = None,
     **ours: object,
-) -> Iterator[list[Worker]]:
+) -> Iterator[list[EngineProcess]]:
     """A worker for each engine, with the model loaded. `ours` are keywords for Tenure's.
 
     Given `failures`, a peer that fails is entered there and left out, and the others go on.
@@ -57,12 +57,14 @@ def start(
             progress(f"loading the model in {engine}")
             settings = ours if engine == "tenure" else {}
             with _noting_failure(engine, failures):
-                workers.append(stack.enter_context(Worker(engine, model, threads, **settings)))
+                workers.append(
+                    stack.enter_context(EngineProcess(engine, model, threads, **settings))
+                )
         yield workers
 
 
-def race(
-    workers: Sequence[Worker],
+def time_engines(
+    workers: Sequence[EngineProcess],
     warm_up: Feeds,
     runs: Sequence[Feeds],
     progress: Progress,

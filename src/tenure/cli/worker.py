@@ -18,7 +18,7 @@ from tenure.cli.failure import CommandError, explain
 T = TypeVar("T")
 
 
-class Worker:
+class EngineProcess:
     """The parent's handle on the process, which ends when the handle is closed."""
 
     def __init__(self, engine: str, model: Path, threads: int, **settings: object) -> None:
@@ -70,8 +70,8 @@ class Worker:
         status = self._process.wait()
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._output.seek(0)
-        last_words = self._output.read().decode(errors="replace").strip().splitlines()[-1:]
-        return ": ".join([f"{self.engine} crashed ({cause})", *last_words])
+        last_log_line = self._output.read().decode(errors="replace").strip().splitlines()[-1:]
+        return ": ".join([f"{self.engine} crashed ({cause})", *last_log_line])
 
 
 def serve(descriptor: int) -> None:

@@ -7,7 +7,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from tenure.runtime.batch_splitter import Job
+from tenure.runtime.batch_splitter import DeviceJob
 
 Check = Callable[[Any], bool]
 
@@ -36,7 +36,7 @@ def _check(kind: Any) -> Check:
 
 
 def are_results(
-    jobs: Sequence[Job], results: Sequence[list[list[Any]]], axes: Mapping[str, int]
+    jobs: Sequence[DeviceJob], results: Sequence[list[list[Any]]], axes: Mapping[str, int]
 ) -> bool:
     """Whether each piece has all its fetches, and the pieces of each differ only on its axis."""
     forms: dict[str, object] = {}

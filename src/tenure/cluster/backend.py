@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from tenure.cluster.executor import RemoteExecutor
 from tenure.cluster.resolver import Leader
-from tenure.cluster.weights import Depot
-from tenure.cluster.worker_pool import Fleet, Terms
+from tenure.cluster.weights import WeightServer
+from tenure.cluster.worker_pool import ClusterConfig, WorkerPool
 from tenure.core.devices import DeviceList
 from tenure.core.ownership import Owner
 from tenure.distributed.collectives import LocalResolver
 from tenure.engine.version import Setup
-from tenure.plan.source import Request, Source
+from tenure.plan.source import PlanRequest, Source
 from tenure.plan.splits import Link, Split
 from tenure.plan.steps import Examples
 
@@ -19,22 +19,22 @@ ON_ONE_HOST = Link(latency=60e-6, bandwidth=4e9)
 BETWEEN_HOSTS = Link(latency=200e-6, bandwidth=1.1e9)  # as over 10 Gb/s Ethernet
 
 
-class ClusterSite:
-    """A `Site` of Ray workers."""
+class ClusterBackend:
+    """A `PlanBackend` of Ray workers."""
 
-    def __init__(self, terms: Terms) -> None:
-        self._depot, self._leader = Depot(), LocalResolver()
-        self.fleet = Fleet(terms, [self._depot.read, *Leader(self._leader).methods])
+    def __init__(self, terms: ClusterConfig) -> None:
+        self._weight_server, self._leader = WeightServer(), LocalResolver()
+        self.pool = WorkerPool(terms, [self._weight_server.read, *Leader(self._leader).methods])
 
     @property
     def devices(self) -> DeviceList:
-        return self.fleet.devices
+        return self.pool.devices
 
     def adapt(self, setup: Setup, threads: int) -> Setup:
-        terms, count = self.fleet.terms, len(setup.devices)
+        terms, count = self.pool.terms, len(setup.devices)
         threads = min(threads or terms.threads, terms.threads)
         memory = min(filter(None, (setup.limits.memory, terms.memory_limit)), default=None)
-        workers = {worker.devices[0].name: worker for worker in self.fleet.workers}
+        workers = {worker.devices[0].name: worker for worker in self.pool.workers}
         chosen = [workers[device] for device in setup.devices]
         sharers = Counter(worker.host for worker in chosen)
         link = ON_ONE_HOST if len(sharers) == 1 else BETWEEN_HOSTS
@@ -44,14 +44,14 @@ class ClusterSite:
         )
         split = Split(setup.split.way, room, link, threads) if count > 1 else setup.split
         limits = replace(setup.limits, threads=threads, memory=memory)
-        return setup._replace(limits=limits, split=split, entry=None, site=self)
+        return setup._replace(limits=limits, split=split, plan_cache=None, backend=self)
 
     def plan(
-        self, source: Source, request: Request, examples: Examples, setup: Setup, owner: Owner
+        self, source: Source, request: PlanRequest, examples: Examples, setup: Setup, owner: Owner
     ) -> RemoteExecutor:
         return RemoteExecutor(
-            self.fleet, self._depot, self._leader, source, request, examples, setup, owner
+            self.pool, self._weight_server, self._leader, source, request, examples, setup, owner
         )
 
     def close(self) -> None:
-        self.fleet.close()
+        self.pool.close()

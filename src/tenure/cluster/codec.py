@@ -20,10 +20,10 @@ from tenure.core.errors import Error, Internal, InvalidArgument, ResourceExhaust
 from tenure.core.sizes import Expr
 from tenure.core.system.memory import ALIGNMENT
 from tenure.plan.collectives import Kind
-from tenure.runtime.frame import Unmet
+from tenure.runtime.frame import GuardFailure
 
 _LENGTH = struct.Struct("<Q")
-_MOST_AXES = 64  # as in NumPy
+_MAX_AXES = 64  # as in NumPy
 _SCALARS = frozenset({type(None), bool, int, float, str})
 _COLLECTIONS = {kind.__name__: kind for kind in (tuple, list, set, frozenset)}
 _ERRORS = {k: v for k, v in vars(errors).items() if isinstance(v, type) and issubclass(v, Error)}
@@ -80,7 +80,7 @@ class _Writer:
                 return ["kind", value]
             case Expr():
                 return ["size", self.outline(value.terms)]
-            case Unmet():
+            case GuardFailure():
                 return ["unmet", self.outline(value.sizes), value.in_mid_run, value.scope]
             case type() if np.dtype(value) in CODES:
                 return self.outline(np.dtype(value))
@@ -121,7 +121,7 @@ class _Reader:
         match outline:
             case ["tuple" | "list" | "set" | "frozenset" as kind, list(items)]:
                 return _COLLECTIONS[kind](self._each(items))
-            case ["array", code, shape] if len(shape) <= _MOST_AXES and min([0, *shape]) == 0:
+            case ["array", code, shape] if len(shape) <= _MAX_AXES and min([0, *shape]) == 0:
                 return self._array(BY_CODE[code], shape)
             case ["strings", shape, list(texts)] if all(type(text) is str for text in texts):
                 return np.array(texts, STRING).reshape(shape)
@@ -135,7 +135,7 @@ class _Reader:
             case ["size", ["dict", *_] as terms]:
                 return Expr(self.rebuild(terms))
             case ["unmet", sizes, bool(in_mid_run), str(scope)]:
-                return Unmet(self.rebuild(sizes), in_mid_run=in_mid_run, scope=scope)
+                return GuardFailure(self.rebuild(sizes), in_mid_run=in_mid_run, scope=scope)
             case ["scalar", ["array" | "strings", *_] as array]:
                 return self.rebuild(array)[()]
             case ["bytes", ["array", *_] as array]:
@@ -158,9 +158,9 @@ class _Reader:
         return self._contents[start : self._end].view(dtype).reshape(shape)
 
 
-def as_error(problem: BaseException, where: str) -> Error | Unmet:
+def as_error(problem: BaseException, where: str) -> Error | GuardFailure:
     """One of Tenure's own exceptions, since only those can travel."""
-    if isinstance(problem, Error | Unmet):
+    if isinstance(problem, Error | GuardFailure):
         return problem
     kind = ResourceExhausted if isinstance(problem, MemoryError) else Internal
     return kind(f"{where} failed: {problem!r}")

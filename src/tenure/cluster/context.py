@@ -12,10 +12,10 @@ from tenure.core.errors import InvalidArgument
 from tenure.core.system.imports import atomic_import
 from tenure.eager.tensors import CopyPolicy, Dispatcher
 from tenure.engine.provider_choice import Options, ProviderList
-from tenure.engine.resources import MOST_DEVICES
+from tenure.engine.resources import MAX_DEVICES
 
 if TYPE_CHECKING:
-    from tenure.cluster.worker_pool import Worker
+    from tenure.cluster.worker_pool import WorkerInfo
 
 _PACKAGES = {"psutil": "psutil", "pyzmq": "zmq", "ray": "ray"}  # and the module of each
 
@@ -40,7 +40,7 @@ class Cluster(Context):
         provider_options: Sequence[Options] | None = None,
         copy_policy: CopyPolicy = "silent",
     ) -> None:
-        _check_range("workers", workers, int, 1, MOST_DEVICES)
+        _check_range("workers", workers, int, 1, MAX_DEVICES)
         _check_range("threads_per_worker", threads_per_worker, int, 1)
         _check_range("memory_limit", 1 if memory_limit is None else memory_limit, int, 1)
         _check_range("heartbeat_limit", heartbeat_limit, int | float, 0.1)
@@ -50,26 +50,28 @@ class Cluster(Context):
             command = f"pip install {' '.join(missing)}"
             raise ImportError(f"a cluster needs packages that are not installed: {command}")
         with atomic_import():
-            from tenure.cluster.worker_pool import Terms
+            from tenure.cluster.worker_pool import ClusterConfig
 
-        self._terms = Terms(workers, threads_per_worker, memory_limit, heartbeat_limit, address)
+        self._terms = ClusterConfig(
+            workers, threads_per_worker, memory_limit, heartbeat_limit, address
+        )
         super().__init__(1, providers, provider_options, copy_policy=copy_policy)
 
     @property
-    def workers(self) -> tuple[Worker, ...]:
+    def workers(self) -> tuple[WorkerInfo, ...]:
         """Each has `.name`, `.host`, `.pid` and `.devices`. A lost one stays until replaced."""
-        return self._fleet.workers
+        return self._pool.workers
 
     def _new_dispatcher(self, policy: CopyPolicy) -> Dispatcher:
         with atomic_import():
-            from tenure.cluster.backend import ClusterSite
+            from tenure.cluster.backend import ClusterBackend
             from tenure.cluster.dispatcher import RemoteDispatcher
 
         with self.resources.owner.lease():
-            site = self.resources.owner.own(ClusterSite(self._terms), ClusterSite.close)
-            self.resources.move_to(site)
-        self._fleet = site.fleet
-        return RemoteDispatcher(self.resources, policy, site.fleet)
+            backend = self.resources.owner.own(ClusterBackend(self._terms), ClusterBackend.close)
+            self.resources.move_to(backend)
+        self._pool = backend.pool
+        return RemoteDispatcher(self.resources, policy, backend.pool)
 
 
 def _check_range(name: str, given: Any, kind: Any, least: float, most: float = math.inf) -> None:

@@ -12,20 +12,20 @@ import numpy as np
 from tenure.cluster.records import Held, Summary
 from tenure.cluster.rpc import Call
 from tenure.cluster.worker import Worker
-from tenure.cluster.worker_pool import Fleet, Member
+from tenure.cluster.worker_pool import Member, WorkerPool
 from tenure.core import dlpack
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.dtypes import Array, DType
-from tenure.distributed.collectives import Request
+from tenure.distributed.collectives import CollectiveRequest
 from tenure.distributed.collectives.instances import InstanceRecord
-from tenure.distributed.device_group import Team
+from tenure.distributed.device_group import DeviceGroup
 from tenure.eager.tensors import CopyPolicy, Dispatcher, Tensor, as_array
 from tenure.engine.resources import Resources
 from tenure.plan.collectives import Kind
 from tenure.plan.functions import Definitions, FunctionId
 
-_MOST_RESULTS = 1024  # of one call
+_MAX_RESULTS = 1024  # of one call
 
 
 class RemoteArray:
@@ -34,7 +34,7 @@ class RemoteArray:
     def __init__(self, dispatcher: RemoteDispatcher, member: Member, summary: Summary) -> None:
         self._dispatcher, self.member = dispatcher, member
         self.number, self.dtype, self.shape = summary
-        weakref.finalize(self, member.peer.tell, Worker.drop, summary.number).atexit = False
+        weakref.finalize(self, member.peer.notify, Worker.drop, summary.number).atexit = False
 
     def tensor(self) -> Tensor:
         return Tensor(self, self.member.device, self._dispatcher)
@@ -52,9 +52,9 @@ class RemoteArray:
 class RemoteDispatcher(Dispatcher):
     """Has workers compute on tensors. Each worker plans its own calls, and keeps the plans."""
 
-    def __init__(self, resources: Resources, policy: CopyPolicy, fleet: Fleet) -> None:
+    def __init__(self, resources: Resources, policy: CopyPolicy, pool: WorkerPool) -> None:
         super().__init__(resources, policy)
-        self._fleet = fleet
+        self._pool = pool
 
     def place(self, data: Any, device: str | Device | None, dtype: DType | None) -> Tensor:
         with self.resources.owner.lease(stop := Cancellation()):
@@ -67,9 +67,9 @@ class RemoteDispatcher(Dispatcher):
     def fetch(self, array: RemoteArray) -> Array:
         """A copy of the elements in this process."""
         with self.resources.owner.lease(stop := Cancellation()):
-            self._fleet.check_process()
+            self._pool.check_process()
             call = Call(array.member.peer, Worker.fetch, array.number)
-            return self._fleet.switchboard.ask(call, stop)
+            return self._pool.rpc.call(call, stop)
 
     def call(
         self,
@@ -78,24 +78,24 @@ class RemoteDispatcher(Dispatcher):
         inputs: Sequence[Any],
         attributes: dict[str, Any],
     ) -> list[Tensor]:
-        fleet, stop = self._fleet, Cancellation(attributes.pop("timeout", None))
+        pool, stop = self._pool, Cancellation(attributes.pop("timeout", None))
         ours = (x.location for x in inputs if isinstance(x, Tensor) and x.dispatcher is self)
         with self.resources.owner.lease(stop):
             target = self._member(attributes.pop("device", None) or next(ours, None), stop)
             inputs = [self._input(x, target, stop) if isinstance(x, Tensor) else x for x in inputs]
             # The results' numbers lie in a range of their own, below all others.
-            first = -_MOST_RESULTS * (next(fleet.numbers) + 1)
+            first = -_MAX_RESULTS * (next(pool.numbers) + 1)
             order = first, callee, [*functions.values()], [*map(_plain, inputs)], attributes
             try:
-                summaries = fleet.switchboard.ask(Call(target.peer, Worker.call, *order), stop)
+                summaries = pool.rpc.call(Call(target.peer, Worker.call, *order), stop)
             except BaseException:
-                target.peer.tell(Worker.drop, *range(first, first + _MOST_RESULTS))
+                target.peer.notify(Worker.drop, *range(first, first + _MAX_RESULTS))
                 raise
             return [RemoteArray(self, target, summary).tensor() for summary in summaries]
 
     def collective(
         self,
-        team: Team,
+        group: DeviceGroup,
         kind: Kind,
         tensors: Sequence[Any],
         cancellation: Cancellation,
@@ -103,14 +103,14 @@ class RemoteDispatcher(Dispatcher):
         parameters: dict[str, Any],
     ) -> list[Tensor]:
         """The driver knows each tensor's type, so it checks the operation before it orders it."""
-        fleet = self._fleet
-        members = [fleet.member(device.name, cancellation) for device in team.devices]
+        pool = self._pool
+        members = [pool.member(device.name, cancellation) for device in group.devices]
         inputs = [self._input(*pair, cancellation) for pair in zip(tensors, members, strict=True)]
         devices, record = tuple(member.device for member in members), InstanceRecord()
-        with fleet.step(members, number := next(fleet.numbers)) as step:
+        with pool.step(members, number := next(pool.numbers)) as step:
             for rank, array in enumerate(inputs):
-                request = Request(
-                    **vars(team.joins[rank]),
+                request = CollectiveRequest(
+                    **vars(group.joins[rank]),
                     step_id=step,
                     instance_key=0,
                     kind=kind,
@@ -127,35 +127,35 @@ class RemoteDispatcher(Dispatcher):
                 Call(member.peer, Worker.collective, step, ranks, array.number, number, terms)
                 for member, array in zip(members, inputs, strict=True)
             ]
-            results = zip(members, fleet.switchboard.ask_all(calls, cancellation), strict=True)
+            results = zip(members, pool.rpc.call_all(calls, cancellation), strict=True)
             return [RemoteArray(self, *result).tensor() for result in results]
 
     def _member(self, device: str | Device | None, stop: Cancellation) -> Member:
-        return self._fleet.member(self.resources.find(device).name, stop)
+        return self._pool.member(self.resources.find(device).name, stop)
 
     def _input(self, given: Any, target: Member, stop: Cancellation) -> RemoteArray:
         """An input, on the worker that needs it."""
         if isinstance(given, Tensor):
             self._check_movable(given, target.device)
             return self._copy(given, target, stop)
-        with self._fleet.step([target], number := next(self._fleet.numbers)):
+        with self._pool.step([target], number := next(self._pool.numbers)):
             call = Call(target.peer, Worker.keep, number, as_array(given))
-            return RemoteArray(self, target, self._fleet.switchboard.ask(call, stop))
+            return RemoteArray(self, target, self._pool.rpc.call(call, stop))
 
     def _copy(self, tensor: Tensor, target: Member, stop: Cancellation) -> RemoteArray:
         """The tensor's elements on that worker, copied only if they are on another."""
-        array, fleet = tensor.storage, self._fleet
+        array, pool = tensor.storage, self._pool
         assert isinstance(array, RemoteArray)
         array.member.peer.check()
         if (source := array.member) is target:
             return array
-        ends, number = (source.mailbox, target.mailbox), next(fleet.numbers)
-        with fleet.step([source, target], number) as step:
+        ends, number = (source.mailbox, target.mailbox), next(pool.numbers)
+        with pool.step([source, target], number) as step:
             calls: list[Call[Any]] = [
                 Call(source.peer, Worker.send, step, ends, array.number),
                 Call(target.peer, Worker.receive, step, ends, number),
             ]
-            return RemoteArray(self, target, fleet.switchboard.ask_all(calls, stop)[1])
+            return RemoteArray(self, target, pool.rpc.call_all(calls, stop)[1])
 
 
 def _plain(given: Any) -> Any:

@@ -10,24 +10,24 @@ import numpy as np
 from tenure.cluster.answers import are_results
 from tenure.cluster.codec import Malformed
 from tenure.cluster.rpc import Call, Peer, R
-from tenure.cluster.weights import Depot
+from tenure.cluster.weights import WeightServer
 from tenure.cluster.worker import Worker
-from tenure.cluster.worker_pool import Fleet, Member
+from tenure.cluster.worker_pool import Member, WorkerPool
 from tenure.core.cancellation import Cancellation, checkpoint
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import Error
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.distributed.collectives import Join, LocalResolver
-from tenure.distributed.device_group import Seat
+from tenure.distributed.device_group import Participant
 from tenure.engine.version import Setup
 from tenure.frontends.onnx.load import skeleton_with_functions
-from tenure.plan.source import Request, Source
+from tenure.plan.source import PlanRequest, Source
 from tenure.plan.steps import CollectiveStep, Examples, Plan
-from tenure.runtime.batch_splitter import Dealer, Job
+from tenure.runtime.batch_splitter import BatchSplitter, DeviceJob
 from tenure.runtime.constant_store import ConstantStore
 from tenure.runtime.random_streams import is_seeded, run_number
-from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
+from tenure.runtime.trace import EVENTS, MAX_EVENTS, Event
 
 _CLOCK_READINGS = 3
 
@@ -39,24 +39,24 @@ class _PlanningCancellation(Cancellation):
         checkpoint()
 
 
-class Holding:
+class RemoteHandle:
     """One thing, of which each of several workers holds its share. A replacement lacks it."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, pool: WorkerPool) -> None:
+        self._pool = pool
         self.shares: dict[Peer, int] = {}
 
     def provide(
         self, members: Sequence[Member], stop: Cancellation, make: Callable[[Peer, int], Call[R]]
     ) -> list[R]:
         """Have those who lack their share make it. `make` is given the number to hold it under."""
-        number = next(self._fleet.numbers)
+        number = next(self._pool.numbers)
         calls = [make(peer, number) for _, peer, _ in members if peer not in self.shares]
         try:
-            answers = self._fleet.switchboard.ask_all(calls, stop)
+            answers = self._pool.rpc.call_all(calls, stop)
         except BaseException:
             for call in calls:
-                call.peer.tell(Worker.drop, number)
+                call.peer.notify(Worker.drop, number)
             raise
         alive = {peer: share for peer, share in self.shares.items() if peer.error is None}
         self.shares = alive | {call.peer: number for call in calls}
@@ -65,14 +65,14 @@ class Holding:
     def clear(self) -> None:
         shares, self.shares = self.shares, {}
         for peer, number in shares.items():
-            peer.tell(Worker.drop, number)
+            peer.notify(Worker.drop, number)
 
 
-class RemoteConstants(Holding):
+class RemoteConstants(RemoteHandle):
     """It keeps the weights that they were made from, for a worker's replacement."""
 
-    def __init__(self, fleet: Fleet, weights: Mapping[str, Array]) -> None:
-        super().__init__(fleet)
+    def __init__(self, pool: WorkerPool, weights: Mapping[str, Array]) -> None:
+        super().__init__(pool)
         self.weights = weights
 
     def clear(self) -> None:
@@ -85,21 +85,21 @@ class RemoteExecutor:
 
     def __init__(
         self,
-        fleet: Fleet,
-        depot: Depot,
+        pool: WorkerPool,
+        weight_server: WeightServer,
         leader: LocalResolver,
         source: Source,
-        request: Request,
+        request: PlanRequest,
         examples: Examples,
         setup: Setup,
         owner: Owner,
     ) -> None:
         self.owner = owner
         self.has_served = False
-        self._fleet, self._depot, self._leader = fleet, depot, leader
-        self._team = [device.name for device in setup.team.devices]
+        self._pool, self._weight_server, self._leader = pool, weight_server, leader
+        self._group = [device.name for device in setup.group.devices]
         self._restoring = ProcessLock()
-        self._programs = owner.own(Holding(fleet), Holding.clear)
+        self._programs = owner.own(RemoteHandle(pool), RemoteHandle.clear)
         choice = {name: provider.options for name, provider in setup.providers.items()}
         self._brief = (
             *(skeleton_with_functions(source), request, dict(examples), choice),
@@ -111,11 +111,11 @@ class RemoteExecutor:
         self.is_seeded = any(map(is_seeded, self.plan))
         self._reads = {part.device: reads for plan, reads in shares for part in plan.partitions}
         self._steps = {p.device: [step for _, step in p.walk()] for p in self.plan.partitions}
-        self._dealer = Dealer(self.plan)
+        self._splitter = BatchSplitter(self.plan)
 
     def constants(self, store: ConstantStore) -> list[RemoteConstants]:
         """When this returns, every worker has them. Until then, no run uses them."""
-        constants, stop = RemoteConstants(self._fleet, store.weights), _PlanningCancellation()
+        constants, stop = RemoteConstants(self._pool, store.weights), _PlanningCancellation()
         self._ready(self.plan.devices, constants, stop)
         return [constants]
 
@@ -125,10 +125,10 @@ class RemoteExecutor:
         feeds: Mapping[str, Any],
         fetches: Sequence[str],
         cancellation: Cancellation,
-        seat: Seat | None,
+        participant: Participant | None,
     ) -> list[Any]:
-        perform = partial(self._perform, constants[0], cancellation, seat)
-        results = self._dealer.run(feeds, fetches, perform)
+        perform = partial(self._perform, constants[0], cancellation, participant)
+        results = self._splitter.run(feeds, fetches, perform)
         self.has_served = True
         return results
 
@@ -149,12 +149,12 @@ class RemoteExecutor:
         return shares
 
     def _members(self, devices: Sequence[str], stop: Cancellation) -> list[Member]:
-        return [self._fleet.member(device, stop) for device in devices]
+        return [self._pool.member(device, stop) for device in devices]
 
     def _plan_on(
         self, members: Sequence[Member], weights: Mapping[str, Array], stop: Cancellation
     ) -> list[tuple[Plan, set[str]]]:
-        catalogue = self._depot.catalogue(weights)
+        catalogue = self._weight_server.catalogue(weights)
         return self._programs.provide(
             members,
             stop,
@@ -170,7 +170,7 @@ class RemoteExecutor:
             self._restoring.wait_until_free(stop)
             with self._restoring.held():
                 self._plan_on(members, constants.weights, stop)
-                catalogue = self._depot.catalogue(constants.weights)
+                catalogue = self._weight_server.catalogue(constants.weights)
                 plans = self._programs.shares
                 constants.provide(
                     members,
@@ -180,16 +180,20 @@ class RemoteExecutor:
         return members
 
     def _perform(
-        self, constants: RemoteConstants, stop: Cancellation, seat: Seat | None, jobs: Sequence[Job]
+        self,
+        constants: RemoteConstants,
+        stop: Cancellation,
+        participant: Participant | None,
+        jobs: Sequence[DeviceJob],
     ) -> list[list[list[Any]]]:
         members = self._ready([job.device for job in jobs], constants, stop)
         events = EVENTS.get()
         lags = [] if events is None else [self._lag(member.peer, stop) for member in members]
-        with self._fleet.step(members) as step:
+        with self._pool.step(members) as step:
             peers, join = [] if self.plan.way == "data" else members, None
-            if seat is not None and self.has_peers:
-                peers = self._members(self._team, stop)
-                step, join = self._take(seat, members[0], peers)
+            if participant is not None and self.has_peers:
+                peers = self._members(self._group, stop)
+                step, join = self._take(participant, members[0], peers)
             mailboxes, calls = [peer.mailbox for peer in peers], []
             for job, (_, peer, _) in zip(jobs, members, strict=True):
                 peer.check()  # or it may have no share any more
@@ -197,13 +201,13 @@ class RemoteExecutor:
                 pieces = [_needed(piece, self._reads[job.device]) for piece in job.pieces]
                 order = step, mailboxes, *held, pieces, job.fetches, join, events is not None
                 calls.append(Call(peer, Worker.run, *order, run_number() if self.is_seeded else 0))
-            answers = self._fleet.switchboard.ask_all(calls, stop)
+            answers = self._pool.rpc.call_all(calls, stop)
         results, axes = [pieces for pieces, _ in answers], self.plan.batch_axes
         if not are_results(jobs, results, axes.outputs if axes else {}):
             raise Malformed("the workers' results are not those of the run")
         if events is not None:
             for member, lag, (_, times) in zip(members, lags, answers, strict=True):
-                events += self._events(member, lag, times[: max(0, MOST_EVENTS - len(events))])
+                events += self._events(member, lag, times[: max(0, MAX_EVENTS - len(events))])
         return results
 
     def _events(
@@ -215,31 +219,33 @@ class RemoteExecutor:
             for place, start, end, thread in times
         ]
 
-    def _take(self, seat: Seat, own: Member, team: Sequence[Member]) -> tuple[int, Join]:
+    def _take(
+        self, participant: Participant, own: Member, group: Sequence[Member]
+    ) -> tuple[int, Join]:
         """The step that all members share in this turn, and this one's claim in their group."""
-        key = " ".join(f"{member.device.incarnation:x}" for member in team)
+        key = " ".join(f"{member.device.incarnation:x}" for member in group)
         joins = [
-            Join(group_key=key, group_size=len(team), device=member.device, rank=rank)
-            for rank, member in enumerate(team)
+            Join(group_key=key, group_size=len(group), device=member.device, rank=rank)
+            for rank, member in enumerate(group)
         ]
         for join in joins:
             self._leader.join_group(join)
-        step, leader = -1 - seat.step_id, self._leader  # apart from the fleet's own numbers
+        step, leader = -1 - participant.step_id, self._leader  # apart from the fleet's own numbers
 
         def end(error: Error) -> None:
             leader.end_step(step)
-            for member in team:
-                member.peer.tell(Worker.end_step, step, error)
+            for member in group:
+                member.peer.notify(Worker.end_step, step, error)
 
-        seat.act_elsewhere(end)
-        return step, joins[self._team.index(own.device.name)]
+        participant.act_elsewhere(end)
+        return step, joins[self._group.index(own.device.name)]
 
     def _lag(self, peer: Peer, stop: Cancellation) -> int:
         """How far the worker's clock is behind ours, by the quickest of a few round trips."""
         readings = []
         for _ in range(_CLOCK_READINGS):
             before = time.perf_counter_ns()
-            theirs = self._fleet.switchboard.ask(Call(peer, Worker.clock), stop)
+            theirs = self._pool.rpc.call(Call(peer, Worker.clock), stop)
             after = time.perf_counter_ns()
             readings.append((after - before, min(max(0, before - theirs), after - theirs)))
         return min(readings)[1]

@@ -13,8 +13,8 @@ from tenure.core.system.memory import address_of
 # The sender's incarnation, the message's topic and size, and where in it this frame's content goes.
 PREFIX = struct.Struct("<QqQQ")
 Deliver = Callable[[memoryview, memoryview, bool], None]  # prefix, content, and whether to keep it
-MOST_CONTENT = (1 << 20) + 4096  # a round number of elements, and their outline
-MOST_SENDERS = 1024  # that are in the middle of a message
+MAX_CONTENT = (1 << 20) + 4096  # a round number of elements, and their outline
+MAX_SENDERS = 1024  # that are in the middle of a message
 _STRICTEST_ALIGNMENT = 8  # of any element type. ZeroMQ gives a frame no more than this.
 
 
@@ -24,11 +24,11 @@ def cut(
     """Each frame's prefix, the pieces of its content, and their size."""
     total, sent = sum(map(len, parts)), 0
     pieces: list[memoryview] = []
-    room = MOST_CONTENT
+    room = MAX_CONTENT
     for part in parts:
         while len(part) > room:
-            yield PREFIX.pack(sender, topic, total, sent), [*pieces, part[:room]], MOST_CONTENT
-            part, pieces, room, sent = part[room:], [], MOST_CONTENT, sent + MOST_CONTENT
+            yield PREFIX.pack(sender, topic, total, sent), [*pieces, part[:room]], MAX_CONTENT
+            part, pieces, room, sent = part[room:], [], MAX_CONTENT, sent + MAX_CONTENT
         pieces.append(part)
         room -= len(part)
     yield PREFIX.pack(sender, topic, total, sent), pieces, total - sent
@@ -49,14 +49,14 @@ class Assembler:
         """
         message, filled = self._unfinished.pop(sender, (None, 0))
         end = offset + len(content)
-        if len(content) > MOST_CONTENT or end > total:
+        if len(content) > MAX_CONTENT or end > total:
             raise Malformed(f"bytes {offset:,} to {end:,} of a message of {total:,}")
         if is_ours and len(content) == total and not content.readonly:
             whole = np.frombuffer(content, UINT8)
             if address_of(whole) % _STRICTEST_ALIGNMENT == 0:
                 return whole
         if offset == 0:
-            if total > MACHINE_BYTES or len(self._unfinished) >= MOST_SENDERS:
+            if total > MACHINE_BYTES or len(self._unfinished) >= MAX_SENDERS:
                 raise MemoryError
             message = np.empty(total, UINT8)
         elif message is None:  # the rest of one that was refused

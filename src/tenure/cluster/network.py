@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import zmq
 
 from tenure.cluster.codec import Malformed
-from tenure.cluster.frames import MOST_CONTENT, PREFIX, Deliver
+from tenure.cluster.frames import MAX_CONTENT, PREFIX, Deliver
 
 _QUEUED_FRAMES = 32  # at each end of a link
 _WORTH_NOT_COPYING = 1 << 16  # ZeroMQ gives a frame of this size an allocation of its own
@@ -40,25 +40,25 @@ class NetworkLink:
 
 
 class NetworkInlet:
-    """The receiving end of all links. ZeroMQ asks `doorman` about each before it reads a frame.
+    """The receiving end of all links. ZeroMQ asks `auth_socket` about each before it reads a frame.
 
     Its sockets end with their context.
     """
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], host: str, password: bytes) -> None:
         self._password = password
-        self.doorman = context.socket(zmq.REP)
-        self.doorman.bind("inproc://zeromq.zap.01")
+        self.auth_socket = context.socket(zmq.REP)
+        self.auth_socket.bind("inproc://zeromq.zap.01")
         self.socket = socket = context.socket(zmq.PULL)
-        socket.rcvhwm, socket.maxmsgsize = _QUEUED_FRAMES, PREFIX.size + MOST_CONTENT
+        socket.rcvhwm, socket.maxmsgsize = _QUEUED_FRAMES, PREFIX.size + MAX_CONTENT
         socket.plain_server, socket.zap_domain, socket.ipv6 = True, b"tenure", ":" in host
         socket.bind(f"tcp://[{host}]:*" if ":" in host else f"tcp://{host}:*")
         self.endpoint = socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def answer_door(self) -> None:
-        version, request, *_, password = self.doorman.recv_multipart()
+        version, request, *_, password = self.auth_socket.recv_multipart()
         status = b"200" if hmac.compare_digest(password, self._password) else b"400"
-        self.doorman.send_multipart([version, request, status, b"", b"", b""])
+        self.auth_socket.send_multipart([version, request, status, b"", b"", b""])
 
     def take(self, deliver: Deliver) -> None:
         """Pass on the next frame's prefix and content."""

@@ -25,7 +25,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 _WATCH_S = 0.1  # between looks at the driver, and at each worker
 _RETRY_S = 1.0
 _FAREWELL_S = 3.0  # for a Ray that is not ours to end the workers
-_SMALLEST_OBJECT_STORE = 80 << 20  # no tensor passes through it
+_MIN_OBJECT_STORE = 80 << 20  # no tensor passes through it
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -39,7 +39,7 @@ class _Actor:
         from tenure.cluster.worker import Worker
 
         self._worker = Worker.from_terms(task, ray.util.get_node_ip_address(), terms)
-        return self._worker.card()
+        return self._worker.info()
 
     def live(self) -> None:
         """Never returns, so Ray reports the worker's death as the failure of this call."""
@@ -65,7 +65,7 @@ class _Keeper:
                     address="local",
                     num_cpus=cores,
                     num_gpus=0,
-                    object_store_memory=_SMALLEST_OBJECT_STORE,
+                    object_store_memory=_MIN_OBJECT_STORE,
                     include_dashboard=False,
                     log_to_driver=False,
                     _temp_dir=f"{folder}/ray",  # Ray opens the folder that it is given to all users
@@ -95,14 +95,14 @@ class _Keeper:
         while not self._ending:
             actor = kind.options(num_cpus=0, scheduling_strategy=place).remote()
             try:
-                card = ray.get(actor.start.remote(task, terms))
+                info = ray.get(actor.start.remote(task, terms))
             except RayError as error:
                 self.report("failed", task=task, cause=str(error).strip().splitlines()[-1][:1000])
                 time.sleep(_RETRY_S)
             else:
-                self.report("started", task=task, **card)
-                self._watch(actor, card["incarnation"])
-                self.report("ended", task=task, incarnation=card["incarnation"])
+                self.report("started", task=task, **info)
+                self._watch(actor, info["incarnation"])
+                self.report("ended", task=task, incarnation=info["incarnation"])
             ray.kill(actor)
 
     def _watch(self, actor: Any, incarnation: int) -> None:
@@ -123,7 +123,7 @@ def _end_descendants() -> None:
 
 def main(driver: int, folder: str, *, is_private: bool) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # so that no orphan gets away
-    keeper = _Keeper(os.dup(1))
+    supervisor = _Keeper(os.dup(1))
     stops: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stops.append(number))
     os.dup2(2, 1)  # whatever Ray prints is no report
@@ -132,9 +132,9 @@ def main(driver: int, folder: str, *, is_private: bool) -> None:
         # Ray's processes end with the thread that started them, so this one has to stay.
         try:
             for line in sys.stdin:
-                keeper.obey(json.loads(line))
+                supervisor.obey(json.loads(line))
         except Exception as error:
-            keeper.report("failed", task=None, cause=str(error)[:1000])
+            supervisor.report("failed", task=None, cause=str(error)[:1000])
         threading.Event().wait()
 
     threading.Thread(target=take_orders, daemon=True).start()
@@ -143,7 +143,7 @@ def main(driver: int, folder: str, *, is_private: bool) -> None:
         while os.getppid() == driver and not stops:
             time.sleep(_WATCH_S)
         if not is_private:
-            farewell = threading.Thread(target=keeper.leave, daemon=True)
+            farewell = threading.Thread(target=supervisor.leave, daemon=True)
             farewell.start()
             farewell.join(2 * _FAREWELL_S)
     finally:

@@ -10,7 +10,7 @@ from tenure.core.dtypes import DType
 from tenure.distributed.collectives import instances, requests
 from tenure.jit.backend import ObjectCode
 from tenure.plan import functions, splits, steps, views
-from tenure.plan.source import Request
+from tenure.plan.source import PlanRequest
 from tenure.plan.steps import HostStep, NativeStep, NestedStep, Partition, PrivateStep, Step
 from tenure.runtime.frame import Limits
 
@@ -58,7 +58,7 @@ _OWN = (
     for kind in vars(module).values()
     if isinstance(kind, type) and kind.__module__ == module.__name__ and _fields(kind)
 )
-_ALL = (*_OWN, Address, Held, Summary, Device, Limits, Request, ObjectCode, ops.OperatorId)
+_ALL = (*_OWN, Address, Held, Summary, Device, Limits, PlanRequest, ObjectCode, ops.OperatorId)
 RECORDS: dict[str, type] = {f"{kind.__module__}.{kind.__name__}": kind for kind in _ALL}
 LAYOUTS = {kind: (name, _fields(kind)) for name, kind in RECORDS.items()}
 

@@ -5,11 +5,11 @@ from concurrent.futures import Future
 from copy import copy
 from typing import TypeVar
 
-from tenure.cluster.rpc import Call, Peer, Switchboard
+from tenure.cluster.rpc import Call, Peer, RpcEndpoint
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import DType
 from tenure.core.errors import Cancelled, Error, Internal
-from tenure.distributed.collectives import Join, LocalResolver, Request
+from tenure.distributed.collectives import CollectiveRequest, Join, LocalResolver
 from tenure.distributed.collectives.groups import Members
 from tenure.distributed.collectives.instances import Instance
 from tenure.distributed.collectives.requests import InstanceId
@@ -33,7 +33,7 @@ class Leader:
             raise
 
     def join_instance(
-        self, stop: Cancellation, request: Request, dtype: DType, shape: tuple[int, ...]
+        self, stop: Cancellation, request: CollectiveRequest, dtype: DType, shape: tuple[int, ...]
     ) -> Instance:
         return stop.wait(self._truth.join_instance(request, dtype, shape))
 
@@ -48,9 +48,9 @@ class RemoteResolver:
     """
 
     def __init__(
-        self, switchboard: Switchboard, leader: Peer, spawn: Callable[[Callable[[], None]], object]
+        self, rpc: RpcEndpoint, leader: Peer, spawn: Callable[[Callable[[], None]], object]
     ) -> None:
-        self._ask, self._leader, self._spawn = switchboard.ask, leader, spawn
+        self._call_driver, self._leader, self._spawn = rpc.call, leader, spawn
         self._groups: dict[Hashable, Members] = {}
         self._instances: dict[int, dict[Hashable, Instance]] = {}  # by step
         self._aborting = Cancellation()
@@ -59,31 +59,33 @@ class RemoteResolver:
     def join_group(self, join: Join) -> Future[Members]:
         question = join.group_key, join.group_size, join.device, join.rank
 
-        def ask(stop: Cancellation) -> Members:
-            members = self._ask(Call(self._leader, Leader.join_group, join), stop)
+        def call(stop: Cancellation) -> Members:
+            members = self._call_driver(Call(self._leader, Leader.join_group, join), stop)
             if len(members) != join.group_size:
                 raise Internal(f"the leader gave {len(members)} of {join.group_size} members")
             self._groups[question] = members
             return members
 
-        return self._answer(self._groups.get(question), ask)
+        return self._answer(self._groups.get(question), call)
 
     def join_instance(
-        self, request: Request, dtype: DType, shape: Sequence[int]
+        self, request: CollectiveRequest, dtype: DType, shape: Sequence[int]
     ) -> Future[Instance]:
         question = request, dtype, tuple(shape)
         known = self._instances.setdefault(request.step_id, {})
 
-        def ask(stop: Cancellation) -> Instance:
-            known[question] = self._ask(Call(self._leader, Leader.join_instance, *question), stop)
+        def call(stop: Cancellation) -> Instance:
+            known[question] = self._call_driver(
+                Call(self._leader, Leader.join_instance, *question), stop
+            )
             return known[question]
 
-        return self._answer(known.get(question), ask)
+        return self._answer(known.get(question), call)
 
     def fail_instance(self, instance_id: InstanceId, error: Error) -> None:
         self._instances.pop(instance_id.step_id, None)
         call = Call(self._leader, Leader.fail_instance, instance_id, copy(error))
-        self._answer(None, lambda stop: self._ask(call, stop))
+        self._answer(None, lambda stop: self._call_driver(call, stop))
 
     def end_step(self, step_id: int) -> None:
         self._instances.pop(step_id, None)
@@ -93,14 +95,14 @@ class RemoteResolver:
         self._error = self._error or copy(error)
         self._aborting.cancel(self._error.detail)
 
-    def _answer(self, known: T | None, ask: Callable[[Cancellation], T]) -> Future[T]:
+    def _answer(self, known: T | None, call: Callable[[Cancellation], T]) -> Future[T]:
         future: Future[T] = Future()
 
         def settle() -> None:
             with self._aborting.child() as stop:
                 future.add_done_callback(lambda _: stop.cancel("nobody waits for the answer"))
                 try:
-                    answer = ask(stop)
+                    answer = call(stop)
                 except Error as error:
                     if future.set_running_or_notify_cancel():
                         future.set_exception(copy(error))

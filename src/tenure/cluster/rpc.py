@@ -20,14 +20,14 @@ from tenure.cluster.answers import answer_check
 from tenure.cluster.codec import Malformed, as_error
 from tenure.cluster.heartbeat import Heartbeat
 from tenure.cluster.records import Address
-from tenure.cluster.thread_pool import Crew, start_thread
+from tenure.cluster.thread_pool import CachedThreadPool, start_thread
 from tenure.cluster.wire import LinkEnded, Wire
 from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Closed, Error, ResourceExhausted
 
 _log = logging.getLogger("tenure")
-_MOST_CALLS = 1024  # in hand at once. Each has a thread, since it may wait for another worker.
-_MOST_NOTES = 1024  # in a message
+_MAX_CALLS = 1024  # in hand at once. Each has a thread, since it may wait for another worker.
+_MAX_NOTES = 1024  # in a message
 _NOTES = 0  # their topic
 
 R = TypeVar("R")
@@ -42,7 +42,7 @@ class Peer:
         self.error: Error | None = None  # once it is lost
         self.notes: deque[tuple[Any, ...]] = deque()
 
-    def tell(self, method: Callable[[Any, *Arguments], None], *arguments: *Arguments) -> None:
+    def notify(self, method: Callable[[Any, *Arguments], None], *arguments: *Arguments) -> None:
         """It hears this before the next call, and soon in any case. A finaliser may do this."""
         if self.error is None:
             self.notes.append(("tell", method.__name__, arguments))
@@ -65,7 +65,7 @@ class Call(Generic[R]):
         self.is_answer = answer_check(method)
 
 
-class Switchboard:
+class RpcEndpoint:
     """Owns a wire, and a thread that reads it.
 
     A method that is called gets a `Cancellation` before its arguments, and a thread of its own.
@@ -88,7 +88,7 @@ class Switchboard:
         self._numbers = itertools.count(_NOTES + 1)
         self._awaited: dict[int, SimpleQueue[tuple[int, Any]]] = {}
         self._in_hand: dict[tuple[Peer, int], Cancellation] = {}
-        self._crew = Crew("tenure-call")
+        self._threads = CachedThreadPool("tenure-call")
         self._closing = False
         try:
             self._reader = start_thread("tenure-wire", self._read)
@@ -115,10 +115,10 @@ class Switchboard:
             if caller is peer:
                 stop.cancel("its caller is gone")
 
-    def ask(self, call: Call[R], stop: Cancellation) -> R:
-        return self.ask_all([call], stop)[0]
+    def call(self, call: Call[R], stop: Cancellation) -> R:
+        return self.call_all([call], stop)[0]
 
-    def ask_all(self, calls: Sequence[Call[R]], stop: Cancellation) -> list[R]:
+    def call_all(self, calls: Sequence[Call[R]], stop: Cancellation) -> list[R]:
         """The calls run side by side. The first to fail cancels the others, and is the one raised.
 
         This does not wait for those to end, since a peer may be frozen.
@@ -193,7 +193,7 @@ class Switchboard:
                 _log.exception("%s could not handle a message", self.address.name)
         for peer in list(self._peers.values()):
             self.lose(peer, Closed("the cluster is closed"))
-        self._crew.close()
+        self._threads.close()
         self._wire.close()
 
     def _take_turn(self) -> None:
@@ -218,13 +218,15 @@ class Switchboard:
         match call:
             case Error():
                 self._post(peer, "fail", number, call)
-            case _ if len(self._in_hand) >= _MOST_CALLS:
-                busy = ResourceExhausted(f"{me} has {_MOST_CALLS} calls in hand")
+            case _ if len(self._in_hand) >= _MAX_CALLS:
+                busy = ResourceExhausted(f"{me} has {_MAX_CALLS} calls in hand")
                 self._post(peer, "fail", number, busy)
             case (str(method), tuple(arguments)) if method in self._methods:
                 stop = self._in_hand[peer, number] = Cancellation()
                 try:
-                    self._crew.start(partial(self._answer, peer, number, stop, method, arguments))
+                    self._threads.start(
+                        partial(self._answer, peer, number, stop, method, arguments)
+                    )
                 except ResourceExhausted as error:
                     del self._in_hand[peer, number]
                     self._post(peer, "fail", number, ResourceExhausted(f"on {me}, {error}"))
@@ -274,6 +276,6 @@ def _take_notes(peer: Peer) -> list[tuple[Any, ...]]:
     notes: list[tuple[Any, ...]] = []
     if peer.notes:
         with suppress(IndexError):
-            while len(notes) < _MOST_NOTES:
+            while len(notes) < _MAX_NOTES:
                 notes.append(peer.notes.popleft())
     return notes

@@ -13,13 +13,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from tenure.cluster.codec import Malformed
-from tenure.cluster.frames import MOST_CONTENT, PREFIX, Deliver
+from tenure.cluster.frames import MAX_CONTENT, PREFIX, Deliver
 from tenure.core.system import memory_files
 
-_RING_BYTES = 8 * MOST_CONTENT
+_RING_BYTES = 8 * MAX_CONTENT
 _START = mmap.PAGESIZE  # of the ring. Before it, the receiver notes how far it has read.
-_LONGEST_INLINE = 8192  # of content that goes through the socket
-_MOST_INLINE_PIECES = 16
+_MAX_INLINE = 8192  # of content that goes through the socket
+_MAX_INLINE_PIECES = 16
 _PLACE = struct.Struct("<QQ")  # position in the stream, and size; or zeros, if the content follows
 _HEAD = PREFIX.size + _PLACE.size
 _INLINE = _PLACE.pack(0, 0)
@@ -54,7 +54,7 @@ class SharedLink:
     def offer(self, prefix: bytes, pieces: Sequence[memoryview], size: int) -> bool:
         """Send a frame if there is room. Raises `OSError` if the receiver is gone."""
         position, record = self._written, [prefix, _INLINE, *pieces]
-        if size > _LONGEST_INLINE or len(pieces) > _MOST_INLINE_PIECES:
+        if size > _MAX_INLINE or len(pieces) > _MAX_INLINE_PIECES:
             if position % _RING_BYTES + size > _RING_BYTES:
                 position += -position % _RING_BYTES
             if position + size - self._read[0] > _RING_BYTES:
@@ -94,7 +94,7 @@ class SharedInlet:
         if not self.is_admitted:
             self._admit()
             return
-        record = memoryview(self.socket.recv(_HEAD + _LONGEST_INLINE))
+        record = memoryview(self.socket.recv(_HEAD + _MAX_INLINE))
         if len(record) < _HEAD:
             raise ConnectionResetError
         position, size = _PLACE.unpack_from(record, PREFIX.size)

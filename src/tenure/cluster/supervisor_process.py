@@ -14,16 +14,16 @@ from typing import Any
 
 from tenure.core.errors import ResourceExhausted
 
-_LONGEST_FOLDER = 20  # characters. Ray puts sockets deep inside, and their paths have a limit.
+_MAX_FOLDER = 20  # characters. Ray puts sockets deep inside, and their paths have a limit.
 _PATIENCE_S = 10.0
 
 
-class Keeper:
-    """The driver's hold on the process of `keeper.py`."""
+class SupervisorProcess:
+    """The driver's hold on the process of `supervisor.py`."""
 
     def __init__(self, *, is_private: bool) -> None:
         usual = tempfile.gettempdir()
-        parent = usual if len(usual) <= _LONGEST_FOLDER else "/tmp"
+        parent = usual if len(usual) <= _MAX_FOLDER else "/tmp"
         try:
             with ExitStack() as undo:
                 self.folder = Path(tempfile.mkdtemp(prefix="tenure-", dir=parent))
@@ -42,7 +42,7 @@ class Keeper:
         assert self._process.stdout is not None
         return map(json.loads, self._process.stdout)
 
-    def last_words(self) -> str:
+    def last_log_line(self) -> str:
         with suppress(OSError, IndexError):
             return (self.folder / "keeper.log").read_text(errors="replace").splitlines()[-1]
         return "it gave no reason"

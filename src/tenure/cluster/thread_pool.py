@@ -22,7 +22,7 @@ def start_thread(name: str, work: Work) -> threading.Thread:
     return thread
 
 
-class Crew:
+class CachedThreadPool:
     """Work begins at once or never. A `ThreadPoolExecutor` keeps what it found no thread for."""
 
     def __init__(self, name: str) -> None:

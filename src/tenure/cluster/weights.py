@@ -22,7 +22,7 @@ Catalogue: TypeAlias = Mapping[str, tuple[int, DType, tuple[int, ...]]]  # each 
 _HELPING_BYTES = 8 << 20
 
 
-class Depot:
+class WeightServer:
     """The driver's side. A weight never changes, so its stamp stands for its contents."""
 
     def __init__(self) -> None:

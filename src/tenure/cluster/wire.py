@@ -20,7 +20,7 @@ from tenure.cluster.shared import SharedInlet, SharedLink
 from tenure.core.errors import Aborted, Closed, Error, Fail, ResourceExhausted
 
 _log = logging.getLogger("tenure")
-_MOST_UNADMITTED = 512  # connections that have yet to give the password
+_MAX_UNADMITTED = 512  # connections that have yet to give the password
 _EAGER_RETRIES = 200  # of a frame that finds no room, before the sender begins to sleep
 _NAP_S = 0.0005
 _SHORTAGES = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
@@ -79,7 +79,7 @@ class Wire:
             raise kind(f"{name} cannot listen on {host}: {error}") from None
         self._inlets: dict[int, SharedInlet] = {}
         self._poller = zmq.Poller()
-        for source in (self._network.socket, self._network.doorman, self._listener.fileno()):
+        for source in (self._network.socket, self._network.auth_socket, self._listener.fileno()):
             self._poller.register(source, zmq.POLLIN)
         self._lines: dict[Address, _Line] = {}
         self._assembler = frames.Assembler()
@@ -138,7 +138,7 @@ class Wire:
             try:
                 if source is self._network.socket:
                     self._network.take(self._deliver)
-                elif source is self._network.doorman:
+                elif source is self._network.auth_socket:
                     self._network.answer_door()
                 elif source in self._inlets:
                     self._take(source)
@@ -184,7 +184,7 @@ class Wire:
                 self._listener.accept()[0], self._password(self.address.incarnation)
             )
             waiting = [key for key, other in self._inlets.items() if not other.is_admitted]
-            for descriptor in waiting[:-_MOST_UNADMITTED]:
+            for descriptor in waiting[:-_MAX_UNADMITTED]:
                 self._drop(descriptor)
             self._inlets[inlet.socket.fileno()] = inlet
             self._poller.register(inlet.socket.fileno(), zmq.POLLIN)

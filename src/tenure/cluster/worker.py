@@ -15,11 +15,11 @@ import numpy as np
 from tenure.cluster.mailbox import Mailbox, RemoteRendezvous, RemoteTransport
 from tenure.cluster.records import Address, Held, Summary, described, device_name, worker_name
 from tenure.cluster.resolver import RemoteResolver
-from tenure.cluster.rpc import Call, Switchboard
+from tenure.cluster.rpc import Call, RpcEndpoint
 from tenure.cluster.thread_pool import start_thread
-from tenure.cluster.weights import Box, Catalogue, Depot, RemoteStore, RemoteWeight
+from tenure.cluster.weights import Box, Catalogue, RemoteStore, RemoteWeight, WeightServer
 from tenure.cluster.wire import Wire
-from tenure.cluster.worker_program import RemoteSeat, Share, Types
+from tenure.cluster.worker_program import RemoteParticipant, Types, WorkerProgram
 from tenure.core.budget import MACHINE_BYTES, check_room, limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
@@ -39,13 +39,13 @@ from tenure.frontends.onnx.load import around_weights
 from tenure.jit.backend import page_out_compiler
 from tenure.plan.collectives import Kind
 from tenure.plan.functions import Definition, FunctionId
-from tenure.plan.source import Request
+from tenure.plan.source import PlanRequest
 from tenure.plan.splits import Split
 from tenure.plan.steps import Examples, Plan
 from tenure.planner.stages import build_plan
 from tenure.providers.registry import PROVIDERS
 from tenure.runtime.exchange import Exchange
-from tenure.runtime.frame import Limits, Unmet
+from tenure.runtime.frame import GuardFailure, Limits
 from tenure.runtime.random_streams import drawing_for
 from tenure.runtime.trace import Event, recording
 
@@ -75,7 +75,7 @@ class Worker:
                 memory_limit or MACHINE_BYTES // 4,
             )
             parts.callback(self._mailbox.close)
-            self._switchboard = Switchboard(
+            self._rpc = RpcEndpoint(
                 Wire(worker_name(task), incarnation, host, secret),
                 (
                     *(self.plan, self.load, self.run, self.clock, self.drop, self.end_step),
@@ -83,14 +83,14 @@ class Worker:
                 ),
                 heartbeat_limit,
                 # The driver may only be paused. If it has ended, Ray ends this process.
-                on_trouble=lambda driver, _: self._switchboard.watch(driver),
+                on_trouble=lambda driver, _: self._rpc.watch(driver),
             )
-            parts.callback(self._switchboard.close)
+            parts.callback(self._rpc.close)
             self.close = parts.pop_all().close
         self._device = _device(self._mailbox.wire.address)
-        self._driver = self._switchboard.meet(driver)
+        self._driver = self._rpc.meet(driver)
         self._resolver = RemoteResolver(
-            self._switchboard, self._driver, partial(start_thread, "tenure-question")
+            self._rpc, self._driver, partial(start_thread, "tenure-question")
         )
 
     @classmethod
@@ -98,13 +98,13 @@ class Worker:
         secret, driver = bytes.fromhex(terms["secret"]), Address(*terms["driver"])
         return cls(task, host, secret, driver, terms["heartbeat_limit"], terms["memory_limit"])
 
-    def card(self) -> dict[str, Any]:
+    def info(self) -> dict[str, Any]:
         return {
             "host": self._host,
             "pid": os.getpid(),
             "incarnation": self._device.incarnation,
             "memory_limit": self._memory_limit or MACHINE_BYTES,
-            "calls": self._switchboard.address.endpoint,
+            "calls": self._rpc.address.endpoint,
             "mailbox": self._mailbox.wire.address.endpoint,
         }
 
@@ -114,7 +114,7 @@ class Worker:
         number: int,
         catalogue: Catalogue,
         skeleton: bytes,
-        request: Request,
+        request: PlanRequest,
         examples: Examples,
         choice: ProviderChoice,
         devices: Sequence[str],
@@ -139,9 +139,11 @@ class Worker:
                 split=split,
                 only=self._device.name,
             )
-        setup, reads = Setup(providers, devices, resources.team, limits), set()
+        setup, reads = Setup(providers, devices, resources.group, limits), set()
         for partition in plan.partitions:
-            self._hold(stop, number, share := Share(partition, source, setup, resources.owner))
+            self._hold(
+                stop, number, share := WorkerProgram(partition, source, setup, resources.owner)
+            )
             reads = share.reads
         return replace(plan, partitions=tuple(map(described, plan.partitions))), reads
 
@@ -169,7 +171,7 @@ class Worker:
 
         The answer has the results of each piece, and the place, times and thread of each step.
         """
-        share: Share = self._held[plan]
+        share: WorkerProgram = self._held[plan]
         share.idle_frames.count_run()
         run = partial(share.program.run, self._held[constants])
         timing: AbstractContextManager[list[Event]] = recording() if is_timed else nullcontext([])
@@ -180,9 +182,9 @@ class Worker:
             timing as events,
         ):
             transport = RemoteTransport(rendezvous)
-            seat = join and RemoteSeat(self._resolver, transport, join, step)
+            participant = join and RemoteParticipant(self._resolver, transport, join, step)
             devices = {peer.name: _device(peer) for peer in peers}
-            transfers = Exchange(devices, rendezvous, seat, transport)  # type: ignore[arg-type]
+            transfers = Exchange(devices, rendezvous, participant, transport)  # type: ignore[arg-type]
             results = [run(share.checked(*piece), fetches, stop, transfers) for piece in pieces]
         return results, [
             (share.places[id(e.step)], e.start_ns, e.stop_ns, e.thread) for e in events
@@ -265,7 +267,7 @@ class Worker:
         ends = True
         try:
             yield self._mailbox.begin(step, peers)
-        except Unmet:
+        except GuardFailure:
             ends = not may_resume
             raise
         finally:
@@ -289,7 +291,7 @@ class Worker:
 
     def _weights(self, catalogue: Catalogue, stop: Cancellation) -> dict[str, Any]:
         def read(stamp: int, box: Box) -> Array:
-            return self._switchboard.ask(Call(self._driver, Depot.read, stamp, box), stop)
+            return self._rpc.call(Call(self._driver, WeightServer.read, stamp, box), stop)
 
         return {name: RemoteWeight(read, *entry) for name, entry in catalogue.items()}
 

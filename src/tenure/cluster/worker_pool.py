@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tenure.cluster.records import Address, device_name, worker_name
-from tenure.cluster.rpc import Call, Peer, Switchboard
-from tenure.cluster.supervisor_process import Keeper
+from tenure.cluster.rpc import Call, Peer, RpcEndpoint
+from tenure.cluster.supervisor_process import SupervisorProcess
 from tenure.cluster.thread_pool import start_thread
 from tenure.cluster.wire import Wire
-from tenure.cluster.worker import Worker as Remote
+from tenure.cluster.worker import Worker
 from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.devices import Device, DeviceList
 from tenure.core.errors import Aborted, Closed, Error, Fail, FailedPrecondition
@@ -27,7 +27,7 @@ STARTING_LIMIT_S = 120.0  # for a worker to come up, be it the first time or as 
 
 
 @dataclass(frozen=True)
-class Worker:
+class WorkerInfo:
     """One life of a worker. Its replacement has the same name."""
 
     name: str
@@ -37,7 +37,7 @@ class Worker:
 
 
 class Member(NamedTuple):
-    worker: Worker
+    worker: WorkerInfo
     peer: Peer  # for calls
     mailbox: Address  # for other workers
 
@@ -46,7 +46,7 @@ class Member(NamedTuple):
         return self.worker.devices[0]
 
 
-class Terms(NamedTuple):
+class ClusterConfig(NamedTuple):
     workers: int
     threads: int
     memory_limit: int | None
@@ -54,10 +54,10 @@ class Terms(NamedTuple):
     address: str | None  # of a running Ray
 
 
-class Fleet:
+class WorkerPool:
     """`methods` are those that workers may call."""
 
-    def __init__(self, terms: Terms, methods: Sequence[Callable[..., Any]]) -> None:
+    def __init__(self, terms: ClusterConfig, methods: Sequence[Callable[..., Any]]) -> None:
         self.terms = terms
         self.numbers = itertools.count()  # of steps, and of all that workers hold
         self._methods = methods
@@ -65,13 +65,13 @@ class Fleet:
         self._members: dict[int, Member] = {}  # by task, lost or not
         self._error: Error | None = None
         self._parts = ExitStack()
-        self._keeper = Keeper(is_private=terms.address is None)
-        self._parts.callback(self._keeper.close)
+        self._supervisor = SupervisorProcess(is_private=terms.address is None)
+        self._parts.callback(self._supervisor.close)
         self._listener: threading.Thread | None = None
         try:
             self._listener = start_thread("tenure-keeper", self._listen)
-            folder, cores = str(self._keeper.folder), terms.workers * terms.threads
-            self._keeper.order("connect", address=terms.address, folder=folder, cores=cores)
+            folder, cores = str(self._supervisor.folder), terms.workers * terms.threads
+            self._supervisor.order("connect", address=terms.address, folder=folder, cores=cores)
             started = [self._await(task, Cancellation()) for task in range(terms.workers)]
         except BaseException:
             self.close()
@@ -79,7 +79,7 @@ class Fleet:
         self._tasks = {member.device.name: task for task, member in enumerate(started)}
 
     @property
-    def workers(self) -> tuple[Worker, ...]:
+    def workers(self) -> tuple[WorkerInfo, ...]:
         return tuple(self._members[task].worker for task in range(self.terms.workers))
 
     @property
@@ -104,9 +104,9 @@ class Fleet:
             yield number
         except BaseException as error:
             for member in members:
-                member.peer.tell(Remote.end_step, number)
+                member.peer.notify(Worker.end_step, number)
                 if result is not None:
-                    member.peer.tell(Remote.drop, result)
+                    member.peer.notify(Worker.drop, result)
             if isinstance(error, Aborted):
                 self._call_roll(members)
             raise
@@ -114,7 +114,7 @@ class Fleet:
     def close(self) -> None:
         if os.getpid() == self._process:
             self._error = self._error or Closed("the cluster is closed")
-            self._keeper.stop()
+            self._supervisor.stop()
             if self._listener and threading.current_thread() is not self._listener:
                 self._listener.join()
             self._parts.close()
@@ -122,8 +122,8 @@ class Fleet:
     def _call_roll(self, members: Sequence[Member]) -> None:
         """A worker may miss another before the driver does. The next run should not find it out."""
         with suppress(Error):
-            calls = [Call(member.peer, Remote.clock) for member in members]
-            self.switchboard.ask_all(calls, Cancellation(self.terms.heartbeat_limit / 6))
+            calls = [Call(member.peer, Worker.clock) for member in members]
+            self.rpc.call_all(calls, Cancellation(self.terms.heartbeat_limit / 6))
 
     def _await(self, task: int, stop: Cancellation) -> Member:
         deadline = time.monotonic() + STARTING_LIMIT_S
@@ -144,16 +144,16 @@ class Fleet:
 
     def _listen(self) -> None:
         try:
-            for report in self._keeper.reports():
+            for report in self._supervisor.reports():
                 self._note(report)
-            error: Error = Aborted(f"the cluster has lost Ray: {self._keeper.last_words()}")
+            error: Error = Aborted(f"the cluster has lost Ray: {self._supervisor.last_log_line()}")
         except Error as failure:
             error = copy(failure)
         except Exception as problem:  # whoever waits for a worker must hear of it
             error = Aborted(f"the cluster has lost Ray: {problem!r}")
         self._error = self._error or error
         for member in self._members.values():
-            self.switchboard.lose(member.peer, self._error)
+            self.rpc.lose(member.peer, self._error)
 
     def _note(self, report: dict[str, Any]) -> None:
         match report:
@@ -163,8 +163,8 @@ class Fleet:
                 name = worker_name(task)
                 device = Device(device_name(task), incarnation, report["memory_limit"])
                 self._members[task] = Member(
-                    Worker(name, report["host"], report["pid"], (device,)),
-                    self.switchboard.meet(Address(name, incarnation, report["calls"])),
+                    WorkerInfo(name, report["host"], report["pid"], (device,)),
+                    self.rpc.meet(Address(name, incarnation, report["calls"])),
                     Address(device.name, incarnation, report["mailbox"]),
                 )
             case {"event": "ended", "task": task}:
@@ -177,21 +177,21 @@ class Fleet:
     def _start_workers(self, host: str) -> None:
         terms, secret = self.terms, secrets.token_bytes()
         wire = Wire("the driver", secrets.randbits(64), host, secret)
-        self.switchboard = Switchboard(wire, self._methods, terms.heartbeat_limit, self._dismiss)
-        self._parts.callback(self.switchboard.close)
+        self.rpc = RpcEndpoint(wire, self._methods, terms.heartbeat_limit, self._dismiss)
+        self._parts.callback(self.rpc.close)
         environment = {"OMP_NUM_THREADS": str(terms.threads)}
         if terms.address is None and "HOME" in os.environ:
             environment["HOME"] = os.environ["HOME"]  # and so the user's cache
         given = {"secret": secret.hex(), "driver": wire.address, "environment": environment}
         given |= terms._asdict()
-        self._keeper.order("start", workers=terms.workers, bundle=self._bundle(), terms=given)
+        self._supervisor.order("start", workers=terms.workers, bundle=self._bundle(), terms=given)
 
     def _dismiss(self, peer: Peer, cause: str) -> None:
         self._lose(peer, cause)
-        self._keeper.order("replace", incarnation=peer.address.incarnation)
+        self._supervisor.order("replace", incarnation=peer.address.incarnation)
 
     def _lose(self, peer: Peer, cause: str) -> None:
         error = self._error or Aborted(f"{peer.address.name} was lost: {cause}")
         if peer.error is None and self._error is None:
             _log.warning("%s. It is being replaced.", error)
-        self.switchboard.lose(peer, error)
+        self.rpc.lose(peer, error)

@@ -24,7 +24,7 @@ from tenure.runtime.program import Program
 Types = Mapping[str, tuple[DType, tuple[int, ...]]]  # of feeds whose contents are not needed
 
 
-class Share:
+class WorkerProgram:
     """A partition that is ready to run, for as long as the driver or a run refers to it."""
 
     def __init__(self, partition: Partition, source: Source, setup: Setup, whole: Owner) -> None:
@@ -49,7 +49,7 @@ class Share:
 
 
 @dataclass(frozen=True)
-class RemoteSeat:
+class RemoteParticipant:
     """This worker's part in one run of a model that has collectives of its own."""
 
     resolver: RemoteResolver
@@ -58,11 +58,11 @@ class RemoteSeat:
     step: int
 
     @property
-    def team_size(self) -> int:
+    def group_size(self) -> int:
         return self.join.group_size
 
     def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
-        request = collectives.Request(
+        request = collectives.CollectiveRequest(
             **vars(self.join), step_id=self.step, instance_key=key, kind=kind, axis=axis
         )
         return collectives.perform(self.resolver, self.transport, request, array, stop)

@@ -6,27 +6,29 @@ sizes or recipes within Python's stack. `docs/limits.md` states them.
 
 from tenure.core.errors import ResourceExhausted
 
-LARGEST_FILE = 2**31 - 1  # protobuf's limit, which external data does not count towards
-MOST_NODES = 500_000  # in all graphs and bodies, once functions are inlined
-MOST_OPERANDS = 10_000  # inputs of one node: every edit of it takes time for all of them
-MOST_AXES = 32
-MOST_PLANS = 32  # of a session, and variants of a body
+MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit, which external data does not count towards
+MAX_NODES = 500_000  # in all graphs and bodies, once functions are inlined
+MAX_OPERANDS = 10_000  # inputs of one node: every edit of it takes time for all of them
+MAX_AXES = 32
+MAX_PLANS = 32  # of a session, and variants of a body
 
 # Together these two stay within the 100 levels that protobuf parses.
-DEEPEST_BODY = 24
-DEEPEST_TYPE = 8
-DEEPEST_CALL = 100
+MAX_BODY_DEPTH = 24
+MAX_TYPE_DEPTH = 8
+MAX_CALL_DEPTH = 100
 
 # Past these, a node is not folded, and is computed in each run instead.
 FOLDED_BYTES, FOLDED_GROWTH = 16 << 20, 8  # of one result, and times the bytes of its inputs
 ALL_FOLDED_BYTES, ALL_FOLDED_GROWTH = 512 << 20, 64  # of all, and times the model's weights
-DEEPEST_RECIPE = 64
+MAX_RECIPE_DEPTH = 64
 
 # Past these, a shape has no closed form, and is found when its node runs.
-MOST_TERMS = 256  # in the product of its axes
-DEEPEST_SIZE = 32  # divisions, minima and maxima within each other
-LONGEST_SHAPE = 1000  # symbols and binary digits, so that bounds stay within the range of a float
-LARGEST_PRODUCT = 1 << 17  # pairs of terms in one multiplication, past which planning gives up
+MAX_TERMS = 256  # in the product of its axes
+MAX_SIZE_DEPTH = 32  # divisions, minima and maxima within each other
+MAX_SHAPE_LENGTH = (
+    1000  # symbols and binary digits, so that bounds stay within the range of a float
+)
+MAX_PRODUCT = 1 << 17  # pairs of terms in one multiplication, past which planning gives up
 
 
 def check_limit(count: int, limit: int, subject: str, unit: str) -> None:

@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from tenure.core.lazy import lazy
-from tenure.core.limits import DEEPEST_SIZE, LARGEST_PRODUCT, LONGEST_SHAPE, MOST_TERMS, check_limit
+from tenure.core.limits import MAX_PRODUCT, MAX_SHAPE_LENGTH, MAX_SIZE_DEPTH, MAX_TERMS, check_limit
 
 RANK = -2  # in place of an axis, it makes a symbol stand for the number of axes
 _remembered = lru_cache(512, typed=True)  # a model asks about the same few sizes over and over
@@ -192,9 +192,9 @@ def is_manageable(shape: Shape) -> bool:
     """Whether arithmetic on these sizes, up to their product, stays quick and shallow."""
     return (
         all(abs(factor) < 2**63 for size in shape for factor in terms(size).values())
-        and math.prod(len(terms(size)) for size in shape) <= MOST_TERMS
-        and sum(map(_length, shape)) <= LONGEST_SHAPE
-        and max(map(_depth, shape), default=0) <= DEEPEST_SIZE
+        and math.prod(len(terms(size)) for size in shape) <= MAX_TERMS
+        and sum(map(_length, shape)) <= MAX_SHAPE_LENGTH
+        and max(map(_depth, shape), default=0) <= MAX_SIZE_DEPTH
     )
 
 
@@ -313,7 +313,7 @@ def _sum(a: Size, b: Size) -> Size:
 @_remembered
 def _product(a: Size, b: Size) -> Size:
     pairs = len(terms(a)) * len(terms(b))
-    check_limit(pairs, LARGEST_PRODUCT, "the formula for one of the model's sizes has", "terms")
+    check_limit(pairs, MAX_PRODUCT, "the formula for one of the model's sizes has", "terms")
     return _polynomial(
         (_times(left, right), m * n)
         for left, m in terms(a).items()

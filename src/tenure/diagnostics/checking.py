@@ -28,7 +28,7 @@ from tenure.diagnostics.node_errors import (
     wrong_nodes,
 )
 from tenure.diagnostics.tolerances import Tolerances
-from tenure.plan.source import Request, Source
+from tenure.plan.source import PlanRequest, Source
 from tenure.plan.steps import Plan
 from tenure.providers.reference import ReferenceProvider
 
@@ -103,7 +103,7 @@ def check(
             f"the model has {len(outputs)} outputs, but `against` has {len(against)}"
         )
     feeds = model.feeds.check(feeds)
-    values = computed_values(source, Request(outputs, model.feeds.ranks(feeds)))
+    values = computed_values(source, PlanRequest(outputs, model.feeds.ranks(feeds)))
     names = [value.name for value in values]
 
     _log.info("running the reference operators")

@@ -10,7 +10,7 @@ import numpy as np
 from tenure.api.session import InferenceSession
 from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import Atom, Quotient, Size, Symbol, symbols
-from tenure.plan.steps import Guard, NestedStep, Partition, spell
+from tenure.plan.steps import Guard, NestedStep, Partition, format_message
 
 MAX_LENGTH = 1 << 14  # that is tried for an axis, beyond the sum of the fixed lengths
 MAX_CANDIDATES = 1 << 20  # however long the fixed axes are
@@ -46,7 +46,7 @@ def choose_lengths(
             if guard.violation is None:
                 break  # the later guards rest on this assumption, and another plan may serve
             blamed = ", ".join(f"{a}={lengths[a]}" for a in search.axes_of(guard.excess))
-            cause = spell(guard.violation, known)
+            cause = format_message(guard.violation, known)
             raise InvalidArgument(f"the model cannot take {blamed or 'these shapes'}: {cause}")
     return lengths
 

@@ -12,7 +12,9 @@ from tenure.core.ownership import Latch, work_under_anothers_lease
 T = TypeVar("T")
 
 
-def together(parts: Sequence[Callable[[Cancellation], T]], cancellation: Cancellation) -> list[T]:
+def run_parallel(
+    parts: Sequence[Callable[[Cancellation], T]], cancellation: Cancellation
+) -> list[T]:
     """Each part gets a thread, since it may block. The caller only waits, so that Ctrl-C never
     lands in the middle of a transfer.
 

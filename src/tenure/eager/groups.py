@@ -6,7 +6,7 @@ from typing import Any
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.errors import InvalidArgument
-from tenure.distributed.device_group import Team
+from tenure.distributed.device_group import DeviceGroup
 from tenure.eager.tensors import Dispatcher, Tensor
 from tenure.plan.collectives import Kind
 
@@ -25,11 +25,11 @@ class Group:
         if others := [device.name for device in devices if device.type != "CPU"]:
             raise InvalidArgument(f"the members of a group are CPU devices, not {others[0]}")
         self._dispatcher = dispatcher
-        self._team = Team(devices)
+        self._group = DeviceGroup(devices)
 
     @property
     def devices(self) -> tuple[Device, ...]:
-        return self._team.devices
+        return self._group.devices
 
     def __len__(self) -> int:
         return len(self.devices)
@@ -83,4 +83,4 @@ class Group:
                 f"{kind} takes a list of {len(self)} tensors, one for each member"
             )
         with dispatcher.resources.owner.lease(stop):
-            return dispatcher.collective(self._team, kind, tensors, stop, source, parameters)
+            return dispatcher.collective(self._group, kind, tensors, stop, source, parameters)

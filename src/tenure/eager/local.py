@@ -15,8 +15,8 @@ from tenure.core.errors import Closed, InvalidArgument
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.ownership import Owner
 from tenure.core.system.imports import atomic_import
-from tenure.distributed.device_group import Meeting, Team
-from tenure.distributed.parallel import together
+from tenure.distributed.device_group import CollectiveRound, DeviceGroup
+from tenure.distributed.parallel import run_parallel
 from tenure.eager.tensors import CopyPolicy, Dispatcher, Tensor, as_array
 from tenure.engine.accelerators import shared_on_device
 from tenure.engine.resources import Resources
@@ -29,9 +29,9 @@ from tenure.plan.functions import Definitions, FunctionId
 from tenure.plan.recipes import fingerprint
 from tenure.runtime.frame import Limits
 
-MOST_CACHED_CALLS = 512
+MAX_CACHED_CALLS = 512
 _NAMES = tuple(map(str, range(1024)))  # of inputs
-_LONGEST_CONSTANT_LIST = 32
+_MAX_CONSTANT_LIST = 32
 
 
 class _Call(NamedTuple):
@@ -125,25 +125,25 @@ class LocalDispatcher(Dispatcher):
 
     def collective(
         self,
-        team: Team,
+        group: DeviceGroup,
         kind: Kind,
         tensors: Sequence[Any],
         cancellation: Cancellation,
         source: int | None,
         parameters: dict[str, Any],
     ) -> list[Tensor]:
-        pairs = zip(tensors, team.devices, strict=True)
+        pairs = zip(tensors, group.devices, strict=True)
         arrays = [np.asarray(self._fetch(*pair).storage) for pair in pairs]
-        meeting = Meeting(team)
+        round_ = CollectiveRound(group)
         members = [
-            partial(meeting.perform, rank, 0, kind, array, is_source=rank == source, **parameters)
+            partial(round_.perform, rank, 0, kind, array, is_source=rank == source, **parameters)
             for rank, array in enumerate(arrays)
         ]
         try:
-            results = together(members, cancellation)
+            results = run_parallel(members, cancellation)
         finally:
-            meeting.end()
-        return [Tensor(*pair, self) for pair in zip(results, team.devices, strict=True)]
+            round_.end()
+        return [Tensor(*pair, self) for pair in zip(results, group.devices, strict=True)]
 
     def _fetch(self, given: Any, device: Device) -> Tensor:
         """An input, on the device that needs it."""
@@ -161,7 +161,7 @@ class LocalDispatcher(Dispatcher):
 
     def _remember(self, key: Hashable, planned: _Call) -> _Call:
         call = self._calls.setdefault(key, planned)
-        excess = list(self._calls)[:-MOST_CACHED_CALLS]
+        excess = list(self._calls)[:-MAX_CACHED_CALLS]
         for spare in (
             planned if call is not planned else None,
             *(self._calls.pop(k, None) for k in excess),
@@ -203,7 +203,7 @@ def _plan(
             source = load(one_node.one_node_model(callee, inputs, attributes, outputs), functions)
             providers, memory = resources.providers_on(device), resources.memory_of(device)
             host = resources.find(None) if memory else device
-            setup = Setup(providers, [host.name], resources.team, Limits(POOL.threads))
+            setup = Setup(providers, [host.name], resources.group, Limits(POOL.threads))
             return _Call(Runner(source, setup, owner), tuple(map(OnDevice, outputs)), memory)
     except BaseException:
         owner.close(wait=False)
@@ -226,10 +226,10 @@ def _convert(
     ):
         dtype = FLOAT64  # such as an exponent, whose dtype is free
     array = as_array(given, None if hasattr(given, "__array__") else dtype)
-    return array, describes and array.size <= _LONGEST_CONSTANT_LIST
+    return array, describes and array.size <= _MAX_CONSTANT_LIST
 
 
-@lru_cache(MOST_CACHED_CALLS)
+@lru_cache(MAX_CACHED_CALLS)
 def _role(
     operator: str, dtypes: tuple[DType | None, ...], position: int
 ) -> tuple[DType | None, bool]:

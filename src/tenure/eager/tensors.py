@@ -15,7 +15,7 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.dtypes import BOOL, CODES, FLOAT32, STRING, Array, DType
 from tenure.core.errors import InvalidArgument
-from tenure.distributed.device_group import Team
+from tenure.distributed.device_group import DeviceGroup
 from tenure.engine.resources import Resources
 from tenure.plan.collectives import Kind
 from tenure.plan.device_memory import DeviceArray
@@ -65,7 +65,7 @@ class Dispatcher(ABC):
     @abstractmethod
     def collective(
         self,
-        team: Team,
+        group: DeviceGroup,
         kind: Kind,
         tensors: Sequence[Any],
         cancellation: Cancellation,

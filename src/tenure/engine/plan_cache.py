@@ -27,11 +27,11 @@ _Record: TypeAlias = tuple[Plan, Sequence[str]]  # with the files of its constan
 _log = logging.getLogger("tenure")
 
 
-class Entry:
+class PlanCache:
     """One session's view of it. It serves only the source that the session began with, so it has
     nothing to say once weights or functions have changed.
 
-    A `family` is all that a plan follows from, apart from the source and the examples.
+    A `cache_key` is all that a plan follows from, apart from the source and the examples.
     """
 
     def __init__(self, owner: Owner, handle: object) -> None:
@@ -67,10 +67,10 @@ class Entry:
         return self._source() is source
 
     def find_plan(
-        self, family: object, examples: Examples, store: ConstantStore
+        self, cache_key: object, examples: Examples, store: ConstantStore
     ) -> tuple[Plan, object] | None:
         """The plan, and what keeps its constants in `store` until it has fetched them."""
-        for file, (plan, packs) in self._candidates(family, examples):
+        for file, (plan, packs) in self._candidates(cache_key, examples):
             loaded = {pack: self.read(pack) for pack in packs}
             if None not in loaded.values():
                 _log.info("taking the plan from the cache")
@@ -84,12 +84,12 @@ class Entry:
             self._packs = {key: pack for key, pack in self._packs.items() if pack not in damaged}
         return None
 
-    def keep_plan(self, family: object, plan: Plan, constants: Mapping[Key, Array]) -> None:
+    def keep_plan(self, cache_key: object, plan: Plan, constants: Mapping[Key, Array]) -> None:
         fresh = {key: array for key, array in constants.items() if key not in self._packs}
         pack = f"{self._name}/{name('constants', sorted(digest for digest, _ in fresh))}"
         self._packs |= dict.fromkeys(fresh, pack)
         packs = sorted({self._packs[key] for key in constants})
-        self._offered.add(file := self._plan_file(family, plan.examples))
+        self._offered.add(file := self._plan_file(cache_key, plan.examples))
         batch: dict[str, object] = {pack: fresh} if fresh else {}
         self._submit({**batch, file: (plan, packs)}, sum(a.nbytes for a in fresh.values()))
 
@@ -103,24 +103,24 @@ class Entry:
         if batch:
             self._writer.submit(batch, nbytes, partial(_page_out, self._source))
 
-    def _candidates(self, family: object, examples: Examples) -> Iterator[tuple[str, _Record]]:
+    def _candidates(self, cache_key: object, examples: Examples) -> Iterator[tuple[str, _Record]]:
         """An example has the very sizes of some run, so a plan for others may serve as well."""
-        exact = self._plan_file(family, examples)
+        exact = self._plan_file(cache_key, examples)
         if record := self.read(exact):
             yield exact, record
         if not examples or self.folder is None:
             return
-        self._offered.add(self._plan_file(family, {}))
-        others = (self.folder.path / self._name).glob(f"{name('plan', family)}-*")
+        self._offered.add(self._plan_file(cache_key, {}))
+        others = (self.folder.path / self._name).glob(f"{name('plan', cache_key)}-*")
         with suppress(OSError):
             # Each is offered once, so that a run which breaks it after all gets a new plan.
             for file in sorted({f"{self._name}/{p.name}" for p in others} - self._offered):
                 if (record := self.read(file)) and _suits(record[0], examples):
                     yield file, record
 
-    def _plan_file(self, family: object, examples: Examples) -> str:
+    def _plan_file(self, cache_key: object, examples: Examples) -> str:
         spelled = [(scope, [sorted(e.items()) for e in examples[scope]]) for scope in examples]
-        return f"{self._name}/{name('plan', family)}-{name('plan', sorted(spelled))}"
+        return f"{self._name}/{name('plan', cache_key)}-{name('plan', sorted(spelled))}"
 
 
 def _page_out(source: Callable[[], Source | None]) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TextIO
 
 from tenure.core.errors import Fail
 from tenure.core.locks import ProcessLock
-from tenure.runtime.trace import MOST_EVENTS, Event, recording
+from tenure.runtime.trace import MAX_EVENTS, Event, recording
 
 _log = logging.getLogger("tenure")
 
@@ -37,7 +37,7 @@ class Profile:
 
     @property
     def is_recording(self) -> bool:
-        return not self._ended and len(self._events) < MOST_EVENTS
+        return not self._ended and len(self._events) < MAX_EVENTS
 
     @contextmanager
     def span(self, name: str) -> Iterator[None]:
@@ -49,7 +49,7 @@ class Profile:
             finally:
                 whole = _Span(name, start_ns, time.perf_counter_ns(), threading.get_native_id())
                 if self.is_recording:
-                    self._events += [*steps[: MOST_EVENTS - len(self._events) - 1], whole]
+                    self._events += [*steps[: MAX_EVENTS - len(self._events) - 1], whole]
 
     def end(self) -> str:
         """The name of the file, or "" if it has been written before."""
@@ -57,7 +57,7 @@ class Profile:
             if self._ended:
                 return ""
             if not self.is_recording:
-                _log.warning("the profile holds only its first %d events", MOST_EVENTS)
+                _log.warning("the profile holds only its first %d events", MAX_EVENTS)
             lines = (json.dumps(self._as_json(event)) for event in self._events[:])
             try:
                 name, file = self._create()

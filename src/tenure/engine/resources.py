@@ -10,10 +10,10 @@ from tenure.core.lazy import lazy
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
 from tenure.core.system.pages import may_become_executable
-from tenure.distributed.device_group import Team
+from tenure.distributed.device_group import DeviceGroup
 from tenure.engine.accelerators import accelerators
 from tenure.engine.provider_choice import CPU_ONLY, ProviderChoice, host_providers
-from tenure.engine.version import Site
+from tenure.engine.version import PlanBackend
 from tenure.jit.pool import POOL
 from tenure.plan.device_memory import DeviceMemory
 from tenure.providers.contract import Provider
@@ -21,7 +21,7 @@ from tenure.providers.cpu import CpuProvider
 from tenure.providers.reference import ReferenceProvider
 from tenure.providers.registry import PROVIDERS
 
-MOST_DEVICES = 256
+MAX_DEVICES = 256
 _NO_GENERATED_CODE = (
     "this process may not make memory executable, as under systemd's MemoryDenyWriteExecute, so "
     f"Tenure computes on {ReferenceProvider.name}, which is much slower than generated code"
@@ -32,35 +32,39 @@ class Resources:
     """A context's devices and providers. Its sessions and eager calls depend on `owner`."""
 
     def __init__(self, name: str, cpu_devices: int, choice: ProviderChoice = CPU_ONLY) -> None:
-        if not isinstance(cpu_devices, int) or not 1 <= cpu_devices <= MOST_DEVICES:
-            raise InvalidArgument(f"cpu_devices is {cpu_devices!r}, not from 1 to {MOST_DEVICES}")
+        if not isinstance(cpu_devices, int) or not 1 <= cpu_devices <= MAX_DEVICES:
+            raise InvalidArgument(f"cpu_devices is {cpu_devices!r}, not from 1 to {MAX_DEVICES}")
         self._local_cpus = local_devices(cpu_devices)
         self._choice = choice
         self._providers: dict[object, Provider] = {}
         self._lock = ProcessLock()
-        self.site: Site | None = None
+        self.backend: PlanBackend | None = None
         self.owner = Owner(name)
         try:
             self.owner.own(POOL.join(self.owner), POOL.leave)
             # As a dependent, this is released as soon as closing begins, which wakes waiting runs.
-            self.team = Owner(name, self.owner).own(Team(self._local_cpus), Team.disband)
+            self.group = Owner(name, self.owner).own(
+                DeviceGroup(self._local_cpus), DeviceGroup.disband
+            )
         except BaseException:
             self.owner.close(wait=False)
             raise
 
-    def move_to(self, site: Site) -> None:
+    def move_to(self, backend: PlanBackend) -> None:
         """Take the devices of other processes in place of this one's, before any is used."""
-        self.site, self.owner.name = site, "the cluster"
-        self.team = Owner(self.owner.name, self.owner).own(Team(site.devices), Team.disband)
+        self.backend, self.owner.name = backend, "the cluster"
+        self.group = Owner(self.owner.name, self.owner).own(
+            DeviceGroup(backend.devices), DeviceGroup.disband
+        )
 
     @property
     def cpus(self) -> DeviceList:
-        return self.site.devices if self.site else self._local_cpus
+        return self.backend.devices if self.backend else self._local_cpus
 
     @property
     def devices(self) -> DeviceList:
         """The CPU devices, and then any GPUs."""
-        return self.cpus if self.site else DeviceList([*self.cpus, *self._accelerators])
+        return self.cpus if self.backend else DeviceList([*self.cpus, *self._accelerators])
 
     def find(self, name: str | Device | None) -> Device:
         """The device of that name, or for None the first."""

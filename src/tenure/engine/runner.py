@@ -12,22 +12,22 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import Array
 from tenure.core.errors import Closed, Error, Internal, InvalidArgument, ResourceExhausted
 from tenure.core.exhaustion import naming_exhaustion
-from tenure.core.limits import MOST_PLANS
+from tenure.core.limits import MAX_PLANS
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
-from tenure.distributed.device_group import Seat
+from tenure.distributed.device_group import Participant
 from tenure.engine.background_planner import BackgroundPlanner
-from tenure.engine.version import Runnable, Setup, Version
+from tenure.engine.version import ExecutablePlan, Setup, Version
 from tenure.plan.functions import Definitions, reachable
 from tenure.plan.recipes import fingerprint
-from tenure.plan.source import Request, Source
+from tenure.plan.source import PlanRequest, Source
 from tenure.plan.splits import WILL_NOT_PAY
 from tenure.plan.steps import Examples, Plan
 from tenure.plan.views import View
 from tenure.plan.weights import store_update
 from tenure.providers.contract import Provider
 from tenure.runtime.constant_store import ConstantStore
-from tenure.runtime.frame import Unmet
+from tenure.runtime.frame import GuardFailure
 from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.random_streams import drawing_for
 
@@ -49,7 +49,7 @@ class Runner:
         self._idle_frames = IdleFrames()
         self._seeded_runs = itertools.count()
         self._value_names = source.value_names
-        self._usual = Request(tuple(dict.fromkeys(port.name for port in source.outputs)))
+        self._usual = PlanRequest(tuple(dict.fromkeys(port.name for port in source.outputs)))
         self._declared = frozenset(self._usual.fetches)
         self._versions: set[Version] = set()  # that are not closed yet
         self.current = self._new_version(source, ConstantStore(source.weights))
@@ -62,9 +62,9 @@ class Runner:
         with self._changing.held():
             return self.current.source
 
-    def take_seat(self) -> Seat:
+    def take_turn(self) -> Participant:
         """This device's next turn among its peers, for a run of a model with collectives."""
-        return Seat(self._setup.team, self._setup.devices[0])
+        return Participant(self._setup.group, self._setup.devices[0])
 
     def run(
         self,
@@ -72,14 +72,14 @@ class Runner:
         feeds: Mapping[str, Any],
         ranks: tuple[tuple[str, int], ...],
         cancellation: Cancellation,
-        seat: Seat | None = None,
+        participant: Participant | None = None,
     ) -> list[Any]:
-        if seat is None and self.current.has_peers:
-            with self.take_seat() as seat:
-                return self.run(fetches, feeds, ranks, cancellation, seat)
+        if participant is None and self.current.has_peers:
+            with self.take_turn() as participant:
+                return self.run(fetches, feeds, ranks, cancellation, participant)
         request = self._usual
         if ranks or not self._declared.issuperset(fetches):
-            request = Request(self._outputs_to_plan(fetches), ranks)
+            request = PlanRequest(self._outputs_to_plan(fetches), ranks)
         self._idle_frames.count_run()
         run_number = None
         while True:
@@ -95,13 +95,17 @@ class Runner:
                             continue
                         try:
                             if not executor.is_seeded:
-                                return executor.run(constants, feeds, fetches, cancellation, seat)
+                                return executor.run(
+                                    constants, feeds, fetches, cancellation, participant
+                                )
                             if run_number is None:
                                 run_number = next(self._seeded_runs)
                             with drawing_for(run_number):
-                                return executor.run(constants, feeds, fetches, cancellation, seat)
-                        except Unmet as unmet:
-                            examples, outgrown = _lesson(unmet, executor, examples)
+                                return executor.run(
+                                    constants, feeds, fetches, cancellation, participant
+                                )
+                        except GuardFailure as failure:
+                            examples, outgrown = _replan_inputs(failure, executor, examples)
                         if outgrown is not None:
                             break
             except Closed:
@@ -113,7 +117,7 @@ class Runner:
     def _plan_for_run(
         self,
         tried: Version,
-        request: Request,
+        request: PlanRequest,
         examples: Examples,
         outgrown: Plan | None,
         cancellation: Cancellation,
@@ -178,7 +182,7 @@ class Runner:
     def _add_plan(
         self,
         tried: Sequence[Plan],
-        request: Request,
+        request: PlanRequest,
         examples: Examples,
         outgrown: Plan | None,
         old: Version,
@@ -186,12 +190,12 @@ class Runner:
     ) -> None:
         """If another thread has added a plan in the meantime, the run tries that one first.
 
-        Past `MOST_PLANS`, the oldest goes, other than the first.
+        Past `MAX_PLANS`, the oldest goes, other than the first.
         """
         needed = [*map(id, old.plans)] == [*map(id, tried)]
         adds = needed and outgrown is None
         first, *others = old.variants
-        for variant in (first, *others[adds and len(old.variants) >= MOST_PLANS :]):
+        for variant in (first, *others[adds and len(old.variants) >= MAX_PLANS :]):
             if needed and variant.executor.plan is outgrown:
                 new.plan(request, examples, self._setup)
             else:
@@ -236,16 +240,18 @@ class Runner:
         return tuple(sorted(set(fetches)))
 
 
-def _lesson(unmet: Unmet, executor: Runnable, so_far: Examples) -> tuple[Examples, Plan | None]:
+def _replan_inputs(
+    failure: GuardFailure, executor: ExecutablePlan, so_far: Examples
+) -> tuple[Examples, Plan | None]:
     """What to plan from, and which plan the new one replaces, if any."""
     plan = executor.plan
-    if unmet.scope:
-        known = plan.examples.get(unmet.scope, ())
-        if len(known) + 1 >= MOST_PLANS:
-            raise ResourceExhausted(f"the body {unmet.scope!r} needs over {MOST_PLANS} plans")
-        return {**plan.examples, unmet.scope: (*known, unmet.sizes)}, plan
-    sizes = unmet.joined(so_far.get("", ({},))[0])
-    if unmet.in_mid_run and not executor.has_served:  # or every run would begin in vain
+    if failure.scope:
+        known = plan.examples.get(failure.scope, ())
+        if len(known) + 1 >= MAX_PLANS:
+            raise ResourceExhausted(f"the body {failure.scope!r} needs over {MAX_PLANS} plans")
+        return {**plan.examples, failure.scope: (*known, failure.sizes)}, plan
+    sizes = failure.joined(so_far.get("", ({},))[0])
+    if failure.in_mid_run and not executor.has_served:  # or every run would begin in vain
         earlier = plan.examples.get("", ({},))[0]  # perhaps of another run
         agrees = all(sizes.get(symbol, size) == size for symbol, size in earlier.items())
         return {"": ({**earlier, **sizes} if agrees else sizes,)}, plan

@@ -12,14 +12,14 @@ from tenure.core.devices import DeviceList
 from tenure.core.ownership import Owner
 from tenure.core.system import memory
 from tenure.core.system.imports import atomic_import
-from tenure.distributed.device_group import Seat, Team
+from tenure.distributed.device_group import DeviceGroup, Participant
 from tenure.engine.custom_operators import traits_of
-from tenure.engine.plan_cache import Entry
+from tenure.engine.plan_cache import PlanCache
 from tenure.jit.backend import machine, page_out_compiler
 from tenure.plan import weights
 from tenure.plan.device_memory import DeviceMemory
 from tenure.plan.functions import reachable
-from tenure.plan.source import Request, Source
+from tenure.plan.source import PlanRequest, Source
 from tenure.plan.splits import UNSPLIT, Split
 from tenure.plan.steps import Examples, Function, Plan, PrivateStep
 from tenure.providers.contract import Provider
@@ -34,7 +34,7 @@ _WORTH_COLLECTING = 1 << 18  # bytes of graph
 _WORTH_TRIMMING = 1 << 20  # bytes of weights, from which it pays to tidy up after planning
 
 
-class Runnable(Protocol):
+class ExecutablePlan(Protocol):
     """A plan that is ready to run: an `Executor`, or its like for devices in other processes."""
 
     plan: Plan
@@ -52,11 +52,11 @@ class Runnable(Protocol):
         feeds: Mapping[str, Any],
         fetches: Sequence[str],
         cancellation: Cancellation,
-        seat: Seat | None,
+        participant: Participant | None,
     ) -> list[Any]: ...
 
 
-class Site(Protocol):
+class PlanBackend(Protocol):
     """Other processes, in which a context's plans are built and run."""
 
     @property
@@ -66,8 +66,8 @@ class Site(Protocol):
         """With the limits that hold there. `threads` are those asked for, or 0."""
 
     def plan(
-        self, source: Source, request: Request, examples: Examples, setup: "Setup", owner: Owner
-    ) -> Runnable: ...
+        self, source: Source, request: PlanRequest, examples: Examples, setup: "Setup", owner: Owner
+    ) -> ExecutablePlan: ...
 
 
 class Setup(NamedTuple):
@@ -75,12 +75,12 @@ class Setup(NamedTuple):
 
     providers: Mapping[str, Provider]
     devices: Sequence[str]  # that it may run on
-    team: Team
+    group: DeviceGroup
     limits: Limits
     optimise: bool = True
-    entry: Entry | None = None  # in the cache
+    plan_cache: PlanCache | None = None  # in the cache
     split: Split = UNSPLIT
-    site: Site | None = None
+    backend: PlanBackend | None = None
 
     @property
     def memories(self) -> dict[str, DeviceMemory]:
@@ -90,9 +90,9 @@ class Setup(NamedTuple):
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
         return self.providers[step.provider].load(step)
 
-    def family(self, source: Source, request: Request) -> object:
+    def cache_key(self, source: Source, request: PlanRequest) -> object:
         """All that a plan follows from, but for source and examples. None if it is not cached."""
-        if self.entry is None or not self.entry.serves(source):
+        if self.plan_cache is None or not self.plan_cache.serves(source):
             return None
         called = reachable(source.functions, source.calls).values()
         operators = traits_of(source.calls.union(*(function.calls for function in called)))
@@ -106,8 +106,8 @@ class Setup(NamedTuple):
 class Variant(NamedTuple):
     """One plan, ready to run with this version's weights."""
 
-    request: Request
-    executor: Runnable
+    request: PlanRequest
+    executor: ExecutablePlan
     constants: Sequence[Any]
 
 
@@ -127,14 +127,18 @@ class Version:
         self.owner = Owner("this version of the model", part_of=whole)
         self.owner.own(self, Version._forget)
 
-    def plan(self, request: Request, examples: Examples, setup: Setup) -> None:
-        if setup.site is not None:
+    def plan(self, request: PlanRequest, examples: Examples, setup: Setup) -> None:
+        if setup.backend is not None:
             owner = self.owner.share(Owner("a plan", part_of=self._whole))
-            self._add(request, setup.site.plan(self.source, request, examples, setup, owner))
+            self._add(request, setup.backend.plan(self.source, request, examples, setup, owner))
             return
-        entry, family = setup.entry, setup.family(self.source, request)
+        plan_cache, cache_key = setup.plan_cache, setup.cache_key(self.source, request)
         with limited_to(setup.limits.memory):
-            if entry and family and (found := entry.find_plan(family, examples, self.store)):
+            if (
+                plan_cache
+                and cache_key
+                and (found := plan_cache.find_plan(cache_key, examples, self.store))
+            ):
                 self._add(request, self._executor(found[0], setup))
                 self._tidy_up()
                 return
@@ -144,11 +148,11 @@ class Version:
             executor = self._executor(plan, setup)
             _log.info("packing weights")
             recipes = [recipe for partition in plan.partitions for recipe in partition.recipes]
-            constants = self.store.finished(recipes) if family else {}
+            constants = self.store.finished(recipes) if cache_key else {}
             self._add(request, executor)
         self._tidy_up()
-        if entry and family:
-            entry.keep_plan(family, plan, constants)
+        if plan_cache and cache_key:
+            plan_cache.keep_plan(cache_key, plan, constants)
 
     def _tidy_up(self) -> None:
         if weights.total_bytes(self.source.weights) > _WORTH_TRIMMING:
@@ -156,7 +160,7 @@ class Version:
             page_out_compiler()
             memory.return_heap()
 
-    def _build(self, request: Request, examples: Examples, setup: Setup) -> Plan:
+    def _build(self, request: PlanRequest, examples: Examples, setup: Setup) -> Plan:
         with atomic_import():
             from tenure.planner.stages import build_plan
 
@@ -173,7 +177,7 @@ class Version:
 
     def _executor(self, plan: Plan, setup: Setup) -> Executor:
         owner = self.owner.share(Owner("a plan", part_of=self._whole))
-        devices, idle = setup.team.devices, self._idle_frames
+        devices, idle = setup.group.devices, self._idle_frames
         return Executor(plan, devices, setup.limits, setup.load, owner, setup.memories, idle)
 
     def inherit(self, variant: Variant) -> None:
@@ -181,7 +185,7 @@ class Version:
         self.owner.share(variant.executor.owner)
         self._add(variant.request, variant.executor)
 
-    def _add(self, request: Request, executor: Runnable) -> None:
+    def _add(self, request: PlanRequest, executor: ExecutablePlan) -> None:
         self.variants.append(Variant(request, executor, executor.constants(self.store)))
         self.plans.append(executor.plan)
         self.functions = self.source.functions

@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from tenure.core.containers import OptionalOf, SequenceOf, ValueType, type_name
 from tenure.core.dtypes import BOOL, FLOAT32, INT64
-from tenure.core.limits import MOST_AXES
+from tenure.core.limits import MAX_AXES
 from tenure.core.sizes import Size, symbols
 from tenure.frontends.onnx.types import declared
 from tenure.graph.deserialise import CAPTURES, bodies_of
@@ -290,4 +290,4 @@ def _declared_lengths(value: ir.Value) -> tuple[int | None, ...]:
     """The lengths that the file states for a value. Nothing if no tensor could have them."""
     lengths = tuple(n if isinstance(n, int) and n >= 0 else None for n in value.shape or ())
     elements = math.prod(filter(None, lengths))
-    return lengths if len(lengths) < MOST_AXES and elements < _MAX_DECLARED_ELEMENTS else ()
+    return lengths if len(lengths) < MAX_AXES and elements < _MAX_DECLARED_ELEMENTS else ()

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from tenure.core.dtypes import INT64, STRING, Array
-from tenure.core.limits import DEEPEST_RECIPE, FOLDED_BYTES, FOLDED_GROWTH
+from tenure.core.limits import FOLDED_BYTES, FOLDED_GROWTH, MAX_RECIPE_DEPTH
 from tenure.graph import schemas
 from tenure.graph.facts import (
     Constants,
@@ -44,7 +44,7 @@ def fold(
         return None
     depth = 1 + max((constants.depths.get(recipe.key, 0) for recipe in given), default=0)
     has_weights = any(recipe.weights for recipe in given)
-    if has_weights and depth > DEEPEST_RECIPE:
+    if has_weights and depth > MAX_RECIPE_DEPTH:
         return None
 
     operator, attributes, count = about(node).operator, about(node).attributes, len(node.outputs)
@@ -58,7 +58,7 @@ def fold(
         ]
     elif (arrays := _computed(node, inputs, constants)) is None:
         return None
-    elif depth > DEEPEST_RECIPE:  # no update will replay it, so it can forget where it came from
+    elif depth > MAX_RECIPE_DEPTH:  # no update will replay it, so it can forget where it came from
         return [constants.value(literal(array)) for array in arrays]
     else:
         recipes = [Derived(a.dtype, a.shape, *how, index, count) for index, a in enumerate(arrays)]

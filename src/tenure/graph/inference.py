@@ -14,7 +14,7 @@ from tenure.core.cancellation import checkpoint
 from tenure.core.containers import ValueType
 from tenure.core.dtypes import FLOAT32, INT64, STRING, name_of
 from tenure.core.errors import Error, Fail, InvalidGraph, NotImplemented
-from tenure.core.limits import MOST_AXES, check_limit
+from tenure.core.limits import MAX_AXES, check_limit
 from tenure.core.sizes import is_manageable
 from tenure.frontends.onnx.types import declared
 from tenure.graph import bodies, control, schemas, size_arithmetic
@@ -36,7 +36,7 @@ from tenure.graph.patch import Patch
 from tenure.graph.shapes import COLLECTIVES, RULES
 from tenure.graph.widening import Widening
 from tenure.plan.recipes import fingerprint, literal
-from tenure.plan.steps import Guard, spell
+from tenure.plan.steps import Guard, format_message
 
 Results: TypeAlias = Sequence[ir.Value] | None  # that replace a node's outputs
 
@@ -221,7 +221,7 @@ class Inference:
                     for shape in (found if isinstance(found, list) else [found])
                 ]
                 for shape in shapes:
-                    check_limit(len(shape), MOST_AXES, f"{subject}its result has", "axes")
+                    check_limit(len(shape), MAX_AXES, f"{subject}its result has", "axes")
                 if all(map(is_manageable, shapes)):
                     details.has_closed_form = True
                     return shapes, True
@@ -229,7 +229,7 @@ class Inference:
             pass
         except Violation as violation:
             if not sizes.guessing:
-                raise Fail(spell((subject, *violation.message), sizes.example)) from None
+                raise Fail(format_message((subject, *violation.message), sizes.example)) from None
         finally:
             sizes.guards[first_guard:] = [
                 Guard(excess, violation and (subject, *violation))

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import INT64, Array, DType
 from tenure.core.errors import Error, InvalidGraph
-from tenure.core.limits import MOST_AXES, check_limit
+from tenure.core.limits import MAX_AXES, check_limit
 from tenure.core.sizes import RANK, Shape, Size, Symbol
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.deserialise import deserialise
@@ -29,7 +29,7 @@ from tenure.graph.facts import (
 )
 from tenure.graph.shapes import COLLECTIVES
 from tenure.plan.recipes import Weight, literal
-from tenure.plan.source import Port, Request, Source
+from tenure.plan.source import PlanRequest, Port, Source
 from tenure.plan.steps import Examples, Origin
 
 
@@ -73,7 +73,9 @@ class Graph:
         self.set_outputs([*body.outputs])
 
     @classmethod
-    def main(cls, source: Source, request: Request, examples: Examples, *, optimise: bool) -> Self:
+    def main(
+        cls, source: Source, request: PlanRequest, examples: Examples, *, optimise: bool
+    ) -> Self:
         body = deserialise(source).graph
         opsets = {"" if d == "ai.onnx" else d: v for d, v in body.opset_imports.items()}
         has_peers = any(kind(node) in COLLECTIVES for node in body)
@@ -214,7 +216,7 @@ class Graph:
             if sizes.example.get(rank, len(guess)) != len(guess):
                 guess = (None,) * sizes.example[rank]
             sizes.equal(sizes.introduce(rank, self.phase), len(guess))
-        check_limit(len(guess), MOST_AXES, f"{name!r} has", "axes")
+        check_limit(len(guess), MAX_AXES, f"{name!r} has", "axes")
         axes = [Symbol(name, axis) for axis in range(len(guess))]
         lengths = [sizes.introduce(symbol, self.phase) for symbol in axes]
         for length, hint in zip(lengths, guess, strict=True):
@@ -232,7 +234,7 @@ class Graph:
         declared = port.shape if port.shape is not None or rank is None else (None,) * rank
         if declared is None:
             return
-        check_limit(len(declared), MOST_AXES, f"input {port.name!r} has", "axes")
+        check_limit(len(declared), MAX_AXES, f"input {port.name!r} has", "axes")
         if port.container is not None:
             known.inner_shape = (None,) * len(declared)
             return

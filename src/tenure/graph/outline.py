@@ -11,7 +11,7 @@ from tenure.core.dtypes import CODES, Array
 from tenure.graph.facts import is_used
 from tenure.graph.model import Graph
 from tenure.graph.schemas import opset_of
-from tenure.plan.source import Port, Request, Source
+from tenure.plan.source import PlanRequest, Port, Source
 from tenure.plan.steps import Origin
 from tenure.plan.weights import store_update
 
@@ -23,7 +23,7 @@ class Computed(NamedTuple):
     may_vary: bool  # from one run to the next, even with the same inputs
 
 
-def computed_values(source: Source, request: Request) -> list[Computed]:
+def computed_values(source: Source, request: PlanRequest) -> list[Computed]:
     """Those that the request depends on, in an order in which they can be computed."""
     nodes = onnx.ModelProto.FromString(source.skeleton).graph.node
     makers = {name: node for node in nodes for name in node.output if name}

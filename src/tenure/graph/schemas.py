@@ -18,7 +18,7 @@ from tenure.graph.facts import Guess, ValueFacts, about, facts, per_input
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml"})
 _REFUSALS = (InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
-_MOST_ELEMENTS_SHOWN = 64
+_MAX_ELEMENTS_SHOWN = 64
 _USED_BEFORE = {"LayerNormalization": 17, "ThresholdedRelu": 10}  # the opset that brought them
 _LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
 
@@ -92,7 +92,7 @@ def function_body(node: ir.Node, schema: onnx.defs.OpSchema) -> onnx.FunctionPro
 
 def is_shown(known: ValueFacts) -> bool:
     """Whether `guess_shapes` shows a constant's value to ONNX's inference."""
-    return known.recipe is not None and known.recipe.nbytes <= 8 * _MOST_ELEMENTS_SHOWN
+    return known.recipe is not None and known.recipe.nbytes <= 8 * _MAX_ELEMENTS_SHOWN
 
 
 def guess_shapes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[Guess]:

@@ -15,7 +15,7 @@ from tenure.graph.patch import Patch
 from tenure.graph.rewrites import REWRITES, Declined, Purpose
 
 _log = logging.getLogger("tenure.rewrites")
-_MOST_ORIGINS = 64  # of a node, or a long chain of rewrites would pass ever longer lists along
+_MAX_ORIGINS = 64  # of a node, or a long chain of rewrites would pass ever longer lists along
 
 
 def simplify(
@@ -67,7 +67,7 @@ def _rewrite(
             for old, new in ((node.outputs[0], outcome), *patch.others):
                 graph.replace(old, new)
                 replaced += graph.remove_if_dead(old.producer() or node)
-            origins = tuple(dict.fromkeys(replaced))[-_MOST_ORIGINS:]
+            origins = tuple(dict.fromkeys(replaced))[-_MAX_ORIGINS:]
             for added in patch.nodes if origins else ():
                 about(added).origins = origins
             return patch.nodes

@@ -17,7 +17,7 @@ from tenure.core.sizes import Shape, Size, estimate, is_manageable, maximum, min
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, dtype, facts, kind, operands, read, read_sizes
 
-_MOST_ELEMENTS = 64
+_MAX_ELEMENTS = 64
 _EXACT = (INT64, INT32, BOOL)
 # These only move the elements of their first input, so the reference operator does it.
 _MOVES = frozenset(
@@ -47,7 +47,7 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
             rest = [None if value is None else _numbers(value) for value in node.inputs[1:]]
             if (
                 name in ("Expand", "Tile")
-                and math.prod(_numbers(inputs[1]).tolist()) > _MOST_ELEMENTS
+                and math.prod(_numbers(inputs[1]).tolist()) > _MAX_ELEMENTS
             ):
                 return None
             moved = [_contents(inputs[0]), *rest]
@@ -119,7 +119,7 @@ def _arithmetic(node: ir.Node, sizes: Assumptions) -> Callable[..., Size] | None
 def _contents(value: ir.Value) -> Array:
     shape = facts(value).shape
     fixed = tuple(n for n in shape or () if isinstance(n, int))
-    small = fixed == shape and product(fixed) in range(_MOST_ELEMENTS + 1)
+    small = fixed == shape and product(fixed) in range(_MAX_ELEMENTS + 1)
     elements = (facts(value).elements or read_sizes(value)) if small else None
     if elements is None:
         raise DependsOnData

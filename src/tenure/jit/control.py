@@ -10,7 +10,7 @@ from tenure.core.dtypes import INT32
 from tenure.jit.emitter import out
 from tenure.jit.values import Index, Operand, Value, as_value, is_fixed, lane_numbers, lanes, select
 
-_MOST_UNROLLED_SPANS = 4
+_MAX_UNROLLED_SPANS = 4
 
 
 class Variable:
@@ -135,7 +135,7 @@ def spans(start: Index, stop: Index | None = None) -> Iterator[Span]:
     whole = stop - (stop - start) % lanes()
     if isinstance(start, int) and isinstance(whole, int):
         starts = range(start, whole, lanes())
-        unrolled = len(starts) <= _MOST_UNROLLED_SPANS
+        unrolled = len(starts) <= _MAX_UNROLLED_SPANS
         yield from map(Span, starts if unrolled else loop(start, whole, lanes()))
         if whole != stop:
             yield span_until(whole, stop)

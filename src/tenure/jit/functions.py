@@ -30,7 +30,7 @@ Body = Callable[..., None]
 Constants = tuple[tuple[str, Hashable], ...]
 
 # What a task and the scheduler tell each other, in words before the task's first argument.
-ROUND, AGAIN, FAULTED, CULPRIT = -4, -3, -2, -1
+ROUND, AGAIN, FAULTED, FAULT_VALUE = -4, -3, -2, -1
 _CACHED_FUNCTIONS = 256  # of about 15 kB each, with its key. A large model has some 150.
 
 
@@ -66,7 +66,7 @@ class Task:
     def fail_if(self, condition: Value, culprit: Index = 0) -> None:
         """Make the step fail. The task goes on, so it must still keep to its own memory."""
         with when(condition):
-            Atomic(self._arguments + CULPRIT).write(culprit)
+            Atomic(self._arguments + FAULT_VALUE).write(culprit)
             Atomic(self._arguments + FAULTED).write(1)
 
 

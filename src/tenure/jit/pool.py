@@ -36,7 +36,7 @@ class _Code:
 _code = cache(_Code)
 
 
-class _Crew:
+class _Workers:
     """One generation of workers, and the memory that they share with callers."""
 
     def __init__(self, threads: int) -> None:
@@ -87,22 +87,22 @@ class ThreadPool:
         self.threads = self._max_threads = 1
         self._users: set[object] = set()
         self._lock = threading.RLock()  # a finaliser may leave on a thread that holds it
-        self._crews: dict[int, _Crew] = {}  # by size
+        self._workers_by_size: dict[int, _Workers] = {}  # by size
 
     def join(self, user: object) -> object:
         if may_become_executable():
             _code()
         with self._lock:
             self._users.add(user)
-            if len(self._users) == 1 and not self._crews:
+            if len(self._users) == 1 and not self._workers_by_size:
                 self.threads, self._max_threads = usable_cores(), available_cores()
         return user
 
     def leave(self, user: object) -> None:
         with self._lock:
             self._users.discard(user)
-            while not self._users and self._crews:
-                self._crews.popitem()[1].stop_workers()
+            while not self._users and self._workers_by_size:
+                self._workers_by_size.popitem()[1].stop_workers()
 
     def grant(self, asked: int) -> int:
         """The threads of a session that asks for so many, or with 0 for the default."""
@@ -114,19 +114,21 @@ class ThreadPool:
 
     def walk(self, job: int, threads: int, size: int) -> None:
         """Advance the job at this address by one time slice. Only a user may call this."""
-        crew = self._crews.get(size)
-        if crew is None or (threads > 1 and crew.vacancies):
+        workers = self._workers_by_size.get(size)
+        if workers is None or (threads > 1 and workers.vacancies):
             with self._lock:
-                crew = self._crews[size] = self._crews.get(size) or _Crew(size)
+                workers = self._workers_by_size[size] = self._workers_by_size.get(size) or _Workers(
+                    size
+                )
                 if threads > 1:
                     with without_openmp_binding():
-                        crew.start_workers()
-        crew.code.walk(crew.address, job)
+                        workers.start_workers()
+        workers.code.walk(workers.address, job)
 
     def _forget_workers(self) -> None:
         """A forked child has none of the workers, and their mutex may be locked for good."""
         self._lock = threading.RLock()
-        self._crews = {}
+        self._workers_by_size = {}
 
 
 POOL = ThreadPool()

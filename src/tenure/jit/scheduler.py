@@ -17,7 +17,7 @@ from tenure.core.dtypes import INT32, INT64
 from tenure.jit.control import Variable, loop, repeat, when
 from tenure.jit.functions import (
     AGAIN,
-    CULPRIT,
+    FAULT_VALUE,
     FAULTED,
     ROUND,
     Routine,
@@ -31,7 +31,7 @@ from tenure.jit.values import Index, Value, constant, maximum, minimum, select
 IDLE_SPIN_NS = 50_000  # long enough to bridge two calls made back to back
 BUSY_SPIN_NS = 500_000  # while a run is under way, its next step is about to come
 _POLITE_NS = 10_000  # after which a spinning thread lets others run
-_MOST_SHARES = 16
+_MAX_SHARES = 16
 _APART = 16  # words, between two that different threads write
 
 
@@ -72,10 +72,10 @@ class Job(IntEnum):
     KERNEL = 64
     TASKS = 65
     CURSORS = 80  # for each share of a step's tasks, how many have been begun
-    ARGUMENTS = CURSORS + _MOST_SHARES * _APART + 4
+    ARGUMENTS = CURSORS + _MAX_SHARES * _APART + 4
 
 
-JOB_FAULTED, JOB_CULPRIT = Job.ARGUMENTS + FAULTED, Job.ARGUMENTS + CULPRIT
+JOB_FAULTED, JOB_FAULT_VALUE = Job.ARGUMENTS + FAULTED, Job.ARGUMENTS + FAULT_VALUE
 JOB_ROUND, JOB_AGAIN = Job.ARGUMENTS + ROUND, Job.ARGUMENTS + AGAIN
 
 
@@ -225,7 +225,7 @@ def _run(job: Pointer, ticket: Value, thread: Index) -> None:
 
 
 def _shares(job: Pointer) -> Value:
-    return minimum(minimum(job[Job.THREADS], job[Job.TASKS]), _MOST_SHARES)
+    return minimum(minimum(job[Job.THREADS], job[Job.TASKS]), _MAX_SHARES)
 
 
 def _cursor(job: Pointer, share: Index) -> Atomic:

@@ -46,7 +46,7 @@ class Source:
     metadata: ModelMetadata
 
 
-class Request(NamedTuple):
+class PlanRequest(NamedTuple):
     """What a plan is built for, apart from sizes."""
 
     fetches: tuple[str, ...]

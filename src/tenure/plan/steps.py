@@ -19,7 +19,7 @@ from tenure.plan.views import Operand, Resident, View
 
 # Symbols that no model can name, since no value has an axis -1.
 THREADS = symbol("threads", -1)  # of the pool
-CULPRIT = symbol("culprit", -1)  # the number that a kernel reported with its fault
+FAULT_VALUE = symbol("culprit", -1)  # the number that a kernel reported with its fault
 
 Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]  # a private step, once loaded
 Message: TypeAlias = tuple[str | Size | Shape, ...]
@@ -28,7 +28,7 @@ Message: TypeAlias = tuple[str | Size | Shape, ...]
 Examples: TypeAlias = Mapping[str, tuple[Mapping[Symbol, int], ...]]
 
 
-def spell(message: Message, known: Mapping[Symbol, int]) -> str:
+def format_message(message: Message, known: Mapping[Symbol, int]) -> str:
     def text(part: str | Size | Shape) -> str:
         if isinstance(part, tuple):
             return str(tuple(substitute(size, known) for size in part))

@@ -16,7 +16,7 @@ from tenure.planner.shards import Sharding
 from tenure.planner.tensor import assign_shards
 from tenure.planner.unmerging import unmerge
 
-_LEAST_GAIN = 1.15  # less than this is within the error of the model
+_MIN_GAIN = 1.15  # less than this is within the error of the model
 
 
 class Forecast(NamedTuple):
@@ -48,7 +48,7 @@ def choose(
         )
 
     def merit(way: Way | None) -> tuple[float, float]:
-        return max(fullness(way), 1), forecasts[way].seconds * (_LEAST_GAIN if way else 1)
+        return max(fullness(way), 1), forecasts[way].seconds * (_MIN_GAIN if way else 1)
 
     best = min(forecasts, key=merit)
     figures = ", ".join(

@@ -14,7 +14,7 @@ from tenure.plan.views import View
 from tenure.planner.buffers import assign_memory
 from tenure.planner.placement import Region, homes_of
 from tenure.planner.shards import ALL_REDUCE
-from tenure.providers.partition_builder import Draft, Edge
+from tenure.providers.partition_builder import Edge, PartitionBuilder
 
 _log = logging.getLogger("tenure")
 
@@ -30,7 +30,9 @@ def lower(
     A region that has no device runs on the first, as a body does on the device of its node.
     """
     regions = placed[graph]
-    drafts = {d: Draft(d, optimise=graph.shared.optimise) for d in devices if only in (None, d)}
+    drafts = {
+        d: PartitionBuilder(d, optimise=graph.shared.optimise) for d in devices if only in (None, d)
+    }
     for draft in drafts.values():
         for name, value in graph.inputs.items():
             draft.feed(name, value)
@@ -64,7 +66,10 @@ class _Transfers:
     """
 
     def __init__(
-        self, drafts: Mapping[str, Draft], homes: Mapping[ir.Value, str], devices: Sequence[str]
+        self,
+        drafts: Mapping[str, PartitionBuilder],
+        homes: Mapping[ir.Value, str],
+        devices: Sequence[str],
     ) -> None:
         self._drafts, self._homes, self._devices = drafts, homes, devices
         self._on_the_way: dict[tuple[ir.Value, str], tuple[Region, Edge]] = {}
@@ -123,7 +128,9 @@ def _lower_body(
     return Body(variants[0].scope.rpartition("#")[0], len(variants[0].fetches), partitions)
 
 
-def _lower_region(region: Region, draft: Draft, placed: Mapping[Graph, Sequence[Region]]) -> None:
+def _lower_region(
+    region: Region, draft: PartitionBuilder, placed: Mapping[Graph, Sequence[Region]]
+) -> None:
     for node in region.nodes:
         draft.bodies[node] = {
             name: _lower_body(variants, placed, draft.device)

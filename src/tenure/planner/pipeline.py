@@ -15,7 +15,7 @@ from tenure.planner.placement import Region
 _SLACK = 0.06  # of a stage's cost, that a cut may stray to find a narrow point
 _ROOM = 1.15  # times the fullest device's least possible share of weights that need splitting
 _PIECES_PER_STAGE = 8  # with this many, under a ninth of the time goes on filling and draining
-_LEAST_WORK = 200_000_000  # of a piece in one stage: some 4 ms, beside which overheads are small
+_MIN_WORK = 200_000_000  # of a piece in one stage: some 4 ms, beside which overheads are small
 _WORK_PER_READING = 3  # at least, since every piece reads all the weights again
 
 
@@ -53,7 +53,7 @@ def micro_batches(graph: Graph, stage_count: int) -> Size:
     fed = {symbol for value in graph.inputs.values() for symbol in facts(value).binds}
     total = sum(size for size in map(work, graph) if symbols(size) <= fed)
     weights = sum(size for size in map(reading, graph) if isinstance(size, int))
-    least = max(_LEAST_WORK * stage_count, _WORK_PER_READING * weights)
+    least = max(_MIN_WORK * stage_count, _WORK_PER_READING * weights)
     return clamp(total // least, stage_count, _PIECES_PER_STAGE * stage_count)
 
 

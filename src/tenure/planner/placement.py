@@ -17,7 +17,7 @@ from tenure.graph.schemas import schema_of
 from tenure.planner.shards import ALL_REDUCE
 from tenure.providers.contract import Provider
 
-_MOST_NAMED = 3  # nodes listed for each cause
+_MAX_NAMED = 3  # nodes listed for each cause
 
 
 @dataclass(eq=False)
@@ -85,8 +85,8 @@ def _report(problems: Sequence[Problem]) -> None:
     for problem in problems:
         subjects[problem.cause, problem.subject.rpartition(" (")[2]].append(problem.subject)
     lines = [
-        f"  {', '.join(names[:_MOST_NAMED])}"
-        + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")
+        f"  {', '.join(names[:_MAX_NAMED])}"
+        + (f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else "")
         + f": {cause}"
         for (cause, _), names in subjects.items()
     ]

@@ -23,7 +23,7 @@ from tenure.graph.model import Graph
 from tenure.plan.splits import BatchAxes
 from tenure.planner.axes import RESHAPES, factors
 
-_MOST_ROWS = 1 << 28  # exporters write larger numbers to mean that there is no limit
+_MAX_ROWS = 1 << 28  # exporters write larger numbers to mean that there is no limit
 _TAKE_SHAPES = frozenset({"Reshape", "Expand", "Slice", "tenure::CheckShape"})
 
 
@@ -125,7 +125,7 @@ class _Proof:
         if isinstance(atom, Extreme) and atom.which == "min" and 0 in atom.among:
             bounded = (size for size in atom.among if self._varies(size))
             return all(self._is_proportional(n) or self._is_proportional(n + 1) for n in bounded)
-        positive: dict[Atom, Size] = {self._symbol: minimum(self._rows, _MOST_ROWS) + 1}
+        positive: dict[Atom, Size] = {self._symbol: minimum(self._rows, _MAX_ROWS) + 1}
         return not self._varies(substitute(excess, positive)) or self._is_proportional(excess)
 
     def _is_proportional(self, size: Size) -> bool:

@@ -11,10 +11,10 @@ from tenure.graph.schemas import NEWEST_OPSET
 from tenure.plan.recipes import Derived, Recipe, Weight, WeightPart, literal
 from tenure.planner.axes import BROADCASTING, RESHAPES, leading_pairs
 
-_DEEPEST = 8  # operators that a slice is pushed through
+_MAX_DEPTH = 8  # operators that a slice is pushed through
 
 
-def sliced(recipe: Recipe, axis: int, start: int, stop: int, depth: int = _DEEPEST) -> Recipe:
+def sliced(recipe: Recipe, axis: int, start: int, stop: int, depth: int = _MAX_DEPTH) -> Recipe:
     if (start, stop) == (0, recipe.shape[axis]):
         return recipe
     shape = (*recipe.shape[:axis], stop - start, *recipe.shape[axis + 1 :])

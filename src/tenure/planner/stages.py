@@ -9,7 +9,7 @@ from tenure.core.errors import InvalidArgument
 from tenure.graph.model import Graph
 from tenure.graph.rewrites import Purpose
 from tenure.graph.simplify import simplify
-from tenure.plan.source import Request, Source
+from tenure.plan.source import PlanRequest, Source
 from tenure.plan.splits import UNSPLIT, Split
 from tenure.plan.steps import Examples, Plan
 from tenure.planner.annotations import configurations
@@ -23,7 +23,7 @@ _log = logging.getLogger("tenure")
 @full_collections_postponed()
 def build_plan(
     source: Source,
-    request: Request,
+    request: PlanRequest,
     examples: Examples,
     providers: Sequence[Provider],
     devices: Sequence[str],
@@ -50,12 +50,12 @@ def build_plan(
         regions, way, used, batch_axes, pieces = spread(
             graph, annotations, providers, devices, split
         )
-        teams = [[device] for device in used] if way == "data" else [[*used]]
+        groups = [[device] for device in used] if way == "data" else [[*used]]
         partitions = tuple(
             partition
-            for team in teams
-            if only in (None, *team)
-            for partition in lower(graph, regions, team, only)
+            for group in groups
+            if only in (None, *group)
+            for partition in lower(graph, regions, group, only)
         )
     finally:
         graph.constants.forget()  # the graph is full of cycles, so it lingers until a collection

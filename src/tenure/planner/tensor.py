@@ -21,8 +21,8 @@ from tenure.planner.costs import CONVOLUTIONS, PRODUCTS, weights_of
 from tenure.planner.distribution import Assignment, undivided
 from tenure.planner.shards import Division
 
-_LEAST_TABLE = 0.02  # of all weights. A smaller table is not worth the gather that follows it.
-_MOST_WIDENING = 2  # beyond this, gathering a product's input beats reducing its result
+_MIN_TABLE = 0.02  # of all weights. A smaller table is not worth the gather that follows it.
+_MAX_WIDENING = 2  # beyond this, gathering a product's input beats reducing its result
 
 
 @dataclass(eq=False)
@@ -42,7 +42,7 @@ class _Family:
 
 def assign_shards(graph: Graph, devices: Sequence[str]) -> dict[ir.Node, Assignment]:
     options = {node: factors(node) for node in graph}
-    least_table = _LEAST_TABLE * sum(weights_of(graph).values())
+    least_table = _MIN_TABLE * sum(weights_of(graph).values())
     sharded: dict[ir.Value, tuple[int, _Family]] = {}
     chosen: dict[ir.Node, tuple[Factor, _Family]] = {}
     for node in graph:
@@ -108,7 +108,7 @@ def _along(node: ir.Node, options: list[Factor], position: int, axis: int) -> Fa
         return None
     result = shape(node.outputs[0]) or (1,)
     depth, width = factor.lengths(node)[0], result[1 if kind(node) in CONVOLUTIONS else -1]
-    return factor if bounds(_MOST_WIDENING * depth - width)[0] >= 0 else None
+    return factor if bounds(_MAX_WIDENING * depth - width)[0] >= 0 else None
 
 
 def _grains(lengths: Sequence[Size]) -> int:

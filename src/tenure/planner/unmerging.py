@@ -14,7 +14,7 @@ from tenure.graph.model import Graph
 from tenure.planner.axes import factors
 from tenure.planner.shards import Division, Maker, Span
 
-_DEEPEST = 8  # nodes between a slice and the weights
+_MAX_DEPTH = 8  # nodes between a slice and the weights
 
 
 def unmerge(graph: Graph) -> None:
@@ -32,7 +32,7 @@ def unmerge(graph: Graph) -> None:
             b.axis != axis or (a.start, a.stop) > (a.start, b.start) for a, b in pairwise(ordered)
         ):
             continue
-        if merged.producer() and all(_is_separable(merged, span, _DEEPEST) for span in spans):
+        if merged.producer() and all(_is_separable(merged, span, _MAX_DEPTH) for span in spans):
             for node in nodes:
                 make = Maker(graph)
                 parts = [_separated(merged, span, make) for span in _spans(node)]

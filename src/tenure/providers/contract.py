@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from tenure.plan.device_memory import DeviceKind, DeviceMemory
     from tenure.plan.steps import Function, PrivateStep
-    from tenure.providers.partition_builder import Draft
+    from tenure.providers.partition_builder import PartitionBuilder
 
 
 class Provider(ABC):
@@ -54,7 +54,7 @@ class Provider(ABC):
         return [[node] for node in nodes if self.refusal(node) is None]
 
     @abstractmethod
-    def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
+    def lower(self, nodes: Sequence[ir.Node], draft: PartitionBuilder) -> None:
         """Add the steps for one granted set, and say where its outputs are."""
 
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:

@@ -48,7 +48,7 @@ class Edge(NamedTuple):
     order: tuple[int, ...] | None  # of its axes on the way, from slowest to fastest, or row-major
 
 
-class Draft:
+class PartitionBuilder:
     """One device's partition."""
 
     def __init__(self, device: str, *, optimise: bool) -> None:

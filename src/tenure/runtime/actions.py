@@ -10,22 +10,22 @@ from typing import Any, TypeAlias
 
 from tenure.core.cancellation import Cancellation
 from tenure.jit.pool import POOL
-from tenure.jit.scheduler import JOB_AGAIN, JOB_CULPRIT, JOB_FAULTED, JOB_ROUND, Job
+from tenure.jit.scheduler import JOB_AGAIN, JOB_FAULT_VALUE, JOB_FAULTED, JOB_ROUND, Job
 from tenure.plan.steps import (
-    CULPRIT,
+    FAULT_VALUE,
     CallStep,
     NativeStep,
     Partition,
     Returned,
     Step,
-    spell,
+    format_message,
 )
 from tenure.runtime.calls import Work, call
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Frame
-from tenure.runtime.sanitizer import Warden
-from tenure.runtime.step_table import Layout
-from tenure.runtime.trace import EVENTS, MOST_EVENTS, Event
+from tenure.runtime.sanitizer import Sanitizer
+from tenure.runtime.step_table import StepTable
+from tenure.runtime.trace import EVENTS, MAX_EVENTS, Event
 
 Action: TypeAlias = Callable[[Frame, Cancellation, Exchange | None], None]
 
@@ -34,7 +34,12 @@ _STEP, _LAST_STEP, _TICKET, _THREADS = map(int, (Job.STEP, Job.LAST_STEP, Job.TI
 
 
 def sequence(
-    partition: Partition, layout: Layout, works: Mapping[int, Work], *, checked: bool, timed: bool
+    partition: Partition,
+    step_table: StepTable,
+    works: Mapping[int, Work],
+    *,
+    checked: bool,
+    timed: bool,
 ) -> list[Action]:
     """`works` are by the id of their step. Native steps share an action unless timed or checked."""
     last_readers = {o.buffer: id(step) for step in partition.steps for o in step.operands}
@@ -43,11 +48,11 @@ def sequence(
     spent_after: defaultdict[int, list[int]] = defaultdict(list)
     for buffer, reader in last_readers.items():
         if isinstance(partition.buffers[buffer], Returned):
-            spent_after[reader].append(layout.homes[buffer])
-    warden = Warden(partition, layout.homes) if checked else None
+            spent_after[reader].append(step_table.buffer_registers[buffer])
+    sanitizer = Sanitizer(partition, step_table.buffer_registers) if checked else None
 
     def stretch(step: Step) -> int:
-        return 0 if isinstance(step, NativeStep) and not (timed or warden) else id(step)
+        return 0 if isinstance(step, NativeStep) and not (timed or sanitizer) else id(step)
 
     actions: list[Action] = []
     walked = phase = 0
@@ -57,16 +62,16 @@ def sequence(
             phase += bool(first.binds)
             action = partial(call, first, works[id(first)], phase)
         else:
-            action = partial(_walk, layout, walked, walked := walked + 1 + len(others))
+            action = partial(_walk, step_table, walked, walked := walked + 1 + len(others))
         action = partial(_timed, first, action) if timed else action
-        actions.append(warden.around(first, action) if warden else action)
-        if spent := [home for s in (first, *others) for home in spent_after.get(id(s), ())]:
+        actions.append(sanitizer.around(first, action) if sanitizer else action)
+        if spent := [register for s in (first, *others) for register in spent_after.get(id(s), ())]:
             actions.append(partial(_drop, spent))
     return actions
 
 
 def _walk(
-    layout: Layout,
+    step_table: StepTable,
     first: int,
     last: int,
     frame: Frame,
@@ -79,10 +84,10 @@ def _walk(
     while True:
         POOL.walk(frame.job_address, job[_THREADS], frame.pool_size)
         if job[JOB_FAULTED]:
-            fault = layout.native_steps[job[_STEP]].fault
+            fault = step_table.native_steps[job[_STEP]].fault
             assert fault is not None
-            known = frame.known | dict.fromkeys(CULPRIT.symbols, job[JOB_CULPRIT])
-            raise fault.error(spell(fault.message, known))
+            known = frame.known | dict.fromkeys(FAULT_VALUE.symbols, job[JOB_FAULT_VALUE])
+            raise fault.error(format_message(fault.message, known))
         cancellation.check()
         if job[_STEP] == last:
             return
@@ -92,11 +97,11 @@ def _timed(step: Step, action: Action, frame: Frame, *rest: Any) -> None:
     start = time.perf_counter_ns()
     action(frame, *rest)
     stop = time.perf_counter_ns()
-    if (events := EVENTS.get()) is not None and len(events) < MOST_EVENTS:
+    if (events := EVENTS.get()) is not None and len(events) < MAX_EVENTS:
         products = frame.size(step.products) if isinstance(step, NativeStep) else 0
         events.append(Event(step, start, stop, threading.get_native_id(), products=products))
 
 
-def _drop(homes: Sequence[int], frame: Frame, *_: object) -> None:
-    for home in homes:
-        del frame.objects[home]
+def _drop(buffer_registers: Sequence[int], frame: Frame, *_: object) -> None:
+    for register in buffer_registers:
+        del frame.objects[register]

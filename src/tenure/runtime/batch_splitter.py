@@ -12,7 +12,7 @@ from tenure.plan.steps import Plan
 Feeds: TypeAlias = Mapping[str, Any]
 
 
-class Job(NamedTuple):
+class DeviceJob(NamedTuple):
     """One device's part in a run: a pass over its partition for each piece of the batch, in order.
 
     Transfers are first in, first out, so all pieces can share one rendezvous.
@@ -24,10 +24,10 @@ class Job(NamedTuple):
 
 
 # Does the jobs side by side, and gives the fetched values of each piece of each job.
-Perform: TypeAlias = Callable[[Sequence[Job]], Sequence[Sequence[Sequence[Any]]]]
+Perform: TypeAlias = Callable[[Sequence[DeviceJob]], Sequence[Sequence[Sequence[Any]]]]
 
 
-class Dealer:
+class BatchSplitter:
     """Any number of threads may use it at once."""
 
     def __init__(self, plan: Plan) -> None:
@@ -40,10 +40,12 @@ class Dealer:
         pieces = self._cut(feeds)
         if plan.way == "data":
             replicas = self._idlest(turn)
-            jobs = [Job(d, [piece], fetches) for d, piece in zip(replicas, pieces, strict=False)]
+            jobs = [
+                DeviceJob(d, [piece], fetches) for d, piece in zip(replicas, pieces, strict=False)
+            ]
         else:
             jobs = [
-                Job(part.device, pieces, [name for name in fetches if name in part.outputs])
+                DeviceJob(part.device, pieces, [name for name in fetches if name in part.outputs])
                 for part in plan.partitions
             ]
         try:
@@ -75,7 +77,10 @@ class Dealer:
         ]
 
     def _join(
-        self, fetches: Sequence[str], jobs: Sequence[Job], given: Sequence[Sequence[Sequence[Any]]]
+        self,
+        fetches: Sequence[str],
+        jobs: Sequence[DeviceJob],
+        given: Sequence[Sequence[Sequence[Any]]],
     ) -> list[Any]:
         # A name may be fetched twice, and then has a result of its own each time.
         found: dict[tuple[str, int], list[Any]] = {}

@@ -12,7 +12,7 @@ from tenure.core.errors import Error, Fail, Internal, ResourceExhausted
 from tenure.plan.steps import CallStep, DeviceStep, HostStep
 from tenure.plan.views import View
 from tenure.runtime.exchange import Exchange
-from tenure.runtime.frame import Frame, Unmet
+from tenure.runtime.frame import Frame, GuardFailure
 from tenure.runtime.values import shape_of
 
 # It is given the step's inputs, and what the run has to offer.
@@ -38,7 +38,7 @@ def call(
             afford([sum(x.nbytes for x in inputs if isinstance(x, np.ndarray))], UINT8)
             inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
         values = work(inputs, frame, cancellation, exchange)
-    except Unmet:
+    except GuardFailure:
         raise
     except Exception as error:
         try:

@@ -12,7 +12,7 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument
 from tenure.distributed.collectives import LocalTransport, Transport, algorithms
 from tenure.distributed.collectives.peers import Peers
-from tenure.distributed.device_group import Seat
+from tenure.distributed.device_group import Participant
 from tenure.distributed.rendezvous import Key, Rendezvous
 from tenure.plan.steps import AllReduceStep, CollectiveStep, RecvStep, SendStep, TransferStep
 from tenure.runtime.values import copied, shape_of
@@ -22,7 +22,7 @@ from tenure.runtime.values import copied, shape_of
 class Exchange:
     devices: Mapping[str, Device]
     rendezvous: Rendezvous
-    seat: Seat | None
+    participant: Participant | None
     transport: Transport | None = None  # for all-reduces, if they are not to use the rendezvous
 
     def __call__(self, step: TransferStep, inputs: Sequence[Any], stop: Cancellation) -> list[Any]:
@@ -37,13 +37,14 @@ class Exchange:
         if isinstance(step, AllReduceStep):
             return [self._all_reduce(step, inputs[0], stop)]
         assert isinstance(step, CollectiveStep)
-        if (seat := self.seat) is None:
+        if (participant := self.participant) is None:
             raise InvalidArgument("a collective must be needed for one of the model's outputs")
-        if step.group_size not in (None, seat.team_size):
+        if step.group_size not in (None, participant.group_size):
             raise InvalidArgument(
-                f"its group_size is {step.group_size}, but the context has {seat.team_size} devices"
+                f"its group_size is {step.group_size}, "
+                f"but the context has {participant.group_size} devices"
             )
-        return [seat.perform(step.number, step.operation, inputs[0], stop, step.axis)]
+        return [participant.perform(step.number, step.operation, inputs[0], stop, step.axis)]
 
     def _all_reduce(self, step: AllReduceStep, part: Array, stop: Cancellation) -> Array:
         members = tuple(self.devices[name] for name in step.members)

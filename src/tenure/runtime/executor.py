@@ -9,12 +9,12 @@ from tenure.core.budget import limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.ownership import Owner
-from tenure.distributed.device_group import Seat
-from tenure.distributed.parallel import together
+from tenure.distributed.device_group import Participant
+from tenure.distributed.parallel import run_parallel
 from tenure.distributed.rendezvous import Rendezvous
 from tenure.plan.device_memory import DeviceMemory
 from tenure.plan.steps import CollectiveStep, Plan
-from tenure.runtime.batch_splitter import Dealer, Job
+from tenure.runtime.batch_splitter import BatchSplitter, DeviceJob
 from tenure.runtime.constant_store import ConstantStore
 from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Limits, PlacedConstants
@@ -47,7 +47,7 @@ class Executor:
             Program(part, limits, load, owner, memories, idle_frames) for part in plan.partitions
         ]
         self._numbers = {part.device: number for number, part in enumerate(plan.partitions)}
-        self._dealer = Dealer(plan)
+        self._splitter = BatchSplitter(plan)
         self._alone = len(plan.partitions) == 1 and not self.has_peers
 
     def constants(self, store: ConstantStore) -> list[PlacedConstants]:
@@ -59,14 +59,14 @@ class Executor:
         feeds: Mapping[str, Any],
         fetches: Sequence[str],
         cancellation: Cancellation,
-        seat: Seat | None,
+        participant: Participant | None,
     ) -> list[Any]:
-        """Raises `Unmet` if the sizes of the feeds need another plan."""
+        """Raises `GuardFailure` if the sizes of the feeds need another plan."""
         if self._alone and self._memory_limit is None:
             results = self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
         else:
             with limited_to(self._memory_limit):
-                results = self._run_all(constants, feeds, fetches, cancellation, seat)
+                results = self._run_all(constants, feeds, fetches, cancellation, participant)
         self.has_served = True
         return results
 
@@ -76,21 +76,21 @@ class Executor:
         feeds: Mapping[str, Any],
         fetches: Sequence[str],
         cancellation: Cancellation,
-        seat: Seat | None,
+        participant: Participant | None,
     ) -> list[Any]:
         if self._alone:
             return self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
 
-        def do(job: Job, exchange: Exchange, stop: Cancellation) -> list[list[Any]]:
+        def do(job: DeviceJob, exchange: Exchange, stop: Cancellation) -> list[list[Any]]:
             number = self._numbers[job.device]
             run = partial(self._programs[number].run, constants[number])
             return [run(piece, job.fetches, stop, exchange) for piece in job.pieces]
 
-        def perform(jobs: Sequence[Job]) -> list[list[list[Any]]]:
+        def perform(jobs: Sequence[DeviceJob]) -> list[list[list[Any]]]:
             with closing(Rendezvous()) as rendezvous:
-                exchange = Exchange(self._devices, rendezvous, seat)
+                exchange = Exchange(self._devices, rendezvous, participant)
                 if len(jobs) == 1 and not self.has_peers:
                     return [do(jobs[0], exchange, cancellation)]
-                return together([partial(do, job, exchange) for job in jobs], cancellation)
+                return run_parallel([partial(do, job, exchange) for job in jobs], cancellation)
 
-        return self._dealer.run(feeds, fetches, perform)
+        return self._splitter.run(feeds, fetches, perform)

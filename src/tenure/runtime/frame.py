@@ -16,10 +16,10 @@ from tenure.core.sizes import RANK, Shape, Size, Symbol
 from tenure.core.system import memory
 from tenure.jit.pool import POOL
 from tenure.jit.scheduler import Job
-from tenure.plan.steps import THREADS, spell
+from tenure.plan.steps import THREADS, format_message
 from tenure.plan.views import Opaque, Operand, View
 from tenure.runtime import admission
-from tenure.runtime.step_table import Layout
+from tenure.runtime.step_table import StepTable
 
 _SLICE_NS = 25_000_000  # how long native code runs before Python looks at signals and deadlines
 _WORTH_SHARING_NS = 150_000  # of work: a worker takes about a third of this to wake
@@ -34,7 +34,7 @@ class Limits:
     checked: bool = False  # see `runtime.sanitizer`
 
 
-class Unmet(Exception):
+class GuardFailure(Exception):
     """The sizes of this run break an assumption of the plan, so it needs another."""
 
     def __init__(
@@ -58,7 +58,9 @@ class PlacedConstants:
         self.nested = nested
         # A frame keeps this between runs, to see that its registers are still right. It owns
         # nothing, so an idle frame holds no weights.
-        self.addresses = [(home, memory.address_of(array)) for home, array in arrays.items()]
+        self.addresses = [
+            (register, memory.address_of(array)) for register, array in arrays.items()
+        ]
 
     def clear(self) -> None:
         self.arrays.clear()
@@ -74,8 +76,8 @@ class Frame:
 
     _allocate: Callable[[tuple[int, ...], DType], Array] = staticmethod(memory.empty)
 
-    def __init__(self, layout: Layout, limits: Limits, constant_bytes: int) -> None:
-        self._layout = layout
+    def __init__(self, step_table: StepTable, limits: Limits, constant_bytes: int) -> None:
+        self._step_table = step_table
         self._limits = limits
         self.pool_size = POOL.size_for(limits.threads)
         self.known: dict[Symbol, int] = dict.fromkeys(THREADS.symbols, self.pool_size)
@@ -85,14 +87,14 @@ class Frame:
         self.claim: admission.Claim | None = None  # during a large run
         self.last_run = 0  # among its session's
         self._constant_addresses: object = None
-        self.registers = array("q", bytes(8 * layout.register_count))
-        self._cells = list(layout.calculator.blank)
-        self._blocks = [memory.Block() for _ in layout.phases]
+        self.registers = array("q", bytes(8 * step_table.register_count))
+        self._cells = list(step_table.evaluator.blank)
+        self._blocks = [memory.Block() for _ in step_table.phases]
         self._bindings: list[_Binding] = []  # of the first so many phases
         self._places: dict[int, tuple[tuple[int, ...], int, list[int]]] = {}  # by a view's id
         self._constant_bytes = constant_bytes
-        self.job = array("q", bytes(8 * (Job.ARGUMENTS + layout.most_arguments)))
-        self.job[Job.TABLE] = layout.table.buffer_info()[0]
+        self.job = array("q", bytes(8 * (Job.ARGUMENTS + step_table.most_arguments)))
+        self.job[Job.TABLE] = step_table.table.buffer_info()[0]
         self.job[Job.REGISTERS] = self.registers.buffer_info()[0]
         self.job[Job.THREADS] = limits.threads
         self.job[Job.SLICE_NS] = _SLICE_NS
@@ -134,20 +136,20 @@ class Frame:
             self.registers[register] = memory.address_of(result)
 
     def sizes_up_to(self, phase: int) -> dict[Symbol, int]:
-        so_far = self._layout.phases[: phase + 1]
+        so_far = self._step_table.phases[: phase + 1]
         return {
             symbol: self.known[symbol] for earlier in so_far for symbol, _, _ in earlier.symbols
         }
 
     def size(self, size: Size) -> int:
-        return size if isinstance(size, int) else self._cells[self._layout.calculator.cell(size)]
+        return size if isinstance(size, int) else self._cells[self._step_table.evaluator.cell(size)]
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(map(self.size, shape))
 
     def read(self, operand: Operand) -> Any:
         """The value itself, not a copy: it is valid only until the next step."""
-        register = self._layout.homes[operand.buffer]
+        register = self._step_table.buffer_registers[operand.buffer]
         held = (self.objects if register in self.objects else self.constants.arrays)[register]
         if isinstance(operand, Opaque):
             return held
@@ -168,7 +170,7 @@ class Frame:
         return found
 
     def write(self, operand: Operand, value: Any) -> None:
-        register = self._layout.homes[operand.buffer]
+        register = self._step_table.buffer_registers[operand.buffer]
         if isinstance(operand, View):
             flags = value.flags
             self.hold(register, value if flags.c_contiguous and flags.aligned else value.copy())
@@ -191,16 +193,16 @@ class Frame:
     def _settle(
         self, number: int, shapes: Sequence[tuple[int, ...]], stop: Cancellation
     ) -> "_Binding":
-        phase, cells = self._layout.phases[number], self._cells
+        phase, cells = self._step_table.phases[number], self._cells
         for symbol, source, axis in phase.symbols:
             shape = shapes[source]  # a wrong rank breaks a guard, or is reported by the step
             self.known[symbol] = len(shape) if axis == RANK else sum(shape[axis : axis + 1])
-        self._layout.calculator.fill(number, cells, self.known)
+        self._step_table.evaluator.fill(number, cells, self.known)
         for cell, guard in phase.guards:
             if cells[cell] and guard.violation:
-                raise Fail(spell(guard.violation, self.known))
+                raise Fail(format_message(guard.violation, self.known))
             if cells[cell]:
-                raise Unmet(self.sizes_up_to(number), in_mid_run=number > 0)
+                raise GuardFailure(self.sizes_up_to(number), in_mid_run=number > 0)
 
         slots = [cells[cell] for _, cell in phase.slots]
         results = [(register, self.shape(r.shape), r.dtype) for register, r in phase.results]

@@ -12,7 +12,7 @@ from tenure import ops
 from tenure.core.cancellation import Cancellation
 from tenure.core.sizes import Symbol
 from tenure.plan.steps import Body, NestedStep, Partition
-from tenure.runtime.frame import Frame, Unmet
+from tenure.runtime.frame import Frame, GuardFailure
 
 if TYPE_CHECKING:
     from tenure.runtime.program import Program
@@ -56,11 +56,11 @@ class _Variants:
             constants, sizes = outer.constants.nested[number], [outer.known[s] for s in symbols]
             try:
                 return program.run(constants, feeds, self._fetches, stop, None, tuple(sizes))
-            except Unmet as unmet:
-                if unmet.scope:
+            except GuardFailure as failure:
+                if failure.scope:
                     raise
-                example = unmet.joined(example)
-        raise Unmet(example, scope=self._scope)
+                example = failure.joined(example)
+        raise GuardFailure(example, scope=self._scope)
 
 
 def _row_major(value: Any) -> Any:

@@ -46,7 +46,7 @@ from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.nested import Inner, Nested
 from tenure.runtime.random_streams import is_seeded, next_attributes
 from tenure.runtime.sanitizer import CheckedFrame
-from tenure.runtime.step_table import Layout
+from tenure.runtime.step_table import StepTable
 from tenure.runtime.trace import EVENTS
 from tenure.runtime.values import copied, holds_maps, shape_of
 
@@ -74,23 +74,35 @@ class Program:
         self._limits = limits
         self._memories = memories
         self._idle = idle
-        self._layout = layout = Layout(partition)
-        homes = list(zip(layout.homes, partition.buffers, strict=True))
-        self._feeds = [(home, b.name, b.dtype) for home, b in homes if isinstance(b, Fed)]
-        self._per_run = [home for home, b in homes if isinstance(b, Fed | Result | Returned)]
-        self._recipes = {home: b.recipe for home, b in homes if isinstance(b, Constant)}
-        self._device_constants = {h: b for h, b in homes if isinstance(b, DeviceConstant)}
-        self._read_on_host = {layout.homes[buffer] for buffer in partition.buffers_in_use}
+        self._step_table = step_table = StepTable(partition)
+        buffer_registers = list(zip(step_table.buffer_registers, partition.buffers, strict=True))
+        self._feeds = [
+            (register, b.name, b.dtype) for register, b in buffer_registers if isinstance(b, Fed)
+        ]
+        self._per_run = [
+            register for register, b in buffer_registers if isinstance(b, Fed | Result | Returned)
+        ]
+        self._recipes = {
+            register: b.recipe for register, b in buffer_registers if isinstance(b, Constant)
+        }
+        self._device_constants = {
+            h: b for h, b in buffer_registers if isinstance(b, DeviceConstant)
+        }
+        self._read_on_host = {
+            step_table.buffer_registers[buffer] for buffer in partition.buffers_in_use
+        }
         self._constant_bytes = sum(recipe.nbytes for recipe in self._recipes.values())
         check_room(self._constant_bytes, limits.memory, "the model's weights")
         self._whole_results = {
-            name: layout.homes[output.buffer]
+            name: step_table.buffer_registers[output.buffer]
             for name, output in partition.outputs.items()
             if isinstance(result := partition.buffers[output.buffer], Result)
             and output == View.dense(output.buffer, *result)
         }
         self._addresses: dict[str, int] = outer._addresses if outer else self._link(owner)
-        self._kernels = {home: self._addresses[name] for name, home in layout.kernels.items()}
+        self._kernels = {
+            register: self._addresses[name] for name, register in step_table.kernels.items()
+        }
         self._nested: list[Program] = []
         loaded = owner.own(ExitStack(), ExitStack.close)
         works = {
@@ -98,7 +110,7 @@ class Program:
             for step in partition.steps
             if isinstance(step, CallStep)
         }
-        self._sequence = partial(sequence, partition, layout, works, checked=limits.checked)
+        self._sequence = partial(sequence, partition, step_table, works, checked=limits.checked)
         self._actions = self._sequence(timed=False)
         self._idle_frames = idle.new_stack(owner)
         self._most_idle_frames = max(2, POOL.threads)
@@ -110,8 +122,8 @@ class Program:
         nested = [program.constants(store) for program in self._nested]
         placed = PlacedConstants(dict(zip(self._recipes, arrays, strict=True)), nested)
         held: dict[int, Any] = placed.arrays  # these have no address that a kernel could use
-        for home, (recipe, provider) in self._device_constants.items():
-            held[home] = store.fetch_onto(recipe, self._memories[provider])
+        for register, (recipe, provider) in self._device_constants.items():
+            held[register] = store.fetch_onto(recipe, self._memories[provider])
         return placed
 
     def run(
@@ -136,17 +148,17 @@ class Program:
                 whole = self._whole_results
                 frame.bound = {whole[name]: bound[name] for name in bound.keys() & whole.keys()}
             shapes = []
-            for home, name, dtype in self._feeds:
+            for register, name, dtype in self._feeds:
                 feed = feeds.get(name)
                 if dtype is None:
-                    frame.objects[home] = feed
+                    frame.objects[register] = feed
                     shapes.append(shape_of(feed))
                 elif isinstance(feed, np.ndarray) and feed.dtype == dtype:
-                    frame.hold(home, feed)
+                    frame.hold(register, feed)
                     shapes.append(feed.shape)
                 elif isinstance(feed, DeviceArray):
-                    if home in self._read_on_host:
-                        frame.hold(home, feed.numpy())
+                    if register in self._read_on_host:
+                        frame.hold(register, feed.numpy())
                     shapes.append(feed.shape)
                 else:
                     raise Fail(f"input {name} of its body is not a tensor of {dtype}")
@@ -161,8 +173,8 @@ class Program:
             raise ResourceExhausted(f"the run ran out of memory: {error}") from None
         finally:
             frame.constants, frame.bound = NO_CONSTANTS, None
-            for home in self._per_run:
-                frame.objects.pop(home, None)
+            for register in self._per_run:
+                frame.objects.pop(register, None)
             claim, frame.claim = frame.claim, None
             is_needed_elsewhere = claim and admission.is_contended()
             if len(self._idle_frames) < self._most_idle_frames and not is_needed_elsewhere:
@@ -183,9 +195,9 @@ class Program:
 
     def _new_frame(self) -> Frame:
         kind = CheckedFrame if self._limits.checked else Frame
-        frame = kind(self._layout, self._limits, self._constant_bytes)
-        for home, address in self._kernels.items():
-            frame.registers[home] = address
+        frame = kind(self._step_table, self._limits, self._constant_bytes)
+        for register, address in self._kernels.items():
+            frame.registers[register] = address
         return frame
 
     def _work(self, step: CallStep, load: Loader, loaded: ExitStack, owner: Owner) -> Work:
@@ -222,8 +234,8 @@ class Program:
         results: list[Any] = []
         given = set()
         for name in fetches:
-            home = self._whole_results.get(name)
-            if home is None or home in given:
+            register = self._whole_results.get(name)
+            if register is None or register in given:
                 value = frame.read(self._partition.outputs[name])
                 if type(value) is np.ndarray:
                     value = _copy(value, bound.get(name))
@@ -235,8 +247,8 @@ class Program:
                     value = copied(value)
                 results.append(value)
             else:
-                results.append(frame.objects[home])
-                given.add(home)
+                results.append(frame.objects[register])
+                given.add(register)
         return results
 
 

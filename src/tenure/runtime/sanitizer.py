@@ -35,11 +35,11 @@ class CheckedFrame(Frame):
         return [_vacancy()] * len(slots), False
 
 
-class Warden:
+class Sanitizer:
     """Lets a partition's temporaries in and out of their slots, and inspects what steps leave."""
 
-    def __init__(self, partition: Partition, homes: Sequence[int]) -> None:
-        self._partition, self._homes = partition, homes
+    def __init__(self, partition: Partition, buffer_registers: Sequence[int]) -> None:
+        self._partition, self._buffer_registers = partition, buffer_registers
         self._arrivals: defaultdict[int, list[tuple[int, Size]]] = defaultdict(list)  # by step id
         self._departures: defaultdict[int, list[int]] = defaultdict(list)
         first = {o.buffer: step for step in reversed(partition.steps) for o in step.operands}
@@ -47,9 +47,9 @@ class Warden:
         outputs = {output.buffer for output in partition.outputs.values()}
         for index in first:
             if isinstance(buffer := partition.buffers[index], Temporary):
-                self._arrivals[id(first[index])].append((homes[index], buffer.nbytes))
+                self._arrivals[id(first[index])].append((buffer_registers[index], buffer.nbytes))
                 if index not in outputs:
-                    self._departures[id(last[index])].append(homes[index])
+                    self._departures[id(last[index])].append(buffer_registers[index])
 
     def around(self, step: Step, action: Callable[..., None]) -> Callable[..., None]:
         return partial(self._perform, step, action)
@@ -62,7 +62,7 @@ class Warden:
         action(frame, *rest)
         for index in {operand.buffer for operand in step.operands}:
             writable = isinstance(self._partition.buffers[index], Temporary | Result)
-            if writable and guard_pages.is_underrun(frame.objects[self._homes[index]]):
+            if writable and guard_pages.is_underrun(frame.objects[self._buffer_registers[index]]):
                 nodes = ", ".join(map(str, step.origins))
                 raise Internal(f"{step.action}, for {nodes}, wrote before the start of a tensor")
         for slot in self._departures.get(id(step), ()):

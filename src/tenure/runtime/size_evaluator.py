@@ -15,7 +15,7 @@ def _divide(dividend: int, divisor: int) -> int:
     return dividend // divisor if divisor else 0
 
 
-class Calculator:
+class SizeEvaluator:
     """Gives each size a cell in a list, and fills the cells of one phase at a time."""
 
     def __init__(self, phases: Phases) -> None:

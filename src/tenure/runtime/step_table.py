@@ -22,7 +22,7 @@ from tenure.plan.steps import (
     Temporary,
 )
 from tenure.plan.views import View
-from tenure.runtime.size_evaluator import Calculator
+from tenure.runtime.size_evaluator import SizeEvaluator
 
 
 @dataclass
@@ -38,13 +38,13 @@ class Phase:
     returned: list[int] = field(default_factory=list)  # cells of the bytes that steps allocate
 
 
-class Layout:
+class StepTable:
     def __init__(self, partition: Partition) -> None:
         self._timing = Phases(partition.steps)
-        self.calculator = Calculator(self._timing)
+        self.evaluator = SizeEvaluator(self._timing)
         self.phases = [Phase() for _ in range(self._timing.count)]
         self._registers: dict[object, int] = {}
-        self.homes = self._place_buffers(partition)  # the register of each buffer
+        self.buffer_registers = self._place_buffers(partition)  # the register of each buffer
 
         feeds = [buffer for buffer in partition.buffers if isinstance(buffer, Fed)]
         first = self.phases[0].symbols
@@ -53,18 +53,18 @@ class Layout:
         for phase, binder in zip(self.phases[1:], self._timing.binders, strict=True):
             phase.symbols += [(s, n, s.axis) for s, n in binder.binds]
         for guard in partition.guards:
-            self._phase(guard.excess).guards.append((self.calculator.cell(guard.excess), guard))
+            self._phase(guard.excess).guards.append((self.evaluator.cell(guard.excess), guard))
         calls = [step for step in partition.steps if isinstance(step, CallStep)]
         for nbytes in {o.nbytes for step in calls for o in step.outputs if isinstance(o, View)}:
-            self._phase(nbytes).returned.append(self.calculator.cell(nbytes))
+            self._phase(nbytes).returned.append(self.evaluator.cell(nbytes))
         exposed = [operand for step in calls for operand in step.operands]
         for view in (o for o in (*exposed, *partition.outputs.values()) if isinstance(o, View)):
             for size in (*view.shape, *view.strides, view.offset):
-                self.calculator.cell(size)
+                self.evaluator.cell(size)
 
         self.native_steps = [step for step in partition.steps if isinstance(step, NativeStep)]
         for step in self.native_steps:
-            self.calculator.cell(step.products)
+            self.evaluator.cell(step.products)
         self.kernels = {step.code.symbol: self._register(step.code) for step in self.native_steps}
         records = [self._record(step) for step in self.native_steps]
         offsets = accumulate(map(len, records), initial=len(records) + 1)
@@ -73,36 +73,39 @@ class Layout:
         self.register_count = len(self._registers)
 
     def _place_buffers(self, partition: Partition) -> list[int]:
-        homes = []
+        buffer_registers = []
         tenants: defaultdict[int, set[Size]] = defaultdict(set)
         for index, buffer in enumerate(partition.buffers):
             key = ("slot", buffer.slot) if isinstance(buffer, Temporary) else ("buffer", index)
-            homes.append(home := self._register(key))
+            buffer_registers.append(register := self._register(key))
             if isinstance(buffer, Temporary):
-                tenants[home].add(buffer.nbytes)
+                tenants[register].add(buffer.nbytes)
             elif isinstance(buffer, Result):
-                self._phase(*buffer.shape).results.append((home, buffer))
+                self._phase(*buffer.shape).results.append((register, buffer))
             elif isinstance(buffer, Computed):
-                self._phase(*buffer.elements).computed.append((home, buffer))
+                self._phase(*buffer.elements).computed.append((register, buffer))
                 for size in buffer.elements:
-                    self.calculator.cell(size)
-        for home, sizes in tenants.items():
-            self._phase(*sizes).slots.append((home, self.calculator.largest(sizes)))
-        return homes
+                    self.evaluator.cell(size)
+        for register, sizes in tenants.items():
+            self._phase(*sizes).slots.append((register, self.evaluator.largest(sizes)))
+        return buffer_registers
 
     def _record(self, step: NativeStep) -> list[int]:
         zero = self._size(0)
         pairs = [self.kernels[step.code.symbol], zero]
         for word in (step.tasks, *step.arguments):
             if isinstance(word, View):
-                pairs += self.homes[word.buffer], self._size(word.offset * word.dtype.itemsize)
+                pairs += (
+                    self.buffer_registers[word.buffer],
+                    self._size(word.offset * word.dtype.itemsize),
+                )
             else:
                 pairs += self._size(word), zero
         return pairs
 
     def _size(self, size: Size) -> int:
         if size not in self._registers:
-            self._phase(size).sizes.append((self._register(size), self.calculator.cell(size)))
+            self._phase(size).sizes.append((self._register(size), self.evaluator.cell(size)))
         return self._registers[size]
 
     def _register(self, key: object) -> int:

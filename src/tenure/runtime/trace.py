@@ -19,7 +19,7 @@ class Event(NamedTuple):
     products: int = 0
 
 
-MOST_EVENTS = 500_000  # which take about 100 MB. Later ones are dropped.
+MAX_EVENTS = 500_000  # which take about 100 MB. Later ones are dropped.
 EVENTS: ContextVar[list[Event] | None] = ContextVar("events", default=None)
 
 

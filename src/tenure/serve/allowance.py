@@ -2,7 +2,7 @@
 
 from http import HTTPStatus
 
-from tenure.serve.http_errors import Refusal
+from tenure.serve.http_errors import HttpError
 
 _MIN_TIGHT_BYTES = 128 << 20
 
@@ -38,8 +38,10 @@ class Claim:
             bound = f"the {allowance.capacity:,} bytes that this server has for bodies and answers"
             if self._nbytes + nbytes > allowance.capacity:
                 cause = f"the request needs more than {bound}"
-                raise Refusal(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-            raise Refusal(f"other requests hold too much of {bound}", HTTPStatus.TOO_MANY_REQUESTS)
+                raise HttpError(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+            raise HttpError(
+                f"other requests hold too much of {bound}", HTTPStatus.TOO_MANY_REQUESTS
+            )
         self._nbytes += nbytes
         allowance.used += nbytes
         allowance.peak = max(allowance.peak, allowance.used)

@@ -17,7 +17,7 @@ from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.auth import refuse
 from tenure.serve.bodies import Bodies
 from tenure.serve.calls import JSON_LENGTH
-from tenure.serve.http_errors import Refusal, quote
+from tenure.serve.http_errors import HttpError, quote
 from tenure.serve.inference import Inference
 from tenure.serve.metrics import Metrics
 from tenure.serve.parsers import MAX_INLINE_BYTES, Parsers
@@ -44,7 +44,7 @@ class _Endpoints:
     async def ready(self) -> messages.Ready:
         """Whether every model that the server started with has come to serve."""
         if not self._repository.is_ready:
-            raise Refusal("not every model has loaded; the repository index says why", _NOT_READY)
+            raise HttpError("not every model has loaded; the repository index says why", _NOT_READY)
         return messages.Ready(ready=True)
 
     async def server_metadata(self) -> messages.ServerMetadata:
@@ -54,9 +54,9 @@ class _Endpoints:
     async def model_ready(self, request: Request) -> messages.ModelReady:
         try:
             name = self._repository.find(**request.path_params).key.name
-        except Refusal as refusal:
+        except HttpError as refusal:
             status = refusal.status if refusal.status < 500 else _NOT_READY
-            raise Refusal(str(refusal), status) from None
+            raise HttpError(str(refusal), status) from None
         return messages.ModelReady(name=name, ready=True)
 
     async def model_metadata(self, request: Request) -> messages.ModelMetadata:
@@ -77,12 +77,12 @@ class _Endpoints:
                 with closing(Claim(self._allowance)) as claim:
                     body = await self._bodies.read(request, claim)
         except TimeoutError:
-            raise Refusal("the body did not arrive in time", HTTPStatus.REQUEST_TIMEOUT) from None
+            raise HttpError("the body did not arrive in time", HTTPStatus.REQUEST_TIMEOUT) from None
         only_ready = messages.parse(messages.IndexRequest, body or b"{}").ready
         return [e for e in self._repository.index() if e.state == "READY" or not only_ready]
 
     async def control(self) -> None:
-        raise Refusal("this server follows its folder: add, replace or remove the model's file")
+        raise HttpError("this server follows its folder: add, replace or remove the model's file")
 
     async def metrics(self) -> Response:
         """In Prometheus's text format."""
@@ -104,7 +104,7 @@ def create_app(
         redoc_url=None,
         redirect_slashes=False,
         responses={"default": {"model": messages.Error, "description": "A refusal."}},
-        exception_handlers={Refusal: _refused, MemoryError: _refused, HTTPException: _unrouted},
+        exception_handlers={HttpError: _refused, MemoryError: _refused, HTTPException: _unrouted},
     )
     endpoints = _Endpoints(repository, settings, metrics, allowance)
     _add_for_models(  # first, since routes are tried in order
@@ -167,9 +167,9 @@ def _complete(description: dict[str, Any], *, needs_token: bool) -> None:
 
 
 async def _refused(_: Request, error: Exception) -> Response:
-    return refuse(Refusal.of(error))
+    return refuse(HttpError.of(error))
 
 
 async def _unrouted(request: Request, error: HTTPException) -> Response:
     cause = f"there is no endpoint {request.method} {quote(request.scope['path'])}"
-    return refuse(Refusal(cause, error.status_code), error.headers)
+    return refuse(HttpError(cause, error.status_code), error.headers)

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tenure.serve.http_errors import Refusal
+from tenure.serve.http_errors import HttpError
 
 # Probes and browsers send no token, and none of these tells anything of the models.
 _OPEN = frozenset({"/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"})
@@ -19,14 +19,14 @@ _ADVICE: dict[int, dict[str, str]] = {
 }
 
 
-def refuse(refusal: Refusal, headers: Mapping[str, str] | None = None) -> Response:
+def refuse(refusal: HttpError, headers: Mapping[str, str] | None = None) -> Response:
     body = json.dumps({"error": str(refusal)})
     return Response(
         body, refusal.status, headers or _ADVICE.get(refusal.status), "application/json"
     )
 
 
-class Gate:
+class AuthMiddleware:
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app = app
         self._digest = None if token is None else hashlib.sha256(token.encode()).digest()
@@ -35,10 +35,10 @@ class Gate:
         app = self._app
         if not self._admits(scope):
             cause = "this server needs the header 'Authorization: Bearer TOKEN', with its token"
-            app = refuse(Refusal(cause, HTTPStatus.UNAUTHORIZED))
+            app = refuse(HttpError(cause, HTTPStatus.UNAUTHORIZED))
         elif b"%2f" in scope["raw_path"].lower() or b"/../" in scope["raw_path"]:
             # Routing would take these for parts of the path, and not of the name.
-            app = refuse(Refusal("a model's name or version cannot have path characters"))
+            app = refuse(HttpError("a model's name or version cannot have path characters"))
         await app(scope, receive, send)
 
     def _admits(self, scope: Scope) -> bool:

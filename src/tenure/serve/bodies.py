@@ -7,7 +7,7 @@ from http import HTTPStatus
 from starlette.requests import ClientDisconnect, Request
 
 from tenure.serve.allowance import Claim
-from tenure.serve.http_errors import HUNG_UP, Refusal, quote
+from tenure.serve.http_errors import HUNG_UP, HttpError, quote
 
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _ARRIVING_BYTES = 1 << 30
@@ -25,7 +25,7 @@ class Bodies:
         headers = request.headers
         encoding = headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
-            raise Refusal(
+            raise HttpError(
                 f"Content-Encoding is {quote(encoding)}, but only gzip and deflate are understood",
                 HTTPStatus.UNSUPPORTED_MEDIA_TYPE,
             )
@@ -40,12 +40,12 @@ class Bodies:
             async for chunk in request.stream():
                 if len(chunk) > self._room:
                     cause = "too many large bodies are arriving at once"
-                    raise Refusal(cause, HTTPStatus.TOO_MANY_REQUESTS)
+                    raise HttpError(cause, HTTPStatus.TOO_MANY_REQUESTS)
                 self._extend(body, chunk, claim)
                 self._room -= len(chunk)
             return body
         except ClientDisconnect:
-            raise Refusal("the client hung up", HUNG_UP) from None
+            raise HttpError("the client hung up", HUNG_UP) from None
         finally:
             self._room += len(body)
 
@@ -59,9 +59,9 @@ class Bodies:
                     rest = inflater.unconsumed_tail
                     await asyncio.sleep(0)
         except zlib.error as error:
-            raise Refusal(f"the body is not {encoding} data: {error}") from None
+            raise HttpError(f"the body is not {encoding} data: {error}") from None
         if not inflater.eof or inflater.unused_data:
-            raise Refusal(f"the body is not one whole {encoding} stream")
+            raise HttpError(f"the body is not one whole {encoding} stream")
         return body
 
     def _extend(self, body: bytearray, chunk: bytes, claim: Claim) -> None:
@@ -72,7 +72,7 @@ class Bodies:
 
 def _check(size: int, limit: int) -> None:
     if size > limit:
-        raise Refusal(
+        raise HttpError(
             f"the body is over this server's limit of {limit:,} bytes",
             HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         )

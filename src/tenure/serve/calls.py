@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tenure.serve import messages, tensors
-from tenure.serve.http_errors import Refusal, quote
+from tenure.serve.http_errors import HttpError, quote
 from tenure.serve.signature import Signature
 from tenure.serve.tensors import Array
 
@@ -42,7 +42,7 @@ def _json_length(header: str | None, most: int) -> int:
     if header is None:
         return most
     if not (header.isdecimal() and len(header) < 20 and int(header) <= most):
-        raise Refusal(f"{JSON_LENGTH} is {quote(header)}, but the body has {most} bytes")
+        raise HttpError(f"{JSON_LENGTH} is {quote(header)}, but the body has {most} bytes")
     return int(header)
 
 
@@ -52,31 +52,33 @@ def _feeds(
     feeds = {}
     for given in inputs:
         if (port := signature.inputs.get(given.name)) is None:
-            raise Refusal(f"the model has no input {quote(given.name)}, only {[*signature.inputs]}")
+            raise HttpError(
+                f"the model has no input {quote(given.name)}, only {[*signature.inputs]}"
+            )
         size = given.parameters.binary_data_size if given.parameters else None
         try:
             if given.name in feeds:
-                raise Refusal("is given twice")
+                raise HttpError("is given twice")
             if given.datatype != port.datatype:
-                raise Refusal(f"is {quote(given.datatype)}, but the model takes {port.datatype}")
+                raise HttpError(f"is {quote(given.datatype)}, but the model takes {port.datatype}")
             feeds[given.name] = _tensor(given, size, binary)
-        except Refusal as problem:
-            raise Refusal(f"input {given.name!r} {problem}") from None
+        except HttpError as problem:
+            raise HttpError(f"input {given.name!r} {problem}") from None
         binary = binary[size or 0 :]
     if binary:
-        raise Refusal(f"the body ends in {len(binary)} bytes that no binary_data_size claims")
+        raise HttpError(f"the body ends in {len(binary)} bytes that no binary_data_size claims")
     return feeds
 
 
 def _tensor(given: messages.Input, size: int | None, binary: memoryview) -> Array:
     if size is None:
         if given.data is None:
-            raise Refusal("has neither data nor a binary_data_size")
+            raise HttpError("has neither data nor a binary_data_size")
         return tensors.from_json(given.data, given.datatype, given.shape)
     if given.data is not None:
-        raise Refusal("has both data and a binary_data_size")
+        raise HttpError("has both data and a binary_data_size")
     if size > len(binary):
-        raise Refusal(
+        raise HttpError(
             f"has a binary_data_size of {size}, but only {len(binary)} bytes are left after the "
             f"JSON, whose length {JSON_LENGTH} gives"
         )
@@ -91,9 +93,9 @@ def _outputs(
         # A session would give any inner value, and so the weights.
         if output.name not in signature.outputs:
             known = [*signature.outputs]
-            raise Refusal(f"the model serves no output {quote(output.name)}, only {known}")
+            raise HttpError(f"the model serves no output {quote(output.name)}, only {known}")
         if output.name in outputs:
-            raise Refusal(f"output {output.name!r} is asked for twice")
+            raise HttpError(f"output {output.name!r} is asked for twice")
         is_binary = output.parameters.binary_data if output.parameters else None
         outputs[output.name] = all_binary if is_binary is None else is_binary
     return outputs or dict.fromkeys(signature.outputs, all_binary)

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
-from tenure.serve.http_errors import Refusal
+from tenure.serve.http_errors import HttpError
 
 T = TypeVar("T")
 
@@ -43,7 +43,7 @@ class Child:
         except (OSError, EOFError, pickle.UnpicklingError):
             self.close()
             cause = f"the process that was {self._activity} ended with status {process.returncode}"
-            raise Refusal(cause, HTTPStatus.SERVICE_UNAVAILABLE) from None
+            raise HttpError(cause, HTTPStatus.SERVICE_UNAVAILABLE) from None
         except BaseException:  # the pipes are in mid-message
             self.close()
             raise

@@ -7,9 +7,9 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from tenure.serve.auth import refuse
-from tenure.serve.http_errors import Refusal
+from tenure.serve.http_errors import HttpError
 
-MOST_HEAD_BYTES = 64 << 10
+MAX_HEAD_BYTES = 64 << 10
 MAX_PIPELINED = 1024  # requests that a client has sent ahead of their answers
 PIECE_BYTES = 256 << 10  # a client that moves this much of a body or an answer has made progress
 
@@ -21,7 +21,7 @@ class Connection(HttpToolsProtocol):
     Bodies and answers have to make progress, which `check_progress` enforces.
     """
 
-    _room = MOST_HEAD_BYTES  # for more bytes that are not of a body
+    _room = MAX_HEAD_BYTES  # for more bytes that are not of a body
     _received = 0  # bytes of bodies, since the last progress
     _stalled_s = 0.0
 
@@ -47,7 +47,7 @@ class Connection(HttpToolsProtocol):
         if awaits_reader:
             self._abort()
         else:
-            self._refuse(Refusal("the body is arriving too slowly", HTTPStatus.REQUEST_TIMEOUT))
+            self._refuse(HttpError("the body is arriving too slowly", HTTPStatus.REQUEST_TIMEOUT))
 
     def resume_writing(self) -> None:
         self._stalled_s = 0.0
@@ -65,21 +65,23 @@ class Connection(HttpToolsProtocol):
             except httptools.HttpParserUpgrade as upgrade:
                 rest = memoryview(self._decline_upgrade() + rest[upgrade.args[0] :])
             except httptools.HttpParserError as error:
-                self._refuse(Refusal(f"the request is not valid HTTP/1.1: {error}"))
+                self._refuse(HttpError(f"the request is not valid HTTP/1.1: {error}"))
             if len(self._unanswered) > MAX_PIPELINED:
                 self._abort()
             elif not self._room:
-                cause = f"the URL and headers are over this server's limit of {MOST_HEAD_BYTES:,}"
-                self._refuse(Refusal(f"{cause} bytes", HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE))
+                cause = f"the URL and headers are over this server's limit of {MAX_HEAD_BYTES:,}"
+                self._refuse(
+                    HttpError(f"{cause} bytes", HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+                )
 
     def on_headers_complete(self) -> None:
-        self._room = MOST_HEAD_BYTES
+        self._room = MAX_HEAD_BYTES
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self._unanswered.append(self.cycle)
 
     def on_body(self, body: bytes) -> None:
-        self._room = MOST_HEAD_BYTES
+        self._room = MAX_HEAD_BYTES
         self._received += len(body)
         if self._received >= PIECE_BYTES:
             self._received, self._stalled_s = 0, 0.0
@@ -104,7 +106,7 @@ class Connection(HttpToolsProtocol):
         """
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         if method == b"CONNECT":  # an upgrade whatever its headers say
-            self._refuse(Refusal("this server is no proxy", HTTPStatus.METHOD_NOT_ALLOWED))
+            self._refuse(HttpError("this server is no proxy", HTTPStatus.METHOD_NOT_ALLOWED))
         self.parser = httptools.HttpRequestParser(self)
         fields = (b":".join(field) for field in self.headers if field[0] != b"upgrade")
         return b"\r\n".join([b"%b %b HTTP/%b" % (method, self.url, version), *fields, b"", b""])
@@ -123,7 +125,7 @@ class Connection(HttpToolsProtocol):
         if not self._unanswered:
             self.transport.close()
 
-    def _refuse(self, refusal: Refusal) -> None:
+    def _refuse(self, refusal: HttpError) -> None:
         """Close the connection, with the reason unless that would land inside another answer."""
         if not self.transport.is_closing() and not any(
             cycle.response_started for cycle in self._unanswered

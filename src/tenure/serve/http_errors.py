@@ -29,15 +29,15 @@ _BRIEF = reprlib.Repr()
 _BRIEF.maxlevel, _BRIEF.maxstring = 2, 80
 
 
-class Refusal(Exception):
+class HttpError(Exception):
     def __init__(self, cause: str, status: int = HTTPStatus.BAD_REQUEST) -> None:
         super().__init__(cause)
         self.status = int(status)
 
     @classmethod
-    def of(cls, error: Exception) -> "Refusal":
+    def of(cls, error: Exception) -> "HttpError":
         """A new one, which has no traceback to keep a run's tensors alive."""
-        if isinstance(error, Refusal):
+        if isinstance(error, HttpError):
             return cls(str(error), error.status)
         status = next((status for kinds, status in _STATUSES if isinstance(error, kinds)), None)
         if status == HTTPStatus.BAD_REQUEST:  # it names nodes, which may look like paths
@@ -52,7 +52,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, errors.Error):
         text = error.detail
     else:
-        text = str(error) if isinstance(error, Refusal) else f"{type(error).__name__}: {error}"
+        text = str(error) if isinstance(error, HttpError) else f"{type(error).__name__}: {error}"
     return text.encode(errors="backslashreplace").decode()
 
 

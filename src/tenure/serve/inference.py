@@ -12,11 +12,11 @@ from tenure.serve.answers import Answer, write_answer
 from tenure.serve.auth import refuse
 from tenure.serve.bodies import Bodies
 from tenure.serve.calls import JSON_LENGTH, Call, read_call, text_bytes
-from tenure.serve.http_errors import HUNG_UP, Refusal
+from tenure.serve.http_errors import HUNG_UP, HttpError
 from tenure.serve.metrics import Metrics
 from tenure.serve.parsers import Parsers
 from tenure.serve.repository import Loaded, Repository
-from tenure.serve.scheduler import Job, Scheduler
+from tenure.serve.scheduler import InferenceJob, Scheduler
 from tenure.serve.settings import Settings
 from tenure.serve.tensors import Array
 
@@ -45,11 +45,11 @@ class Inference:
         except TimeoutError:
             allowed = (deadline.when() or begun) - begun
             cause = f"the request did not finish within its timeout of {allowed:.3f} s"
-            response = refuse(Refusal(cause, HTTPStatus.REQUEST_TIMEOUT))
+            response = refuse(HttpError(cause, HTTPStatus.REQUEST_TIMEOUT))
         except asyncio.CancelledError:  # only a server that will not wait for its drain does that
-            response = refuse(Refusal("the server is stopping", HTTPStatus.SERVICE_UNAVAILABLE))
+            response = refuse(HttpError("the server is stopping", HTTPStatus.SERVICE_UNAVAILABLE))
         except Exception as error:
-            response = refuse(Refusal.of(error))
+            response = refuse(HttpError.of(error))
         if not isinstance(response, Answer):
             claim.close()
         self._metrics.requests.labels(label, response.status_code).inc()
@@ -63,7 +63,9 @@ class Inference:
         # Nothing is awaited from here until it is in the queue, so no reload comes between.
         if call.timeout and call.timeout < self._settings.timeout:
             deadline.reschedule(begun + call.timeout)
-        results = await _run(loaded.scheduler, Job(tuple(call.outputs), call.feeds), request)
+        results = await _run(
+            loaded.scheduler, InferenceJob(tuple(call.outputs), call.feeds), request
+        )
         shapes = {port: feed.shape for port, feed in call.feeds.items()}
         self._repository.shapes[loaded.key.name] = shapes
         return await write_answer(call, loaded.key, results, claim)
@@ -80,7 +82,7 @@ class Inference:
         return loaded, call
 
 
-async def _run(scheduler: Scheduler, job: Job, request: Request) -> list[Array]:
+async def _run(scheduler: Scheduler, job: InferenceJob, request: Request) -> list[Array]:
     scheduler.submit(job)
     hang_up = asyncio.ensure_future(request.receive())  # all that can follow a whole body
     either: list[asyncio.Future[Any]] = [job.outcome, hang_up]
@@ -90,7 +92,7 @@ async def _run(scheduler: Scheduler, job: Job, request: Request) -> list[Array]:
         hang_up.cancel()
         scheduler.withdraw(job)
     if job.outcome.cancelled():
-        raise Refusal("the client hung up", HUNG_UP)
-    if isinstance(outcome := job.outcome.result(), Refusal):
-        raise Refusal.of(outcome)  # raising that one would tie it to its job
+        raise HttpError("the client hung up", HUNG_UP)
+    if isinstance(outcome := job.outcome.result(), HttpError):
+        raise HttpError.of(outcome)  # raising that one would tie it to its job
     return outcome

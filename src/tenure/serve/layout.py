@@ -46,7 +46,7 @@ def is_name(name: str) -> bool:
     return name.isprintable() and not name.startswith(".") and not {"/", "\\"} & set(name)
 
 
-class Layout:
+class RepositoryLayout:
     """`root` is one file, or a folder of NAME.onnx and NAME/VERSION/model.onnx."""
 
     def __init__(self, root: Path) -> None:

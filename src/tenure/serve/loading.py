@@ -16,10 +16,10 @@ from tenure.serve.tensors import DTYPES
 Shapes: TypeAlias = Mapping[str, Sequence[int]]
 
 _WARM_UP_S = 5.0
-_MOST_WARM_UP_ELEMENTS = 1 << 25
+_MAX_WARM_UP_ELEMENTS = 1 << 25
 
 
-class Order(NamedTuple):
+class LoadRequest(NamedTuple):
     """All that a load follows from, as plain data."""
 
     path: Path
@@ -30,7 +30,7 @@ class Order(NamedTuple):
 
 
 def load(
-    order: Order, cluster: tenure.Cluster | None = None, split: Split | None = None
+    order: LoadRequest, cluster: tenure.Cluster | None = None, split: Split | None = None
 ) -> tuple[tenure.InferenceSession, Signature]:
     options = tenure.SessionOptions()
     options.intra_op_num_threads = order.threads
@@ -60,7 +60,7 @@ def _warm_up(session: tenure.InferenceSession, signature: Signature, shapes: Sha
     """
     ports = signature.inputs
     shapes = {name: shapes.get(name, [*map(abs, port.shape)]) for name, port in ports.items()}
-    if sum(math.prod(filter(None, shape)) for shape in shapes.values()) > _MOST_WARM_UP_ELEMENTS:
+    if sum(math.prod(filter(None, shape)) for shape in shapes.values()) > _MAX_WARM_UP_ELEMENTS:
         return
     with suppress(tenure.errors.Error, MemoryError):
         feeds = {

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import from_json
 
-from tenure.serve.http_errors import Refusal, quote
+from tenure.serve.http_errors import HttpError, quote
 
-MOST_AXES = 32
-MOST_TENSORS = 1 << 14  # of the inputs, and of the outputs
-MOST_CONTAINERS = 1 << 22  # arrays and objects. Each takes 20 times the memory of its text.
+MAX_AXES = 32
+MAX_TENSORS = 1 << 14  # of the inputs, and of the outputs
+MAX_CONTAINERS = 1 << 22  # arrays and objects. Each takes 20 times the memory of its text.
 
 
 def whole(given: object) -> object:
@@ -36,7 +36,7 @@ class InputParameters(Message):
 class Input(Message):
     name: str
     datatype: str
-    shape: Annotated[list[Count], Field(max_length=MOST_AXES, fail_fast=True)]
+    shape: Annotated[list[Count], Field(max_length=MAX_AXES, fail_fast=True)]
     data: Elements | None = None
     parameters: InputParameters | None = None
 
@@ -62,9 +62,9 @@ class RequestParameters(Message):
 
 class InferenceRequest(Message):
     id: str | None = None
-    inputs: Annotated[list[Input], Field(max_length=MOST_TENSORS, fail_fast=True)]
+    inputs: Annotated[list[Input], Field(max_length=MAX_TENSORS, fail_fast=True)]
     outputs: (
-        Annotated[list[RequestedOutput], Field(max_length=MOST_TENSORS, fail_fast=True)] | None
+        Annotated[list[RequestedOutput], Field(max_length=MAX_TENSORS, fail_fast=True)] | None
     ) = None
     parameters: RequestParameters | None = None
 
@@ -133,15 +133,15 @@ M = TypeVar("M", bound=Message)
 
 def parse(kind: type[M], text: bytes | bytearray) -> M:
     """NaN and Infinity count as numbers, since tritonclient writes them."""
-    if text.count(b"[") + text.count(b"{") > MOST_CONTAINERS:
-        raise Refusal(
-            f"the JSON has over {MOST_CONTAINERS:,} opening brackets. Send flat or binary data.",
+    if text.count(b"[") + text.count(b"{") > MAX_CONTAINERS:
+        raise HttpError(
+            f"the JSON has over {MAX_CONTAINERS:,} opening brackets. Send flat or binary data.",
             HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
         )
     try:
         content = from_json(text.removeprefix(b"\xef\xbb\xbf"), cache_strings=False)
     except ValueError as error:
-        raise Refusal(f"the request is not valid JSON: {error}") from None
+        raise HttpError(f"the request is not valid JSON: {error}") from None
     try:
         return kind.model_validate(content)
     except ValidationError as error:
@@ -150,9 +150,9 @@ def parse(kind: type[M], text: bytes | bytearray) -> M:
     place = "".join(steps).removeprefix(".") or "the request"
     match problem["type"]:
         case "missing":
-            raise Refusal(f"{place} is missing")
+            raise HttpError(f"{place} is missing")
         case "none_required" | "literal_error":  # ignoring it would change the answer
-            raise Refusal(f"{place} belongs to an extension that this server does not have")
+            raise HttpError(f"{place} belongs to an extension that this server does not have")
         case "model_type":
-            raise Refusal(f"{place} is {quote(problem['input'])}, not a JSON object")
-    raise Refusal(f"{place} is {quote(problem['input'])}: {problem['msg'].lower()}")
+            raise HttpError(f"{place} is {quote(problem['input'])}, not a JSON object")
+    raise HttpError(f"{place} is {quote(problem['input'])}: {problem['msg'].lower()}")

@@ -14,9 +14,9 @@ import watchfiles
 import tenure
 from tenure.serve import loading
 from tenure.serve.http_errors import explain, without_paths
-from tenure.serve.layout import Files, Key, Layout
+from tenure.serve.layout import Files, Key, RepositoryLayout
 from tenure.serve.metrics import Metrics
-from tenure.serve.precompiler import Understudy
+from tenure.serve.precompiler import Precompiler
 from tenure.serve.repository import Loaded, Repository
 from tenure.serve.scheduler import Scheduler
 from tenure.serve.settings import Settings
@@ -30,10 +30,10 @@ T = TypeVar("T")
 _log = logging.getLogger("tenure.serve")
 
 
-class Keeper:
+class ModelWatcher:
     def __init__(
         self,
-        layout: Layout,
+        layout: RepositoryLayout,
         repository: Repository,
         settings: Settings,
         metrics: Metrics,
@@ -42,7 +42,7 @@ class Keeper:
         self._cluster = cluster
         self._layout, self._repository = layout, repository
         self._settings, self._metrics = settings, metrics
-        self._understudy = Understudy()
+        self._precompiler = Precompiler()
         self._missing_since: dict[Key, float] = {}
         self._retiring: list[Scheduler] = []
         self._stopping = asyncio.Event()
@@ -65,15 +65,15 @@ class Keeper:
         async for _ in self._alarms():
             await self._reconcile()
             await self._free_retired()
-            self._understudy.close_if_idle()
+            self._precompiler.close_if_idle()
 
     def stop(self) -> None:
         self._stopping.set()
-        self._understudy.interrupt()
+        self._precompiler.interrupt()
 
     async def close(self) -> None:
         """Once `run` has returned and requests have ended."""
-        self._understudy.close()
+        self._precompiler.close()
         for loaded in self._repository.serving():
             self._retire(loaded)
         for scheduler in self._retiring:
@@ -134,7 +134,7 @@ class Keeper:
         begun, loaded, problem = time.monotonic(), None, ""
         shapes = self._repository.shapes.get(key.name, {})
         settings = self._settings
-        order = loading.Order(
+        order = loading.LoadRequest(
             files.model, settings.threads or 0, settings.providers, settings.memory_limit, shapes
         )
         try:
@@ -162,12 +162,12 @@ class Keeper:
             outcome = "serves on from its earlier file" if slot.loaded else "is unavailable"
             _log.warning("%r version %d %s: %s", *key, outcome, problem)
 
-    def _rehearse(self, order: loading.Order) -> None:
+    def _rehearse(self, order: loading.LoadRequest) -> None:
         """The cache is the only way to hand a plan over, and it holds none of a cluster's."""
         if not self._cluster and (cache := tenure.cache_info()) and cache.in_use:
-            self._understudy.rehearse(order)
+            self._precompiler.compile(order)
 
-    def _open(self, key: Key, order: loading.Order) -> Loaded:
+    def _open(self, key: Key, order: loading.LoadRequest) -> Loaded:
         settings, cluster = self._settings, self._cluster
         concurrency = settings.concurrency or max(2, tenure.usable_cores(), 2 * settings.workers)
         session, signature = loading.load(order, cluster, settings.split if cluster else None)

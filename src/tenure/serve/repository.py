@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from http import HTTPStatus
 
-from tenure.serve.http_errors import Refusal, quote
+from tenure.serve.http_errors import HttpError, quote
 from tenure.serve.layout import Files, Key, is_name
 from tenure.serve.loading import Shapes
 from tenure.serve.messages import IndexEntry
@@ -38,12 +38,12 @@ class Repository:
     def find(self, name: str, version: str | None = None) -> Loaded:
         """Without a version, the highest that is serving."""
         if not is_name(name):
-            raise Refusal(f"{quote(name)} is no model's name: it has path or control characters")
+            raise HttpError(f"{quote(name)} is no model's name: it has path or control characters")
         if (slots := self.slots.get(name)) is None:
-            raise Refusal(f"there is no model {quote(name)}", HTTPStatus.NOT_FOUND)
+            raise HttpError(f"there is no model {quote(name)}", HTTPStatus.NOT_FOUND)
         wanted = [slots[n] for n in sorted(slots, reverse=True) if version in (None, str(n))]
         if not wanted:
-            raise Refusal(
+            raise HttpError(
                 f"model {name!r} has no version {quote(version)}, only {sorted(slots)}",
                 HTTPStatus.NOT_FOUND,
             )
@@ -51,7 +51,7 @@ class Repository:
             if slot.loaded:
                 return slot.loaded
         cause = wanted[0].problem or "it is loading"
-        raise Refusal(f"model {name!r} is not ready: {cause}", HTTPStatus.SERVICE_UNAVAILABLE)
+        raise HttpError(f"model {name!r} is not ready: {cause}", HTTPStatus.SERVICE_UNAVAILABLE)
 
     def by_key(self) -> dict[Key, Slot]:
         return {

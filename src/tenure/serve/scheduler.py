@@ -9,20 +9,20 @@ from queue import SimpleQueue
 
 from tenure import InferenceSession, RunOptions, errors
 from tenure.serve import batching
-from tenure.serve.http_errors import Refusal
+from tenure.serve.http_errors import HttpError
 from tenure.serve.tensors import Array
 
 
-class Job:
+class InferenceJob:
     """What one request wants computed."""
 
     def __init__(self, fetches: tuple[str, ...], feeds: dict[str, Array]) -> None:
         self.fetches, self.feeds = fetches, feeds
-        self.outcome: asyncio.Future[list[Array] | Refusal] = asyncio.Future()
+        self.outcome: asyncio.Future[list[Array] | HttpError] = asyncio.Future()
         self.run: _Run | None = None
         self.fit = batching.ALONE
 
-    def settle(self, outcome: list[Array] | Refusal) -> None:
+    def settle(self, outcome: list[Array] | HttpError) -> None:
         if not self.outcome.done():
             self.outcome.set_result(outcome)
 
@@ -56,8 +56,8 @@ class Scheduler:
         self._concurrency = concurrency
         self._threads: list[threading.Thread] = []
         self._idle = 0
-        self._for_idle_threads: SimpleQueue[list[Job]] = SimpleQueue()
-        self._waiting: dict[Job, None] = {}  # in order of arrival
+        self._for_idle_threads: SimpleQueue[list[InferenceJob]] = SimpleQueue()
+        self._waiting: dict[InferenceJob, None] = {}  # in order of arrival
         self._lock = threading.Lock()
         self._add_thread()
 
@@ -71,12 +71,12 @@ class Scheduler:
 
     def check_room(self) -> None:
         if self.waiting >= self._max_queue:
-            raise Refusal(
+            raise HttpError(
                 f"the model's queue is full, with {self._max_queue} requests waiting",
                 HTTPStatus.TOO_MANY_REQUESTS,
             )
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: InferenceJob) -> None:
         self.check_room()
         if self._axes:
             job.fit = batching.fit_of(self._axes, job.fetches, job.feeds)
@@ -90,7 +90,7 @@ class Scheduler:
             else:
                 self._waiting[job] = None
 
-    def withdraw(self, job: Job) -> None:
+    def withdraw(self, job: InferenceJob) -> None:
         """Nothing happens if it has its outcome. A run stops once none of its jobs is wanted."""
         with self._lock:
             if job.outcome.cancel():
@@ -122,7 +122,7 @@ class Scheduler:
                 self._serve(batch)
                 batch = self._next_batch()
 
-    def _next_batch(self) -> list[Job]:
+    def _next_batch(self) -> list[InferenceJob]:
         """The oldest job, and as many of its kind as fit."""
         with self._lock:
             jobs = iter(self._waiting)
@@ -138,7 +138,7 @@ class Scheduler:
                 del self._waiting[job]
             return batch
 
-    def _serve(self, batch: Sequence[Job]) -> None:
+    def _serve(self, batch: Sequence[InferenceJob]) -> None:
         with self._lock:
             if not (batch := [job for job in batch if not job.outcome.cancelled()]):
                 return
@@ -146,19 +146,19 @@ class Scheduler:
             for job in batch:
                 job.run = run
         self._on_run(len(batch))
-        outcomes: Sequence[list[Array] | Refusal] = ()
+        outcomes: Sequence[list[Array] | HttpError] = ()
         try:
             outcomes = self._compute(batch, run.options)
         except Exception as error:
             if len(batch) == 1:
-                outcomes = [Refusal.of(error)]
+                outcomes = [HttpError.of(error)]
         if outcomes:
             batch[0].outcome.get_loop().call_soon_threadsafe(_settle, batch, outcomes)
         else:  # only running them apart shows whose fault it was
             for job in batch:
                 self._serve([job])
 
-    def _compute(self, batch: Sequence[Job], options: RunOptions) -> list[list[Array]]:
+    def _compute(self, batch: Sequence[InferenceJob], options: RunOptions) -> list[list[Array]]:
         first = batch[0]
         if self._axes is None or len(batch) == 1:
             return [self._session.run(first.fetches, first.feeds, options)]
@@ -168,6 +168,6 @@ class Scheduler:
         return batching.part(self._axes, named, [job.fit.rows for job in batch])
 
 
-def _settle(batch: Sequence[Job], outcomes: Sequence[list[Array] | Refusal]) -> None:
+def _settle(batch: Sequence[InferenceJob], outcomes: Sequence[list[Array] | HttpError]) -> None:
     for job, outcome in zip(batch, outcomes, strict=True):
         job.settle(outcome)

@@ -14,11 +14,11 @@ import uvloop
 import tenure
 from tenure.serve.allowance import Allowance
 from tenure.serve.app import create_app
-from tenure.serve.auth import Gate
+from tenure.serve.auth import AuthMiddleware
 from tenure.serve.connection import PIECE_BYTES, Connection
-from tenure.serve.layout import Layout
+from tenure.serve.layout import RepositoryLayout
 from tenure.serve.metrics import Metrics
-from tenure.serve.model_watcher import Keeper
+from tenure.serve.model_watcher import ModelWatcher
 from tenure.serve.parsers import Parsers
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings
@@ -59,12 +59,14 @@ async def _run(
 ) -> None:
     repository, metrics = Repository(), Metrics()
     metrics.show_queues(lambda: {m.key: m.scheduler.waiting for m in repository.serving()})
-    keeper = Keeper(Layout(root), repository, settings, metrics, cluster)
+    watcher = ModelWatcher(RepositoryLayout(root), repository, settings, metrics, cluster)
     allowance = Allowance(tenure.usable_memory() // 4)
     parsers = Parsers(allowance.capacity, settings.max_body)
     server = uvicorn.Server(
         uvicorn.Config(
-            Gate(create_app(repository, settings, metrics, parsers, allowance), settings.token),
+            AuthMiddleware(
+                create_app(repository, settings, metrics, parsers, allowance), settings.token
+            ),
             http=Connection,
             ws="none",
             lifespan="off",
@@ -79,7 +81,7 @@ async def _run(
     # uvicorn raises the signal again once it has drained, which would end the process there.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, server.handle_exit)
-    keeping = asyncio.create_task(keeper.run())
+    keeping = asyncio.create_task(watcher.run())
     # If it fails, stop: a server that no longer follows its folder would do so unnoticed.
     keeping.add_done_callback(lambda _: setattr(server, "should_exit", True))
     upkeep = [
@@ -92,8 +94,8 @@ async def _run(
         for task in (*upkeep, *server.server_state.tasks):  # a second Ctrl-C leaves requests
             task.cancel()
         parsers.close()
-        keeper.stop()
+        watcher.stop()
         await asyncio.wait([keeping])
-        await keeper.close()
+        await watcher.close()
     keeping.result()
     _log.info("stopped")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tenure import InferenceSession, NodeArg
-from tenure.serve.http_errors import Refusal
+from tenure.serve.http_errors import HttpError
 from tenure.serve.messages import TensorMetadata
 from tenure.serve.tensors import DATATYPES
 
@@ -24,13 +24,13 @@ class Signature:
             if kind in DATATYPES:
                 inputs[port.name] = _describe(port, kind)
             elif not is_optional:
-                raise Refusal(f"input {port.name!r} is a {kind}, which the protocol cannot carry")
+                raise HttpError(f"input {port.name!r} is a {kind}, which the protocol cannot carry")
         for port in session.get_outputs():
             if port.type in DATATYPES:
                 outputs[port.name] = _describe(port, port.type)
         if not outputs:
             kinds = {port.name: port.type for port in session.get_outputs()}
-            raise Refusal(f"the protocol can carry none of the model's outputs: {kinds}")
+            raise HttpError(f"the protocol can carry none of the model's outputs: {kinds}")
         return cls(inputs, outputs)
 
 

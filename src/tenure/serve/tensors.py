@@ -11,7 +11,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from tenure.serve.http_errors import Refusal, quote
+from tenure.serve.http_errors import HttpError, quote
 from tenure.serve.messages import whole
 
 Array: TypeAlias = NDArray[Any]
@@ -46,13 +46,13 @@ def from_json(data: list[Any], datatype: str, shape: list[int]) -> Array:
         data = [*map(whole, data)] if dtype.kind in "iu" else data
         for element in data:
             if type(element) not in allowed:
-                raise Refusal(f"is {datatype} {shape}, so {quote(element)} is no element of it")
+                raise HttpError(f"is {datatype} {shape}, so {quote(element)} is no element of it")
     if len(data) != math.prod(shape):
-        raise Refusal(f"has {len(data)} elements, but its shape {shape} holds {math.prod(shape)}")
+        raise HttpError(f"has {len(data)} elements, but its shape {shape} holds {math.prod(shape)}")
     try:
         flat = _round(data, dtype) if allowed is _NUMBERS else np.array(data, dtype)
     except OverflowError:
-        raise Refusal(f"has an element outside the range of {datatype}") from None
+        raise HttpError(f"has an element outside the range of {datatype}") from None
     return _reshape(flat, shape)
 
 
@@ -61,16 +61,16 @@ def from_binary(data: memoryview, datatype: str, shape: list[int]) -> Array:
     if dtype.kind == "O":
         flat = np.array(_strings(data), dtype)
         if flat.size != count:
-            raise Refusal(f"has {flat.size} strings, but its shape {shape} holds {count}")
+            raise HttpError(f"has {flat.size} strings, but its shape {shape} holds {count}")
     elif len(data) != count * dtype.itemsize:
-        raise Refusal(
+        raise HttpError(
             f"has a binary_data_size of {len(data)}, "
             f"but {datatype} of shape {shape} takes {count * dtype.itemsize} bytes"
         )
     else:
         flat = np.frombuffer(data, dtype)
     if dtype.kind == "b" and flat.view(np.uint8).max(initial=0) > 1:
-        raise Refusal("is BOOL, but has a byte other than 0 and 1")
+        raise HttpError("is BOOL, but has a byte other than 0 and 1")
     return _reshape(flat, shape)
 
 
@@ -112,7 +112,7 @@ def _flatten(data: list[Any], shape: list[int]) -> list[Any]:
     rows = [data]
     for axis, length in enumerate(shape):
         if any(type(row) is not list or len(row) != length for row in rows):
-            raise Refusal(f"has nested data that differs from its shape {shape} on axis {axis}")
+            raise HttpError(f"has nested data that differs from its shape {shape} on axis {axis}")
         rows = [*chain.from_iterable(rows)]
     return rows
 
@@ -133,11 +133,13 @@ def _strings(data: memoryview) -> list[str]:
         start = end + _LENGTH.size
         end = start + int.from_bytes(data[end:start], "little")
         if end > len(data):
-            raise Refusal(f"has a string {len(strings)} that runs past its binary_data_size")
+            raise HttpError(f"has a string {len(strings)} that runs past its binary_data_size")
         try:
             strings.append(str(data[start:end], "utf-8"))
         except UnicodeDecodeError:
-            raise Refusal(f"has a string {len(strings)} that is not UTF-8, as ONNX's are") from None
+            raise HttpError(
+                f"has a string {len(strings)} that is not UTF-8, as ONNX's are"
+            ) from None
     return strings
 
 
@@ -145,4 +147,4 @@ def _reshape(flat: Array, shape: list[int]) -> Array:
     try:
         return flat.reshape(shape)
     except ValueError:  # it is empty, but its other lengths overflow
-        raise Refusal(f"has a shape that is too large: {shape}") from None
+        raise HttpError(f"has a shape that is too large: {shape}") from None

@@ -1,7 +1,7 @@
 """Devices and requests for the tests of collectives."""
 
 from tenure.core.devices import Device
-from tenure.distributed.collectives import Join, Request
+from tenure.distributed.collectives import CollectiveRequest, Join
 from tenure.plan.collectives import Kind
 
 
@@ -20,4 +20,4 @@ def join(member, size=2, **fields):
 
 def request(member, size=2, **fields):
     defaults = {"step_id": 0, "instance_key": 0, "kind": Kind.ALL_REDUCE}
-    return Request(**vars(join(member, size)) | defaults | fields)
+    return CollectiveRequest(**vars(join(member, size)) | defaults | fields)

@@ -189,7 +189,7 @@ def test_the_limit_holds_after_every_write_and_counts_what_killed_writers_left(c
 
 
 def test_small_files_do_not_pile_up_and_others_files_stay(cache, monkeypatch):
-    monkeypatch.setattr(folder, "MOST_ITEMS", 5)
+    monkeypatch.setattr(folder, "MAX_ITEMS", 5)
     cache.mkdir(0o700)
     (mine := cache / "model-of-mine.onnx").touch()
     (abandoned := cache / names.name("partial")).touch()

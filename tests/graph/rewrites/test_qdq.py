@@ -13,7 +13,7 @@ from tenure.graph.rewrites import Purpose
 from tenure.graph.simplify import simplify
 from tenure.jit.dots import byte_dot
 from tenure.jit.target import host
-from tenure.plan.source import Request
+from tenure.plan.source import PlanRequest
 from tests.ops.oracle import evaluate
 from tests.providers.cpu.test_integers import BYTES, codes
 from tests.support import SEEDS, assert_close, check, model
@@ -55,7 +55,7 @@ def layer(rng, call, x_shape, w_shape, axis, *, types=(np.uint8, np.int8), each=
 
 def operators(proto):
     graph = Graph.main(
-        load(proto), Request(tuple(y.name for y in proto.graph.output)), {}, optimise=True
+        load(proto), PlanRequest(tuple(y.name for y in proto.graph.output)), {}, optimise=True
     )
     simplify(graph, set(Purpose), lambda _: True)
     return {kind(node) for node in graph}

@@ -124,7 +124,7 @@ def attention_feeds(rng, queries, keys, depth=8, value_depth=8, mask_rows=1):
 @example(queries=3, keys=0, depth=4, value_depth=4, seed=0)
 def test_attention(unit, queries, keys, depth, value_depth, seed):
     feeds = attention_feeds(np.random.default_rng(seed), queries, keys, depth, value_depth)
-    assert check(attention(), feeds, unit=unit, tolerance=5e-6) == ["attend_singly", "attention"]
+    assert check(attention(), feeds, unit=unit, tolerance=5e-6) == ["decode_attention", "attention"]
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,11 @@ def test_attention_keeps_nan_and_infinity_where_the_graph_has_them(guard_nan):
         for n in (3, 5, 7)
     ]
     kernels = check(attention(guard_nan, "[B, 1, T, S]"), feeds, *singly, tolerance=5e-6)
-    assert kernels == ["transpose_copy", "attend_singly", "attention"]  # the first is for the mask
+    assert kernels == [
+        "transpose_copy",
+        "decode_attention",
+        "attention",
+    ]  # the first is for the mask
 
 
 @pytest.mark.parametrize("guard_nan", [False, True])

@@ -12,7 +12,7 @@ from tenure.frontends.onnx.load import load
 from tenure.jit import scheduler
 from tenure.jit.dots import byte_dot
 from tenure.jit.target import describe
-from tenure.plan.source import Request
+from tenure.plan.source import PlanRequest
 from tenure.planner.stages import build_plan
 from tenure.providers.cpu import CpuProvider, kernels
 from tenure.providers.cpu.kernels.formulas import FOR_FLOAT32
@@ -151,7 +151,7 @@ def test_every_kernel_compiles(target, machine):
     providers = [provider, ReferenceProvider({})]
     plan, unused = [], set() if byte_dot(target) else {"record"}
     for proto in MODELS:
-        request = Request(tuple(output.name for output in proto.graph.output))
+        request = PlanRequest(tuple(output.name for output in proto.graph.output))
         steps = build_plan(load(proto), request, {}, providers, ["CPU:0"], optimise=True)
         plan += (step for step in steps if step.kind == "native")
     assert {step.action for step in plan} == all_kernels() - unused
@@ -168,7 +168,7 @@ def test_every_kernel_compiles(target, machine):
 def test_every_dot_product_compiles(target, machine):
     provider = CpuProvider({})
     provider.target = target
-    request = Request(("sums", "wide", "z"))
+    request = PlanRequest(("sums", "wide", "z"))
     plan = build_plan(load(QUANTISED), request, {}, [provider], ["CPU:0"], optimise=True)
     machines = {int.from_bytes(c.image[18:20], "little") for s in plan for c in s.code.callees}
     assert machines == {machine}

@@ -60,11 +60,11 @@ def test_arithmetic_on_shapes_stays_on_the_host():
 
 
 def test_a_long_region_is_cut_into_steps_between_which_a_deadline_is_seen(monkeypatch):
-    from tenure.providers.cuda.claims import MOST_NODES
+    from tenure.providers.cuda.claims import MAX_NODES
     from tenure.providers.cuda.script import Interpreter
 
-    body = " ".join(f"v{n + 1} = Neg(v{n})" for n in range(3 * MOST_NODES))
-    proto = model(f"(float[N] v0) => (v{3 * MOST_NODES}) {{ {body} }}")
+    body = " ".join(f"v{n + 1} = Neg(v{n})" for n in range(3 * MAX_NODES))
+    proto = model(f"(float[N] v0) => (v{3 * MAX_NODES}) {{ {body} }}")
     options, calls, call = tenure.RunOptions(), [], Interpreter.__call__
 
     def stopping(self, inputs):

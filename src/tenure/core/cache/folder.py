@@ -15,7 +15,7 @@ from tenure.core.cache.names import OURS, release
 from tenure.core.system.imports import atomic_import
 
 DEFAULT_LIMIT_MB = 10_000
-MOST_ITEMS = 4096
+MAX_ITEMS = 4096
 
 _ABANDONED_S = 60  # a partial file that has not grown for this long has lost its writer
 _SPARE_ONE_IN = 100  # of the limit is cleared in advance, so that few writes list the folder
@@ -49,7 +49,7 @@ class Folder(NamedTuple):
 
     def make_room(self, nbytes: int, check: Callable[[], None]) -> bool:
         """Evict so that this much more fits, if it ever can. `check` may raise to stop it."""
-        spare = _spare_bytes.get(self, 0) - max(nbytes, self.limit // MOST_ITEMS)
+        spare = _spare_bytes.get(self, 0) - max(nbytes, self.limit // MAX_ITEMS)
         if spare < 0:
             if not self.could_hold(nbytes):
                 return False
@@ -60,7 +60,7 @@ class Folder(NamedTuple):
 
     def trim(self, wanted: int, check: Callable[[], None]) -> None:
         """Evict until `wanted` bytes of the limit are free. `check` may raise to stop it."""
-        room, places = self.limit - wanted, MOST_ITEMS - MOST_ITEMS // _SPARE_ONE_IN - 1
+        room, places = self.limit - wanted, MAX_ITEMS - MAX_ITEMS // _SPARE_ONE_IN - 1
         for item in self.items(check):
             is_partial = item.name.startswith("partial")
             is_abandoned = is_partial and time.time() - item.last_used > _ABANDONED_S

@@ -7,7 +7,7 @@ from tenure.core.dtypes import DType
 from tenure.core.errors import Internal, InvalidArgument
 from tenure.distributed.collectives.groups import Members
 from tenure.distributed.collectives.records import Record
-from tenure.distributed.collectives.requests import Request
+from tenure.distributed.collectives.requests import CollectiveRequest
 from tenure.distributed.collectives.rings import default_offsets
 from tenure.plan.collectives import Kind
 
@@ -25,11 +25,11 @@ class InstanceRecord(Record):
 
     def __init__(self) -> None:
         self.instance: Instance | None = None
-        self._first: tuple[Request, dict[str, object]] | None = None
+        self._first: tuple[CollectiveRequest, dict[str, object]] | None = None
         self._claims: dict[int, bool] = {}  # by rank: is it the source?
 
     def admit(
-        self, request: Request, dtype: DType, shape: tuple[int, ...], members: Members
+        self, request: CollectiveRequest, dtype: DType, shape: tuple[int, ...], members: Members
     ) -> None:
         terms = _terms(request, dtype, shape)
         first, agreed = self._first = self._first or (request, terms)
@@ -47,7 +47,7 @@ class InstanceRecord(Record):
             size = math.prod(shape) * dtype.itemsize
             self.instance = Instance(tuple(request.offsets) or default_offsets(members, size), None)
 
-    def _seek_source(self, request: Request, members: Members) -> None:
+    def _seek_source(self, request: CollectiveRequest, members: Members) -> None:
         names = [member.name for member in members]
         self._claims[names.index(request.device.name)] = request.is_source
         sources = [rank for rank, is_source in self._claims.items() if is_source]
@@ -59,7 +59,7 @@ class InstanceRecord(Record):
             self.instance = Instance((), sources[0])
 
 
-def _terms(request: Request, dtype: DType, shape: tuple[int, ...]) -> dict[str, object]:
+def _terms(request: CollectiveRequest, dtype: DType, shape: tuple[int, ...]) -> dict[str, object]:
     """The kind comes first, since it decides which other terms there are."""
     terms: dict[str, object] = {"kind": request.kind, "dtype": dtype, "shape": shape}
     if request.kind in (Kind.ALL_REDUCE, Kind.REDUCE_SCATTER):

@@ -9,7 +9,7 @@ from tenure.distributed.collectives import algorithms
 from tenure.distributed.collectives.groups import Members
 from tenure.distributed.collectives.instances import Instance
 from tenure.distributed.collectives.peers import Peers
-from tenure.distributed.collectives.requests import Request
+from tenure.distributed.collectives.requests import CollectiveRequest
 from tenure.distributed.collectives.resolver import Resolver
 from tenure.distributed.collectives.transport import Transport
 from tenure.plan.collectives import Kind
@@ -18,7 +18,7 @@ from tenure.plan.collectives import Kind
 def perform(
     resolver: Resolver,
     transport: Transport,
-    request: Request,
+    request: CollectiveRequest,
     tensor: Array,
     cancellation: Cancellation,
 ) -> Array:
@@ -40,7 +40,7 @@ def perform(
         raise
 
 
-def _join(resolver: Resolver, request: Request, cancellation: Cancellation) -> Members:
+def _join(resolver: Resolver, request: CollectiveRequest, cancellation: Cancellation) -> Members:
     joined = resolver.join_group(request)
     try:
         return cancellation.wait(joined)
@@ -72,7 +72,7 @@ def exchange(
 
 
 def _tell_others(
-    resolver: Resolver, transport: Transport, request: Request, error: BaseException
+    resolver: Resolver, transport: Transport, request: CollectiveRequest, error: BaseException
 ) -> None:
     """They wait either in the resolver or in the transport."""
     if not isinstance(error, Error):

@@ -32,7 +32,7 @@ class Join:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request(Join):
+class CollectiveRequest(Join):
     """A member's part in one operation. Parameters that its kind has no use for are ignored."""
 
     step_id: int

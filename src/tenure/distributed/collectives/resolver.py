@@ -15,7 +15,7 @@ from tenure.core.dtypes import DType
 from tenure.core.errors import Cancelled, Error, FailedPrecondition, InvalidArgument
 from tenure.distributed.collectives.groups import GroupRecord, Members
 from tenure.distributed.collectives.instances import Instance, InstanceRecord
-from tenure.distributed.collectives.requests import GroupKey, InstanceId, Join, Request
+from tenure.distributed.collectives.requests import CollectiveRequest, GroupKey, InstanceId, Join
 
 
 class Resolver(Protocol):
@@ -25,11 +25,12 @@ class Resolver(Protocol):
         """The members, once all have joined. Joining again is harmless.
 
         Cancelling the future fails the group for good, unless it is complete. If the join is a
-        `Request`, its wait also ends when its operation fails, which leaves the group as it is.
+        `CollectiveRequest`, its wait also ends when its operation fails, which leaves the group
+        as it is.
         """
 
     def join_instance(
-        self, request: Request, dtype: DType, shape: Sequence[int]
+        self, request: CollectiveRequest, dtype: DType, shape: Sequence[int]
     ) -> Future[Instance]:
         """The terms of an operation on a complete group. Only a broadcast waits for everyone."""
 
@@ -55,13 +56,15 @@ class LocalResolver:
         with self._changing():
             group = self._groups.setdefault(join.group_key, GroupRecord(join, self._ring_order))
             group.admit(join)
-            purpose = self._instances[join.instance_id] if isinstance(join, Request) else group
+            purpose = (
+                self._instances[join.instance_id] if isinstance(join, CollectiveRequest) else group
+            )
             self._waiting[future] = lambda: group.error or group.members or purpose.error
         future.add_done_callback(partial(self._fail_if_abandoned, group, join))
         return future
 
     def join_instance(
-        self, request: Request, dtype: DType, shape: Sequence[int]
+        self, request: CollectiveRequest, dtype: DType, shape: Sequence[int]
     ) -> Future[Instance]:
         future: Future[Instance] = Future()
         key, name = request.group_key, request.device.name

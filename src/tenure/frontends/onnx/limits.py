@@ -8,12 +8,12 @@ import onnx
 
 from tenure.core import errors
 from tenure.core.limits import (
-    DEEPEST_BODY,
-    DEEPEST_CALL,
-    DEEPEST_TYPE,
-    MOST_AXES,
-    MOST_NODES,
-    MOST_OPERANDS,
+    MAX_AXES,
+    MAX_BODY_DEPTH,
+    MAX_CALL_DEPTH,
+    MAX_NODES,
+    MAX_OPERANDS,
+    MAX_TYPE_DEPTH,
     check_limit,
 )
 from tenure.plan.functions import Definitions, FunctionId
@@ -31,11 +31,11 @@ def check_as_written(*owners: onnx.GraphProto | onnx.FunctionProto) -> None:
     while pending:
         owner, depth = pending.pop()
         nodes += len(owner.node)
-        check_limit(nodes, MOST_NODES, "the model has at least", "nodes")
-        check_limit(depth, DEEPEST_BODY, "the model nests bodies at least", "deep")
+        check_limit(nodes, MAX_NODES, "the model has at least", "nodes")
+        check_limit(depth, MAX_BODY_DEPTH, "the model nests bodies at least", "deep")
         if widest := max(owner.node, key=lambda node: len(node.input), default=None):
             subject = f"node {widest.name or widest.op_type!r} has"
-            check_limit(len(widest.input), MOST_OPERANDS, subject, "inputs")
+            check_limit(len(widest.input), MAX_OPERANDS, subject, "inputs")
         attributes = [attribute for node in owner.node for attribute in node.attribute]
         if isinstance(owner, onnx.FunctionProto):
             attributes += owner.attribute_proto
@@ -43,7 +43,7 @@ def check_as_written(*owners: onnx.GraphProto | onnx.FunctionProto) -> None:
         else:
             values = [*owner.input, *owner.output, *owner.value_info]
             for tensor in owner.initializer:
-                check_limit(len(tensor.dims), MOST_AXES, f"tensor {tensor.name!r} has", "axes")
+                check_limit(len(tensor.dims), MAX_AXES, f"tensor {tensor.name!r} has", "axes")
         for value in values:
             _check_type(value.type, value.name)
         for attribute in attributes:
@@ -86,10 +86,10 @@ def _measure(nodes: Sequence[onnx.NodeProto], functions: Mapping[FunctionId, _Ex
 
 
 def _check(extent: _Extent, subject: str) -> _Extent:
-    check_limit(extent.calls, DEEPEST_CALL, f"{subject} nests calls of functions", "deep")
+    check_limit(extent.calls, MAX_CALL_DEPTH, f"{subject} nests calls of functions", "deep")
     subject = f"with its calls inlined, {subject}"
-    check_limit(extent.nodes, MOST_NODES, f"{subject} has", "nodes")
-    check_limit(extent.bodies, DEEPEST_BODY, f"{subject} nests bodies", "deep")
+    check_limit(extent.nodes, MAX_NODES, f"{subject} has", "nodes")
+    check_limit(extent.bodies, MAX_BODY_DEPTH, f"{subject} nests bodies", "deep")
     return extent
 
 
@@ -101,5 +101,5 @@ def _check_type(type_: onnx.TypeProto, name: str) -> None:
     depth = 0
     while (kind := type_.WhichOneof("value")) in _INNER_TYPES:
         type_, depth = getattr(getattr(type_, kind), _INNER_TYPES[kind]), depth + 1
-    check_limit(depth, DEEPEST_TYPE, f"the type of {name!r} nests containers", "deep")
-    check_limit(len(type_.tensor_type.shape.dim), MOST_AXES, f"{name!r} is declared with", "axes")
+    check_limit(depth, MAX_TYPE_DEPTH, f"the type of {name!r} nests containers", "deep")
+    check_limit(len(type_.tensor_type.shape.dim), MAX_AXES, f"{name!r} is declared with", "axes")

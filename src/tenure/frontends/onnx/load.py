@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
 from tenure.core.exhaustion import lacking
-from tenure.core.limits import LARGEST_FILE
+from tenure.core.limits import MAX_FILE_BYTES
 from tenure.core.system.files import is_on_disk
 from tenure.frontends.onnx import functions
 from tenure.frontends.onnx.limits import check_as_written
@@ -126,7 +126,7 @@ def parse(
 
 def _read(path: Path) -> bytes:
     try:
-        if path.stat().st_size > LARGEST_FILE:
+        if path.stat().st_size > MAX_FILE_BYTES:
             raise InvalidProtobuf(
                 f"the file {str(path)!r} is larger than the 2 GiB that an ONNX file can be. "
                 "Save the model with its weights as external data."

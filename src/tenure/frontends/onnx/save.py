@@ -14,7 +14,7 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from tenure.core.dtypes import STRING, Array
-from tenure.core.limits import LARGEST_FILE
+from tenure.core.limits import MAX_FILE_BYTES
 from tenure.core.system.memory import as_bytes
 from tenure.frontends.onnx.functions import to_proto
 from tenure.frontends.onnx.validation import graphs_in, names_defined_by, nodes_within
@@ -29,7 +29,7 @@ _MAX_TENSOR_OVERHEAD = 16  # bytes of tags and lengths that data adds to a Tenso
 def fits_one_file(source: Source) -> bool:
     """Whether the model, with its weights inside it, stays within protobuf's limit."""
     weights = sum(_stored_bytes(array) + _MAX_TENSOR_OVERHEAD for array in source.weights.values())
-    return int(_standard_form(source).ByteSize()) + weights <= LARGEST_FILE
+    return int(_standard_form(source).ByteSize()) + weights <= MAX_FILE_BYTES
 
 
 def save(source: Source, path: Path, location: str, min_bytes: int) -> None:

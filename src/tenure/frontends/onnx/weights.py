@@ -16,7 +16,7 @@ from tenure.frontends.onnx.tensors import read_tensor
 from tenure.frontends.onnx.validation import bodies_in, graphs_in, names_defined_by
 from tenure.plan.external import DataFiles
 
-_LARGEST_INLINE_CONSTANT = 4096
+_MAX_INLINE_CONSTANT = 4096
 
 
 def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
@@ -97,7 +97,7 @@ def _is_weight(node: onnx.NodeProto) -> bool:
         return False
     (content,) = node.attribute
     is_elsewhere = content.HasField("sparse_tensor") or bool(content.t.external_data)
-    return is_elsewhere or content.t.ByteSize() > _LARGEST_INLINE_CONSTANT
+    return is_elsewhere or content.t.ByteSize() > _MAX_INLINE_CONSTANT
 
 
 def _compute_outputs(body: onnx.GraphProto) -> None:

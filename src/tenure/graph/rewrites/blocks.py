@@ -7,13 +7,13 @@ from tenure.graph.facts import about, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 
-_MOST_TILED_AXES = 16  # each becomes two
+_MAX_TILED_AXES = 16  # each becomes two
 
 
 @rewrite("Tile", purpose=Purpose.EXPAND)
 def expand_tile(node: ir.Node, patch: Patch) -> Outcome:
     x, repeats = operands(node)[0], about(node).geometry
-    if len(repeats) > _MOST_TILED_AXES:
+    if len(repeats) > _MAX_TILED_AXES:
         return None
     spaced: list[Size] = [n for length in shape(x) for n in (1, length)]
     repeated = [n for pair in zip(repeats, shape(x), strict=True) for n in pair]

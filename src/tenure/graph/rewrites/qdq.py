@@ -22,7 +22,7 @@ from tenure.graph.facts import (
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.quantized import (
     BYTES,
-    LARGEST_PRODUCT,
+    MAX_PRODUCT,
     as_float,
     has_small_groups,
     is_convolution,
@@ -32,7 +32,7 @@ from tenure.graph.rewrites.quantized import (
 from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite
 from tenure.plan.recipes import Derived
 
-_DEEPEST = (2**31 - 1) // LARGEST_PRODUCT
+_MAX_DEPTH = (2**31 - 1) // MAX_PRODUCT
 _MILD_SCALES = 2.0**-30, 2.0**30  # dividing by one of these does not move overflow by much
 
 
@@ -62,7 +62,7 @@ def recognise_integer_product(node: ir.Node, patch: Patch) -> Outcome:
         return Declined("a scale varies along its sums")
     if (
         estimate(product(shape(matrix)[1:]) if is_convolution(node) else shape(matrix)[-2])
-        > _DEEPEST
+        > _MAX_DEPTH
     ):
         return Declined("its sums might overflow")
     right = patch.op("Transpose", weights.codes) if weights.transposed else weights.codes

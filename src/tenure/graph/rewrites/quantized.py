@@ -12,10 +12,10 @@ from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 EXPAND = Purpose.EXPAND
 
 BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
-LARGEST_PRODUCT = 255**2  # of two codes less their zero points
+MAX_PRODUCT = 255**2  # of two codes less their zero points
 _CODES = (*BYTES, np.dtype(np.uint16), np.dtype(np.int16))
 _WHOLE_UP_TO = 2**24  # in float32
-_FEWEST_FILTERS = 8  # in a group that is worth a register tile
+_MIN_FILTERS = 8  # in a group that is worth a register tile
 
 
 @rewrite("DequantizeLinear", purpose=EXPAND)
@@ -78,7 +78,7 @@ def expand_depthwise_integers(node: ir.Node, patch: Patch) -> Outcome:
     (x, weights, *_), x_zero, w_zero = operands(node), operand(node, 2), operand(node, 3)
     if not has_small_groups(node, weights) or not has_plain_zero_points(node):
         return None
-    if not patch.assume.at_least(_WHOLE_UP_TO // LARGEST_PRODUCT, product(shape(weights)[1:])):
+    if not patch.assume.at_least(_WHOLE_UP_TO // MAX_PRODUCT, product(shape(weights)[1:])):
         return None
 
     def centred(codes: ir.Value, zero_point: ir.Value | None) -> ir.Value:
@@ -117,7 +117,7 @@ def has_plain_zero_points(node: ir.Node) -> bool:
 
 def has_small_groups(node: ir.Node, weights: ir.Value) -> bool:
     groups: int = about(node).attributes.get("group", 1)
-    return groups > 1 and estimate(shape(weights)[0]) < groups * _FEWEST_FILTERS
+    return groups > 1 and estimate(shape(weights)[0]) < groups * _MIN_FILTERS
 
 
 def suits_filters(node: ir.Node, weights: ir.Value, parameter: ir.Value) -> bool:

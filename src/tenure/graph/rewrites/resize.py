@@ -15,7 +15,7 @@ from tenure.ops.resize_taps import (
     implied_rounding,
 )
 
-_MOST_TAPS = 32
+_MAX_TAPS = 32
 
 
 @rewrite("Resize", "Upsample", purpose=Purpose.EXPAND)
@@ -45,8 +45,8 @@ def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
         growth = sum(after[stretch.axis] - before[stretch.axis] for stretch in widths)
         if not patch.assume.at_least(growth, 1):
             return x if patch.assume.equal(growth, 0) else Declined("its shape may not change")
-    if any(count_taps(mode, width) > _MOST_TAPS for width in widths.values()):
-        return Declined(f"its filter spans more than {_MOST_TAPS} pixels")
+    if any(count_taps(mode, width) > _MAX_TAPS for width in widths.values()):
+        return Declined(f"its filter spans more than {_MAX_TAPS} pixels")
 
     def turn(stretch: Stretch) -> tuple[bool, int]:
         """The last axis is the slowest to resample, so it goes when the tensor is smallest."""

@@ -9,8 +9,8 @@ from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
 from tenure.ops.signal import TILT
 
-_LONGEST_FRAME = 256  # beyond it, a fast Fourier transform wins
-_MOST_NEIGHBOURS = 32
+_MAX_FRAME = 256  # beyond it, a fast Fourier transform wins
+_MAX_NEIGHBOURS = 32
 
 
 @rewrite("STFT", purpose=Purpose.EXPAND)
@@ -19,8 +19,8 @@ def transform_as_convolution(node: ir.Node, patch: Patch) -> Outcome:
     (batch, length), result = shape(x)[:2], shape(node.outputs[0])
     if dtype(x) != FLOAT32 or not isinstance(frame, int) or not isinstance(result[2], int):
         return None
-    if frame > _LONGEST_FRAME:
-        return Declined(f"its frame is longer than {_LONGEST_FRAME}")
+    if frame > _MAX_FRAME:
+        return Declined(f"its frame is longer than {_MAX_FRAME}")
     angles = np.outer(range(result[2]), range(frame)) % frame * (-2 * np.pi / frame)
     waves = np.stack([np.cos(angles), np.sin(angles)], axis=1).round(12)
     real = ~waves[:, 1].any(axis=1)
@@ -49,7 +49,7 @@ def expand_unit_norm(node: ir.Node, patch: Patch) -> Outcome:
 def expand_local_response(node: ir.Node, patch: Patch) -> Outcome:
     (x,), attributes = operands(node), about(node).attributes
     size, channels, axes = attributes["size"], shape(x)[1], patch.sizes([1])
-    if dtype(x) != FLOAT32 or size > _MOST_NEIGHBOURS:
+    if dtype(x) != FLOAT32 or size > _MAX_NEIGHBOURS:
         return None
     margins = patch.sizes([(size - 1) // 2, size // 2])
     squares = patch.op("Pad", patch.op("Mul", x, x), margins, None, axes)

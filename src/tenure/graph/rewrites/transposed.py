@@ -18,7 +18,7 @@ from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 from tenure.ops.windows import Slide
 
-_MOST_PHASES = 64  # that become a step each
+_MAX_PHASES = 64  # that become a step each
 
 
 class _Phase(NamedTuple):
@@ -39,7 +39,7 @@ def expand_transposed_convolution(node: ir.Node, patch: Patch) -> Outcome:
     groups, filters = about(node).attributes["group"], shape(node.outputs[0])[1]
     strides = [axis.stride for axis in axes]
     alike = groups == 1 and all(a.dilation == 1 and a.taps % a.stride == 0 for a in axes)
-    if dtype(x) != FLOAT32 or not (alike or math.prod(strides) <= _MOST_PHASES):
+    if dtype(x) != FLOAT32 or not (alike or math.prod(strides) <= _MAX_PHASES):
         return None
     overhangs = [*map(_overhang, axes)]
     grid = [length + overhang for length, overhang in zip(lengths, overhangs, strict=True)]

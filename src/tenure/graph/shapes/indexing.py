@@ -15,7 +15,7 @@ from tenure.graph.shapes.rule import (
     with_axis,
 )
 
-_MOST_RANKED = 2**31 - 1  # a position shares a word with its score
+_MAX_RANKED = 2**31 - 1  # a position shares a word with its score
 
 
 @rule("Gather")
@@ -82,7 +82,7 @@ def top_k(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     failure = "k is ", count, f", but axis {axis} has ", x[axis], " elements"
     sizes.require_at_least(count, 0, *failure)
     sizes.require_at_least(x[axis], count, *failure)
-    if not sizes.at_least(_MOST_RANKED, x[axis]):
+    if not sizes.at_least(_MAX_RANKED, x[axis]):
         raise DependsOnData
     return [with_axis(x, axis, count)] * len(node.outputs)
 
@@ -91,7 +91,7 @@ def top_k(node: ir.Node, sizes: Assumptions) -> list[Shape]:
 def suppress(node: ir.Node, sizes: Assumptions) -> Shape:
     batch, classes, count = input_shape(node, 1)
     require_shape(sizes, "boxes", input_shape(node), (batch, count, 4))
-    sizes.require_at_least(_MOST_RANKED, count, "it has over 2**31 boxes")
+    sizes.require_at_least(_MAX_RANKED, count, "it has over 2**31 boxes")
     return batch, classes, clamp(single(argument(node, "most", 2)), 0, count)
 
 

@@ -9,7 +9,7 @@ from tenure.ops.ml.tables import Floats, Ints, Strings, check_lengths, one_of, p
 from tenure.ops.ml.tracing import apply, traceable
 from tenure.ops.registry import OWN_DOMAIN, reference
 
-_MOST_SLOTS_PER_KEY = 8
+_MAX_SLOTS_PER_KEY = 8
 
 
 @reference("Lookup", domain=OWN_DOMAIN, dtypes=lambda inputs, _: [inputs[2]])
@@ -31,7 +31,7 @@ def _mapped(x: Array, keys: Array, values: Array, *default: Any) -> Array:
     values = np.append(values[::-1][places], np.array(default, values.dtype))
     if default and keys.dtype == INT64 and len(keys):
         low, high = keys[[0, -1]].tolist()
-        if high - low < _MOST_SLOTS_PER_KEY * len(keys):  # then a key is its own index
+        if high - low < _MAX_SLOTS_PER_KEY * len(keys):  # then a key is its own index
             table = np.full(high - low + 2, values[-1], values.dtype)
             table[keys - low] = values[:-1]
             return apply("Gather", table, np.where((x < low) | (x > high), -1, x - low))

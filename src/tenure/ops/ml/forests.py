@@ -15,7 +15,7 @@ from tenure.core.dtypes import INT64, Array
 from tenure.ops.ml.tracing import apply, rows
 from tenure.ops.registry import OWN_DOMAIN, reference
 
-MOST_TOGETHER = 10  # trees in a group, which a kernel descends side by side
+MAX_GROUP_TREES = 10  # trees in a group, which a kernel descends side by side
 
 # The words of a packed branch. The last is left out if NaN goes ABOVE in all branches.
 LIMIT, FEATURE, ABOVE, AT_MOST, MISSING = range(5)
@@ -252,7 +252,7 @@ def _grouped(roots: Array, starts: Array, filler: int) -> tuple[Array, Array]:
     """Equal groups of trees that share a start, and the start of each. Trees keep their order."""
     distinct, counts = np.unique(starts, return_counts=True)
     most = int(counts.max())
-    together = -(-most // -(-most // MOST_TOGETHER))
+    together = -(-most // -(-most // MAX_GROUP_TREES))
     groups = -(-counts // together)
     spare = groups * together - counts
     fillers = np.full(spare.sum(), filler)

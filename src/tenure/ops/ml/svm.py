@@ -16,8 +16,8 @@ from tenure.ops.ml.tracing import apply, rows, traceable
 from tenure.ops.registry import OWN_DOMAIN, reference
 
 _CHOICES = {**TRANSFORM_CHOICES, "kernel_type": ("LINEAR", "POLY", "RBF", "SIGMOID")}
-LEAST_ODDS = 1e-7
-MOST_SWEEPS = 100
+MIN_ODDS = 1e-7
+MAX_SWEEPS = 100
 TOLERANCE = 0.005
 
 
@@ -139,12 +139,12 @@ def couple(odds: Array, *, classes: int) -> Array:
     """
     first, second = np.triu_indices(classes, 1)
     wins = np.zeros((classes, classes, len(odds)), odds.dtype)  # rows last: all steps are on them
-    wins[first, second] = odds.T.clip(LEAST_ODDS, 1 - LEAST_ODDS)
+    wins[first, second] = odds.T.clip(MIN_ODDS, 1 - MIN_ODDS)
     wins[second, first] = 1 - wins[first, second]
     q = -wins * wins.swapaxes(0, 1)
     q[np.diag_indices(classes)] = np.square(wins).sum(0)
     p = np.full(wins.shape[1:], 1 / classes, odds.dtype)
-    for _ in range(MOST_SWEEPS):
+    for _ in range(MAX_SWEEPS):
         qp = (q * p).sum(1)
         settled = abs(qp - (p * qp).sum(0)).max(0) < TOLERANCE / classes
         if settled.all():

@@ -30,7 +30,7 @@ from tenure.ops.ml.tracing import traceable
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")  # as TreeEnsemble counts
 _LEAF = -1
 _MODES = {"LEAF": _LEAF} | {f"BRANCH_{m.name}": m.value for m in Mode if m is not Mode.MEMBER}
-_MOST_FEATURES = 2**31 - 1
+_MAX_FEATURES = 2**31 - 1
 
 
 class _NodeLists(TypedDict, total=False):
@@ -281,7 +281,7 @@ def _checked_forest(
 ) -> Forest:
     if not len(roots) or targets < 1:
         raise ValueError(f"it has {len(roots)} trees and {targets} targets, but needs one of each")
-    check_range("nodes_featureids", branches.features, _MOST_FEATURES)
+    check_range("nodes_featureids", branches.features, _MAX_FEATURES)
     check_range("the list of targets", votes.targets, targets)
     return Forest(branches, roots, leaves, votes, targets)
 

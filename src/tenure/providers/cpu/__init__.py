@@ -12,7 +12,7 @@ from tenure.providers.contract import Provider
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from tenure.providers.partition_builder import Draft
+    from tenure.providers.partition_builder import PartitionBuilder
 
 
 class CpuProvider(Provider):
@@ -38,7 +38,7 @@ class CpuProvider(Provider):
 
         return fuse([node for node in nodes if self.refusal(node) is None])
 
-    def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
+    def lower(self, nodes: Sequence[ir.Node], draft: PartitionBuilder) -> None:
         from tenure.providers.cpu.lowering import lower
 
         lower(nodes, draft, self.target)

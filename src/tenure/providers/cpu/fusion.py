@@ -13,7 +13,7 @@ from tenure.core.sizes import Shape
 from tenure.graph.facts import dtype, operands, shape
 from tenure.providers.cpu.lowering import Role, role, takes_epilogue
 
-_MOST_NODES = 32  # keeps each kernel quick to compile
+_MAX_NODES = 32  # keeps each kernel quick to compile
 
 
 @dataclass(eq=False)
@@ -54,5 +54,5 @@ def _only_chain_reading(value: ir.Value, chains: dict[ir.Node, _Chain]) -> _Chai
     chain = readers.pop() if len(readers) == 1 and not value.is_graph_output() else None
     # Values of a smaller shape are stored instead, or they would be computed many times over.
     return (
-        chain if chain and chain.shape == shape(value) and len(chain.nodes) < _MOST_NODES else None
+        chain if chain and chain.shape == shape(value) and len(chain.nodes) < _MAX_NODES else None
     )

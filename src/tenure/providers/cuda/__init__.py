@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from tenure.plan.steps import Function, PrivateStep
-    from tenure.providers.partition_builder import Draft
+    from tenure.providers.partition_builder import PartitionBuilder
 
 
 class CudaProvider(Provider):
@@ -55,7 +55,7 @@ class CudaProvider(Provider):
 
         return regions([node for node in nodes if self.refusal(node) is None])
 
-    def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
+    def lower(self, nodes: Sequence[ir.Node], draft: PartitionBuilder) -> None:
         with atomic_import():
             from tenure.providers.cuda.lowering import lower
 

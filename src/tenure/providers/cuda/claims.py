@@ -11,9 +11,9 @@ from tenure.providers.cuda.dtypes import DTYPES
 from tenure.providers.cuda.operations import OPERATIONS
 
 # The host waits for the GPU after each step, and only then looks at the deadline.
-MOST_NODES = 64
-_MOST_SIZES = 64  # in a tensor that describes a shape, or the pads of one
-_LONGEST_DERIVATION = 64  # nodes from sizes to such a tensor
+MAX_NODES = 64
+_MAX_SIZES = 64  # in a tensor that describes a shape, or the pads of one
+_MAX_DERIVATION = 64  # nodes from sizes to such a tensor
 
 
 def refusal(node: ir.Node) -> str | None:
@@ -37,10 +37,10 @@ def refusal(node: ir.Node) -> str | None:
 def _computes_sizes(node: ir.Node) -> bool:
     """Whether it makes a small tensor out of sizes and constants. Planning does most of those."""
     pending, seen, reads_sizes = [node], {node}, False
-    while pending and len(seen) <= _LONGEST_DERIVATION:
+    while pending and len(seen) <= _MAX_DERIVATION:
         maker = pending.pop()
         count = product(facts(maker.outputs[0]).shape or ())
-        if not is_typed(maker) or not isinstance(count, int) or count > _MOST_SIZES:
+        if not is_typed(maker) or not isinstance(count, int) or count > _MAX_SIZES:
             return False
         for value in (value for value in operands(maker) if facts(value).recipe is None):
             if facts(value).elements is not None:
@@ -72,7 +72,7 @@ def regions(claimed: Sequence[ir.Node]) -> list[Sequence[ir.Node]]:
         if node in own:
             levels[crossings[node]].append(node)
     return [
-        nodes[start : start + MOST_NODES]
+        nodes[start : start + MAX_NODES]
         for nodes in levels.values()
-        for start in range(0, len(nodes), MOST_NODES)
+        for start in range(0, len(nodes), MAX_NODES)
     ]

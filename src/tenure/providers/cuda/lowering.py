@@ -9,7 +9,7 @@ from tenure.core.sizes import Expr
 from tenure.graph.facts import about, dtype, has_one_reader, kind, operands, shape
 from tenure.providers.cuda.operations import OPERATIONS
 from tenure.providers.cuda.script import Instruction, Script, map_sizes
-from tenure.providers.partition_builder import Draft
+from tenure.providers.partition_builder import PartitionBuilder
 
 
 class _Call(NamedTuple):
@@ -20,7 +20,7 @@ class _Call(NamedTuple):
     outputs: Sequence[ir.Value]
 
 
-def lower(nodes: Sequence[ir.Node], draft: Draft, device: str) -> None:
+def lower(nodes: Sequence[ir.Node], draft: PartitionBuilder, device: str) -> None:
     calls, inside = [*_calls(nodes)], set(nodes)
     made = dict.fromkeys(value for call in calls for value in call.outputs)
     read = dict.fromkeys(value for call in calls for value in call.inputs if value is not None)

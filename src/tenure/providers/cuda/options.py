@@ -23,7 +23,7 @@ _IGNORED = frozenset(
     use_ep_level_unified_stream""".split()  # noqa: SIM905
 )
 _SWITCH = {"0": False, "false": False, "1": True, "true": True}
-_MOST_GPUS = 256
+_MAX_GPUS = 256
 
 
 class Options(NamedTuple):
@@ -41,8 +41,8 @@ class Options(NamedTuple):
         options = DEFAULTS | dict(given)
         index, limit = options["device_id"], options.get("gpu_mem_limit")
         torch_device = options["torch_device"]
-        if not index.isdecimal() or int(index) >= _MOST_GPUS:
-            raise ValueError(f"device_id is {index!r}, but must be from 0 to {_MOST_GPUS - 1}")
+        if not index.isdecimal() or int(index) >= _MAX_GPUS:
+            raise ValueError(f"device_id is {index!r}, but must be from 0 to {_MAX_GPUS - 1}")
         if limit is not None and not limit.isdecimal():
             raise ValueError(f"gpu_mem_limit is {limit!r}, but must be a whole number of bytes")
         if torch_device not in ("cuda", "cpu"):

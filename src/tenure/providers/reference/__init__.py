@@ -10,7 +10,7 @@ from tenure.providers.contract import Provider
 if TYPE_CHECKING:
     import onnx_ir as ir
 
-    from tenure.providers.partition_builder import Draft
+    from tenure.providers.partition_builder import PartitionBuilder
 
 
 class ReferenceProvider(Provider):
@@ -27,7 +27,7 @@ class ReferenceProvider(Provider):
             return f"Tenure does not implement this operator at opset {details.opset}"
         return details.operator.refusal(details.attributes)
 
-    def lower(self, nodes: Sequence[ir.Node], draft: Draft) -> None:
+    def lower(self, nodes: Sequence[ir.Node], draft: PartitionBuilder) -> None:
         from tenure.graph.facts import kind
         from tenure.graph.shapes import COLLECTIVES
 

@@ -38,7 +38,7 @@ KERNELS = {
 
 def kernels_of(session):
     """Which of the two fused kernels takes a few queries depends on the width of a vector."""
-    return [action.replace("attend_singly", "attention") for action in actions(session)]
+    return [action.replace("decode_attention", "attention") for action in actions(session)]
 
 
 @pytest.mark.parametrize(("operator", "kernels"), KERNELS.items())

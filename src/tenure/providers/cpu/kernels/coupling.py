@@ -13,7 +13,7 @@ from tenure.jit.language import (
     minimum,
     repeat,
 )
-from tenure.ops.ml.svm import LEAST_ODDS, MOST_SWEEPS, TOLERANCE
+from tenure.ops.ml.svm import MAX_SWEEPS, MIN_ODDS, TOLERANCE
 from tenure.providers.cpu.kernels.blocks import portion
 
 
@@ -30,7 +30,7 @@ def couple(
         pair = Variable(0)
         for i in loop(classes):
             for j in loop(i + 1, classes):
-                win = minimum(maximum(odds[row, pair.value].item(), LEAST_ODDS), 1 - LEAST_ODDS)
+                win = minimum(maximum(odds[row, pair.value].item(), MIN_ODDS), 1 - MIN_ODDS)
                 loss = 1 - win
                 q[i].start[j] = q[j].start[i] = -win * loss
                 q[i].start[i] += loss * loss
@@ -47,7 +47,7 @@ def _solve(p: Pointer, q: Tensor, qp: Pointer, classes: int) -> None:
         mean, settled = _dot(p, qp, classes), Variable(True)
         for i in loop(classes):
             settled.value &= abs(qp[i] - mean) < TOLERANCE / classes
-        leave_if(settled.value | (sweeps.value == MOST_SWEEPS))
+        leave_if(settled.value | (sweeps.value == MAX_SWEEPS))
         sweeps.value += 1
         for i in loop(classes):
             step = (_dot(p, qp, classes) - qp[i]) / q[i, i].item()

@@ -22,7 +22,7 @@ from tenure.jit.language import (
 
 
 @kernel
-def attend_singly(
+def decode_attention(
     task: Task,
     out: Tensor,
     queries: Tensor,

@@ -45,9 +45,9 @@ from tenure.providers.cpu.kernels.blocks import Block, portion, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS, multiply_strided_tile, tiles
 
-MOST_ROWS = 96  # in a task
+MAX_ROWS = 96  # in a task
 RECORD_EXTRAS = 2  # words after the codes
-_LONGEST_STRETCH = 32  # so that int16 holds the products of four-bit weights
+_MAX_STRETCH = 32  # so that int16 holds the products of four-bit weights
 _UNPACKED_DEPTH = 128  # of the part of a panel that is float32 at a time: it stays in cache
 _PREFETCH_WORDS = 1024
 
@@ -65,11 +65,11 @@ class Packing(NamedTuple):
     @property
     def stretch(self) -> int:
         """The codes in a record."""
-        return math.gcd(self.block, _LONGEST_STRETCH)
+        return math.gcd(self.block, _MAX_STRETCH)
 
 
 def scratch_elements(width: int) -> int:
-    return (MOST_ROWS + _UNPACKED_DEPTH) * width
+    return (MAX_ROWS + _UNPACKED_DEPTH) * width
 
 
 @kernel
@@ -140,7 +140,7 @@ def _through_floats(
 ) -> None:
     """Many rows pay for unpacking the panel once, a part at a time, for the float32 tile."""
     width = packing.vectors * lanes()
-    floats = totals + MOST_ROWS * width
+    floats = totals + MAX_ROWS * width
     for start in loop(0, left.shape[1], _UNPACKED_DEPTH):
         depth = minimum(left.shape[1] - start, _UNPACKED_DEPTH)
         _unpack(floats, start, depth, *panel, packing=packing)

@@ -43,11 +43,11 @@ from tenure.providers.cpu.kernels.tiles import (
     tiles,
 )
 
-MOST_BLOCK_ROWS = 96
+MAX_BLOCK_ROWS = 96
 _CACHED_ELEMENTS = 128 * 1024  # a result up to this size gains nothing from prefetching
 
 
-class Panelling(NamedTuple):
+class PanelLayout(NamedTuple):
     vectors: int  # in a row of a panel
     ragged: bool  # whether the last panel may have spare columns
     columns: int = 0  # if they are so few that the one "panel" has them end to end
@@ -65,17 +65,17 @@ def matmul(
     block: Block,
     *,
     epilogue: Formula,
-    panelling: Panelling,
+    panel_layout: PanelLayout,
 ) -> None:
     """`out` is (batch..., rows, columns) and `left` is (batch..., rows, depth), with dense rows."""
 
     def find_rows(batch: tuple[Index, ...], first: Index, count: Index) -> Rows:
-        table = on_stack(INT64, MOST_BLOCK_ROWS)
+        table = on_stack(INT64, MAX_BLOCK_ROWS)
         for row in loop(count):
             table.store_pointer(row, left[*batch, first + row].start)
         return Rows(table, 0, 1, left.shape[-1])
 
-    multiply_block(task, out, find_rows, panels, operands, block, epilogue, panelling)
+    multiply_block(task, out, find_rows, panels, operands, block, epilogue, panel_layout)
 
 
 def multiply_block(
@@ -86,7 +86,7 @@ def multiply_block(
     operands: tuple[Tensor, ...],
     block: Block,
     epilogue: Formula,
-    panelling: Panelling,
+    panel_layout: PanelLayout,
 ) -> None:
     """One task: `block` rows by `block` panels. `panels` is (batch..., panels, depth * width).
 
@@ -105,9 +105,9 @@ def multiply_block(
         tensors=[tensor[*batch].after(top) for tensor in (out, *operands)],
         is_distant=as_value(all_rows * columns) > _CACHED_ELEMENTS,
         epilogue=epilogue,
-        panelling=panelling,
+        panel_layout=panel_layout,
     )
-    multiply = work.multiply_inline if panelling.inline else work.multiply
+    multiply = work.multiply_inline if panel_layout.inline else work.multiply
     multiply(*portion(across, block_panels, panels.shape[-2]))
 
 
@@ -122,11 +122,11 @@ class _Block:
     tensors: list[Tensor]
     is_distant: Value  # whether the result is too large to be in cache
     epilogue: Formula
-    panelling: Panelling
+    panel_layout: PanelLayout
 
     def multiply(self, first_panel: Index, last_panel: Index) -> None:
         """On the shared tiles, which leave their totals on the stack."""
-        rows, (vectors, ragged, few_columns, step, _) = self.rows, self.panelling
+        rows, (vectors, ragged, few_columns, step, _) = self.rows, self.panel_layout
         width, dtype, columns = vectors * lanes(), self.panels.dtype, self.tensors[0].shape[1]
         totals = on_stack(dtype, TILE_ROWS * width)
         share, pace = self.panels.shape[1] // self.count, prefetch_pace(width, self.count)
@@ -156,14 +156,14 @@ class _Block:
 
     def multiply_inline(self, first_panel: Index, last_panel: Index) -> None:
         """The totals never leave their registers. A short tile repeats its last row."""
-        vectors, width = self.panelling.vectors, self.panelling.vectors * lanes()
+        vectors, width = self.panel_layout.vectors, self.panel_layout.vectors * lanes()
         share, pace = self.panels.shape[1] // self.count, prefetch_pace(width, self.count)
         for number in loop(first_panel, last_panel):
             panel, following = self.panels[number].start, self._following(number)
             for first in loop(0, self.count, TILE_ROWS):
                 self._prefetch(first, TILE_ROWS, number * width)
                 picks = [minimum(first + i, self.count - 1) for i in range(TILE_ROWS)]
-                tile = Tile(TILE_ROWS, vectors, panel.dtype, self.panelling.step)
+                tile = Tile(TILE_ROWS, vectors, panel.dtype, self.panel_layout.step)
                 tile.multiply(self.rows, picks, panel, following + first * share, pace)
                 for row, totals in zip(picks, tile.totals, strict=True):
                     target, *sources = self._from(row, number * width)
@@ -179,7 +179,7 @@ class _Block:
 
     def _prefetch(self, first: Index, height: Index, edge: Index) -> None:
         """The lines that a tile's epilogue will touch."""
-        width = self.panelling.vectors * lanes()
+        width = self.panel_layout.vectors * lanes()
         for row in loop(first, first + select(self.is_distant, height, 0)):
             for tensor in filter(_is_matrix, self.tensors):
                 for column in range(0, width, 4 * LINE // tensor.dtype.itemsize):

@@ -30,7 +30,7 @@ from tenure.jit.maths import is_nan
 from tenure.providers.cpu.kernels.blocks import rows
 from tenure.providers.cpu.kernels.formulas import larger, smaller
 
-MOST_SCORES = 2**31 - 1
+MAX_SCORES = 2**31 - 1
 _NO_KEY = -(2**63)  # which every key beats
 
 
@@ -149,11 +149,11 @@ def _rank(score: Value, largest: bool) -> Value:
 
 
 def _key(rank: Value, position: Index) -> Value:
-    return (rank.astype(INT64) << 32) | (MOST_SCORES - position)
+    return (rank.astype(INT64) << 32) | (MAX_SCORES - position)
 
 
 def _position(key: Value) -> Value:
-    return MOST_SCORES - (key & MOST_SCORES)
+    return MAX_SCORES - (key & MAX_SCORES)
 
 
 def _sink(heap: Pointer, size: Index, start: Index, key: Value) -> None:

@@ -28,7 +28,7 @@ from tenure.jit.language import (
 from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula, larger, smaller
 
-MOST_COLUMNS = 256  # in a block of `reduce_across`
+MAX_COLUMNS = 256  # in a block of `reduce_across`
 
 
 def _lowest(dtype: DType) -> float:
@@ -112,7 +112,7 @@ def reduce_across(
 
     A whole block's totals stay in cache, so that the operands are read in the order they lie in.
     """
-    totals = on_stack(out.dtype, MOST_COLUMNS)
+    totals = on_stack(out.dtype, MAX_COLUMNS)
     for (number, *row), start, stop in rows_of_block(task.index, out.shape, block):
         sources = [operand[*row] for operand in operands]
         for column in loop(0, stop - start, lanes()):

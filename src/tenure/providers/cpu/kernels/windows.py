@@ -40,7 +40,7 @@ from tenure.jit.language import (
 )
 from tenure.providers.cpu.kernels.blocks import Block
 from tenure.providers.cpu.kernels.formulas import Formula, larger
-from tenure.providers.cpu.kernels.matmul import Panelling, multiply_block
+from tenure.providers.cpu.kernels.matmul import PanelLayout, multiply_block
 from tenure.providers.cpu.kernels.tiles import LINE, Rows
 
 SLIDE_PIXELS = 7  # that share each weight. Networks for images favour multiples of seven.
@@ -77,7 +77,7 @@ def convolve(
     *,
     window: Window,
     epilogue: Formula,
-    panelling: Panelling,
+    panel_layout: PanelLayout,
 ) -> None:
     """`out` is (groups, pixels, filters) and `images` is (groups, batch, spatial..., channels).
 
@@ -89,7 +89,7 @@ def convolve(
         _find_pixels(table, first, count, images[group], grid, before, zeros, window)
         return Rows(table, count + lanes(), math.prod(window.taps), images.shape[-1])
 
-    multiply_block(task, out, find_rows, panels, operands, block, epilogue, panelling)
+    multiply_block(task, out, find_rows, panels, operands, block, epilogue, panel_layout)
 
 
 @kernel

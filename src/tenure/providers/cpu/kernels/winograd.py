@@ -40,7 +40,7 @@ from tenure.jit.language import (
 from tenure.ops.winograd import Filtering
 from tenure.providers.cpu.kernels.blocks import Block, portion
 from tenure.providers.cpu.kernels.formulas import Formula
-from tenure.providers.cpu.kernels.matmul import Panelling
+from tenure.providers.cpu.kernels.matmul import PanelLayout
 from tenure.providers.cpu.kernels.tiles import multiply_tile, prefetch_pace, tiles
 from tenure.providers.cpu.kernels.winograd_fallback import (
     Magnitudes,
@@ -68,7 +68,7 @@ def winograd(
     *,
     axes: tuple[Filtering, ...],
     epilogue: Formula,
-    panelling: Panelling,
+    panel_layout: PanelLayout,
 ) -> None:
     """`out` and `images` are (batch, spatial..., channels), and `panels` is (panels, points, size).
 
@@ -117,7 +117,7 @@ def winograd(
             offsets = (lane_numbers() + span.start) * (pitch * FLOAT32.itemsize)
             tables[point].store(span, offsets + inputs[point].start.address)
 
-    width = panelling.vectors * lanes()
+    width = panel_layout.vectors * lanes()
     results = on_stack(FLOAT32, math.prod(outputs) * width)
     pace, share = prefetch_pace(width, count), size // count
     for panel in loop(*portion(across, block_panels, all_panels)):
@@ -134,10 +134,10 @@ def winograd(
                     weights,
                     weights + size + first * share,
                     pace,
-                    vectors=panelling.vectors,
+                    vectors=panel_layout.vectors,
                 )
         left_edge = panel * width
-        filled = minimum(width, filters - left_edge) if panelling.ragged else width
+        filled = minimum(width, filters - left_edge) if panel_layout.ragged else width
         with when(~all_safe.value):
             pack_panel(direct_panel.start, plain, left_edge, width)
         for row, (sample, *place) in odometer(top, count, grid):
@@ -147,7 +147,7 @@ def winograd(
             with when(~is_safe[row].item()):
                 pixels, weights = patches[row].start, direct_panel.start
                 convolve_patch(
-                    results, pixels, channels, weights, axes=plane, vectors=panelling.vectors
+                    results, pixels, channels, weights, axes=plane, vectors=panel_layout.vectors
                 )
             for number, position in lattice(_corner(place, grid, axes), dilations, outputs):
                 with when(within(position, out.shape[1:-1])):

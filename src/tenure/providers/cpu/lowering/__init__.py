@@ -11,7 +11,7 @@ from tenure.jit.target import Target
 from tenure.plan.steps import Temporary
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import RULES, Role
-from tenure.providers.partition_builder import Draft
+from tenure.providers.partition_builder import PartitionBuilder
 
 __all__ = ["Role", "lower", "refusal", "role", "takes_epilogue"]
 
@@ -41,7 +41,7 @@ def refusal(node: ir.Node) -> str | None:
     return rule.refusal(node)
 
 
-def lower(nodes: Sequence[ir.Node], draft: Draft, target: Target) -> None:
+def lower(nodes: Sequence[ir.Node], draft: PartitionBuilder, target: Target) -> None:
     launcher = Launcher(draft, target, nodes)
     leader = nodes[0] if role(nodes[0]) is Role.HEAD else nodes[-1]
     RULES[kind(leader)].lower(leader, launcher)

@@ -9,7 +9,7 @@ from tenure.core.sizes import at_most, bounds, ceil_div, product
 from tenure.graph.facts import about, operands, shape
 from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import attention
-from tenure.providers.cpu.kernels.decoding import attend_singly
+from tenure.providers.cpu.kernels.decoding import decode_attention
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import lowers, unless_float32
@@ -45,7 +45,7 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     few = at_most(count, lanes // 2) if dense else 0
     if few != 0:
         scores = launcher.scratch(FLOAT32, (keys.shape[-1] + lanes) * few)
-        launch = attend_singly(*arguments, scores, **constants)
+        launch = decode_attention(*arguments, scores, **constants)
         launcher.launch(launch, product(batch) * count * few, products=products * few)
     if few != 1:
         rows = attention.scratch_rows(queries.shape[-1], value_depth, lanes)

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import minimum
 from tenure.graph.facts import about
-from tenure.plan.steps import CULPRIT, Fault
+from tenure.plan.steps import FAULT_VALUE, Fault
 from tenure.providers.cpu.kernels.blocks import cut
 from tenure.providers.cpu.kernels.caches import extend_cache
 from tenure.providers.cpu.lowering.launcher import Launcher, as_bits
@@ -19,6 +19,6 @@ def lower_extend_cache(node: ir.Node, launcher: Launcher) -> None:
     most = minimum(about(node).geometry, past.shape[2] + new.shape[2]) - 1
     block, tasks = cut(out.shape)
     subject = f"{about(node).origins[-1]}: seqlens_k holds "
-    fault = Fault(InvalidArgument, (subject, CULPRIT, ", but must lie in [0, ", most, "]"))
+    fault = Fault(InvalidArgument, (subject, FAULT_VALUE, ", but must lie in [0, ", most, "]"))
     launch = extend_cache(as_bits(out), as_bits(past), as_bits(new), lasts, most, block)
     launcher.launch(launch, tasks, fault)

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from tenure.core.errors import InvalidArgument
 from tenure.graph.facts import about
-from tenure.plan.steps import CULPRIT, Fault
+from tenure.plan.steps import FAULT_VALUE, Fault
 from tenure.providers.cpu.kernels.blocks import cut
 from tenure.providers.cpu.kernels.checks import check_indices
 from tenure.providers.cpu.lowering.launcher import Launcher
@@ -17,5 +17,7 @@ def lower_check_indices(node: ir.Node, launcher: Launcher) -> None:
     length, name = about(node).geometry, about(node).attributes["name"]
     block, tasks = cut(out.shape)
     subject = f"{about(node).origins[-1]}: its input {name!r} holds "
-    fault = Fault(InvalidArgument, (subject, CULPRIT, ", but must lie in [0, ", length - 1, "]"))
+    fault = Fault(
+        InvalidArgument, (subject, FAULT_VALUE, ", but must lie in [0, ", length - 1, "]")
+    )
     launcher.launch(check_indices(out, indices, length, block), tasks, fault)

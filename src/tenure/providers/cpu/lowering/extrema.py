@@ -9,13 +9,13 @@ from tenure.providers.cpu.kernels.extrema import search
 from tenure.providers.cpu.lowering.launcher import Launcher, simplified
 from tenure.providers.cpu.lowering.table import lowers, unless_of_kind
 
-_MOST_CHOICES = 128  # along a longer axis, vectors do better than a lane for each result
+_MAX_CHOICES = 128  # along a longer axis, vectors do better than a lane for each result
 
 
 def _refusal(node: ir.Node) -> str | None:
     (x,) = operands(node)
-    if bounds(shape(x)[about(node).geometry])[1] > _MOST_CHOICES:
-        return f"its kernel is for an axis of at most {_MOST_CHOICES} elements"
+    if bounds(shape(x)[about(node).geometry])[1] > _MAX_CHOICES:
+        return f"its kernel is for an axis of at most {_MAX_CHOICES} elements"
     return unless_of_kind(x, "bfiu")
 
 
@@ -23,7 +23,7 @@ def _refusal(node: ir.Node) -> str | None:
 def lower_search(node: ir.Node, launcher: Launcher) -> None:
     x, out = launcher.view(node).moved(about(node).geometry, -1), launcher.output()
     out, x = simplified([launcher.reshaped(out, x.shape[:-1]), x], 0, x.rank - 1)
-    results = TASK_ELEMENTS // _MOST_CHOICES * launcher.target.lanes
+    results = TASK_ELEMENTS // _MAX_CHOICES * launcher.target.lanes
     block, tasks = cut(out.shape, results, results)
     largest, last = node.op_type == "ArgMax", bool(about(node).attributes.get("select_last_index"))
     launcher.launch(search(out, x.moved(-1, -2), block, largest=largest, last=last), tasks)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import Shape, Size, clamp, maximum, minimum, product
 from tenure.graph.facts import about, operands
-from tenure.plan.steps import CULPRIT, Fault, Message
+from tenure.plan.steps import FAULT_VALUE, Fault, Message
 from tenure.plan.views import View
 from tenure.providers.cpu.kernels import indexing
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
@@ -16,7 +16,7 @@ from tenure.providers.cpu.lowering.launcher import Launcher, as_bits, simplified
 from tenure.providers.cpu.lowering.table import lowers, unless_of_kind
 
 _COMBINERS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
-_FEWEST_COLUMNS = 256
+_MIN_COLUMNS = 256
 _ROUND_ELEMENTS = 1 << 18  # a few milliseconds, even if each misses the cache
 
 
@@ -167,7 +167,7 @@ def _lookups(
 
 def _cut_series(shape: Shape) -> tuple[Shape, Size, Size]:
     """For work in order along the first axis: a block, the steps in a round, and tasks."""
-    elements = clamp(TASK_ELEMENTS // maximum(shape[0], 1), _FEWEST_COLUMNS, TASK_ELEMENTS)
+    elements = clamp(TASK_ELEMENTS // maximum(shape[0], 1), _MIN_COLUMNS, TASK_ELEMENTS)
     block, tasks = cut(shape[1:], elements, elements)
     return block, _ROUND_ELEMENTS // clamp(product(shape[1:]), 1, elements), tasks
 
@@ -177,5 +177,5 @@ def _out_of_range(node: ir.Node, lengths: Sequence[Size]) -> Fault:
     allowed: Message = ("axes of lengths ", tuple(lengths))
     if len(lengths) == 1:
         allowed = "an axis of length ", n, "; it must lie in [", -n, ", ", n - 1, "]"
-    culprit = f"{about(node).origins[-1]}: index ", CULPRIT, f" in {name!r}" if name else ""
+    culprit = f"{about(node).origins[-1]}: index ", FAULT_VALUE, f" in {name!r}" if name else ""
     return Fault(InvalidArgument, (*culprit, " is out of range for ", *allowed))

@@ -21,11 +21,11 @@ from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import loops
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.kernels.formulas import DIVISIONS, Formula, Term
-from tenure.providers.partition_builder import Draft
+from tenure.providers.partition_builder import PartitionBuilder
 
 _STRIDED_COLUMNS = 256  # so that lines read across rows are still cached when the next row comes
 _TRANSPOSED_BLOCK = 64, 128
-_LARGEST_BROADCAST_CONSTANT = 1 << 20
+_MAX_BROADCAST_CONSTANT = 1 << 20
 
 
 class Chain(NamedTuple):
@@ -60,7 +60,7 @@ class Chain(NamedTuple):
 class Launcher:
     """Lowers one set of nodes."""
 
-    def __init__(self, draft: Draft, target: Target, nodes: Sequence[ir.Node]) -> None:
+    def __init__(self, draft: PartitionBuilder, target: Target, nodes: Sequence[ir.Node]) -> None:
         self.draft = draft
         self.target = target
         self.nodes = nodes
@@ -174,7 +174,7 @@ class Launcher:
         numbers = (*view.shape, *view.strides, view.offset)
         if not isinstance(buffer, Constant) or not all(isinstance(n, int) for n in numbers):
             return None
-        if estimate(view.nbytes) > max(buffer.recipe.nbytes, _LARGEST_BROADCAST_CONSTANT):
+        if estimate(view.nbytes) > max(buffer.recipe.nbytes, _MAX_BROADCAST_CONSTANT):
             return None
         return derive("Restride", buffer.recipe, fixed, **geometry, result=fixed)
 

@@ -18,7 +18,7 @@ from tenure.providers.cpu.lowering.movement import pad
 from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import Role, lowers
 
-_WIDEST = 3  # vectors: a tile also holds packed and unpacked weights in registers
+_MAX_VECTORS = 3  # vectors: a tile also holds packed and unpacked weights in registers
 _ALLOWS_INT8 = 4  # an `accuracy_level`
 _TASK_PRODUCTS = 1 << 21  # some ten microseconds
 _COST_OF_READING = 8  # the weights, in rows of arithmetic
@@ -37,7 +37,7 @@ def lower_low_bit_product(node: ir.Node, launcher: Launcher) -> None:
         attributes.get("bits", 4),
         attributes["block_size"],
         operand(node, 3) is not None,
-        min(vectors_for(launcher, columns), _WIDEST),
+        min(vectors_for(launcher, columns), _MAX_VECTORS),
     )
     weights, width = _panels(launcher, node, packing), packing.vectors * launcher.target.lanes
     whole_depth = -(-depth // packing.block) * packing.block
@@ -50,7 +50,7 @@ def lower_low_bit_product(node: ir.Node, launcher: Launcher) -> None:
 
     formula, extras = launcher.epilogue()
     out, *extras = (launcher.reshaped(v, (rows, columns)) for v in (launcher.output(), *extras))
-    height, panels = even_share(rows, low_bit.MOST_ROWS), weights[0].shape[0]
+    height, panels = even_share(rows, low_bit.MAX_ROWS), weights[0].shape[0]
     cost = (height + _COST_OF_READING) * whole_depth * width
     across = even_share(panels, maximum(1, _TASK_PRODUCTS // cost))
     launch = low_bit.low_bit_matmul(

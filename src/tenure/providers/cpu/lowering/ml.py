@@ -12,8 +12,8 @@ from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import lowers
 
 # Of a task, at a nanosecond or two each. More rows make better use of each tree that is fetched.
-_FEWEST_STEPS, _MOST_STEPS = 1 << 13, 1 << 21
-_MOST_ROWS = 1024
+_MIN_STEPS, _MAX_STEPS = 1 << 13, 1 << 21
+_MAX_ROWS = 1024
 _TASKS_PER_THREAD = 2
 
 
@@ -22,7 +22,7 @@ def lower_forest(node: ir.Node, launcher: Launcher) -> None:
     x, words, roots, starts, leaves = (launcher.view(node, position) for position in range(5))
     attributes, out = about(node).attributes, launcher.output()
     steps = attributes["steps"] + attributes["targets"]
-    fewest, most = (clamp(n // steps, 1, _MOST_ROWS) for n in (_FEWEST_STEPS, _MOST_STEPS))
+    fewest, most = (clamp(n // steps, 1, _MAX_ROWS) for n in (_MIN_STEPS, _MAX_STEPS))
     height = clamp(ceil_div(out.shape[0], THREADS * _TASKS_PER_THREAD), fewest, most)
     launch = forest(
         out,

@@ -20,16 +20,16 @@ from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import matmul
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, Cut, cut, even_share
 from tenure.providers.cpu.kernels.formulas import Formula
-from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS, Panelling
+from tenure.providers.cpu.kernels.matmul import MAX_BLOCK_ROWS, PanelLayout
 from tenure.providers.cpu.kernels.tiles import TILE_ROWS, Step, panels_for_one_row, widest_tile
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 
 _BLOCK_ELEMENTS = 64 * 1024  # of the left-hand side: half of a small second-level cache
-_FEWEST_BLOCK_ROWS = 8 * TILE_ROWS  # with fewer, reading the panels takes longer than using them
+_MIN_BLOCK_ROWS = 8 * TILE_ROWS  # with fewer, reading the panels takes longer than using them
 _TASK_PRODUCTS = 1 << 18  # several microseconds
 _SHALLOW = 256  # elements in a sum
-_FEWEST_INLINE_ROWS = 30 * TILE_ROWS  # so that filling up the last tile costs little
+_MIN_INLINE_ROWS = 30 * TILE_ROWS  # so that filling up the last tile costs little
 
 
 @lowers("MatMul", role=Role.HEAD, refusal=unless_float32, stores_any_dtype=True)
@@ -52,7 +52,7 @@ def multiply(
     epilogue: Chain,
     step: Step = multiply_add,
 ) -> None:
-    panels, panelling = packed_unless_narrow(launcher, right, right.shape, left.shape[-1], step)
+    panels, panel_layout = packed_unless_narrow(launcher, right, right.shape, left.shape[-1], step)
     leading = out.shape[:-1]
     left = launcher.with_dense_axis(left, -1).broadcast((*leading, left.shape[-1]))
     panels = panels.inserted(-3).broadcast((*leading, *panels.shape[-2:]))
@@ -62,31 +62,31 @@ def multiply(
         views = [view.inserted(views[0].rank - 1) for view in views]
     out, left, panels, *operands = views
     panels = panels.permuted([*range(panels.rank - 3), -2, -1])
-    least_panels = panels_for_one_row(panelling.vectors) * at_most(out.shape[-2], 1)
-    panelling = inline_if_shallow(launcher, panelling, out, panels, epilogue.formula)
-    block, tasks = cut_product(out.shape, panels, panelling, left.shape[-1], least_panels)
+    least_panels = panels_for_one_row(panel_layout.vectors) * at_most(out.shape[-2], 1)
+    panel_layout = inline_if_shallow(launcher, panel_layout, out, panels, epilogue.formula)
+    block, tasks = cut_product(out.shape, panels, panel_layout, left.shape[-1], least_panels)
     launch = matmul.matmul(
-        out, left, panels, (*operands,), block, epilogue=epilogue.formula, panelling=panelling
+        out, left, panels, (*operands,), block, epilogue=epilogue.formula, panel_layout=panel_layout
     )
     launcher.launch(launch, tasks, products=product(out.shape) * left.shape[-1])
 
 
 def inline_if_shallow(
-    launcher: Launcher, panelling: Panelling, out: View, panels: View, epilogue: Formula
-) -> Panelling:
+    launcher: Launcher, panel_layout: PanelLayout, out: View, panels: View, epilogue: Formula
+) -> PanelLayout:
     """After a short sum, the totals' trip through the stack is a good part of the time."""
-    depth = bounds(panels.shape[-1])[1] / (panelling.vectors * launcher.target.lanes)
-    suits = depth <= _SHALLOW and estimate(out.shape[-2], 1) >= _FEWEST_INLINE_ROWS
-    return panelling._replace(inline=suits and epilogue.is_short and not panelling.ragged)
+    depth = bounds(panels.shape[-1])[1] / (panel_layout.vectors * launcher.target.lanes)
+    suits = depth <= _SHALLOW and estimate(out.shape[-2], 1) >= _MIN_INLINE_ROWS
+    return panel_layout._replace(inline=suits and epilogue.is_short and not panel_layout.ragged)
 
 
 def cut_product(
-    out: Shape, panels: View, panelling: Panelling, row_elements: Size, least_panels: Size
+    out: Shape, panels: View, panel_layout: PanelLayout, row_elements: Size, least_panels: Size
 ) -> Cut:
     """Blocks of rows that stay in cache, by as many panels as make a task worth its overhead."""
     (*batch, rows, _), (count, panel_size) = out, panels.shape[-2:]
-    most = clamp(_BLOCK_ELEMENTS // maximum(row_elements, 1), _FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS)
-    unit = TILE_ROWS if panelling.inline else 1
+    most = clamp(_BLOCK_ELEMENTS // maximum(row_elements, 1), _MIN_BLOCK_ROWS, MAX_BLOCK_ROWS)
+    unit = TILE_ROWS if panel_layout.inline else 1
     height = even_share(ceil_div(rows, unit), most // unit) * unit
     # A panel costs at least its trip from memory, however few rows use it.
     cost = maximum(height, 2 * TILE_ROWS) * maximum(panel_size, 1)
@@ -96,7 +96,7 @@ def cut_product(
 
 def packed_unless_narrow(
     launcher: Launcher, right: View, as_matrices: Shape, run: Size, step: Step
-) -> tuple[View, Panelling]:
+) -> tuple[View, PanelLayout]:
     """`run` is how many elements of a row of the left-hand side lie end to end."""
     (*batch, depth, columns), target = as_matrices, launcher.target
     if not (
@@ -106,12 +106,12 @@ def packed_unless_narrow(
     matrices = launcher.reshaped(right, as_matrices)
     end_to_end = launcher.arranged(matrices.moved(-1, -2))
     panel = launcher.reshaped(end_to_end, (*batch, 1, columns * depth))
-    return panel, Panelling(1, ragged=True, columns=columns, step=step)
+    return panel, PanelLayout(1, ragged=True, columns=columns, step=step)
 
 
 def packed(
     launcher: Launcher, right: View, as_matrices: Shape, step: Step = multiply_add
-) -> tuple[View, Panelling]:
+) -> tuple[View, PanelLayout]:
     """Panels as (batch..., panels, depth * width). A constant is packed once, at load."""
     (*batch, depth, columns), draft = as_matrices, launcher.draft
     vectors = vectors_for(launcher, columns)
@@ -127,7 +127,7 @@ def packed(
         block, tasks = cut(panels.shape[:-1], TASK_ELEMENTS // width, TASK_ELEMENTS // width)
         launcher.launch(matmul.pack(panels, matrices, block, vectors=vectors), tasks)
     panels = launcher.reshaped(panels, (*batch, count, depth * width))
-    return panels, Panelling(vectors, ragged=columns % width != 0, step=step)
+    return panels, PanelLayout(vectors, ragged=columns % width != 0, step=step)
 
 
 def vectors_for(launcher: Launcher, columns: Size) -> int:

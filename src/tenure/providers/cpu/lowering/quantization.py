@@ -11,7 +11,7 @@ from tenure.providers.cpu.lowering.elementwise import lower_chain
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 
-_MOST_RANGES = 128  # each task of the second step joins them all
+_MAX_RANGES = 128  # each task of the second step joins them all
 
 lowers(*FOR_CODES, role=Role.ELEMENTWISE)(lower_chain)
 
@@ -26,7 +26,7 @@ def lower_dynamic_quantization(node: ir.Node, launcher: Launcher) -> None:
         draft.define(value, view)
 
     x, codes = (launcher.reshaped(view.permuted(order), (count,)) for view in (x, codes))
-    share = maximum(1, ceil_div(count, _MOST_RANGES * TASK_ELEMENTS)) * TASK_ELEMENTS
+    share = maximum(1, ceil_div(count, _MAX_RANGES * TASK_ELEMENTS)) * TASK_ELEMENTS
     tasks = maximum(1, ceil_div(count, share))
     ranges = draft.temporary(FLOAT32, (2 * tasks,))
     launcher.launch(quantization.find_range(ranges, x, share), tasks)

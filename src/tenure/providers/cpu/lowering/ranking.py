@@ -13,7 +13,7 @@ from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
 from tenure.providers.cpu.lowering.launcher import Launcher, last
 from tenure.providers.cpu.lowering.table import lowers
 
-_LARGEST_HEAP = 4096  # beyond it, a sort is quicker
+_MAX_HEAP = 4096  # beyond it, a sort is quicker
 _ROUND_SCORES, _ROUND_PAIRS = 1 << 15, 1 << 22  # a few milliseconds at worst
 
 
@@ -21,8 +21,8 @@ def _top_k_refusal(node: ir.Node) -> str | None:
     x, axis = operands(node)[0], about(node).geometry
     if dtype(x) != FLOAT32 or len(node.outputs) != 2:
         return "its kernel is for float32, and gives both outputs"
-    few = estimate(shape(node.outputs[0])[axis]) <= _LARGEST_HEAP
-    return None if few else f"its kernel is for a k of at most {_LARGEST_HEAP}"
+    few = estimate(shape(node.outputs[0])[axis]) <= _MAX_HEAP
+    return None if few else f"its kernel is for a k of at most {_MAX_HEAP}"
 
 
 @lowers("TopK", refusal=_top_k_refusal)

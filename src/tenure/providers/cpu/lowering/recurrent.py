@@ -7,7 +7,7 @@ from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import Shape, Size, ceil_div, clamp, maximum
 from tenure.graph.facts import about, dtype, is_used, operand, operands, shape
 from tenure.ops.recurrent import GATES
-from tenure.plan.steps import CULPRIT, THREADS, Fault
+from tenure.plan.steps import FAULT_VALUE, THREADS, Fault
 from tenure.plan.views import View
 from tenure.providers.cpu.kernels.blocks import even_share
 from tenure.providers.cpu.kernels.formulas import Formula
@@ -18,8 +18,8 @@ from tenure.providers.cpu.lowering.products import multiply, packed
 from tenure.providers.cpu.lowering.table import lowers
 
 _TASK_PRODUCTS = 1 << 26  # a few milliseconds
-_LEAST_STEP_PRODUCTS = 1 << 12  # what even the smallest layer's activations cost
-_MOST_ROWS = 8 * TILE_ROWS
+_MIN_STEP_PRODUCTS = 1 << 12  # what even the smallest layer's activations cost
+_MAX_ROWS = 8 * TILE_ROWS
 
 
 def _refusal(node: ir.Node) -> str | None:
@@ -48,13 +48,13 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
         return launcher.room_for(value, None if value.is_graph_output() else order).permuted(axes)
 
     matrices = launcher.reshaped(r, (ways, gates, size, size)).moved(-1, -2)
-    panels, panelling = packed(launcher, matrices, matrices.shape)
+    panels, panel_layout = packed(launcher, matrices, matrices.shape)
     layer = Layer(
         node.op_type,
         about(node).geometry[0],
         reverse=attributes["direction"] == "reverse",
         variant=bool(attributes.get("linear_before_reset") or attributes.get("input_forget")),
-        vectors=panelling.vectors,
+        vectors=panel_layout.vectors,
         ragged=size % launcher.target.lanes != 0,
     )
     most_steps, rows = _block(ways, batch, gates * size * size)
@@ -69,12 +69,12 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
         tuple(s and s.permuted(state_axes) for s in map(given, (5, 6) if gates == 4 else (5,))),
         given(4),
         draft.temporary(FLOAT32, (ways, STATE_SLOTS, batch, size)),
-        launcher.scratch(FLOAT32, gates * rows * panelling.vectors * launcher.target.lanes),
+        launcher.scratch(FLOAT32, gates * rows * panel_layout.vectors * launcher.target.lanes),
         (most_steps, rows),
         layer=layer,
     )
     subject = f"{about(node).origins[-1]}: sequence_lens has "
-    fault = Fault(InvalidArgument, (subject, CULPRIT, ", but must lie in [0, ", steps, "]"))
+    fault = Fault(InvalidArgument, (subject, FAULT_VALUE, ", but must lie in [0, ", steps, "]"))
     launcher.launch(launch, ways * ceil_div(batch, rows), fault)
 
 
@@ -89,8 +89,8 @@ def _project(launcher: Launcher, x: View, w: View, size: Size, gates: int) -> Vi
 
 def _block(ways: Size, batch: Size, weights: Size) -> tuple[Size, Size]:
     """Steps and rows for one task. More rows share each weight, so only idle threads split them."""
-    weights = maximum(weights, _LEAST_STEP_PRODUCTS)
-    most = clamp(_TASK_PRODUCTS // weights, TILE_ROWS, _MOST_ROWS)
+    weights = maximum(weights, _MIN_STEP_PRODUCTS)
+    most = clamp(_TASK_PRODUCTS // weights, TILE_ROWS, _MAX_ROWS)
     wanted = clamp(ceil_div(batch, ceil_div(THREADS, ways)), TILE_ROWS, most)
     rows = even_share(batch, wanted)
     # Reading the weights takes as long as using them for a few rows.

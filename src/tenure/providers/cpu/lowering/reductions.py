@@ -10,7 +10,7 @@ from tenure.plan.views import View
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.reductions import (
-    MOST_COLUMNS,
+    MAX_COLUMNS,
     REDUCERS,
     Reducer,
     reduce_across,
@@ -19,7 +19,7 @@ from tenure.providers.cpu.kernels.reductions import (
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, leading_order, simplified
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_of_kind
 
-_LONGEST_RUN = 256  # additions in a row to one lane, which bounds both rounding and task length
+_MAX_RUN = 256  # additions in a row to one lane, which bounds both rounding and task length
 
 
 def _refusal(node: ir.Node) -> str | None:
@@ -61,7 +61,7 @@ def _reduce(
     reduced = views[0].shape[out.rank :]
     main = min(views, key=lambda view: view.strides.count(0))
     across = main.strides[-1] != 1 and estimate(out.shape[-1]) >= lanes // 2
-    longest = (_LONGEST_RUN if across else _LONGEST_RUN * lanes) if may_split else 2**62
+    longest = (_MAX_RUN if across else _MAX_RUN * lanes) if may_split else 2**62
     part, parts = cut(reduced, longest, longest)
     whole = not may_split or bounds(parts)[1] <= 1
     totals = out.inserted(0)
@@ -69,7 +69,7 @@ def _reduce(
         totals = launcher.draft.temporary(out.dtype, (maximum(parts, 1), *out.shape))
     per_output = maximum(1, product(reduced) // totals.shape[0])
     outputs = maximum(1, TASK_ELEMENTS // (per_output * lanes)) * lanes
-    widest = MOST_COLUMNS if across else outputs
+    widest = MAX_COLUMNS if across else outputs
     block, tasks = cut(totals.shape, widest, outputs)
     launch = (reduce_across if across else reduce_along)(
         totals,

@@ -9,15 +9,15 @@ from tenure.providers.cpu.kernels.sampling import grid_sample
 from tenure.providers.cpu.lowering.launcher import Launcher, last
 from tenure.providers.cpu.lowering.table import lowers, unless_float32
 
-_MOST_AXES = 3  # each doubles the code
+_MAX_AXES = 3  # each doubles the code
 
 
 def _refusal(node: ir.Node) -> str | None:
     attributes = about(node).attributes
     if "cubic" in attributes["mode"] or attributes["padding_mode"] == "reflection":
         return "its kernel neither reflects nor is cubic"
-    if len(shape(node.outputs[0])) - 2 > _MOST_AXES:
-        return f"its kernel is for at most {_MOST_AXES} spatial axes"
+    if len(shape(node.outputs[0])) - 2 > _MAX_AXES:
+        return f"its kernel is for at most {_MAX_AXES} spatial axes"
     return unless_float32(node)
 
 

@@ -14,7 +14,7 @@ from tenure.ops.windows import Slide
 from tenure.plan.views import View
 from tenure.providers.cpu.kernels import windows
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
-from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
+from tenure.providers.cpu.kernels.matmul import MAX_BLOCK_ROWS
 from tenure.providers.cpu.kernels.tiles import Step
 from tenure.providers.cpu.kernels.windows import Grouping
 from tenure.providers.cpu.lowering import winograd
@@ -31,7 +31,7 @@ from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 _FEW_CHANNELS = 16  # below this, a tap is too short a run for the tile
 _CACHED_BYTES = 2 << 20  # an image up to this size is likely to be near at hand
 _TABLE_WORTH = 64  # multiply-adds per entry of the table that pay for filling it
-_WIDEST_PADDING = 2**61  # so that the distance between any two positions fits 64 bits
+_MAX_PADDING = 2**61  # so that the distance between any two positions fits 64 bits
 
 
 def _refusal(node: ir.Node) -> str | None:
@@ -89,7 +89,7 @@ def convolve(
         return
 
     as_matrices = groups, taps * channels, filters
-    panels, panelling = packed_unless_narrow(launcher, right, as_matrices, channels, step)
+    panels, panel_layout = packed_unless_narrow(launcher, right, as_matrices, channels, step)
     if groups == 1 and isinstance(channels, int) and channels < _FEW_CHANNELS:
         x, axes = _padded(launcher, x, fill, axes)
     x = launcher.with_dense_axis(x, -1)
@@ -103,8 +103,10 @@ def convolve(
 
     depth, entries = images.shape[-1], math.prod(axis.taps for axis in axes)
     least_panels = ceil_div(_TABLE_WORTH, maximum(depth, 1))
-    panelling = inline_if_shallow(launcher, panelling, out, panels, formula)
-    block, tasks = cut_product(out.shape, panels, panelling, channels * axes[0].taps, least_panels)
+    panel_layout = inline_if_shallow(launcher, panel_layout, out, panels, formula)
+    block, tasks = cut_product(
+        out.shape, panels, panel_layout, channels * axes[0].taps, least_panels
+    )
     launch = windows.convolve(
         out,
         images,
@@ -114,16 +116,16 @@ def convolve(
         grid,
         tuple(axis.before for axis in axes),
         _padding(launcher, fill, depth),
-        launcher.scratch(INT64, entries * (MOST_BLOCK_ROWS + launcher.target.lanes)),
+        launcher.scratch(INT64, entries * (MAX_BLOCK_ROWS + launcher.target.lanes)),
         window=_window(axes),
         epilogue=formula,
-        panelling=panelling,
+        panel_layout=panel_layout,
     )
     launcher.launch(launch, tasks, products=product(out.shape) * taps * channels)
 
 
 def _pooling_refusal(node: ir.Node) -> str | None:
-    if max(about(node).attributes.get("pads") or [0]) >= _WIDEST_PADDING:
+    if max(about(node).attributes.get("pads") or [0]) >= _MAX_PADDING:
         return "its padding is too wide"
     return unless_float32(node)
 

@@ -11,7 +11,7 @@ from tenure.plan.steps import THREADS
 from tenure.plan.views import View
 from tenure.providers.cpu.kernels.blocks import even_share
 from tenure.providers.cpu.kernels.formulas import Formula
-from tenure.providers.cpu.kernels.matmul import MOST_BLOCK_ROWS
+from tenure.providers.cpu.kernels.matmul import MAX_BLOCK_ROWS
 from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS
 from tenure.providers.cpu.kernels.winograd import winograd
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
@@ -23,8 +23,8 @@ _TRANSFORM = 10  # to take one element to a point, or back
 _WORTHWHILE = 0.85
 _LIKELY_LENGTH = 128  # of an axis that is open
 _BLOCK_ELEMENTS = 48 * 1024  # of the patches at the points: they stay in a second-level cache
-_FEWEST_PATCHES = 4 * TILE_ROWS  # in a block: with fewer, it waits for weights
-_FEWEST_FILTERS = 64  # in a task, since each transforms its patches anew
+_MIN_PATCHES = 4 * TILE_ROWS  # in a block: with fewer, it waits for weights
+_MIN_FILTERS = 64  # in a task, since each transforms its patches anew
 
 
 def choose(batch: Size, axes: Sequence[Slide], channels: int, filters: int) -> Sequence[Filtering]:
@@ -55,7 +55,7 @@ def _candidates(axes: Sequence[Slide]) -> Iterator[Sequence[Filtering]]:
         return
     if len(long) == 1:
         only = Filtering(4, long[0] if long[0] <= 5 else 4, long[0])
-        if (only.pieces - 1) * max(axis.dilation for axis in axes) <= _FEWEST_PATCHES:
+        if (only.pieces - 1) * max(axis.dilation for axis in axes) <= _MIN_PATCHES:
             yield [only if axis.taps > 1 else Filtering() for axis in axes]
     elif len(long) == 2 and set(long) <= {3, 5}:  # in two axes, more points would round too much
         for points in {6, max(long) + 1}:
@@ -103,8 +103,8 @@ def lower(
     points, pieces = math.prod(f.points for f in filterings), filterings[-1].pieces
     shape = points * pieces * channels, filters
     at_points = launcher.draft.constant(derive("WinogradWeights", source, shape, axes=filterings))
-    panels, panelling = packed(launcher, at_points, shape)
-    all_panels, width = panels.shape[0], panelling.vectors * launcher.target.lanes
+    panels, panel_layout = packed(launcher, at_points, shape)
+    all_panels, width = panels.shape[0], panel_layout.vectors * launcher.target.lanes
     panels = launcher.reshaped(panels, (all_panels, points, pieces * channels * width))
     bounds = derive("WinogradBounds", source, (2, channels), of_codes=of_codes)
 
@@ -113,12 +113,12 @@ def lower(
     patches = maximum(product(grid) - beyond, 0)
     pitch = -(-channels // LINE) * LINE
     fitting = _BLOCK_ELEMENTS // (points * max(pitch, width)) // TILE_ROWS * TILE_ROWS
-    most = min(max(fitting, _FEWEST_PATCHES), MOST_BLOCK_ROWS)
+    most = min(max(fitting, _MIN_PATCHES), MAX_BLOCK_ROWS)
     height = even_share(patches, most)
     blocks = ceil_div(patches, height)
     # With a group of filters for each thread, the tasks divide evenly however few the blocks are.
     wanted = minimum(ceil_div(4 * THREADS, maximum(blocks, 1)), THREADS)
-    groups = clamp(wanted, 1, max(1, filters // _FEWEST_FILTERS))
+    groups = clamp(wanted, 1, max(1, filters // _MIN_FILTERS))
     group = ceil_div(all_panels, groups)
     rows = most + beyond
     extent, lanes = math.prod(f.extent for f in filterings), launcher.target.lanes
@@ -146,7 +146,7 @@ def lower(
         scratch,
         axes=filterings,
         epilogue=results.formula,
-        panelling=panelling,
+        panel_layout=panel_layout,
     )
     tasks = blocks * ceil_div(all_panels, group)
     products = product((*out.shape, *weights.shape[:-1]))
