@@ -1,5 +1,7 @@
-"""This process: its id, its environment, and what must happen when it forks."""
+"""This process: its id, its environment, its threads, and what must happen when it forks."""
 
+import _thread
+import contextvars
 import os
 from collections.abc import Callable
 
@@ -10,3 +12,11 @@ environment = os.environ
 def after_fork(callback: Callable[[], object]) -> None:
     """Have every child that this process forks call `callback` first."""
     os.register_at_fork(after_in_child=callback)
+
+
+def start_thread(work: Callable[..., object], *arguments: object) -> None:
+    """Call `work` on a new thread, in a copy of this context. Raises `RuntimeError` if none starts.
+
+    `Thread.start` is avoided because it waits on a condition, which Ctrl-C can leave broken.
+    """
+    _thread.start_new_thread(contextvars.copy_context().run, (work, *arguments))
