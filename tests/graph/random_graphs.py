@@ -6,8 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from tenure.graph.shapes import ELEMENTWISE
-from tenure.graph.shapes.reductions import REDUCTIONS
+from tenure.graph.traits import ELEMENTWISE, REDUCTIONS
 from tests.graph.growing import Scope, Unsuitable
 from tests.graph.judging import awkward
 from tests.support import whole

@@ -29,7 +29,7 @@ from tenure.graph.facts import (
     read_scalar,
     record,
 )
-from tenure.graph.model import Graph
+from tenure.graph.model import Graph, variants_of
 
 BODY_NAMES = {
     "If": {"then_branch", "else_branch"},
@@ -91,13 +91,13 @@ class Nesting:
         _count(results, len(node.outputs), "results for the node's outputs")
         about(node).attributes = self._attributes
         self._drop_idle_captures()
-        about(node).geometry = self._captures
+        about(node).geometry.captures = self._captures
         return results
 
     def _drop_idle_captures(self) -> None:
         """Constants need not be passed. What remains is fed to each variant by position."""
         node, count = self._node, self._captures
-        variants = [variant for body in about(node).bodies.values() for variant in body]
+        variants = [variant for body in variants_of(node).values() for variant in body]
         kept = [n for n in range(-count, 0) if any(is_used(v.body.inputs[n]) for v in variants)]
         for position, value in enumerate([node.inputs[n] for n in kept], self._own):
             node.replace_input_with(position, value)
@@ -170,7 +170,7 @@ class Nesting:
 
     def _body(self, name: str, parameters: Sequence[Expected]) -> list[Expected]:
         """The results as the first variant has them, in terms of the outer graph's sizes."""
-        variants = about(self._node).bodies[name] = [*self._variants(name, parameters)]
+        variants = variants_of(self._node)[name] = [*self._variants(name, parameters)]
         outer = frozenset(variants[0].sizes.inherited)
 
         def outside(size: Size | None) -> Size | None:

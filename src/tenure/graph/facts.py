@@ -1,11 +1,9 @@
 """What is known about each value and node, and the accessors that every later stage reads it by."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -15,11 +13,9 @@ from tenure.core.containers import Container, ValueType
 from tenure.core.dtypes import Array, DType
 from tenure.core.limits import ALL_FOLDED_BYTES, ALL_FOLDED_GROWTH
 from tenure.core.sizes import Shape, Size, Symbol
+from tenure.graph.geometry import Geometry
 from tenure.plan.recipes import Evaluator, Recipe
 from tenure.plan.steps import Origin
-
-if TYPE_CHECKING:
-    from tenure.graph.model import Graph
 
 T = TypeVar("T")
 Guess: TypeAlias = tuple[Size | None, ...] | None  # a shape, of which any part may be unknown
@@ -75,8 +71,7 @@ class NodeFacts:
     added: bool = False  # by a rewrite, so not in the user's model
     turn: int | None = None  # its place in the graph, for as long as it waits to be rewritten
     has_closed_form: bool = False  # a shape rule vouches for its inputs and outputs
-    geometry: Any = None  # what the shape rule worked out, for lowering to reuse
-    bodies: dict[str, list[Graph]] = field(default_factory=dict)  # the variants of each
+    geometry: Geometry = field(default_factory=Geometry)
     device: str = ""  # if sharding has settled it
 
 
@@ -159,7 +154,7 @@ def has_one_reader(value: ir.Value) -> bool:
 
 def _uses(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
     """`uses()` copies them all, which is quadratic if each of many readers asks."""
-    return value._uses
+    return value._uses  # noqa: SLF001  # onnx_ir has no public view of them
 
 
 def produced_by(operator: str, value: ir.Value | None) -> ir.Node | None:

@@ -20,14 +20,8 @@ from tenure.graph.facts import (
     per_input,
     read,
 )
+from tenure.graph.traits import INFALLIBLE, INFALLIBLE_IN_FLOATS
 from tenure.plan.recipes import Derived, Recipe, literal
-
-# Given inputs that a shape rule has accepted, these cannot fail.
-_MOVES = frozenset(
-    {"Concat", "Flatten", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Transpose"}
-    | {"Unsqueeze"}
-)
-_ARITHMETIC = frozenset({"Add", "Cast", "Div", "Mul", "Neg", "Sqrt", "Sub"})
 
 
 def fold(
@@ -97,8 +91,8 @@ def _cannot_fail(node: ir.Node) -> bool:
     dtypes = [facts(value).dtype for value in (*operands(node), *node.outputs)]
     if any(dtype is None or dtype == STRING for dtype in dtypes):
         return False
-    in_floats = kind(node) == "Cast" or dtype(node.outputs[0]).kind == "f"
-    return kind(node) in _MOVES or (kind(node) in _ARITHMETIC and in_floats)
+    in_floats = dtype(node.outputs[0]).kind == "f"
+    return kind(node) in INFALLIBLE or (kind(node) in INFALLIBLE_IN_FLOATS and in_floats)
 
 
 def _computed(

@@ -105,7 +105,7 @@ class Graph:
     def with_bodies(self) -> Iterator["Graph"]:
         yield self
         for node in self:
-            for variant in chain(*about(node).bodies.values()):
+            for variant in chain(*variants_of(node).values()):
                 yield from variant.with_bodies()
 
     def __iter__(self) -> Iterator[ir.Node]:
@@ -244,6 +244,12 @@ class Graph:
             n if isinstance(n, int) else self.sizes.introduce(axes[axis], 0)
             for axis, n in enumerate(declared)
         )
+
+
+def variants_of(node: ir.Node) -> dict[str, list[Graph]]:
+    """The simplified variants of each of a control-flow node's bodies, by the body's name."""
+    variants: dict[str, list[Graph]] = node.meta.data.setdefault("tenure.variants", {})
+    return variants
 
 
 def _is_dead(node: ir.Node) -> bool:

@@ -16,14 +16,10 @@ from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, DTyp
 from tenure.core.sizes import Shape, Size, estimate, is_manageable, maximum, minimum, product
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, dtype, facts, kind, operands, read, read_sizes
+from tenure.graph.traits import SIZE_MOVES
 
 _MAX_ELEMENTS = 64
 _EXACT = (INT64, INT32, BOOL)
-# These only move the elements of their first input, so the reference operator does it.
-_MOVES = frozenset(
-    {"Gather", "Slice", "Split", "Squeeze", "Unsqueeze", "Reshape", "Flatten", "Transpose"}
-    | {"Expand", "Tile", "Identity"}
-)
 
 
 def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
@@ -37,13 +33,13 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
     if not any(facts(value).elements is not None for value in inputs) or not details.operator:
         return None
     # Sizes may be cast to floats and then picked from, but arithmetic on those would round.
-    allowed = (*_EXACT, FLOAT32, FLOAT64) if name in _MOVES or name == "Cast" else _EXACT
+    allowed = (*_EXACT, FLOAT32, FLOAT64) if name in SIZE_MOVES or name == "Cast" else _EXACT
     if any(facts(value).dtype not in allowed for value in (*inputs, *node.outputs)):
         return None
     try:
         if name == "Concat":
             return details.operator([*map(_contents, inputs)], details.attributes, 1)
-        if name in _MOVES:
+        if name in SIZE_MOVES:
             rest = [None if value is None else _numbers(value) for value in node.inputs[1:]]
             if (
                 name in ("Expand", "Tile")

@@ -12,17 +12,9 @@ from tenure.core.dtypes import CODES, FLOAT32, NARROW_FLOATS
 from tenure.graph.facts import dtype, facts, kind, operands
 from tenure.graph.patch import Patch
 from tenure.graph.shapes import COLLECTIVES, RULES
+from tenure.graph.traits import DISCONTINUOUS, MOVES
 
 _ABOUT_THE_DTYPE = ("Cast", "BitCast", "Range", "Random", "Quantize", "Dequantize")
-_JUMPS = frozenset(
-    """ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Mod Round
-    Sign TopK""".split()  # noqa: SIM905
-)
-# These have kernels for any dtype, so an embedding table need not double in size.
-_MOVES = frozenset(
-    """Concat Expand Flatten Gather GatherElements GatherND Identity Reshape Slice Split Squeeze
-    Tile Transpose Unsqueeze tenure::ExtendCache""".split()  # noqa: SIM905
-)
 
 
 class Widening:
@@ -37,10 +29,11 @@ class Widening:
             return None
         if node.op_type.startswith(_ABOUT_THE_DTYPE):
             return None
-        if name in _MOVES and self._unrounded.keys().isdisjoint(narrow):
+        # Moves have kernels for any dtype, so an embedding table need not double in size.
+        if name in MOVES and self._unrounded.keys().isdisjoint(narrow):
             return None
         wide = {
-            value: (None if name in _JUMPS else self._unrounded.get(value))
+            value: (None if name in DISCONTINUOUS else self._unrounded.get(value))
             or patch.op("Cast", value, to=CODES[FLOAT32])
             for value in dict.fromkeys(narrow)
         }

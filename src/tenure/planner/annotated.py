@@ -8,7 +8,7 @@ import onnx_ir as ir
 from tenure.core.sizes import Shape, Size, minimum
 from tenure.graph.facts import about, facts, is_typed, kind, shape
 from tenure.graph.model import Graph
-from tenure.graph.shapes import ELEMENTWISE
+from tenure.graph.traits import ELEMENTWISE
 from tenure.plan.recipes import Derived, Recipe
 from tenure.plan.steps import Origin
 from tenure.planner.annotations import Configuration, Spec, invalid

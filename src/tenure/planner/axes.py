@@ -11,11 +11,8 @@ import onnx_ir as ir
 
 from tenure.core.sizes import Shape, Size, product
 from tenure.graph.facts import about, is_typed, kind, operand, operands, shape
-from tenure.graph.shapes import ELEMENTWISE
-from tenure.graph.shapes.reductions import REDUCTIONS
+from tenure.graph.traits import BROADCASTING, REDUCTIONS, RESHAPES
 
-RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-BROADCASTING = ELEMENTWISE | {"Clip", "PRelu", "tenure::Encode", "tenure::Decode"}
 _COMBINED_BY = {
     "ReduceL1": "Add",
     "ReduceSum": "Add",
@@ -117,7 +114,7 @@ def _reshape(node: ir.Node) -> Iterable[Factor]:
 
 @_rule("Transpose")
 def _transpose(node: ir.Node) -> Iterable[Factor]:
-    return (Factor({0: old}, [new]) for new, old in enumerate(about(node).geometry))
+    return (Factor({0: old}, [new]) for new, old in enumerate(about(node).geometry.order))
 
 
 @_rule("tenure::Lookup", "tenure::CheckShape", "tenure::CheckIndices")
@@ -127,28 +124,28 @@ def _first_elementwise(node: ir.Node) -> Iterable[Factor]:
 
 @_rule("Split", "TopK", "CumSum", "CumProd")
 def _along_one_axis(node: ir.Node) -> Iterable[Factor]:
-    return _kept(node, but=[about(node).geometry])
+    return _kept(node, but=[about(node).geometry.axis])
 
 
 @_rule("Softmax", "LogSoftmax", "tenure::Normalize")
 def _along_last_axes(node: ir.Node) -> Iterable[Factor]:
     just_one = node.op_type != "Normalize" and about(node).opset >= 13
-    return _kept(node, but=range(about(node).geometry, _rank(node))[: 1 if just_one else None])
+    return _kept(node, but=range(about(node).geometry.axis, _rank(node))[: 1 if just_one else None])
 
 
 @_rule("Concat", "GatherElements", "ScatterElements")
 def _all_along_one_axis(node: ir.Node) -> Iterable[Factor]:
-    return _kept(node, but=[about(node).geometry], inputs=range(len(node.inputs)))
+    return _kept(node, but=[about(node).geometry.axis], inputs=range(len(node.inputs)))
 
 
 @_rule("Slice")
 def _slice(node: ir.Node) -> Iterable[Factor]:
-    return _kept(node, but=[cut.axis for cut in about(node).geometry if cut[1:] != (0, 1)])
+    return _kept(node, but=[cut.axis for cut in about(node).geometry.cuts if cut[1:] != (0, 1)])
 
 
 @_rule("Pad")
 def _pad(node: ir.Node) -> Iterable[Factor]:
-    sides = zip(about(node).geometry.axes, shape(node.outputs[0]), strict=True)
+    sides = zip(about(node).geometry.padding.axes, shape(node.outputs[0]), strict=True)
     return _kept(node, but=[a for a, (plan, n) in enumerate(sides) if plan != (0, n, 0)])
 
 
@@ -207,8 +204,8 @@ def _convolution(node: ir.Node) -> Iterator[Factor]:
 
 @_rule(*REDUCTIONS, "ArgMax", "ArgMin")
 def _reduction(node: ir.Node) -> Iterator[Factor]:
-    reduced, rank = about(node).geometry, _rank(node, 0)
-    reduced = [reduced] if isinstance(reduced, int) else reduced
+    geometry, rank = about(node).geometry, _rank(node, 0)
+    reduced = geometry.axes if kind(node) in REDUCTIONS else (geometry.axis,)
     others = [axis for axis in range(rank) if axis not in reduced]
     for place, axis in enumerate(others):
         yield Factor({0: axis}, [axis if _rank(node) == rank else place])
@@ -218,7 +215,7 @@ def _reduction(node: ir.Node) -> Iterator[Factor]:
 
 @_rule("Gather")
 def _gather(node: ir.Node) -> Iterator[Factor]:
-    at, added = about(node).geometry, _rank(node, 1)
+    at, added = about(node).geometry.axis, _rank(node, 1)
     yield from (Factor({1: axis}, [at + axis]) for axis in range(added))
     for axis in (axis for axis in range(_rank(node, 0)) if axis != at):
         yield Factor({0: axis}, [axis if axis < at else axis + added - 1])
@@ -226,7 +223,7 @@ def _gather(node: ir.Node) -> Iterator[Factor]:
 
 @_rule("GatherND")
 def _gather_nd(node: ir.Node) -> Iterable[Factor]:
-    shared, _ = about(node).geometry
+    shared, _ = about(node).geometry.addressed
     axes = range(_rank(node, 1) - 1)
     return (Factor({0: axis, 1: axis} if axis < shared else {1: axis}, [axis]) for axis in axes)
 

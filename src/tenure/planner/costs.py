@@ -5,19 +5,15 @@ from collections.abc import Iterable, Mapping
 import onnx_ir as ir
 
 from tenure.core.sizes import Size, Symbol, as_atom, estimate, product, substitute
-from tenure.graph.facts import about, facts, kind, operands
-from tenure.graph.model import Graph
+from tenure.graph.facts import facts, kind, operands
+from tenure.graph.model import Graph, variants_of
+from tenure.graph.traits import CONVOLUTIONS, PRODUCTS, VIEWS
 from tenure.plan.splits import BatchAxes
-from tenure.planner.axes import RESHAPES
 
 PRODUCTS_PER_SECOND = 50e9  # multiply-adds, on one thread
 PRODUCTS_PER_ELEMENT = 8  # that take as long as any other operator's work on one element
 PRODUCTS_PER_WEIGHT = 12  # that take as long as reading a weight from memory
 TYPICAL_ROWS, TYPICAL_LENGTH = 16, 64  # of a batch, and of any other open axis
-
-CONVOLUTIONS = frozenset({"Conv", "ConvInteger", "tenure::ConvOfCodes"})
-PRODUCTS = CONVOLUTIONS | {"MatMul", "MatMulInteger", "com.microsoft::MatMulNBits"}
-_VIEWS = RESHAPES | {"Transpose", "Slice", "Split", "Expand"}
 
 
 def work(node: ir.Node) -> Size:
@@ -33,7 +29,7 @@ def work(node: ir.Node) -> Size:
             return product(shapes[0][:2]) * (product(shapes[1]) + product(shapes[2]))
         case "tenure::Attention":
             return (product(shapes[0]) + results) * shapes[1][-1]
-    return 0 if kind(node) in _VIEWS else results * PRODUCTS_PER_ELEMENT
+    return 0 if kind(node) in VIEWS else results * PRODUCTS_PER_ELEMENT
 
 
 def elements(value: ir.Value) -> Size:
@@ -51,7 +47,7 @@ def weights_of(nodes: Iterable[ir.Node]) -> dict[bytes, int]:
     for node in nodes:
         recipes = (facts(value).recipe for value in operands(node))
         found |= {recipe.key: recipe.nbytes for recipe in recipes if recipe}
-        for variants in about(node).bodies.values():
+        for variants in variants_of(node).values():
             found |= weights_of(inner for body in variants for inner in body)
     return found
 

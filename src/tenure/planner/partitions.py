@@ -8,7 +8,7 @@ import onnx_ir as ir
 from tenure.core.cancellation import checkpoint
 from tenure.core.errors import Error, Fail
 from tenure.graph.facts import about, facts, kind, operands
-from tenure.graph.model import Graph
+from tenure.graph.model import Graph, variants_of
 from tenure.plan.steps import Body, Partition
 from tenure.plan.views import View
 from tenure.planner.buffers import assign_memory
@@ -134,7 +134,7 @@ def _lower_region(
     for node in region.nodes:
         draft.bodies[node] = {
             name: _lower_body(variants, placed, draft.device)
-            for name, variants in about(node).bodies.items()
+            for name, variants in variants_of(node).items()
         }
     draft.begin(region.provider.name, region.nodes, region.reason)
     try:

@@ -19,12 +19,12 @@ from tenure.core.sizes import (
     symbols,
 )
 from tenure.graph.facts import about, facts, is_typed, kind, operands, shape
-from tenure.graph.model import Graph
+from tenure.graph.model import Graph, variants_of
+from tenure.graph.traits import RESHAPES, TAKE_SHAPES
 from tenure.plan.splits import BatchAxes
-from tenure.planner.axes import RESHAPES, factors
+from tenure.planner.axes import factors
 
 _MAX_ROWS = 1 << 28  # exporters write larger numbers to mean that there is no limit
-_TAKE_SHAPES = frozenset({"Reshape", "Expand", "Slice", "tenure::CheckShape"})
 
 
 class _Place(NamedTuple):
@@ -57,7 +57,7 @@ def batch_axes(graph: Graph) -> BatchAxes | None:
 
 def is_repeatable(node: ir.Node) -> bool:
     """Whether it gives the same results wherever and whenever it runs."""
-    operator, bodies = about(node).operator, about(node).bodies.values()
+    operator, bodies = about(node).operator, variants_of(node).values()
     if bodies:
         return all(is_repeatable(n) for variants in bodies for body in variants for n in body)
     return operator is not None and operator.deterministic
@@ -142,10 +142,10 @@ class _Proof:
 def _numbers_used(node: ir.Node) -> list[Size]:
     """The sizes that can affect the elements of its results, and not just their shapes."""
     inputs, starts = operands(node), []
-    if is_typed(node) and kind(node) in _TAKE_SHAPES:
+    if is_typed(node) and kind(node) in TAKE_SHAPES:
         inputs = inputs[:1]
     if is_typed(node) and kind(node) == "Slice":
-        starts = [cut.start for cut in about(node).geometry]
+        starts = [cut.start for cut in about(node).geometry.cuts]
     return [*starts, *(size for value in inputs for size in facts(value).elements or ())]
 
 

@@ -10,10 +10,11 @@ import onnx_ir as ir
 from tenure import ops
 from tenure.core.sizes import Shape, Size
 from tenure.graph.facts import NodeFacts, about, facts, kind, new_value, shape
-from tenure.graph.model import Graph
+from tenure.graph.geometry import Cut
+from tenure.graph.model import Graph, variants_of
 from tenure.graph.schemas import NEWEST_OPSET
-from tenure.graph.shapes.movement import Cut
-from tenure.planner.axes import RESHAPES, Factor
+from tenure.graph.traits import RESHAPES
+from tenure.planner.axes import Factor
 from tenure.planner.slices import sliced
 
 ALL_REDUCE = "tenure::AllReduce"  # with an input and an output on each of its members
@@ -109,6 +110,7 @@ class Maker:
             twin,
             replace(about(node), attributes={**about(node).attributes, **changes}, device=device),
         )
+        variants_of(twin).update(variants_of(node))
         self.nodes.append(twin)
         return results
 
@@ -126,14 +128,14 @@ class Maker:
         (result,) = self.add(
             "Slice", [value, starts, stops, axes], [self.blank(value, box)], reader, device
         )
-        about(self.nodes[-1]).geometry = [Cut(span.axis, span.start, 1) for span in spans]
+        about(self.nodes[-1]).geometry.cuts = [Cut(span.axis, span.start, 1) for span in spans]
         return result
 
     def concat(
         self, parts: Sequence[ir.Value], axis: int, result: ir.Value, like: ir.Node, device: str
     ) -> ir.Value:
         self.add("Concat", parts, [result], like, device, axis=axis)
-        about(self.nodes[-1]).geometry = axis
+        about(self.nodes[-1]).geometry.axis = axis
         return result
 
     def add(

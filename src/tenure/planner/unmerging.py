@@ -47,10 +47,10 @@ def _spans(node: ir.Node) -> list[Span]:
         return []
     geometry, spans = about(node).geometry, []
     if kind(node) == "Split":
-        edges = accumulate((shape(part)[geometry] for part in node.outputs), initial=0)
-        spans = [Span(geometry, *ends) for ends in pairwise(edges)]
-    elif len(geometry) == 1 and geometry[0].step == 1:
-        ((axis, start, _),) = geometry
+        edges = accumulate((shape(part)[geometry.axis] for part in node.outputs), initial=0)
+        spans = [Span(geometry.axis, *ends) for ends in pairwise(edges)]
+    elif len(geometry.cuts) == 1 and geometry.cuts[0].step == 1:
+        ((axis, start, _),) = geometry.cuts
         spans = [Span(axis, start, start + shape(node.outputs[0])[axis])]
     fixed = all(isinstance(a, int) and isinstance(b, int) and a < b for _, a, b in spans)
     return spans if fixed else []

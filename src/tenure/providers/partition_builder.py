@@ -139,7 +139,9 @@ class PartitionBuilder:
         wiring = self._wire(node.inputs, node.outputs)
         wiring |= {"operator": operator.id, "attributes": attributes}
         if bodies := self.bodies.get(node):
-            self.steps.append(NestedStep(**wiring, bodies=bodies, captures=about(node).geometry))
+            self.steps.append(
+                NestedStep(**wiring, bodies=bodies, captures=about(node).geometry.captures)
+            )
         else:
             keeps_inputs = not all(_cannot_hold_a_tensor(facts(output)) for output in node.outputs)
             self.steps.append(HostStep(**wiring, keeps_inputs=keeps_inputs))

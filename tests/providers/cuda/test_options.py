@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tenure
+from tenure.core.system import drivers
 from tenure.providers.cuda import options
 from tests.support import CPU, CUDA, model, run_script
 
@@ -28,7 +29,7 @@ def machine(monkeypatch):
             version=SimpleNamespace(cuda=cuda), cuda=SimpleNamespace(device_count=lambda: gpus)
         )
         monkeypatch.setattr(options, "_torch_version", lambda: version)
-        monkeypatch.setattr(options, "ctypes", SimpleNamespace(CDLL=load_driver))
+        monkeypatch.setattr(drivers, "ctypes", SimpleNamespace(CDLL=load_driver))
         monkeypatch.setitem(sys.modules, "torch", None if gpus is None else torch)
 
     return have

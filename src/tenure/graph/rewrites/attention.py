@@ -45,7 +45,7 @@ def recognise_attention(node: ir.Node, patch: Patch) -> Outcome:
         scores, scale = _unscaled(reading.scores)
         if (product := produced_by("MatMul", scores)) is None:
             continue
-        if about(softmax).geometry != len(shape(logits)) - 1:
+        if about(softmax).geometry.axis != len(shape(logits)) - 1:
             return Declined("the softmax is not over the keys")
         if any(len(shape(x)) < 2 for x in (*operands(product), values)):
             return Declined("an operand is a vector")

@@ -12,7 +12,7 @@ _MAX_TILED_AXES = 16  # each becomes two
 
 @rewrite("Tile", purpose=Purpose.EXPAND)
 def expand_tile(node: ir.Node, patch: Patch) -> Outcome:
-    x, repeats = operands(node)[0], about(node).geometry
+    x, repeats = operands(node)[0], about(node).geometry.repeats
     if len(repeats) > _MAX_TILED_AXES:
         return None
     spaced: list[Size] = [n for length in shape(x) for n in (1, length)]

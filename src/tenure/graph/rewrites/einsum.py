@@ -23,7 +23,7 @@ def expand_einsum(node: ir.Node, patch: Patch) -> Outcome:
     """Rounds differently. It joins two operands at a time: those with the smallest result."""
     if dtype(node.outputs[0]) != FLOAT32:
         return None
-    labels, result, given = about(node).geometry
+    labels, result, given = about(node).geometry.equation
     lengths = {label: patch.assume.resolve(length) for label, length in given.items()}
     terms = []
     for value, own in zip(operands(node), labels, strict=True):

@@ -101,7 +101,7 @@ def expand_old_softmax(node: ir.Node, patch: Patch) -> Outcome:
     """Before opset 13, softmax covers all axes from `axis` on. Exact."""
     if about(node).opset >= 13:
         return None
-    (x,), axis = operands(node), about(node).geometry
+    (x,), axis = operands(node), about(node).geometry.axis
     if axis == len(shape(x)) - 1:
         return patch.op(node.op_type, x, axis=-1)
     rows = patch.reshape(x, (*shape(x)[:axis], product(shape(x)[axis:])))
@@ -112,7 +112,7 @@ def expand_old_softmax(node: ir.Node, patch: Patch) -> Outcome:
 def expand_global_pool(node: ir.Node, patch: Patch) -> Outcome:
     """Exact."""
     reduction = "ReduceMean" if node.op_type == "GlobalAveragePool" else "ReduceMax"
-    axes = patch.sizes(about(node).geometry)
+    axes = patch.sizes(about(node).geometry.axes)
     return patch.op(reduction, operands(node)[0], axes, noop_with_empty_axes=1)
 
 
@@ -132,11 +132,12 @@ def expand_batch_normalization(node: ir.Node, patch: Patch) -> Outcome:
 def expand_normalization(node: ir.Node, patch: Patch) -> Outcome:
     """Rounds differently."""
     x, *parameters = operands(node)
-    axis = about(node).geometry
-    if not _all_float32(node) or (axis is None and len(shape(x)) < 3):
+    per_channel = node.op_type == "InstanceNormalization"
+    if not _all_float32(node) or (per_channel and len(shape(x)) < 3):
         return None
-    if node.op_type == "InstanceNormalization":
-        axis, parameters = 2, [_per_channel(patch, p, x) for p in parameters]
+    axis = 2 if per_channel else about(node).geometry.axis
+    if per_channel:
+        parameters = [_per_channel(patch, p, x) for p in parameters]
     epsilon, centre = about(node).attributes["epsilon"], int(node.op_type != "RMSNormalization")
     result = patch.op("tenure::Normalize", x, axis=axis, epsilon=epsilon, centre=centre)
     for operator, parameter in zip(("Mul", "Add"), parameters, strict=False):
@@ -162,7 +163,7 @@ def expand_group_normalization(node: ir.Node, patch: Patch) -> Outcome:
 @rewrite("Gather", purpose=EXPAND)
 def gather_one_as_slice(node: ir.Node, patch: Patch) -> Outcome:
     """Exact. Picking one entry, such as a class token, needs no copy."""
-    (x, indices), axis = operands(node), about(node).geometry
+    (x, indices), axis = operands(node), about(node).geometry.axis
     length = shape(x)[axis]
     if not isinstance(length, int) or facts(indices).recipe is None:
         return None

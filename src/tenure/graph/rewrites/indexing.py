@@ -15,7 +15,7 @@ _MAX_SCANNED = 128  # along a short axis, one pass with a lane for each result i
 @rewrite("ArgMax", "ArgMin", purpose=Purpose.EXPAND)
 def expand_search(node: ir.Node, patch: Patch) -> Outcome:
     """The first or last position that holds the extreme. NaN is more extreme than any number."""
-    (x,), axis, attributes = operands(node), about(node).geometry, about(node).attributes
+    (x,), axis, attributes = operands(node), about(node).geometry.axis, about(node).attributes
     if not _is_plain(x) or bounds(shape(x)[axis])[1] <= _MAX_SCANNED:
         return None
     axes, last = patch.sizes([axis]), attributes.get("select_last_index")
@@ -45,7 +45,7 @@ def expand_one_hot(node: ir.Node, patch: Patch) -> Outcome:
     indices, _, values = operands(node)
     if dtype(indices).kind != "i" or not _is_plain(values):
         return None
-    result, axis = shape(node.outputs[0]), about(node).geometry
+    result, axis = shape(node.outputs[0]), about(node).geometry.axis
     indices = patch.op("Cast", patch.op("Unsqueeze", indices, patch.sizes([axis])), to=CODES[INT64])
     if about(node).opset >= 11:
         negative = patch.op("Less", indices, patch.constant(0, INT64))

@@ -6,18 +6,18 @@ from tenure.core.sizes import product
 from tenure.graph.facts import about, has_one_reader, operands, produced_by, read, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, rewrite
-from tenure.graph.shapes import ELEMENTWISE
+from tenure.graph.traits import ELEMENTWISE
 
 
 @rewrite("Transpose")
 def merge_transposes(node: ir.Node, patch: Patch) -> Outcome:
     """Two transposes in a row are one, or none."""
-    (x,), order = operands(node), about(node).geometry
+    (x,), order = operands(node), about(node).geometry.order
     if order == tuple(sorted(order)):
         return x
     if (inner := produced_by("Transpose", x)) is None:
         return None
-    first = about(inner).geometry
+    first = about(inner).geometry.order
     return patch.op("Transpose", operands(inner)[0], perm=[first[axis] for axis in order])
 
 
@@ -26,7 +26,7 @@ def transpose_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
     """PyTorch merges the leading axes, swaps the last two, and splits the leading ones again."""
     swap = produced_by("Transpose", node.inputs[0])
     merge = swap and produced_by("Reshape", swap.inputs[0])
-    if swap is None or merge is None or about(swap).geometry != (0, 2, 1):
+    if swap is None or merge is None or about(swap).geometry.order != (0, 2, 1):
         return None
     x = operands(merge)[0]
     before, after, rank = shape(x), shape(node.outputs[0]), len(shape(x))
@@ -42,7 +42,7 @@ def softmax_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
     """ONNX's version converter flattens the input of each Softmax, which hides attention."""
     softmax = produced_by("Softmax", node.inputs[0])
     merge = softmax and produced_by("Flatten", softmax.inputs[0])
-    if softmax is None or merge is None or about(softmax).geometry != 1:
+    if softmax is None or merge is None or about(softmax).geometry.axis != 1:
         return None
     x, rows = operands(merge)[0], softmax.outputs[0]
     if shape(x) != shape(node.outputs[0]) or shape(x)[-1:] != shape(rows)[1:]:

@@ -17,10 +17,10 @@ def recognise_log_softmax(node: ir.Node, patch: Patch) -> Outcome:
     peak = shift and produced_by("ReduceMax", shift.inputs[1])
     if not (shift and total and weights and peak):
         return None
-    x, axes = operands(shift)[0], about(total).geometry
+    x, axes = operands(shift)[0], about(total).geometry.axes
     if weights.inputs[0] is not shifted or peak.inputs[0] is not x:
         return None
-    if len(axes) != 1 or about(peak).geometry != axes:
+    if len(axes) != 1 or about(peak).geometry.axes != axes:
         return Declined("its reductions are not along one and the same axis")
     if not (about(peak).attributes["keepdims"] and about(total).attributes["keepdims"]):
         return Declined("its operands broadcast in another way")

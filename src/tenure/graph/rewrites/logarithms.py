@@ -11,7 +11,7 @@ from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 @rewrite("ReduceLogSum", "ReduceLogSumExp", purpose=Purpose.EXPAND)
 def expand_logarithm_of_sum(node: ir.Node, patch: Patch) -> Outcome:
     """Rounds differently."""
-    x, axes = operands(node)[0], about(node).geometry
+    x, axes = operands(node)[0], about(node).geometry.axes
     if dtype(x) != FLOAT32 or not axes:
         return None
 

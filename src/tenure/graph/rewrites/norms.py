@@ -29,7 +29,7 @@ def recognise_normalization(node: ir.Node, patch: Patch) -> Outcome:
         square = produced_by("Mul", mean.inputs[0]) if mean else None
         if not (shift and mean and square) or operands(square) != [deviation, deviation]:
             continue
-        axes, rank = about(mean).geometry, len(shape(deviation))
+        axes, rank = about(mean).geometry.axes, len(shape(deviation))
         if not axes or axes != tuple(range(axes[0], rank)):
             return Declined(f"it averages over axes {axes}, which are not the last")
         if not about(mean).attributes["keepdims"] or shape(result) != shape(deviation):
@@ -56,7 +56,7 @@ def normalize_groups_in_place(node: ir.Node, patch: Patch) -> Outcome:
     if len(rows) != 3 or len(shape(x)) < 3 or shape(x) != shape(node.outputs[0]):
         return None
     (batch, channels, *spatial), groups = shape(x), rows[1]
-    if rows[0] != batch or about(norm).geometry != 2 or not isinstance(groups, int):
+    if rows[0] != batch or about(norm).geometry.axis != 2 or not isinstance(groups, int):
         return None
     if groups == 0 or channels % groups != 0:
         return Declined("its groups are not of whole channels")
@@ -90,5 +90,5 @@ def _uncentred(deviation: ir.Value, axes: tuple[int, ...]) -> ir.Value:
     mean = difference and produced_by("ReduceMean", difference.inputs[1])
     if difference is None or mean is None or mean.inputs[0] is not difference.inputs[0]:
         return deviation
-    same_axes = about(mean).geometry == axes and about(mean).attributes["keepdims"]
+    same_axes = about(mean).geometry.axes == axes and about(mean).attributes["keepdims"]
     return operands(difference)[0] if same_axes else deviation

@@ -5,9 +5,9 @@ import onnx_ir as ir
 from tenure.core.dtypes import FLOAT32, FLOAT64
 from tenure.core.sizes import estimate
 from tenure.graph.facts import about, dtype, operands, shape
+from tenure.graph.geometry import Stretch
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
-from tenure.graph.shapes.resize import Stretch
 from tenure.ops.resize_taps import (
     CUBIC_COEFFICIENT,
     copies_at_equal_shape,
@@ -28,7 +28,7 @@ def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
     if dtype(x) != FLOAT32 and (mode != "nearest" or cropping):
         return None
     widths: dict[Stretch, float] = {}  # of each axis's filter
-    for stretch in about(node).geometry:
+    for stretch in about(node).geometry.stretches:
         old, new = before[stretch.axis], after[stretch.axis]
         if stretch.region == (0, 1) and old == new and stretch.scale in (0, 1):
             continue

@@ -15,7 +15,7 @@ _MAX_NEIGHBOURS = 32
 
 @rewrite("STFT", purpose=Purpose.EXPAND)
 def transform_as_convolution(node: ir.Node, patch: Patch) -> Outcome:
-    x, window, (frame, step) = operands(node)[0], operand(node, 2), about(node).geometry
+    x, window, (frame, step) = operands(node)[0], operand(node, 2), about(node).geometry.framing
     (batch, length), result = shape(x)[:2], shape(node.outputs[0])
     if dtype(x) != FLOAT32 or not isinstance(frame, int) or not isinstance(result[2], int):
         return None
@@ -38,7 +38,7 @@ def expand_unit_norm(node: ir.Node, patch: Patch) -> Outcome:
         return None
     wide = patch.op("Cast", x, to=CODES[FLOAT64])  # the norm may be out of float32's range
     reduction = f"ReduceL{about(node).attributes['p']}"
-    norm = patch.op(reduction, wide, patch.sizes([about(node).geometry]))
+    norm = patch.op(reduction, wide, patch.sizes([about(node).geometry.axis]))
     zero = patch.constant(0, FLOAT64)
     gain = patch.op("Where", patch.op("Equal", norm, zero), zero, patch.op("Reciprocal", norm))
     again = patch.op("Cast", x, to=CODES[FLOAT64])  # so that neither is stored

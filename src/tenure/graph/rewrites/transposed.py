@@ -34,7 +34,7 @@ class _Phase(NamedTuple):
 def expand_transposed_convolution(node: ir.Node, patch: Patch) -> Outcome:
     """Rounds differently."""
     x, weights, *biases = operands(node)
-    axes: Sequence[Slide] = about(node).geometry
+    axes = about(node).geometry.slides
     batch, _, *lengths = shape(x)
     groups, filters = about(node).attributes["group"], shape(node.outputs[0])[1]
     strides = [axis.stride for axis in axes]

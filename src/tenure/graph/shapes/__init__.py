@@ -8,10 +8,8 @@ Operators without a rule get the guess of ONNX's inference, which is checked whe
 
 from tenure.core.families import import_families
 from tenure.graph.shapes.collectives import COLLECTIVES
-from tenure.graph.shapes.elementwise import ELEMENTWISE
-from tenure.graph.shapes.reductions import REDUCTIONS
 from tenure.graph.shapes.rule import RULES
 
-__all__ = ["COLLECTIVES", "ELEMENTWISE", "REDUCTIONS", "RULES"]
+__all__ = ["COLLECTIVES", "RULES"]
 
 import_families(__name__)

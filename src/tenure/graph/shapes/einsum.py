@@ -2,24 +2,16 @@
 
 import re
 from collections import Counter
-from typing import NamedTuple
 
 import onnx_ir as ir
 
 from tenure.core.sizes import Shape, Size
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, operands, shape
+from tenure.graph.geometry import Equation
 from tenure.graph.shapes.rule import broadcast, rule
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
-
-
-class Equation(NamedTuple):
-    """Each term has one character for each axis, also for those behind an ellipsis."""
-
-    terms: list[str]
-    result: str
-    lengths: dict[str, Size]
 
 
 @rule("Einsum")
@@ -45,5 +37,5 @@ def einsum(node: ir.Node, sizes: Assumptions) -> Shape:
     for term, own in zip(terms, shapes, strict=True):
         for label, length in zip(term, own, strict=True):
             (lengths[label],) = broadcast(sizes, (lengths.get(label, 1),), (length,))
-    about(node).geometry = Equation(terms, result, lengths)
+    about(node).geometry.equation = Equation(terms, result, lengths)
     return tuple(lengths[label] for label in result)

@@ -6,14 +6,7 @@ from tenure.core.sizes import Shape, product
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, operands, shape
 from tenure.graph.shapes.rule import broadcast, fits_into, input_shape, rule
-
-ELEMENTWISE = frozenset(
-    """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
-    BitwiseXor Cast Ceil Celu Cos Cosh Div Elu Equal Erf Exp Expm1 Floor Gelu Greater GreaterOrEqual
-    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Log1p Max Mean Min
-    Mish Mod Mul Neg Not Or Pow Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus
-    Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor""".split()  # noqa: SIM905
-)
+from tenure.graph.traits import ELEMENTWISE
 
 
 @rule(*ELEMENTWISE, "PRelu")

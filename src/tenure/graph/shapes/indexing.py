@@ -49,14 +49,15 @@ def gather_nd(node: ir.Node, sizes: Assumptions) -> Shape:
     first = about(node).attributes.get("batch_dims", 0)
     stop = _end_of_addressed_axes(x, indices, first)
     require_shape(sizes, "the batch of indices", indices[:first], x[:first])
-    about(node).geometry = first, stop
+    about(node).geometry.addressed = first, stop
     return (*indices[:-1], *x[stop:])
 
 
 @rule("ScatterND")
 def scatter_nd(node: ir.Node, sizes: Assumptions) -> Shape:
     x, indices, updates = map(shape, operands(node))
-    about(node).geometry = stop = _end_of_addressed_axes(x, indices, 0)
+    stop = _end_of_addressed_axes(x, indices, 0)
+    about(node).geometry.addressed = 0, stop
     require_shape(sizes, "updates", updates, (*indices[:-1], *x[stop:]))
     return x
 
@@ -71,7 +72,7 @@ def _end_of_addressed_axes(x: Shape, indices: Shape, first: int) -> int:
 @rule("CumSum", "CumProd")
 def running_total(node: ir.Node, sizes: Assumptions) -> Shape:
     listed = fixed_argument(node, "axis", 1) or ()
-    about(node).geometry = single(axes_of(listed, len(input_shape(node))))
+    about(node).geometry.axis = single(axes_of(listed, len(input_shape(node))))
     return input_shape(node)
 
 
@@ -102,7 +103,7 @@ def one_hot(node: ir.Node, sizes: Assumptions) -> Shape:
     if not sizes.at_least(depth, 1):
         raise DependsOnData
     require_shape(sizes, "values", input_shape(node, 2), (2,))
-    about(node).geometry = axis
+    about(node).geometry.axis = axis
     return (*indices[:axis], depth, *indices[axis:])
 
 

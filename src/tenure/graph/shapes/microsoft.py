@@ -27,7 +27,7 @@ def check_shape(node: ir.Node, sizes: Assumptions) -> Shape:
 def check_indices(node: ir.Node, sizes: Assumptions) -> Shape:
     if not (length := read_sizes(node.inputs[1])):
         raise DependsOnData
-    about(node).geometry = length[0]
+    about(node).geometry.length = length[0]
     return input_shape(node)
 
 
@@ -40,7 +40,7 @@ def extend_cache(node: ir.Node, sizes: Assumptions) -> Shape:
         sizes.require_equal(a, b, "a cache of shape ", past, " does not suit rows of ", new)
     failure = "total_sequence_length is ", known[0], ", but there are ", new[2], " new tokens"
     sizes.require_at_least(known[0], new[2], *failure)
-    about(node).geometry = known[0]
+    about(node).geometry.length = known[0]
     return with_axis(past, 2, maximum(past[2], known[0]))
 
 

@@ -1,7 +1,5 @@
 """Operators that only move data."""
 
-from typing import NamedTuple
-
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, FLOAT64
@@ -30,6 +28,7 @@ from tenure.graph.facts import (
     read_sizes,
     shape,
 )
+from tenure.graph.geometry import Cut, Padding
 from tenure.graph.shapes.rule import (
     axes_of,
     axis_of,
@@ -111,7 +110,7 @@ def transpose(node: ir.Node, sizes: Assumptions) -> Shape:
     order = tuple(about(node).attributes.get("perm", reversed(range(len(x)))))
     if sorted(order) != list(range(len(x))):
         raise Violation(f"perm={list(order)} does not reorder the axes of shape ", x)
-    about(node).geometry = order
+    about(node).geometry.order = order
     return tuple(x[axis] for axis in order)
 
 
@@ -136,7 +135,7 @@ def constant_of_shape(node: ir.Node, sizes: Assumptions) -> Shape:
 def arange(node: ir.Node, sizes: Assumptions) -> Shape:
     match [_whole_numbers(value, sizes) for value in operands(node)]:
         case [(start,), (stop,), (int(step),)] if step != 0:
-            about(node).geometry = start, step
+            about(node).geometry.progression = start, step
             return (_steps_between(start, stop, step),)
     raise DependsOnData
 
@@ -153,14 +152,6 @@ def _whole_numbers(value: ir.Value, sizes: Assumptions) -> Shape | None:
 
 def _steps_between(start: Size, stop: Size, step: int) -> Size:
     return maximum(0, ceil_div(stop - start if step > 0 else start - stop, abs(step)))
-
-
-class Cut(NamedTuple):
-    """Where a slice begins on one axis. The output's shape says how long it is."""
-
-    axis: int
-    start: Size
-    step: int
 
 
 @rule("Slice")
@@ -198,7 +189,7 @@ def slice_(node: ir.Node, sizes: Assumptions) -> Shape:
         # Such a step would be too large a stride.
         never_taken = abs(step) >= 2**31 and sizes.at_least(1, result[axis])
         cuts.append(Cut(axis, start, 1 if never_taken else step))
-    about(node).geometry = cuts
+    about(node).geometry.cuts = cuts
     return tuple(result)
 
 
@@ -242,11 +233,6 @@ def concat(node: ir.Node, sizes: Assumptions) -> Shape:
     return with_axis(first, axis, sum(part[axis] for part in (first, *others)))
 
 
-class Padding(NamedTuple):
-    axes: list[tuple[Size, Size, Size]]  # how many elements are skipped, kept, and added before
-    borders_fit: bool  # whether each border is one stretch of the interior
-
-
 @rule("Pad")
 def pad(node: ir.Node, sizes: Assumptions) -> Shape:
     x, pads = input_shape(node), argument(node, "pads", 1) or ()
@@ -267,7 +253,7 @@ def pad(node: ir.Node, sizes: Assumptions) -> Shape:
         if mode != "constant" and (widest := maximum(before, after, 0)) != 0:
             needed = {"edge": 1, "reflect": widest + 1, "wrap": widest}[mode]
             borders_fit = borders_fit and sizes.at_least(kept, needed)
-    about(node).geometry = Padding(interiors, borders_fit)
+    about(node).geometry.padding = Padding(interiors, borders_fit)
     return tuple(result)
 
 
@@ -278,7 +264,7 @@ def tile(node: ir.Node, sizes: Assumptions) -> Shape:
     sizes.require_zero(len(repeats) - len(x), *failure)
     for count in repeats:
         sizes.require_at_least(count, 0, "repeats ", repeats, " has a negative entry")
-    about(node).geometry = repeats
+    about(node).geometry.repeats = repeats
     result = tuple(length * count for length, count in zip(x, repeats, strict=True))
     if any(bounds(length)[0] >= _BEYOND_ANY_AXIS for length in result):
         raise DependsOnData  # the run says how much memory that would take

@@ -15,7 +15,7 @@ def recurrent(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     if len(x) != 3 or len(r) != 3:
         raise Violation("X and R must have rank 3, but have shapes ", x, " and ", r)
     try:
-        about(node).geometry = activations_of(node.op_type, **attributes)
+        about(node).geometry.activations = activations_of(node.op_type, **attributes)
     except ValueError as error:
         raise Violation(str(error)) from None
     batch_first, ways = attributes.get("layout", 0), len(BACKWARDS[attributes["direction"]])

@@ -7,9 +7,7 @@ from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, fixed_argument, operands, shape
 from tenure.graph.shapes.elementwise import with_parameters
 from tenure.graph.shapes.rule import axis_of, distinct_axes, input_shape, rule, with_axis
-
-_MEASURES = "L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare"
-REDUCTIONS = frozenset(f"Reduce{measure}" for measure in _MEASURES)
+from tenure.graph.traits import REDUCTIONS
 
 
 @rule("Softmax", "LogSoftmax", "LpNormalization", "tenure::Normalize")
@@ -71,6 +69,6 @@ def reduction(node: ir.Node, sizes: Assumptions) -> Shape:
         axes = distinct_axes(listed, len(x) or 1)[: len(x)]  # a scalar passes for a vector
     else:
         axes = () if attributes.get("noop_with_empty_axes") else tuple(range(len(x)))
-    about(node).geometry = tuple(sorted(axes))
+    about(node).geometry.axes = tuple(sorted(axes))
     keep = attributes.get("keepdims", 1)
     return tuple(1 if a in axes else n for a, n in enumerate(x) if keep or a not in axes)

@@ -3,7 +3,6 @@
 import math
 from fractions import Fraction
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -11,16 +10,9 @@ import onnx_ir as ir
 from tenure.core.sizes import Shape, Size, minimum
 from tenure.graph.assumptions import Assumptions
 from tenure.graph.facts import DependsOnData, about, operand, read, read_sizes, shape
+from tenure.graph.geometry import Stretch
 from tenure.graph.shapes.rule import axes_of, input_shape, rule, with_axis
 from tenure.ops.resize_taps import as_fraction
-
-
-class Stretch(NamedTuple):
-    """What becomes of one axis."""
-
-    axis: int
-    scale: Fraction  # 0 if the new length is given instead
-    region: tuple[float, float]
 
 
 @rule("Resize", "Upsample")
@@ -47,7 +39,7 @@ def resize(node: ir.Node, sizes: Assumptions) -> Shape:
     cropping = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     roi = _constants(node, 1, 2 * len(axes)) if cropping else ()
     bounds = [float(as_fraction(bound)) for bound in roi] or [0] * len(axes) + [1] * len(axes)
-    about(node).geometry = [
+    about(node).geometry.stretches = [
         Stretch(axis, as_fraction(scales[i] if scales else 0), (bounds[i], bounds[len(axes) + i]))
         for i, axis in enumerate(axes)
     ]
@@ -58,7 +50,7 @@ def resize(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("tenure::ResizeTaps")
 def resize_taps(node: ir.Node, sizes: Assumptions) -> list[Shape]:
-    about(node).geometry, resized = read_sizes(node.inputs[0]) or ()
+    about(node).geometry.length, resized = read_sizes(node.inputs[0]) or ()
     table = about(node).attributes["taps"], resized
     return [table, table, (resized,)]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import reduce
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import onnx_ir as ir
 
@@ -10,6 +10,7 @@ from tenure.core.sizes import Shape, Size
 from tenure.graph.assumptions import Assumptions, Violation
 from tenure.graph.facts import DependsOnData, about, operands, shape
 
+S = TypeVar("S", bound=Size)
 Rule: TypeAlias = Callable[[ir.Node, Assumptions], Shape | list[Shape]]
 RULES: dict[str, Rule] = {}
 
@@ -63,7 +64,7 @@ def input_shape(node: ir.Node, position: int = 0) -> Shape:
 
 def axis_of(node: ir.Node) -> int:
     (axis,) = axes_of([about(node).attributes["axis"]], len(input_shape(node)))
-    about(node).geometry = axis
+    about(node).geometry.axis = axis
     return axis
 
 
@@ -78,7 +79,7 @@ def require_shape(sizes: Assumptions, name: str, given: Shape, wanted: Shape) ->
         sizes.require_equal(length, needed, *failure)
 
 
-def single(numbers: Shape | None) -> Size:
+def single(numbers: tuple[S, ...] | None) -> S:
     if numbers is None or len(numbers) != 1:
         raise DependsOnData
     return numbers[0]

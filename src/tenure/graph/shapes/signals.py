@@ -19,6 +19,6 @@ def short_time_transform(node: ir.Node, sizes: Assumptions) -> Shape:
         require_shape(sizes, "the window", shape(window), (frame,))
     failure = "a frame of ", frame, " is longer than the signal of shape ", x
     sizes.require_at_least(x[1], frame, *failure)
-    about(node).geometry = frame, step
+    about(node).geometry.framing = frame, step
     bins = frame // 2 + 1 if about(node).attributes["onesided"] else frame
     return x[0], (x[1] - frame) // step + 1, bins, 2

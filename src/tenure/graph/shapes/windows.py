@@ -18,7 +18,7 @@ def _window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int], few
         axes = slides(x[2:], kernel, **{n: attributes[n] for n in names if n in attributes})
     except ValueError as error:
         raise Violation(f"{error}, for an input of shape ", x) from None
-    about(node).geometry = axes
+    about(node).geometry.slides = axes
     for axis in axes:
         sizes.require_at_least(
             axis.windows, fewest, "its window does not fit an input of shape ", x
@@ -88,8 +88,8 @@ def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
             raise DependsOnData
         return axis._replace(before=before, after=extent - extra - wanted - before, windows=wanted)
 
-    about(node).geometry = [*map(spread, range(rank))]
-    return (batch, filters, *(axis.windows for axis in about(node).geometry))
+    about(node).geometry.slides = [*map(spread, range(rank))]
+    return (batch, filters, *(axis.windows for axis in about(node).geometry.slides))
 
 
 @rule("MaxPool", "AveragePool")

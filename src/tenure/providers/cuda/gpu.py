@@ -102,7 +102,7 @@ class Gpu(DeviceMemory):
                 storage = owner.tensor.untyped_storage()
             else:
                 nbytes = int(np.prod(shape)) * dtype.itemsize
-                storage = torch._C._construct_storage_from_data_pointer(
+                storage = torch._C._construct_storage_from_data_pointer(  # noqa: SLF001  # no API
                     address, view.device, nbytes
                 )
             offset = (address - storage.data_ptr()) // dtype.itemsize

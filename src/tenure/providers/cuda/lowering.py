@@ -45,7 +45,7 @@ def lower(nodes: Sequence[ir.Node], draft: PartitionBuilder, device: str) -> Non
 
 def _instruction(call: _Call, registers: dict[ir.Value, int]) -> Instruction:
     details, name = about(call.head), kind(call.head)
-    offered = {**details.attributes, "geometry": details.geometry}
+    offered = {**details.attributes, **vars(details.geometry)}
     return Instruction(
         origin=details.origins[-1],
         operation=name,

@@ -1,11 +1,11 @@
 """The provider's options, and whether this process has the GPU that they name."""
 
-import ctypes
 import re
 from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple, Self
 
+from tenure.core.system.drivers import has_nvidia_driver
 from tenure.core.system.imports import atomic_import
 from tenure.plan.device_memory import DeviceKind
 
@@ -71,9 +71,7 @@ def count_gpus(options: Options) -> tuple[int, str | None]:
         return 0, f"it needs {TORCH_REQUIREMENT}, but PyTorch {version} is installed"
     if options.torch_device == "cpu":
         return options.device_id + 1, None
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
+    if not has_nvidia_driver():
         return 0, "this machine has no NVIDIA driver"
     without_cuda = f"PyTorch {version} was built without CUDA"
     if version.endswith("+cpu"):

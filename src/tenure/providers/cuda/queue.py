@@ -1,6 +1,5 @@
 """The one way that work gets onto a device: queue it, wait for it, and name what went wrong."""
 
-import os
 import re
 import traceback
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from contextlib import contextmanager, suppress
 import torch
 
 from tenure.core.errors import EPFail, Error, FailedPrecondition, ResourceExhausted
+from tenure.core.system.process import process_id
 
 # Only PyTorch's own allocator raises `OutOfMemoryError`. CUDA, cuBLAS and cuDNN say it in words.
 _OUT_OF_MEMORY = re.compile("out of memory|_ALLOC_FAILED|_ALLOCATION_FAILED")
@@ -68,5 +68,5 @@ def _wait_for_stream(place: torch.device) -> None:
 
 def _is_forked_child() -> bool:
     if not _first_user:
-        _first_user.append(os.getpid())
-    return _first_user[0] != os.getpid()
+        _first_user.append(process_id())
+    return _first_user[0] != process_id()

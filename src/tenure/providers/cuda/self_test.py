@@ -74,13 +74,13 @@ def _cases(dtype: DType) -> Iterator[_Case]:
     yield case("Gelu", [x], x * erfc(-x / math.sqrt(2)) / 2, approximate="none")
 
     normal = (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
-    yield case("tenure::Normalize", [x], normal, geometry=1, epsilon=0.0, centre=1)
+    yield case("tenure::Normalize", [x], normal, axis=1, epsilon=0.0, centre=1)
 
     images, filters = sample(2, 8, 8, 8), sample(16, 8, 3, 3)
     windows = sliding_window_view(images, (3, 3), (2, 3))
     filtered = np.einsum("ncyxij,mcij->nmyx", windows, filters)
     slide = Slide(taps=3, stride=1, dilation=1, before=0, after=0, windows=6)
-    yield case("Conv", [images, filters], filtered, geometry=[slide, slide], group=1)
+    yield case("Conv", [images, filters], filtered, slides=[slide, slide], group=1)
 
     queries, keys, values = sample(2, 2, 5, 16), sample(2, 2, 16, 19), sample(2, 2, 19, 16)
     mask = sample(2, 1, 1, 19)

@@ -7,6 +7,7 @@ import onnx_ir as ir
 from tenure.core.dtypes import FLOAT32, STRING, DType
 from tenure.core.families import import_families
 from tenure.graph.facts import about, dtype, facts, is_typed, is_used, kind, operands
+from tenure.graph.model import variants_of
 from tenure.jit.target import Target
 from tenure.plan.steps import Temporary
 from tenure.providers.cpu.lowering.launcher import Launcher
@@ -30,7 +31,7 @@ def refusal(node: ir.Node) -> str | None:
     rule, values = RULES.get(kind(node)), (*operands(node), *node.outputs)
     if rule is None or (operator := about(node).operator) is None:
         return "there is no kernel for this operator"
-    if about(node).bodies:
+    if variants_of(node):
         return operator.refusal(about(node).attributes)
     if not is_typed(node) or any(facts(value).dtype is None for value in values):
         return "its shapes are not known until it runs"

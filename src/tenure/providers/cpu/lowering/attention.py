@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import at_most, bounds, ceil_div, product
-from tenure.graph.facts import about, operands, shape
+from tenure.graph.facts import about, is_typed, kind, operands, shape
 from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import attention
 from tenure.providers.cpu.kernels.decoding import decode_attention
@@ -65,7 +65,7 @@ def _gathered(launcher: Launcher, heads: View) -> View:
 def _order_for_reader(value: ir.Value, rank: int) -> Sequence[int] | None:
     """The order in which a Transpose that reads the value, to merge the heads, finds it dense."""
     for reader in value.consumers():
-        order: Sequence[int] | None = about(reader).geometry
-        if reader.op_type == "Transpose" and order and order[-1] == rank - 1:
+        transposes = kind(reader) == "Transpose" and is_typed(reader)
+        if transposes and (order := about(reader).geometry.order)[-1:] == (rank - 1,):
             return order
     return None

@@ -16,7 +16,7 @@ from tenure.providers.cpu.lowering.table import lowers
 def lower_extend_cache(node: ir.Node, launcher: Launcher) -> None:
     past, new, lasts = (launcher.view(node, position) for position in range(3))
     out = launcher.output()
-    most = minimum(about(node).geometry, past.shape[2] + new.shape[2]) - 1
+    most = minimum(about(node).geometry.length, past.shape[2] + new.shape[2]) - 1
     block, tasks = cut(out.shape)
     subject = f"{about(node).origins[-1]}: seqlens_k holds "
     fault = Fault(InvalidArgument, (subject, FAULT_VALUE, ", but must lie in [0, ", most, "]"))

@@ -14,7 +14,7 @@ from tenure.providers.cpu.lowering.table import lowers
 @lowers("tenure::CheckIndices")
 def lower_check_indices(node: ir.Node, launcher: Launcher) -> None:
     out, indices = launcher.in_rows([launcher.output(), launcher.view(node)])
-    length, name = about(node).geometry, about(node).attributes["name"]
+    length, name = about(node).geometry.length, about(node).attributes["name"]
     block, tasks = cut(out.shape)
     subject = f"{about(node).origins[-1]}: its input {name!r} holds "
     fault = Fault(

@@ -14,14 +14,14 @@ _MAX_CHOICES = 128  # along a longer axis, vectors do better than a lane for eac
 
 def _refusal(node: ir.Node) -> str | None:
     (x,) = operands(node)
-    if bounds(shape(x)[about(node).geometry])[1] > _MAX_CHOICES:
+    if bounds(shape(x)[about(node).geometry.axis])[1] > _MAX_CHOICES:
         return f"its kernel is for an axis of at most {_MAX_CHOICES} elements"
     return unless_of_kind(x, "bfiu")
 
 
 @lowers("ArgMax", "ArgMin", refusal=_refusal)
 def lower_search(node: ir.Node, launcher: Launcher) -> None:
-    x, out = launcher.view(node).moved(about(node).geometry, -1), launcher.output()
+    x, out = launcher.view(node).moved(about(node).geometry.axis, -1), launcher.output()
     out, x = simplified([launcher.reshaped(out, x.shape[:-1]), x], 0, x.rank - 1)
     results = TASK_ELEMENTS // _MAX_CHOICES * launcher.target.lanes
     block, tasks = cut(out.shape, results, results)

@@ -22,7 +22,7 @@ _ROUND_ELEMENTS = 1 << 18  # a few milliseconds, even if each misses the cache
 
 @lowers("Gather")
 def lower_gather(node: ir.Node, launcher: Launcher) -> None:
-    x, indices, axis = launcher.view(node), launcher.view(node, 1), about(node).geometry
+    x, indices, axis = launcher.view(node), launcher.view(node, 1), about(node).geometry.axis
     places = [[a + (indices.rank - 1) * (a > axis)] for a in range(x.rank)]
     places[axis] = list(range(axis, axis + indices.rank))
     out = launcher.output([place for a in x.order() for place in places[a]])
@@ -32,13 +32,17 @@ def lower_gather(node: ir.Node, launcher: Launcher) -> None:
 
 @lowers("GatherElements")
 def lower_gather_elements(node: ir.Node, launcher: Launcher) -> None:
-    x, indices, axis = launcher.view(node), launcher.view(node, 1), about(node).geometry
+    x, indices, axis = launcher.view(node), launcher.view(node, 1), about(node).geometry.axis
     _gather(launcher, node, launcher.output(), _pinned(x, axis), {axis: indices})
 
 
 @lowers("GatherND")
 def lower_gather_nd(node: ir.Node, launcher: Launcher) -> None:
-    x, indices, (first, stop) = launcher.view(node), launcher.view(node, 1), about(node).geometry
+    x, indices, (first, stop) = (
+        launcher.view(node),
+        launcher.view(node, 1),
+        about(node).geometry.addressed,
+    )
     out = launcher.output()
     steps = (*x.strides[:first], *[0] * (indices.rank - 1 - first), *x.strides[stop:])
     _gather(launcher, node, out, steps, _coordinates(indices, first, stop, out.shape))
@@ -87,7 +91,7 @@ def _scatter_refusal(node: ir.Node) -> str | None:
 @lowers("Scatter", "ScatterElements", refusal=_scatter_refusal)
 def lower_scatter_elements(node: ir.Node, launcher: Launcher) -> None:
     x, indices, updates = (launcher.view(node, position) for position in range(3))
-    out, axis = launcher.output(x.order()), about(node).geometry
+    out, axis = launcher.output(x.order()), about(node).geometry.axis
     table = replace(out, shape=updates.shape, strides=_pinned(out, axis))
     table, updates, indices = (view.moved(axis, 0) for view in (table, updates, indices))
     _scatter(launcher, node, out, table, updates, {axis: indices})
@@ -96,7 +100,11 @@ def lower_scatter_elements(node: ir.Node, launcher: Launcher) -> None:
 @lowers("ScatterND", refusal=_scatter_refusal)
 def lower_scatter_nd(node: ir.Node, launcher: Launcher) -> None:
     x, indices, updates = (launcher.view(node, position) for position in range(3))
-    out, depth, count = launcher.output(), about(node).geometry, product(indices.shape[:-1])
+    out, depth, count = (
+        launcher.output(),
+        about(node).geometry.addressed[1],
+        product(indices.shape[:-1]),
+    )
     updates = launcher.reshaped(updates, (count, *x.shape[depth:]))
     indices = launcher.reshaped(indices, (count, depth))
     table = replace(out, shape=updates.shape, strides=(0, *out.strides[depth:]))
@@ -124,7 +132,7 @@ def _scatter(
 
 @lowers("CumSum", "CumProd", refusal=_arithmetic_refusal)
 def lower_running_total(node: ir.Node, launcher: Launcher) -> None:
-    x, axis, attributes = launcher.view(node), about(node).geometry, about(node).attributes
+    x, axis, attributes = launcher.view(node), about(node).geometry.axis, about(node).attributes
     order, length = [axis, *(other for other in x.order() if other != axis)], x.shape[axis]
     out, x = launcher.output(x.order()).permuted(order), x.permuted(order)
     combine, neutral = ("Add", 0) if node.op_type == "CumSum" else ("Mul", 1)

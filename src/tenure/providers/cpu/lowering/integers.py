@@ -123,7 +123,7 @@ def _lower_by_winograd(
 ) -> bool:
     """Where it saves products at all, Winograd in float32 is quicker than pairs of int16."""
     zero_points = _by_filter(_zero_point(launcher, node, 3), weights.rank)
-    (filters, *_, channels), axes = weights.shape, about(node).geometry
+    (filters, *_, channels), axes = weights.shape, about(node).geometry.slides
     assert isinstance(filters, int)  # the weights are constant
     assert isinstance(channels, int)
     filterings = winograd.choose(x.shape[0], axes, channels, filters)

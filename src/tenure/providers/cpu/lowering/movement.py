@@ -19,7 +19,7 @@ def lower_reshape(node: ir.Node, launcher: Launcher) -> None:
 
 @lowers("Transpose")
 def lower_transpose(node: ir.Node, launcher: Launcher) -> None:
-    launcher.draft.define(node.outputs[0], launcher.view(node).permuted(about(node).geometry))
+    launcher.draft.define(node.outputs[0], launcher.view(node).permuted(about(node).geometry.order))
 
 
 @lowers("Expand")
@@ -31,14 +31,14 @@ def lower_expand(node: ir.Node, launcher: Launcher) -> None:
 @lowers("Slice")
 def lower_slice(node: ir.Node, launcher: Launcher) -> None:
     view, lengths = launcher.view(node), shape(node.outputs[0])
-    for axis, start, step in about(node).geometry:
+    for axis, start, step in about(node).geometry.cuts:
         view = view.sliced(axis, start, lengths[axis], step)
     launcher.draft.define(node.outputs[0], view)
 
 
 @lowers("Split")
 def lower_split(node: ir.Node, launcher: Launcher) -> None:
-    view, axis = launcher.view(node), about(node).geometry
+    view, axis = launcher.view(node), about(node).geometry.axis
     start: Size = 0
     for part in node.outputs:
         launcher.draft.define(part, view.sliced(axis, start, shape(part)[axis]))
@@ -47,7 +47,10 @@ def lower_split(node: ir.Node, launcher: Launcher) -> None:
 
 @lowers("Concat")
 def lower_concat(node: ir.Node, launcher: Launcher) -> None:
-    parts, axis = [launcher.draft.view(value) for value in operands(node)], about(node).geometry
+    parts, axis = (
+        [launcher.draft.view(value) for value in operands(node)],
+        about(node).geometry.axis,
+    )
     out = launcher.output(leading_order(parts))
     start: Size = 0
     for part in parts:
@@ -56,7 +59,7 @@ def lower_concat(node: ir.Node, launcher: Launcher) -> None:
 
 
 def _pad_refusal(node: ir.Node) -> str | None:
-    if not about(node).geometry.borders_fit:
+    if not about(node).geometry.padding.borders_fit:
         return "a border is wider than what it repeats"
     fill = operand(node, 2)
     return None if fill is None or shape(fill) in ((), (1,)) else "its fill is not one value"
@@ -66,7 +69,7 @@ def _pad_refusal(node: ir.Node) -> str | None:
 def lower_pad(node: ir.Node, launcher: Launcher) -> None:
     x, given, attributes = launcher.view(node), operand(node, 2), about(node).attributes
     out, margins = launcher.output(x.order()), []
-    for axis, (skipped, kept, margin) in enumerate(about(node).geometry.axes):
+    for axis, (skipped, kept, margin) in enumerate(about(node).geometry.padding.axes):
         x = x.sliced(axis, skipped, kept)
         margins.append(margin)
     if attributes["mode"] != "constant":
@@ -104,4 +107,4 @@ def pad(launcher: Launcher, x: View, fill: View | str, margins: list[Size], out:
 def lower_range(node: ir.Node, launcher: Launcher) -> None:
     out = launcher.output()
     block, tasks = cut(out.shape)
-    launcher.launch(loops.arange(out, *about(node).geometry, block), tasks)
+    launcher.launch(loops.arange(out, *about(node).geometry.progression, block), tasks)

@@ -18,7 +18,7 @@ _ROUND_SCORES, _ROUND_PAIRS = 1 << 15, 1 << 22  # a few milliseconds at worst
 
 
 def _top_k_refusal(node: ir.Node) -> str | None:
-    x, axis = operands(node)[0], about(node).geometry
+    x, axis = operands(node)[0], about(node).geometry.axis
     if dtype(x) != FLOAT32 or len(node.outputs) != 2:
         return "its kernel is for float32, and gives both outputs"
     few = estimate(shape(node.outputs[0])[axis]) <= _MAX_HEAP
@@ -27,7 +27,7 @@ def _top_k_refusal(node: ir.Node) -> str | None:
 
 @lowers("TopK", refusal=_top_k_refusal)
 def lower_top_k(node: ir.Node, launcher: Launcher) -> None:
-    x, axis = launcher.view(node), about(node).geometry
+    x, axis = launcher.view(node), about(node).geometry.axis
     results = [launcher.room_for(value, last(axis, x.rank)) for value in node.outputs]
     views = *results, launcher.with_dense_axis(x, axis)
     values, indices, x = coalesce([view.moved(axis, -1) for view in views], 0, -1)

@@ -25,7 +25,11 @@ _MAX_ROWS = 8 * TILE_ROWS
 def _refusal(node: ir.Node) -> str | None:
     if (element := dtype(operands(node)[0])) != FLOAT32:
         return f"its kernel is for float32, not {element}"
-    return None if len(set(about(node).geometry)) == 1 else "its directions differ in activations"
+    return (
+        None
+        if len(set(about(node).geometry.activations)) == 1
+        else "its directions differ in activations"
+    )
 
 
 @lowers(*GATES, refusal=_refusal)
@@ -51,7 +55,7 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
     panels, panel_layout = packed(launcher, matrices, matrices.shape)
     layer = Layer(
         node.op_type,
-        about(node).geometry[0],
+        about(node).geometry.activations[0],
         reverse=attributes["direction"] == "reverse",
         variant=bool(attributes.get("linear_before_reset") or attributes.get("input_forget")),
         vectors=panel_layout.vectors,

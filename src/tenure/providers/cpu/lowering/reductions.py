@@ -28,7 +28,7 @@ def _refusal(node: ir.Node) -> str | None:
 
 @lowers(*REDUCERS, role=Role.REDUCTION, refusal=_refusal)
 def lower_reduction(node: ir.Node, launcher: Launcher) -> None:
-    chain, axes = launcher.chain(launcher.nodes[:-1], operands(node)[0]), about(node).geometry
+    chain, axes = launcher.chain(launcher.nodes[:-1], operands(node)[0]), about(node).geometry.axes
     order = leading_order(chain.operands)
     kept = [axis for axis in order if axis not in axes]
     if about(node).attributes["keepdims"]:

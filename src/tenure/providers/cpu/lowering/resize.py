@@ -13,5 +13,5 @@ from tenure.providers.cpu.lowering.table import lowers
 def lower_resize_taps(node: ir.Node, launcher: Launcher) -> None:
     tables = [launcher.room_for(value) for value in node.outputs]
     block, tasks = cut(tables[-1].shape)
-    factors, original = launcher.view(node, 1), about(node).geometry
+    factors, original = launcher.view(node, 1), about(node).geometry.length
     launcher.launch(resize_taps(*tables, factors, original, block, **about(node).attributes), tasks)

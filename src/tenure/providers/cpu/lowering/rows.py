@@ -22,7 +22,7 @@ from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 @lowers("tenure::Normalize", role=Role.HEAD, refusal=unless_float32)
 def lower_normalize(node: ir.Node, launcher: Launcher) -> None:
     x, attributes = launcher.view(node), about(node).attributes
-    axes = range(about(node).geometry, x.rank)
+    axes = range(about(node).geometry.axis, x.rank)
     epsilon, centre = attributes["epsilon"], bool(attributes["centre"])
     as_rows = (*x.shape[: axes.start], product(x.shape[axes.start :]))
     views = x, *launcher.epilogue().operands
@@ -79,7 +79,7 @@ def _cast(chain: Chain, to: DType) -> Chain:
 @lowers("Softmax", "LogSoftmax", role=Role.HEAD, refusal=unless_float32)
 def lower_softmax(node: ir.Node, launcher: Launcher) -> None:
     kernel = rows.softmax if node.op_type == "Softmax" else rows.log_softmax
-    _by_rows(node, launcher, [about(node).geometry], kernel)
+    _by_rows(node, launcher, [about(node).geometry.axis], kernel)
 
 
 def _by_rows(

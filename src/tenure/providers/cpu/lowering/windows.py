@@ -42,7 +42,7 @@ def _refusal(node: ir.Node) -> str | None:
 
 @lowers("Conv", role=Role.HEAD, refusal=_refusal, stores_any_dtype=True)
 def lower_convolution(node: ir.Node, launcher: Launcher) -> None:
-    axes: Sequence[Slide] = about(node).geometry
+    axes = about(node).geometry.slides
     x, groups = launcher.view(node).moved(1, -1), about(node).attributes["group"]
     weights = launcher.view(node, 1).moved(1, -1)  # (filters, taps..., channels)
     filters, channels = weights.shape[0] // groups, weights.shape[-1]
@@ -72,7 +72,7 @@ def convolve(
     step: Step,
 ) -> None:
     """On the register tile. All views have their channels last, and `fill` is the padding."""
-    axes: Sequence[Slide] = about(node).geometry
+    axes = about(node).geometry.slides
     grid, groups, (formula, views) = _grid(node), about(node).attributes["group"], results
     filters, channels = weights.shape[0] // groups, weights.shape[-1]
     taps = math.prod(axis.taps for axis in axes)
@@ -145,7 +145,7 @@ def _grouping(launcher: Launcher, groups: int, channels: Size, filters: Size) ->
 
 
 def _slide(node: ir.Node, launcher: Launcher, weights: View | None, grouping: Grouping) -> None:
-    axes: Sequence[Slide] = about(node).geometry
+    axes = about(node).geometry.slides
     x = launcher.with_dense_axis(launcher.view(node).moved(1, -1), -1)
     grid, (formula, views) = _grid(node), channels_last_results(launcher)
     channels, taps = x.shape[-1], math.prod(axis.taps for axis in axes)

@@ -97,8 +97,10 @@ def _has_fused_kernel(arguments: list[Tensor]) -> bool:
 
     If the application has turned that fallback off, asking may raise.
     """
-    can_ask = torch.backends.cuda.math_sdp_enabled()
-    return bool(can_ask and torch._fused_sdp_choice(*arguments) != SDPBackend.MATH.value)
+    choose = torch._fused_sdp_choice  # noqa: SLF001  # PyTorch has no public way to ask
+    return bool(
+        torch.backends.cuda.math_sdp_enabled() and choose(*arguments) != SDPBackend.MATH.value
+    )
 
 
 def _are_bounded(*tensors: Tensor) -> Tensor:

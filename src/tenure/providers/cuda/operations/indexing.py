@@ -36,29 +36,29 @@ def _coordinates(indices: Tensor, data: Tensor, first_axis: int) -> list[Tensor]
 
 
 @operation("tenure::CheckIndices")
-def check_indices(indices: Tensor, *, geometry: int, name: str) -> Tensor:
+def check_indices(indices: Tensor, *, length: int, name: str) -> Tensor:
     lowest, highest = _extremes(indices)
-    if lowest < 0 or highest >= geometry:
+    if lowest < 0 or highest >= length:
         raise InvalidArgument(
             f"its input {name!r} holds {lowest if lowest < 0 else highest}, but must lie in "
-            f"[0, {geometry - 1}]"
+            f"[0, {length - 1}]"
         )
     return indices
 
 
 @operation("Gather")
-def gather(data: Tensor, indices: Tensor, *, geometry: int, shape: tuple[int, ...]) -> Tensor:
-    return data.index_select(geometry, _checked(indices, data, geometry).flatten()).reshape(shape)
+def gather(data: Tensor, indices: Tensor, *, axis: int, shape: tuple[int, ...]) -> Tensor:
+    return data.index_select(axis, _checked(indices, data, axis).flatten()).reshape(shape)
 
 
 @operation("GatherElements")
-def gather_elements(data: Tensor, indices: Tensor, *, geometry: int) -> Tensor:
-    return data.gather(geometry, _checked(indices, data, geometry))
+def gather_elements(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    return data.gather(axis, _checked(indices, data, axis))
 
 
 @operation("GatherND")
-def gather_nd(data: Tensor, indices: Tensor, *, geometry: tuple[int, int]) -> Tensor:
-    first, rank = geometry[0], indices.ndim - 1
+def gather_nd(data: Tensor, indices: Tensor, *, addressed: tuple[int, int]) -> Tensor:
+    first, rank = addressed[0], indices.ndim - 1
     batches = [
         torch.arange(length, device=data.device).reshape(-1, *[1] * (rank - 1 - axis))
         for axis, length in enumerate(indices.shape[:first])

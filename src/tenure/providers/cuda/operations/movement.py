@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tenure.graph.facts import about, operand, shape
-from tenure.graph.shapes.movement import Cut, Padding
+from tenure.graph.geometry import Cut, Padding
 from tenure.providers.cuda.gpu import Gpu
 from tenure.providers.cuda.operations.table import operation
 
@@ -20,8 +20,8 @@ def reshape(x: Tensor, *, shape: Lengths) -> Tensor:
 
 
 @operation("Transpose")
-def transpose(x: Tensor, *, geometry: Lengths) -> Tensor:
-    return x.permute(geometry)
+def transpose(x: Tensor, *, order: Lengths) -> Tensor:
+    return x.permute(order)
 
 
 @operation("Expand")
@@ -30,8 +30,8 @@ def expand(x: Tensor, *, shape: Lengths) -> Tensor:
 
 
 @operation("Slice", temporaries=1)
-def slice_(x: Tensor, *, geometry: Sequence[Cut], shape: Lengths) -> Tensor:
-    for axis, start, step in geometry:
+def slice_(x: Tensor, *, cuts: Sequence[Cut], shape: Lengths) -> Tensor:
+    for axis, start, step in cuts:
         span = (shape[axis] - 1) * abs(step) + 1
         x = x.narrow(axis, start if step > 0 else start - span + 1, span)
         if abs(step) > 1:
@@ -42,23 +42,23 @@ def slice_(x: Tensor, *, geometry: Sequence[Cut], shape: Lengths) -> Tensor:
 
 
 @operation("Split")
-def split(x: Tensor, *, geometry: int, shapes: Sequence[Lengths]) -> list[Tensor]:
-    return [*x.split_with_sizes([shape[geometry] for shape in shapes], geometry)]
+def split(x: Tensor, *, axis: int, shapes: Sequence[Lengths]) -> list[Tensor]:
+    return [*x.split_with_sizes([shape[axis] for shape in shapes], axis)]
 
 
 @operation("Concat")
-def concat(*parts: Tensor, geometry: int) -> Tensor:
-    return torch.cat(parts, geometry)
+def concat(*parts: Tensor, axis: int) -> Tensor:
+    return torch.cat(parts, axis)
 
 
 @operation("Range", temporaries=4)
-def arange(*, geometry: tuple[int, int], shape: Lengths, dtype: torch.dtype, gpu: Gpu) -> Tensor:
-    start, step = geometry
+def arange(*, progression: tuple[int, int], shape: Lengths, dtype: torch.dtype, gpu: Gpu) -> Tensor:
+    start, step = progression
     return (start + step * torch.arange(shape[0], device=gpu.place)).to(dtype)
 
 
 def _pad_refusal(node: ir.Node) -> str | None:
-    if not about(node).geometry.borders_fit:
+    if not about(node).geometry.padding.borders_fit:
         return "a border is wider than what it repeats"
     fill = operand(node, 2)
     return None if fill is None or shape(fill) in ((), (1,)) else "its fill is not one value"
@@ -70,12 +70,12 @@ def pad(
     _pads: Tensor | None = None,
     fill: Tensor | None = None,
     *,
-    geometry: Padding,
+    padding: Padding,
     shape: Lengths,
     mode: str,
     value: float = 0,
 ) -> Tensor:
-    axes: Sequence[Sequence[int]] = geometry.axes  # type: ignore[assignment]  # bound by now
+    axes: Sequence[Sequence[int]] = padding.axes  # type: ignore[assignment]  # bound by now
     x = x[tuple(slice(skipped, skipped + kept) for skipped, kept, _ in axes)]
     if mode == "constant":
         result = x.new_full(shape, value) if fill is None else fill.reshape(()).repeat(shape)

@@ -16,21 +16,21 @@ from tenure.providers.cuda.operations.table import operation
 
 
 @operation("Softmax", on=FLOATS, temporaries=1)
-def softmax(x: Tensor, *, geometry: int) -> Tensor:
-    return x.softmax(geometry)
+def softmax(x: Tensor, *, axis: int) -> Tensor:
+    return x.softmax(axis)
 
 
 @operation("LogSoftmax", on=FLOATS, temporaries=3)
-def log_softmax(x: Tensor, *, geometry: int) -> Tensor:
+def log_softmax(x: Tensor, *, axis: int) -> Tensor:
     """A peak weighs exactly 1. PyTorch's kernel sums it, and so loses the digits near zero."""
-    peaks, places = widened(x).max(geometry, keepdim=True)
+    peaks, places = widened(x).max(axis, keepdim=True)
     shifted = x - peaks
-    others = shifted.exp().scatter(geometry, places, 0).sum(geometry, keepdim=True)
+    others = shifted.exp().scatter(axis, places, 0).sum(axis, keepdim=True)
     return (shifted - others.log1p() + 0 * peaks).to(x.dtype)  # NaN if the peak is infinite
 
 
 def _is_one_for_each_element(norm: ir.Node, parameter: Shape) -> bool:
-    return parameter == shape(norm.outputs[0])[about(norm).geometry :]
+    return parameter == shape(norm.outputs[0])[about(norm).geometry.axis :]
 
 
 @operation(
@@ -45,19 +45,19 @@ def normalize(
     gain: Tensor | None = None,
     bias: Tensor | None = None,
     *,
-    geometry: int,
+    axis: int,
     epsilon: float,
     centre: int,
 ) -> Tensor:
     if centre:
-        return functional.layer_norm(x, x.shape[geometry:], gain, bias, epsilon)
-    result = functional.rms_norm(x, x.shape[geometry:], gain, epsilon)
+        return functional.layer_norm(x, x.shape[axis:], gain, bias, epsilon)
+    result = functional.rms_norm(x, x.shape[axis:], gain, epsilon)
     return result if bias is None else result + bias
 
 
 def _affine(x: Tensor, parameters: list[Tensor], axis: int, epsilon: float, centre: int) -> Tensor:
     """Normalise, scale and shift, with parameters of any shape that broadcasts."""
-    norm = partial(normalize, geometry=axis, epsilon=epsilon, centre=centre)
+    norm = partial(normalize, axis=axis, epsilon=epsilon, centre=centre)
     if all((p.shape, p.dtype) == (x.shape[axis:], x.dtype) for p in parameters):
         return norm(x, *parameters)
     gain, *biases = parameters
@@ -66,9 +66,9 @@ def _affine(x: Tensor, parameters: list[Tensor], axis: int, epsilon: float, cent
 
 @operation("LayerNormalization", on=FLOATS, temporaries=3)
 def layer_normalization(
-    x: Tensor, gain: Tensor, bias: Tensor | None = None, *, geometry: int, epsilon: float
+    x: Tensor, gain: Tensor, bias: Tensor | None = None, *, axis: int, epsilon: float
 ) -> Tensor:
-    return _affine(x, [gain] if bias is None else [gain, bias], geometry, epsilon, centre=1)
+    return _affine(x, [gain] if bias is None else [gain, bias], axis, epsilon, centre=1)
 
 
 def _unless_alike(node: ir.Node) -> str | None:
@@ -77,8 +77,8 @@ def _unless_alike(node: ir.Node) -> str | None:
 
 
 @operation("RMSNormalization", on=FLOATS, refusal=_unless_alike, temporaries=3)
-def rms_normalization(x: Tensor, gain: Tensor, *, geometry: int, epsilon: float) -> Tensor:
-    return _affine(x, [gain], geometry, epsilon, centre=0)
+def rms_normalization(x: Tensor, gain: Tensor, *, axis: int, epsilon: float) -> Tensor:
+    return _affine(x, [gain], axis, epsilon, centre=0)
 
 
 def _per_channel(x: Tensor, *parameters: Tensor) -> list[Tensor]:

@@ -16,29 +16,29 @@ Axes = tuple[int, ...]
 
 def _unless_it_has_axes(node: ir.Node) -> str | None:
     """To PyTorch, no axes mean all of them."""
-    return None if about(node).geometry else "it reduces no axis"
+    return None if about(node).geometry.axes else "it reduces no axis"
 
 
 @operation("ReduceSum", on=NUMBERS, refusal=_unless_it_has_axes)
-def reduce_sum(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
-    return x.sum(geometry, dtype=x.dtype).reshape(shape)
+def reduce_sum(x: Tensor, *, axes: Axes, shape: Axes) -> Tensor:
+    return x.sum(axes, dtype=x.dtype).reshape(shape)
 
 
 @operation("ReduceMean", on=FLOATS, refusal=_unless_it_has_axes)
-def reduce_mean(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
-    return x.mean(geometry).reshape(shape)
+def reduce_mean(x: Tensor, *, axes: Axes, shape: Axes) -> Tensor:
+    return x.mean(axes).reshape(shape)
 
 
 @operation("ReduceL2", on=FLOATS, refusal=_unless_it_has_axes, temporaries=2)
-def reduce_l2(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
-    return widened(x).square().sum(geometry).sqrt().to(x.dtype).reshape(shape)
+def reduce_l2(x: Tensor, *, axes: Axes, shape: Axes) -> Tensor:
+    return widened(x).square().sum(axes).sqrt().to(x.dtype).reshape(shape)
 
 
 def _extreme(name: str, reduce: Callable[[Tensor, Axes], Tensor], of_nothing: float) -> None:
     @operation(name, on=NUMBERS, refusal=_unless_it_has_axes)
-    def apply(x: Tensor, *, geometry: Axes, shape: Axes) -> Tensor:
+    def apply(x: Tensor, *, axes: Axes, shape: Axes) -> Tensor:
         if x.numel():
-            return reduce(x, geometry).reshape(shape)
+            return reduce(x, axes).reshape(shape)
         if x.is_floating_point():
             return x.new_full(shape, of_nothing)
         limits = torch.iinfo(x.dtype)
@@ -50,10 +50,10 @@ _extreme("ReduceMin", torch.amin, math.inf)
 
 
 @operation("CumSum", on=NUMBERS, temporaries=3)
-def cumulative_sum(x: Tensor, *, geometry: int, exclusive: int, reverse: int) -> Tensor:
-    terms = x.flip(geometry) if reverse else x
+def cumulative_sum(x: Tensor, *, axis: int, exclusive: int, reverse: int) -> Tensor:
+    terms = x.flip(axis) if reverse else x
     if exclusive:
-        terms = terms.roll(1, geometry)
-        terms.select(geometry, 0).zero_()
-    totals = (widened(terms) if x.is_floating_point() else terms).cumsum(geometry).to(x.dtype)
-    return totals.flip(geometry) if reverse else totals
+        terms = terms.roll(1, axis)
+        terms.select(axis, 0).zero_()
+    totals = (widened(terms) if x.is_floating_point() else terms).cumsum(axis).to(x.dtype)
+    return totals.flip(axis) if reverse else totals

@@ -1,9 +1,9 @@
 """An operation is a function of PyTorch's tensors. Its signature says what it needs.
 
 Its positional parameters are the node's first inputs. Later ones, such as a shape or axes, stay on
-the host, since the shape rule has read them. A keyword is an attribute, the rule's `geometry`, the
-`gpu`, or the `dtype`, `shape` or `shapes` of the results. It never writes to an input, and is
-not called if its results are empty.
+the host, since the shape rule has read them. A keyword is a field of the node's `Geometry` or
+else an attribute, the `gpu`, or the `dtype`, `shape` or `shapes` of the results. An operation never
+writes to an input, and is not called if its results are empty.
 """
 
 import inspect

@@ -19,15 +19,15 @@ Slides = Sequence[Any]  # each a `Slide`, whose sizes are plain by now
 
 
 def _unless_few_axes(node: ir.Node) -> str | None:
-    return None if 1 <= len(about(node).geometry) <= 3 else "it has over three spatial axes"
+    return None if 1 <= len(about(node).geometry.slides) <= 3 else "it has over three spatial axes"
 
 
-def _of_rank(name: str, geometry: Slides) -> Any:
-    return getattr(functional, f"{name}{len(geometry)}d")
+def _of_rank(name: str, slides: Slides) -> Any:
+    return getattr(functional, f"{name}{len(slides)}d")
 
 
-def _field(geometry: Slides, name: str) -> list[int]:
-    return [getattr(slide, name) for slide in geometry]
+def _field(slides: Slides, name: str) -> list[int]:
+    return [getattr(slide, name) for slide in slides]
 
 
 def _reach(slide: Any) -> int:
@@ -35,25 +35,25 @@ def _reach(slide: Any) -> int:
     return int((slide.windows - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1)
 
 
-def _is_even(x: Tensor, geometry: Slides) -> bool:
+def _is_even(x: Tensor, slides: Slides) -> bool:
     """Whether PyTorch, which pads both ends alike, would find the same windows."""
     return all(
         length and 0 <= length + 2 * slide.before - _reach(slide) < slide.stride
-        for length, slide in zip(x.shape[2:], geometry, strict=True)
+        for length, slide in zip(x.shape[2:], slides, strict=True)
     )
 
 
-def _padded(x: Tensor, geometry: Slides, fill: float) -> Tensor:
+def _padded(x: Tensor, slides: Slides, fill: float) -> Tensor:
     """With all that the windows read, and perhaps more at the end than any reaches."""
     ends = [
         (slide.before, max(_reach(slide) - slide.before - length, 0))
-        for length, slide in zip(x.shape[2:], geometry, strict=True)
+        for length, slide in zip(x.shape[2:], slides, strict=True)
     ]
     return functional.pad(x, [width for pair in reversed(ends) for width in pair], value=fill)
 
 
-def _padded_size(x: Tensor, geometry: Slides) -> int:
-    axes = zip(x.shape[2:], geometry, strict=True)
+def _padded_size(x: Tensor, slides: Slides) -> int:
+    axes = zip(x.shape[2:], slides, strict=True)
     return math.prod((*x.shape[:2], *(max(_reach(s), s.before + length) for length, s in axes)))
 
 
@@ -71,7 +71,7 @@ def convolution(
     weights: Tensor,
     bias: Tensor | None = None,
     *,
-    geometry: Slides,
+    slides: Slides,
     group: int,
     shape: tuple[int, ...],
     gpu: Gpu,
@@ -83,24 +83,24 @@ def convolution(
     """
     if not weights.numel():  # there are no channels to sum
         zeros = x.new_zeros(shape)
-        return zeros if bias is None else zeros + bias.reshape(-1, *[1] * len(geometry))
-    even = _is_even(x, geometry)
+        return zeros if bias is None else zeros + bias.reshape(-1, *[1] * len(slides))
+    even = _is_even(x, slides)
     options = gpu.options
     # The windows of one image, a padded and a row-major input, and the groups' separate results.
     is_depthwise = 1 < group == x.shape[1]
     windows = 0 if is_depthwise else math.prod((*weights.shape[1:], *shape[2:]))
-    copies = x.numel() + (0 if even else _padded_size(x, geometry)) + math.prod(shape)
+    copies = x.numel() + (0 if even else _padded_size(x, slides)) + math.prod(shape)
     with gpu.reserving((windows + copies) * x.itemsize), gpu.precision(x.dtype):
         # Unlike `conv2d`, this takes cuDNN's settings for one call, and not from the process.
-        return torch._convolution(
-            x if even else _padded(x, geometry, 0),
+        return torch._convolution(  # noqa: SLF001
+            x if even else _padded(x, slides, 0),
             weights,
             None if bias is None else bias.flatten(),
-            stride=_field(geometry, "stride"),
-            padding=_field(geometry, "before") if even else [0] * len(geometry),
-            dilation=_field(geometry, "dilation"),
+            stride=_field(slides, "stride"),
+            padding=_field(slides, "before") if even else [0] * len(slides),
+            dilation=_field(slides, "dilation"),
             transposed=False,
-            output_padding=[0] * len(geometry),
+            output_padding=[0] * len(slides),
             groups=group,
             benchmark=False,
             deterministic=False,
@@ -109,37 +109,37 @@ def convolution(
         )
 
 
-def _pools_natively(x: Tensor, geometry: Slides) -> bool:
-    return _is_even(x, geometry) and all(slide.before <= slide.taps // 2 for slide in geometry)
+def _pools_natively(x: Tensor, slides: Slides) -> bool:
+    return _is_even(x, slides) and all(slide.before <= slide.taps // 2 for slide in slides)
 
 
 @operation("MaxPool", on=FLOATS, refusal=_unless_few_axes, temporaries=3)
-def max_pool(x: Tensor, *, geometry: Slides) -> Tensor:
-    native = _pools_natively(x, geometry)
-    return _of_rank("max_pool", geometry)(
-        x if native else _padded(x, geometry, -math.inf),
-        _field(geometry, "taps"),
-        _field(geometry, "stride"),
-        _field(geometry, "before") if native else 0,
-        _field(geometry, "dilation"),
+def max_pool(x: Tensor, *, slides: Slides) -> Tensor:
+    native = _pools_natively(x, slides)
+    return _of_rank("max_pool", slides)(
+        x if native else _padded(x, slides, -math.inf),
+        _field(slides, "taps"),
+        _field(slides, "stride"),
+        _field(slides, "before") if native else 0,
+        _field(slides, "dilation"),
     )
 
 
 def _average_refusal(node: ir.Node) -> str | None:
-    dilated = any(slide.dilation > 1 for slide in about(node).geometry)
+    dilated = any(slide.dilation > 1 for slide in about(node).geometry.slides)
     return "PyTorch does not average over dilated windows" if dilated else _unless_few_axes(node)
 
 
 @operation("AveragePool", on=FLOATS, refusal=_average_refusal, temporaries=5)
-def average_pool(x: Tensor, *, geometry: Slides, count_include_pad: int) -> Tensor:
+def average_pool(x: Tensor, *, slides: Slides, count_include_pad: int) -> Tensor:
     def means(tensor: Tensor, slides: Slides) -> Tensor:
         pool = _of_rank("avg_pool", slides)
         return pool(_padded(tensor, slides, 0), _field(slides, "taps"), _field(slides, "stride"))
 
     wide = widened(x)
     if count_include_pad:  # but not what `ceil_mode` puts past the padding
-        lengths = (n + s.before + s.after for n, s in zip(x.shape[2:], geometry, strict=True))
-        counted = means(wide.new_ones(1, 1, *lengths), [s._replace(before=0) for s in geometry])
+        lengths = (n + s.before + s.after for n, s in zip(x.shape[2:], slides, strict=True))
+        counted = means(wide.new_ones(1, 1, *lengths), [s._replace(before=0) for s in slides])
     else:
-        counted = means(wide.new_ones(1, 1, *x.shape[2:]), geometry)
-    return (means(wide, geometry) / counted).to(x.dtype)
+        counted = means(wide.new_ones(1, 1, *x.shape[2:]), slides)
+    return (means(wide, slides) / counted).to(x.dtype)
