@@ -1,6 +1,5 @@
 """Rewrites the tables at the end of docs/operators.md: `python -m tools.operator_table`."""
 
-import itertools
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -18,7 +17,8 @@ from tenure.providers.cpu.lowering.table import RULES
 
 PAGE = Path(__file__).parent.parent / "docs" / "operators.md"
 MARKER = "<!-- The rest is written by `python -m tools.operator_table`. -->\n"
-ACROSS = 3
+FIRST_OPSETS = {"ai.onnx": 7}  # the oldest that Tenure runs; 1 in other domains
+ROUTES = "kernel", "spelled", "NumPy", "planned", "nested", "transfer"
 
 
 def operators():
@@ -57,17 +57,15 @@ def route(domain, name):
 
 
 def page():
-    by_domain = defaultdict(list)
+    by_domain = defaultdict(lambda: defaultdict(list))
     for (domain, name), opset in sorted(operators().items()):
-        by_domain[domain or "ai.onnx"].append(f"{name} | {opset}+ | {route(domain, name)}")
+        title = domain or "ai.onnx"
+        label = f"{name} ({opset})" if opset > FIRST_OPSETS.get(title, 1) else name
+        by_domain[title][route(domain, name)].append(label)
     lines = []
-    for domain, cells in by_domain.items():
-        lines += ["", f"### {domain}", "", "| Operator | Opsets | Runs " * ACROSS + "|"]
-        lines.append("|---" * 3 * ACROSS + "|")
-        height = -(-len(cells) // ACROSS)
-        columns = [cells[height * column :][:height] for column in range(ACROSS)]
-        rows = itertools.zip_longest(*columns, fillvalue="| |")
-        lines += [f"| {' | '.join(row)} |" for row in rows]
+    for title, by_route in by_domain.items():
+        lines += ["", f"### {title}", "", "| Runs | Operators |", "|---|---|"]
+        lines += [f"| {r} | {', '.join(by_route[r])} |" for r in sorted(by_route, key=ROUTES.index)]
     return PAGE.read_text().partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
 
 

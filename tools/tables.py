@@ -8,6 +8,16 @@ from tools.results import STARTED, TITLES, Results, number, ratio
 
 _QUANTISED = "minilm-int8", "resnet-50-int8", "distilgpt2-4-bit-prompt", "distilgpt2-4-bit-token"
 _SPLITS = {"data": "MiniLM 16×128", "pipeline": "MiniLM 16×128", "tensor": "DINOv2-small, batch 1"}
+_GRAPHS = {
+    "chain": "A chain of elementwise nodes",
+    "layers": "A residual network",
+    "fan": "Many branches of one value",
+    "ports": "Many inputs and outputs",
+    "shapes": "Arithmetic on shapes",
+    "fallbacks": "Nodes without a kernel",
+    "branches": "If nodes that depend on data",
+    "constants": "A running sum of weights",
+}
 _PACKAGES = {"python": "Python", "onnxruntime": "onnxruntime", "openvino": "OpenVINO"}
 
 
@@ -246,6 +256,38 @@ def cluster_memory(results: Results) -> str:
     return _table("Memory, over the weights' size | A worker's growth | The driver's peak", rows)
 
 
+def large_graphs(results: Results) -> str:
+    columns = {
+        "Load of 50,000 nodes, s": "load of 50,000 nodes, s",
+        "Peak memory, MB": "its peak memory, MB",
+        "Time per node": "per node, 50,000 over 5,000, time",
+        "Memory per node": "per node, 50,000 over 5,000, memory",
+        "Load of 5,000 over onnxruntime's": "load of 5,000 over onnxruntime's",
+    }
+    rows = (
+        [graph, *(number(results.value("scale", f"{kind}: {n}")) for n in columns.values())]
+        for kind, graph in _GRAPHS.items()
+    )
+    return _table(" | ".join(["Graph", *columns]), rows)
+
+
+def large_weights(results: Results) -> str:
+    def value(name: str) -> str:
+        return number(results.value("scale", f"2.2 GB: {name}"))
+
+    peer = "onnxruntime's"
+    return _prose(
+        f"A cold load of 2.2 GB of weights takes {value('cold load, s')} s, which is "
+        f"{value(f'cold load over {peer}')} times {peer} time. A warm load takes "
+        f"{value(f'warm load over {peer}')} times {peer}. A run takes "
+        f"{value(f'a run while the cache is written, over {peer}')} times {peer} while the cache "
+        f"is written, and {value(f'a run after a warm load, over {peer}')} times after a warm "
+        f"load. Peak memory is {value('cold peak memory over the weights')} times the weights in a "
+        f"cold load, {value('warm peak memory over the weights')} in a warm one, and "
+        f"{value(f'{peer} peak over the weights')} on onnxruntime."
+    )
+
+
 def whole_case(results: Results, case: str) -> str:
     """Every figure of a case that has no table of its own."""
     if case not in results.cases:
@@ -268,6 +310,8 @@ BLOCKS = {
     "cluster-speed-ups": cluster_speed_ups,
     "cluster-all-reduces": cluster_all_reduces,
     "cluster-memory": cluster_memory,
+    "large-graphs": large_graphs,
+    "large-weights": large_weights,
 }
 
 
