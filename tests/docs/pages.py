@@ -8,7 +8,9 @@ from typing import NamedTuple
 from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
+NOT_CODE = "text", "json", "mermaid"
 
 
 class Example(NamedTuple):
@@ -17,6 +19,11 @@ class Example(NamedTuple):
     language: str
     source: str
     line: int  # how many lines of the page precede it
+
+
+def title(page):
+    """A test id for the page. Two pages are called README.md."""
+    return str(page.relative_to(ROOT))
 
 
 def examples(page):
@@ -32,7 +39,7 @@ def examples(page):
                 above = block.content.count("\n", 0, command.start())
                 yield Example("sh", command[1].replace("\\\n", ""), line + above)
         else:
-            assert language in ("text", "json"), f"{page}:{line}: {language!r} would go untested"
+            assert language in NOT_CODE, f"{page}:{line}: {language!r} would go untested"
 
 
 def links(page):
@@ -47,8 +54,8 @@ def code_spans(page):
 def anchors(page):
     """As GitHub names them."""
     tokens = _tokens(page)
-    titles = (tokens[at + 1] for at, token in enumerate(tokens) if token.type == "heading_open")
-    texts = ("".join(span.content for span in title.children) for title in titles)
+    headings = (tokens[at + 1] for at, token in enumerate(tokens) if token.type == "heading_open")
+    texts = ("".join(span.content for span in heading.children) for heading in headings)
     counts = Counter(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in texts)
     return {f"{name}-{n}" if n else name for name, count in counts.items() for n in range(count)}
 

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import models
 from benchmarks.hosts import isolated
-from tests.docs.pages import PAGES, examples
+from tests.docs.pages import PAGES, examples, title
 from tests.docs.reader import follow
 
 # Every block of Python is run. So is every command that begins like this,
@@ -39,7 +39,7 @@ def is_full(page):
 
 
 def case(page):
-    return pytest.param(page, id=page.name, marks=[pytest.mark.full] * is_full(page))
+    return pytest.param(page, id=title(page), marks=[pytest.mark.full] * is_full(page))
 
 
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if runnable(page)])
@@ -62,7 +62,7 @@ def test_the_examples_work(page, tmp_path, monkeypatch):
     assert reader.exitcode == 0, "the captured output ends with the example that failed"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=title)
 def test_a_command_that_is_not_run_has_a_reason(page):
     skipped = {example.source for example in {*examples(page)} - {*runnable(page)}}
     assert not {command for command in skipped if not re.match("|".join(NOT_RUN), command)}

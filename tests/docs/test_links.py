@@ -3,9 +3,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.docs.pages import PAGES, ROOT, anchors, code_spans, links
+from tests.docs.pages import MANUAL, PAGES, ROOT, anchors, code_spans, links, title
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=title)
 FOLDERS = "src", "tests", "benchmarks", "tools", "examples"
 
 
@@ -25,6 +25,6 @@ def test_the_source_files_that_it_names_exist(page):
     assert not [name for name in named if not any(file.endswith(f"/{name}") for file in files)]
 
 
-def test_the_readme_leads_to_every_page():
-    readme, *others = PAGES
-    assert not {*others} - {ROOT / urlsplit(link).path for link in links(readme)}
+@pytest.mark.parametrize("index", [ROOT / "README.md", ROOT / "docs/README.md"], ids=title)
+def test_an_index_leads_to_every_page(index):
+    assert not {*MANUAL} - {index} - {index.parent / urlsplit(link).path for link in links(index)}
