@@ -1,4 +1,4 @@
-"""Tenure's measured claims, each beside its target. Run them with `python -m benchmarks`."""
+"""Benchmarks of Tenure's claims, each with its target. Run them with `python -m benchmarks`."""
 
 import os
 

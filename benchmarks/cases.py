@@ -1,4 +1,4 @@
-"""What is measured, and the target for each figure."""
+"""The table of benchmark cases, and the figures and targets of the smaller ones."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,7 +9,7 @@ from benchmarks.workloads import QUICK_RUNS, THREADS, WORKLOADS, time_engines
 
 
 def new_shapes(count: int, *, quick: bool) -> Iterator[Figure]:
-    """MiniLM on shapes that it has not seen, each followed at once by a repeat of itself."""
+    """Time MiniLM on shapes that it has not seen, each followed at once by a repeat."""
     path = models.minilm()
     runs = [
         models.tokens(*shape) for shape in models.distinct_shapes(QUICK_RUNS if quick else count)

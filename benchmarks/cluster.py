@@ -1,4 +1,4 @@
-"""Two workers of one thread each: against one session, in memory, and against Gloo."""
+"""Benchmarks of a two-worker cluster: speed-ups, memory, and all-reduces against Gloo."""
 
 import itertools
 import multiprocessing
@@ -60,7 +60,7 @@ def memory(*, quick: bool) -> Iterator[Figure]:
 
 
 def all_reduces(*, quick: bool) -> Iterator[Figure]:
-    """Each engine's two processes call it in a loop. Gloo always uses TCP."""
+    """Time all-reduces that two processes call in a loop, against Gloo, which always uses TCP."""
     with isolated(), tempfile.TemporaryDirectory() as folder:
         with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
             seen, _ = pool.map(partial(_reduce_as, folder, 1 if quick else 5), range(2))
@@ -78,12 +78,12 @@ def all_reduces(*, quick: bool) -> Iterator[Figure]:
 
 
 def layered_model(folder: Path, layers: int, width: int = 2048) -> tuple[Path, int]:
-    """Products and Relus on one row, with external data. Each layer rotates the row by one."""
+    """Write a chain of MatMul and Relu with external data. Each layer rotates a row by one."""
     weight = np.roll(np.eye(width, dtype=np.float32), 1, axis=1)
     nodes, weights = [], []
     with (folder / "weights").open("wb") as file:
         for layer in range(layers):
-            where = {"location": "weights", "offset": file.notify(), "length": weight.nbytes}
+            where = {"location": "weights", "offset": file.tell(), "length": weight.nbytes}
             file.write(weight.data)
             stub = onnx.TensorProto(
                 name=f"w{layer}", data_type=1, dims=weight.shape, data_location=1
@@ -101,13 +101,15 @@ def layered_model(folder: Path, layers: int, width: int = 2048) -> tuple[Path, i
 
 
 class Footprints(NamedTuple):
-    worker: int  # the most that one's resident memory grew by
-    driver: int  # at its peak, with Python itself
+    """The memory that a split model takes, and the error of its result."""
+
+    worker: int  # the largest growth of any worker's resident bytes
+    driver: int  # the driver's peak resident bytes, Python included
     difference: float
 
 
 def footprints(path: Path, nbytes: int, split: str) -> Footprints:
-    """Of a `layered_model`, on two workers of which neither may hold it all."""
+    """Measure a `layered_model` on two workers, neither of which may hold all its weights."""
     with tenure.Cluster(workers=2, memory_limit=nbytes * 3 // 4) as cluster:
         for device in cluster.devices:  # so that the compiler's own memory does not count
             square = cluster.tensor(np.ones((8, 8), np.float32), device)
@@ -162,7 +164,7 @@ def _repeats(nbytes: int) -> int:
 
 
 def _medians(calls: Mapping[object, Callable[[], object]], turns: int, repeats: int) -> dict:
-    """They take turns, and the first call of each turn is not timed."""
+    """The median seconds of each call. Calls take turns, and a turn's first call is not timed."""
     seconds = {key: [] for key in calls}
     for _, (key, call) in itertools.product(range(turns), calls.items()):
         call()

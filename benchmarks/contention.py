@@ -1,4 +1,4 @@
-"""Sessions that do not have the machine to themselves, and inputs that grow."""
+"""Benchmarks of sessions that share the machine, and of inputs that grow."""
 
 import os
 import statistics
@@ -31,7 +31,7 @@ def throughput(*, quick: bool) -> Iterator[Figure]:
 
 def busy_core(*, quick: bool) -> Iterator[Figure]:
     for length in (16, 128):
-        ratio = probes.in_fresh_process(_beside_a_hog, length, 1 if quick else 10)
+        ratio = probes.in_fresh_process(_beside_a_busy_core, length, 1 if quick else 10)
         yield Figure(f"MiniLM 1×{length}: two threads' time over one's", ratio, 1.2)
 
 
@@ -65,16 +65,16 @@ def _three_sessions(name: str, seconds: float) -> float:
     return _rate(lambda: [engine.run(None, x) for engine, x in turns], seconds)
 
 
-def _beside_a_hog(length: int, turns: int) -> float:
+def _beside_a_busy_core(length: int, turns: int) -> float:
     sessions = [open_session(models.minilm(), threads) for threads in (1, THREADS)]
     feeds, totals = models.tokens(1, length), [0.0, 0.0]
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
         try:
-            os.sched_setaffinity(hog.pid, {max(os.sched_getaffinity(0))})
+            os.sched_setaffinity(spinner.pid, {max(os.sched_getaffinity(0))})
             for number, session in [*enumerate(sessions)] * turns:
                 totals[number] += tenure.benchmark(session, feeds, runs=10).mean
         finally:
-            hog.kill()
+            spinner.kill()
     return totals[1] / totals[0]
 
 
@@ -91,7 +91,7 @@ def _time_per_product(turns: int) -> Sequence[float]:
 
 
 def _attention_bytes(length: int) -> int:
-    """What a run leaves resident, which includes its arena and its result."""
+    """The bytes that a run of attention leaves resident, its arena and its result included."""
     text = """(float[1, 12, S, 64] q) => (y) {
         k = Transpose<perm = [0, 1, 3, 2]>(q)  s = MatMul(q, k)  p = Softmax(s)  y = MatMul(p, q)
     }"""

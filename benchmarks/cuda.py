@@ -32,9 +32,11 @@ Run = Callable[[Feeds], Sequence[np.ndarray]]
 
 
 class Model(NamedTuple):
+    """A benchmark model, as an ONNX file and as PyTorch weights."""
+
     path: Callable[[], Path]
-    feeds: Callable[[int], Feeds]  # for a batch size
-    repository: str  # of the same weights for PyTorch
+    feeds: Callable[[int], Feeds]  # makes the feeds for a batch size
+    repository: str  # the hub repository with the same weights for PyTorch
     loader: str
 
 
@@ -61,7 +63,7 @@ MODELS = {
 
 
 def narrowed(path: Path, dtype: str) -> bytes:
-    """The model with every float32 turned into this type. Numbers past its range saturate."""
+    """Convert every float32 in a model to `dtype`. Numbers beyond its range saturate."""
     model, narrow = onnx.load(path), np.dtype(DTYPES[dtype])
     wide, code = onnx.TensorProto.FLOAT, onnx.helper.np_dtype_to_tensor_dtype(narrow)
     graph, largest = model.graph, float(ml_dtypes.finfo(narrow).max)
@@ -76,7 +78,7 @@ def narrowed(path: Path, dtype: str) -> bytes:
     for value in (*graph.input, *graph.output, *graph.value_info):
         if value.type.tensor_type.elem_type == wide:
             value.type.tensor_type.elem_type = code
-    if dtype == "bfloat16":  # which Conv and others have only from this opset on
+    if dtype == "bfloat16":  # Conv and others take bfloat16 only from opset 22 on
         model = onnx.version_converter.convert_version(model, 22)
     return model.SerializeToString()
 

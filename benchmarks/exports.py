@@ -1,4 +1,4 @@
-"""Models that have to be made here. Each writer saves one to the path that it is given."""
+"""Exporters for the models that cannot be downloaded as ONNX. Each writes to a given path."""
 
 import tempfile
 from collections.abc import Callable
@@ -15,14 +15,14 @@ FOREST_FEATURES = 20
 
 
 def cached(name: str, write: Callable[[Path], None]) -> Path:
-    """From the user's cache after the first time."""
+    """The path of an exported model in the user's cache, where `write` puts it on first use."""
     makers = "_".join(f"{package}-{version(package)}" for package in ("torch", "transformers"))
     path = platformdirs.user_cache_path("tenure-benchmarks") / makers / f"{name}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            write(draft := Path(scratch, path.name))
-            draft.replace(path)
+            write(unfinished := Path(scratch, path.name))
+            unfinished.replace(path)
     return path
 
 
@@ -37,7 +37,7 @@ def vision(repository: str, loader: str, dynamic_batch: bool, path: Path) -> Non
 
 
 def mobilenet(path: Path) -> None:
-    """MobileNetV2 with seeded weights. Its norms are fitted to noise, so that signals survive."""
+    """Export MobileNetV2 with seeded weights, and norms fitted to noise so that signals survive."""
     import torch
     import transformers
 
@@ -62,7 +62,7 @@ def whisper_encoder(path: Path) -> None:
 
 
 def distilgpt2(path: Path) -> None:
-    """Takes tokens and a cache of any length, and gives the last token's logits and the cache."""
+    """Export a decoder from tokens and a cache to the last token's logits and the new cache."""
     import torch
     import transformers
 
@@ -89,7 +89,7 @@ def distilgpt2(path: Path) -> None:
 
 
 def forest(path: Path) -> None:
-    """100 trees, grown fully on 5,000 rows."""
+    """Export a random forest of 100 trees, grown fully on 5,000 rows."""
     from skl2onnx import to_onnx
     from sklearn.datasets import make_classification
     from sklearn.ensemble import RandomForestClassifier

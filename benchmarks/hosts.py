@@ -1,6 +1,6 @@
-"""Network namespaces, so that no Ray of a test or benchmark reaches anything.
+"""Network namespaces, which keep the Ray of a test or benchmark from reaching other hosts.
 
-They need root, or a user namespace such as that of `unshare -rn pytest`.
+Making a namespace needs root, or a user namespace such as that of `unshare -rn pytest`.
 """
 
 import ctypes
@@ -41,7 +41,7 @@ sys.stdin.read()
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """This thread, and all that it starts, has only a loopback interface of its own."""
+    """Move this thread, and all that it starts, to a network with only a loopback interface."""
     with Path("/proc/thread-self/ns/net").open() as outside:
         if _libc.unshare(_CLONE_NEWNET):
             raise OSError(ctypes.get_errno(), "a network namespace cannot be made")
@@ -53,6 +53,8 @@ def isolated() -> Iterator[None]:
 
 
 class Host(NamedTuple):
+    """A simulated host, whose virtual `cable` to the bridge can be cut and mended."""
+
     address: str
     cable: str
 
@@ -65,7 +67,7 @@ class Host(NamedTuple):
 
 @contextmanager
 def _quiet_ray() -> Iterator[str]:
-    """A folder, and the settings under which Ray contacts nobody. Both are within `isolated`."""
+    """Enter `isolated`, with settings under which Ray contacts nobody. Yield a temporary folder."""
     with isolated(), tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
@@ -76,7 +78,7 @@ def _quiet_ray() -> Iterator[str]:
 
 @contextmanager
 def ray_start(cores: int) -> Iterator[str]:
-    """The address of a Ray of one node, started with Ray's own command."""
+    """Start a Ray of one node with Ray's own command, and yield its address."""
     with _quiet_ray() as folder:
         command = [
             *("unshare", *_OWN_PROCESSES, sys.executable, "-u", "-m", "ray.scripts.scripts"),
@@ -93,7 +95,7 @@ def ray_start(cores: int) -> Iterator[str]:
 
 @contextmanager
 def ray_on_hosts(count: int) -> Iterator[tuple[str, list[Host]]]:
-    """The address of a Ray whose head is here, and the other hosts, which have one core each."""
+    """Start a Ray with its head here. Yield its address, and the other hosts, of one core each."""
     head = "10.77.0.1"
     with _quiet_ray() as folder, ExitStack() as stack:
         _ip(

@@ -1,4 +1,4 @@
-"""Graphs of any number of nodes, in the forms that would show a step that is not linear."""
+"""Generators of large graphs, in the forms that would expose a pass that is not linear."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,10 +9,12 @@ from onnx import helper, numpy_helper
 from tenure import NodeArg
 from tenure.cli.arrays import Feeds
 
-WIDTH = 8  # of every tensor, whose rows are left open
+WIDTH = 8  # columns of every tensor; the number of rows is dynamic
 
 
 class Builder:
+    """Builds an ONNX graph node by node, naming its values."""
+
     def __init__(self) -> None:
         self.graph = onnx.GraphProto(name="large")
 
@@ -60,7 +62,7 @@ def layers(nodes: int) -> onnx.ModelProto:
 
 
 def fan(nodes: int) -> onnx.ModelProto:
-    """One value goes out to many branches, and one node joins them all."""
+    """A value that fans out to many branches, which one node then joins."""
     g, rng = Builder(), np.random.default_rng(0)
     x, branches = g.op("Sigmoid", g.input()), []
     for _ in range(nodes // 6):
@@ -95,7 +97,7 @@ def shapes(nodes: int) -> onnx.ModelProto:
 
 
 def fallbacks(nodes: int) -> onnx.ModelProto:
-    """Every other node has no kernel and no closed form, so its sizes are bound in the run."""
+    """A chain in which every other node has no kernel, and sizes known only at run time."""
     g = Builder()
     y = g.input()
     keep = g.weight([True] * WIDTH, np.bool_)

@@ -26,17 +26,19 @@ _TURN_S = 2.0
 
 
 class Swaps(NamedTuple):
-    load_seconds: float  # with imports and kernels already there, so the hardest to beat
+    """The measurements of weight updates under load."""
+
+    load_seconds: float  # with imports and kernels already warm, so the hardest to beat
     swap_seconds: float
     quiet_p99: float
     swapping_p99: float
     swaps: int
-    bad_runs: int  # that failed, or gave the answer of neither version
+    bad_runs: int  # runs that failed, or gave the answer of neither version
     grown_bytes: int
 
 
 def swaps(model: Path, feeds: Feeds, threads: int, count: int) -> Swaps:
-    """One caller runs flat out, in turns with and without swaps of a largest weight matrix."""
+    """Time one busy caller, in turns with and without updates of the largest weight matrix."""
     open_session(model, threads).close()
     begun = time.perf_counter()
     with open_session(model, threads) as session:
@@ -85,6 +87,8 @@ def swaps(model: Path, feeds: Feeds, threads: int, count: int) -> Swaps:
 
 
 class Forks(NamedTuple):
+    """The memory and speed of forked workers."""
+
     private_bytes: int  # the most of any worker, while all four are alive
     slowdown: float  # a child's median run over the parent's
 
@@ -114,7 +118,7 @@ def forks(model: Path, feeds: Feeds, threads: int) -> Forks:
 
 
 def stops(repeats: int) -> dict[str, float]:
-    """For each way to stop, the longest delay. The run is one convolution of several seconds."""
+    """The longest delay of each way to stop a run, which is one convolution of several seconds."""
     model = tiny_model("(float[1, 256, H, W] x) => (y) { y = Conv(x, w) }")
     weights = np.ones((256, 256, 7, 7), np.float32)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
@@ -126,7 +130,7 @@ def stops(repeats: int) -> dict[str, float]:
         session.run(None, feeds, options)
 
     def ctrl_c(after: float) -> None:
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
         threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
         session.run(None, feeds)
 

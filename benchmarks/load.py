@@ -1,4 +1,4 @@
-"""A load generator that costs next to nothing, since it shares its cores with the server."""
+"""A load generator that uses very little CPU, since it shares its cores with the server."""
 
 import json
 import selectors
@@ -11,17 +11,19 @@ from typing import NamedTuple
 
 from tenure.cli.arrays import Feeds
 
-_PATIENCE_S = 30
+_TIMEOUT_S = 30
 
 
 class Answer(NamedTuple):
+    """One response, and how long it took."""
+
     seconds: float
     status: int
-    checksum: int  # of the body
+    checksum: int  # CRC-32 of the body
 
 
 def request(model: str, feeds: Feeds, *, binary: bool) -> bytes:
-    """A whole HTTP request, as tritonclient would send it. The feeds are int64."""
+    """Encode int64 feeds as a whole HTTP request, as tritonclient would send it."""
     inputs = [
         {"name": name, "datatype": "INT64", "shape": feed.shape}
         | (
@@ -43,12 +45,12 @@ class _Client:
         self.answers: list[Answer] = []
         self._connection, self._message = connection, message
 
-    def ask(self) -> None:
+    def send(self) -> None:
         self._received, self._begun = b"", time.perf_counter()
         self._connection.sendall(self._message)
 
-    def hear(self) -> bool:
-        """Whether the answer is now whole."""
+    def receive(self) -> bool:
+        """Read what has arrived, and return whether the response is now complete."""
         if not (more := self._connection.recv(1 << 18)):
             raise ConnectionError("the server hung up")
         self._received += more
@@ -61,22 +63,22 @@ class _Client:
 
 
 def drive(port: int, messages: Sequence[bytes], goes_on: Callable[[], bool]) -> list[list[Answer]]:
-    """A client for each message sends it again and again, each time that it has its answer."""
+    """Send each message on its own connection, again after each response, while `goes_on()`."""
     clients = []
     with selectors.DefaultSelector() as selector, ExitStack() as stack:
         for message in messages:
             connection = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
             clients.append(client := _Client(connection, message))
             selector.register(connection, selectors.EVENT_READ, client)
-            client.ask()
+            client.send()
         while selector.get_map():
-            if not (events := selector.select(_PATIENCE_S)):
+            if not (events := selector.select(_TIMEOUT_S)):
                 raise TimeoutError("the server does not answer")
             for key, _ in events:
-                if not key.data.hear():
+                if not key.data.receive():
                     continue
                 if goes_on():
-                    key.data.ask()
+                    key.data.send()
                 else:
                     selector.unregister(key.fileobj)
     return [client.answers for client in clients]

@@ -51,7 +51,7 @@ forest = partial(exports.cached, "forest", exports.forest)
 
 
 def tokens(batch: int, length: int) -> Feeds:
-    """A padded batch as a tokenizer makes it: each row is at least half full, and one nearly."""
+    """A padded batch of tokens. Every row is at least half full, and the first nearly full."""
     rng = np.random.default_rng([batch, length])
     lengths = rng.integers((length + 1) // 2, length, batch, endpoint=True)
     lengths[0] = length - length // 8
@@ -72,7 +72,7 @@ def spectrogram() -> Feeds:
 
 
 def piper_phonemes(length: int) -> Feeds:
-    """These scales turn its noise off."""
+    """Feeds for Piper, with scales that turn its noise off."""
     return {
         "input": np.random.default_rng(length).integers(*_PHONEME_IDS, (1, length)),
         "input_lengths": np.array([length]),
@@ -81,7 +81,7 @@ def piper_phonemes(length: int) -> Feeds:
 
 
 def kokoro_phonemes(length: int) -> Feeds:
-    """Most random voices blow up, but not this one."""
+    """Feeds for Kokoro, with one of the few random voices whose output stays bounded."""
     ids = np.random.default_rng(length).integers(43, 69, (1, length))
     ids[:, [0, -1]] = 0
     voice = np.random.RandomState(7).normal(0, 0.1, (1, 256)).astype(np.float32)
@@ -96,7 +96,7 @@ def continuation(length: int, past: int) -> Feeds:
 
 
 def speech_frame() -> Feeds:
-    """32 ms at 16 kHz, behind 4 ms of context."""
+    """Feeds for silero-vad: 32 ms of sound at 16 kHz, after 4 ms of context."""
     return {"input": noise(1, 576) / 10, "state": noise(2, 1, 128) / 10, "sr": np.array(16000)}
 
 
@@ -113,7 +113,7 @@ def single_rows(count: int) -> list[Feeds]:
 
 
 def lengths(shortest: int, longest: int) -> list[int]:
-    """Each once, in random order."""
+    """Every length from `shortest` to `longest` once, in random order."""
     return np.random.default_rng(0).permutation(range(shortest, longest + 1)).tolist()
 
 

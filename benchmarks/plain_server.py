@@ -1,7 +1,7 @@
-"""The peer of `tenure serve`: FastAPI and onnxruntime, as their manuals put them together.
+"""The peer of `tenure serve`: FastAPI and onnxruntime, combined as their manuals show.
 
-It has the same wire format, event loop and HTTP parser, checks nothing, and skips FastAPI's slow
-response encoder. Usage: python -m benchmarks.plain_server MODEL THREADS
+This server has the same wire format, event loop and HTTP parser, checks nothing, and skips
+FastAPI's slow response encoder. Usage: python -m benchmarks.plain_server MODEL THREADS
 """
 
 import json

@@ -26,6 +26,8 @@ _REPEATS = 5
 
 
 class Conduct(NamedTuple):
+    """What a session does apart from being fast: fallbacks, determinism, idle CPU and memory."""
+
     fallbacks: int  # steps that are not generated code
     variants: int  # runs whose bits differ from those of the first
     idle_seconds: float  # the most CPU time used just after a run
@@ -45,7 +47,7 @@ def tiny_model(graph: str) -> onnx.ModelProto:
 
 
 def conduct(model: Path, feeds: Feeds, threads: int) -> Conduct:
-    """Everything about a session but its speed."""
+    """Load, run and close a session, and measure its `Conduct`."""
     with tenure.InferenceSession(tiny_model("(float[1] x) => (y) {y = Relu(x)}")) as session:
         session.run(None, {"x": np.zeros(1, np.float32)})  # pays for the one-time imports
     before = psutil.Process().memory_info()

@@ -1,4 +1,4 @@
-"""Quantised twins of the benchmark models, made as users make them: with onnxruntime's tools."""
+"""Quantised versions of the benchmark models, made as users do: with onnxruntime's tools."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,7 @@ _CALIBRATION_IMAGES = 4
 def loss_ratio(original: Callable[[], Path], feeds: Feeds, ours: list, theirs: list) -> float:
     """Our first output's distance from that of the float32 `original`, over onnxruntime's.
 
-    The two cannot be compared directly: the last bit of one value can move a code.
+    The two engines cannot be compared directly: the last bit of one value can change a code.
     """
     import onnxruntime
 
@@ -25,12 +25,12 @@ def loss_ratio(original: Callable[[], Path], feeds: Feeds, ours: list, theirs: l
 
 
 def minilm() -> Path:
-    """Dynamic quantisation, with weights of seven bits."""
+    """MiniLM, quantised dynamically with weights of seven bits."""
     return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
 
 
 def _static_resnet50(path: Path) -> None:
-    """QDQ form, with uint8 activations and a scale for each filter of full-range int8 weights."""
+    """Write ResNet-50 in QDQ form: uint8 activations, and int8 weights scaled per filter."""
     from onnxruntime import quantization
 
     class Images(quantization.CalibrationDataReader):
@@ -50,7 +50,7 @@ def _static_resnet50(path: Path) -> None:
 
 
 def _four_bit_distilgpt2(path: Path) -> None:
-    """Blocks of 32, and `accuracy_level` 4, as onnxruntime's model builder sets them for CPUs."""
+    """Write DistilGPT-2 in 4-bit blocks of 32 at `accuracy_level` 4, as onnxruntime's builder."""
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 

@@ -1,4 +1,4 @@
-"""Figures, as lines to read and as JSON."""
+"""Measured figures, which are printed as lines and saved as JSON."""
 
 import json
 import platform
@@ -16,6 +16,8 @@ _PACKAGES = ("tenure", "onnxruntime", "openvino", "numpy", "llvmlite", "torch", 
 
 
 class Figure(NamedTuple):
+    """One measured value, and its target."""
+
     name: str
     value: float
     at_most: float | None = None  # the target, if it has one

@@ -29,8 +29,10 @@ _NEARLY_LINEAR = 1.5  # a quadratic step would make it 10
 
 
 class Cost(NamedTuple):
+    """The time and memory that it takes to load and run one model."""
+
     load_seconds: float
-    user_seconds: float  # of those, outside the system
+    user_seconds: float  # the part of the load spent in user mode
     run_seconds: float
     peak_bytes: int
     outputs: list[np.ndarray]
@@ -96,7 +98,7 @@ def _many_bytes(folder: Path, side: int) -> Iterator[Figure]:
 
 
 def _stack(path: Path, side: int, layers: int) -> Path:
-    """Square layers, with their weights in a file beside the model."""
+    """Write a model of square layers, with their weights in a file beside it."""
     g, rng, data = Builder(), np.random.default_rng(0), path.with_suffix(".data")
     y = g.input(side)
     matrix = rng.standard_normal((side, side), np.float32) * np.float32(side**-0.5)

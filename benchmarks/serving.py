@@ -1,4 +1,4 @@
-"""`tenure serve` under 16 clients that send MiniLM 1×16, beside a plain server and in reloads."""
+"""Benchmarks of `tenure serve` under 16 MiniLM clients: against a plain server, and reloading."""
 
 import http.client
 import os
@@ -27,6 +27,8 @@ _SERVE = ("tenure", "serve", "--port=0")
 
 
 class Server(NamedTuple):
+    """A running server process on a loopback port."""
+
     process: psutil.Process
     port: int
 
@@ -61,7 +63,7 @@ def start(*arguments: object, **environment: str) -> Iterator[Server]:
 
 
 def _messages(*, binary: bool) -> list[bytes]:
-    """Each client has a sentence of its own."""
+    """One request for each client, each with a different sentence."""
     feeds = models.tokens(CLIENTS, 16)
     rows = ({name: feed[n : n + 1] for name, feed in feeds.items()} for n in range(CLIENTS))
     return [request("model", row, binary=binary) for row in rows]
@@ -84,8 +86,9 @@ def _p99(answers: Sequence[Answer]) -> float:
 
 
 def throughput(*, quick: bool) -> Iterator[Figure]:
-    """In alternating turns. The peer is tried with one thread a run and with all, and counts with
-    the better of them on each figure.
+    """Measure the throughput and p99 of each server, in alternating turns.
+
+    The peer runs with one thread and with all, and each figure uses the better of the two.
     """
     path, turns, turn_s = models.minilm(), 1 if quick else 5, 0.3 if quick else 1.2
     commands = {
@@ -101,7 +104,7 @@ def throughput(*, quick: bool) -> Iterator[Figure]:
             answers: dict[str, list[Answer]] = {name: [] for name in servers}
             seconds = dict.fromkeys(servers, 0.0)
             for name, server in [*servers.items()] * turns:
-                drive(server.port, messages, _for(0.1))  # until the last one's threads are asleep
+                drive(server.port, messages, _for(0.1))  # lets the last server's threads sleep
                 begun = time.perf_counter()
                 answers[name] += chain(*drive(server.port, messages, _for(turn_s)))
                 seconds[name] += time.perf_counter() - begun
@@ -119,7 +122,7 @@ def throughput(*, quick: bool) -> Iterator[Figure]:
 
 
 def reloads(*, quick: bool, unseen: int = 8) -> Iterator[Figure]:
-    """Two sets of weights take turns, so every answer has to be wholly one of two.
+    """Measure reloads under load. Two sets of weights alternate, and each answer must match one.
 
     The first `unseen` files are new to the cache, and have to be planned. The rest are rollbacks,
     which point the link in the folder at one of the last two again.

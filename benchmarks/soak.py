@@ -1,9 +1,9 @@
-"""Load, run, swap, stop and close on several threads for a long time, and see what piles up.
+"""Load, run, swap, stop and close on several threads for a long time, and look for leaks.
 
-The threads share a few sessions that stay open throughout, and some that come and go. Every ten
-seconds they pause, the passing sessions close, and the lasting ones return to one fixed state.
-Only then is the process measured. The exit status is 1 if an answer was wrong, or if any sample
-exceeds the first one after a minute by more than its target.
+The threads share a few sessions that stay open throughout, and some short-lived ones. Every ten
+seconds they pause, the short-lived sessions close, and the others return to one fixed state. Only
+then is the process measured. The exit status is 1 if an answer was wrong, or if any sample exceeds
+the first one after a minute by more than its target.
 """
 
 import argparse
@@ -47,8 +47,10 @@ _PASSING_SESSIONS = 3
 
 
 class Sample(NamedTuple):
+    """The resources that the process holds at one moment."""
+
     memory: int  # resident bytes, less the pages of files, which the system takes back at will
-    mapped_files: int  # bytes, resident or not
+    mapped_files: int  # bytes of mapped files, resident or not
     threads: int
     descriptors: int
     linked_code: int  # bytes that are executable and belong to no file
@@ -65,7 +67,7 @@ class Sample(NamedTuple):
 
 
 class Opened:
-    """A session, and what callers do to it. Each action says what came of it."""
+    """An open session, and the actions that callers take on it. An action returns its outcome."""
 
     def __init__(self, subject: Subject, devices: int = 1) -> None:
         self.subject, self.is_closing = subject, False
@@ -117,7 +119,7 @@ class Opened:
         _any([self.session, self.context], rng).close(cancel=rng.random() < 0.5)
 
     def settle(self) -> None:
-        """Take one fixed state: the first version, with all its plans and all its threads."""
+        """Return to a fixed state: the first version, with all its plans and all its threads."""
         self.session.update_weights(self.subject.weights[0])
         for function in self.subject.functions[::-1]:
             self.session.functions.replace(function)
@@ -145,7 +147,7 @@ _SHARE_OF_LOADS = 0.03
 
 
 class Soak:
-    """`real` models are loaded again and again. Generated ones are new half of the time."""
+    """The callers and sessions of a soak. Half of all loads are of newly generated models."""
 
     def __init__(self, real: Sequence[Subject], folder: Path) -> None:
         self._real, self._folder = real, folder
@@ -194,7 +196,7 @@ class Soak:
             return "calls that met a close"
 
     def _load(self, rng: Generator) -> str:
-        """The session in its place is closed under its callers, or just dropped."""
+        """Open a short-lived session. The one it replaces is closed while in use, or dropped."""
         known = _any(self._lasting, rng).subject
         subject = _any(subjects.GENERATORS, rng)(rng, self._folder) if rng.random() < 0.5 else known
         opened = Opened(subject, 1 if subject in self._real else int(rng.integers(1, 3)))
@@ -232,7 +234,7 @@ def _any(choices: Sequence[T], rng: Generator) -> T:
 
 
 def _moment(rng: Generator) -> float:
-    """From before a small run begins to after a large one ends, in seconds."""
+    """A random delay in seconds, from before a small run begins to after a large one ends."""
     return 10 ** rng.uniform(-5, -1)
 
 

@@ -1,4 +1,4 @@
-"""From the start of a process to its first answer, beside onnxruntime."""
+"""The time from the start of a process to its first answer, beside onnxruntime."""
 
 import os
 import pickle
@@ -32,6 +32,8 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 
 
 class Start(NamedTuple):
+    """A process's time to its first answer, and its peak memory."""
+
     seconds: float
     peak_bytes: int
 

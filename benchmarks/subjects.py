@@ -1,4 +1,4 @@
-"""Models for the soak. Each has two versions of its weights, and knows its right answers."""
+"""Models for the soak, each with two versions of its weights and a check of its answers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -25,12 +25,14 @@ _MAX_CHAIN = 8
 
 @dataclass(frozen=True, eq=False)
 class Subject:
+    """A model for the soak, with its versions, its feeds and a check of its answers."""
+
     model: Path | bytes
     weights: Sequence[Weights | Path]  # the model's own come first, as does its own function
     functions: Sequence[onnx.FunctionProto]
-    fetches: Sequence[list[str] | None]  # each begins with the first output
+    fetches: Sequence[list[str] | None]  # lists of fetches, each beginning with the first output
     feeds: Callable[[Generator], Feeds]
-    examples: Sequence[Feeds]  # that need all the plans which other feeds can need
+    examples: Sequence[Feeds]  # feeds that need every plan that other feeds can need
     admits: Callable[[Feeds, np.ndarray], bool]  # whether some one version gives this answer
 
 
@@ -86,7 +88,7 @@ GENERATORS = (dense, convolution)
 
 
 def minilm() -> Subject:
-    """Its answers must have the very bits that a session gives when nothing else goes on."""
+    """MiniLM, whose answers must have the same bits as those of an undisturbed session."""
     pool = [models.tokens(batch, length) for batch in (1, 2) for length in range(8, 40, 3)]
     with tenure.InferenceSession(models.minilm()) as session:
         name = next(name for name in session.weights if "MatMul" in name)
@@ -116,7 +118,7 @@ def _generated(
     examples: Sequence[Feeds],
     answer: Callable[..., np.ndarray],
 ) -> Subject:
-    """From `h` to `f` lead random operators, which make for new kernels, and then a function."""
+    """Join `head` to `tail` by random operators, which need new kernels, and then a function."""
     chain = rng.choice([*_UNARY], rng.integers(1, _MAX_CHAIN, endpoint=True))
     names = ["h", *(f"h{number}" for number in range(len(chain)))]
     links = [f"{names[n + 1]} = {operator}({names[n]})" for n, operator in enumerate(chain)]

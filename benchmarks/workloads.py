@@ -24,7 +24,7 @@ OVER_THE_FASTER = "time over the faster peer's"
 def time_engines(
     model: Path, warm_up: Feeds, runs: Sequence[Feeds], threads: int, *, openvino: bool = False
 ) -> list[compare.Result]:
-    """Tenure, onnxruntime and, if it is asked for and can run the model, OpenVINO."""
+    """Time Tenure, onnxruntime and, if it is asked for and can run the model, OpenVINO."""
     with terminal.progress("starting") as show, ExitStack() as stack:
 
         def start(*engines: str) -> list[EngineProcess]:
@@ -34,15 +34,14 @@ def time_engines(
         if openvino:
             with suppress(CommandError):
                 third = start("openvino")
-                compare.time_engines(
-                    third, warm_up, [], show
-                )  # a model that loads may yet fail to run
+                # A model that loads may yet fail to run.
+                compare.time_engines(third, warm_up, [], show)
                 workers += third
         return compare.time_engines(workers, warm_up, runs, show)
 
 
 def loudness_gap(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
-    """For a model whose waveform any rounding changes wholly."""
+    """The relative difference in loudness, for a waveform that any rounding changes wholly."""
     if ours[0].shape != theirs[0].shape:
         return math.inf
     return abs(float(ours[0].std() / theirs[0].std()) - 1)
@@ -50,13 +49,15 @@ def loudness_gap(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
 
 @dataclass(frozen=True)
 class Workload:
+    """A model, the feeds to time it on, and its targets."""
+
     title: str
     model: Callable[[], Path]
     feeds: Callable[[], Sequence[Feeds]]  # the first is for warming up, and each other is timed
     tolerance: float = 1e-4
     compare: Callable[[list, list], float] = tenure.difference
-    slowest: float = 1.0  # over the faster peer
-    fallbacks: int | None = 0  # at most
+    slowest: float = 1.0  # the target for time over the faster peer's
+    fallbacks: int | None = 0  # the most steps that may fall back to NumPy
 
     def measure(self, *, quick: bool) -> Iterator[Figure]:
         path, (warm_up, *runs) = self.model(), self.feeds()

@@ -12,8 +12,8 @@ from tools.results import STARTED, TITLES, Results, ratio
 Rows = Sequence[tuple[str, Sequence[float]]]
 
 _WIDTH, _MARGIN, _ROW, _BAR = 800, 20, 26, 10
-_LEFT, _RIGHT = 270, 740  # of the longest bars; their numbers lie beyond
-# It has a background of its own, since the colour scheme may not be that of the page around it.
+_LEFT, _RIGHT = 270, 740  # the ends of the longest bars; their numbers lie beyond
+# The chart has its own background, since its colour scheme may differ from the page's.
 _STYLE = """
 svg { font: 13px -apple-system, "Segoe UI", Helvetica, Arial, "DejaVu Sans", sans-serif }
 .title { font-weight: 600 } .small { font-size: 11px } .second { opacity: 0.55 }

@@ -1,6 +1,6 @@
 """Writes the benchmarks' saved results into the manual: `python -m tools.figures`.
 
-It draws docs/speed.svg, and replaces what lies between each pair of these lines in a page:
+The tool draws docs/speed.svg, and replaces what lies between each pair of these lines in a page:
 
     <!-- figures: NAME -->
     <!-- end of figures -->

@@ -13,6 +13,8 @@ STARTED = "MiniLM", "Piper"
 
 
 class Results:
+    """The saved figures, and the machine and versions that they were measured with."""
+
     def __init__(self, path: Path) -> None:
         saved = json.loads(path.read_text())
         self.cpu: str = saved["cpu"]
@@ -27,7 +29,7 @@ class Results:
         return self.cases[case]
 
     def value(self, case: str, name: str) -> float:
-        """NaN if it was not measured, as for a peer that cannot load the model."""
+        """A figure's value, or NaN if it was not measured, as when a peer cannot load the model."""
         return next((f.value for f in self.figures(case) if f.name == name), math.nan)
 
     def ratios(self, workload: str) -> tuple[float, float]:
@@ -43,7 +45,7 @@ class Results:
 
 
 def number(value: float) -> str:
-    """Three significant digits, but a count in full."""
+    """Format a number with three significant digits, but a count in full."""
     if math.isnan(value):
         return "n/a"
     if isinstance(value, int):
@@ -57,7 +59,7 @@ def number(value: float) -> str:
 
 
 def ratio(value: float) -> str:
-    """Two decimals, but a narrow loss never rounds to a tie."""
+    """Format a ratio with two decimals, or three if a narrow loss would round to a tie."""
     if math.isnan(value):
         return "n/a"
     return f"{value:.3f}" if 1 < value < 1.005 else f"{value:.2f}"
