@@ -1,4 +1,4 @@
-"""What each operator means, in NumPy: the oracle for kernels and rewrites, and the fallback."""
+"""Reference operators in NumPy: the oracle for kernels and rewrites, and the fallback."""
 
 from tenure.ops.registry import OWN_DOMAIN, Attributes, Operator, OperatorId, find, get
 

@@ -25,7 +25,7 @@ def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
 
 @reference("PRelu", since=7)
 def prelu(x: Array, slope: Array) -> Array:
-    """The standard stretches only the slope. onnxruntime stretches `x` too."""
+    """Scale negative elements by `slope`. As in onnxruntime, `x` may broadcast too."""
     check_same_dtype(x, slope)
     afford_broadcast(x.dtype, x, slope)
     wide = widen(x)
@@ -45,7 +45,7 @@ def clip_6(x: Array, *, min: float = -math.inf, max: float = math.inf) -> Array:
 
 @reference("Clip", since=11)
 def clip(x: Array, low: Array | None = None, high: Array | None = None) -> Array:
-    """An omitted bound is the last finite value of the type. If the bounds cross, `high` wins."""
+    """Clip to bounds that default to the type's finite limits. If they cross, `high` wins."""
     check_same_dtype(x, low, high)
     lowest, highest = finite_extremes(x.dtype)
     low = lowest if low is None else scalar("min", low)
@@ -125,7 +125,7 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
 
 
 def _below_peak(x: Array, axis: int) -> Array:
-    """Shifting by the peak keeps exp finite; `initial` lets an empty axis through."""
+    """Subtract the maximum along an axis, so that exp stays finite. The axis may be empty."""
     wide = widen(x)
     return np.asarray(wide - wide.max(resolve_axis(axis, x.ndim), keepdims=True, initial=-np.inf))
 
@@ -156,7 +156,7 @@ def hardmax(x: Array, *, axis: int = -1) -> Array:
 
 
 def _over_trailing_axes(name: str, along_one_axis: Callable[..., Array]) -> None:
-    """Before opset 13, all the axes from `axis` on count as one."""
+    """Register an operator's form before opset 13, which flattens the axes from `axis` on."""
 
     @reference(name)
     def apply(x: Array, *, axis: int = 1) -> Array:

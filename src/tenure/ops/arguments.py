@@ -10,7 +10,7 @@ _BYTES_PER_ARRAY = 128
 
 
 def resolve_axis(axis: int, rank: int) -> int:
-    """An axis counted from the front."""
+    """Check an axis against a rank, and make it non-negative."""
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for a tensor of rank {rank}")
     return axis % rank
@@ -24,7 +24,7 @@ def resolve_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
 
 
 def integers(name: str, vector: Array) -> tuple[int, ...]:
-    """A list of axes or lengths, as Python's integers, which cannot overflow."""
+    """Read a vector of axes or lengths as Python integers, which cannot overflow."""
     if vector.ndim > 1 or vector.dtype.kind not in "iuO":
         raise ValueError(
             f"{name} must be a list of integers, not {vector.dtype} of shape {vector.shape}"
@@ -40,7 +40,7 @@ def lengths(name: str, vector: Array) -> tuple[int, ...]:
 
 
 def scalar(name: str, x: Array) -> Array:
-    """A 0-d array. Exporters often give it axes of length 1, so that is accepted too."""
+    """Read a single value as a 0-d array. Exporters often add axes of length 1, so allow those."""
     if x.size != 1:
         raise ValueError(f"{name} must be a single value, but has shape {x.shape}")
     return x.reshape(())
@@ -53,19 +53,19 @@ def positive(name: str, x: Array) -> int:
 
 
 def afford_broadcast(dtype: DType, *inputs: Array) -> None:
-    """A row and a column are small, but what they broadcast to need not be."""
+    """Check the memory budget for a broadcast result, which can be far larger than its inputs."""
     shapes = {x.shape for x in inputs if x.size != 1}
     if len(shapes) > 1:
         afford(broadcast_shape(*shapes), dtype)
 
 
 def afford_arrays(count: int) -> None:
-    """Even a view, or an empty array, takes memory."""
+    """Check the memory budget for `count` array objects. Even an empty view takes memory."""
     afford((count, _BYTES_PER_ARRAY), UINT8)
 
 
 def broadcast_shape(*shapes: tuple[int, ...]) -> tuple[int, ...]:
-    """NumPy's own function fails on a result that is too large, which is for `afford` to report."""
+    """The broadcast shape. NumPy's function fails on a huge one, which `afford` should report."""
     axes = [set(axis) - {1} for axis in zip_longest(*map(reversed, shapes), fillvalue=1)]
     if any(len(axis) > 1 for axis in axes):
         raise ValueError(f"shapes {' and '.join(map(str, shapes))} do not broadcast together")
@@ -83,7 +83,7 @@ def check_shape(name: str, x: Array, expected: tuple[int, ...]) -> None:
 
 
 def check_broadcasts_to(name: str, x: Array, target: tuple[int, ...]) -> None:
-    """Unidirectional broadcasting: `x` may stretch, but the target may not."""
+    """Check that `x` broadcasts to `target` without changing it: ONNX's unidirectional rule."""
     pairs = zip(reversed(x.shape), reversed(target), strict=False)
     if x.ndim > len(target) or any(length not in (1, wanted) for length, wanted in pairs):
         raise ValueError(f"{name} has shape {x.shape}, which does not broadcast to {target}")

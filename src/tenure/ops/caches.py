@@ -10,10 +10,10 @@ from tenure.ops.registry import OWN_DOMAIN, reference
 
 @reference("ExtendCache", domain=OWN_DOMAIN)
 def extend_cache(past: Array, new: Array, lasts: Array, total: Array) -> Array:
-    """Both are (batch, heads, positions, depth). The result has room for `past` and for `total`.
+    """Append `new` to the cache `past`. Both are (batch, heads, positions, depth).
 
-    The new rows of sequence b end at position lasts[b], or start at 0 if they are too many for
-    that. Rows of `past` come before them, and zeros after.
+    The result has room for `past` and for `total`. The new rows of sequence b end at position
+    lasts[b], or start at 0 if there are too many. Rows of `past` come before them, and zeros after.
     """
     batch, heads, count, depth = new.shape
     check_shape("the cache", past, (batch, heads, past.shape[2], depth))

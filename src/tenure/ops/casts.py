@@ -29,7 +29,7 @@ CASTABLE = matching("(?!complex)").codes
 
 @reference("Cast", since=24, choices={"to": CASTABLE, **_ROUND_MODES})
 def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    """Floats round to even, and truncate to integers. Integers wrap.
+    """Convert to another type. Floats round to even or truncate to integers, and integers wrap.
 
     A float that an integer type cannot hold gives an arbitrary integer.
     """
@@ -40,7 +40,7 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
         return x
     wide = _parse(x, dtype) if x.dtype == STRING else widen(x)
     if dtype == STRING:
-        return _spell(wide)
+        return _format(wide)
     if dtype in _E8M0:
         return _to_power_of_two(wide.astype(FLOAT64), saturate, round_mode)
     if dtype in SMALL_FLOATS or dtype in _BFLOAT16:
@@ -53,7 +53,7 @@ def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Arr
 
 @reference("Cast", since=6, choices={"to": CASTABLE})
 def cast_6(x: Array, *, to: int, saturate: int = 1) -> Array:
-    """Before opset 24, infinity is NaN in the types without a negative zero, even if saturating."""
+    """Cast before opset 24, where infinity is NaN in the `fnuz` types, even when saturating."""
     if BY_CODE[to] in _UNSIGNED_ZERO:
         x = cast(x, to=CODES[FLOAT64])
         x = np.where(np.isinf(x), np.nan, x)
@@ -88,7 +88,7 @@ def _bits(dtype: DType) -> int:
 
 
 def _to_float32_rounding_to_odd(x: Array) -> Array:
-    """An odd last bit marks what was lost, so that rounding again is like rounding once."""
+    """Convert to float32, setting the last bit if inexact, so that a second rounding is correct."""
     if np.can_cast(x.dtype, FLOAT32):
         return x.astype(FLOAT32, copy=False)
     exact = x.astype(np.longdouble if is_integer(x) else FLOAT64)
@@ -99,7 +99,7 @@ def _to_float32_rounding_to_odd(x: Array) -> Array:
 
 
 def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
-    """float8e8m0 is an exponent with a bias of 127, or 255 for NaN. It has no sign and no zero."""
+    """Convert to float8e8m0: an exponent with a bias of 127, or 255 for NaN. No sign, no zero."""
     magnitude = np.abs(x)
     clipped = np.clip(magnitude, 2.0**-127, 2.0**127)
     fraction, exponent = np.frexp(clipped)  # the fraction is in [0.5, 1)
@@ -110,7 +110,7 @@ def _to_power_of_two(x: Array, saturate: int, round_mode: str) -> Array:
 
 
 def _parse(texts: Array, dtype: DType) -> Array:
-    """As float64, or for an integer type as 64 bits that wrap."""
+    """Parse strings as float64, or for an integer type as 64 bits that wrap."""
     if dtype.kind not in "iu":
         return texts.astype(FLOAT64)
     return np.asarray(np.frompyfunc(_parse_integer, 1, 1)(texts), np.uint64)
@@ -125,11 +125,11 @@ def _parse_integer(text: str) -> int:
         return int(number) % 2**64
 
 
-def _spell(x: Array) -> Array:
-    """Floats get eight significant digits, as in onnxruntime."""
+def _format(x: Array) -> Array:
+    """Format numbers as strings. Floats get eight significant digits, as in onnxruntime."""
 
-    def spell(number: float) -> str:
+    def format_one(number: float) -> str:
         text = f"{number:.8g}" if isinstance(number, float) else f"{number:d}"
         return _SPECIAL_NAMES.get(text, text)
 
-    return np.asarray(np.frompyfunc(spell, 1, 1)(x), STRING)
+    return np.asarray(np.frompyfunc(format_one, 1, 1)(x), STRING)

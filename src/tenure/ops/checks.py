@@ -1,4 +1,4 @@
-"""Checks that a definition makes of shapes and indices, where planning cannot make them."""
+"""Run-time checks of shapes and indices, for definitions that cannot check while planning."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from tenure.ops.registry import OWN_DOMAIN, reference
 
 @reference("CheckShape", domain=OWN_DOMAIN)
 def check_shape(x: Array, found: Array, wanted: Array, *, rank: int, demand: str) -> Array:
-    """`x`, if it has this rank and the two lists agree. `wanted` fills any braces in `demand`."""
+    """Return `x` if it has this rank and `found` equals `wanted`, which fills `demand`'s braces."""
     if x.ndim != rank or not np.array_equal(found, wanted):
         raise ValueError(f"{demand.format(tuple(wanted.tolist()))}, but the shape is {x.shape}")
     return x
@@ -17,7 +17,7 @@ def check_shape(x: Array, found: Array, wanted: Array, *, rank: int, demand: str
 
 @reference("CheckIndices", domain=OWN_DOMAIN)
 def check_indices(indices: Array, length: Array, *, name: str) -> Array:
-    """`indices`, if all lie in [0, length). Unlike in Gather, none counts from the end."""
+    """Return `indices` if all lie in [0, length). Unlike in Gather, negative ones are errors."""
     outside = indices[(indices < 0) | (indices.astype(INT64) >= length)]
     if outside.size:
         raise InvalidArgument(

@@ -28,7 +28,8 @@ def loop(
     blanks: Sequence[Array],
     ranks: tuple[int, int] = (0, 0),
 ) -> tuple[Any, ...]:
-    """`blanks` are the scan outputs of no iteration. `ranks` are of the body's first two inputs."""
+    """Run `body` until the trip count or the condition ends the loop."""
+    # `blanks` are the scan outputs of zero iterations, and `ranks` those of the first body inputs.
     onward = condition is None or _only(condition, "condition")
     true = np.ones((1,) * ranks[1], BOOL)
     scanned = _Stacks(blanks)
@@ -89,7 +90,7 @@ def scan_batches(
     num_scan_inputs: int,
     directions: Sequence[int] = (),
 ) -> tuple[Array, ...]:
-    """Everything has a leading batch axis, and each entry of the batch has a length of its own."""
+    """Scan in opset 8, where every value has a batch axis, and each sequence its own length."""
     states, inputs = values[:-num_scan_inputs], values[-num_scan_inputs:]
     check_rank("a scan input", inputs[0], at_least=2)
     batch, longest = inputs[0].shape[:2]
@@ -134,7 +135,7 @@ def _only(tensor: Array, role: str) -> Any:
 
 
 class _Stacks:
-    """For each scan output, what the iterations so far gave."""
+    """The values that the iterations so far have given for each scan output."""
 
     def __init__(self, blanks: Sequence[Array]) -> None:
         self._blanks = blanks

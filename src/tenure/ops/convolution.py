@@ -19,6 +19,8 @@ _UNFOLDED_ELEMENTS = 1 << 20
 
 
 class Convolution(Window, total=False):
+    """The attributes of a convolution."""
+
     group: int
     kernel_shape: Sequence[int]
 
@@ -27,7 +29,7 @@ class Convolution(Window, total=False):
 def conv(
     x: Array, weights: Array, bias: Array | None = None, **window: Unpack[Convolution]
 ) -> Array:
-    """`x` is (N, C, *lengths) and `weights` is (M, C / group, *kernel)."""
+    """Convolve `x`, (N, C, *lengths), with `weights`, (M, C / group, *kernel)."""
     check_same_dtype(x, weights)
     wide = widen(x)
     result = convolve(wide, widen(weights), np.matmul, wide.dtype, **window)
@@ -44,7 +46,7 @@ def convolve(
     kernel_shape: Sequence[int] = (),
     **window: Unpack[Window],
 ) -> Array:
-    """A convolution in terms of a product of stacked matrices, whose results have `dtype`."""
+    """Convolve by way of `multiply`, a product of stacked matrices whose results have `dtype`."""
     kernel = kernel_of(x, weights, kernel_shape, group)
     check_channels(x, weights, group, expected=weights.shape[1] * group)
     views = tap_views(x, slides(x.shape[2:], kernel, **window), fill=0)
@@ -79,10 +81,10 @@ def conv_transpose(
     output_shape: Sequence[int] = (),
     **spacing: Unpack[Spacing],
 ) -> Array:
-    """`x` is (N, C, *lengths) and `weights` is (C, M / group, *kernel).
+    """The transposed convolution of `x`, (N, C, *lengths), by `weights`, (C, M / group, *kernel).
 
-    Each element of `x` is one window: it adds a multiple of the kernel to a canvas, from which
-    the padding is then cut.
+    Each element of `x` adds a multiple of the kernel to a padded result, the canvas, from which the
+    padding is then cut.
     """
     kernel = kernel_of(x, weights, kernel_shape, group)
     check_channels(x, weights, group, expected=len(weights))
@@ -137,7 +139,7 @@ def _transposed_axis(
 
 @reference("Col2Im", since=18)
 def col2im(x: Array, image_shape: Array, block_shape: Array, **spacing: Unpack[Spacing]) -> Array:
-    """`x` is (N, C × taps, windows). Where windows overlap, they add up."""
+    """Put the windows of `x`, (N, C × taps, windows), back into an image, adding any overlaps."""
     lengths, kernel = integers("image_shape", image_shape), integers("block_shape", block_shape)
     geometry = slides(lengths, kernel, **spacing)
     befores, afters, windows = zip(*map(plain_sizes, geometry), strict=True)

@@ -60,7 +60,7 @@ def one_hot_9(indices: Array, depth: Array, values: Array, *, axis: int = -1) ->
 def _one_hot(
     indices: Array, depth: Array, values: Array, axis: int, *, from_the_back: bool
 ) -> Array:
-    """An index out of range is no error here: it turns nothing on."""
+    """One-hot encode indices. An index out of range is no error: its whole row is off."""
     check_shape("values", values, (2,))
     axis = resolve_axis(axis, indices.ndim + 1)
     count = int(scalar("depth", depth).astype(INT64))

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tenure.ops.arguments import check_same_dtype, check_shape, scalar
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import OWN_DOMAIN, reference
 
-_BLOCK = 64  # boxes whose overlaps with each other fit a word each
+_BLOCK = 64  # boxes compared at a time, so that one box's overlaps fit a 64-bit word
 _MODES = {"mode": ("avg", "max")}
 
 
@@ -28,7 +28,7 @@ def non_max_suppression(
     *,
     center_point_box: int = 0,
 ) -> Array:
-    """Rows of (batch, class, box), by falling score in each class. The lower index wins a tie."""
+    """Select boxes as rows of (batch, class, box), by falling score. The lower index wins a tie."""
     if scores.ndim != 3:
         raise ValueError(f"scores must be (batch, classes, boxes), but have shape {scores.shape}")
     check_shape("boxes", boxes, (len(scores), scores.shape[2], 4))
@@ -69,7 +69,7 @@ def _given(name: str, x: Array | None) -> float | None:
 
 
 def _survivors(boxes: Array, overlap: float) -> Iterator[int]:
-    """Of boxes in order of rank, each that no earlier survivor overlaps too much."""
+    """Yield the index of each ranked box that no box kept earlier overlaps too much."""
     kept: list[int] = []
     for first in range(0, len(boxes), _BLOCK):
         block = boxes[first : first + _BLOCK]
@@ -82,7 +82,7 @@ def _survivors(boxes: Array, overlap: float) -> Iterator[int]:
 
 
 def _overlaps(these: Array, those: Array, overlap: float) -> Array:
-    """For each pair of (top, left, bottom, right), whether their IoU is above `overlap`."""
+    """Whether each pair of boxes, as (top, left, bottom, right), has an IoU above `overlap`."""
     a, b = these.T[..., None], those.T[:, None]
     height, width = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
     areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
@@ -111,7 +111,7 @@ def roi_align(
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
 ) -> Array:
-    """As in the standard's example, `max` is over the weighted pixels, and not their sums."""
+    """Pool regions by sampling. As in the standard's example, `max` is over weighted pixels."""
     check_shape("rois", rois, (batch_indices.size, 4))
     result = _blank(x, rois, batch_indices, (output_height, output_width))
     half_pixel = coordinate_transformation_mode == "half_pixel"
@@ -139,35 +139,23 @@ def roi_align(
     return narrow(result, x)
 
 
+class _RoiAttributes(TypedDict, total=False):
+    mode: str
+    output_height: int
+    output_width: int
+    sampling_ratio: int
+    spatial_scale: float
+
+
 @reference("RoiAlign", since=10, choices=_MODES)
-def roi_align_10(
-    x: Array,
-    rois: Array,
-    batch_indices: Array,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-) -> Array:
-    return roi_align(
-        x,
-        rois,
-        batch_indices,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+def roi_align_10(x: Array, rois: Array, images: Array, **given: Unpack[_RoiAttributes]) -> Array:
+    return roi_align(x, rois, images, coordinate_transformation_mode="output_half_pixel", **given)
 
 
 def _bin_taps(
     start: Array, extent: Array, bins: int, length: int, sampling_ratio: int
 ) -> tuple[Array, Array]:
-    """For each bin along an axis, the pixels on either side of its samples, and their weights."""
+    """The pixels on either side of each bin's samples along an axis, and their weights."""
     size = extent / bins
     samples = sampling_ratio if sampling_ratio > 0 else max(math.ceil(size), 0)
     afford((bins, 2, samples), FLOAT64)
@@ -190,7 +178,7 @@ def _averaging(pixels: Array, weights: Array, length: int) -> Array:
 def max_roi_pool(
     x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
 ) -> Array:
-    """A row of `rois` is (image, x1, y1, x2, y2), ends included. A bin with no pixel gives 0."""
+    """Max-pool regions given as (image, x1, y1, x2, y2), ends included. An empty bin gives 0."""
     check_shape("rois", rois, (rois.size // 5, 5))
     wide = widen(rois)
     result = _blank(x, rois, wide[:, 0], pooled_shape)
@@ -213,7 +201,7 @@ def max_roi_pool(
 
 
 def _blank(x: Array, rois: Array, images: Array, bins: Sequence[int]) -> Array:
-    """Checks what the operators that pool over regions share, and gives a result of zeros."""
+    """Check the inputs of an operator that pools regions, and return its result as zeros."""
     check_same_dtype(x, rois)
     if x.ndim != 4 or 0 in x.shape[2:]:
         raise ValueError(f"the input must be (N, C, H, W) with pixels, but has shape {x.shape}")

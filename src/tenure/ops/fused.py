@@ -1,4 +1,4 @@
-"""Tenure's own operators: what rewrites fuse a subgraph into, and how weights are packed."""
+"""Tenure's own operators, which stand for fused subgraphs and for the packing of weights."""
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -56,7 +56,7 @@ def restride(
 
 @reference("Panels", domain=OWN_DOMAIN)
 def panels(matrices: Array, *, width: int) -> Array:
-    """(..., depth, columns) as (..., panels, depth, width), with zeros after the last column."""
+    """Pack (..., depth, columns) as (..., panels, depth, width), padding the columns with zeros."""
     *leading, columns = matrices.shape
     count = -(-columns // width)
     if spare := count * width - columns:

@@ -41,14 +41,14 @@ def _half(blocks: Array, offset: int) -> Array:
 
 
 def _fields(data: Array, bits: int, run: int) -> Array:
-    """Each `run` bytes give their lowest fields first, then their next fields, and so on."""
+    """Unpack fields of `bits`. Each `run` bytes give their lowest fields first, then the next."""
     shifts = np.arange(0, 8, bits, dtype=UINT8)[:, None]
     fields: Array = data.reshape(len(data), -1, 1, run) >> shifts & (1 << bits) - 1
     return fields.reshape(len(data), -1).astype(np.int16)
 
 
 def _scaled(scales: Array, codes: Array, offsets: Array | None = None) -> Array:
-    """The codes of a block fall into as many equal groups as it has scales."""
+    """Dequantise each block's codes, which fall into as many equal groups as it has scales."""
     values: Array = scales[..., None] * codes.astype(FLOAT32).reshape(*scales.shape, -1)
     return values if offsets is None else values + offsets[..., None]
 
@@ -58,7 +58,7 @@ def _five_bits(data: Array) -> Array:
 
 
 def _with_six_bit_scales(b: Array, codes: Array) -> Array:
-    """Twelve bytes hold eight scales and eight minima, of which the later four are split."""
+    """Dequantise with eight 6-bit scales and minima in twelve bytes. The last four are split."""
     early, late = b[:, 4:12], b[:, 12:16]
     joined = early >> 6 << 4 | _fields(late, 4, 4)
     scales, minima = (np.hstack([early[:, i : i + 4] & 63, joined[:, i : i + 4]]) for i in (0, 4))
@@ -148,7 +148,7 @@ def _iq4_xs(b: Array) -> Array:
 
 @_format("tq1_0", 256, 54)
 def _tq1_0(b: Array) -> Array:
-    """A byte is a fraction of 256 in base 3. Tripling it, and wrapping, drops its first digit."""
+    """Decode ternary digits. A byte is a base-3 fraction of 256: tripling drops its first digit."""
     runs = (b[:, :32], 5), (b[:, 32:48], 5), (b[:, 48:52], 4)
     fractions = np.hstack([run * 3**digit for run, digits in runs for digit in range(digits)])
     return _scaled(_half(b, 52), (fractions.astype(np.int16) * 3 >> 8) - 1)
@@ -167,7 +167,7 @@ def _mxfp4(b: Array) -> Array:
 
 @_format("nvfp4", 64, 36)
 def _nvfp4(b: Array) -> Array:
-    """Scales are float8 without a sign. NaN counts as 0, but with the spare bit set as 480."""
+    """Decode float4 with unsigned float8 scales. A NaN scale is 0, or 480 with the spare bit."""
     scales = (b[:, :4] & 127).view(BY_TYPE_NAME["tensor(float8e4m3fn)"]).astype(FLOAT32)
     scales[b[:, :4] == 127], scales[b[:, :4] == 255] = 0, 480
     return _scaled(scales / 2, _TWICE_FLOAT4[_fields(b[:, 4:], 4, 8)])

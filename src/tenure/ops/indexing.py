@@ -74,7 +74,7 @@ def non_zero(x: Array) -> Array:
 
 
 def _resolve_indices(indices: Array, data: Array, axis: int) -> Array:
-    """Indices into one axis of `data`, counted from the front."""
+    """Check indices against one axis of `data`, and make them non-negative."""
     if indices.dtype.kind not in "iO":
         raise ValueError(f"indices must be signed integers, not {indices.dtype}")
     indices, length = indices.astype(INT64, copy=False), data.shape[axis]
@@ -89,7 +89,7 @@ def _resolve_indices(indices: Array, data: Array, axis: int) -> Array:
 
 
 def _element_coordinates(data: Array, indices: Array, axis: int) -> list[Array]:
-    """Each index's own position, but with its value in place of `axis`."""
+    """The coordinates that element indices address: their own, with their value on `axis`."""
     axis = resolve_axis(axis, data.ndim)
     others = (other for other in range(data.ndim) if other != axis)
     if indices.ndim != data.ndim or any(indices.shape[a] > data.shape[a] for a in others):
@@ -103,7 +103,7 @@ def _element_coordinates(data: Array, indices: Array, axis: int) -> list[Array]:
 
 
 def _tuple_coordinates(data: Array, indices: Array, first_axis: int) -> list[Array]:
-    """The last axis of `indices` lists positions on the axes from `first_axis` on."""
+    """The coordinates that the last axis of `indices` lists, for the axes from `first_axis` on."""
     depth = indices.shape[-1]
     if first_axis + depth > data.ndim:
         raise ValueError(f"indices {indices.shape} name more axes than data {data.shape} has")
@@ -111,7 +111,7 @@ def _tuple_coordinates(data: Array, indices: Array, first_axis: int) -> list[Arr
 
 
 def _scatter(data: Array, coordinates: list[Array], updates: Array, reduction: str) -> Array:
-    """`coordinates` address the leading axes of `data`, which are handled here as one."""
+    """Scatter into a copy of `data`. `coordinates` address its leading axes, flattened here."""
     check_same_dtype(data, updates)
     addressed, trailing = data.shape[: len(coordinates)], data.shape[len(coordinates) :]
     targets: Array = np.zeros(updates.shape[: updates.ndim - len(trailing)], INT64)

@@ -1,7 +1,7 @@
 """Matrix products and convolutions of 8-bit codes.
 
-NumPy multiplies integer matrices a hundred times slower than floats, so these use float32, in
-stretches that are too short for any sum to be rounded.
+NumPy multiplies integer matrices a hundred times slower than floats, so these use float32, on
+slices of the depth that are too short for any sum to be rounded.
 """
 
 from typing import Any, Unpack
@@ -55,7 +55,7 @@ def conv_integer(
     w_zero_point: Array | None = None,
     **window: Unpack[Convolution],
 ) -> Array:
-    """Padding stands for zero, and not for the code 0."""
+    """Convolve codes exactly. Padding has the value zero, which need not be the code 0."""
     if x_zero_point is not None:
         x_zero_point = scalar("x_zero_point", x_zero_point)
     if w_zero_point is not None:
@@ -67,7 +67,7 @@ def conv_integer(
 
 @reference("ConvOfCodes", domain=OWN_DOMAIN, dtypes=lambda *_: [FLOAT32])
 def conv_of_codes(*inputs: Any, **window: Unpack[Convolution]) -> Array:
-    """ConvInteger as float32, where the model has a Conv. So a kernel may round its sums."""
+    """ConvInteger with a float32 result. It stands for a Conv, so a kernel may round its sums."""
     return conv_integer(*inputs, **window).astype(FLOAT32)
 
 
@@ -92,7 +92,7 @@ def qlinear_conv(
 
 
 def _exact_product(a: Array, b: Array) -> Array:
-    """Of centred codes. The result is int32, and wraps."""
+    """Multiply matrices of centred codes exactly. The result is int32, and wraps."""
     shape = product_shape(a, b)
     afford(shape, INT32)
     totals = np.zeros(shape, INT32)
@@ -113,7 +113,7 @@ def _centred(codes: Array, zero_point: Array | None) -> Array:
 
 
 def _requantize(totals: Array, scale: Array, y_scale: Array, y_zero_point: Array) -> Array:
-    """In float32 and with one factor, as in onnxruntime, so that near ties fall the same way."""
+    """Quantise sums, with one float32 factor as in onnxruntime, so that near ties round alike."""
     check_broadcasts_to("the product of the scales", scale, totals.shape)
     steps = totals.astype(FLOAT32)
     steps *= scale / widen(scalar("y_scale", y_scale))

@@ -19,7 +19,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def product(a: Array, b: Array) -> Array:
-    """`a @ b`, which would visit each of a huge batch of empty matrices."""
+    """Compute `a @ b`, without visiting each of a huge batch of empty matrices as NumPy would."""
     afford(shape := product_shape(a, b), a.dtype)
     return a @ b if a.size and b.size else np.zeros(shape, a.dtype)
 
@@ -81,7 +81,7 @@ def _scaled(x: Array, factor: float) -> Array:
 def grouped_matmul(
     x: Array, weights: Array, groups: Array, bias: Array | None = None, *, transB: int = 0
 ) -> Array:
-    """One product for each group. The standard's function body copies a matrix for each row."""
+    """Multiply rows by their groups' matrices. ONNX's function body would copy one per row."""
     check_same_dtype(x, weights, bias)
     if (x.ndim, weights.ndim, groups.ndim) != (2, 3, 2) or len(groups) != len(x):
         raise ValueError("its inputs must be (M, K), a stack of matrices, and (M, selections)")

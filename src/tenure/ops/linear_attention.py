@@ -1,4 +1,4 @@
-"""Attention whose whole past is one matrix for each head."""
+"""Linear attention, which keeps the whole past in one state matrix for each head."""
 
 import math
 
@@ -30,7 +30,7 @@ def linear_attention(
     update_rule: str = "gated_delta",
     v_num_heads: int = 0,
 ) -> tuple[Array, Array, Array]:
-    """The output, the last state, and the state after each token."""
+    """Return the output, the last state, and the state after each token."""
     check_same_dtype(query, key, value, decay, beta)
     if (decay is not None, beta is not None) != ("gated" in update_rule, "delta" in update_rule):
         raise ValueError(f"decay goes with a gated rule and beta with a delta rule: {update_rule}")

@@ -35,7 +35,7 @@ _elementwise("BitwiseXor", np.bitwise_xor, since=18)
 
 @reference("BitShift", since=11, choices={"direction": ("LEFT", "RIGHT")})
 def bit_shift(x: Array, amount: Array, *, direction: str) -> Array:
-    """An amount that is negative or too large shifts every bit out, in NumPy as in ONNX."""
+    """Shift bits left or right. A negative or too large amount shifts every bit out, as in ONNX."""
     check_same_dtype(x, amount)
     afford_broadcast(x.dtype, x, amount)
     return np.asarray(x << amount if direction == "LEFT" else x >> amount)

@@ -41,7 +41,7 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Array:
-    """`accuracy_level` is the least that the model accepts, and float32 is the highest."""
+    """Multiply by low-bit weights in float32, which satisfies every `accuracy_level`."""
     weights = unpack_n_bits(
         b, scales, zero_points, g_idx, K=K, N=N, block_size=block_size, bits=bits
     )
@@ -64,7 +64,7 @@ def unpack_n_bits(
     block_size: int,
     bits: int = 4,
 ) -> Array:
-    """The (K, N) matrix. `g_idx` names the block of each row, if those are not in order."""
+    """Dequantise MatMulNBits' (K, N) weights. `g_idx`, if given, names the block of each row."""
     packs_zeros = zero_points is not None and zero_points.dtype == UINT8
     given = {"b": b, "scales": scales, "zero_points": zero_points, "g_idx": g_idx}
     _check_sizes(given, n_bits_sizes(K, N, block_size, bits, packs_zeros))
@@ -77,7 +77,7 @@ def unpack_n_bits(
     def by_row(parameters: Array) -> Array:
         return np.ascontiguousarray(parameters[:, :blocks].T, FLOAT32)[block_of_row]
 
-    # Transposed while it is still small.
+    # Transposing is cheaper before unpacking.
     weights = unpacked(np.ascontiguousarray(b.reshape(N, -1).T), bits, 0)[:K].astype(FLOAT32)
     if zero_points is None:
         weights -= 1 << bits - 1
@@ -91,7 +91,7 @@ def unpack_n_bits(
 def n_bits_sizes(
     depth: int, columns: int, block_size: int, bits: int, packs_zeros: bool
 ) -> dict[str, int]:
-    """How many elements each input has. Their shapes have changed with onnxruntime's versions."""
+    """The element count of each MatMulNBits input. Shapes vary between onnxruntime's versions."""
     if block_size * bits % 8:
         raise ValueError(f"a block of {block_size} weights of {bits} bits is not whole bytes")
     blocks = -(-depth // block_size)
@@ -124,7 +124,7 @@ def matmul_bnb4(
 def unpack_bnb4(
     b: Array, absmax: Array, *, K: int, N: int, block_size: int, quant_type: int
 ) -> Array:
-    """The (K, N) matrix. Blocks run through its columns, and the high half of a byte is first."""
+    """Dequantise the (K, N) weights. Blocks run down the columns, and high nibbles come first."""
     _check_sizes({"b": b, "absmax": absmax}, bnb4_sizes(K, N, block_size))
     afford((K, N), FLOAT32)
     codes = unpacked(b.reshape(-1, 1), 4, 1)[:, ::-1].reshape(-1)[: K * N]
@@ -151,7 +151,7 @@ def gather_block_quantized(
     gather_axis: int = 0,
     quantize_axis: int = 1,
 ) -> Array:
-    """Bytes pack `bits` along the last axis. An index that is out of range gives zeros."""
+    """Gather and dequantise codes packed along the last axis. An index out of range gives zeros."""
     axis, blocked = resolve_axis(gather_axis, data.ndim), resolve_axis(quantize_axis, data.ndim)
     check_same_dtype(data, zero_points)
     bits = bits if data.dtype == UINT8 else 8
@@ -191,7 +191,7 @@ def gather_block_quantized(
 
 
 def unpacked(packed: Array, bits: int, axis: int) -> Array:
-    """The fields of each byte side by side along an axis, the lowest first."""
+    """Unpack the bit fields of each byte along an axis, the lowest first."""
     if bits == 8:
         return packed
     axis %= packed.ndim

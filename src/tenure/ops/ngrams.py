@@ -28,7 +28,7 @@ def tf_idf_vectorizer(
     pool_strings: Sequence[str] = (),
     weights: Sequence[float] = (),
 ) -> Array:
-    """`weights` and `ngram_indexes` have an entry for each n-gram of the pool."""
+    """Count n-grams in each row. `weights` and `ngram_indexes` have an entry per pool n-gram."""
     if x.ndim > 2:
         raise ValueError(f"the input must have shape (C,) or (N, C), but has shape {x.shape}")
     if not 1 <= min_gram_length <= max_gram_length or max_skip_count < 0:
@@ -72,7 +72,7 @@ class _Vocabulary:
         ends = np.cumsum([0, *map(len, grams)])
         if ends[-1] != len(columns) or min(columns, default=0) < 0:
             raise ValueError(f"ngram_indexes must give a column for each of {ends[-1]} n-grams")
-        self._levels: list[tuple[Array, Array]] = []  # the keys of its nodes, and their n-grams
+        self._levels: list[tuple[Array, Array]] = []  # each level's node keys, and their n-grams
         nodes: list[Array] = [np.zeros(len(gram), INT64) for gram in grams]
         for level in range(len(grams)):
             keys = [self._key(n, g[:, level]) for n, g in zip(nodes, grams[level:], strict=True)]
@@ -86,7 +86,7 @@ class _Vocabulary:
         return np.fromiter(map(self._numbers.get, tokens, itertools.repeat(_UNKNOWN)), INT64)
 
     def find(self, tokens: Array, step: int) -> Iterator[Array]:
-        """For n = 1, 2 and so on, which n-gram of the pool starts at each position."""
+        """Yield, for n = 1, 2 and so on, the n-gram of the pool that starts at each position."""
         nodes: Array = np.zeros(tokens.shape, INT64)
         for level, (known, gram_of) in enumerate(self._levels):
             following = tokens[:, level * step :]
@@ -96,7 +96,7 @@ class _Vocabulary:
             yield gram_of[nodes]
 
     def _key(self, parents: Array, tokens: Array) -> Array:
-        """No node has the key that an unknown parent or token gives."""
+        """The key of a trie node. An unknown parent or token gives a key that no node has."""
         return np.asarray(parents * (len(self._numbers) + 1) + tokens)
 
 

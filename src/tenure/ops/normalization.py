@@ -1,4 +1,4 @@
-"""Normalizations. `stash_type` is taken as a least precision: float64 is never narrowed."""
+"""Normalization operators. `stash_type` is a minimum precision: float64 is never narrowed."""
 
 import math
 
@@ -27,10 +27,10 @@ def batch_normalization(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Array | tuple[Array, ...]:
-    """Without `spatial`, which only opset 7 has, there are parameters for every position.
+    """Normalize each channel or, without opset 7's `spatial`, each position.
 
-    In training it gives the running mean and variance, and then two outputs that only the opsets
-    before 14 have: the batch's mean and, as in onnxruntime, the inverse of its deviation.
+    In training it also gives the running mean and variance, and then two outputs that only the
+    opsets before 14 have: the batch's mean and, as in onnxruntime, the inverse of its deviation.
     """
     if num_outputs > 1 and not training_mode:
         raise ValueError("it gives statistics only with training_mode=1")
@@ -66,7 +66,7 @@ def batch_normalization_7(
     momentum: float = 0.9,
     spatial: int = 1,
 ) -> Array | tuple[Array, ...]:
-    """A node that names more than one output trains, whether or not anything reads them."""
+    """BatchNormalization before opset 14, which trains if the node names several outputs."""
     return batch_normalization(
         *inputs, epsilon=epsilon, momentum=momentum, spatial=spatial, training_mode=num_outputs > 1
     )
@@ -97,7 +97,7 @@ def group_normalization(
 def group_normalization_18(
     x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5
 ) -> Array:
-    """Here `scale` and `bias` have an entry for each group, not for each channel."""
+    """GroupNormalization in opset 18, where `scale` and `bias` are per group, not per channel."""
     groups = _grouped(x, num_groups)
     return instance_normalization(groups, scale, bias, epsilon=epsilon).reshape(x.shape)
 
@@ -184,13 +184,13 @@ def _standardize(x: Array, axes: Axes, epsilon: float) -> tuple[Array, Array, Ar
     wide = x.astype(FLOAT64)  # the squares may be out of range when the result is not
     mean = _mean(wide, axes)
     deviation = wide - mean
-    deviation -= _mean(deviation, axes)  # what rounding a large mean has left
+    deviation -= _mean(deviation, axes)  # the rounding error of a large mean
     inverse = 1 / np.sqrt(_mean(deviation * deviation, axes) + epsilon)
     return narrow(deviation * inverse, x), narrow(mean, x), narrow(inverse, x)
 
 
 def _grouped(x: Array, groups: int) -> Array:
-    """(N, C, ...) as (N, groups, everything else)."""
+    """Reshape (N, C, ...) to (N, groups, everything else)."""
     check_rank("the input", x, at_least=2)
     if groups < 1 or x.shape[1] % groups:
         raise ValueError(f"{x.shape[1]} channels do not divide into {groups} groups")
@@ -198,7 +198,7 @@ def _grouped(x: Array, groups: int) -> Array:
 
 
 def _aligned(name: str, parameter: Array, shape: tuple[int, ...], rank: int) -> Array:
-    """A parameter of the given shape, set to broadcast from the channel axis of a tensor on."""
+    """Check a parameter's shape, and reshape it to broadcast from the channel axis on."""
     check_shape(name, parameter, shape)
     return widen(parameter).reshape(shape + (1,) * (rank - 1 - len(shape)))
 

@@ -1,4 +1,4 @@
-"""Small codes packed into words. Digits, bits and bytes all go from the least significant up."""
+"""Packing small codes into words. Digits, bits and bytes all start at the least significant."""
 
 import numpy as np
 
@@ -67,7 +67,7 @@ def _layout(bits: int | None, radix: int | None, size: int | None) -> tuple[int,
 
 
 def _chunks(x: Array, length: int) -> Array:
-    """The last axis as rows of `length`, with zeros to fill the last."""
+    """Cut the last axis into rows of `length`, padding the last row with zeros."""
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % length)])
     return padded.reshape(*x.shape[:-1], padded.shape[-1] // length, length)
 

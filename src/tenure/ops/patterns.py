@@ -1,14 +1,14 @@
 """Regular expressions. ONNX writes them for RE2, which matches in time linear in the text."""
 
-import os
 from functools import cache
 from typing import Any
 
 from tenure.core.system.imports import atomic_import
+from tenure.core.system.process import after_fork
 
 
 def compile_pattern(pattern: str, *, longest: bool = False) -> Any:
-    """It matches UTF-8 bytes. With `longest`, an earlier alternative has no priority."""
+    """Compile a pattern for UTF-8 bytes. With `longest`, the longest alternative wins."""
     re2 = _engine()
     options = re2.Options()
     options.longest_match, options.never_capture, options.log_errors = longest, True, False
@@ -24,6 +24,6 @@ def _engine() -> Any:
     with atomic_import():
         import re2
 
-    # It keeps compiled patterns. Each has a lock, which a thread that a child lacks may hold.
-    os.register_at_fork(after_in_child=re2.purge)
+    # RE2 caches compiled patterns. Each has a lock, which another thread may hold during a fork.
+    after_fork(re2.purge)
     return re2

@@ -32,7 +32,7 @@ def average_pool(
 
 
 def _taps_counted(length: int, slide: Slide, *, include_padding: bool) -> Array:
-    """For each window along an axis. Taps that `ceil_mode` puts past the padding never count."""
+    """Count each window's taps along an axis. Those that `ceil_mode` adds never count."""
     before, after, windows = plain_sizes(slide)
     afford((windows, slide.taps), INT64)
     starts = np.arange(windows) * slide.stride - before
@@ -50,7 +50,7 @@ def max_pool(
     storage_order: int = 0,
     **window: Unpack[Pooling],
 ) -> Array | tuple[Array, Array]:
-    """Indices are into the flattened input, and name the first maximum of each window."""
+    """Max-pool. The indices are into the flattened input, and name each window's first maximum."""
     geometry = _geometry(x, kernel_shape, window)
     lowest, _ = extremes(x.dtype)
     views = tap_views(widen(x), geometry, fill=lowest)
@@ -84,7 +84,7 @@ def max_unpool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Array:
-    """Indices are into the flattened output."""
+    """Put each element at its index in a flattened output of zeros."""
     check_shape("indices", indices, x.shape)
     geometry = _geometry(x, kernel_shape, Pooling(pads=pads, strides=strides))
     shape = x.shape[:2] + tuple(
@@ -110,7 +110,7 @@ def lp_pool(
 
 
 def _powers(x: Array, p: int) -> Array:
-    """In float64, since a power can overflow where the norm does not."""
+    """Compute |x| ** p in float64, since a power can overflow where the norm does not."""
     if p < 1:
         raise ValueError(f"p must be positive, but is {p}")
     return np.asarray(np.abs(x.astype(FLOAT64)) ** p)

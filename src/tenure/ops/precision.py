@@ -1,4 +1,4 @@
-"""Narrow floats compute in float32, and are rounded once, at the end."""
+"""Working precision: narrow floats are computed in float32, and rounded once at the end."""
 
 from functools import cache
 from typing import Any
@@ -20,7 +20,7 @@ def is_integer(x: Array) -> bool:
 
 
 def widen(x: Array) -> Array:
-    """Narrow floats as float32, integers of under a byte as int8, and anything else as it is."""
+    """Convert narrow floats to float32 and sub-byte integers to int8, and leave the rest."""
     if x.dtype.itemsize > 2:
         return x
     if x.dtype in NARROW_FLOATS or x.dtype in SMALL_FLOATS:
@@ -29,18 +29,18 @@ def widen(x: Array) -> Array:
 
 
 def as_float(x: Array) -> Array:
-    """`widen`, for formulas that leave the integers: those become float64."""
+    """Convert like `widen`, but integers become float64."""
     return x.astype(FLOAT64) if is_integer(x) else widen(x)
 
 
 def narrow(result: ArrayLike, like: Array) -> Array:
-    """A result as an array with the dtype of `like`. Integers truncate and wrap."""
+    """Convert a result to an array with the dtype of `like`. Integers truncate and wrap."""
     return np.asarray(result).astype(like.dtype, copy=False)
 
 
 @cache
 def limits(dtype: DType) -> Any:
-    """`iinfo` or `finfo`, also of the types that NumPy itself lacks."""
+    """The `iinfo` or `finfo` of a dtype, including those that NumPy itself lacks."""
     if dtype.kind in "iu":
         return np.iinfo(dtype)
     with atomic_import():
@@ -51,7 +51,7 @@ def limits(dtype: DType) -> Any:
 
 
 def extremes(dtype: DType) -> tuple[float, float]:
-    """The values below and above which a dtype has no others."""
+    """The lowest and the highest value of a dtype, infinities included."""
     if dtype.kind == "b":
         return False, True
     if dtype.kind in "iu":

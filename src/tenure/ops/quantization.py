@@ -1,5 +1,7 @@
 """Linear quantisation: a code stands for `(code - zero_point) * scale`."""
 
+from typing import TypedDict, Unpack
+
 import numpy as np
 
 from tenure.core.dtypes import BY_CODE, CODES, FLOAT32, FLOAT64, UINT8, Array, DType
@@ -21,7 +23,7 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Array:
-    """The division has the precision of the scale, unless `precision` names another."""
+    """Quantise, dividing in the precision of the scale unless `precision` names another."""
     dtype = BY_CODE.get(output_dtype, UINT8) if zero_point is None else zero_point.dtype
     working = BY_CODE.get(
         precision, scale.dtype if scale.dtype in WIDE_AND_NARROW_FLOATS else FLOAT32
@@ -34,28 +36,19 @@ def quantize_linear(
     return encode(widen(np.asarray(steps)), zero, dtype, saturate)
 
 
+class _QuantizeAttributes(TypedDict, total=False):
+    axis: int
+    block_size: int
+    output_dtype: int
+    saturate: int
+
+
 @reference("QuantizeLinear", since=10)
 def quantize_linear_10(
-    x: Array,
-    scale: Array,
-    zero_point: Array | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-    saturate: int = 1,
+    x: Array, scale: Array, zero_point: Array | None = None, **given: Unpack[_QuantizeAttributes]
 ) -> Array:
-    """Before opset 23 the standard names no precision, and onnxruntime divides in float32."""
-    return quantize_linear(
-        x,
-        scale,
-        zero_point,
-        axis=axis,
-        block_size=block_size,
-        output_dtype=output_dtype,
-        precision=CODES[FLOAT32],
-        saturate=saturate,
-    )
+    """QuantizeLinear before opset 23, which divides in float32, as onnxruntime does."""
+    return quantize_linear(x, scale, zero_point, precision=CODES[FLOAT32], **given)
 
 
 @reference("DequantizeLinear", since=10)
@@ -80,7 +73,7 @@ def dequantize_linear(
 
 @reference("DynamicQuantizeLinear", since=11)
 def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
-    """The codes, the scale and the zero point. The range always includes zero."""
+    """Return uint8 codes, their scale and their zero point. The range always includes zero."""
     low, high = x.min(initial=0), x.max(initial=0)
     scale = np.asarray(1 if high == low else (high - low) / 255, x.dtype)
     zero_point = encode(np.asarray(-low / scale), None, UINT8)
@@ -118,7 +111,7 @@ def encode(steps: Array, zero_point: Array | None, dtype: DType, saturate: int =
 
 
 def _spread(name: str, parameter: Array, x: Array, axis: int, block_size: int) -> Array:
-    """A parameter of the whole tensor, of each slice or of each block, set to broadcast to `x`."""
+    """Shape a per-tensor, per-axis or per-block parameter so that it broadcasts to `x`."""
     parameter = widen(parameter)
     if parameter.size == 1 and parameter.ndim <= 1:
         return parameter.reshape(())

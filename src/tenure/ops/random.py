@@ -1,4 +1,4 @@
-"""Random operators. They keep no state: whoever runs a node again gives it another `seed`."""
+"""Random operators. These keep no state: the caller gives each run of a node a new `seed`."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ def random_uniform(
     low: float = 0.0,
     seed: float | None = None,
 ) -> Array:
-    """A value that rounds to `high` becomes the one before it."""
+    """Draw from [low, high). A value that rounds to `high` becomes the one before it."""
     afford(shape, FLOAT64)
     values = np.asarray(low + (high - low) * _generator(seed).random(shape), BY_CODE[dtype])
     end = narrow(high, values)
@@ -59,7 +59,7 @@ def random_uniform_like(
 
 @reference("Bernoulli", since=15, deterministic=False)
 def bernoulli(x: Array, *, dtype: int = 0, seed: float | None = None) -> Array:
-    """The standard's function body draws a 1 with probability 1 - x, against its own text."""
+    """Draw 1 with probability x, as the standard's text says. Its function body uses 1 - x."""
     return np.asarray(_generator(seed).random(x.shape) < widen(x), BY_CODE.get(dtype, x.dtype))
 
 
@@ -109,7 +109,7 @@ def dropout_7(x: Array, *, ratio: float = 0.5) -> tuple[Array, Array]:
 
 
 def _generator(seed: float | None) -> "np.random.Generator | np.random.RandomState":
-    """NumPy promises a stream that never changes only for its older, slower generator."""
+    """Make a generator. With a seed it is the legacy one, whose stream NumPy never changes."""
     with atomic_import():
         from numpy.random import RandomState, default_rng
 

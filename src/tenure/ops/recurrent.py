@@ -1,4 +1,4 @@
-"""Recurrent layers. They differ in their cell, and share the walk along time."""
+"""RNN, GRU and LSTM, which differ in their cell and share the loop over time."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -52,6 +52,8 @@ class _Attributes(TypedDict, total=False):
 
 
 class Activation(NamedTuple):
+    """An activation function of a recurrent cell, with its parameters."""
+
     name: str
     parameters: tuple[tuple[str, float], ...]
     clip: float | None  # bounds its input
@@ -72,18 +74,18 @@ def activations_of(
     clip: float | None = None,
     **_: Any,
 ) -> list[tuple[Activation, ...]]:
-    """For each direction. An activation uses up an alpha or a beta only if it takes one."""
+    """The activations of each direction. Only one that takes an alpha or a beta consumes one."""
     usual, directions = _USUAL_ACTIVATIONS[operator], len(BACKWARDS[direction])
     names = activations or usual * directions
     if len(names) not in (len(usual) * directions, len(usual) * 2):  # RNN's default is a pair
         raise ValueError(f"it needs {len(usual) * directions} activations, but has {list(names)}")
     if clip is not None and not clip > 0:
         raise ValueError(f"clip must be positive, but is {clip}")
-    spellings = {name.lower(): name for name in _ACTIVATIONS}
+    names_by_lower = {name.lower(): name for name in _ACTIVATIONS}
     given = {"alpha": iter(activation_alpha), "beta": iter(activation_beta)}
     found = []
     for position, name in enumerate(names):
-        if (known := spellings.get(name.lower())) is None:
+        if (known := names_by_lower.get(name.lower())) is None:
             raise ValueError(f"activation {name!r} is not one of {list(_ACTIVATIONS)}")
         defaults = _ACTIVATIONS[known][1].items()
         parameters = tuple((key, next(given[key], default)) for key, default in defaults)
@@ -93,7 +95,7 @@ def activations_of(
 
 
 class _Layer(NamedTuple):
-    """One direction's share of the parameters that a cell uses."""
+    """The parameters that a cell uses in one direction."""
 
     recurrence: Array  # (hidden, gates * hidden)
     bias: Array
@@ -101,7 +103,7 @@ class _Layer(NamedTuple):
     activations: tuple[Activation, ...]
 
 
-# From a layer, the input's term for each gate, and the states, to the next states.
+# A cell takes a layer, the input's term for each gate, and the states. It gives the next states.
 _Cell: TypeAlias = Callable[..., tuple[Array, ...]]
 
 
@@ -198,7 +200,7 @@ def _recur(
     sequence_lens: Array | None,
     p: Array | None = None,
 ) -> tuple[Array, ...]:
-    """Outputs past the end of a sequence are zero, and so are the final states of an empty one."""
+    """Run a cell over time. Outputs past a sequence's end, and an empty one's states, are zero."""
     check_same_dtype(x, w, r, b, p, *initial.values())
     if x.ndim != 3 or r.ndim != 3:
         raise ValueError(f"X and R must have rank 3, but have shapes {x.shape} and {r.shape}")

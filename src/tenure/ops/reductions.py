@@ -75,7 +75,7 @@ def reduce_l1(x: Array, axes: Axes) -> ArrayLike:
 
 @_reduction("ReduceL2")
 def reduce_l2(x: Array, axes: Axes) -> ArrayLike:
-    """The squares overflow and underflow, as in the standard's function body and in onnxruntime."""
+    """The Euclidean norm. Its squares may overflow or underflow, as in ONNX and onnxruntime."""
     terms = as_float(x)
     return np.sqrt(narrow(_sum(terms * terms, axes), terms))
 
@@ -165,7 +165,7 @@ def log_cum_sum_exp(x: Array, *, axis: int = 0) -> Array:
 def top_k(
     x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
-    """Always sorted. Among equals the lower index comes first, and NaN is the largest value."""
+    """The best `k`, always sorted. The lower index wins a tie, and NaN is the largest value."""
     axis = resolve_axis(axis, x.ndim)
     length, count = x.shape[axis], int(scalar("K", k))
     if not 0 <= count <= length:
@@ -182,7 +182,7 @@ def top_k(
 
 
 def _contenders(rows: Array, count: int, largest: int) -> Array:
-    """Positions in each row, in order, that include its best `count` and all that tie with them."""
+    """The positions in each row, in order, that include its best `count` and all their ties."""
     length = rows.shape[-1]
     if not rows.size or not count:
         return np.empty((*rows.shape[:-1], count), INT64)

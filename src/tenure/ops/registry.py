@@ -17,10 +17,12 @@ Attributes: TypeAlias = Mapping[str, Any]
 DTypeRule: TypeAlias = Callable[[Sequence[DType | None], Attributes], Sequence[DType | None]]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-OWN_DOMAIN = "tenure"  # operators that rewrites and lowering introduce
+OWN_DOMAIN = "tenure"  # the domain of operators that rewrites and lowering introduce
 
 
 class OperatorId(NamedTuple):
+    """One version of an operator: its domain, its name and its first opset."""
+
     domain: str
     name: str
     since: int
@@ -28,7 +30,7 @@ class OperatorId(NamedTuple):
 
 @dataclass(frozen=True)
 class Operator:
-    """What one version of an operator means.
+    """The reference implementation of one version of an operator.
 
     `function` takes inputs by position (None for an omitted one) and attributes by keyword, and
     returns an array, or a tuple with one entry per output. Attributes are plain: int, float, str,
@@ -46,7 +48,7 @@ class Operator:
 
     @lazy
     def keywords(self) -> Mapping[str, object]:
-        """The annotation of each attribute that it names."""
+        """The type annotation of each attribute that the function takes."""
         found = {p.name: p.annotation for p in self._parameters if p.kind is p.KEYWORD_ONLY}
         for rest in (p for p in self._parameters if p.kind is p.VAR_KEYWORD):
             found |= get_type_hints(*get_args(rest.annotation)) if _is_unpacked(rest) else {}
@@ -54,7 +56,7 @@ class Operator:
 
     @lazy
     def takes_only_tensors(self) -> bool:
-        """Whether its annotations say so."""
+        """Whether every input is annotated as a tensor."""
         inputs = [p for p in self._parameters if p.kind < p.KEYWORD_ONLY]
         return bool(inputs) and all(p.annotation in (Array, Array | None) for p in inputs)
 
@@ -104,9 +106,9 @@ def reference(
 ) -> Callable[[Function], Function]:
     """Register an operator for opset `since` and later, until another entry takes over.
 
-    `choices` lists the supported values of attributes, so that others are refused at load.
-    `dtypes` is for an operator that ONNX has no schema for. From those of the inputs, and the
-    attributes, it gives those of the outputs. By default, each has that of the first input.
+    `choices` lists the supported values of attributes, so that others are refused at load. `dtypes`
+    is for an operator that ONNX has no schema for: it maps the input dtypes and the attributes to
+    the output dtypes. By default, each output has the dtype of the first input.
     """
 
     def register(function: Function) -> Function:
@@ -120,7 +122,7 @@ def reference(
 
 @cache
 def load_families() -> None:
-    """A plan from the cache may need none of them, so this waits until one is looked for."""
+    """Import the operator modules. This waits for the first lookup: a cached plan may need none."""
     import_families(__package__)
 
 

@@ -23,7 +23,7 @@ from tenure.ops.resize_taps import (
     source_positions,
 )
 
-# Those of all opsets, since converters mix them and onnxruntime lets them.
+# The choices of all opsets, since converters mix them and onnxruntime allows that.
 _CHOICES = {
     "mode": ("nearest", "linear", "cubic"),
     "nearest_mode": (*ROUNDINGS, ""),
@@ -157,7 +157,7 @@ def _regions(roi: Array | None, count: int) -> list[tuple[float, float]]:
 
 
 def _sample(x: Array, stretch: Stretch, pixels: Array) -> Array:
-    """Pixels beyond an edge repeat the edge."""
+    """Gather pixels along the resized axis. Those beyond an edge repeat the edge."""
     return np.asarray(x.take(np.clip(pixels, 0, stretch.original - 1).astype(int), stretch.axis))
 
 

@@ -32,7 +32,7 @@ _MAX_DENOMINATOR = 10_000
 
 
 class Stretch(NamedTuple):
-    """What becomes of one axis. The scale is exact, so that ties between pixels are true ties."""
+    """The resizing of one axis. The scale is exact, so that ties between pixels are true ties."""
 
     axis: int
     original: int
@@ -139,7 +139,7 @@ def nearest_pixels(stretch: Stretch, positions: Array, transformation: str, roun
 def filter_taps(
     stretch: Stretch, positions: Array, mode: str, width: float, a: float, exclude_outside: int
 ) -> tuple[Array, Array]:
-    """The pixels around each position, and their weights in a filter that `width` widens."""
+    """The pixels around each position, and their weights in a filter stretched by `width`."""
     taps = count_taps(mode, width)
     afford((taps, max(len(positions), 1)), FLOAT64)
     pixels = np.floor(positions - RADII[mode] * width) + 1 + np.arange(taps)[:, None]

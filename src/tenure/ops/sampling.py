@@ -1,4 +1,4 @@
-"""Operators that read images between their pixels."""
+"""Operators that sample images at fractional coordinates."""
 
 import itertools
 import math
@@ -35,7 +35,7 @@ def grid_sample(
     mode: str = "linear",
     padding_mode: str = "zeros",
 ) -> Array:
-    """`grid` is (N, *points, axes). It lists the last axis first, with -1 and 1 for the edges."""
+    """Sample `x` at `grid`, (N, *points, axes), which lists the last axis first, from -1 to 1."""
     check_rank("the input", x, at_least=3)
     mode = mode.removeprefix("bi")
     if grid.ndim != x.ndim or (len(grid), grid.shape[-1]) != (len(x), x.ndim - 2):
@@ -47,7 +47,7 @@ def grid_sample(
     for axis, length in enumerate(x.shape[2:]):
         span = length - 1 if align_corners else length
         positions = ((points[..., -1 - axis] + 1) * span - (span - length + 1)) / 2
-        if mode != "cubic":  # which pads each of its pixels instead
+        if mode != "cubic":  # cubic mode pads each of its pixels instead
             positions = _padded(positions, length, span, padding_mode)
         taps.append(
             [(_padded(p, length, span, padding_mode), w) for p, w in _taps(positions, mode)]
@@ -134,7 +134,7 @@ def _taps(positions: Array, mode: str) -> list[Tap]:
 
 
 def _padded(positions: Array, length: int, span: int, padding_mode: str) -> Array:
-    """The positions that these stand for. `span` is the distance between the mirrors."""
+    """Map positions outside an axis by the padding mode. `span` is the gap between the mirrors."""
     if padding_mode == "reflection" and span:
         low = (length - 1 - span) / 2
         inside = (positions >= 0) & (positions <= length - 1)
@@ -153,7 +153,7 @@ def _blend(x: Array, taps: Sequence[Sequence[Tap]]) -> Array:
 
 
 def _read(x: Array, pixels: Sequence[Array]) -> Array:
-    """(N, C, points) of (N, C, *lengths), given (N, points) for each axis. Outside is zero."""
+    """Gather (N, C, points) from `x`, given (N, points) for each axis. Outside pixels are zero."""
     shape = (*x.shape[:2], pixels[0].shape[1])
     afford(shape, x.dtype)
     inside, flat = np.array(True), np.zeros((), INT64)

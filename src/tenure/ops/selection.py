@@ -12,7 +12,7 @@ from tenure.ops.registry import reference
 
 @reference("Compress", since=9)
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
-    """What the condition does not reach is dropped, and so is a condition past the end."""
+    """Select slices by a condition. The longer of the axis and the condition is truncated."""
     if condition.ndim != 1:
         raise ValueError(f"the condition must be a vector, but has shape {condition.shape}")
     x, axis = _along(x, axis)
@@ -27,7 +27,7 @@ def unique(
     x, axis = _along(x, axis)
     afford([x.shape[axis]], INT64)
     keys = widen(x)
-    if x.ndim > 1:  # NumPy compares rows only of numbers, so each element gives way to its rank
+    if x.ndim > 1:  # NumPy compares only numeric rows, so elements are replaced by their ranks
         ranks = np.unique(keys, return_inverse=True)[1].reshape(x.shape)
         width = x.size and x.size // x.shape[axis]
         keys = np.moveaxis(ranks, axis, 0).reshape(x.shape[axis], width)
@@ -63,7 +63,7 @@ def tensor_scatter(
     axis: int = -2,
     mode: str = "linear",
 ) -> Array:
-    """Writes each batch entry of `update` into a copy of `cache`, from its own index on."""
+    """Write each batch entry of `update` into a copy of `cache`, from its own index on."""
     check_same_dtype(cache, update)
     axis = resolve_axis(axis, cache.ndim)
     if not axis or update.ndim != cache.ndim:
@@ -85,5 +85,5 @@ def tensor_scatter(
 
 
 def _along(x: Array, axis: int | None) -> tuple[Array, int]:
-    """Without an axis, the tensor counts as a vector."""
+    """Resolve an optional axis. Without one, the tensor is flattened."""
     return (x.ravel(), 0) if axis is None else (x, resolve_axis(axis, x.ndim))

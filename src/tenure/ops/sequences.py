@@ -37,7 +37,7 @@ def sequence_at(sequence: list[Array], position: Array) -> Array:
 def sequence_insert(sequence: list[Array], x: Array, position: Array | None = None) -> list[Array]:
     check_same_dtype(*sequence[:1], x)
     index = len(sequence) if position is None else _index(sequence, position, last=len(sequence))
-    if len(sequence).bit_count() <= 2:  # now and then, or a long loop would spend its time here
+    if len(sequence).bit_count() <= 2:  # only now and then, or this would dominate a long loop
         afford([sum(tensor.size for tensor in (*sequence, x))], x.dtype)
     return [*sequence[:index], x, *sequence[index:]]
 
@@ -52,7 +52,7 @@ def sequence_erase(sequence: list[Array], position: Array | None = None) -> list
 def split_to_sequence(
     x: Array, split: Array | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Array]:
-    """`split` is the length of every part but the last, or lists the length of each."""
+    """Split into a sequence. `split` is the length of all parts but the last, or lists each."""
     axis = resolve_axis(axis, x.ndim)
     if split is not None and split.shape == (0,) and x.shape[axis]:
         split = None  # as in onnxruntime
@@ -98,7 +98,7 @@ def optional_get_element(content: Any) -> Any:
 
 
 def _index(sequence: list[Array], position: Array, last: int) -> int:
-    """A position counted from the front."""
+    """Check a position in a sequence, and make it non-negative."""
     index, count = int(scalar("position", position)), len(sequence)
     if not -count <= index <= last:
         raise InvalidArgument(f"position {index} is out of range for a sequence of {count} tensors")

@@ -38,7 +38,7 @@ def size_of(x: Array) -> Array:
 
 @reference("Reshape", since=5)
 def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
-    """-1 stands for whatever length is left, and 0, without `allowzero`, for the input's own."""
+    """Reshape. -1 takes the remaining length, and 0, without `allowzero`, the input's own."""
     requested = list(integers("shape", shape))
     problem = f"cannot reshape {x.shape} to {requested}"
     if min(requested, default=0) < -1 or requested.count(-1) > 1:
@@ -65,7 +65,7 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
 
 @reference("Squeeze")
 def squeeze_1(x: Array, *, axes: Sequence[int] | None = None) -> Array:
-    """As in onnxruntime, an empty list of axes counts as none, and an axis may be named twice."""
+    """Drop axes of length 1. As in onnxruntime, an empty list means all, and axes may repeat."""
     if not axes:
         return x.squeeze()
     resolved = tuple({resolve_axis(axis, x.ndim) for axis in axes})
@@ -115,8 +115,8 @@ def tile(x: Array, repeats: Array) -> Array:
 
 @reference("Concat", since=4)
 def concat(*inputs: Array, axis: int) -> Array:
-    """An input that adds nothing need not fit the others, as a Loop of no turns may not."""
-    check_same_dtype(*(x for x in inputs if x.dtype != object))  # symbolic sizes join plain ones
+    """Concatenate. An empty input need not fit the others, since an empty Loop's output may not."""
+    check_same_dtype(*(x for x in inputs if x.dtype != object))  # symbolic sizes may mix in
     afford((sum(x.size for x in inputs),), inputs[0].dtype)  # one input may be named many times
     leader = next((x for x in inputs if x.size), inputs[0])
     axis = resolve_axis(axis, leader.ndim)
@@ -151,7 +151,7 @@ def split_13(
 def split(
     x: Array, parts: Array | None = None, *, num_outputs: int, axis: int = 0
 ) -> tuple[Array, ...]:
-    """Equal parts need no longer divide the axis: the last is smaller."""
+    """Split from opset 18 on, where equal parts need not divide the axis: the last is smaller."""
     if num_outputs < 1:
         raise ValueError(f"num_outputs must be positive, but is {num_outputs}")
     afford_arrays(num_outputs)

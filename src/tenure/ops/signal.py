@@ -9,8 +9,8 @@ from tenure.ops.arguments import check_same_dtype, check_shape, positive, resolv
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import reference
 
-# Exporters spell atan2 with `imaginary > 0`, which gives a negative real number the phase -pi. So
-# STFT tilts its real bins by this much, and they get +pi, as in the model's own framework.
+# Exporters decompose atan2 with `imaginary > 0`, which gives a negative real number the phase -pi.
+# So STFT tilts its real bins by this much, and they get +pi, as in the model's framework.
 TILT = 2.0**-50
 
 
@@ -23,7 +23,7 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Array:
-    """With `onesided`, the signal is real, and its spectrum lacks the mirrored half."""
+    """The Fourier transform. With `onesided`, the signal is real, and has only half a spectrum."""
     signal = _numbers(x)
     along = resolve_axis(-2 if axis is None else int(scalar("axis", axis)), x.ndim)
     if along == signal.ndim:
@@ -55,9 +55,9 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Array:
-    """(batch, frames, bins, 2). PyTorch exports a real signal without its last axis."""
+    """The short-time Fourier transform, as (batch, frames, bins, 2)."""
     check_same_dtype(x, window)
-    if x.ndim not in (2, 3):
+    if x.ndim not in (2, 3):  # PyTorch exports a real signal without its last axis
         raise ValueError(f"the signal must be (batch, length, 1 or 2), but has shape {x.shape}")
     signal = widen(x) if x.ndim == 2 else _numbers(x)
     if frame_length is None:
@@ -87,10 +87,9 @@ def mel_weight_matrix(
     *,
     output_datatype: int = 1,
 ) -> Array:
-    """Each column is a triangle whose corners lie on whole bins, evenly spaced in mels.
+    """A mel filter bank: each column is a triangle with corners on whole bins, even in mels.
 
-    As in the standard's example, the spacing is such that the last corner falls one step short of
-    the upper edge.
+    As in the standard's example, the last corner falls one step short of the upper edge.
     """
     bands, length = positive("num_mel_bins", num_mel_bins), positive("dft_length", dft_length)
     rate = positive("sample_rate", sample_rate)

@@ -56,7 +56,7 @@ def pad(
     *,
     mode: PadMode = "constant",
 ) -> Array:
-    """Negative pads remove elements, before any is reflected, repeated or wrapped."""
+    """Pad a tensor. Negative pads remove elements, before any is reflected, repeated or wrapped."""
     named = range(x.ndim) if axes is None else resolve_axes(integers("axes", axes), x.ndim)
     amounts = integers("pads", pads[0] if pads.shape[:-1] == (1,) else pads)
     if len(amounts) != 2 * len(named):

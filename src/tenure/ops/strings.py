@@ -29,7 +29,7 @@ def _characters(x: Array, other: Array) -> int:
 
 @reference("StringSplit", since=20)
 def string_split(x: Array, *, delimiter: str = "", maxsplit: int = -1) -> tuple[Array, Array]:
-    """The pieces, padded with empty strings, and how many there are."""
+    """Split strings, and return the pieces, padded with empty strings, and their counts."""
     rows = [text.split(delimiter or None, maxsplit) for text in x.flat]
     counts = np.fromiter(map(len, rows), INT64, x.size)
     width = counts.max(initial=0)
@@ -54,7 +54,7 @@ def string_normalizer(
     locale: str = "",
     stopwords: Sequence[str] = (),
 ) -> Array:
-    """If no string is left, the result is a single empty one."""
+    """Drop stop words and change case. If no string is left, the result is one empty string."""
     if x.ndim not in (1, 2) or x.shape[:-1] not in ((), (1,)):
         raise ValueError(f"the input must have shape (C,) or (1, C), but has shape {x.shape}")
     turkic = _TURKIC.match(locale) is not None
@@ -72,13 +72,13 @@ def string_normalizer(
 
 
 def _lower(text: str, turkic: bool) -> str:
-    """Letter for letter, as in C. Python would look at the context of Σ, and make two of İ."""
+    """Lowercase letter by letter, as C does. Python would read Σ in context, and expand İ."""
     text = text.replace("I", "\N{LATIN SMALL LETTER DOTLESS I}") if turkic else text
     return text.replace("İ", "i").replace("Σ", "\N{GREEK SMALL LETTER SIGMA}").lower()
 
 
 def _upper(text: str, turkic: bool) -> str:
-    """Letter for letter, so ß stays."""
+    """Uppercase letter by letter, so that ß stays one letter."""
     text = text.replace("i", "İ") if turkic else text
     if len(upper := text.upper()) == len(text):
         return upper

@@ -1,4 +1,4 @@
-"""What each tap of a sliding window reads: the common ground of convolution and pooling."""
+"""The input that each tap of a sliding window reads, for both convolution and pooling."""
 
 import itertools
 import math
@@ -16,17 +16,17 @@ AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 
 
 def plain_sizes(slide: Slide) -> tuple[int, int, int]:
-    """`before`, `after` and `windows`, which are never symbolic for an actual array."""
+    """A slide's `before`, `after` and `windows` as integers, which they are for a real array."""
     return cast(tuple[int, int, int], (slide.before, slide.after, slide.windows))
 
 
 def tap_slices(taps: int, dilation: int, windows: int, stride: int) -> list[slice]:
-    """For each tap along a padded axis, the positions that it visits."""
+    """The positions that each tap visits along a padded axis."""
     return [slice(tap * dilation, tap * dilation + windows * stride, stride) for tap in range(taps)]
 
 
 def tap_views(x: Array, geometry: Sequence[Slide], fill: float) -> list[Array]:
-    """For each tap in row-major order, what it reads of (N, C, *lengths), as (N, C, *windows)."""
+    """A view (N, C, *windows) of `x`, (N, C, *lengths), for each tap in row-major order."""
     margins = [(0, 0), (0, 0)]
     afford_arrays(math.prod(slide.taps for slide in geometry))
     slices = []

@@ -1,4 +1,4 @@
-"""Where the windows of a convolution or a pooling lie, for plain and symbolic sizes alike."""
+"""The geometry of convolution and pooling windows, for both plain and symbolic sizes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
@@ -15,15 +15,19 @@ class Spacing(TypedDict, total=False):
 
 
 class Window(Spacing, total=False):
+    """The attributes of a window that may be padded automatically."""
+
     auto_pad: str
 
 
 class Pooling(Window, total=False):
+    """The attributes of a pooling window."""
+
     ceil_mode: int
 
 
 class Slide(NamedTuple):
-    """One spatial axis. Tap t of window w reads position `w * stride - before + t * dilation`."""
+    """The windows on one axis. Tap t of window w reads `w * stride - before + t * dilation`."""
 
     taps: int
     stride: int

@@ -1,7 +1,7 @@
-"""Winograd's minimal filtering, by way of Toom and Cook.
+"""The weight transforms and error bounds of Winograd's minimal filtering (Toom-Cook).
 
 A correlation of `taps` weights gives `outputs` results from `outputs + taps - 1` products. Both
-sides are taken to that many *points*, multiplied there, and the results are brought back.
+sides are transformed to that many *points* and multiplied, and the results are transformed back.
 """
 
 from functools import reduce
@@ -13,24 +13,24 @@ from numpy.polynomial import polynomial
 from tenure.core.dtypes import FLOAT32, Array
 from tenure.ops.registry import OWN_DOMAIN, reference
 
-# By the number of points. They keep rounding small, and make every coefficient exact.
+# Interpolation points, by their number. These keep rounding small and every coefficient exact.
 _MAGNITUDES = {4: (1.0,), 6: (0.625, 1.5), 7: (0.5, 1.0, 2.0), 8: (0.5, 1.0, 2.0)}
 
 # Within these, a sum of inputs times their channels' bounds neither overflows nor underflows.
 MIN_MAGNITUDE, MAX_MAGNITUDE = 2.0**-40, 2.0**80
-_MAX_BOUND = 2.0**40  # and the least is 1
+_MAX_BOUND = 2.0**40  # the smallest upper bound is 1
 _MAX_WEIGHT = 2.0**24
-_MAX_FILTER_SPREAD = 64  # of a channel's largest share in a filter over its smallest
-_MAX_TAP_SPREAD = 16  # of the mean tap over the weakest
+_MAX_FILTER_SPREAD = 64  # a channel's largest share in a filter, over its smallest
+_MAX_TAP_SPREAD = 16  # the mean tap, over the weakest
 _NEGLIGIBLE = 2.0**-12  # a weight, over the sum of its kernel
-_MAX_NEGLIGIBLE_SHARE = 1 / 16  # with more, all the values of a sparse window may meet such weights
+_MAX_NEGLIGIBLE_SHARE = 1 / 16  # with more, a sparse window may see only negligible weights
 _FIXED_POINT_BITS = 8
 
 
 class Filtering(NamedTuple):
-    """Along one axis. The points are each of `magnitudes` with both signs, maybe 0, and infinity.
+    """The transform along one axis, at plus and minus `magnitudes`, perhaps 0, and infinity.
 
-    A kernel of more `length` than `taps` is cut into pieces, with zeros after its end.
+    A kernel whose `length` exceeds `taps` is cut into pieces, and padded with zeros.
     """
 
     outputs: int = 1
@@ -60,13 +60,13 @@ class Filtering(NamedTuple):
         return pairs + [0.0] * (self.points - 1 - len(pairs))
 
     def vanishing(self, *others: float) -> list[float]:
-        """Coefficients of the polynomial that is zero at all finite points but these."""
+        """The coefficients of the polynomial that is zero at all finite points but `others`."""
         roots = [point for point in self.finite_points if point not in others]
         coefficients: list[float] = polynomial.polyfromroots(roots).tolist()
         return coefficients
 
     def weighting(self) -> Array:
-        """(points, taps): takes the weights to the points."""
+        """The (points, taps) matrix that transforms weights to the points."""
         powers = np.arange(self.taps)
         rows = [p**powers / polynomial.polyval(p, self.vanishing(p)) for p in self.finite_points]
         return np.array([*rows, powers == self.taps - 1], np.float64)
@@ -74,7 +74,7 @@ class Filtering(NamedTuple):
 
 @reference("WinogradWeights", domain=OWN_DOMAIN)
 def winograd_weights(weights: Array, *, axes: tuple[Filtering, ...]) -> Array:
-    """(taps..., channels, filters) to (points * pieces * channels, filters).
+    """Transform (taps..., channels, filters) to (points * pieces * channels, filters).
 
     Only the last axis may have several pieces.
     """
@@ -90,12 +90,12 @@ def winograd_weights(weights: Array, *, axes: tuple[Filtering, ...]) -> Array:
 
 @reference("WinogradBounds", domain=OWN_DOMAIN)
 def winograd_bounds(weights: Array, *, of_codes: bool) -> Array:
-    """(taps..., channels, filters) to (2, channels): the most and least that a channel weighs.
+    """Bound each channel's weight in (taps..., channels, filters), as (upper, lower) by channels.
 
     An input can add rounding in proportion to the upper bound. The lower one says how much it is
     sure to add to every filter's own sum, so it falls to 0 for a channel that some filter ignores.
-    Infinite upper bounds send all patches to direct convolution. Weights `of_codes` may be whole
-    or pruned, since their results are rounded to whole numbers.
+    Infinite upper bounds send all patches to direct convolution. Weights `of_codes` may be whole or
+    pruned, since their results are rounded to whole numbers.
     """
     *_, channels, filters = weights.shape
     weights = weights.reshape(-1, channels, filters)
@@ -123,7 +123,7 @@ def winograd_bounds(weights: Array, *, of_codes: bool) -> Array:
 
 
 def _is_fixed_point(weights: Array, largest: Array) -> Array:
-    """For each filter, whether it is of whole numbers, or of a few bits such as 3/16.
+    """Whether each filter holds only whole numbers, or fractions of a few bits such as 3/16.
 
     Direct convolution sums such weights exactly, and models compare and truncate those sums.
     """
@@ -133,7 +133,7 @@ def _is_fixed_point(weights: Array, largest: Array) -> Array:
 
 
 def _tap_evenness(sums: Array) -> Array:
-    """For each column, 1 unless some tap is far below the mean, and 0 if one is zero."""
+    """Rate each column's taps: 1 unless some tap is far below the mean, and 0 if one is zero."""
     evenness: Array = _MAX_TAP_SPREAD * sums.min(0) * _reciprocal(sums.mean(0))
     return np.minimum(evenness, 1)
 

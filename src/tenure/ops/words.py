@@ -9,7 +9,7 @@ from tenure.ops.registry import OWN_DOMAIN, reference
 
 @reference("Centred", domain=OWN_DOMAIN)
 def centred(codes: Array, origin: Array, *, to: int, word: int) -> Array:
-    """`codes - origin` in a type that holds it, as words. Zeros fill the last of each row."""
+    """Pack `codes - origin`, in a type that holds it, into words. Rows are padded with zeros."""
     dtype, (*leading, depth) = BY_CODE[to], codes.shape
     each = BY_CODE[word].itemsize // dtype.itemsize
     result = np.zeros((*leading, -(-depth // each) * each), dtype)
@@ -27,9 +27,9 @@ def centred_sums(weights: Array, zero_points: Array) -> Array:
 
 @reference("LowBitWords", domain=OWN_DOMAIN)
 def low_bit_words(packed: Array, *, columns: int, bits: int) -> Array:
-    """MatMulNBits' weights as (words, columns).
+    """Repack MatMulNBits' weights as (words, columns).
 
-    Codes go round a word's four bytes, so that a shift and a mask give four that are neighbours.
+    Codes are interleaved over a word's four bytes, so that a shift and a mask give four neighbours.
     """
     fields = 8 // bits
     codes = unpacked(packed.reshape(columns, -1), bits, 1).reshape(columns, -1, 4).view(np.uint32)
@@ -41,6 +41,6 @@ def low_bit_words(packed: Array, *, columns: int, bits: int) -> Array:
 
 @reference("BlockParameters", domain=OWN_DOMAIN)
 def block_parameters(parameters: Array, *, columns: int, blocks: int, bits: int) -> Array:
-    """MatMulNBits' scales or zero points as (blocks, columns)."""
+    """Arrange MatMulNBits' scales or zero points as (blocks, columns)."""
     rows = parameters.reshape(columns, -1)
     return (unpacked(rows, bits, 1) if rows.dtype == UINT8 else rows)[:, :blocks].T

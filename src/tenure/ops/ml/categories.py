@@ -14,7 +14,7 @@ _MAX_SLOTS_PER_KEY = 8
 
 @reference("Lookup", domain=OWN_DOMAIN, dtypes=lambda inputs, _: [inputs[2]])
 def lookup(x: Array, keys: Array, values: Array) -> Array:
-    """`keys` are sorted. If there is one more value than keys, the last is for unknown elements."""
+    """Map elements by sorted `keys`. If there is an extra value, it is for unknown elements."""
     places = positions(x.reshape(-1), keys)
     if len(values) == len(keys) and (unknown := places == len(keys)).any():
         raise ValueError(f"the category {x.item(unknown.argmax())!r} is unknown")
@@ -22,7 +22,7 @@ def lookup(x: Array, keys: Array, values: Array) -> Array:
 
 
 def _mapped(x: Array, keys: Array, values: Array, *default: Any) -> Array:
-    """Of equal keys, the last counts."""
+    """Map elements from `keys` to `values`, or to a default. The last of equal keys counts."""
     if x.dtype != keys.dtype:
         given, known = ("string" if a.dtype == STRING else a.dtype for a in (x, keys))
         raise ValueError(f"its input is of {given}, but its keys are of {known}")
@@ -105,7 +105,7 @@ def label_encoder(
 def one_hot_encoder(
     x: Array, *, cats_strings: Strings = (), cats_int64s: Ints = (), zeros: int = 1
 ) -> Array:
-    """Floats are cut to integers. Without `zeros`, an unknown category is an error."""
+    """One-hot encode, truncating floats. Without `zeros`, an unknown category is an error."""
     keys = one_of("categories", strings=cats_strings, ints=cats_int64s)
     if x.dtype.kind == "f":  # what a cast makes of NaN depends on the CPU
         x = np.where(abs(x) < 2.0**63, x, -(2.0**63))

@@ -1,4 +1,4 @@
-"""The one form that all tree ensembles are brought into, and what it means.
+"""The common packed form of all tree ensembles, and its reference operator.
 
 A *link* leads to a branch by its number, or to a leaf by the complement of its number, which is
 negative. Branches and leaves may be shared, but links never form a cycle.
@@ -29,7 +29,7 @@ AGGREGATES: dict[str, tuple[np.ufunc, float]] = {
 
 
 class Mode(enum.IntEnum):
-    """As TreeEnsemble numbers them."""
+    """The test that a branch makes, numbered as in TreeEnsemble."""
 
     LEQ = 0
     LT = 1
@@ -41,18 +41,20 @@ class Mode(enum.IntEnum):
 
 
 class Branches(NamedTuple):
+    """The inner nodes of all trees, as parallel arrays."""
+
     modes: Array
     features: Array
-    splits: Array  # of the dtype that the forest computes in
+    splits: Array  # in the dtype that the forest computes in
     if_true: Array
     if_false: Array
     missing_is_true: Array
-    members: Array  # of all the sets
+    members: Array  # the members of all sets, end to end
     owners: Array  # the branch that each member belongs to
 
 
 class Votes(NamedTuple):
-    """A leaf has any number of these."""
+    """The weights that leaves give to targets, as parallel arrays. A leaf has any number."""
 
     leaves: Array
     targets: Array
@@ -60,7 +62,7 @@ class Votes(NamedTuple):
 
 
 class Forest:
-    """Everything that its arguments refer to exists. It refuses cycles itself."""
+    """A packed tree ensemble. The caller checks that all links exist, and this refuses cycles."""
 
     def __init__(
         self, branches: Branches, roots: Array, leaves: int, votes: Votes, targets: int
@@ -86,7 +88,7 @@ class Forest:
         return bool((starts - ends).cumsum()[:-1].all())
 
     def scores(self, x: Array, aggregate: str, weights: Array | None = None) -> Array:
-        """(rows, targets), and 0 for a target without votes. `weights` replace the votes' own."""
+        """Score rows as (rows, targets), with 0 for no votes. `weights` replace the votes' own."""
         how = "SUM" if aggregate == "AVERAGE" else aggregate
         combine, blank = AGGREGATES[how]
         # In boosting, each tree votes for one target, and its leaves need only one column.
@@ -124,9 +126,9 @@ def forest(
     targets: int,
     aggregate: str,
     has_missing: int,
-    steps: int,  # the most that a row takes, by which a provider can size its tasks
+    steps: int,  # the most steps that a row takes, by which a provider can size its tasks
 ) -> Array:
-    """`roots` is (groups, trees). A group's leaves go to the columns from its entry of `starts`."""
+    """Aggregate the leaves reached from `roots`, (groups, trees), into columns from `starts` on."""
     combine, blank = AGGREGATES[aggregate]
     afford((len(x), targets), x.dtype)
     result = np.full((len(x), targets), blank, x.dtype)
@@ -147,7 +149,7 @@ def forest(
 def _survey(
     branches: Branches, roots: Array, leaves: int, votes: Votes, targets: int
 ) -> tuple[Array, ...]:
-    """For each tree: its first and last target, the fewest that a leaf has, and its depth."""
+    """Find each tree's first and last target, the fewest targets of any leaf, and its depth."""
     least = np.zeros((len(branches.modes) + leaves, 4), INT64)  # by link: leaves count from the end
     voters, voted = ~votes.leaves, votes.targets
     least[:, :2] = targets, 0
@@ -162,7 +164,7 @@ def _survey(
 
 
 def _levels(branches: Branches) -> Iterator[Array]:
-    """All branches, each in a later level than those that lead to it."""
+    """Yield the branches level by level, each after all those that lead to it."""
     links = np.stack([branches.if_true, branches.if_false], 1)
     waiting = np.bincount(links[links >= 0], minlength=len(links))
     level = np.flatnonzero(waiting == 0)
@@ -177,10 +179,10 @@ def _levels(branches: Branches) -> Iterator[Array]:
 
 
 def _packed(branches: Branches) -> tuple[Array, int]:
-    """Branches that all ask whether a feature is at most a limit, and the words that each takes.
+    """Pack the branches as tests of `feature <= limit`. Return the words and a branch's stride.
 
-    Words are as wide as the limits, and links count in them. The first branch is all zeros, for a
-    kernel to idle on.
+    Words are as wide as the limits, and links are offsets in words. The first branch is all zeros,
+    for a kernel to idle on.
     """
     modes, features, splits, if_true, if_false, missing_is_true, _, _ = branches
     missing = np.where(missing_is_true | (modes == Mode.NEQ), if_true, if_false)
@@ -205,9 +207,9 @@ def _packed(branches: Branches) -> tuple[Array, int]:
 
 
 def _searches(branches: Branches, sets: Array) -> tuple[Array, ...]:
-    """Binary searches in place of the branches `sets`, which test for equality or membership.
+    """Turn the branches `sets`, which test for equality or membership, into binary searches.
 
-    Gives the link to each search, then the limit, feature and two links of each new branch. A
+    Returns the link to each search, then the limit, feature and two links of each new branch. A
     member has two limits, so a value is in its set if it is above an odd number of them.
     """
     single = sets[branches.modes[sets] != Mode.MEMBER]
@@ -240,7 +242,7 @@ def _searches(branches: Branches, sets: Array) -> tuple[Array, ...]:
 
 
 def _just_below(limits: Array) -> Array:
-    """Nothing is below minus infinity, as nothing is at most NaN."""
+    """The next lower floats. Minus infinity gives NaN, for which `x <= limit` is never true."""
     return np.where(limits == -np.inf, np.nan, np.nextafter(limits, -np.inf))
 
 
@@ -249,7 +251,7 @@ def _offsets(links: Array, stride: int) -> Array:
 
 
 def _grouped(roots: Array, starts: Array, filler: int) -> tuple[Array, Array]:
-    """Equal groups of trees that share a start, and the start of each. Trees keep their order."""
+    """Group the trees that share a start, evenly and in order. Return groups and their starts."""
     distinct, counts = np.unique(starts, return_counts=True)
     most = int(counts.max())
     together = -(-most // -(-most // MAX_GROUP_TREES))

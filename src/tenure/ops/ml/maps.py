@@ -1,4 +1,4 @@
-"""Between maps and tensors."""
+"""Operators that convert between maps and tensors."""
 
 from collections.abc import Mapping
 from itertools import repeat
@@ -35,7 +35,7 @@ def zip_map(
 def dict_vectorizer(
     x: Mapping[Any, Any], *, int64_vocabulary: Ints = (), string_vocabulary: Strings = ()
 ) -> Array:
-    """A dict does not say whether its floats are doubles. A plan knows, and uses `entries`."""
+    """Turn a dict into a row, with floats as float32. A plan knows the type, and uses Entries."""
     dtype = {str: STRING, int: INT64}.get(type(next(iter(x.values()), None)), FLOAT32)
     return entries(x, keys=string_vocabulary or int64_vocabulary, to=CODES[dtype])[None]
 
@@ -52,7 +52,7 @@ def entries(x: Mapping[Any, Any], *, keys: Ints | Strings, to: int) -> Array:
 def cast_map(
     x: Mapping[int, Any], *, cast_to: str = "TO_FLOAT", map_form: str = "DENSE", max_map: int = 1
 ) -> Array:
-    """The values in the order of their keys or, if SPARSE, each in the column of its key."""
+    """Turn a dict into a row, in the order of its keys or, if SPARSE, with keys as columns."""
     dtype = _CASTS[cast_to]
     columns = dict(zip(sorted(x), range(len(x)) if map_form == "DENSE" else sorted(x), strict=True))
     if min(columns.values(), default=0) < 0:

@@ -23,7 +23,7 @@ def array_feature_extractor(x: Array, indices: Array) -> Array:
 
 @reference("FeatureVectorizer", domain=DOMAIN)
 def feature_vectorizer(*inputs: Array, inputdimensions: Ints = ()) -> Array:
-    """Each input's rows are cut or padded with zeros to its entry of `inputdimensions`."""
+    """Join the inputs' rows, each cut or padded with zeros to its entry of `inputdimensions`."""
     check_lengths(len(inputs), "inputs", inputdimensions=inputdimensions)
     if min(inputdimensions) < 0:
         raise ValueError(f"inputdimensions {list(inputdimensions)} has a negative entry")
@@ -71,7 +71,7 @@ def scaler(x: Array, *, offset: Floats = (), scale: Floats = ()) -> Array:
 
 @traceable("Normalizer", choices={"norm": ("MAX", "L1", "L2")})
 def normalizer(x: Array, *, norm: str = "MAX") -> Array:
-    """MAX divides by the largest value, not the largest magnitude. A norm of 0 counts as 1."""
+    """Divide each row by its norm, unless that is 0. MAX is the largest value, not magnitude."""
     x = x.astype(FLOAT32)
     if norm == "MAX":
         size = np.where(np.isnan(x), -np.inf, x).max(-1, keepdims=True)
@@ -85,7 +85,7 @@ def normalizer(x: Array, *, norm: str = "MAX") -> Array:
 
 @traceable("CDist", domain="com.microsoft", choices={"metric": ("sqeuclidean", "euclidean")})
 def distances(a: Array, b: Array, *, metric: str = "sqeuclidean") -> Array:
-    """From each row of `a` to each row of `b`, by way of a matrix product as in onnxruntime."""
+    """The distances between the rows of `a` and of `b`, by a matrix product as in onnxruntime."""
     products = apply("Gemm", a, b, alpha=-2.0, transB=1)
     squares: Array = np.maximum(products + (a * a).sum(1, keepdims=True) + (b * b).sum(1), 0)
     return np.sqrt(squares) if metric == "euclidean" else squares
@@ -96,5 +96,5 @@ def _as_floats(x: Array) -> Array:
 
 
 def _fitting(x: Array, parameters: Sequence[object]) -> Array:
-    """`x`, checked against a list that has an entry for each feature, or one for all."""
+    """Return `x`, checked against a list with one entry per feature, or one for all."""
     return apply("tenure::Features", x, count=len(parameters)) if len(parameters) > 1 else x

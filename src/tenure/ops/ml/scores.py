@@ -1,4 +1,4 @@
-"""From a model's raw scores, which are (rows, columns), to its labels and its final scores."""
+"""Turning a model's raw scores, which are (rows, columns), into labels and final scores."""
 
 import math
 
@@ -8,7 +8,7 @@ from tenure.core.dtypes import FLOAT32, INT64, Array
 from tenure.ops.ml.tables import Floats, check_lengths
 from tenure.ops.ml.tracing import apply
 
-TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # as TreeEnsemble counts
+TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")  # in TreeEnsemble's order
 TRANSFORM_CHOICES = {"post_transform": TRANSFORMS}
 
 
@@ -22,7 +22,7 @@ def plus(scores: Array, columns: int, **named: Floats | Array) -> Array:
 
 
 def transformed(scores: Array, transform: str, columns: int) -> Array:
-    """onnxruntime leaves a lone score alone, unless the transform is PROBIT."""
+    """Apply a `post_transform`. As in onnxruntime, only PROBIT changes a single column."""
     if transform == "PROBIT":
         return _probit(scores)
     if transform == "NONE" or columns == 1:
@@ -35,14 +35,14 @@ def transformed(scores: Array, transform: str, columns: int) -> Array:
 
 
 def both_classes(score: Array, transform: str, *, is_share: bool) -> Array:
-    """The final scores of two classes from that of the second, which is a share or a margin."""
+    """The final scores of two classes, from the second's: a probability, or else a margin."""
     total = 1 if is_share and transform != "LOGISTIC" else 0
     scores = score * np.array([-1, 1], score.dtype) + np.array([total, 0], score.dtype)
     return scores if transform.startswith("SOFTMAX") else transformed(scores, transform, 2)
 
 
 def best_label(labels: Array, scores: Array) -> Array:
-    """The first of equals wins."""
+    """The label of each row's highest score. The first of equal scores wins."""
     return apply("Gather", labels, apply("ArgMax", scores, axis=1, keepdims=0))
 
 
@@ -53,7 +53,7 @@ def either_label(labels: Array, is_second: Array) -> Array:
 
 
 def _probit(p: Array) -> Array:
-    """Winitzki's approximation of the inverse error function, good to 0.2%, as onnxruntime's is."""
+    """The probit function by Winitzki's approximation, good to 0.2%, as in onnxruntime."""
     x, a = 2 * p.astype(FLOAT32) - 1, 0.147
     log = np.log((1 - x) * (1 + x))
     middle = 2 / (math.pi * a) + log / 2

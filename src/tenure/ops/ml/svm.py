@@ -58,10 +58,10 @@ def svm_classifier(
     classlabels_strings: Strings = (),
     post_transform: str = "NONE",
 ) -> tuple[Array, Array]:
-    """Each pair of classes has a contest, and the class that wins most is chosen.
+    """Classify one against one: each pair of classes votes, and the most votes win.
 
-    The scores are the margins of the contests, or with `prob_a` the probabilities of the classes.
-    Without support vectors, each class has a linear score.
+    The scores are the pairs' margins, or with `prob_a` the probabilities of the classes. Without
+    support vectors, each class has a linear score.
     """
     labels = one_of("class labels", strings=classlabels_strings, ints=classlabels_ints)
     classes, vectors = len(labels), sum(vectors_per_class)
@@ -89,14 +89,14 @@ def svm_classifier(
 
 
 def _similarities(x: Array, vectors: Floats, count: int, kernel: str, parameters: Floats) -> Array:
-    """(rows, support vectors)."""
+    """The kernel function of each row and each support vector, as (rows, support vectors)."""
     columns = np.ascontiguousarray(matrix("support_vectors", vectors, count).T)
     x = rows(x, len(columns)).astype(FLOAT32)
     parameters = parameters or (0, 0, 0)
     check_lengths(3, "parameters (gamma, coef0 and degree)", kernel_params=parameters)
     gamma, shift, degree = parameters
-    if kernel == "RBF":  # by differences, since a matrix product would lose the digits of near ones
-        gaps = columns - np.expand_dims(x, 2)  # a kernel follows the layout of the first
+    if kernel == "RBF":  # by differences, since a matrix product would cancel for close points
+        gaps = columns - np.expand_dims(x, 2)  # a kernel follows its first operand's layout
         nearness: Array = np.exp((gaps * gaps).sum(1) * -gamma)
         return nearness
     products: Array = x @ columns
@@ -107,7 +107,7 @@ def _similarities(x: Array, vectors: Floats, count: int, kernel: str, parameters
 
 
 def _margins(similarities: Array, weights: Array, vectors_per_class: Ints) -> Array:
-    """(rows, pairs). A support vector has a weight against each class other than its own."""
+    """The margins as (rows, pairs). A support vector has a weight against each other class."""
     classes, ends = len(vectors_per_class), np.cumsum(vectors_per_class)[:-1]
     if classes == 2:
         margin: Array = similarities @ weights
@@ -121,7 +121,7 @@ def _margins(similarities: Array, weights: Array, vectors_per_class: Ints) -> Ar
 
 
 def _votes(margins: Array, classes: int) -> Array:
-    """A contest counts for its second class, unless a positive margin moves it to the first."""
+    """Count votes. A pair votes for its first class if its margin is positive, else its second."""
     first, second = np.triu_indices(classes, 1)
     afford((len(first), classes), FLOAT32)
     ballots = np.eye(classes, dtype=FLOAT32)
@@ -138,7 +138,7 @@ def couple(odds: Array, *, classes: int) -> Array:
     shows in the third digit.
     """
     first, second = np.triu_indices(classes, 1)
-    wins = np.zeros((classes, classes, len(odds)), odds.dtype)  # rows last: all steps are on them
+    wins = np.zeros((classes, classes, len(odds)), odds.dtype)  # rows come last, to vectorise
     wins[first, second] = odds.T.clip(MIN_ODDS, 1 - MIN_ODDS)
     wins[second, first] = 1 - wins[first, second]
     q = -wins * wins.swapaxes(0, 1)

@@ -1,4 +1,4 @@
-"""Arrays from attributes, which are lists that must agree with each other."""
+"""Reading list attributes as arrays, and checking that they agree with each other."""
 
 from collections.abc import Sequence, Sized
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ Strings: TypeAlias = Sequence[str]
 
 
 def one_of(name: str, *, tensor: Array | None = None, **lists: Sequence[Any]) -> Array:
-    """The list that is given, of those called `strings`, `ints` and `floats`, or else `tensor`."""
+    """The one attribute that is given, of `strings`, `ints`, `floats` and `tensor`, as an array."""
     dtypes = {"strings": STRING, "ints": INT64, "floats": FLOAT32}
     given = [np.array(entries, dtypes[form]) for form, entries in lists.items() if entries]
     given += [] if tensor is None else [tensor.reshape(-1)]
@@ -40,7 +40,7 @@ def matrix(name: str, entries: Floats, height: int) -> Array:
 
 
 def positions(x: Array, keys: Array) -> Array:
-    """Where each element is among the sorted `keys`, or `len(keys)`. NaN matches NaN."""
+    """The position of each element among the sorted `keys`, or `len(keys)`. NaN matches NaN."""
     if not len(keys):
         return np.zeros(x.shape, INT64)
     places = keys.searchsorted(x)

@@ -15,8 +15,8 @@ from tenure.ops.registry import reference
 
 _UINT32 = np.dtype(np.uint32)
 _START_MARK, _END_MARK = "\x02", "\x03"
-# What converters write. Python's engine reads it as RE2 does, cannot backtrack on it, and finds
-# all matches in one call.
+# The pattern that converters write. Python's engine reads it as RE2 does, cannot backtrack on it,
+# and finds all matches in one call.
 _RUN_OF_A_CLASS = re.compile(r"\[(a-z|A-Z|0-9|_)+\]\+")
 
 
@@ -30,7 +30,7 @@ def tokenizer(
     separators: Strings = (),
     tokenexp: str = "",
 ) -> Array:
-    """Each string's tokens along a new last axis. They match `tokenexp`, or lie between separators.
+    """Tokenise strings along a new last axis, by matching `tokenexp` or splitting at separators.
 
     The separator "" and the expression "." stand for single characters.
     """
@@ -60,7 +60,7 @@ def tokenizer(
 
 
 def _find(text: bytes, pattern: Any, shortest: int) -> Iterator[str]:
-    """The leftmost matches, in turn. After one that is too short, it moves on by a character."""
+    """Yield the leftmost matches in turn. After one that is too short, advance one character."""
     position = 0
     while position < len(text) and (match := pattern.search(text, position)):
         start, position = match.span()
@@ -71,7 +71,7 @@ def _find(text: bytes, pattern: Any, shortest: int) -> Iterator[str]:
 
 
 def _split(text: str, separators: Sequence[Any], shortest: int) -> list[str]:
-    """By one separator after another. An empty match drops a character, as in onnxruntime."""
+    """Split by each separator in turn. An empty match drops a character, as in onnxruntime."""
 
     def pieces(text: bytes, pattern: Any) -> Iterator[str]:
         position = 0
@@ -88,7 +88,7 @@ def _split(text: str, separators: Sequence[Any], shortest: int) -> list[str]:
 
 def _next_character(text: bytes, position: int) -> int:
     position += 1
-    while position < len(text) and text[position] >> 6 == 0b10:  # it continues a character
+    while position < len(text) and text[position] >> 6 == 0b10:  # a UTF-8 continuation byte
         position += 1
     return position
 
@@ -117,7 +117,7 @@ def murmur_hash_3(x: Array, *, seed: int = 0, positive: int = 1) -> Array:
 
 
 def _murmur(words: Array, length: int, seed: int) -> Array:
-    """Of keys of `length` bytes, each a row that is filled up with zeros."""
+    """Hash keys of `length` bytes, each given as a row of words padded with zeros."""
     state = np.full(len(words), seed, _UINT32)
     for number, word in enumerate((_rotated(words * 0xCC9E2D51, 15) * 0x1B873593).T):
         state ^= word

@@ -1,8 +1,8 @@
-"""Lets one function be both an operator's reference and its spelling in other operators.
+"""Tracing, which lets one function be both an operator's reference and its decomposition.
 
-Called with arrays, it computes. Called with stand-ins, which `graph/definitions/ml.py` provides,
-its arithmetic on them becomes nodes, and the tables that it builds from attributes become
-constants. Such a function reads no element or size of an input, and never mixes dtypes.
+Called with arrays, the function computes. Called with stand-ins from `graph/definitions/ml.py`, its
+arithmetic becomes nodes, and the tables that it builds from attributes become constants. Such a
+function reads no element or size of an input, and never mixes dtypes.
 """
 
 import sys
@@ -18,6 +18,8 @@ TRACEABLE: set[str] = set()
 
 
 class StandIn(ABC):
+    """A graph value that takes the place of an array while a function is traced."""
+
     @abstractmethod
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> Array:
         """Add a node to the graph that this value belongs to."""
@@ -30,13 +32,13 @@ def traceable(
     domain: str = DOMAIN,
     choices: Mapping[str, Sequence[object]] | None = None,
 ) -> Callable[[Function], Function]:
-    """Like `reference`, for a function that takes stand-ins too."""
+    """Register an operator like `reference`, and mark its function as taking stand-ins too."""
     TRACEABLE.add(f"{domain}::{name}")
     return reference(name, since=since, domain=domain, choices=choices)
 
 
 def apply(operator: str, *inputs: Array, **attributes: Any) -> Array:
-    """The first output of another operator, in its newest form."""
+    """Apply the newest version of another operator, and return its first output."""
     if stand_ins := [x for x in inputs if isinstance(x, StandIn)]:
         return stand_ins[0].apply(operator, *inputs, **attributes)
     domain, _, name = operator.rpartition("::")
@@ -48,9 +50,9 @@ def apply(operator: str, *inputs: Array, **attributes: Any) -> Array:
 
 @reference("Features", domain=OWN_DOMAIN)
 def features(x: Array, *, count: int, spare: int = 0, matrix: int = 0) -> Array:
-    """The `count` features along the last axis, after which `spare` allows more.
+    """Take `count` features along the last axis. More are an error, unless `spare` is set.
 
-    With `matrix`, the input is one row or a list of them, and the result is a list.
+    With `matrix`, the input is one row or a matrix, and the result is a matrix.
     """
     if x.ndim < 1 or (matrix and x.ndim > 2):
         raise ValueError(f"it takes rows of features, but its input has shape {x.shape}")
@@ -60,5 +62,5 @@ def features(x: Array, *, count: int, spare: int = 0, matrix: int = 0) -> Array:
 
 
 def rows(x: Array, count: int, *, spare: bool = False) -> Array:
-    """A matrix of `count` columns. The reshape tells a plan so even if `x` has no known rank."""
+    """View `x` as a matrix of `count` columns. The reshape fixes a rank that may be unknown."""
     return apply("tenure::Features", x, count=count, spare=int(spare), matrix=1).reshape(-1, count)

@@ -27,7 +27,7 @@ from tenure.ops.ml.tables import (
 )
 from tenure.ops.ml.tracing import traceable
 
-_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")  # as TreeEnsemble counts
+_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")  # in TreeEnsemble's order
 _LEAF = -1
 _MODES = {"LEAF": _LEAF} | {f"BRANCH_{m.name}": m.value for m in Mode if m is not Mode.MEMBER}
 _MAX_FEATURES = 2**31 - 1
@@ -174,10 +174,11 @@ def tree_ensemble_classifier(
 def _binary(
     x: Array, forest: Forest, column: int, base: Array, labels: Array, transform: str
 ) -> tuple[Array, Array]:
-    """If the weights are all for one column, their sum speaks for the second class.
+    """The labels and scores of two classes, when all weights are for one column.
 
-    It is a margin if a weight is negative or the transform takes margins, and otherwise a share.
-    With two base values, the sum for column 0 is the first class's own score.
+    Their sum scores the second class. It is a margin if a weight is negative or the transform takes
+    margins, and otherwise a probability. With two base values, the sum for column 0 is the first
+    class's own score.
     """
     if len(base) > 2:
         check_lengths(2, "classes", base_values=base)
@@ -220,7 +221,7 @@ class _Nodes:
     def forest(
         self, x: Array, trees: Ints, names: Ints, targets: Ints, weights: Array, count: int
     ) -> Forest:
-        """With these votes. Those of branches are ignored, as in onnxruntime."""
+        """Build the forest with these votes. As in onnxruntime, a branch's votes are ignored."""
         lists = {"tree ids": trees, "node ids": names, "targets": targets}
         check_lengths(len(weights), "weights", **{f"the list of {k}": v for k, v in lists.items()})
         find, is_branch = _finder(self._trees, self._names), self._modes != _LEAF
@@ -252,7 +253,7 @@ class _Nodes:
 
 
 def _finder(all_trees: Array, all_names: Array) -> Callable[[Array, Array], Array]:
-    """A function from tree ids and node ids to places in the lists of all."""
+    """Make a function that maps tree ids and node ids to positions in the list of nodes."""
     known_trees, known_names = np.unique(all_trees), np.unique(all_names)
 
     def keys_of(trees: Array, names: Array) -> Array:
@@ -287,14 +288,14 @@ def _checked_forest(
 
 
 def _tests(count: int, features: Ints, missing_is_true: Ints) -> tuple[Array, Array]:
-    """For each node: the feature that it tests, and whether NaN passes."""
+    """The feature that each node tests, and whether NaN passes the test."""
     flags = np.array(missing_is_true, BOOL) if missing_is_true else np.zeros(count, BOOL)
     check_lengths(count, "nodes", nodes_featureids=features, nodes_missing_value_tracks_true=flags)
     return np.array(features, INT64), flags
 
 
 def _members(modes: Array, values: Array | None, dtype: DType) -> tuple[Array, Array]:
-    """The members of all sets, and the branch of each. NaN ends a set, and may end the last."""
+    """The members of all sets, and the branch of each. NaN ends a set, optionally for the last."""
     owners = np.flatnonzero(modes == Mode.MEMBER)
     members = np.empty(0, dtype) if values is None else values.reshape(-1).astype(dtype)
     ends = np.isnan(members)

@@ -1,1 +1,1 @@
-"""The kernels, a file per family. They know layouts and arithmetic, and no graph."""
+"""The CPU kernels, one file per family. Kernels know layouts and arithmetic, but not the graph."""

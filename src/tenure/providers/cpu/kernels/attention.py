@@ -1,9 +1,9 @@
-"""Fused attention, in memory that does not grow with the sequence.
+"""Fused attention, in memory that does not grow with the sequence length.
 
 A task takes one panel of queries, with a query in each lane, and works on the transposed problem:
-scores are keys @ queries.T, and results are values.T @ weights. Keys and values are then read where
-they lie, softmax needs no sums across lanes, and the weights come out as the panel that the
-second product wants. Keys are taken a block at a time, with a running peak and total.
+scores are keys @ queries.T, and results are values.T @ weights. So keys and values are read in
+place, softmax needs no sums across lanes, and the weights come out as the panel that the second
+product needs. Keys are taken a block at a time, with a running maximum and total.
 """
 
 import math
@@ -45,11 +45,11 @@ from tenure.providers.cpu.kernels.tiles import LINE, multiply_strided_tile, tile
 
 _BLOCK_KEYS = 96
 _MASKED = -1000.0  # a mask below this is meant to hide a key
-_UNDERFLOW = -110.0  # exp of anything less is zero
+_UNDERFLOW = -110.0  # exp of any lower number is zero
 
 
 def scratch_rows(key_depth: Size, value_depth: Size, lanes_: int) -> Size:
-    """How many panel rows a thread needs. Transposing goes by whole squares, hence the spare."""
+    """The panel rows of scratch that a thread needs, with spares to transpose whole squares."""
     return _BLOCK_KEYS + key_depth + value_depth + 2 * lanes_
 
 
@@ -68,9 +68,10 @@ def attention(
     zero_nan: bool,
     vectors: int,
 ) -> None:
-    """All are (batch..., positions, depth), but `mask` and `visible` are (batch..., keys, queries).
+    """Compute softmax(scale * queries @ keys.T + mask) @ values for one panel of queries.
 
-    Where `visible` is zero, the mask takes the place of the score.
+    `mask` and `visible` are (batch..., keys, queries), and the rest (batch..., positions, depth).
+    Where `visible` is zero, the mask replaces the score.
     """
     width = vectors * lanes()
     *batch, number = unravel(task.index, (*out.shape[:-2], ceil_div(out.shape[-2], width)))
@@ -125,7 +126,7 @@ def attention(
             again |= any_lane(broken)
         leave_if(~again)
 
-    totals = weights  # whose place is free now
+    totals = weights  # the weights are no longer needed, so their memory is reused
     for span, flags, softmax in zip(columns, dead, softmaxes, strict=True):
         totals.store(span, select(flags.value | (keys.shape[0] == 0), 1.0, softmax.total.value))
     _transpose_out(results, totals, out, width)
@@ -136,10 +137,10 @@ def _load_row(row: Tensor, span: Span) -> Value:
 
 
 class _MaskedTail:
-    """The last keys, which the mask hides from all of a task's queries: padding, or the future.
+    """The trailing keys that the mask hides from all of a task's queries: padding, or the future.
 
-    They are skipped, on the guess that their weights are exactly zero. A bound on their scores
-    shows afterwards whether they are. It is NaN if any of their keys or values is not finite.
+    The kernel skips these keys, assuming that their weights are exactly zero, and checks that
+    afterwards with a bound on their scores. The bound is NaN if a key or value is not finite.
     """
 
     def __init__(
@@ -178,7 +179,7 @@ class _MaskedTail:
         self._bounds = [multiply_add(norm.value, reach, ceiling) for norm in norms]
 
     def matters(self, peaks: Sequence[Value], queries: Index) -> Value:
-        """If so, nothing is skipped from now on."""
+        """Whether the skipped keys may have any weight. If so, the next pass skips none."""
         if self._has_mask:
             for column, bound, peak in zip(self._columns, self._bounds, peaks, strict=True):
                 doubtful = ~(bound - peak < _UNDERFLOW)
@@ -202,7 +203,7 @@ class _RunningSoftmax:
         return score
 
     def settle(self) -> Value:
-        """After seeing a block: the factor by which all that was summed before must shrink."""
+        """Finish a block's maximum, and return the factor that rescales all earlier sums."""
         peak = self.peak.value
         self._shift = select(peak == -math.inf, 0.0, peak)  # so far, every key is masked
         shrink = select(self._dead, 1.0, maths.decay(self._old_peak.value - self._shift))
@@ -217,7 +218,7 @@ class _RunningSoftmax:
 
 
 def _blocks(keys: Index) -> Iterator[tuple[Index, Index]]:
-    """Blocks of even size. Even no keys make one block, which sets the results to zero."""
+    """Loop over even blocks of keys. Zero keys give one block, which zeroes the results."""
     at_least_one = maximum(keys, 1)
     size = ceil_div(at_least_one, ceil_div(at_least_one, _BLOCK_KEYS))
     for first in loop(0, at_least_one, size):
@@ -225,7 +226,7 @@ def _blocks(keys: Index) -> Iterator[tuple[Index, Index]]:
 
 
 def _prefetch(line: Tensor) -> None:
-    """Heads lie interleaved, in rows too short for the hardware to see a stream."""
+    """Prefetch one head's row. Such interleaved rows are too short for the hardware prefetcher."""
     if isinstance(line.strides[0], int):
         for start in loop(0, line.shape[0], LINE):
             line[start].start.prefetch()
@@ -250,7 +251,7 @@ def _multiply(
 
 
 def _transpose_in(queries: Tensor, panel: Pointer, width: int) -> None:
-    """Lanes beyond the last query repeat it."""
+    """Transpose queries into a panel. Lanes beyond the last query repeat that query."""
     last = queries.shape[0] - 1
     for column in loop(0, width, lanes()):
         rows = [queries[minimum(column + lane, last)] for lane in range(lanes())]

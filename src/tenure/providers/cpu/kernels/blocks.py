@@ -1,4 +1,4 @@
-"""How work on rows and columns is cut into tasks: for the planner, and for the kernel."""
+"""Cutting rows and columns into tasks: sizing blocks when planning, and looping in a kernel."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,20 +8,20 @@ from tenure.core import sizes
 from tenure.core.sizes import Shape, Size
 from tenure.jit.language import Index, ceil_div, loop, minimum, unravel
 
-Block: TypeAlias = tuple[Index, Index]  # the height and width of a task's share
+Block: TypeAlias = tuple[Index, Index]  # the height and width of one task's work
 
 TASK_ELEMENTS = 8192  # some microseconds of work: worth handing over, and short enough to balance
 
 
 class Cut(NamedTuple):
-    """The height and width of each block, and how many blocks there are."""
+    """A division of work into blocks: their height and width, and their number."""
 
     block: tuple[Size, Size]
     blocks: Size
 
 
 def cut(shape: Shape, widest: Size = TASK_ELEMENTS, elements: Size = TASK_ELEMENTS) -> Cut:
-    """All axes of `shape` but the last count as rows."""
+    """Cut `shape` into blocks of about `elements`. All axes but the last count as rows."""
     width = sizes.clamp(shape[-1], 1, widest)
     height = sizes.maximum(1, elements // width)
     down = sizes.ceil_div(sizes.product(shape[:-1]), height)
@@ -29,7 +29,7 @@ def cut(shape: Shape, widest: Size = TASK_ELEMENTS, elements: Size = TASK_ELEMEN
 
 
 def even_share(total: Size, most: Size) -> Size:
-    """The size of the fewest pieces, all about alike, that have at most `most` each."""
+    """The piece size that cuts `total` into the fewest, nearly equal pieces of at most `most`."""
     return sizes.maximum(1, sizes.ceil_div(total, sizes.maximum(1, sizes.ceil_div(total, most))))
 
 
@@ -47,7 +47,7 @@ def rows(number: Index, height: Index, shape: Sequence[Index]) -> Iterator[tuple
 def rows_of_block(
     number: Index, shape: Sequence[Index], block: Block
 ) -> Iterator[tuple[tuple[Index, ...], Index, Index]]:
-    """Loop over one block of a `cut`: each row's coordinates, and its first and last column."""
+    """Loop over one block of a `cut`, yielding each row's coordinates, start column and stop."""
     (*leading, columns), (height, width) = shape, block
     down, across = unravel(number, (0, ceil_div(columns, width)))
     start = across * width

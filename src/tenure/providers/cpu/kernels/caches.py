@@ -14,7 +14,7 @@ def extend_cache(
     most: Index,
     block: Block,
 ) -> None:
-    """If no sequence ends beyond position `most`, all the rows that it reads exist."""
+    """Join `past` and `new` rows, padded with zeros. Fail if a sequence ends beyond `most`."""
     count = new.shape[2]
     for (sequence, head, position), first, stop in rows_of_block(task.index, out.shape, block):
         last = lasts[sequence].item()

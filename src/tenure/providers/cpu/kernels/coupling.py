@@ -1,4 +1,4 @@
-"""Class probabilities from those of pairs, step for step as in `ops/ml/svm.py`."""
+"""Multiclass probabilities from pairwise ones, in the same steps as `ops/ml/svm.py`."""
 
 from tenure.jit.language import (
     Index,
@@ -21,7 +21,7 @@ from tenure.providers.cpu.kernels.blocks import portion
 def couple(
     task: Task, out: Tensor, odds: Tensor, scratch: Tensor, height: Index, *, classes: int
 ) -> None:
-    """`scratch` has room for a matrix and a vector, for each thread."""
+    """Turn pairwise `odds` into class probabilities. Scratch holds a vector and a matrix."""
     qp = scratch[task.thread].start
     q = Tensor(qp + classes, (classes, classes), (classes, 1))
     for row in loop(*portion(task.index, height, out.shape[0])):

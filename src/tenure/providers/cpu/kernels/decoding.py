@@ -35,10 +35,7 @@ def decode_attention(
     scale: float,
     zero_nan: bool,
 ) -> None:
-    """All are (batch..., positions, depth), but `mask` and `visible` are (batch..., keys, queries).
-
-    Where `visible` is zero, the mask takes the place of the score.
-    """
+    """Compute attention for one query. The layouts and masks are those of `attention`."""
     *batch, number = unravel(task.index, out.shape[:-1])
     out, query = out[*batch, number], queries[*batch, number]
     keys, values = keys[*batch], values[*batch]

@@ -1,4 +1,4 @@
-"""The position of the largest or smallest element along a short axis, such as that of classes."""
+"""ArgMax and ArgMin along a short axis, such as that of classes."""
 
 from tenure.jit.language import Task, Tensor, Variable, kernel, loop, select, spans, splat
 from tenure.jit.maths import is_nan
@@ -7,7 +7,7 @@ from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 
 @kernel
 def search(task: Task, out: Tensor, x: Tensor, block: Block, *, largest: bool, last: bool) -> None:
-    """`x` is (..., choices, columns), and each lane has a column. NaN beats every number."""
+    """Find the best choice in each column of `x`, (..., choices, columns). NaN beats any number."""
     for row, start, stop in rows_of_block(task.index, out.shape, block):
         for span in spans(start, stop):
             best, place = Variable(x[row][0].load(span)), Variable(splat(0))

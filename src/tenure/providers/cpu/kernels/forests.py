@@ -1,8 +1,8 @@
-"""Tree ensembles, in the form that `ops/ml/forests.py` packs them in.
+"""Inference for tree ensembles, as packed by `ops/ml/forests.py`.
 
-A step down a tree waits for three loads in a row, and a CPU cannot predict its way. So a row goes
-down a group of trees at once, with no jump but the one that ends the descent. The code is scalar,
-since a vector's gather is no faster than its loads one by one.
+A step down a tree waits for three dependent loads, and its branch is unpredictable. So a row
+descends a group of trees at once, with no jump but the one that ends the descent. The code is
+scalar, since a vector gather is no faster than separate loads.
 """
 
 import operator
@@ -49,7 +49,7 @@ def forest(
     aggregate: str,
     has_missing: bool,
 ) -> None:
-    """A task takes `height` rows through one group after another, while that group is in cache."""
+    """Aggregate the leaves that `height` rows reach, a group of trees at a time, for the cache."""
     first = task.index * height
     last = minimum(first + height, out.shape[0])
     for row in loop(first, last):

@@ -25,7 +25,7 @@ from tenure.jit.language import (
 
 
 def larger(a: Value, b: Value) -> Value:
-    """NaN wins, on either side."""
+    """The elementwise maximum, which is NaN if either side is."""
     return select((b > a) | maths.is_nan(b), b, a)
 
 
@@ -34,7 +34,7 @@ def smaller(a: Value, b: Value) -> Value:
 
 
 def clip(x: Value, low: Value | None = None, high: Value | None = None, **bounds: float) -> Value:
-    """Older opsets give the bounds as attributes. An omitted one is the largest finite number."""
+    """Clip to bounds given as inputs or attributes. An omitted one is the type's finite limit."""
     limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
     x = maximum(x, bounds.get("min", limits.min)) if low is None else larger(x, low)
     return minimum(x, bounds.get("max", limits.max)) if high is None else smaller(x, high)
@@ -43,7 +43,7 @@ def clip(x: Value, low: Value | None = None, high: Value | None = None, **bounds
 def divide(a: Value, b: Value) -> Value:
     if a.dtype.kind != "i":
         return a / b
-    return select(b == -1, -a, a / select(b == -1, 1, b))  # the least integer over -1 would trap
+    return select(b == -1, -a, a / select(b == -1, 1, b))  # the lowest integer / -1 would trap
 
 
 def modulo(a: Value, b: Value, *, fmod: int) -> Value:
@@ -56,7 +56,7 @@ def modulo(a: Value, b: Value, *, fmod: int) -> Value:
 
 
 def shift(x: Value, amount: Value, *, direction: str) -> Value:
-    """An amount that is negative or too large shifts every bit out."""
+    """Shift bits left or right. A negative or too large amount shifts every bit out."""
     left, most = direction == "LEFT", 8 * x.dtype.itemsize - 1
     within = (amount >= 0) & (amount <= most)
     shifted: Value = (operator.lshift if left else operator.rshift)(x, select(within, amount, most))
@@ -91,7 +91,7 @@ def elu(x: Value, *, alpha: float) -> Value:
 
 
 def encode(steps: Value, zero_point: Value | None = None, *, to: int) -> Value:
-    """To codes of at most 16 bits, which end up as a float's low bits. NaN gets the lowest."""
+    """Quantise to codes of at most 16 bits, read from a float's low bits. NaN gets the lowest."""
     limits = np.iinfo(BY_CODE[to])
     low, high = maths.ROUNDER + limits.min, maths.ROUNDER + limits.max
     codes = steps + maths.ROUNDER
@@ -181,31 +181,34 @@ FUNCTIONS = FOR_ANY_DTYPE | FOR_INTEGERS | FOR_FLOAT32
 FOR_CODES: dict[str, Callable[..., Value]] = {"tenure::Decode": decode, "tenure::Encode": encode}
 _TERMS: dict[str, Callable[..., Value]] = FUNCTIONS | FOR_CODES | {"MultiplyAdd": _multiply_add}
 DIVISIONS = frozenset({"Div", "Mod"})
-_SHORT_FORMULA = 16
+_MAX_SHORT_TERMS = 16
 
 
 class Term(NamedTuple):
+    """One operator in a `Formula`."""
+
     operator: str
-    inputs: tuple[int | None, ...]  # positions among the values so far
+    inputs: tuple[int | None, ...]  # positions among the formula's earlier values
     attributes: tuple[tuple[str, Hashable], ...] = ()
 
 
 class Formula(NamedTuple):
-    """Values are the kernel's own result if it has one, the operands, and then each term's.
+    """A chain of elementwise operators, which a kernel applies to each vector.
 
-    The last value is the result, so a formula without terms copies.
+    Its values are numbered: the kernel's own result if it has one, the operands, and then each
+    term's result. The last value is the result, so a formula without terms copies.
     """
 
     terms: tuple[Term, ...] = ()
 
     @property
     def is_short(self) -> bool:
-        """Whether it is few enough instructions to be emitted for each vector of a tile."""
+        """Whether the formula is short enough to be emitted for each vector of a tile."""
         plain = all(term.operator not in FOR_FLOAT32 for term in self.terms)
-        return plain and len(self.terms) <= _SHORT_FORMULA
+        return plain and len(self.terms) <= _MAX_SHORT_TERMS
 
     def contracted(self, inputs: int) -> "Formula":
-        """With one rounding for each product that is added. It is given so many values."""
+        """Fuse each added product into a multiply-add. `inputs` values come before the terms."""
         products = {inputs + n: t.inputs for n, t in enumerate(self.terms) if t.operator == "Mul"}
 
         def contract(term: Term) -> Term:

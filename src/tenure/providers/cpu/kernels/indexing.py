@@ -1,7 +1,7 @@
-"""Kernels that follow indices, and running totals.
+"""Gather, scatter, interpolation and cumulative sums and products.
 
-A tensor that is addressed by indices comes with the shape of the others, and stride 0 along the
-addressed axes. Each of those has a `Lookup`.
+A tensor that is addressed by indices is passed with the shape of the other tensors, and stride 0
+along the addressed axes. A `Lookup` describes each addressed axis.
 """
 
 import operator
@@ -53,7 +53,7 @@ def interpolate(
     weights: tuple[Tensor, ...],
     block: Block,
 ) -> None:
-    """A weighted sum of gathers. The pixels come from `ResizeTaps`, which keeps them in range."""
+    """Compute a weighted sum of gathers. `ResizeTaps` has kept the pixel indices in range."""
     for row, start, stop in rows_of_block(task.index, out.shape, block):
         for column, places in _stretches(pixels, x, start, stop):
             sources = [_shifted(x[row], pixel[*row, column].item() * stride) for pixel in pixels]
@@ -74,7 +74,7 @@ def scatter(
     *,
     combine: str | None,
 ) -> None:
-    """Only updates along the first axis can meet, so they go in order."""
+    """Write or combine updates into `out`. Only the first axis can collide, so it runs in order."""
     first, end = task.stretch(updates.shape[0], most_steps)
     for row, start, stop in rows_of_block(task.index, updates.shape[1:], block):
         for i in loop(first, end):
@@ -116,7 +116,7 @@ def _addressed(
     start: Index,
     stop: Index,
 ) -> Iterator[tuple[Tensor, Place]]:
-    """Loop over part of a row. Yields each place, and the row of `x` that its indices name."""
+    """Loop over part of a row, yielding the row of `x` that the indices name, and the place."""
     for column, places in _stretches([indices for indices, *_ in lookups], x, start, stop):
         found, valid, culprit = x[row], as_value(True), as_value(0)
         for indices, length, stride in lookups:
@@ -133,7 +133,7 @@ def _addressed(
 def _stretches(
     indices: Sequence[Tensor], x: Tensor, start: Index, stop: Index
 ) -> Iterator[tuple[Index, Iterable[Place]]]:
-    """Loop over the stretches of a row that share their indices: all of it, or each element."""
+    """Loop over the parts of a row that share their indices: the whole row, or each element."""
     uniform = all(is_fixed(i.strides[-1], 0) for i in indices)
     if uniform and isinstance(x.shape[-1], Value):
         yield 0, spans(start, stop)

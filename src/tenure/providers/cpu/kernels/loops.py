@@ -27,7 +27,7 @@ def elementwise(
     *,
     formula: Formula,
 ) -> None:
-    """All tensors have one shape, and any strides."""
+    """Apply a formula to the operands. All tensors have the same shape, and any strides."""
     for row, start, stop in rows_of_block(task.index, out.shape, block):
         target, sources = out[row], [operand[row] for operand in operands]
         for span in spans(start, stop):
@@ -36,7 +36,7 @@ def elementwise(
 
 @kernel
 def transpose_copy(task: Task, out: Tensor, x: Tensor, block: Block) -> None:
-    """`out` is dense along its last axis and `x` along the one before. It goes by squares."""
+    """Copy by transposed squares. `out` is dense along its last axis, `x` along the one before."""
     (*batches, rows, columns), (height, width) = out.shape, block
     grid = (*batches, ceil_div(rows, height), ceil_div(columns, width))
     *batch, down, across = unravel(task.index, grid)

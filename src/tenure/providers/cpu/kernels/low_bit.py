@@ -1,7 +1,7 @@
-"""Products with weights of a few bits, which stay packed in memory.
+"""Matrix products with weights of a few bits, which stay packed in memory.
 
 A lane holds one column. Each *block* of a column has a scale, and perhaps a zero point. The
-left-hand side is float32, or else *records*: a stretch of int8 codes, their scale and their sum.
+left-hand side is either float32 or *records*: a run of int8 codes, their scale and their sum.
 """
 
 import math
@@ -45,18 +45,20 @@ from tenure.providers.cpu.kernels.blocks import Block, portion, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula
 from tenure.providers.cpu.kernels.tiles import LINE, TILE_ROWS, multiply_strided_tile, tiles
 
-MAX_ROWS = 96  # in a task
-RECORD_EXTRAS = 2  # words after the codes
+MAX_ROWS = 96  # rows in one task
+RECORD_EXTRAS = 2  # words after a record's codes: the scale and the sum
 _MAX_STRETCH = 32  # so that int16 holds the products of four-bit weights
-_UNPACKED_DEPTH = 128  # of the part of a panel that is float32 at a time: it stays in cache
+_UNPACKED_DEPTH = 128  # panel rows unpacked to float32 at a time, so that they stay in cache
 _PREFETCH_WORDS = 1024
 
 
 class Packing(NamedTuple):
+    """The storage format of low-bit weights."""
+
     bits: int
     block: int  # codes that share a scale
     has_zero_points: bool
-    vectors: int  # in a row of a panel
+    vectors: int  # vectors in a row of a panel
 
     @property
     def codes_per_word(self) -> int:
@@ -64,7 +66,7 @@ class Packing(NamedTuple):
 
     @property
     def stretch(self) -> int:
-        """The codes in a record."""
+        """The number of codes in a record."""
         return math.gcd(self.block, _MAX_STRETCH)
 
 
@@ -74,7 +76,7 @@ def scratch_elements(width: int) -> int:
 
 @kernel
 def record(task: Task, out: Tensor, x: Tensor, block: Block, *, stretch: int) -> None:
-    """`x` is (rows, depth) and `out` is (rows, records, words). Codes beyond the depth are zero."""
+    """Quantise `x`, (rows, depth), to `out`, (rows, records, words), padding with zero codes."""
     for (row,), start, stop in rows_of_block(task.index, out.shape[:-1], block):
         for number in loop(start, stop):
             source = x[row].after(minimum(number * stretch, x.shape[1]))
@@ -107,7 +109,8 @@ def low_bit_matmul(
     packing: Packing,
     dot: Dot | None,
 ) -> None:
-    """`weights` has panels of words, scales and zero points. With a `dot`, `left` is records."""
+    """Multiply `left`, which is records if `dot` is given, by weights, and apply the epilogue."""
+    # `weights` holds the panels of words, of scales and of zero points.
     (rows, columns), (block_rows, block_panels) = out.shape, block
     width, panels = packing.vectors * lanes(), weights[0].shape[0]
     down, across = unravel(task.index, (0, ceil_div(panels, block_panels)))
@@ -138,7 +141,7 @@ def low_bit_matmul(
 def _through_floats(
     totals: Pointer, count: Index, left: Tensor, panel: Sequence[Pointer], packing: Packing
 ) -> None:
-    """Many rows pay for unpacking the panel once, a part at a time, for the float32 tile."""
+    """Multiply many rows by a panel, unpacking each part of it once for the float32 tile."""
     width = packing.vectors * lanes()
     floats = totals + MAX_ROWS * width
     for start in loop(0, left.shape[1], _UNPACKED_DEPTH):
@@ -190,7 +193,7 @@ def _float_tile(
     *,
     packing: Packing,
 ) -> None:
-    """A few rows are bound by memory, so their weights are unpacked in registers."""
+    """Multiply a few rows by a panel. That is bound by memory, so weights unpack in registers."""
     panel = _Panel(words, scales, zero_points, packing)
     each = packing.block // packing.codes_per_word
     for rows in _rows_of_height(height, left, pitch):
@@ -222,7 +225,7 @@ def _integer_tile(
     packing: Packing,
     dot: Dot,
 ) -> None:
-    """The registers hold the integer sums of one record, which are scaled and added to `totals`."""
+    """Multiply records by a panel. Each record's integer sums are scaled and added to `totals`."""
     panel, length = _Panel(words, scales, zero_points, packing), packing.stretch // 4
     each, fields = packing.block // packing.stretch, 8 // packing.bits
     step = add_short_products if dot.saturates else dot.step
@@ -265,7 +268,7 @@ class _Panel:
         return (self._scales + block * self.width).load(span)
 
     def centred(self, products: Value, minus_sum: Value, block: Index, span: Span) -> Value:
-        """What a sum of products would be, had the zero points been taken from the weights."""
+        """Correct a sum of products for the weights' zero points."""
         if not self._packing.has_zero_points:
             return (products + (minus_sum << self._packing.bits - 1)).astype(FLOAT32)
         zero_point = self._zero_point(block, span)
@@ -280,7 +283,7 @@ class _Panel:
     def floats(
         self, word: Index, lines: Sequence[tuple[Value, Value]]
     ) -> Iterator[tuple[int, list[Value]]]:
-        """Each row of weights in a row of words."""
+        """Yield each row of float32 weights that a row of words holds."""
         bits, packed = self._packing.bits, self._load(word)
         for row in range(self._packing.codes_per_word):
             field, byte = divmod(row, 4)
@@ -289,7 +292,7 @@ class _Panel:
             yield row, [multiply_add(code.astype(FLOAT32), *line) for code, line in pairs]
 
     def bytes(self, word: Index) -> Iterator[tuple[int, list[Value]]]:
-        """Each four rows of codes in a row of words, with a byte to a code."""
+        """Yield the codes in a row of words, four rows at a time, with one byte for each code."""
         bits, packed = self._packing.bits, self._load(word)
         mask = 0x01010101 * ((1 << bits) - 1) if bits < 8 else -1
         for field in range(8 // bits):

@@ -48,11 +48,13 @@ _CACHED_ELEMENTS = 128 * 1024  # a result up to this size gains nothing from pre
 
 
 class PanelLayout(NamedTuple):
-    vectors: int  # in a row of a panel
+    """The packing of a product's right-hand side, and the tile that multiplies it."""
+
+    vectors: int  # vectors in a row of a panel
     ragged: bool  # whether the last panel may have spare columns
-    columns: int = 0  # if they are so few that the one "panel" has them end to end
+    columns: int = 0  # the column count, if it is so small that one "panel" holds them end to end
     step: Step = multiply_add
-    inline: bool = False  # whether the kernel has a tile of its own, with the epilogue in it
+    inline: bool = False  # whether the kernel emits its own tile, with the epilogue inside
 
 
 @kernel
@@ -67,7 +69,7 @@ def matmul(
     epilogue: Formula,
     panel_layout: PanelLayout,
 ) -> None:
-    """`out` is (batch..., rows, columns) and `left` is (batch..., rows, depth), with dense rows."""
+    """Multiply dense rows, (batch..., rows, depth), by packed weights, and apply the epilogue."""
 
     def find_rows(batch: tuple[Index, ...], first: Index, count: Index) -> Rows:
         table = on_stack(INT64, MAX_BLOCK_ROWS)
@@ -88,9 +90,10 @@ def multiply_block(
     epilogue: Formula,
     panel_layout: PanelLayout,
 ) -> None:
-    """One task: `block` rows by `block` panels. `panels` is (batch..., panels, depth * width).
+    """Compute one task of a product: `block` rows by `block` panels.
 
-    The rows stay in cache while each panel in turn meets all their tiles.
+    `out` is (batch..., rows, columns) and `panels` is (batch..., panels, depth * width). The rows
+    stay in cache while each panel in turn is multiplied by all their tiles.
     """
     (*batches, all_rows, columns), (block_rows, block_panels) = out.shape, block
     grid = (*batches, ceil_div(all_rows, block_rows), ceil_div(panels.shape[-2], block_panels))
@@ -113,7 +116,7 @@ def multiply_block(
 
 @dataclass(frozen=True)
 class _Block:
-    """`count` rows of the left-hand side, and of `tensors`: the result, then the operands."""
+    """One task's `count` rows of the left-hand side, and of `tensors`: result, then operands."""
 
     task: Task
     rows: Rows
@@ -125,7 +128,7 @@ class _Block:
     panel_layout: PanelLayout
 
     def multiply(self, first_panel: Index, last_panel: Index) -> None:
-        """On the shared tiles, which leave their totals on the stack."""
+        """Multiply by a range of panels with the shared tiles, which leave totals on the stack."""
         rows, (vectors, ragged, few_columns, step, _) = self.rows, self.panel_layout
         width, dtype, columns = vectors * lanes(), self.panels.dtype, self.tensors[0].shape[1]
         totals = on_stack(dtype, TILE_ROWS * width)
@@ -155,7 +158,7 @@ class _Block:
                         target.store(span, self.epilogue(self.task, span, sources, total))
 
     def multiply_inline(self, first_panel: Index, last_panel: Index) -> None:
-        """The totals never leave their registers. A short tile repeats its last row."""
+        """Multiply by panels with totals kept in registers. A short tile repeats its last row."""
         vectors, width = self.panel_layout.vectors, self.panel_layout.vectors * lanes()
         share, pace = self.panels.shape[1] // self.count, prefetch_pace(width, self.count)
         for number in loop(first_panel, last_panel):
@@ -178,7 +181,7 @@ class _Block:
         return self.panels[select(as_value(number + 1) < self.panels.shape[0], number + 1, 0)].start
 
     def _prefetch(self, first: Index, height: Index, edge: Index) -> None:
-        """The lines that a tile's epilogue will touch."""
+        """Prefetch the cache lines that a tile's epilogue will touch."""
         width = self.panel_layout.vectors * lanes()
         for row in loop(first, first + select(self.is_distant, height, 0)):
             for tensor in filter(_is_matrix, self.tensors):
@@ -187,13 +190,13 @@ class _Block:
 
 
 def _is_matrix(tensor: Tensor) -> bool:
-    """As opposed to a bias, which is the same for all rows or all columns, and so in cache."""
+    """Whether a tensor varies along both axes, unlike a bias, which is small and so in cache."""
     return not any(is_fixed(stride, 0) for stride in tensor.strides)
 
 
 @kernel
 def pack(task: Task, panels: Tensor, matrices: Tensor, block: Block, *, vectors: int) -> None:
-    """(batch..., depth, columns) to (batch..., panels, depth, width), for a side that varies."""
+    """Pack (batch..., depth, columns) as (batch..., panels, depth, width), at run time."""
     for (*batch, number), start, stop in rows_of_block(task.index, panels.shape[:-1], block):
         for k in loop(start, stop):
             source = matrices[*batch, k].after(number * vectors * lanes())

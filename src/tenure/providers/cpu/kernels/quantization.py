@@ -23,7 +23,7 @@ from tenure.providers.cpu.kernels.formulas import encode
 
 @kernel
 def find_range(task: Task, ranges: Tensor, x: Tensor, share: Index) -> None:
-    """`x` is flat, and `ranges` has two entries for each task."""
+    """Find the range of one task's part of the flat `x`. `ranges` has two entries per task."""
     low, high = _range(x, *portion(task.index, share, x.shape[0]))
     ranges.start[2 * task.index], ranges.start[2 * task.index + 1] = low, high
 
@@ -38,6 +38,7 @@ def quantize_dynamically(
     ranges: Tensor,
     share: Index,
 ) -> None:
+    """Quantise the flat `x` to uint8, with a scale and zero point taken from `ranges`."""
     low, high = _range(ranges, 0, ranges.shape[0])
     step = select(high == low, 1, (high - low) / 255)
     zero = encode(-low / step, to=CODES[UINT8])
@@ -49,10 +50,10 @@ def quantize_dynamically(
 
 
 def _range(x: Tensor, start: Index, stop: Index) -> tuple[Value, Value]:
-    """It includes zero, and one end is NaN if any element is.
+    """The lowest and highest of zero and `x[start:stop]`. One is NaN if any element is.
 
-    Of a float's bits, the largest as an unsigned number is the most negative, and the largest as
-    a signed one is the most positive.
+    Floats are compared by their bits: the largest as an unsigned number is the most negative, and
+    the largest as a signed one is the most positive.
     """
     ends = [Variable(constant(first, t, lanes())) for first, t in ((-(2**31), UINT32), (0, INT32))]
     for span in spans(start, stop):

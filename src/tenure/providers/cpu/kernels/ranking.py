@@ -1,7 +1,7 @@
-"""Kernels that take the best few of many scores, with a heap.
+"""TopK and non-maximum suppression, which pick the best few of many scores with a heap.
 
-A score and its position share one int64 *key*, in which the lower position wins a tie. Each
-kernel keeps its state in memory, and so can stop between rounds.
+A score and its position share one int64 *key*, in which the lower position wins a tie. Both kernels
+keep their state in memory, so they can stop between rounds.
 """
 
 from tenure.core.dtypes import INT32, INT64
@@ -31,7 +31,7 @@ from tenure.providers.cpu.kernels.blocks import rows
 from tenure.providers.cpu.kernels.formulas import larger, smaller
 
 MAX_SCORES = 2**31 - 1
-_NO_KEY = -(2**63)  # which every key beats
+_NO_KEY = -(2**63)  # lower than every key
 
 
 @kernel
@@ -45,7 +45,7 @@ def top_k(
     *,
     largest: bool,
 ) -> None:
-    """A row of `indices` is a heap with the worst key on top, until it is emptied from the back."""
+    """Find each row's best elements. A row of `indices` is a min-heap, sorted at the end."""
     length, wanted = x.shape[-1], indices.shape[-1]
     first, end = task.stretch(length + wanted, most_steps)
     for row in rows(task.index, height, x.shape[:-1]):
@@ -81,7 +81,7 @@ def suppress(
     *,
     centred: bool,
 ) -> None:
-    """A task has one class of one image. Its heap holds inverted keys, so the best is on top."""
+    """Run non-maximum suppression for one class of one image. Keys are inverted: best on top."""
     image, _ = place = unravel(task.index, out.shape[:-1])
     line, chosen = scores[place], out[place].start
     heap, kept = heaps[place].start, kept_boxes[place]
@@ -157,7 +157,7 @@ def _position(key: Value) -> Value:
 
 
 def _sink(heap: Pointer, size: Index, start: Index, key: Value) -> None:
-    """Put `key` in place of the entry at `start`, and restore the order: no parent is larger."""
+    """Replace the entry at `start` of a min-heap with `key`, and sift it down."""
     hole = Variable(start)
     with repeat() as leave_if:
         left = hole.value * 2 + 1

@@ -1,7 +1,7 @@
-"""The part of a recurrent layer that must go step by step.
+"""The sequential part of RNN, GRU and LSTM layers.
 
-Each direction of each block of the batch is a task, whose rounds are stretches of time. Within a
-step, a panel's worth of hidden units gets its products for all gates, and then its new state.
+A task is one direction of one block of the batch, and its rounds are ranges of time steps. Within a
+step, each panel of hidden units gets its products for all gates, and then its new state.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -36,7 +36,7 @@ from tenure.providers.cpu.kernels.blocks import Block
 from tenure.providers.cpu.kernels.formulas import FUNCTIONS
 from tenure.providers.cpu.kernels.tiles import multiply_strided_tile, tiles
 
-# The states of a sequence. The hidden one alternates between slots 0 and 1.
+# A sequence's state slots. The hidden state alternates between slots 0 and 1.
 _CELL, _UPDATE, _RESET_HIDDEN, STATE_SLOTS = 2, 2, 3, 4
 _ACTIVATIONS: dict[str, Callable[..., Value]] = FUNCTIONS | {
     "Affine": lambda x, *, alpha, beta: x * alpha + beta,
@@ -45,11 +45,13 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = FUNCTIONS | {
 
 
 class Layer(NamedTuple):
+    """The compile-time description of a recurrent layer."""
+
     operator: str
     activations: tuple[Activation, ...]
     reverse: bool  # whether its only direction is backwards
     variant: bool  # GRU's linear_before_reset, or LSTM's input_forget
-    vectors: int  # in a row of a panel
+    vectors: int  # vectors in a row of a panel
     ragged: bool  # whether the hidden units may end within a vector
 
 
@@ -70,7 +72,7 @@ def recurrence(
     *,
     layer: Layer,
 ) -> None:
-    """In a round, a task takes `block` steps by `block` rows.
+    """Run a recurrent layer over one round: `block` time steps by `block` rows.
 
     `out` is (directions, time, batch, hidden) and `projected` is (directions, time, batch, gates,
     hidden). Initial and final states are (directions, batch, hidden). The others are `panels`
@@ -129,7 +131,7 @@ def recurrence(
 
 @dataclass(frozen=True)
 class _Step:
-    """One direction at one time, for `rows` rows from `top` on."""
+    """The tensors of one time step in one direction, for `rows` rows from `top` on."""
 
     layer: Layer
     projected: Tensor
@@ -154,14 +156,14 @@ class _Step:
     def terms(
         self, left: Tensor, gates: Sequence[int]
     ) -> Iterator[tuple[Index, Span, list[Value], list[Value]]]:
-        """Loop over rows and hidden units. Yields each gate's terms: the input's, and `left`'s."""
+        """Loop over rows and hidden units, yielding each gate's input term and recurrent term."""
         count, size = self.panels.shape[1], left.shape[1]
         width = self.layer.vectors * lanes()
         totals = Tensor(
             self.totals.start, (len(gates), self.rows, width), (self.rows * width, width, 1)
         )
         for turn in loop(count):
-            # Going to and fro meets the panels that are still in cache first.
+            # Alternating the order starts with the panels that are still in cache.
             number = select(as_value(self.parity) == 0, turn, count - 1 - turn)
             self._multiply(totals, left.after(self.top), [self.panels[g, number] for g in gates])
             edge = number * width
@@ -180,7 +182,7 @@ class _Step:
             yield row, span, [a + b for a, b in zip(fed, found, strict=True)]
 
     def _multiply(self, totals: Tensor, left: Tensor, panels: Sequence[Tensor]) -> None:
-        """Both ways add in the same order, so a row's bits do not depend on its block."""
+        """Multiply by each gate's panel. Both paths add in one order, so they match exactly."""
         depth, vectors = left.shape[1], self.layer.vectors
         with when(self.rows == 1):  # all gates at once, or there are too few sums in flight
             spans = [Span(vector * lanes()) for vector in range(vectors)]
@@ -245,6 +247,6 @@ _CELLS = {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}
 
 
 def _spans(start: Index, stop: Index, layer: Layer) -> Iterator[Span]:
-    """Unlike `spans`, this emits the body once."""
+    """Loop over vectors like `spans`, but emit the body only once."""
     for first in loop(start, stop, lanes()):
         yield span_until(first, stop) if layer.ragged else Span(first)

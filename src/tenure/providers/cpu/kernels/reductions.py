@@ -28,7 +28,7 @@ from tenure.jit.language import (
 from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula, larger, smaller
 
-MAX_COLUMNS = 256  # in a block of `reduce_across`
+MAX_COLUMNS = 256  # columns in a block of `reduce_across`
 
 
 def _lowest(dtype: DType) -> float:
@@ -40,10 +40,12 @@ def _highest(dtype: DType) -> float:
 
 
 class Reducer(NamedTuple):
+    """A reduction: `prepare` each element, `combine` from `neutral`, and `finish` the total."""
+
     combine: Callable[[Value, Value], Value] = operator.add
     neutral: Callable[[DType], float] = lambda _: 0
     prepare: Callable[[Value], Value] | None = None
-    finish: Callable[[Value, Value], Value] | None = None  # of the total and the count
+    finish: Callable[[Value, Value], Value] | None = None  # takes the total and the count
 
     def start(self, dtype: DType) -> Value:
         return constant(self.neutral(dtype), dtype, lanes())
@@ -80,9 +82,9 @@ def reduce_along(
     formula: Formula,
     reducer: Reducer,
 ) -> None:
-    """Vectors run along the last reduced axis.
+    """Reduce a formula's results, with vectors along the last reduced axis.
 
-    `out` is (parts, kept...) and each operand is (kept..., reduced...). `part` cuts the reduced.
+    `out` is (parts, kept...) and operands are (kept..., reduced...). `part` cuts the reduced axes.
     """
     for (number, *row), start, stop in rows_of_block(task.index, out.shape, block):
         for column in loop(start, stop):
@@ -108,9 +110,10 @@ def reduce_across(
     formula: Formula,
     reducer: Reducer,
 ) -> None:
-    """Vectors run along the last kept axis, which each operand has last, after the reduced.
+    """Reduce a formula's results, with vectors along the last kept axis.
 
-    A whole block's totals stay in cache, so that the operands are read in the order they lie in.
+    Operands have that axis last, after the reduced ones. A whole block's totals stay in cache, so
+    that the operands are read in memory order.
     """
     totals = on_stack(out.dtype, MAX_COLUMNS)
     for (number, *row), start, stop in rows_of_block(task.index, out.shape, block):

@@ -1,7 +1,7 @@
-"""The tables for resizing one axis, when its length is only known in a run.
+"""The pixel and weight tables for resizing an axis whose length is known only at run time.
 
-Positions are worked out by the same roundings as in the reference operator, so that both
-break a tie between two pixels the same way.
+Positions are rounded exactly as in the reference operator, so that both break a tie between two
+pixels the same way.
 """
 
 from collections.abc import Callable

@@ -24,7 +24,7 @@ from tenure.jit.language import (
 from tenure.providers.cpu.kernels.blocks import rows
 from tenure.providers.cpu.kernels.formulas import Formula
 
-_OVERFLOW_SCALE = 2.0**-80  # after which the squares of any row sum to a finite float32
+_OVERFLOW_SCALE = 2.0**-80  # scaled by this, any row's squares have a finite float32 sum
 
 
 @kernel
@@ -39,16 +39,16 @@ def normalize(
     epsilon: float,
     centre: bool,
 ) -> None:
-    """A row whose squares are too large for float32 is measured again, scaled down."""
+    """Scale each row to unit mean square, centred if `centre`, and apply the epilogue."""
     length = x.shape[-1]
     share = 1 / as_value(length).astype(FLOAT32)
     for row in rows(task.index, height, x.shape[:-1]):
         line, target, sources = x[row], out[row], [operand[row] for operand in operands]
         factor = Variable(splat(1.0))
-        with repeat() as leave_if:
+        with repeat() as leave_if:  # a second time, scaled down, if the squares overflow
             scale = factor.value
             mean = _mean(line, scale, share) if centre else splat(0.0)
-            # A large mean is only roughly known. What is left of it is measured, and taken off too.
+            # A large mean is inexact, so the residual mean is measured and subtracted too.
             rest, squares = Variable(splat(0.0)), Variable(splat(0.0))
             for span in spans(length):
                 deviation = span.keep(multiply_add(line.load(span), scale, -mean), 0.0)
@@ -114,7 +114,7 @@ def log_softmax(
 
 
 def _mean(line: Tensor, scale: Value, share: Value) -> Value:
-    """The mean of the scaled elements. Measured from the first, it is exact if all are equal."""
+    """The mean of the scaled elements, summed relative to the first: exact if all are equal."""
     first, total = splat(line[0].item()) * scale, Variable(splat(0.0))
     for span in spans(line.shape[0]):
         total.value += span.keep(multiply_add(line.load(span), scale, -first), 0.0)

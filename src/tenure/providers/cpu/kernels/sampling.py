@@ -1,4 +1,4 @@
-"""Reading images at points that come from data."""
+"""The GridSample kernel, which reads images at coordinates that come from data."""
 
 import itertools
 import operator
@@ -35,13 +35,14 @@ def grid_sample(
     clamp: bool,
     align_corners: bool,
 ) -> None:
-    """`out` is (batch, points, channels), `x` (batch, ..., channels), `grid` (batch, points, axes).
+    """Sample images at the grid's points. A pixel outside the image reads as zero.
 
-    The grid lists the last axis first. A pixel outside the image reads as zero.
+    `out` is (batch, points, channels), `x` is (batch, ..., channels), and `grid` is (batch, points,
+    axes), with the last axis listed first.
     """
 
     def taps(coordinate: Value, length: Index) -> list[tuple[Value, Value, Value]]:
-        """Each has a pixel that is safe to read, whether it is the one wanted, and its weight."""
+        """One axis's taps: a pixel that is safe to read, whether it is inside, and its weight."""
         size = as_value(length).astype(FLOAT32)
         position = (coordinate + 1) * (size - 1) if align_corners else (coordinate + 1) * size - 1
         low, high = (0.0, size - 1) if clamp else (-_FAR, _FAR)

@@ -41,7 +41,7 @@ Step: TypeAlias = Callable[[Value, Value, Value], Value]  # left * right + total
 TILE_ROWS = 6
 _HEIGHTS = range(TILE_ROWS, 0, -1)
 LINE = 16  # float32 elements in a cache line
-_UNROLL = 4  # for floats: with more than two steps at a time, integer tiles spill
+_UNROLL = 4  # steps unrolled for floats; integer tiles spill registers with more than two
 
 
 class Rows(NamedTuple):
@@ -54,17 +54,17 @@ class Rows(NamedTuple):
 
 
 def widest_tile(target: Target) -> int:
-    """In vectors. The totals, one row of the panel and one broadcast must all be in registers."""
+    """The widest tile, in vectors, whose totals, panel row and broadcast all fit in registers."""
     return (target.registers - 1) // (TILE_ROWS + 1)
 
 
 def prefetch_pace(width: int, rows: Index) -> Index:
-    """At which the tiles of so many rows cover one panel between them, if they can."""
+    """The prefetch step at which the tiles of `rows` rows together cover a panel, if they can."""
     return minimum(ceil_div(2 * min(width, LINE) * TILE_ROWS, rows), LINE)
 
 
 def panels_for_one_row(vectors: int) -> int:
-    """One row is bound by memory, which is quicker with several streams."""
+    """How many panels a single row reads at once. It is bound by memory, so streams help."""
     return min(8 // vectors, 4)
 
 
@@ -138,7 +138,7 @@ def multiply_columns(
     count: int,
     step: Step,
 ) -> None:
-    """As `multiply_tile`, for so few columns that vectors run along them instead of across."""
+    """Multiply like `multiply_tile`, but with vectors along the depth, for very few columns."""
     zeros = constant(0, totals.dtype, lanes())
     sums = [[Variable(zeros) for _ in range(count)] for _ in range(TILE_ROWS)]
     for tap in loop(taps):
@@ -187,7 +187,7 @@ def multiply_strided_tile(
 
 
 def _steps(depth: Index, unroll: int) -> Iterator[tuple[Index, int]]:
-    """Loop over k, several at a time. Yields each k and its place among the unrolled."""
+    """Loop over k, unrolled, yielding each k and its position in the unrolled body."""
     whole = depth - depth % unroll
     for k in loop(0, whole, unroll):
         for unrolled in range(unroll):
@@ -210,8 +210,8 @@ class Tile:
     ) -> None:
         """Add the products of the picked rows with a whole panel.
 
-        Meanwhile it prefetches from `ahead`, `pace` elements further each time, so that weights
-        arrive behind the arithmetic. Two steps of k prefetch a panel row's lines.
+        The loop also prefetches from `ahead`, `pace` elements further each time, so that loading
+        the next weights overlaps the arithmetic. Two steps of k prefetch one panel row's lines.
         """
         width, fetched = len(self.spans) * lanes(), Variable(0)
         for tap in loop(rows.taps):

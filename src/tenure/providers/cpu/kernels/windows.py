@@ -43,12 +43,12 @@ from tenure.providers.cpu.kernels.formulas import Formula, larger
 from tenure.providers.cpu.kernels.matmul import PanelLayout, multiply_block
 from tenure.providers.cpu.kernels.tiles import LINE, Rows
 
-SLIDE_PIXELS = 7  # that share each weight. Networks for images favour multiples of seven.
+SLIDE_PIXELS = 7  # pixels that share each loaded weight; image sizes are often multiples of 7
 _SLIDE_CHANNELS = 128
 
 
 class Window(NamedTuple):
-    """Each field has an entry per spatial axis."""
+    """The shape of a sliding window, with one entry per spatial axis in each field."""
 
     taps: tuple[int, ...]
     strides: tuple[int, ...]
@@ -56,7 +56,7 @@ class Window(NamedTuple):
 
 
 class Grouping(NamedTuple):
-    """Of a convolution with several groups in each vector."""
+    """The channels and filters per group, in a convolution with several groups in each vector."""
 
     channels: int = 1
     filters: int = 1
@@ -79,9 +79,10 @@ def convolve(
     epilogue: Formula,
     panel_layout: PanelLayout,
 ) -> None:
-    """`out` is (groups, pixels, filters) and `images` is (groups, batch, spatial..., channels).
+    """Convolve as a matrix product of windows and packed filters, and apply the epilogue.
 
-    `grid` is the shape of the pixels, and `before` is the padding in front of each spatial axis.
+    `out` is (groups, pixels, filters) and `images` is (groups, batch, spatial..., channels). `grid`
+    is the shape of the pixels, and `before` is the padding in front of each spatial axis.
     """
 
     def find_rows(group: tuple[Index, ...], first: Index, count: Index) -> Rows:
@@ -112,7 +113,7 @@ def slide(
     grouping: Grouping,
     prefetches: bool,
 ) -> None:
-    """Pooling, or a convolution in which each filter reads one channel, or only a few.
+    """Compute a pooling, or a convolution whose filters each read one channel or only a few.
 
     `out` is (pixels, filters) and `weights` is (taps, channels of a group, filters). An average
     divides by the number of taps within `counted`, a range of positions for each spatial axis.
@@ -167,7 +168,7 @@ def _slide_tile(
     grouping: Grouping,
     prefetches: bool,
 ) -> None:
-    """A few pixels, by `width` filters from `edge` on. Pixels beyond `last` repeat that one."""
+    """Compute a few pixels by `width` filters from `edge` on. Pixels beyond `last` repeat it."""
     rows = [table + minimum(row, last) for row in range(SLIDE_PIXELS)]
     channels, each = filters // grouping.filters * grouping.channels, grouping.channels
     for span in spans(edge, edge + width):
@@ -186,7 +187,7 @@ def _slide_tile(
                         total.value = multiply_add(shuffle(x, None, picks), weight, total.value)
                     else:
                         total.value = larger(total.value, x) if how == "max" else total.value + x
-        # Only the last tap meets pixels that no earlier window has brought into the cache.
+        # Only the last tap reads pixels that no earlier window has brought into the cache.
         for row in range(SLIDE_PIXELS, 2 * SLIDE_PIXELS) if prefetches else ():
             later = table.load_pointer((taps - 1) * pitch + minimum(row, last), FLOAT32)
             (later + read.start).prefetch()
@@ -204,9 +205,9 @@ def _find_pixels(
     padding: Tensor,
     window: Window,
 ) -> None:
-    """Entry `tap * (count + lanes) + i` comes to point at that tap of window `first + i`.
+    """Point entry `tap * (count + lanes) + i` of `table` at that tap of window `first + i`.
 
-    Windows that follow each other along the last axis are done a vector at a time.
+    Consecutive windows along the last axis are handled a vector at a time.
     """
     done, (*lengths, length) = Variable(0), images.shape[1:-1]
     with repeat() as leave_if:

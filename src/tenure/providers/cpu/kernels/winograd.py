@@ -1,8 +1,8 @@
 """Convolution by Winograd's minimal filtering, along one or two axes of channels-last images.
 
-A *patch* is the pixels that give a few neighbouring outputs. A task takes some patches to the
-points, does one matrix product for each point, and brings the results back, all within its cache.
-A dilated axis is so many interleaved plain ones.
+A *patch* is the pixels that give a few neighbouring outputs. A task transforms some patches to the
+interpolation *points*, does one matrix product for each point, and transforms the results back, all
+within its cache. A dilated axis is treated as several interleaved plain axes.
 """
 
 import math
@@ -70,12 +70,13 @@ def winograd(
     epilogue: Formula,
     panel_layout: PanelLayout,
 ) -> None:
-    """`out` and `images` are (batch, spatial..., channels), and `panels` is (panels, points, size).
+    """Convolve a block of patches by Winograd's transforms, and apply the epilogue.
 
+    `out` and `images` are (batch, spatial..., channels), and `panels` is (panels, points, size).
     `grid` is the shape of the patches: the batch, and then each axis's count and dilation. Pieces
-    of a long kernel read the patches that follow, so each line ends in some that give no output.
-    A patch that `bounds` show to be unsafe is convolved directly. That is rare, so the `plain`
-    weights, (taps..., channels, filters), are packed for it only then.
+    of a long kernel read the patches that follow, so each line ends in some that give no output. A
+    patch that `bounds` show to be unsafe is convolved directly. That is rare, so the `plain`
+    weights, (taps..., channels, filters), are packed only then.
     """
     inputs, products, tables, patches, magnitudes, is_safe, direct_panel = (
         tensor[task.thread] for tensor in scratch
@@ -109,7 +110,7 @@ def winograd(
         to_points(*at_points, sums, pixels, bounds[0].start, bounds[1].start, channels, axes=axes)
         if pieces == 1:
             check(row, place, sums)
-    if pieces > 1:  # these need the patches that follow
+    if pieces > 1:  # a check of several pieces needs the patches that follow
         for row, (_, *place) in odometer(top, count, grid):
             check(row, place, magnitudes[row].start)
     for point in loop(points):
@@ -167,7 +168,7 @@ def _find_pixels(
     axes: Sequence[Filtering],
     padding: Pointer,
 ) -> None:
-    """Fill a table with a patch's pixels. Most patches lie inside, and need no test for each."""
+    """Point a table at a patch's pixels. Most patches are inside, and skip the test per pixel."""
     extents, lengths = [axis.extent for axis in axes], image.shape[:-1]
     last = [at + (n - 1) * step for at, n, step in zip(corner, extents, dilations, strict=True)]
     is_inside = within(corner, lengths) & within(last, lengths)
@@ -200,9 +201,10 @@ def to_points(
     *,
     axes: tuple[Filtering, ...],
 ) -> None:
-    """From a table of a patch's pixels to rows that lie `stride` apart, padded to whole vectors.
+    """Transform a patch, given as a table of pixels, to one row for each point.
 
-    The patch's `Magnitudes` go to `sums` on the way, which saves reading the pixels twice.
+    The rows lie `stride` apart, padded to whole vectors. The patch's `Magnitudes` go to `sums` in
+    the same pass, which saves reading the pixels twice.
     """
     magnitudes = Magnitudes(sums, math.prod(axis.points for axis in axes), upper, lower)
 
@@ -224,7 +226,7 @@ def to_points(
 def from_points(
     out: Pointer, totals: Pointer, stride: Index, width: Index, *, axes: tuple[Filtering, ...]
 ) -> None:
-    """From rows that lie `stride` apart to a patch's outputs, end to end."""
+    """Transform the points' rows, `stride` apart, to a patch's outputs, stored end to end."""
 
     def read(span: Span, number: Index) -> Value:
         return (totals + number * stride).load(span)
@@ -242,7 +244,7 @@ def _along_axes(
     read: Callable[[Index], Value],
     write: Callable[[Index, Value], None],
 ) -> None:
-    """Transform a line, or the columns and then the rows of a square. It is row-major."""
+    """Transform a line, or the columns and then the rows of a row-major square."""
     *outer, inner = (axis for axis in axes if axis.points > 1)
     width, lines = inner.points, 1
     if outer:
@@ -265,7 +267,7 @@ def _along_axes(
 
 
 def _to_points(axis: Filtering, x: Sequence[Value]) -> list[Value]:
-    """Opposite points share their sums."""
+    """Apply the input transform along one axis. Opposite points share their partial sums."""
     results: list[Value] = []
     for size in axis.magnitudes:
         shared = axis.vanishing(size, -size)

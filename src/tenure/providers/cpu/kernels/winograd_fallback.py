@@ -36,16 +36,16 @@ from tenure.jit.language import (
 from tenure.ops.winograd import MAX_MAGNITUDE, MIN_MAGNITUDE, Filtering
 from tenure.providers.cpu.kernels.tiles import multiply_tile, tiles
 
-# Of a patch's peak over the mean pixel of its weakest window, by the number of axes. Peaks are
-# taken channel by channel, so more pixels give higher ones. Trained networks seldom reach these.
+# The largest safe ratio of a patch's peak to the mean pixel of its weakest window, by number of
+# axes. More pixels give higher per-channel peaks. Trained networks seldom reach these.
 _MAX_CONTRAST = {1: 20, 2: 32}
 
 
 class Magnitudes:
-    """Sums the sizes of a patch's values, one span of channels after another.
+    """Sums of the absolute values in a patch, gathered one span of channels at a time.
 
-    `sums` gets a vector for each pixel, weighed by the channels' lower `winograd_bounds`. One more
-    follows, of each channel's peak, weighed by its upper bound.
+    `sums` gets a vector for each pixel, weighted by the channels' lower `winograd_bounds`. A last
+    vector holds each channel's peak, weighted by its upper bound.
     """
 
     def __init__(self, sums: Pointer, pixels: int, upper: Pointer, lower: Pointer) -> None:
@@ -101,7 +101,7 @@ def check_patch(
 
 
 def _largest(sizes: Sequence[Value]) -> Value:
-    """Of floats without a sign. As integers they keep their order, and NaN is the largest."""
+    """The maximum of unsigned floats, compared as integers so that NaN is the largest."""
     return reduce(maximum, [size.view(INT32) for size in sizes]).view(FLOAT32)
 
 
@@ -111,10 +111,10 @@ def _weakest_window(
     columns: Index,
     axes: tuple[Filtering, Filtering],
 ) -> Value:
-    """The least sum over a window, of a vector for each pixel.
+    """The smallest sum over any window of a patch, given a vector for each pixel.
 
     A window counts as twice its even or its odd channels, whichever is less. Otherwise one large
-    value could make it seem strong, though the weight that meets that value may be near zero.
+    value could make it seem strong, though the weight for that value may be near zero.
     """
     outer, inner = axes
     weakest = Variable(splat(math.inf))
@@ -131,14 +131,14 @@ def _weakest_window(
 
 
 def _by_parity(vector: Value) -> Value:
-    """The sum of the even lanes in each of those, and likewise for the odd ones."""
+    """Sum the even lanes into every even lane, and the odd lanes into every odd one."""
     for level in range(1, lanes().bit_length() - 1):
         vector += shuffle(vector, None, [lane ^ (1 << level) for lane in range(lanes())])
     return vector
 
 
 def pack_panel(panel: Pointer, weights: Tensor, first: Index, width: int) -> None:
-    """`width` filters from `first` on, of (taps..., channels, filters), as (depth, width)."""
+    """Pack `width` filters from `first` on, of (taps..., channels, filters), as (depth, width)."""
     *taps, channels, filters = weights.shape
     for channel in loop(channels):
         for number, tap in odometer(0, math.prod(taps), taps):
@@ -158,7 +158,7 @@ def convolve_patch(
     axes: tuple[Filtering, Filtering],
     vectors: int,
 ) -> None:
-    """From a table of a patch's pixels to its outputs, end to end, by a panel of plain weights."""
+    """Convolve a patch, given as a table of pixels, directly with a panel of plain weights."""
     steps, counts = (axes[1].extent, 1), [axis.outputs for axis in axes]
     lengths, outputs = [axis.length for axis in axes], math.prod(counts)
     table = on_stack(INT64, math.prod(lengths) * outputs)
