@@ -1,5 +1,5 @@
-"""From a file to a simplified graph: loading, validation, symbolic shapes and rewrites."""
+"""The working graph: symbolic shapes, inference, constant folding and rewrites."""
 
 from tenure.ops.registry import load_families
 
-load_families()  # planning needs every operator, and some of its tables are made from theirs
+load_families()  # planning needs every operator, and builds tables from the registry

@@ -1,7 +1,7 @@
-"""What a plan takes for granted about sizes, and the guards that make that safe.
+"""A plan's assumptions about sizes, and the guards that check them in each run.
 
-Asked whether two sizes are equal, the first plan says yes, and records a guard. If a run breaks
-the guard, its sizes become the *example* for another plan, which answers as the example does.
+Asked whether two sizes are equal, the first plan says yes, and records a guard. If a run breaks the
+guard, its sizes become the *example* for another plan, which answers as the example does.
 """
 
 from collections import ChainMap, defaultdict
@@ -31,10 +31,11 @@ class Violation(Exception):
 
 
 class Assumptions:
+    """The equalities and bounds that one graph's plan relies on, and their guards."""
+
     def __init__(self, example: Mapping[Symbol, int], *, restartable: bool) -> None:
-        """A guard that breaks in mid-run restarts the run, which one that has peers cannot do."""
         self.example = example
-        self.restartable = restartable
+        self.restartable = restartable  # after a failed guard; a run with peers cannot restart
         self.inherited: tuple[Symbol, ...] = ()
         self._first_phase = 0
         self.guards: list[Guard] = []
@@ -43,13 +44,15 @@ class Assumptions:
         self._ages: dict[Symbol, int] = {}
         self._last_assumed_phase = 0
         self._replacements: dict[Atom, Size] = {}
-        self._mentions: defaultdict[Symbol, set[Atom]] = defaultdict(set)  # in their replacements
+        self._mentions: defaultdict[Symbol, set[Atom]] = defaultdict(
+            set
+        )  # replaced atoms, by symbol
         self._aliases: dict[Size, Size] = {}
-        self._zeros: ChainMap[Size, None] = ChainMap()  # a body adds to those around it
+        self._zeros: ChainMap[Size, None] = ChainMap()  # guarded here or in an outer graph
         self._resolved: dict[Size, Size] = {}
 
     def for_body(self, example: Mapping[Symbol, int], *given: Size) -> "Assumptions":
-        """A body begins in mid-run, knowing the sizes that it is given. It may never run at all."""
+        """Assumptions for a body, which starts mid-run with the `given` sizes, or never runs."""
         inherited = tuple(sorted(symbols(*given), key=self._ages.__getitem__))
         outer = {s: self.example[s] for s in inherited if s in self.example}
         inner = Assumptions({**outer, **example}, restartable=self.restartable)
@@ -64,7 +67,7 @@ class Assumptions:
         return of_atom(new)
 
     def resolve(self, size: Size) -> Size:
-        """`size`, spelled so that sizes known to be equal tend to compare equal."""
+        """Normalise a size, so that sizes known to be equal tend to compare equal."""
         if isinstance(size, int):
             return size
         if size not in self._resolved:
@@ -73,14 +76,14 @@ class Assumptions:
         return self._resolved[size]
 
     def equal(self, a: Size, b: Size) -> bool:
-        """True only if the plan may rely on it. False promises nothing."""
+        """Whether the plan may rely on a == b. False does not prove that they differ."""
         a, b = self.resolve(a), self.resolve(b)
         if holds := self._guard(a - b, None):
             self._learn(a, b)
         return holds
 
     def at_least(self, size: Size, least: Size) -> bool:
-        """True only if the plan may rely on it. False promises nothing."""
+        """Whether the plan may rely on size >= least. False does not prove the opposite."""
         return self._guard(minimum(self.resolve(size - least), 0), None)
 
     def require_zero(self, excess: Size, *violation: str | Size | Shape) -> None:
@@ -116,9 +119,9 @@ class Assumptions:
         return True
 
     def _learn(self, a: Size, b: Size) -> None:
-        """Solve a == b for one atom if possible: a compound or young one, for a plain result.
+        """Solve a == b for one atom if possible, preferring a compound or a recent one.
 
-        Of two symbols, the one that stands for fewer others goes, so that few need respelling.
+        Of two symbols, the one in fewer replacements is eliminated, so that few need updating.
         """
         if a == b:
             return
@@ -132,16 +135,16 @@ class Assumptions:
                 if independent and self._phase(rest) <= self._phase(of_atom(atom)):
                     age = max(self._ages[s] for s in symbols(of_atom(atom)))
                     cost = len(self._mentions[atom]) if isinstance(atom, Symbol) else -1
-                    merit = bounds(rest)[0] >= 0, -cost, age, str(atom)
-                    solutions.append((merit, atom, rest))
+                    score = bounds(rest)[0] >= 0, -cost, age, str(atom)
+                    solutions.append((score, atom, rest))
         if not solutions:
             simpler, other = sorted((a, b), key=lambda s: (self._phase(s), len(symbols(s))))
             self._aliases[other] = simpler
             return
         _, atom, rest = max(solutions, key=lambda solution: solution[0])
         stale = min((self._mentions[s] for s in symbols(of_atom(atom))), key=len)
-        respelled = {old: substitute(self._replacements[old], {atom: rest}) for old in stale}
-        for old, size in {**respelled, atom: rest}.items():
+        updated = {old: substitute(self._replacements[old], {atom: rest}) for old in stale}
+        for old, size in {**updated, atom: rest}.items():
             self._replacements[old] = size
             for symbol in symbols(size):
                 self._mentions[symbol].add(old)

@@ -1,4 +1,4 @@
-"""Many standard operators are defined as functions of simpler ones. This spells them out."""
+"""Inlines the function bodies by which ONNX defines many operators in simpler ones."""
 
 import onnx
 import onnx_ir as ir

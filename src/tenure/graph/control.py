@@ -1,4 +1,4 @@
-"""What can be known of If, Loop, Scan and SequenceMap before a run, and the graphs of their bodies.
+"""Inference for If, Loop, Scan and SequenceMap, and the simplified graphs of their bodies.
 
 A body inherits the constants and the sizes of the graph around it. What the operator passes to it
 can change from call to call, so its shape is a guess, and a guess that fails adds a variant.
@@ -45,6 +45,8 @@ class Malformed(Exception):
 
 
 class Expected(NamedTuple):
+    """The type and shape that a value is expected to have, as far as they are known."""
+
     type: ValueType | None
     shape: Guess
 
@@ -55,7 +57,7 @@ def check(node: ir.Node) -> None:
 
 
 def inline_decided_branch(node: ir.Node) -> tuple[list[ir.Node], list[ir.Value]] | None:
-    """For an If on a constant, insert that branch before it. Returns its nodes and results."""
+    """Insert the taken branch before an If on a constant. Returns its nodes and results."""
     if kind(node) != "If" or (condition := read_scalar(operand(node, 0))) is None:
         return None
     branch = bodies_of(node)["then_branch" if condition else "else_branch"].clone()
@@ -74,7 +76,7 @@ def inline_decided_branch(node: ir.Node) -> tuple[list[ir.Node], list[ir.Value]]
 
 
 class Nesting:
-    """Simplifies the bodies of one node, and says what to expect of its outputs."""
+    """Simplifies the bodies of one control-flow node, and infers the node's outputs."""
 
     def __init__(self, node: ir.Node, graph: Graph, simplify: Callable[[Graph], None]) -> None:
         self._node = node
@@ -90,12 +92,12 @@ class Nesting:
         results = forms[kind(node)]()
         _count(results, len(node.outputs), "results for the node's outputs")
         about(node).attributes = self._attributes
-        self._drop_idle_captures()
+        self._drop_unused_captures()
         about(node).geometry.captures = self._captures
         return results
 
-    def _drop_idle_captures(self) -> None:
-        """Constants need not be passed. What remains is fed to each variant by position."""
+    def _drop_unused_captures(self) -> None:
+        """Stop passing the captures that no variant reads, such as inlined constants."""
         node, count = self._node, self._captures
         variants = [variant for body in variants_of(node).values() for variant in body]
         kept = [n for n in range(-count, 0) if any(is_used(v.body.inputs[n]) for v in variants)]
@@ -121,7 +123,7 @@ class Nesting:
             self._require(given, dtype, "its trip count or condition")
         ranks = tuple(int(declared(value)[1] not in (None, ())) for value in body.inputs[:2])
         counters = [Expected(INT64, (1,) * ranks[0]), Expected(BOOL, (1,) * ranks[1])]
-        # An optional may come back as its content, so the body knows best what it takes.
+        # An optional may come back as its content, so the body's declared type wins.
         stated = [declared(value)[0] for value in body.inputs[2:]]
         carried = [
             first._replace(type=type_) if isinstance(type_, OptionalOf) else first
@@ -132,7 +134,7 @@ class Nesting:
             raise Malformed("its body must give a condition, and each of the carried values")
         self._require(results[0], BOOL, "its body's condition")
         scanned = results[1 + len(carried) :]
-        self._attributes |= {"ranks": ranks, "blanks": _blanks(scanned, body)}
+        self._attributes |= {"ranks": ranks, "blanks": _empty_outputs(scanned, body)}
         return [*map(_carried, carried, results[1:]), *(_stacked(y, None, 0) for y in scanned)]
 
     def _scan(self) -> list[Expected]:
@@ -149,7 +151,7 @@ class Nesting:
         scanned = results[len(states) :]
         axes = attributes.get("scan_output_axes") or (0,) * len(scanned)
         _count(axes, len(scanned), "scan_output_axes")
-        attributes["blanks"] = _blanks(scanned, bodies_of(self._node)["body"])
+        attributes["blanks"] = _empty_outputs(scanned, bodies_of(self._node)["body"])
         outputs = [*map(_carried, states, results)]
         outputs += [_stacked(y, length, axis) for y, axis in zip(scanned, axes, strict=True)]
         return [_stacked(y, batch, 0) for y in outputs] if batched else outputs
@@ -169,7 +171,7 @@ class Nesting:
         return len(self._node.inputs) - self._own
 
     def _body(self, name: str, parameters: Sequence[Expected]) -> list[Expected]:
-        """The results as the first variant has them, in terms of the outer graph's sizes."""
+        """Simplify a body, and return its first variant's results in the outer graph's sizes."""
         variants = variants_of(self._node)[name] = [*self._variants(name, parameters)]
         outer = frozenset(variants[0].sizes.inherited)
 
@@ -198,8 +200,8 @@ class Nesting:
             for value, (type_, guess) in zip(inner.body.inputs, parameters, strict=False):
                 facts(value).type = type_
                 inner.guess_shape(value, value.name or "", guess, sure_of_rank=False)
-            stand_ins = inner.body.inputs[len(parameters) :]
-            for value, outside in zip(stand_ins, captured, strict=True):
+            placeholders = inner.body.inputs[len(parameters) :]
+            for value, outside in zip(placeholders, captured, strict=True):
                 known = replace(outside, binds=())
                 if known.recipe is None and known.elements is None:
                     record(value, known)
@@ -232,7 +234,7 @@ def _count(given: Sequence[object], wanted: int, what: str) -> None:
 
 
 def _either(a: Expected, b: Expected) -> Expected:
-    """What two values that may take each other's place have in common."""
+    """The type and shape that two alternative values have in common."""
     if a.type is None or b.type is None:
         return Expected(None, None)
     names = [type_name(t.element if isinstance(t, OptionalOf) else t) for t in (a.type, b.type)]
@@ -271,23 +273,23 @@ def _stacked(value: Expected, count: Size | None, axis: int) -> Expected:
     return value._replace(shape=(*value.shape[:axis], count, *value.shape[axis:]))
 
 
-def _blanks(scanned: Sequence[Expected], body: ir.Graph) -> tuple[np.ndarray, ...]:
-    """The scan outputs of no iteration. An open length is as the body declares it, or else 0."""
+def _empty_outputs(scanned: Sequence[Expected], body: ir.Graph) -> tuple[np.ndarray, ...]:
+    """The scan outputs of a loop with no iterations. Open lengths are as declared, or 0."""
     if any(not isinstance(y.type, np.dtype | None) for y in scanned):
         raise Malformed("its scan outputs must be tensors")
 
-    def blank(found: Expected, output: ir.Value) -> np.ndarray:
+    def empty(found: Expected, output: ir.Value) -> np.ndarray:
         stated = _declared_lengths(output)
         shape = stated if found.shape is None else found.shape
         pairs = zip(shape, stated if len(stated) == len(shape) else shape, strict=True)
         lengths = [next((n for n in pair if isinstance(n, int)), 0) for pair in pairs]
         return np.empty((0, *lengths), found.type if isinstance(found.type, np.dtype) else FLOAT32)
 
-    return tuple(map(blank, scanned, body.outputs[len(body.outputs) - len(scanned) :]))
+    return tuple(map(empty, scanned, body.outputs[len(body.outputs) - len(scanned) :]))
 
 
 def _declared_lengths(value: ir.Value) -> tuple[int | None, ...]:
-    """The lengths that the file states for a value. Nothing if no tensor could have them."""
+    """The lengths that the file declares for a value, or () if no tensor could have them."""
     lengths = tuple(n if isinstance(n, int) and n >= 0 else None for n in value.shape or ())
     elements = math.prod(filter(None, lengths))
     return lengths if len(lengths) < MAX_AXES and elements < _MAX_DECLARED_ELEMENTS else ()

@@ -1,4 +1,4 @@
-"""From a source to `onnx_ir`, with no calls of functions left, and no body that reads outside."""
+"""Converts a source to `onnx_ir`, inlining functions and making bodies' captures explicit."""
 
 import onnx
 import onnx_ir as ir
@@ -54,14 +54,14 @@ def _tidy(model: onnx.ModelProto) -> None:
     for message in messages_in(model):
         match message:
             case onnx.ValueInfoProto() if not _is_plain(innermost(message.type)):
-                message.ClearField("type")  # the ports have it
+                message.ClearField("type")  # the source's ports keep the type
             case onnx.NodeProto():
-                for idle in [*filter(_is_idle, message.attribute)]:
-                    message.attribute.remove(idle)
+                for ignored in [*filter(_is_ignored, message.attribute)]:
+                    message.attribute.remove(ignored)
             case onnx.AttributeProto(type=onnx.AttributeProto.SPARSE_TENSOR):
                 make_dense(message)
             case onnx.AttributeProto(type=onnx.AttributeProto.TENSOR, ref_attr_name=""):
-                read_tensor(message.t)  # which names a flaw better than `onnx_ir` would
+                read_tensor(message.t)  # its errors are clearer than those of `onnx_ir`
             case onnx.AttributeProto(type=onnx.AttributeProto.TENSORS):
                 for tensor in message.tensors:
                     read_tensor(tensor)
@@ -72,8 +72,8 @@ def _is_plain(type_: onnx.TypeProto) -> bool:
     return tensor.elem_type in dtypes.BY_CODE
 
 
-def _is_idle(attribute: onnx.AttributeProto) -> bool:
-    """As in onnxruntime: a tool's private note, or an empty spelling of the default."""
+def _is_ignored(attribute: onnx.AttributeProto) -> bool:
+    """Whether to ignore an attribute, as onnxruntime does: a tool's note or a blank auto_pad."""
     blank = (attribute.name, attribute.type, attribute.s) == ("auto_pad", attribute.STRING, b"")
     return (blank and not attribute.ref_attr_name) or attribute.name.startswith("__")
 
@@ -82,7 +82,7 @@ def _prepare_for_inlining(function: ir.Function) -> None:
     function.sort()
     taken = set(function.inputs)
     for position, result in enumerate(function.outputs):
-        if result in taken:  # the inliner renames each, so it is no argument or other result
+        if result in taken:  # the inliner renames results, so each must be a distinct value
             function.append(copy := ir.node("Identity", [result]))
             function.outputs[position] = copy.outputs[0]
         taken.add(result)
@@ -100,12 +100,12 @@ def _close_bodies(graph: ir.Graph) -> None:
             _close_bodies(body)
         captured = list(dict.fromkeys(value for body in bodies for value in _free_values(body)))
         for body in bodies:
-            stand_ins = {value: ir.Value(name=value.name) for value in captured}
-            body.inputs.extend(stand_ins.values())
+            placeholders = {value: ir.Value(name=value.name) for value in captured}
+            body.inputs.extend(placeholders.values())
             for inner in body:
                 for position, value in enumerate(inner.inputs):
-                    if value in stand_ins:
-                        inner.replace_input_with(position, stand_ins[value])
+                    if value in placeholders:
+                        inner.replace_input_with(position, placeholders[value])
         own = len(node.inputs)
         node.resize_inputs(own + len(captured))
         for position, value in enumerate(captured, own):

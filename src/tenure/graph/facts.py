@@ -1,4 +1,4 @@
-"""What is known about each value and node, and the accessors that every later stage reads it by."""
+"""What is known about each value and node, and the accessors that later stages use."""
 
 import math
 from collections.abc import Callable, Collection, Mapping
@@ -27,14 +27,14 @@ class Constants:
     """Evaluates constants, and records the weights whose values a plan comes to depend on."""
 
     def __init__(self, weights: Mapping[str, Array]) -> None:
-        self.peek = Evaluator(weights)  # only for what a guard or a recipe will check or redo
-        self.relied_on: list[frozenset[str]] = []  # an entry for each read
+        self.peek = Evaluator(weights)  # unrecorded: a guard or a recipe must redo the read
+        self.relied_on: list[frozenset[str]] = []  # the weights behind each read
         total = sum(math.prod(weight.shape) * weight.dtype.itemsize for weight in weights.values())
         self.room = ALL_FOLDED_BYTES + ALL_FOLDED_GROWTH * total  # bytes left to fold into
         self.depths: dict[bytes, int] = {}  # of folded recipes, by their keys
 
     def forget(self) -> None:
-        """Let go of the weights, and of all that was folded."""
+        """Release the weights and all folded arrays."""
         self.peek = Evaluator({})
 
     def value(self, recipe: Recipe) -> ir.Value:
@@ -43,14 +43,16 @@ class Constants:
 
 @dataclass(slots=True)
 class ValueFacts:
+    """What is known about a value: its type, its shape and perhaps its contents."""
+
     dtype: DType | None = None
     shape: Shape | None = None
-    recipe: Recipe | None = None  # of a constant
+    recipe: Recipe | None = None  # how to compute it, if it is constant
     constants: Constants | None = None
-    elements: Shape | None = None  # of a small tensor that follows from sizes alone
+    elements: Shape | None = None  # the contents, if they follow from sizes alone
     binds: tuple[Symbol, ...] = ()  # axes whose length depends on data
-    container: Container | None = None  # of a value that is not a tensor, and so has no dtype
-    inner_shape: Guess = None  # that the tensors in a container probably have
+    container: Container | None = None  # the type of a value that is not a tensor
+    inner_shape: Guess = None  # the likely shape of the tensors in a container
 
     @property
     def type(self) -> ValueType | None:
@@ -64,15 +66,17 @@ class ValueFacts:
 
 @dataclass(slots=True)
 class NodeFacts:
+    """What is known about a node: its operator, attributes, origins and geometry."""
+
     opset: int = 0
     attributes: ops.Attributes = field(default_factory=dict)  # plain, with defaults filled in
     operator: ops.Operator | None = None
     origins: tuple[Origin, ...] = ()
-    added: bool = False  # by a rewrite, so not in the user's model
+    added: bool = False  # whether a rewrite added it to the user's model
     turn: int | None = None  # its place in the graph, for as long as it waits to be rewritten
-    has_closed_form: bool = False  # a shape rule vouches for its inputs and outputs
+    has_closed_form: bool = False  # whether a shape rule accepted its inputs
     geometry: Geometry = field(default_factory=Geometry)
-    device: str = ""  # if sharding has settled it
+    device: str = ""  # set once sharding has placed the node
 
 
 def facts(value: ir.Value) -> ValueFacts:
@@ -102,7 +106,7 @@ def new_value(known: ValueFacts) -> ir.Value:
 
 
 def kind(node: ir.Node) -> str:
-    """The operator's name, behind its domain unless that is the standard one."""
+    """The operator's name, as `domain::name` outside the standard domain."""
     return f"{node.domain}::{node.op_type}" if node.domain else node.op_type
 
 
@@ -116,12 +120,12 @@ def operands(node: ir.Node) -> list[ir.Value]:
 
 
 def per_input(node: ir.Node, get: Callable[[ir.Value], T]) -> tuple[T | None, ...]:
-    """Something about each input, and None for each that is omitted."""
+    """Apply `get` to each input of a node, with None for an omitted input."""
     return tuple(None if value is None else get(value) for value in node.inputs)
 
 
 def shape(value: ir.Value) -> Shape:
-    """Shape rules, rewrites and lowering only see values whose rank is known."""
+    """A value's shape. Shape rules, rewrites and lowering only see values of known rank."""
     known = facts(value).shape
     assert known is not None
     return known
@@ -134,7 +138,7 @@ def dtype(value: ir.Value) -> DType:
 
 
 def is_typed(node: ir.Node) -> bool:
-    """Whether the dtypes and shapes of all its inputs and outputs are known, and consistent."""
+    """Whether a shape rule has accepted the node, so its inputs and outputs are known."""
     return about(node).has_closed_form
 
 
@@ -153,7 +157,7 @@ def has_one_reader(value: ir.Value) -> bool:
 
 
 def _uses(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
-    """`uses()` copies them all, which is quadratic if each of many readers asks."""
+    """A value's uses without the copy that `uses()` makes, which is quadratic over readers."""
     return value._uses  # noqa: SLF001  # onnx_ir has no public view of them
 
 
@@ -164,7 +168,7 @@ def produced_by(operator: str, value: ir.Value | None) -> ir.Node | None:
 
 
 def read(value: ir.Value | None) -> Array | None:
-    """A constant's value. The plan now depends on it, and that is recorded."""
+    """Read a constant's value, and record that the plan depends on it."""
     known = ValueFacts() if value is None else facts(value)
     if known.recipe is None or known.constants is None:
         return None
@@ -193,7 +197,7 @@ class DependsOnData(Exception):
 
 
 def argument(node: ir.Node, name: str, position: int) -> Shape | None:
-    """A list that older opsets give as an attribute and newer ones as an input, if it is given."""
+    """A list that older opsets give as an attribute and newer ones as an input, or None."""
     if name in about(node).attributes:
         return tuple(about(node).attributes[name])
     if (value := operand(node, position)) is None:

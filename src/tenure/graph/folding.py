@@ -1,4 +1,4 @@
-"""Turns a node whose inputs are all constant into recipes for its results."""
+"""Constant folding: turns a node with only constant inputs into recipes for its results."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ from tenure.plan.recipes import Derived, Recipe, literal
 def fold(
     node: ir.Node, shapes: Sequence[Guess], constants: Constants, *, exact: bool
 ) -> list[ir.Value] | None:
-    """Constants for its outputs, unless it has to run. `shapes` are `exact`, or a guess."""
+    """Fold a node into constants, or return None. Unless `exact`, the `shapes` are guesses."""
     if not _is_foldable(node):
         return None
     inputs = per_input(node, lambda value: facts(value).recipe)
@@ -52,7 +52,7 @@ def fold(
         ]
     elif (arrays := _computed(node, inputs, constants)) is None:
         return None
-    elif depth > MAX_RECIPE_DEPTH:  # no update will replay it, so it can forget where it came from
+    elif depth > MAX_RECIPE_DEPTH:  # no update will replay it, so a literal will do
         return [constants.value(literal(array)) for array in arrays]
     else:
         recipes = [Derived(a.dtype, a.shape, *how, index, count) for index, a in enumerate(arrays)]
@@ -77,7 +77,7 @@ def _is_foldable(node: ir.Node) -> bool:
 
 
 def _least_bytes(output: ir.Value, shape: Guess) -> float:
-    """Infinite if a size is only known in a run."""
+    """A lower bound on an output's bytes, or infinity if a size is only known in a run."""
     if any(not isinstance(length, int | None) for length in shape or ()):
         return math.inf
     return math.prod(_fixed(shape)) * (facts(output).dtype or INT64).itemsize
@@ -109,7 +109,7 @@ def _computed(
 
 
 def _rely_on_inputs(node: ir.Node, shapes: Sequence[Guess]) -> None:
-    """A guessed shape may depend on the values that the guess saw or, if it is open, on any."""
+    """Record the inputs that a guessed shape depends on: those shown, or all if it is open."""
     is_open = any(shape is None or None in shape for shape in shapes)
     for value in operands(node):
         if is_open or schemas.is_shown(facts(value)):

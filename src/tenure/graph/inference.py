@@ -1,4 +1,4 @@
-"""Works out all that can be known of a node before a run: dtypes, shapes, perhaps its result."""
+"""Infers each node's dtypes and shapes before a run, and its result where that is known."""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
@@ -38,10 +38,12 @@ from tenure.graph.widening import Widening
 from tenure.plan.recipes import fingerprint, literal
 from tenure.plan.steps import Guard, format_message
 
-Results: TypeAlias = Sequence[ir.Value] | None  # that replace a node's outputs
+Results: TypeAlias = Sequence[ir.Value] | None  # the values that replace a node's outputs
 
 
 class Inference:
+    """Infers the nodes of one graph in order, decomposing, merging and folding on the way."""
+
     def __init__(
         self,
         graph: Graph,
@@ -58,7 +60,7 @@ class Inference:
         self._types: dict[Hashable, Sequence[ValueType | None]] = {}
 
     def __call__(self, node: ir.Node) -> Sequence[ir.Value]:
-        """Returns the node's outputs or, if the node proved needless and is gone, its results."""
+        """Infer a node. Returns its outputs, or the values that replaced them."""
         checkpoint()
         graph, details = self._graph, about(node)
         details.opset = schemas.opset_of(node, graph.shared.opsets)
@@ -78,7 +80,7 @@ class Inference:
         return results
 
     def fold_again(self, node: ir.Node) -> None:
-        """For a node with a closed form, whose inputs have become constants."""
+        """Fold a node with a closed form, whose inputs have since become constants."""
         shapes = [facts(output).shape for output in node.outputs]
         if results := fold(node, shapes, self._graph.constants, exact=True):
             self._graph.supersede(node, results)
@@ -88,7 +90,7 @@ class Inference:
         signature = kind(node), details.opset, fingerprint(details.attributes), len(node.outputs)
         if not self._infer_types(node, schema, signature):
             return None
-        results = self._earlier_twin(node, signature) or self._known_results(node)
+        results = self._earlier_duplicate(node, signature) or self._known_results(node)
         if results is None and self._widen:
             results = self._widen(node, Patch(self._graph, self, node))
         if results is None and schema and not details.operator and not self._is_claimable(node):
@@ -133,10 +135,10 @@ class Inference:
     def _infer_types(
         self, node: ir.Node, schema: onnx.defs.OpSchema | None, signature: Hashable
     ) -> bool:
-        """False if no more can be learnt about the node."""
+        """Record the types of a node's outputs. Returns False if inference cannot go on."""
         operator, count = about(node).operator, len(node.outputs)
         inputs = per_input(node, lambda value: facts(value).dtype)
-        key = signature, per_input(node, lambda value: _spelled(facts(value).type))
+        key = signature, per_input(node, lambda value: _type_key(facts(value).type))
         if kind(node) in COLLECTIVES and (len(operands(node)), count) != (1, 1):
             return self._refuse(node, InvalidGraph, "it takes one input and gives one output")
         if kind(node) in COLLECTIVES and self._graph.depth:
@@ -151,7 +153,7 @@ class Inference:
         elif schema is None or any(facts(value).type is None for value in operands(node)):
             if schema is None and node.domain in schemas.STANDARD_DOMAINS:
                 self._refuse(node, InvalidGraph, f"opset {about(node).opset} has no such operator")
-            for output in node.outputs:  # all there is to go by
+            for output in node.outputs:  # only the declared types are known
                 facts(output).type = declared(output)[0]
             return False
         elif key not in self._types:
@@ -167,7 +169,7 @@ class Inference:
         self._graph.shared.problems.append(Problem(error, str(about(node).origins[0]), cause))
         return False
 
-    def _earlier_twin(self, node: ir.Node, signature: Hashable) -> Results:
+    def _earlier_duplicate(self, node: ir.Node, signature: Hashable) -> Results:
         def identity(value: ir.Value) -> Hashable:
             known = facts(value)
             if known.elements is not None:
@@ -175,12 +177,12 @@ class Inference:
             return known.recipe.key if known.recipe else value
 
         operator = about(node).operator
-        # Only the file's own nodes come in order, so that the twin is sure to be the earlier.
+        # Only the file's own nodes come in order, which puts the first one seen earlier.
         if operator is None or not operator.deterministic or about(node).added:
             return None
         key = signature, per_input(node, identity)
-        twin = self._seen.setdefault(key, node)
-        return twin.outputs if twin is not node and twin in self._graph else None
+        first = self._seen.setdefault(key, node)
+        return first.outputs if first is not node and first in self._graph else None
 
     def _known_results(self, node: ir.Node) -> Results:
         graph = self._graph
@@ -259,11 +261,11 @@ class Inference:
 
 
 def _is_plain(node: ir.Node) -> bool:
-    """Whether ONNX's inference gets its ranks right. It takes no empty list for an absent one."""
+    """Whether ONNX infers the node's ranks right. It mishandles empty lists and containers."""
     lists = (value for value in about(node).attributes.values() if isinstance(value, tuple))
     return all(lists) and not any(facts(value).container for value in operands(node))
 
 
-def _spelled(type_: ValueType | None) -> str:
-    """For a key, where NumPy would take None for float64."""
+def _type_key(type_: ValueType | None) -> str:
+    """A type as a string for a key, since NumPy compares None equal to float64."""
     return name_of(type_) if isinstance(type_, np.dtype) else repr(type_)

@@ -1,4 +1,4 @@
-"""A graph on its way to a plan, and the edits that keep what is known about it true."""
+"""The graph being planned, and the edits that keep its facts up to date."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -42,7 +42,7 @@ class Problem(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """What the main graph and all bodies have in common."""
+    """The state that the main graph and all bodies share."""
 
     opsets: Mapping[str, int]
     examples: Examples
@@ -53,7 +53,7 @@ class Shared(NamedTuple):
 
 
 class Graph:
-    """Nodes in an order in which they can run: those that a request needs, or those of a body."""
+    """The nodes that a request or a body needs, in an order in which they can run."""
 
     def __init__(
         self, body: ir.Graph, sizes: Assumptions, shared: Shared, scope: str = "", depth: int = 0
@@ -62,7 +62,7 @@ class Graph:
         self.sizes = sizes
         self.shared = shared
         self.scope = scope  # which variant of which body it is
-        self.depth = depth  # of nesting
+        self.depth = depth  # how many bodies enclose it
         self.constants = shared.constants
         self.phase = 0  # how many nodes so far give sizes that depend on data
         self.inputs: dict[str, ir.Value] = {}
@@ -137,7 +137,7 @@ class Graph:
             self._positions[value].append(position)
 
     def list_of(self, sizes: Sequence[Size]) -> ir.Value:
-        """A value for a shape, or for axes or positions."""
+        """An int64 vector of sizes, such as a shape or a list of axes."""
         return self.sizes_value(np.array(sizes, object), INT64)
 
     def sizes_value(self, elements: Array, dtype: DType) -> ir.Value:
@@ -148,7 +148,7 @@ class Graph:
         return new_value(ValueFacts(dtype, elements.shape, elements=sizes))
 
     def refresh(self, value: ir.Value) -> None:
-        """Respell a value's sizes with the equalities learnt since they were inferred."""
+        """Normalise a value's sizes with the equalities learnt since they were inferred."""
         known = facts(value)
         known.shape = known.shape and tuple(map(self.sizes.resolve, known.shape))
         known.elements = known.elements and tuple(map(self.sizes.resolve, known.elements))
@@ -159,7 +159,7 @@ class Graph:
             self.refresh(value)
 
     def now(self, name: str) -> ir.Value | None:
-        """What stands for one of the model's values, after all edits so far."""
+        """The current value for one of the model's names, after all replacements so far."""
         value = self._named.get(name)
         while value in self._successors:
             value = self._successors[value]
@@ -180,7 +180,7 @@ class Graph:
         self._drop(node)
 
     def remove_if_dead(self, last: ir.Node) -> list[Origin]:
-        """Remove the node and all that only it needed, and return their origins in order."""
+        """Remove an unused node and those that only it needed. Returns their origins in order."""
         removed, pending = [], [last]
         while pending:
             if (node := pending.pop()) in self and _is_dead(node):
@@ -190,7 +190,7 @@ class Graph:
         return [origin for node in reversed(removed) for origin in about(node).origins]
 
     def sweep(self) -> None:
-        """Remove all that is dead. Until then, `body` still lists the nodes that were dropped."""
+        """Remove all dead nodes. Until this call, `body` still lists the dropped ones."""
         for node in reversed(self.body):
             if _is_dead(node):
                 self._drop(node)
@@ -204,7 +204,7 @@ class Graph:
     def guess_shape(self, value: ir.Value, name: str, guess: Guess, *, sure_of_rank: bool) -> None:
         """Give the value symbols that are bound in the current phase, and guard what is guessed."""
         known, sizes = facts(value), self.sizes
-        # Variants learn from each other's examples, so they agree on names. Other graphs must not.
+        # Variants share examples, so their symbols must match. Those of other depths must not.
         name = f"{self.depth}:{name}" if self.depth else name
         if known.container is not None:
             known.inner_shape = guess
@@ -253,5 +253,5 @@ def variants_of(node: ir.Node) -> dict[str, list[Graph]]:
 
 
 def _is_dead(node: ir.Node) -> bool:
-    """Later shapes may use the sizes that a node binds, without reading its outputs."""
+    """Whether a node is unused. One that binds sizes never is: later shapes may use them."""
     return not any(map(is_used, node.outputs)) and not binds_sizes(node)

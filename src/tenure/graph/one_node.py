@@ -1,4 +1,4 @@
-"""The model behind an eager call: a single node."""
+"""Builds the single-node model that an eager call runs."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -16,7 +16,7 @@ from tenure.plan.functions import FunctionId
 
 
 class Parameter(NamedTuple):
-    """Inputs with one `type` must have one dtype. `only` is set where there is no choice."""
+    """An operator's formal input. Inputs of one `type` share a dtype, which `only` may fix."""
 
     name: str
     type: str
@@ -25,7 +25,7 @@ class Parameter(NamedTuple):
 
 @cache
 def parameters(operator: str) -> Sequence[Parameter]:
-    """Of a standard operator. The last may repeat."""
+    """The formal inputs of a standard operator. The last may repeat."""
     return [
         Parameter(formal.name, formal.type_str, dtypes.BY_TYPE_NAME.get(formal.type_str))
         for formal in onnx.defs.get_schema(operator).inputs
@@ -46,7 +46,7 @@ def one_node_model(
     attributes: Mapping[str, Any],
     outputs: Sequence[str],
 ) -> onnx.ModelProto:
-    """Input i is named str(i). It is a dtype and a rank, a constant, or omitted."""
+    """Build the model. Input i is named str(i), and is a dtype and rank, a constant or None."""
     names = ["" if given is None else str(position) for position, given in enumerate(inputs)]
     node = helper.make_node(callee.name, names, outputs, callee.name, None, callee.domain)
     node.overload = callee.overload

@@ -1,4 +1,4 @@
-"""The nodes of a model's main graph, in the model's own terms."""
+"""Lists the values of a model's main graph by their own names, and overrides them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -17,36 +17,38 @@ from tenure.plan.weights import store_update
 
 
 class Computed(NamedTuple):
+    """A value that a node of the model computes."""
+
     name: str
     origin: Origin
-    inputs: tuple[str, ...]  # and the names that its bodies read
-    may_vary: bool  # from one run to the next, even with the same inputs
+    inputs: tuple[str, ...]  # of the node, including the names that its bodies read
+    may_vary: bool  # whether it may differ between runs with the same inputs
 
 
 def computed_values(source: Source, request: PlanRequest) -> list[Computed]:
-    """Those that the request depends on, in an order in which they can be computed."""
+    """The values that the request depends on, in an order in which they can be computed."""
     nodes = onnx.ModelProto.FromString(source.skeleton).graph.node
-    makers = {name: node for node in nodes for name in node.output if name}
+    producers = {name: node for node in nodes for name in node.output if name}
     graph, values = Graph.main(source, request, {}, optimise=False), []
     for node in graph:
         operator = ops.find(node.domain, node.op_type, opset_of(node, graph.shared.opsets))
         may_vary = operator is not None and not operator.deterministic
         for name in (value.name or "" for value in node.outputs if is_used(value)):
-            if maker := makers.get(name):  # not so for the inner values of a function
-                origin = Origin(maker.name, maker.op_type)
-                values.append(Computed(name, origin, tuple(_read_by(maker)), may_vary))
+            if producer := producers.get(name):  # an inlined function's inner values have none
+                origin = Origin(producer.name, producer.op_type)
+                values.append(Computed(name, origin, tuple(_read_by(producer)), may_vary))
     return values
 
 
 def recomputed(name: str) -> str:
-    """The name under which the node of a given value still gives its own result."""
+    """The name of a node's own result, once `with_values_given` has overridden it."""
     return f"{name} (recomputed)"
 
 
 def with_values_given(
     source: Source, fixed: Mapping[str, Array], fed: Mapping[str, Array] = {}
 ) -> Source:
-    """The `fixed` values become weights, and the `fed` ones inputs with their dtypes and shapes."""
+    """A copy of the source in which the `fixed` values are weights and the `fed` are inputs."""
     proto, given = onnx.ModelProto.FromString(source.skeleton), {*fixed, *fed}
     for node in proto.graph.node:
         node.output[:] = [recomputed(name) if name in given else name for name in node.output]

@@ -1,4 +1,4 @@
-"""Builds nodes to stand in for one, and infers each as it is added."""
+"""The builder with which rewrites and definitions add nodes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from tenure.plan.recipes import literal
 
 
 class Patch:
-    """Whoever builds one adds nothing until it is sure to replace the root."""
+    """Adds and infers the nodes that replace a root node. Add none until that is certain."""
 
     def __init__(
         self, graph: Graph, infer: Callable[[ir.Node], Sequence[ir.Value]], root: ir.Node
@@ -60,7 +60,7 @@ class Patch:
         )
 
     def also_replace(self, old: ir.Value, new: ir.Value) -> None:
-        """For a value other than the root's, whose readers all come after the root."""
+        """Replace another value too. All of its readers must come after the root."""
         self.others.append((old, new))
 
     def constant(self, content: Any, dtype: DType) -> ir.Value:
@@ -73,7 +73,7 @@ class Patch:
         return self.op("Reshape", value, self.sizes(shape), allowzero=1)
 
     def _outputs(self, count: int) -> list[ir.Value]:
-        """Symbols are named after values, and must be the same in every plan."""
+        """Make outputs with names that are the same in every plan, since symbols use them."""
         stem = f"{next(filter(None, (v.name for v in self._root.outputs)), '')}/{len(self.nodes)}"
         return [ir.Value(name=f"{stem}:{index}") for index in range(count)]
 

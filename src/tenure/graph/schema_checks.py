@@ -1,7 +1,7 @@
-"""Holds each of a model's nodes to the form of its operator, which all later stages rely on.
+"""Checks each node against its operator's signature, which all later stages rely on.
 
-The form is which inputs and attributes it needs, their number, and the attributes' types. Dtypes
-and shapes are checked during inference.
+The signature gives the number of inputs, the required ones, and the attributes with their types.
+Dtypes and shapes are checked during inference.
 """
 
 import inspect
@@ -30,7 +30,7 @@ _ANNOTATIONS: Mapping[object, ir.AttributeType] = {
 class _Form(NamedTuple):
     inputs: Sequence[tuple[str, bool]]  # the name of each, and whether it is needed
     last_repeats: bool
-    most_outputs: int
+    max_outputs: int
     attributes: Mapping[str, ir.AttributeType | None]
     needed_attributes: Sequence[str]
 
@@ -52,8 +52,8 @@ def _flaws(node: ir.Node, form: _Form) -> Iterator[str]:
     for position, (name, is_needed) in enumerate(formal):
         if is_needed and (position >= count or node.inputs[position] is None):
             yield f"its input {name!r} is missing or left empty"
-    if len(node.outputs) > form.most_outputs:
-        yield f"it has {len(node.outputs)} outputs, but gives at most {form.most_outputs}"
+    if len(node.outputs) > form.max_outputs:
+        yield f"it has {len(node.outputs)} outputs, but gives at most {form.max_outputs}"
     for name in form.needed_attributes:
         if name not in node.attributes:
             yield f"its attribute {name!r} is missing"
@@ -68,7 +68,7 @@ def _form(domain: str, name: str, opset: int) -> _Form | None:
         return _from_schema(schema)
     operator = ops.find(domain, name, opset)
     if operator is None and (later := find_schema(domain, name, NEWEST_OPSET)):
-        return _from_schema(later)  # definitions see a node before its opset is found wanting
+        return _from_schema(later)  # definitions see a node before its opset is rejected
     if operator is None or domain == ops.OWN_DOMAIN:
         return None
     # What users register is wrapped in an object, and checks its own arguments.
@@ -88,7 +88,7 @@ def _from_schema(schema: onnx.defs.OpSchema) -> _Form:
 
 
 def _from_signature(operator: ops.Operator) -> _Form:
-    """Where ONNX has no schema, the reference function serves."""
+    """Derive the form from the reference function, for an operator without an ONNX schema."""
     signature = inspect.signature(operator.function)
     parameters = signature.parameters.values()
     inputs = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]

@@ -19,12 +19,12 @@ NEWEST_OPSET = onnx.defs.onnx_opset_version()
 STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml"})
 _REFUSALS = (InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError)
 _MAX_ELEMENTS_SHOWN = 64
-_USED_BEFORE = {"LayerNormalization": 17, "ThresholdedRelu": 10}  # the opset that brought them
+_USED_BEFORE = {"LayerNormalization": 17, "ThresholdedRelu": 10}  # their first official opset
 _LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
 
 
 def opset_of(node: ir.Node, imports: Mapping[str, int]) -> int:
-    """A domain that the model forgot to import has its newest version, as in onnxruntime."""
+    """A node's opset. A domain that is not imported has its newest, as in onnxruntime."""
     newest = onnx.defs.onnx_ml_opset_version() if node.domain == "ai.onnx.ml" else 1
     opset = node.version or imports.get(node.domain, newest if node.domain else NEWEST_OPSET)
     return opset if node.domain else max(opset, _USED_BEFORE.get(node.op_type, opset))
@@ -59,7 +59,7 @@ def plain_attributes(node: ir.Node, schema: onnx.defs.OpSchema | None) -> dict[s
 
 
 def output_types(node: ir.Node, schema: onnx.defs.OpSchema) -> list[ValueType | None]:
-    """Raises `ValueError` if the node's inputs or attributes break its schema."""
+    """Infer the output types. Raises `ValueError` if the node breaks its schema."""
     given = per_input(node, lambda value: facts(value).type)
     types = [None if type_ is None else to_proto(type_) for type_ in given]
     try:
@@ -96,7 +96,7 @@ def is_shown(known: ValueFacts) -> bool:
 
 
 def guess_shapes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[Guess]:
-    """ONNX's own inference. Its sizes are only hints, to be guarded."""
+    """Guess the output shapes with ONNX's inference. The guesses must be guarded."""
     names: dict[Size, str] = {}
     types = _types(node, names)
     contents = {
@@ -116,18 +116,18 @@ def guess_shapes(node: ir.Node, schema: onnx.defs.OpSchema) -> list[Guess]:
 
 
 def _types(node: ir.Node, names: dict[Size, str]) -> list[onnx.TypeProto | None]:
-    """Of the inputs. `names` gains a name for each symbolic size."""
+    """The input types as protos. `names` gains a name for each symbolic size."""
 
     def name(size: Size | None) -> int | str | None:
         return names.setdefault(size, f"size{len(names)}") if isinstance(size, Expr) else size
 
-    def spelled(known: ValueFacts | None) -> onnx.TypeProto | None:
+    def as_proto(known: ValueFacts | None) -> onnx.TypeProto | None:
         if known is None or known.type is None:
             return None
         shape = known.shape if known.container is None else known.inner_shape
         return to_proto(known.type, None if shape is None else [*map(name, shape)])
 
-    return [*map(spelled, per_input(node, facts))]
+    return [*map(as_proto, per_input(node, facts))]
 
 
 def _infer(
@@ -144,7 +144,7 @@ def _infer(
 
 
 def _proto(node: ir.Node) -> onnx.NodeProto:
-    """The node with names by position, since folded values have none."""
+    """The node as a proto, with values named by position, since folded values have no names."""
     return onnx.NodeProto(
         op_type=node.op_type,
         domain=node.domain,

@@ -15,13 +15,13 @@ from tenure.graph.patch import Patch
 from tenure.graph.rewrites import REWRITES, Declined, Purpose
 
 _log = logging.getLogger("tenure.rewrites")
-_MAX_ORIGINS = 64  # of a node, or a long chain of rewrites would pass ever longer lists along
+_MAX_ORIGINS = 64  # per node, so that long chains of rewrites do not grow ever longer lists
 
 
 def simplify(
     graph: Graph, purposes: Collection[Purpose], is_claimable: Callable[[ir.Node], bool]
 ) -> None:
-    """An operator that no provider would claim is replaced by its definition, if it has one."""
+    """Infer and rewrite a graph. Operators that no provider claims are decomposed."""
     simplify_body = partial(simplify, purposes=purposes, is_claimable=is_claimable)
     infer = Inference(graph, is_claimable, simplify_body, widens=Purpose.WIDEN in purposes)
     for node in list(graph):
@@ -37,7 +37,7 @@ def simplify(
         about(node).turn = None
         if node not in graph or not is_typed(node):
             continue
-        if all(facts(value).recipe for value in operands(node)):  # since an earlier rewrite
+        if all(facts(value).recipe for value in operands(node)):  # an earlier rewrite made them so
             infer.fold_again(node)
         if node in graph and not any(map(is_used, node.outputs[1:])):
             pending.extendleft(reversed(_rewrite(node, graph, infer, purposes)))

@@ -1,7 +1,7 @@
-"""Carries out, while planning, the arithmetic that exporters write on shapes.
+"""Evaluates, while planning, the arithmetic that exporters write on shapes.
 
-Shape, Gather, Concat and their like then cost nothing in a run, and a Reshape's result has a
-closed form.
+Shape, Gather, Concat and their like then cost nothing in a run, and a Reshape's result has a closed
+form.
 """
 
 import math
@@ -65,7 +65,7 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
 
 
 def _fits(size: Size, type_: DType, sizes: Assumptions) -> bool:
-    """Whether it would not wrap round. In int64, only a huge constant can make a size do so."""
+    """Whether a size fits the dtype. In int64, only a huge constant can make it overflow."""
     if type_.kind != "i" or (type_ == INT64 and abs(estimate(size)) < 2**31):
         return True
     limits = np.iinfo(type_)

@@ -1,4 +1,4 @@
-"""Has float16 and bfloat16 nodes compute in float32.
+"""Makes float16 and bfloat16 nodes compute in float32.
 
 A value keeps its extra digits from one such node to the next. It is rounded where the graph casts
 it to another type, gives it out, compares it, or passes it to an operator that has no closed form.
@@ -18,11 +18,13 @@ _ABOUT_THE_DTYPE = ("Cast", "BitCast", "Range", "Random", "Quantize", "Dequantiz
 
 
 class Widening:
+    """Replaces narrow-float nodes by float32 ones, and tracks their unrounded results."""
+
     def __init__(self) -> None:
         self._unrounded: dict[ir.Value, ir.Value] = {}
 
     def __call__(self, node: ir.Node, patch: Patch) -> Sequence[ir.Value] | None:
-        """Values for the outputs of a node whose dtypes are known, if it is to be replaced."""
+        """Widen a node whose dtypes are known. Returns its new results, or None to keep it."""
         name = kind(node)
         narrow = [value for value in operands(node) if facts(value).dtype in NARROW_FLOATS]
         if not narrow or name not in RULES or name in COLLECTIVES:
@@ -38,10 +40,10 @@ class Widening:
             for value in dict.fromkeys(narrow)
         }
         results = []
-        twins = patch.like_root([value and wide.get(value, value) for value in node.inputs])
-        for output, twin in zip(node.outputs, twins, strict=True):
-            results.append(twin)
-            if facts(output).dtype in NARROW_FLOATS and facts(twin).dtype == FLOAT32:
-                results[-1] = patch.op("Cast", twin, to=CODES[dtype(output)])
-                self._unrounded[results[-1]] = twin
+        wide_outputs = patch.like_root([value and wide.get(value, value) for value in node.inputs])
+        for output, unrounded in zip(node.outputs, wide_outputs, strict=True):
+            results.append(unrounded)
+            if facts(output).dtype in NARROW_FLOATS and facts(unrounded).dtype == FLOAT32:
+                results[-1] = patch.op("Cast", unrounded, to=CODES[dtype(output)])
+                self._unrounded[results[-1]] = unrounded
         return results

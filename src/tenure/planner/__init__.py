@@ -1,1 +1,1 @@
-"""From a source to a plan: simplify, place, lower."""
+"""Builds a plan from a source, in three stages: simplify, place and lower."""

@@ -1,4 +1,4 @@
-"""Assigns nodes as the model's annotations say, and infers what they leave out."""
+"""Assigns nodes to devices by the model's annotations, and infers what they leave out."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
@@ -19,7 +19,7 @@ from tenure.planner.slices import input_axes
 
 
 def check_ranks(graph: Graph, configuration: Configuration) -> None:
-    """What can only be checked once shapes have been inferred.
+    """Check the annotations against the inferred ranks.
 
     Only the first plan rejects anything. Later ones are for odd sizes, and skip what does not fit.
     """
@@ -61,7 +61,7 @@ def assign_annotated(
 def _stated(
     graph: Graph, values: Sequence[ir.Value | None], specs: Sequence[Spec], devices: Sequence[str]
 ) -> Iterator[tuple[int, Sharding]]:
-    """The specs for these inputs or outputs, under whatever form rewrites have given them."""
+    """The stated shardings of these inputs or outputs, traced through rewrites, by position."""
     for spec, (position, value) in product(specs, enumerate(values)):
         subject = graph.now(spec.tensor)
         if value is None or subject is None or facts(subject).shape is None:
@@ -91,7 +91,7 @@ def _moved_axes(recipe: Recipe | None, source: Recipe | None) -> list[int] | Non
 
 
 def _even_edges(length: Size, count: int) -> Shape:
-    """As `numpy.array_split` has them."""
+    """The boundaries of even shards, as `numpy.array_split` places them."""
     inner = (
         share * (length // count) + minimum(share, length % count) for share in range(1, count)
     )
@@ -99,7 +99,7 @@ def _even_edges(length: Size, count: int) -> Shape:
 
 
 def _check_constraints(node: ir.Node, stated: Mapping[int, Sharding], origin: Origin) -> None:
-    """Inputs whose shardings are both stated must suit each other."""
+    """Raise an error unless the stated shardings of a node's inputs suit each other."""
     if not is_typed(node) or kind(node) not in (*ELEMENTWISE, "MatMul"):
         return
     counts = {p: {axis: len(edges) for axis, edges in s.edges} for p, s in stated.items()}
@@ -109,7 +109,7 @@ def _check_constraints(node: ir.Node, stated: Mapping[int, Sharding], origin: Or
     if any(edges[-1] == 1 for sharding in stated.values() for _, edges in sharding.edges):
         raise invalid(origin, "an axis of length 1 cannot be sharded")
     divisions = _divisions(node, stated, {})
-    if not all(_meeting_places(divisions, stated, {})):
+    if not all(_common_devices(divisions, stated, {})):
         raise invalid(origin, "no device holds all the input shards that an output shard needs")
 
 
@@ -120,18 +120,18 @@ def _assign(
     results: Mapping[int, Sharding],
     usual: Sequence[str],
 ) -> Assignment:
-    """The first of its inputs' and outputs' shardings that it can follow counts most."""
+    """Divide a node by the first shardings of its inputs or outputs that it can follow."""
     inputs = {**stated, **{p: sharding for p, sharding in inherited.items() if p not in stated}}
     divisions = _divisions(node, inputs, {})
     outputs = {} if divisions else results
     divisions = divisions or _divisions(node, {}, outputs)
     rest = {position: sharding for position, sharding in inputs.items() if position not in stated}
-    wishes = [_meeting_places(divisions, stated, outputs)] if stated or outputs else []
-    wishes += [_meeting_places(divisions, rest, {})] if rest else []
-    wishes += [_meeting_places(divisions, {p: s}, {}) for p, s in reversed(inputs.items())]
+    preferences = [_common_devices(divisions, stated, outputs)] if stated or outputs else []
+    preferences += [_common_devices(divisions, rest, {})] if rest else []
+    preferences += [_common_devices(divisions, {p: s}, {}) for p, s in reversed(inputs.items())]
     cells = Assignment(divisions, ()).cells()
     homes = tuple(
-        next((wish[cell] for wish in wishes if wish[cell]), tuple(usual))
+        next((preferred[cell] for preferred in preferences if preferred[cell]), tuple(usual))
         for cell in range(len(cells))
     )
     return Assignment(divisions, homes) if divisions else undivided(node, homes[0])
@@ -140,7 +140,7 @@ def _assign(
 def _divisions(
     node: ir.Node, inputs: Mapping[int, Sharding], outputs: Mapping[int, Sharding]
 ) -> list[Division]:
-    """Along any other sharded axis, the node needs the whole."""
+    """The divisions that follow from shardings. Other sharded axes must be gathered."""
     found = [
         Division(factor, edges)
         for shardings, is_input in ((inputs, True), (outputs, False))
@@ -160,10 +160,10 @@ def _axis(factor: Factor, position: int, is_input: bool) -> int | None:
     return (factor.inputs if is_input else dict(enumerate(factor.outputs))).get(position)
 
 
-def _meeting_places(
+def _common_devices(
     divisions: Sequence[Division], inputs: Mapping[int, Sharding], outputs: Mapping[int, Sharding]
 ) -> Homes:
-    """For each cell, the devices that hold some of what it reads, or writes, of every tensor."""
+    """The devices, for each cell, that hold part of what it reads or writes of every tensor."""
     tensors = [(p, s, True) for p, s in inputs.items()] + [
         (p, s, False) for p, s in outputs.items()
     ]

@@ -32,11 +32,15 @@ class Spec(NamedTuple):
 
 
 class Hint(NamedTuple):
+    """One node's annotation: its pipeline stage and its sharding specs."""
+
     stage: int | None
     specs: tuple[Spec, ...]
 
 
 class Configuration(NamedTuple):
+    """A device configuration of the model, with the annotations that refer to it."""
+
     name: str
     device_count: int
     hints: dict[Origin, Hint]  # rewrites pass a node's origin on to whatever replaces it
@@ -47,7 +51,7 @@ class Configuration(NamedTuple):
 
 
 def configurations(source: Source) -> list[Configuration]:
-    """Those that say anything. Nodes in bodies and functions are checked, but not placed."""
+    """The configurations in use. Nodes in bodies and functions are checked, but not placed."""
     model = onnx.ModelProto.FromString(source.skeleton)
     declared: dict[str, Configuration] = {}
     for proto in model.configuration:

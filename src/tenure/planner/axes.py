@@ -1,4 +1,4 @@
-"""Along which axes each operator's work falls into independent parts.
+"""The axes along which each operator's work divides into independent parts.
 
 This one table says which batches may be cut, and how shardings travel through a graph. An operator
 that it does not list needs the whole of its inputs.
@@ -24,17 +24,19 @@ _COMBINED_BY = {
 
 
 class Factor(NamedTuple):
-    """Like a letter of an einsum. Given the same share of each of these axes of its inputs, and
-    the whole of the other inputs, the node computes that share of these axes of its outputs.
+    """An independent axis of a node's work, like a label of an einsum.
+
+    Given the same share of each of these axes of its inputs, and the whole of the other inputs, the
+    node computes that share of these axes of its outputs.
     """
 
     inputs: Mapping[int, int]  # an axis, by the input's position
-    outputs: Sequence[int]  # none if it is reduced
+    outputs: Sequence[int]  # an axis of each output, or none if the factor is reduced
     combine: str | None = None  # the operator that joins partial results, if it is reduced
-    attribute: str | None = None  # that counts its length, and so changes with the share
+    attribute: str | None = None  # an attribute that holds its length, and so changes per share
 
     def lengths(self, node: ir.Node) -> list[Size]:
-        """They are all equal, unless the node is a reshape or the factor has an attribute."""
+        """The lengths of the factor's axes. They differ only in a reshape or with `attribute`."""
         given = [(node.inputs[position], axis) for position, axis in self.inputs.items()]
         axes = [*given, *zip(node.outputs, self.outputs, strict=False)]
         return [shape(value)[axis] for value, axis in axes if value is not None]
@@ -55,7 +57,7 @@ def factors(node: ir.Node) -> list[Factor]:
 
 
 def leading_pairs(before: Shape, after: Shape) -> Iterator[tuple[int, int]]:
-    """An axis before a reshape and one after it, which both lead the same run of elements."""
+    """The pairs of axes, before and after a reshape, that lead the same run of elements."""
 
     def by_start(lengths: Shape) -> dict[Size, int]:
         return {product(lengths[:axis]): axis for axis, n in enumerate(lengths) if n != 1}
@@ -73,20 +75,20 @@ def _rule(*operators: str) -> Callable[[_Rule], _Rule]:
 
 
 def _rank(node: ir.Node, position: int | None = None) -> int:
-    """Of an input, or of the result."""
+    """The rank of the input at `position`, or of the result."""
     value = node.outputs[0] if position is None else node.inputs[position]
     assert value is not None
     return len(shape(value))
 
 
 def _broadcast(node: ir.Node, positions: Iterable[int], from_end: int) -> dict[int, int]:
-    """The inputs that have an axis so far from their end, and do not broadcast along it."""
+    """The axis at `from_end` of each input that has one and does not broadcast along it."""
     given = ((p, shape(value)) for p in positions for value in node.inputs[p : p + 1] if value)
     return {p: len(s) + from_end for p, s in given if len(s) >= -from_end and s[from_end] != 1}
 
 
 def _kept(node: ir.Node, but: Collection[int], inputs: Iterable[int] = (0,)) -> list[Factor]:
-    """Axes that keep their places."""
+    """The factors of all axes that keep their positions, except those in `but`."""
     return [
         Factor(dict.fromkeys(inputs, axis), [axis] * len(node.outputs))
         for axis in range(_rank(node))
@@ -166,7 +168,7 @@ def _rows(node: ir.Node) -> Iterable[Factor]:
 
 @_rule("com.microsoft::MatMulNBits")
 def _low_bit_product(node: ir.Node) -> Iterator[Factor]:
-    """Its weights, scales and zero points lie column by column, whatever their shapes."""
+    """Rows and columns. Weights, scales and zero points lie by column, whatever their shapes."""
     yield from _rows(node)
     given = {position: 0 for position, value in enumerate(node.inputs) if position and value}
     if given.keys() <= {1, 2, 3} and all(_rank(node, position) for position in given):
@@ -185,13 +187,13 @@ def _grid_sample(node: ir.Node) -> Iterable[Factor]:
 
 @_rule("MaxPool", "AveragePool")
 def _pool(node: ir.Node) -> Iterable[Factor]:
-    """The indices of maxima count through the whole input."""
+    """The batch and the channels, unless it gives indices, which count through the input."""
     return _kept(node, but=range(2, _rank(node))) if len(node.outputs) == 1 else ()
 
 
 @_rule("Conv", "ConvInteger", "tenure::ConvOfCodes")
 def _convolution(node: ir.Node) -> Iterator[Factor]:
-    """After the weights comes a bias, or zero points."""
+    """The batch, filters and channels. After the weights come a bias or zero points."""
     yield Factor({0: 0}, [0])
     groups, filters = about(node).attributes["group"], {1: 0} | _broadcast(node, [2, 3], -1)
     if groups == shape(operands(node)[0])[1] != 1:
@@ -243,7 +245,7 @@ def _matmul(node: ir.Node) -> Iterator[Factor]:
 
 @_rule("MatMulInteger")
 def _integer_matmul(node: ir.Node) -> Iterator[Factor]:
-    """With one zero point for the left side, and one or a row of them for the right."""
+    """MatMul's factors, if zero points are single or, on the right, one for each column."""
     left, right = (shape(value) if value else () for value in (operand(node, 2), operand(node, 3)))
     if product(left) == 1 and len(right) <= 1 and _rank(node, 1) == 2:
         for factor in _matmul(node):

@@ -34,21 +34,21 @@ def assign_memory(
         for index in touched:
             ends_here = last_use[index] == number and index not in final
             if isinstance(buffer := placed[index], Temporary) and ends_here:
-                slots.give_back(phases.of(buffer.nbytes), buffer.slot)
+                slots.release(phases.of(buffer.nbytes), buffer.slot)
     return tuple(placed)
 
 
 class _Slots:
-    """A slot's size is settled in one phase, so all of its tenants belong to that phase."""
+    """Reusable memory slots. A slot is sized in one phase, so it serves only that phase."""
 
     def __init__(self) -> None:
         self._sizes: list[int] = []
         self._clock = count(0, -1)
-        # By phase, and sorted: the size of each, when it came back, and its number.
+        # By phase, and sorted: each free slot's size, time of release and number.
         self._free: defaultdict[int, list[tuple[int, int, int]]] = defaultdict(list)
 
     def take(self, phase: int, size: int) -> int:
-        """The free slot that grows least, then the smallest, then the last used, which is warm."""
+        """Take the free slot that grows least, then the smallest, then the last one used."""
         if not (free := self._free[phase]):
             self._sizes.append(size)
             return len(self._sizes) - 1
@@ -56,5 +56,5 @@ class _Slots:
         self._sizes[slot] = max(self._sizes[slot], size)
         return slot
 
-    def give_back(self, phase: int, slot: int) -> None:
+    def release(self, phase: int, slot: int) -> None:
         insort(self._free[phase], (self._sizes[slot], next(self._clock), slot))

@@ -11,13 +11,13 @@ from tenure.graph.traits import CONVOLUTIONS, PRODUCTS, VIEWS
 from tenure.plan.splits import BatchAxes
 
 PRODUCTS_PER_SECOND = 50e9  # multiply-adds, on one thread
-PRODUCTS_PER_ELEMENT = 8  # that take as long as any other operator's work on one element
-PRODUCTS_PER_WEIGHT = 12  # that take as long as reading a weight from memory
-TYPICAL_ROWS, TYPICAL_LENGTH = 16, 64  # of a batch, and of any other open axis
+PRODUCTS_PER_ELEMENT = 8  # the cost of one element of any other operator, in multiply-adds
+PRODUCTS_PER_WEIGHT = 12  # the cost of reading one weight from memory, in multiply-adds
+TYPICAL_ROWS, TYPICAL_LENGTH = 16, 64  # assumed for the batch, and for any other open axis
 
 
 def work(node: ir.Node) -> Size:
-    """In multiply-adds, or what takes as long."""
+    """A node's cost, in multiply-adds or their equivalent in time."""
     results = sum(map(elements, node.outputs))
     shapes = [facts(value).shape or (1,) for value in operands(node)]
     if kind(node) in PRODUCTS:
@@ -37,7 +37,7 @@ def elements(value: ir.Value) -> Size:
 
 
 def reading(node: ir.Node) -> Size:
-    """The multiply-adds that take as long as a product's reading its second operand from memory."""
+    """The cost of reading a product's second operand from memory, in multiply-adds."""
     return PRODUCTS_PER_WEIGHT * elements(operands(node)[1]) if kind(node) in PRODUCTS else 0
 
 
@@ -53,7 +53,7 @@ def weights_of(nodes: Iterable[ir.Node]) -> dict[bytes, int]:
 
 
 class Costs:
-    """For a typical run, since a split is chosen before any input has been seen."""
+    """Cost estimates for a typical run, since a split is chosen before any input is seen."""
 
     def __init__(self, graph: Graph, batch: BatchAxes | None) -> None:
         self._known: Mapping[Symbol, int] = {}
@@ -68,7 +68,7 @@ class Costs:
         return self._numbers[size]
 
     def seconds(self, node: ir.Node) -> float:
-        """On one thread. A product with few rows waits for its weights."""
+        """A node's time on one thread. A product with few rows is bound by its weights."""
         return max(self.number(work(node)), self.number(reading(node))) / PRODUCTS_PER_SECOND
 
     def nbytes(self, value: ir.Value) -> int:

@@ -18,7 +18,7 @@ from tenure.planner.shards import ALL_REDUCE, WHOLE, Box, Division, Homes, Maker
 
 
 class Assignment(NamedTuple):
-    """A grid over a node's work. Each cell is computed on all of its homes."""
+    """A grid of cells that divides a node's work, and the devices that compute each cell."""
 
     divisions: Sequence[Division]
     homes: Homes
@@ -26,7 +26,7 @@ class Assignment(NamedTuple):
     afterwards: Mapping[int, Sharding] = {}
 
     def sharding(self, node: ir.Node, position: int) -> Sharding:
-        """Of an output as it is computed. Partial results end up on all that had a part."""
+        """An output's sharding as computed. Sums end up on all devices that had a term."""
         kept = [division for division in self.divisions if not division.factor.combine]
         axes = [division.factor.outputs[position] for division in kept]
         edges = [d.along(node.outputs[position], a) or () for d, a in zip(kept, axes, strict=True)]
@@ -34,11 +34,11 @@ class Assignment(NamedTuple):
         return Sharding(tuple(zip(axes, edges, strict=True)), tuple(map(tuple, homes)))
 
     def cells(self) -> list[tuple[int, ...]]:
-        """The share of each division, for each cell."""
+        """The cells of the grid, each as its share of every division."""
         return [*product(*(range(len(division.edges) - 1) for division in self.divisions))]
 
     def sums(self) -> list[list[int]]:
-        """For each shard of the outputs, the cells that add up to it."""
+        """The cells that add up to each shard of the outputs."""
         groups: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
         for number, cell in enumerate(self.cells()):
             shares = zip(cell, self.divisions, strict=True)
@@ -47,13 +47,13 @@ class Assignment(NamedTuple):
 
 
 def undivided(node: ir.Node, devices: Sequence[str]) -> Assignment:
-    """Each device computes it for itself, unless it is too costly or unsafe to repeat."""
+    """Assign a whole node to all devices, or to the first if repeating it is not safe."""
     repeats = is_typed(node) and is_repeatable(node) and not binds_sizes(node)
     return Assignment((), (tuple(devices if repeats else devices[:1]),))
 
 
 def distribute(graph: Graph, assignments: Mapping[ir.Node, Assignment]) -> None:
-    """Copies that nothing on their device turns out to need are dropped."""
+    """Replace each node by its per-device parts, and drop the parts that nothing needs."""
     builder, originals = _Builder(graph), [*graph]
     for node in originals:
         builder.add(node, assignments[node])
@@ -125,7 +125,7 @@ class _Builder:
     def _combined(
         self, terms: Sequence[Mapping[str, ir.Value]], operator: str, node: ir.Node
     ) -> Mapping[str, ir.Value]:
-        """The total, on every device that has a term. All add in one order, so they agree."""
+        """Combine terms on every device that has one. All use one order, so the totals agree."""
         if len(terms) == 1:
             return terms[0]
         make, totals = self._make, {}
@@ -146,8 +146,8 @@ class _Builder:
         for box, homes in zip(wanted.boxes, wanted.homes, strict=True):
             for device in homes:
                 shard = self._get(value, box, device, node)
-                maker = shard.producer()
-                if maker and about(maker).device != device:  # so that it does arrive there
+                producer = shard.producer()
+                if producer and about(producer).device != device:  # so that it does arrive there
                     (shard,) = self._make.add(
                         "Identity", [shard], [self._make.blank(shard)], node, device
                     )
@@ -155,7 +155,7 @@ class _Builder:
         self._shardings[value] = wanted
 
     def _get(self, value: ir.Value, box: Box, device: str, reader: ir.Node) -> ir.Value:
-        """A box of one of the original values, for a node on the device to read."""
+        """Get a box of one of the original values, for a node on the device to read."""
         if (value, box, device) not in self._held:
             self._held[value, box, device] = self._find(value, box, device, reader)
         return self._held[value, box, device]
@@ -172,7 +172,7 @@ class _Builder:
         return self._make.slice(self._get(value, WHOLE, device, reader), box, reader, device)
 
     def _joined(self, value: ir.Value, box: Box, device: str, node: ir.Node) -> ir.Value:
-        """All the shards that lie in the box, which spans the first so many axes of the grid."""
+        """Concatenate all shards in a box that is cut along the leading axes of the grid."""
         grid = self._shardings[value].edges
         if len(box) == len(grid):
             return self._get(value, box, device, node)

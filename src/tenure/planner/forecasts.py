@@ -1,4 +1,4 @@
-"""What each way to split would cost, and the choice that `split="auto"` makes from that."""
+"""Estimates the cost of each way to split, and chooses one for `split="auto"`."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -20,7 +20,9 @@ _MIN_GAIN = 1.15  # less than this is within the error of the model
 
 
 class Forecast(NamedTuple):
-    seconds: float  # of one typical run
+    """The estimated time and memory of one way to split."""
+
+    seconds: float  # the time of one typical run
     weight_bytes: Sequence[float]  # on each device
 
 
@@ -31,7 +33,7 @@ def choose(
     split: Split,
     limits: Sequence[float],
 ) -> tuple[Way | None, str]:
-    """The quickest way that fits, or else the one that comes nearest to fitting, and why."""
+    """Choose the quickest way that fits, or else the nearest to fitting, and say why."""
     model = _Model(graph, batch, split, len(limits))
     whole = model.unsplit()
     forecasts: dict[Way | None, Forecast] = {
@@ -47,10 +49,10 @@ def choose(
             held / limit for held, limit in zip(forecasts[way].weight_bytes, limits, strict=False)
         )
 
-    def merit(way: Way | None) -> tuple[float, float]:
+    def score(way: Way | None) -> tuple[float, float]:
         return max(fullness(way), 1), forecasts[way].seconds * (_MIN_GAIN if way else 1)
 
-    best = min(forecasts, key=merit)
+    best = min(forecasts, key=score)
     figures = ", ".join(
         f"{way or 'unsplit'} {1e3 * forecast.seconds:.3g} ms"
         + " (does not fit)" * (fullness(way) > 1)
@@ -75,22 +77,25 @@ class _Model:
     def data(self) -> Forecast:
         ports = (*self._graph.inputs.values(), *self._graph.body.outputs)
         share = -(-TYPICAL_ROWS // self._count) / TYPICAL_ROWS
-        dealing = self._moving(sum(map(self._costs.nbytes, ports)), messages=2)
+        transfer = self._transfer_seconds(sum(map(self._costs.nbytes, ports)), messages=2)
         return Forecast(
-            self._serial * share / self._threads + dealing, [self._weights] * self._count
+            self._serial * share / self._threads + transfer, [self._weights] * self._count
         )
 
     def pipeline(self, regions: Sequence[Region], limits: Sequence[float]) -> Forecast:
-        """The first piece goes through all stages, and the others follow at the slowest's pace."""
+        """Forecast a pipeline: one piece passes all stages, the rest at the slowest's pace."""
         most = self._costs.number(micro_batches(self._graph, self._count)) if self._batch else 1
         pieces, cut = min(most, TYPICAL_ROWS), stages(regions, self._costs, limits)
         threads = self._threads if pieces > 1 else self._split.threads
-        times = [s.seconds / threads / pieces + self._moving(s.sent_bytes / pieces) for s in cut]
+        times = [
+            s.seconds / threads / pieces + self._transfer_seconds(s.sent_bytes / pieces)
+            for s in cut
+        ]
         seconds = sum(times) + (pieces - 1) * max(times, default=0)
         return Forecast(seconds, [stage.weight_bytes for stage in cut] or [0])
 
     def tensor(self) -> Forecast:
-        """The first device has the largest share of every node."""
+        """Forecast a tensor split by the first device, which has the largest shares."""
         unmerge(self._graph)
         assignments = assign_shards(self._graph, [*map(str, range(self._count))])
         seconds, held = 0.0, {}
@@ -102,11 +107,13 @@ class _Model:
                     axis = _sharded_axis(assignment, position)
                     held[recipe.key, axis] = recipe.nbytes * (1 if axis is None else share)
             for position, value in enumerate(node.outputs if assignment.divisions else ()):
-                hops = _laps(value, assignment.sharding(node, position), assignments) * (parts - 1)
-                seconds += hops * self._moving(self._costs.nbytes(value) / parts)
+                hops = _ring_passes(value, assignment.sharding(node, position), assignments) * (
+                    parts - 1
+                )
+                seconds += hops * self._transfer_seconds(self._costs.nbytes(value) / parts)
         return Forecast(seconds, [sum(held.values())] * self._count)
 
-    def _moving(self, nbytes: float, messages: int = 1) -> float:
+    def _transfer_seconds(self, nbytes: float, messages: int = 1) -> float:
         return messages * self._split.link.latency + nbytes / self._split.link.bandwidth
 
 
@@ -121,8 +128,10 @@ def _sharded_axis(assignment: Assignment, position: int) -> int | None:
     return assignment.divisions[0].factor.inputs.get(position) if assignment.divisions else None
 
 
-def _laps(value: ir.Value, sharding: Sharding, assignments: Mapping[ir.Node, Assignment]) -> int:
-    """Of a ring, for a result of a divided node: two to reduce it, one to gather it, or none."""
+def _ring_passes(
+    value: ir.Value, sharding: Sharding, assignments: Mapping[ir.Node, Assignment]
+) -> int:
+    """The ring passes that a divided node's result needs: 2 to reduce, 1 to gather, or 0."""
     for axis, _ in sharding.edges:
         onward = {_sharded_axis(assignments[use.node], use.idx) for use in value.uses()}
         return 0 if onward <= {axis} and not value.is_graph_output() else 1

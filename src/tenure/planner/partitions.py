@@ -25,7 +25,7 @@ def lower(
     devices: Sequence[str],
     only: str | None = None,
 ) -> tuple[Partition, ...]:
-    """Every partition can read the feeds and the constants, and checks all guards.
+    """Lower a graph to partitions. Each reads the feeds and constants, and checks all guards.
 
     A region that has no device runs on the first, as a body does on the device of its node.
     """
@@ -60,9 +60,9 @@ def lower(
 
 
 class _Transfers:
-    """A value is sent as soon as it is made, and received when it is first needed.
+    """Adds the steps that send a value once it is made, and receive it when first needed.
 
-    All devices keep to one order of the regions, so none waits for another in a circle.
+    All devices follow one order of the regions, so they cannot deadlock.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class _Transfers:
         devices: Sequence[str],
     ) -> None:
         self._drafts, self._homes, self._devices = drafts, homes, devices
-        self._on_the_way: dict[tuple[ir.Value, str], tuple[Region, Edge]] = {}
+        self._in_flight: dict[tuple[ir.Value, str], tuple[Region, Edge]] = {}
 
     def all_reduce(self, region: Region, name: str) -> None:
         (node,) = region.nodes
@@ -106,17 +106,17 @@ class _Transfers:
 
     def _send(self, value: ir.Value, region: Region, edge: Edge) -> None:
         if sender := self._drafts.get(edge.sender):
-            # Another process may choose other layouts, so only row-major is common ground there.
+            # Another process may choose other layouts, so values are sent to it in row-major order.
             sent = sender.operand(value)
             if edge.receiver in self._drafts and not edge.shape_only and isinstance(sent, View):
                 edge = edge._replace(order=sent.order())
             sender.add_send(value, edge)
         if edge.receiver in self._drafts:
-            self._on_the_way[value, edge.receiver] = region, edge
+            self._in_flight[value, edge.receiver] = region, edge
 
     def _receive(self, value: ir.Value, device: str) -> None:
-        if (value, device) in self._on_the_way:
-            region, edge = self._on_the_way.pop((value, device))
+        if (value, device) in self._in_flight:
+            region, edge = self._in_flight.pop((value, device))
             self._drafts[device].begin(region.provider.name, region.nodes, "")
             self._drafts[device].add_recv(value, edge)
 

@@ -12,14 +12,16 @@ from tenure.graph.model import Graph
 from tenure.planner.costs import Costs, reading, weights_of, work
 from tenure.planner.placement import Region
 
-_SLACK = 0.06  # of a stage's cost, that a cut may stray to find a narrow point
-_ROOM = 1.15  # times the fullest device's least possible share of weights that need splitting
+_SLACK = 0.06  # the fraction of a stage's cost by which a cut may move to send less data
+_ROOM = 1.15  # a device may hold this many times the least share of weights that fits
 _PIECES_PER_STAGE = 8  # with this many, under a ninth of the time goes on filling and draining
-_MIN_WORK = 200_000_000  # of a piece in one stage: some 4 ms, beside which overheads are small
-_WORK_PER_READING = 3  # at least, since every piece reads all the weights again
+_MIN_WORK = 200_000_000  # multiply-adds per piece and stage: some 4 ms, which dwarfs overheads
+_MIN_WORK_PER_READING = 3  # a piece's work must outweigh its reading all the weights again
 
 
 class Stage(NamedTuple):
+    """The consecutive regions that one device runs, and their costs."""
+
     regions: Sequence[Region]
     seconds: float
     weight_bytes: int
@@ -27,7 +29,7 @@ class Stage(NamedTuple):
 
 
 def stages(regions: Sequence[Region], costs: Costs, limits: Sequence[float]) -> list[Stage]:
-    """One for each memory limit, if there are regions enough."""
+    """Cut the regions into one stage for each memory limit, if there are enough regions."""
     count = min(len(limits), len(regions))
     done = [*accumulate((sum(map(costs.seconds, r.nodes)) for r in regions), initial=0.0)]
     crossing, weights = _crossing_bytes(regions, costs), [weights_of(r.nodes) for r in regions]
@@ -53,12 +55,12 @@ def micro_batches(graph: Graph, stage_count: int) -> Size:
     fed = {symbol for value in graph.inputs.values() for symbol in facts(value).binds}
     total = sum(size for size in map(work, graph) if symbols(size) <= fed)
     weights = sum(size for size in map(reading, graph) if isinstance(size, int))
-    least = max(_MIN_WORK * stage_count, _WORK_PER_READING * weights)
+    least = max(_MIN_WORK * stage_count, _MIN_WORK_PER_READING * weights)
     return clamp(total // least, stage_count, _PIECES_PER_STAGE * stage_count)
 
 
 def _budgets(weights: Sequence[Mapping[bytes, int]], limits: Sequence[float]) -> Sequence[float]:
-    """Weights that must be split are spread evenly, which leaves runs the most room."""
+    """The bytes of weights for each device. An even spread leaves runs the most room."""
     total = _total(weights)
     if total <= min(limits, default=math.inf):
         return limits
@@ -90,7 +92,7 @@ def _total(weights: Sequence[Mapping[bytes, int]]) -> int:
 
 
 def _crossing_bytes(regions: Sequence[Region], costs: Costs) -> list[int]:
-    """For a cut before each region, and after the last."""
+    """The bytes that cross a cut before each region, and after the last."""
     positions = {node: number for number, region in enumerate(regions) for node in region.nodes}
     changes = [0] * (len(regions) + 1)
     for node, born in positions.items():

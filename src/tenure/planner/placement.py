@@ -31,7 +31,7 @@ class Region:
 
 
 def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region]]:
-    """For the main graph, and for each variant of each body."""
+    """Place the main graph, and each variant of each body, into ordered regions."""
     problems = list(main.shared.problems)
     faulty = {problem.subject for problem in problems}
     regions: dict[Graph, list[Region]] = {}
@@ -52,7 +52,7 @@ def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region
                     for node in nodes:
                         free.pop(node, None)
         unclaimed += free
-    # A node is not spelled out unless those before it could be, so it is not at fault itself.
+    # A node is only decomposed if its producers were, so report other nodes' problems first.
     for excused in (DEFINITIONS, ()):
         nodes = [node for node in unclaimed if kind(node) not in excused]
         _report(list(dict.fromkeys([*problems, *(_unclaimed(n, providers[-1]) for n in nodes)])))
@@ -78,7 +78,7 @@ def _unclaimed(node: ir.Node, last_resort: Provider) -> Problem:
 
 
 def _report(problems: Sequence[Problem]) -> None:
-    """One error for all of them, of the kind that onnxruntime would meet first."""
+    """Raise one error for all problems, of the kind that onnxruntime would meet first."""
     if not problems:
         return
     subjects: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
@@ -96,7 +96,7 @@ def _report(problems: Sequence[Problem]) -> None:
 
 
 def _in_order(graph: Graph, regions: Sequence[Region]) -> list[Region]:
-    """As near to the graph's order as the sets allow."""
+    """Sort regions topologically, as near to the graph's order as they allow."""
     owners = {node: region for region in regions for node in region.nodes}
     sorter: TopologicalSorter[Region] = TopologicalSorter()
     positions: dict[Region, int] = {}

@@ -28,7 +28,7 @@ _MAX_ROWS = 1 << 28  # exporters write larger numbers to mean that there is no l
 
 
 class _Place(NamedTuple):
-    """The axis is as if reshaped from (outer, rows, anything)."""
+    """Where a value has its rows: `axis`, as if reshaped from (outer, rows, anything)."""
 
     axis: int
     outer: Size = 1
@@ -39,7 +39,7 @@ class _Unproven(Exception):
 
 
 def batch_axes(graph: Graph) -> BatchAxes | None:
-    """For the first open axis of the inputs that every output follows row by row."""
+    """The batch axes: those of the first open input length that all outputs follow by row."""
     lengths = (enumerate(facts(value).shape or ()) for value in graph.inputs.values())
     ordered = sorted((pair for pairs in lengths for pair in pairs), key=lambda pair: pair[0])
     candidates = dict.fromkeys(length for _, length in ordered)
@@ -56,7 +56,7 @@ def batch_axes(graph: Graph) -> BatchAxes | None:
 
 
 def is_repeatable(node: ir.Node) -> bool:
-    """Whether it gives the same results wherever and whenever it runs."""
+    """Whether a node gives the same results wherever and whenever it runs."""
     operator, bodies = about(node).operator, variants_of(node).values()
     if bodies:
         return all(is_repeatable(n) for variants in bodies for body in variants for n in body)
@@ -64,7 +64,7 @@ def is_repeatable(node: ir.Node) -> bool:
 
 
 class _Proof:
-    """Every value either has a place for the rows, or does not depend on them or their number."""
+    """Proves that each value has an axis of rows, or depends on neither them nor their count."""
 
     def __init__(self, graph: Graph, rows: Symbol) -> None:
         self._graph, self._symbol, self._rows = graph, rows, of_atom(rows)
@@ -114,7 +114,7 @@ class _Proof:
         return outer
 
     def _row_axis(self, value: ir.Value) -> int:
-        """The only one that grows with the rows, which it must do in proportion."""
+        """The only axis that grows with the rows, which it must do in proportion."""
         axes = [axis for axis, length in enumerate(shape(value)) if self._varies(length)]
         _require(len(axes) == 1 and self._is_proportional(shape(value)[axes[0]]))
         return axes[0]
@@ -140,7 +140,7 @@ class _Proof:
 
 
 def _numbers_used(node: ir.Node) -> list[Size]:
-    """The sizes that can affect the elements of its results, and not just their shapes."""
+    """The sizes that can affect the elements of a node's results, and not just their shapes."""
     inputs, starts = operands(node), []
     if is_typed(node) and kind(node) in TAKE_SHAPES:
         inputs = inputs[:1]

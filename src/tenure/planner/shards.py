@@ -1,4 +1,4 @@
-"""What a sharding is, and the nodes that compute, cut and join shards."""
+"""Shardings of tensors, and the nodes that compute, cut and join shards."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -17,24 +17,26 @@ from tenure.graph.traits import RESHAPES
 from tenure.planner.axes import Factor
 from tenure.planner.slices import sliced
 
-ALL_REDUCE = "tenure::AllReduce"  # with an input and an output on each of its members
+ALL_REDUCE = "tenure::AllReduce"  # has an input and an output on each of its members
 
 
 class Span(NamedTuple):
+    """A range of positions along one axis."""
+
     axis: int
     start: Size
     stop: Size
 
 
-Box: TypeAlias = frozenset[Span]  # of a tensor. The axes that it leaves out are whole.
+Box: TypeAlias = frozenset[Span]  # part of a tensor; axes without a span are whole
 Homes: TypeAlias = tuple[tuple[str, ...], ...]  # the devices of each shard, in row-major order
 WHOLE: Box = frozenset()
 
 
 class Sharding(NamedTuple):
-    """A grid over a tensor."""
+    """A grid that cuts a tensor into shards, and the devices that hold each shard."""
 
-    edges: tuple[tuple[int, Shape], ...]  # along each of some axes, from 0 to its length
+    edges: tuple[tuple[int, Shape], ...]  # each cut axis, with boundaries from 0 to its length
     homes: Homes
 
     @property
@@ -44,13 +46,13 @@ class Sharding(NamedTuple):
 
 
 class Division(NamedTuple):
-    """One factor of a node, cut into shares."""
+    """A factor of a node, cut into shares."""
 
     factor: Factor
-    edges: Shape  # from 0 to the length of any one of its axes
+    edges: Shape  # boundaries, from 0 to the length of any one of the factor's axes
 
     def along(self, value: ir.Value, axis: int) -> Shape | None:
-        """The same shares of another of its axes, if they are whole numbers."""
+        """The edges scaled to another axis of the factor, if they are whole numbers."""
         length, total = shape(value)[axis], self.edges[-1]
         if length == total:
             return self.edges
@@ -62,14 +64,14 @@ class Division(NamedTuple):
     def fits(self, node: ir.Node) -> bool:
         given = [(node.inputs[position], axis) for position, axis in self.factor.inputs.items()]
         axes = [*given, *zip(node.outputs, self.factor.outputs, strict=False)]
-        if self.factor.attribute:  # which must come to a whole number above zero
+        if self.factor.attribute:  # each share of it must be a whole number above zero
             count, total = about(node).attributes[self.factor.attribute], self.edges[-1]
             if any(a == b or b * count % total != 0 for a, b in pairwise(self.edges)):
                 return False
         return all(self.along(value, axis) for value, axis in axes if value is not None)
 
     def attributes(self, node: ir.Node, share: int) -> dict[str, Size]:
-        """Those of the node's that are different for a share."""
+        """The node's attributes that change for a share, with their new values."""
         if (name := self.factor.attribute) is None:
             return {}
         start, stop = self.edges[share : share + 2]
@@ -91,7 +93,7 @@ class Maker:
         device: str,
         **changes: Any,
     ) -> Sequence[ir.Value]:
-        """The node once more, for a box of each of its outputs."""
+        """Copy a node so that it computes a box of each of its outputs."""
         results = [*map(self.blank, node.outputs, boxes)]
         if any(boxes) and kind(node) in (*RESHAPES, "Expand"):
             wanted = inputs[0], self._graph.list_of(shape(results[0]))
@@ -103,15 +105,15 @@ class Maker:
         attributes = [
             *{**node.attributes, **{n: ir.AttrInt64(n, v) for n, v in changes.items()}}.values()
         ]
-        twin = ir.Node(
+        copy = ir.Node(
             node.domain, node.op_type, inputs, attributes, outputs=results, name=node.name
         )
         about(
-            twin,
+            copy,
             replace(about(node), attributes={**about(node).attributes, **changes}, device=device),
         )
-        variants_of(twin).update(variants_of(node))
-        self.nodes.append(twin)
+        variants_of(copy).update(variants_of(node))
+        self.nodes.append(copy)
         return results
 
     def slice(self, value: ir.Value, box: Box, reader: ir.Node, device: str) -> ir.Value:
@@ -147,7 +149,7 @@ class Maker:
         device: str,
         **attributes: Any,
     ) -> Sequence[ir.Value]:
-        """In the plan, it goes by the names of the node `like`."""
+        """Add a node that the plan reports under the origins of the node `like`."""
         domain, _, name = operator.rpartition("::")
         node = ir.node(name, [*inputs], attributes, domain=domain, outputs=outputs)
         found = ops.find(domain, name, NEWEST_OPSET)
@@ -158,7 +160,7 @@ class Maker:
 
     @staticmethod
     def blank(value: ir.Value, box: Box = WHOLE) -> ir.Value:
-        """A value like that box of another."""
+        """A new value with the type of another, and the shape of a box of it."""
         known = replace(facts(value), elements=None, binds=())
         if box:
             lengths = {axis: stop - start for axis, start, stop in box}

@@ -1,4 +1,4 @@
-"""Part of a constant, as a recipe that needs only the matching part of each weight."""
+"""Slices a constant's recipe, so that it needs only the matching part of each weight."""
 
 from dataclasses import replace
 from itertools import accumulate
@@ -33,7 +33,7 @@ def sliced(recipe: Recipe, axis: int, start: int, stop: int, depth: int = _MAX_D
 def _pushed(
     recipe: Derived, shape: tuple[int, ...], axis: int, start: int, stop: int, depth: int
 ) -> Recipe | None:
-    """The same operator, on parts of its inputs."""
+    """Push a slice through a recipe's operator to its inputs, if that is possible."""
     name = _kind(recipe)
     given = [inner for inner in recipe.inputs if inner]
     if name == "Concat" and recipe.attributes["axis"] % len(shape) == axis:
@@ -62,7 +62,7 @@ def _pushed(
 
 
 def input_axes(recipe: Derived, axis: int) -> list[int | None] | None:
-    """The axis of each input that runs beside this one of the result, if the operator has such."""
+    """The axis of each input that matches an axis of the result, if the operator has such."""
     name = _kind(recipe)
     rank, attributes = len(recipe.shape), recipe.attributes
     shapes = [inner.shape if inner else () for inner in recipe.inputs]

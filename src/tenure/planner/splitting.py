@@ -23,9 +23,11 @@ from tenure.providers.contract import Provider
 
 
 class Spread(NamedTuple):
+    """A graph's regions on their devices, and how runs are split among those."""
+
     regions: Mapping[Graph, Sequence[Region]]
     way: str | None
-    devices: tuple[str, ...]  # the first, and all others that have work
+    devices: tuple[str, ...]  # the first device, and all others that have work
     batch_axes: BatchAxes | None
     pieces: Size = 1
 
@@ -75,7 +77,7 @@ def spread(
 def _suitable(
     configurations: Sequence[Configuration], device_count: int, way: str | None
 ) -> Configuration | None:
-    """The one that uses the most devices, unless another way was asked for."""
+    """The configuration that uses the most devices, among those of the requested way."""
     fitting = (c for c in configurations if 1 < c.device_count <= device_count)
     wanted = (c for c in fitting if way in (None, "auto", c.way))
     return max(wanted, key=lambda configuration: configuration.device_count, default=None)

@@ -1,4 +1,4 @@
-"""The way from a source to a plan. With the `tenure` logger at DEBUG, each stage is printed."""
+"""Runs the planner's stages. With the `tenure` logger at DEBUG, each stage is printed."""
 
 import logging
 from collections.abc import Sequence
@@ -32,8 +32,9 @@ def build_plan(
     split: Split = UNSPLIT,
     only: str | None = None,
 ) -> Plan:
-    """Up to lowering, this is the same in every process. With `only`, just one device's partition
-    is lowered, and the plans of all devices fit together: see `Plan.joined`.
+    """Build the plan for a request. Up to lowering, this is the same in every process.
+
+    With `only`, just that device's partition is lowered. `Plan.joined` combines such plans.
     """
     annotations = configurations(source)
     _log.info("simplifying the graph")

@@ -42,7 +42,7 @@ def unmerge(graph: Graph) -> None:
 
 
 def _spans(node: ir.Node) -> list[Span]:
-    """Of a Split, or a plain Slice, at fixed places."""
+    """The spans that a Split or a plain Slice takes, if their positions are fixed."""
     if kind(node) not in ("Split", "Slice") or not is_typed(node):
         return []
     geometry, spans = about(node).geometry, []

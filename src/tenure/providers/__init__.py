@@ -1,1 +1,1 @@
-"""Who runs which node, and how: the provider contract and the providers that come built in."""
+"""Execution providers: their contract, and the ones that are built in."""

@@ -1,4 +1,4 @@
-"""What a provider is. This contract is provisional: it may change between releases."""
+"""The interface of a provider. It is provisional, and may change between releases."""
 
 from __future__ import annotations
 
@@ -19,24 +19,24 @@ if TYPE_CHECKING:
 
 
 class Provider(ABC):
-    """One instance serves one context. It gets no call after `close`, which comes exactly once."""
+    """Claims and lowers nodes for one context. `close` is called exactly once, and last."""
 
     name: ClassVar[str]
-    # If so, and it is the first provider, float16 and bfloat16 nodes compute in float32.
+    # If the first provider sets this, float16 and bfloat16 nodes compute in float32.
     widens_narrow_floats: ClassVar[bool] = False
     default_options: ClassVar[Mapping[str, str]] = MappingProxyType({})
-    # One that computes outside the host's memory has both. Its option `device_id` says where.
+    # A provider with device memory sets both of these. Its option `device_id` picks the device.
     device_kind: ClassVar[DeviceKind | None] = None
     memory: DeviceMemory | None = None
 
     @classmethod
     def obstacle(cls, options: Mapping[str, str]) -> str | None:
-        """Why it cannot be used here with these options. A session then warns, and does without."""
+        """Why the provider cannot be used with these options. A session warns, and skips it."""
         return None
 
     @classmethod
     def devices(cls, options: Mapping[str, str]) -> Mapping[int, int | None]:
-        """The ids of its devices, each with its memory limit, if it has a `device_kind`."""
+        """The provider's device ids with their memory limits, if it has a `device_kind`."""
         return {}
 
     def __init__(self, options: Mapping[str, str]) -> None:
@@ -58,7 +58,7 @@ class Provider(ABC):
         """Add the steps for one granted set, and say where its outputs are."""
 
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
-        """Ready a step that `lower` added as its own. It exits before `close`."""
+        """Load a private step as a function. The context manager exits before `close`."""
         raise Internal(f"{self.name} added a private step, but cannot load one")
 
     def close(self) -> None:  # noqa: B027  # most providers hold nothing

@@ -1,4 +1,4 @@
-"""A plan under construction, as providers see it."""
+"""The builder through which providers add buffers and steps to a plan."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -39,17 +39,17 @@ from tenure.plan.views import Opaque, Operand, Resident, View
 
 
 class Edge(NamedTuple):
-    """How a value travels between two devices. Each adds its own end."""
+    """The transfer of a value between two devices, each of which adds its own end."""
 
     name: str
     sender: str
     receiver: str
     shape_only: bool  # for a device that needs sizes which depend on data, but not the data
-    order: tuple[int, ...] | None  # of its axes on the way, from slowest to fastest, or row-major
+    order: tuple[int, ...] | None  # the axes in transit, slowest first; None is row-major
 
 
 class PartitionBuilder:
-    """One device's partition."""
+    """Collects the buffers and steps of one device's partition."""
 
     def __init__(self, device: str, *, optimise: bool) -> None:
         self.device = device
@@ -57,17 +57,17 @@ class PartitionBuilder:
         self.buffers: list[Buffer] = []
         self.steps: list[Step] = []
         self.memo: dict[Hashable, Any] = {}  # for a provider to reuse work between its sets
-        self.bodies: dict[ir.Node, dict[str, Body]] = {}  # lowered before their nodes
+        self.bodies: dict[ir.Node, dict[str, Body]] = {}  # each node's lowered bodies
         self._operands: dict[ir.Value, Operand] = {}
         self._residents: dict[ir.Value, Resident] = {}
         self._feeds: dict[ir.Value, str] = {}
         self._constants: dict[bytes, int] = {}
-        self._heading: dict[str, Any] = {}
+        self._step_fields: dict[str, Any] = {}
 
     def begin(self, provider: str, nodes: Sequence[ir.Node], reason: str) -> None:
-        """Steps added from now on are for these nodes."""
+        """Attribute the steps that are added from now on to these nodes."""
         origins = tuple(dict.fromkeys(origin for node in nodes for origin in about(node).origins))
-        self._heading = {
+        self._step_fields = {
             "provider": provider,
             "device": self.device,
             "origins": origins,
@@ -83,7 +83,7 @@ class PartitionBuilder:
         self._operands[value] = operand
 
     def operand(self, value: ir.Value) -> Operand:
-        """Where the host has the value. One that only a device has is copied first."""
+        """The value's operand on the host. A value that is only on a device is copied first."""
         if value not in self._operands:
             known = facts(value)
             if known.recipe is not None:
@@ -98,7 +98,7 @@ class PartitionBuilder:
         return self._operands[value]
 
     def output(self, value: ir.Value) -> Operand:
-        """Where the value was computed. A caller may want it to stay on its device."""
+        """The value's operand where it was computed, since a caller may want it on the device."""
         return self._operands.get(value) or self._residents.get(value) or self.operand(value)
 
     def view(self, value: ir.Value) -> View:
@@ -123,7 +123,7 @@ class PartitionBuilder:
     ) -> None:
         self.steps.append(
             NativeStep(
-                **self._heading,
+                **self._step_fields,
                 code=code,
                 arguments=tuple(arguments),
                 tasks=tasks,
@@ -133,7 +133,7 @@ class PartitionBuilder:
         )
 
     def add_host(self, node: ir.Node) -> None:
-        """A step that the reference operator computes or, for control flow, directs."""
+        """Add a step that the reference operator computes or, for control flow, directs."""
         operator, attributes = about(node).operator, about(node).attributes
         assert operator is not None
         wiring = self._wire(node.inputs, node.outputs)
@@ -149,7 +149,7 @@ class PartitionBuilder:
     def add_private(
         self, payload: object, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]
     ) -> None:
-        """A step that the provider's `load` turns into a function from arrays to arrays."""
+        """Add a step that the provider's `load` turns into a function from arrays to arrays."""
         self.steps.append(PrivateStep(**self._wire(inputs, outputs), payload=payload))
 
     def add_on_device(
@@ -160,18 +160,18 @@ class PartitionBuilder:
         inputs: Sequence[ir.Value],
         outputs: Sequence[ir.Value],
     ) -> None:
-        """A private step on tensors in the provider's `memory`, which is that of `device`.
+        """Add a private step on tensors in the provider's `memory`, which is that of `device`.
 
         Its function gets the values of `sizes` in an array, and then the inputs. Whatever is not
         there yet is copied, and constants only once.
         """
-        heading: dict[str, Any] = self._heading | {"device": beside(self.device, device)}
-        where = heading["provider"], heading["device"]
+        fields: dict[str, Any] = self._step_fields | {"device": beside(self.device, device)}
+        where = fields["provider"], fields["device"]
         numbers = View.dense(self._add(Computed(INT64, (len(sizes),), sizes)), INT64, (len(sizes),))
         given = [self._resident(value, *where) for value in inputs]
-        made = tuple(self._settle(value, Returned(), *where) for value in outputs)
+        made = tuple(self._add_resident(value, Returned(), *where) for value in outputs)
         self.steps.append(
-            DeviceStep(**heading, inputs=(numbers, *given), outputs=made, payload=payload)
+            DeviceStep(**fields, inputs=(numbers, *given), outputs=made, payload=payload)
         )
 
     def add_collective(self, node: ir.Node, operation: Kind) -> None:
@@ -219,16 +219,18 @@ class PartitionBuilder:
         if (found := self._residents.get(value)) and found.device == device:
             return found
         if (recipe := facts(value).recipe) is not None:
-            return self._settle(value, DeviceConstant(recipe, provider), provider, device)
+            return self._add_resident(value, DeviceConstant(recipe, provider), provider, device)
         if value in self._feeds:  # as the caller gave it, which may be on the device
             source: Operand = Opaque(self._add(Fed(self._feeds[value], None, ())))
         else:
             source = self.operand(value)
-        there = self._settle(value, Returned(), provider, device)
+        there = self._add_resident(value, Returned(), provider, device)
         self._add_copy(value, source, there, there)
         return there
 
-    def _settle(self, value: ir.Value, buffer: Buffer, provider: str, device: str) -> Resident:
+    def _add_resident(
+        self, value: ir.Value, buffer: Buffer, provider: str, device: str
+    ) -> Resident:
         resident = Resident(self._add(buffer), provider, device, dtype(value), shape(value))
         self._residents[value] = resident
         return resident
@@ -248,7 +250,7 @@ class PartitionBuilder:
 
     def _end(self, edge: Edge, peer: str) -> dict[str, Any]:
         own = {"reason": "", "peer": peer, "edge": edge.name, "shape_only": edge.shape_only}
-        return self._heading | own
+        return self._step_fields | own
 
     def _wire(
         self, inputs: Sequence[ir.Value | None], outputs: Sequence[ir.Value]
@@ -256,7 +258,7 @@ class PartitionBuilder:
         for value in outputs:
             self.define(value, self._whole(value, self._add(Returned())))
         return {
-            **self._heading,
+            **self._step_fields,
             "inputs": tuple(value and self.operand(value) for value in inputs),
             "outputs": tuple(map(self.operand, outputs)),
             "binds": tuple((s, i) for i, value in enumerate(outputs) for s in facts(value).binds),

@@ -6,7 +6,7 @@ from tenure.providers.cpu import CpuProvider
 from tenure.providers.cuda import CudaProvider
 from tenure.providers.reference import ReferenceProvider
 
-BUILT_IN = CpuProvider, ReferenceProvider  # which every session has, and whose plans are cached
+BUILT_IN = CpuProvider, ReferenceProvider  # every session has these; their plans are cached
 PROVIDERS: dict[str, type[Provider]] = {p.name: p for p in (CudaProvider, *BUILT_IN)}
 
 
@@ -17,11 +17,11 @@ def register_provider(provider: type[Provider]) -> None:
 
 
 def get_available_providers() -> list[str]:
-    """Those that can be used on this machine."""
+    """The names of the providers that can be used on this machine."""
     providers = (PROVIDERS[name] for name in get_all_providers())
     return [p.name for p in providers if p.obstacle(p.default_options) is None]
 
 
 def get_all_providers() -> list[str]:
-    """The built-in ones come last, since a provider listed after them gets nothing."""
+    """The names of all providers. The built-in ones claim everything, so they come last."""
     return sorted(PROVIDERS, key=lambda name: PROVIDERS[name] in BUILT_IN)

@@ -1,4 +1,4 @@
-"""Rules that propose a better spelling for a node. `graph.simplify` applies them."""
+"""Rules that propose a better form for a node. `graph.simplify` applies them."""
 
 from tenure.core.families import import_families
 from tenure.graph.rewrites.rule import REWRITES, Declined, Purpose

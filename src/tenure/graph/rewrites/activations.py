@@ -1,4 +1,4 @@
-"""Recognises activations that exporters spell out."""
+"""Rewrites that recognise or simplify activations."""
 
 from math import isclose
 
@@ -13,7 +13,7 @@ from tenure.ops.precision import limits
 
 @rewrite("Mul", "Div")
 def recognise_gelu(node: ir.Node, patch: Patch) -> Outcome:
-    """x * (1 + erf(x / sqrt(2))) / 2, with the half applied at any point. Rounds differently."""
+    """Match x * (1 + erf(x / sqrt(2))) / 2, wherever the half is. Rounds differently."""
     result = node.outputs[0]
     if dtype(result) not in SUMMED_IN_FLOAT32:
         return None
@@ -44,7 +44,7 @@ def _is_one_plus_erf(gate: ir.Value, x: ir.Value) -> bool:
 
 @rewrite("Clip")
 def fix_bounds(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact. Bounds that are known not to be NaN cost one instruction each."""
+    """Fix constant bounds, which cost one instruction each once known not to be NaN. Exact."""
     low, high = read_scalar(operand(node, 1)), read_scalar(operand(node, 2))
     if low is None or high is None or not low <= high or dtype(node.outputs[0]) != FLOAT32:
         return None

@@ -24,25 +24,25 @@ _MILD_SCALES = 2.0**-10, 2.0**10  # moving one of these does not move where sums
 
 
 class _Logits(NamedTuple):
-    """Scores, of which some may give way to a `filler`, and then have an `addend`."""
+    """A softmax input: `scores`, some replaced by a `filler`, plus an `addend`."""
 
     scores: ir.Value
     addend: ir.Value | None
-    choice: ir.Node | None = None  # the Where
+    choice: ir.Node | None = None  # the Where that picks the filler
     filler: ir.Value | None = None
 
 
 @rewrite("MatMul")
 def recognise_attention(node: ir.Node, patch: Patch) -> Outcome:
-    """softmax(scale * queries @ keys + mask) @ values. Rounds differently."""
+    """Match softmax(scale * queries @ keys + mask) @ values. Rounds differently."""
     weights, values = operands(node)
     guarded = _without_nan_guard(weights)
     softmax = produced_by("Softmax", guarded or weights)
     if softmax is None or dtype(values) not in SUMMED_IN_FLOAT32:
         return None
     logits = operands(softmax)[0]
-    for reading in _readings(logits):
-        scores, scale = _unscaled(reading.scores)
+    for match in _candidates(logits):
+        scores, scale = _unscaled(match.scores)
         if (product := produced_by("MatMul", scores)) is None:
             continue
         if about(softmax).geometry.axis != len(shape(logits)) - 1:
@@ -52,7 +52,7 @@ def recognise_attention(node: ir.Node, patch: Patch) -> Outcome:
         if shape(scores) != shape(weights):
             return Declined("the mask broadcasts wider than the scores")
         readers_of_guarded = len(guarded.consumers()) + guarded.is_graph_output() if guarded else 2
-        inner = scores, logits, weights, *(reading.choice.outputs if reading.choice else ())
+        inner = scores, logits, weights, *(match.choice.outputs if match.choice else ())
         if readers_of_guarded != 2 or not all(map(has_one_reader, inner)):
             return Declined("something else reads the scores or the weights")
         (queries, query_scale), (keys, key_scale) = map(_unscaled, operands(product))
@@ -61,14 +61,14 @@ def recognise_attention(node: ir.Node, patch: Patch) -> Outcome:
             queries,
             keys,
             values,
-            *_masks(reading, patch),
+            *_masks(match, patch),
             scale=scale * query_scale * key_scale,
             zero_nan=int(guarded is not None),
         )
     return None
 
 
-def _readings(logits: ir.Value) -> Iterator[_Logits]:
+def _candidates(logits: ir.Value) -> Iterator[_Logits]:
     for unmasked, addend in [(logits, None), *either_way(produced_by("Add", logits))]:
         yield _Logits(unmasked, addend)
         if choice := produced_by("Where", unmasked):
@@ -93,7 +93,7 @@ def _masks(logits: _Logits, patch: Patch) -> list[ir.Value]:
 
 
 def _without_nan_guard(weights: ir.Value) -> ir.Value | None:
-    """x, if `weights` is where(isnan(x), 0, x)."""
+    """Return x if `weights` is where(isnan(x), 0, x)."""
     if (where := produced_by("Where", weights)) is None:
         return None
     condition, replacement, x = operands(where)

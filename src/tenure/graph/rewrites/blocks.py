@@ -1,4 +1,4 @@
-"""Operators that rearrange blocks, spelled as views and one copy. All are exact."""
+"""Decomposes operators that rearrange blocks into views and one copy. All are exact."""
 
 import onnx_ir as ir
 
@@ -7,7 +7,7 @@ from tenure.graph.facts import about, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 
-_MAX_TILED_AXES = 16  # each becomes two
+_MAX_TILED_AXES = 16  # each axis becomes two
 
 
 @rewrite("Tile", purpose=Purpose.EXPAND)

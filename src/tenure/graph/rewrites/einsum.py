@@ -1,4 +1,4 @@
-"""Einsum, as matrix products, sums and transposes."""
+"""Decomposes Einsum into matrix products, sums and transposes."""
 
 from collections.abc import Container
 from itertools import combinations
@@ -20,7 +20,7 @@ class _Term(NamedTuple):
 
 @rewrite("Einsum", purpose=Purpose.EXPAND)
 def expand_einsum(node: ir.Node, patch: Patch) -> Outcome:
-    """Rounds differently. It joins two operands at a time: those with the smallest result."""
+    """Contract two operands at a time, the smallest result first. Rounds differently."""
     if dtype(node.outputs[0]) != FLOAT32:
         return None
     labels, result, given = about(node).geometry.equation
@@ -52,7 +52,7 @@ def _join(patch: Patch, a: _Term, b: _Term, needed: str, lengths: dict[str, Size
     rows, columns = _without(a.labels, shared), _without(b.labels, shared)
 
     def grouped(term: _Term, *groups: str) -> ir.Value:
-        """An axis for each group, of length 1 if the term lacks its labels."""
+        """Reshape to an axis for each group, of length 1 if the term lacks its labels."""
         present = [_among(group, term.labels) for group in groups]
         ordered = _ordered(patch, term, "".join(present))
         return patch.reshape(ordered, [product(lengths[x] for x in group) for group in present])

@@ -1,4 +1,7 @@
-"""Operators spelled as simpler ones, whose elementwise parts a provider can then fuse."""
+"""Decomposes operators into simpler ones, whose elementwise parts a provider can fuse.
+
+All are exact, unless their docstring says otherwise.
+"""
 
 import onnx_ir as ir
 
@@ -12,7 +15,7 @@ EXPAND = Purpose.EXPAND
 
 
 def _all_float32(node: ir.Node) -> bool:
-    """Narrower types round at each step, so for them the parts would not add up to the whole."""
+    """Whether all inputs are float32. Narrower types would round after each of the parts."""
     return all(dtype(value) == FLOAT32 for value in operands(node))
 
 
@@ -22,7 +25,7 @@ def _per_channel(patch: Patch, parameter: ir.Value, like: ir.Value) -> ir.Value:
 
 @rewrite("Identity", "Cast", "Dropout", purpose=EXPAND)
 def drop_identity(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact. Dropout does nothing unless it is told to train."""
+    """Remove an Identity, a Cast to the same dtype, or a Dropout that is not training."""
     x, training = operands(node)[0], operand(node, 2)
     if training is not None and read_scalar(training) != 0:
         return None
@@ -31,14 +34,13 @@ def drop_identity(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("CastLike", purpose=EXPAND)
 def expand_cast_like(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact."""
     x, like = operands(node)
     return patch.op("Cast", x, to=CODES[dtype(like)], **about(node).attributes)
 
 
 @rewrite("ConstantOfShape", purpose=EXPAND)
 def expand_constant_of_shape(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact. An expanded scalar takes no memory."""
+    """Replace ConstantOfShape by an expanded scalar, which takes no memory."""
     result, fill = node.outputs[0], about(node).attributes.get("value")
     if fill is not None and fill.size != 1:
         return None
@@ -48,7 +50,7 @@ def expand_constant_of_shape(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Pow", purpose=EXPAND)
 def expand_power(node: ir.Node, patch: Patch) -> Outcome:
-    """Small whole powers are products. A cube rounds twice; the others are exact."""
+    """Turn small whole powers into products. A cube rounds twice; the others are exact."""
     x, exponent = operands(node)
     if dtype(x) != FLOAT32 or shape(x) != shape(node.outputs[0]):
         return None
@@ -66,7 +68,6 @@ def expand_power(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Gemm", purpose=EXPAND)
 def expand_gemm(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact."""
     if not _all_float32(node):
         return None
     attributes, (a, b, *addends) = about(node).attributes, operands(node)
@@ -88,7 +89,6 @@ def expand_gemm(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Conv", purpose=EXPAND)
 def expand_bias(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact."""
     x, weights, *biases = operands(node)
     if not biases or not _all_float32(node):
         return None
@@ -98,7 +98,7 @@ def expand_bias(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Softmax", "LogSoftmax", purpose=EXPAND)
 def expand_old_softmax(node: ir.Node, patch: Patch) -> Outcome:
-    """Before opset 13, softmax covers all axes from `axis` on. Exact."""
+    """Flatten the input of a softmax before opset 13, which covers all axes from `axis` on."""
     if about(node).opset >= 13:
         return None
     (x,), axis = operands(node), about(node).geometry.axis
@@ -110,7 +110,6 @@ def expand_old_softmax(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("GlobalAveragePool", "GlobalMaxPool", purpose=EXPAND)
 def expand_global_pool(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact."""
     reduction = "ReduceMean" if node.op_type == "GlobalAveragePool" else "ReduceMax"
     axes = patch.sizes(about(node).geometry.axes)
     return patch.op(reduction, operands(node)[0], axes, noop_with_empty_axes=1)
@@ -118,7 +117,7 @@ def expand_global_pool(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("BatchNormalization", purpose=EXPAND)
 def expand_batch_normalization(node: ir.Node, patch: Patch) -> Outcome:
-    """Rounds differently. The mean goes first, so that a large one cancels exactly."""
+    """Subtract the mean first, so that a large one cancels exactly. Rounds differently."""
     if not _all_float32(node) or about(node).attributes.get("training_mode"):
         return None
     x, *parameters = operands(node)
@@ -130,7 +129,7 @@ def expand_batch_normalization(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("LayerNormalization", "RMSNormalization", "InstanceNormalization", purpose=EXPAND)
 def expand_normalization(node: ir.Node, patch: Patch) -> Outcome:
-    """Rounds differently."""
+    """Split a normalisation into Normalize, a gain and a bias. Rounds differently."""
     x, *parameters = operands(node)
     per_channel = node.op_type == "InstanceNormalization"
     if not _all_float32(node) or (per_channel and len(shape(x)) < 3):
@@ -147,7 +146,7 @@ def expand_normalization(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("GroupNormalization", purpose=EXPAND)
 def expand_group_normalization(node: ir.Node, patch: Patch) -> Outcome:
-    """Rounds differently."""
+    """Normalise a grouped view, and apply the gain and the bias. Rounds differently."""
     if not _all_float32(node):
         return None
     (x, *parameters), attributes = operands(node), about(node).attributes
@@ -162,7 +161,7 @@ def expand_group_normalization(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Gather", purpose=EXPAND)
 def gather_one_as_slice(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact. Picking one entry, such as a class token, needs no copy."""
+    """Turn a Gather of one entry, such as a class token, into a slice, which needs no copy."""
     (x, indices), axis = operands(node), about(node).geometry.axis
     length = shape(x)[axis]
     if not isinstance(length, int) or facts(indices).recipe is None:

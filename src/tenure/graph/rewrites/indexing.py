@@ -1,4 +1,4 @@
-"""Operators that compare positions, spelled with a range, and the reverse. All are exact."""
+"""Exact rewrites between indexing operators and comparisons with a range of positions."""
 
 import numpy as np
 import onnx_ir as ir
@@ -14,7 +14,7 @@ _MAX_SCANNED = 128  # along a short axis, one pass with a lane for each result i
 
 @rewrite("ArgMax", "ArgMin", purpose=Purpose.EXPAND)
 def expand_search(node: ir.Node, patch: Patch) -> Outcome:
-    """The first or last position that holds the extreme. NaN is more extreme than any number."""
+    """Find the first or last position of the extreme. NaN is more extreme than any number."""
     (x,), axis, attributes = operands(node), about(node).geometry.axis, about(node).attributes
     if not _is_plain(x) or bounds(shape(x)[axis])[1] <= _MAX_SCANNED:
         return None
@@ -58,7 +58,7 @@ def expand_one_hot(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("MatMul")
 def one_hot_product_as_gather(node: ir.Node, patch: Patch) -> Outcome:
-    """JAX looks up an embedding by comparing with every class, and multiplying by the table."""
+    """Turn a one-hot product with a table, which is JAX's embedding lookup, into a Gather."""
     cast, table = produced_by("Cast", node.inputs[0]), operands(node)[1]
     for indices, classes in either_way(cast and produced_by("Equal", cast.inputs[0])):
         if dtype(indices).kind != "i" or shape(indices)[-1:] != (1,) or len(shape(table)) != 2:
@@ -79,7 +79,7 @@ def one_hot_product_as_gather(node: ir.Node, patch: Patch) -> Outcome:
 
 
 def _is_plain(value: ir.Value) -> bool:
-    """For other dtypes the parts would run on NumPy, and slower than the whole."""
+    """Whether the dtype has kernels. If not, the parts would run slower than the whole."""
     return dtype(value).kind in "biu" or dtype(value).name in ("float32", "float64")
 
 

@@ -11,7 +11,7 @@ from tenure.graph.traits import ELEMENTWISE
 
 @rewrite("Transpose")
 def merge_transposes(node: ir.Node, patch: Patch) -> Outcome:
-    """Two transposes in a row are one, or none."""
+    """Merge two transposes in a row, and remove one that changes nothing."""
     (x,), order = operands(node), about(node).geometry.order
     if order == tuple(sorted(order)):
         return x
@@ -23,7 +23,7 @@ def merge_transposes(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Reshape")
 def transpose_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
-    """PyTorch merges the leading axes, swaps the last two, and splits the leading ones again."""
+    """Remove the reshapes that PyTorch puts around a swap of the last two axes."""
     swap = produced_by("Transpose", node.inputs[0])
     merge = swap and produced_by("Reshape", swap.inputs[0])
     if swap is None or merge is None or about(swap).geometry.order != (0, 2, 1):
@@ -39,7 +39,7 @@ def transpose_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Reshape")
 def softmax_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
-    """ONNX's version converter flattens the input of each Softmax, which hides attention."""
+    """Undo the flattening that ONNX's version converter adds to Softmax: it hides attention."""
     softmax = produced_by("Softmax", node.inputs[0])
     merge = softmax and produced_by("Flatten", softmax.inputs[0])
     if softmax is None or merge is None or about(softmax).geometry.axis != 1:
@@ -52,7 +52,7 @@ def softmax_without_reshapes(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Where")
 def drop_foregone_choice(node: ir.Node, patch: Patch) -> Outcome:
-    """A constant condition that is the same everywhere, such as a mask that hides nothing."""
+    """Remove a Where whose constant condition is uniform, such as a mask that hides nothing."""
     condition, if_true, if_false = operands(node)
     if (flags := read(condition)) is None or flags.any() != flags.all():
         return None
@@ -63,7 +63,7 @@ def drop_foregone_choice(node: ir.Node, patch: Patch) -> Outcome:
 # Division is left out: a zero divisor is no error if it is expanded to no elements.
 @rewrite(*ELEMENTWISE - {"Div", "Mod", "Identity", "Pow"})
 def compute_before_expanding(node: ir.Node, patch: Patch) -> Outcome:
-    """A mask that is the same for every row is converted once, or folded away."""
+    """Move an elementwise node before Expand, so that a repeated mask is converted once."""
     compact = [
         operands(expansion)[0] if (expansion := produced_by("Expand", value)) else value
         for value in operands(node)

@@ -1,4 +1,4 @@
-"""Recognises a log-softmax that is spelled out."""
+"""Recognises a decomposed log-softmax."""
 
 import onnx_ir as ir
 
@@ -9,7 +9,7 @@ from tenure.graph.rewrites.rule import Declined, Outcome, rewrite
 
 @rewrite("Sub")
 def recognise_log_softmax(node: ir.Node, patch: Patch) -> Outcome:
-    """s - log(sum(exp(s))), where s is x - max(x). It keeps the digits of results near zero."""
+    """Match s - log(sum(exp(s))) with s = x - max(x). Results near zero gain precision."""
     shifted, normaliser = operands(node)
     logarithm, shift = produced_by("Log", normaliser), produced_by("Sub", shifted)
     total = logarithm and produced_by("ReduceSum", logarithm.inputs[0])

@@ -1,4 +1,4 @@
-"""Reductions that end in a logarithm."""
+"""Decomposes ReduceLogSum and ReduceLogSumExp. The results round differently."""
 
 import onnx_ir as ir
 
@@ -10,7 +10,6 @@ from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 
 @rewrite("ReduceLogSum", "ReduceLogSumExp", purpose=Purpose.EXPAND)
 def expand_logarithm_of_sum(node: ir.Node, patch: Patch) -> Outcome:
-    """Rounds differently."""
     x, axes = operands(node)[0], about(node).geometry.axes
     if dtype(x) != FLOAT32 or not axes:
         return None

@@ -1,4 +1,4 @@
-"""Products with weights of a few bits: in the form that kernels take, or as float32 products."""
+"""Rewrites products with low-bit weights to the kernels' form, or to float32 products."""
 
 import onnx_ir as ir
 
@@ -25,7 +25,7 @@ _MIN_BLOCK = 16  # a word of two-bit codes
 
 
 def stays_packed(node: ir.Node) -> bool:
-    """Whether its weights are constant, in blocks that are whole words and lie in order."""
+    """Whether a product's weights are constant, in blocks of whole words that lie in order."""
     if node.op_type != "MatMulNBits" or about(node).attributes["block_size"] % _MIN_BLOCK:
         return False
     zero_points = operand(node, 3)
@@ -35,7 +35,7 @@ def stays_packed(node: ir.Node) -> bool:
 
 @rewrite("com.microsoft::MatMulNBits", "com.microsoft::MatMulBnb4", purpose=Purpose.EXPAND)
 def expand_low_bit_product(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact. What is left is a product in float32, with no bias."""
+    """Split off the bias and the casts, which leaves a product in float32. Exact."""
     (a, b, scales, *_), bias, attributes = operands(node), operand(node, 5), about(node).attributes
     constants, packed = facts(b).constants, stays_packed(node)
     if constants is None or not _has_constant_weights(node):
@@ -61,7 +61,7 @@ def expand_low_bit_product(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Reshape")
 def multiply_low_bits_without_flattening(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact. Restoring the rows' shape first lets what follows join the product."""
+    """Move a Reshape before the product, so that later nodes can fuse with it. Exact."""
     result, wanted = operands(node)[0], shape(node.outputs[0])
     for value, bias in [(result, None), *either_way(produced_by("Add", result))]:
         product = produced_by("com.microsoft::MatMulNBits", value)

@@ -1,4 +1,4 @@
-"""Checks in classical models that guards have taken over."""
+"""Removes the checks in classical models that guards already make."""
 
 import onnx_ir as ir
 
@@ -9,7 +9,7 @@ from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 
 @rewrite("tenure::Features", purpose=Purpose.EXPAND)
 def expand_features(node: ir.Node, patch: Patch) -> Outcome:
-    """Exact. The shape rule has required enough features."""
+    """Replace Features by a view, since its shape rule has required enough features. Exact."""
     (x,), result = operands(node), shape(node.outputs[0])
     if about(node).attributes.get("spare"):
         x = patch.op("Slice", x, *(patch.sizes([n]) for n in (0, result[-1], -1)))

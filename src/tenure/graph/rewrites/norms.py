@@ -1,4 +1,4 @@
-"""Recognises layer, RMS and group normalisation that exporters spell out."""
+"""Recognises layer, RMS and group normalisation that exporters have decomposed."""
 
 import onnx_ir as ir
 
@@ -18,7 +18,7 @@ from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite, s
 
 @rewrite("Div", "Mul")
 def recognise_normalization(node: ir.Node, patch: Patch) -> Outcome:
-    """d / sqrt(mean(d * d) + epsilon), where d may be x - mean(x). Rounds differently."""
+    """Match d / sqrt(mean(d * d) + epsilon), where d may be x - mean(x). Rounds differently."""
     result = node.outputs[0]
     if dtype(result) not in SUMMED_IN_FLOAT32:
         return None
@@ -42,9 +42,9 @@ def recognise_normalization(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Reshape")
 def normalize_groups_in_place(node: ir.Node, patch: Patch) -> Outcome:
-    """PyTorch flattens each group for InstanceNormalization, which copies a channels-last image.
+    """Normalise groups of channels through a view, in any layout. Rounds differently.
 
-    Splitting the channels into groups is a view in any layout. Rounds differently.
+    PyTorch flattens each group for InstanceNormalization, which copies a channels-last image.
     """
     shift = produced_by("Add", node.inputs[0])
     gain = shift and produced_by("Mul", shift.inputs[0])

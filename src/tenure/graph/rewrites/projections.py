@@ -22,7 +22,7 @@ from tenure.graph.rewrites.rule import Outcome, either_way, rewrite
 
 
 class _Projection(NamedTuple):
-    """`result` is x @ weights + bias, and nothing else reads the product."""
+    """A match of `result` = x @ weights + bias, where nothing else reads the product."""
 
     result: ir.Value
     x: ir.Value
@@ -46,7 +46,7 @@ def _projection(result: ir.Value) -> _Projection | None:
 
 @rewrite("Reshape")
 def project_without_flattening(node: ir.Node, patch: Patch) -> Outcome:
-    """Gemm needs its rows flattened. Undoing that first lets what follows join the product."""
+    """Undo the flattening of rows for Gemm, so that later nodes can fuse with the product."""
     found, wanted = _projection(operands(node)[0]), shape(node.outputs[0])
     if found is None or not has_one_reader(found.result) or len(wanted) < 2:
         return None
@@ -59,7 +59,7 @@ def project_without_flattening(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("Reshape")
 def merge_projections(node: ir.Node, patch: Patch) -> Outcome:
-    """Queries, keys and values come from one product. Each is known by being split into heads."""
+    """Merge the query, key and value products, recognised by their being split into heads."""
     own = _split_into_heads(node)
     if own is None or has_one_reader(own.x):
         return None
@@ -80,7 +80,7 @@ def merge_projections(node: ir.Node, patch: Patch) -> Outcome:
 
 
 def _later_projections(x: ir.Value) -> list[_Projection]:
-    """Those that are split into heads further on in the graph, in its order."""
+    """The later projections of `x` that are split into heads, in the graph's order."""
     products = [reader for reader in x.consumers() if kind(reader) == "MatMul"]
     sums = [reader for node in products for reader in node.successors() if kind(reader) == "Add"]
     readers = (reader for node in (*products, *sums) for reader in node.successors())

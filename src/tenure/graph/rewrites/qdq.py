@@ -1,4 +1,4 @@
-"""Finds the integer products in a model that spells them with DequantizeLinear. Rounds less."""
+"""Finds the integer products in a model written with DequantizeLinear. They round less."""
 
 from typing import NamedTuple
 
@@ -40,13 +40,13 @@ class _Weights(NamedTuple):
     codes: ir.Value
     scale: ir.Value
     zero_point: ir.Value | None
-    axis: int  # of the codes, along which the other two may vary
+    axis: int  # the axis of the codes along which the scale and the zero point may vary
     transposed: bool
 
 
 @rewrite("MatMul", "Conv")
 def recognise_integer_product(node: ir.Node, patch: Patch) -> Outcome:
-    """The product of dequantised codes and weights is a multiple of the product of their codes."""
+    """Multiply the codes instead of their dequantised values, and scale the result."""
     x, matrix, *biases = operands(node)
     decoding, weights = produced_by("tenure::Decode", x), _quantized_constant(matrix)
     if decoding is None or weights is None or biases or has_small_groups(node, matrix):
@@ -77,7 +77,7 @@ def recognise_integer_product(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("tenure::Encode")
 def fold_output_scale(node: ir.Node, patch: Patch) -> Outcome:
-    """(sums * factor + bias) / scale needs no division. A near tie may fall the other way."""
+    """Fold the division out of (sums * factor + bias) / scale. Near ties may round otherwise."""
     steps = operands(node)[0]
     if (division := produced_by("Div", steps)) is None:
         return None
@@ -100,7 +100,7 @@ def fold_output_scale(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("tenure::Decode")
 def round_without_codes(node: ir.Node, patch: Patch) -> Outcome:
-    """Codes that are decoded at once need never be integers. Exact, but for the sign of zero."""
+    """Round in floats where codes are decoded at once. Exact, but for the sign of zero."""
     codes, scale, *_ = operands(node)
     encoding = produced_by("tenure::Encode", codes)
     if encoding is None or not has_one_reader(codes):
@@ -119,7 +119,7 @@ def round_without_codes(node: ir.Node, patch: Patch) -> Outcome:
 
 
 def _quantized_constant(value: ir.Value) -> _Weights | None:
-    """DequantizeLinear of weights is folded by now, but the recipe still tells of it."""
+    """Recover the codes and scales of folded DequantizeLinear weights from their recipe."""
     recipe, constants = facts(value).recipe, facts(value).constants
     transposed = False
     if isinstance(recipe, Derived) and recipe.operator[:2] == ("", "Transpose"):

@@ -1,4 +1,4 @@
-"""The standard's quantised operators as integer products and elementwise chains. All are exact."""
+"""Decomposes quantised operators into integer products and elementwise chains, exactly."""
 
 import numpy as np
 import onnx_ir as ir
@@ -12,10 +12,10 @@ from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 EXPAND = Purpose.EXPAND
 
 BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
-MAX_PRODUCT = 255**2  # of two codes less their zero points
+MAX_PRODUCT = 255**2  # the largest product of two codes less their zero points
 _CODES = (*BYTES, np.dtype(np.uint16), np.dtype(np.int16))
-_WHOLE_UP_TO = 2**24  # in float32
-_MIN_FILTERS = 8  # in a group that is worth a register tile
+_MAX_EXACT_INTEGER = 2**24  # float32 holds all integers up to this
+_MIN_FILTERS = 8  # a group with fewer is not worth a register tile
 
 
 @rewrite("DequantizeLinear", purpose=EXPAND)
@@ -37,7 +37,7 @@ def expand_quantize(node: ir.Node, patch: Patch) -> Outcome:
 
 
 def _parameter_form(node: ir.Node, real: ir.Value) -> Shape | None:
-    """The shape in which its scale and zero point broadcast, if float32 and not blocked."""
+    """The shape in which a node's scale and zero point broadcast, if float32 and not blocked."""
     (x, scale, *_), attributes = operands(node), about(node).attributes
     if (dtype(real), dtype(scale)) != (FLOAT32, FLOAT32) or attributes.get("block_size"):
         return None
@@ -74,11 +74,11 @@ def expand_quantized_product(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("ConvInteger", purpose=EXPAND)
 def expand_depthwise_integers(node: ir.Node, patch: Patch) -> Outcome:
-    """Small groups have too few channels to fill a word. Their sums are short enough for floats."""
+    """Convolve small groups in floats, where sums are exact: their channels fill no word."""
     (x, weights, *_), x_zero, w_zero = operands(node), operand(node, 2), operand(node, 3)
     if not has_small_groups(node, weights) or not has_plain_zero_points(node):
         return None
-    if not patch.assume.at_least(_WHOLE_UP_TO // MAX_PRODUCT, product(shape(weights)[1:])):
+    if not patch.assume.at_least(_MAX_EXACT_INTEGER // MAX_PRODUCT, product(shape(weights)[1:])):
         return None
 
     def centred(codes: ir.Value, zero_point: ir.Value | None) -> ir.Value:
@@ -102,13 +102,13 @@ def expand_byte_max_pool(node: ir.Node, patch: Patch) -> Outcome:
 
 
 def spread(node: ir.Node, patch: Patch, parameter: ir.Value) -> ir.Value:
-    """One number, or one for each filter or column, set to broadcast to the node's result."""
+    """Reshape a scalar, or a number per filter or column, to broadcast to the node's result."""
     trailing = [1] * (len(shape(node.outputs[0])) - 2 if is_convolution(node) else 0)
     return patch.reshape(parameter, () if is_single(parameter) else (*shape(parameter), *trailing))
 
 
 def has_plain_zero_points(node: ir.Node) -> bool:
-    """Of an integer product: at most one for the input, and one for each filter or column."""
+    """Whether zero points are single or, for the weights, one for each filter or column."""
     weights, x_zero, w_zero = operands(node)[1], operand(node, 2), operand(node, 3)
     return (not x_zero or is_single(x_zero)) and (
         not w_zero or suits_filters(node, weights, w_zero)
@@ -121,7 +121,7 @@ def has_small_groups(node: ir.Node, weights: ir.Value) -> bool:
 
 
 def suits_filters(node: ir.Node, weights: ir.Value, parameter: ir.Value) -> bool:
-    """Whether it is one number, or one for each filter or column."""
+    """Whether a parameter is one number, or one for each filter or column."""
     count = shape(weights)[:1] if is_convolution(node) else shape(weights)[1:][-1:]
     return is_single(parameter) or shape(parameter) == count
 
@@ -139,7 +139,7 @@ def as_float(patch: Patch, codes: ir.Value) -> ir.Value:
 
 
 def _real_zero_point(patch: Patch, zero_point: ir.Value | None, form: Shape) -> ir.Value | None:
-    """None if it is zero, as it is after most activations."""
+    """The zero point in float32, or None if it is zero, as it is after most activations."""
     if zero_point is None or ((known := read(zero_point)) is not None and not known.any()):
         return None
     return as_float(patch, patch.reshape(zero_point, form))

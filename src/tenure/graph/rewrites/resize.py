@@ -1,4 +1,4 @@
-"""Resizing, as one gather for each axis that changes."""
+"""Decomposes resizing into one gather for each axis that changes."""
 
 import onnx_ir as ir
 
@@ -20,14 +20,14 @@ _MAX_TAPS = 32
 
 @rewrite("Resize", "Upsample", purpose=Purpose.EXPAND)
 def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
-    """Rounds differently. The tables are constants, unless a length is only known in a run."""
+    """Resample by tables, which are constant if the lengths are. Rounds differently."""
     x, attributes = operands(node)[0], about(node).attributes
     mode, before, after = attributes["mode"], shape(x), shape(node.outputs[0])
     transformation = attributes.get("coordinate_transformation_mode", "asymmetric")
     cropping = transformation == "tf_crop_and_resize"
     if dtype(x) != FLOAT32 and (mode != "nearest" or cropping):
         return None
-    widths: dict[Stretch, float] = {}  # of each axis's filter
+    widths: dict[Stretch, float] = {}  # the width of each axis's filter
     for stretch in about(node).geometry.stretches:
         old, new = before[stretch.axis], after[stretch.axis]
         if stretch.region == (0, 1) and old == new and stretch.scale in (0, 1):
@@ -48,13 +48,13 @@ def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
     if any(count_taps(mode, width) > _MAX_TAPS for width in widths.values()):
         return Declined(f"its filter spans more than {_MAX_TAPS} pixels")
 
-    def turn(stretch: Stretch) -> tuple[bool, int]:
-        """The last axis is the slowest to resample, so it goes when the tensor is smallest."""
+    def priority(stretch: Stretch) -> tuple[bool, int]:
+        """Sort key that resamples the last axis, the slowest, when the tensor is smallest."""
         grows = estimate(after[stretch.axis]) > estimate(before[stretch.axis])
         return grows, -stretch.axis if grows else stretch.axis
 
     masks = []
-    for stretch in sorted(widths, key=turn):
+    for stretch in sorted(widths, key=priority):
         axis, scale, region = stretch
         pixels, weights, beyond = patch.many(
             3,

@@ -1,4 +1,4 @@
-"""Powers that are square roots."""
+"""Rewrites powers of 0.5 and -0.5 as square roots."""
 
 import math
 
@@ -12,7 +12,7 @@ from tenure.graph.rewrites.rule import Outcome, rewrite
 
 @rewrite("Pow")
 def power_as_root(node: ir.Node, patch: Patch) -> Outcome:
-    """Rounds differently. Unlike a root, the power is positive at -0 and at -inf."""
+    """Take a root that, like the power, is positive at -0 and -inf. Rounds differently."""
     x, exponent = operands(node)
     if dtype(x) != FLOAT32 or shape(x) != shape(node.outputs[0]):
         return None

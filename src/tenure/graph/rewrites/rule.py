@@ -1,4 +1,4 @@
-"""What a rewrite is, and what it matches and builds with."""
+"""The registry of rewrites, and the matching helpers that rewrites share."""
 
 import enum
 from collections.abc import Callable, Iterator
@@ -11,13 +11,15 @@ from tenure.graph.patch import Patch
 
 
 class Purpose(enum.Enum):
-    EXPAND = "spells an operator in the few that providers implement"
+    """The reason for a rewrite, which decides whether a plan applies it."""
+
+    EXPAND = "decomposes an operator into the few that providers implement"
     WIDEN = "has narrow floats compute in float32"
     OPTIMISE = "only saves time"
 
 
 class Declined(NamedTuple):
-    """A near match. The reason shows in the plan."""
+    """A rewrite's answer to a near match. The reason shows in the plan."""
 
     reason: str
 
@@ -27,6 +29,8 @@ Proposal: TypeAlias = Callable[[ir.Node, Patch], Outcome]
 
 
 class Rewrite(NamedTuple):
+    """A registered rule."""
+
     name: str
     purpose: Purpose
     propose: Proposal
@@ -58,7 +62,7 @@ def either_way(node: ir.Node | None) -> Iterator[tuple[ir.Value, ir.Value]]:
 
 
 def scaled(value: ir.Value) -> tuple[ir.Value, float] | None:
-    """x and c, if `value` is x * c or x / (1 / c) for a constant c of one element."""
+    """Return x and c, if `value` is x * c or x / (1 / c) for a constant c of one element."""
     for x, factor in either_way(produced_by("Mul", value)):
         if (number := read_scalar(factor)) is not None:
             return x, number
@@ -68,7 +72,7 @@ def scaled(value: ir.Value) -> tuple[ir.Value, float] | None:
 
 
 def shifted(value: ir.Value) -> tuple[ir.Value, float] | None:
-    """x and c, if `value` is x + c for a constant c of one element."""
+    """Return x and c, if `value` is x + c for a constant c of one element."""
     for x, addend in either_way(produced_by("Add", value)):
         if (number := read_scalar(addend)) is not None:
             return x, number

@@ -1,4 +1,4 @@
-"""Short Fourier transforms and norms over one axis, in simpler operators. All round differently."""
+"""Decomposes STFT, LpNormalization and LRN into simpler operators. All round differently."""
 
 import numpy as np
 import onnx_ir as ir

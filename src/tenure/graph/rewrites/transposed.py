@@ -1,4 +1,4 @@
-"""A transposed convolution, spelled as ordinary ones.
+"""Decomposes a transposed convolution into ordinary ones.
 
 Output position q * stride + p only ever meets the taps whose offset is p modulo the stride. So each
 *phase* p is a convolution of its own, and the result interleaves them. Nothing is multiplied by an
@@ -18,11 +18,11 @@ from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 from tenure.ops.windows import Slide
 
-_MAX_PHASES = 64  # that become a step each
+_MAX_PHASES = 64  # each phase becomes a step
 
 
 class _Phase(NamedTuple):
-    """Along one axis."""
+    """The convolution that computes one phase along one axis."""
 
     taps: list[int]  # in the order in which a convolution applies them
     dilation: int
@@ -32,7 +32,7 @@ class _Phase(NamedTuple):
 
 @rewrite("ConvTranspose", purpose=Purpose.EXPAND)
 def expand_transposed_convolution(node: ir.Node, patch: Patch) -> Outcome:
-    """Rounds differently."""
+    """Compute the phases, interleave them, and crop the result. Rounds differently."""
     x, weights, *biases = operands(node)
     axes = about(node).geometry.slides
     batch, _, *lengths = shape(x)
@@ -73,7 +73,7 @@ def _phase(axis: Slide, overhang: int, number: int) -> _Phase:
 def _convolve(
     patch: Patch, inputs: Sequence[ir.Value], phases: Sequence[_Phase], groups: int
 ) -> ir.Value:
-    """The result has its channels last."""
+    """Convolve with the phases' padding and dilation, and put the result's channels last."""
     pads = [phase.before for phase in phases] + [phase.after for phase in phases]
     dilations = [phase.dilation for phase in phases]
     result = patch.op("Conv", *inputs, pads=pads, dilations=dilations, group=groups)
@@ -88,7 +88,7 @@ def _all_at_once(
     axes: Sequence[Slide],
     overhangs: Sequence[int],
 ) -> ir.Value:
-    """One convolution has the filters of all phases. Gives (batch, q, p, ..., filters)."""
+    """Compute all phases in one convolution, as (batch, q, p, ..., filters)."""
     (channels, filters, *_), rank = shape(weights), len(axes)
     strides, taps = [axis.stride for axis in axes], [axis.taps // axis.stride for axis in axes]
     split = (n for pair in zip(taps, strides, strict=True) for n in pair)
@@ -116,7 +116,7 @@ def _one_by_one(
     overhangs: Sequence[int],
     groups: int,
 ) -> ir.Value:
-    """Gives (batch, q, p, ..., filters)."""
+    """Compute each phase in a convolution of its own, as (batch, q, p, ..., filters)."""
     (batch, _, *lengths), (channels, group_filters, *kernel) = shape(x), shape(weights)
     filters = group_filters * groups
     weights = patch.reshape(weights, (groups, channels // groups, group_filters, *kernel))

@@ -1,8 +1,7 @@
 """Closed-form output shapes, for the operators that kernels implement.
 
-A rule also states, as requirements, all that a kernel relies on to stay within its buffers.
-A requirement must follow from the operator and earlier guards alone: that the plan's example
-failed a test is no ground for one.
+A rule also states, as requirements, all that a kernel relies on to stay within its buffers. A
+requirement must follow from the operator and earlier guards alone, never from the plan's example.
 Operators without a rule get the guess of ONNX's inference, which is checked when they have run.
 """
 

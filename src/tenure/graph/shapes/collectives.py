@@ -1,4 +1,4 @@
-"""Operators that exchange data with peers."""
+"""Shape rules for the operators that exchange data with peers."""
 
 import onnx_ir as ir
 
@@ -13,11 +13,6 @@ COLLECTIVES = {
     "com.microsoft::AllGather": Kind.ALL_GATHER,
     "com.microsoft::AllToAll": Kind.ALL_TO_ALL,
 }
-
-
-@rule("com.microsoft::AllReduce", "com.microsoft::AllToAll")
-def same_shape(node: ir.Node, sizes: Assumptions) -> Shape:
-    return input_shape(node)
 
 
 @rule("com.microsoft::AllGather")

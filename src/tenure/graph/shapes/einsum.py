@@ -1,4 +1,4 @@
-"""Einsum."""
+"""The shape rule for Einsum."""
 
 import re
 from collections import Counter
@@ -16,13 +16,13 @@ _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
 
 @rule("Einsum")
 def einsum(node: ir.Node, sizes: Assumptions) -> Shape:
-    """Diagonals, and equations that are malformed, are left to the reference operator."""
+    """Parse the equation. Diagonals and malformed equations go to the reference operator."""
     left, arrow, result = about(node).attributes["equation"].replace(" ", "").partition("->")
     terms, shapes = left.split(","), [*map(shape, operands(node))]
     if len(terms) != len(shapes) or not all(map(_TERM.fullmatch, [*terms, result])):
         raise DependsOnData
     hidden = max(len(s) - len(t.replace("...", "")) for t, s in zip(terms, shapes, strict=True))
-    ellipsis = "".join(chr(128 + axis) for axis in range(hidden))  # which no equation can use
+    ellipsis = "".join(chr(128 + axis) for axis in range(hidden))  # labels that no equation can use
     if not arrow:
         lone = (label for label, count in Counter(left).items() if count == 1 and label.isalpha())
         result = "..." + "".join(sorted(lone))

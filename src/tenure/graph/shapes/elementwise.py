@@ -1,4 +1,4 @@
-"""Operators whose result has the shape of their inputs, broadcast together."""
+"""Shape rules for operators whose result has the broadcast shape of their inputs."""
 
 import onnx_ir as ir
 
@@ -28,7 +28,8 @@ def with_parameters(node: ir.Node, sizes: Assumptions) -> Shape:
     return input_shape(node)
 
 
-@rule("CastLike", "Dropout", "ReverseSequence")
+@rule("CastLike", "Dropout", "ReverseSequence", "tenure::Lookup")
 @rule("Bernoulli", "RandomNormalLike", "RandomUniformLike")
+@rule("com.microsoft::AllReduce", "com.microsoft::AllToAll")
 def like_input(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     return [input_shape(node)] * len(node.outputs)

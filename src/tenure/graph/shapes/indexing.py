@@ -1,4 +1,4 @@
-"""Operators that follow indices, compare them, or go in order along an axis."""
+"""Shape rules for gathers, scatters, scans, rankings and other operators on positions."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""The nodes that onnxruntime's own operators leave, once they are spelled in others."""
+"""Shape rules for the nodes that remain after decomposing onnxruntime's own operators."""
 
 from collections.abc import Mapping
 
@@ -63,7 +63,7 @@ def matmul_bnb4(node: ir.Node, sizes: Assumptions) -> Shape:
 
 
 def _packed_product(node: ir.Node, sizes: Assumptions, counts: Mapping[str, int]) -> Shape:
-    """`counts` has the number of elements of each input after the first."""
+    """The shape of a low-bit product. `counts` has the element count of each later input."""
     a, depth = input_shape(node), about(node).attributes["K"]
     for value, (name, count) in zip(node.inputs[1:], counts.items(), strict=False):
         if value is not None:

@@ -1,4 +1,4 @@
-"""The operators that classical models are spelled in, where the standard has none."""
+"""Shape rules for the internal operators into which classical models decompose."""
 
 import onnx_ir as ir
 
@@ -19,11 +19,6 @@ def features(node: ir.Node, sizes: Assumptions) -> Shape:
     return (1, count) if matrix and len(x) == 1 else (*x[:-1], count)
 
 
-@rule("tenure::Lookup")
-def lookup(node: ir.Node, sizes: Assumptions) -> Shape:
-    return input_shape(node)
-
-
 @rule("tenure::Couple")
 def couple(node: ir.Node, sizes: Assumptions) -> Shape:
     return input_shape(node)[0], about(node).attributes["classes"]
@@ -31,5 +26,5 @@ def couple(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("tenure::Forest")
 def forest(node: ir.Node, sizes: Assumptions) -> Shape:
-    """Only `ops/ml/forests.py` makes this node, from checked tables and the features they name."""
+    """A row of targets for each input row. `ops/ml/forests.py` has checked the tables."""
     return input_shape(node)[0], about(node).attributes["targets"]

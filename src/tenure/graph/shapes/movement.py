@@ -1,4 +1,4 @@
-"""Operators that only move data."""
+"""Shape rules for operators that only move data."""
 
 import onnx_ir as ir
 
@@ -41,7 +41,7 @@ from tenure.graph.shapes.rule import (
 from tenure.ops.slicing import OPEN_ENDS
 
 _BEYOND_ANY_AXIS = 2**62
-_EXACT_IN_FLOAT32 = 2**23  # and so are the differences of such numbers
+_EXACT_IN_FLOAT32 = 2**23  # whole numbers up to this, and their differences, are exact
 
 
 @rule("Reshape")
@@ -213,7 +213,7 @@ def split(node: ir.Node, sizes: Assumptions) -> list[Shape]:
 
 @rule("Concat")
 def concat(node: ir.Node, sizes: Assumptions) -> Shape:
-    """Empty parts that do not fit the others are left to the reference operator."""
+    """The joined shape. Empty parts that do not fit the others go to the reference operator."""
     first, *others = map(shape, operands(node))
     for part in (part for part in others if len(part) != len(first)):
         failure = "shapes ", first, " and ", part, " cannot be joined"

@@ -1,4 +1,4 @@
-"""Matrix products and attention."""
+"""Shape rules for matrix products and attention."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""The standard's quantised operators. Their scales and zero points decide no shape."""
+"""Shape rules for quantised operators. Scales and zero points decide no shape."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM."""
+"""The shape rule for RNN, GRU and LSTM."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""Reductions, and the norms and softmax that are built on them."""
+"""Shape rules for reductions, normalisations and softmax."""
 
 import onnx_ir as ir
 
@@ -66,7 +66,7 @@ def reduction(node: ir.Node, sizes: Assumptions) -> Shape:
     if node.op_type.startswith("Global"):
         axes = tuple(range(2, len(x)))
     elif listed := fixed_argument(node, "axes", 1):
-        axes = distinct_axes(listed, len(x) or 1)[: len(x)]  # a scalar passes for a vector
+        axes = distinct_axes(listed, len(x) or 1)[: len(x)]  # a scalar counts as a vector
     else:
         axes = () if attributes.get("noop_with_empty_axes") else tuple(range(len(x)))
     about(node).geometry.axes = tuple(sorted(axes))

@@ -1,4 +1,4 @@
-"""Resize and Upsample."""
+"""Shape rules for Resize and Upsample."""
 
 import math
 from fractions import Fraction

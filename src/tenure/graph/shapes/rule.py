@@ -1,4 +1,4 @@
-"""What a shape rule is, and what rules have in common."""
+"""The registry of shape rules, and the helpers that rules share."""
 
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -44,7 +44,7 @@ def broadcast(sizes: Assumptions, *shapes: Shape) -> Shape:
 
 
 def axes_of(axes: Iterable[int], rank: int) -> tuple[int, ...]:
-    """Counted from the front."""
+    """Normalise axes to count from the front, and reject invalid or repeated ones."""
     axes = tuple(axes)
     if any(not -rank <= axis < rank for axis in axes):
         raise Violation(f"axes {list(axes)} do not all exist in a tensor of rank {rank}")

@@ -1,4 +1,4 @@
-"""GridSample."""
+"""The shape rule for GridSample."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""Operators on frames of a signal."""
+"""The shape rule for STFT."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""Convolution and pooling."""
+"""Shape rules for convolution and pooling."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from tenure.graph.shapes.rule import input_shape, require_shape, rule
 from tenure.ops.windows import Slide, slides
 
 
-def _window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int], fewest: int) -> Shape:
+def _window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int], least: int) -> Shape:
     x, attributes = input_shape(node), about(node).attributes
     names = ("strides", "dilations", "pads", "auto_pad", "ceil_mode")
     try:
@@ -20,16 +20,14 @@ def _window_counts(node: ir.Node, sizes: Assumptions, kernel: Sequence[int], few
         raise Violation(f"{error}, for an input of shape ", x) from None
     about(node).geometry.slides = axes
     for axis in axes:
-        sizes.require_at_least(
-            axis.windows, fewest, "its window does not fit an input of shape ", x
-        )
+        sizes.require_at_least(axis.windows, least, "its window does not fit an input of shape ", x)
     return tuple(axis.windows for axis in axes)
 
 
 def _kernel(
     node: ir.Node, sizes: Assumptions, weights: Shape, *biases: Shape
 ) -> tuple[tuple[int, ...], Size]:
-    """Its shape, and the number of filters."""
+    """Check the weights and biases, and return the kernel's shape and the filter count."""
     x, attributes = input_shape(node), about(node).attributes
     kernel, groups = tuple(n for n in weights[2:] if isinstance(n, int)), attributes["group"]
     failure = "an input of shape ", x, " does not suit weights of ", weights, f" (group={groups})"
@@ -52,7 +50,7 @@ def _kernel(
 
 def convolved(node: ir.Node, sizes: Assumptions, weights: Shape, *biases: Shape) -> Shape:
     kernel, filters = _kernel(node, sizes, weights, *biases)
-    return input_shape(node)[0], filters, *_window_counts(node, sizes, kernel, fewest=1)
+    return input_shape(node)[0], filters, *_window_counts(node, sizes, kernel, least=1)
 
 
 @rule("Conv")
@@ -62,7 +60,7 @@ def convolution(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("ConvTranspose")
 def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
-    """In its geometry, `windows` is the output's length. `before` and `after` are cut off."""
+    """The output's shape. In its slides, `windows` is a length; `before` and `after` crop."""
     kernel, filters = _kernel(node, sizes, *map(shape, operands(node)[1:]))
     (batch, _, *lengths), attributes = input_shape(node), about(node).attributes
     auto_pad, rank = attributes["auto_pad"], len(lengths)
@@ -94,5 +92,5 @@ def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
 
 @rule("MaxPool", "AveragePool")
 def pooling(node: ir.Node, sizes: Assumptions) -> list[Shape]:
-    windows = _window_counts(node, sizes, about(node).attributes["kernel_shape"], fewest=0)
+    windows = _window_counts(node, sizes, about(node).attributes["kernel_shape"], least=0)
     return [(*input_shape(node)[:2], *windows)] * len(node.outputs)

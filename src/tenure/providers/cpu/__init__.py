@@ -1,4 +1,4 @@
-"""Runs nodes on code that it generates for this CPU."""
+"""The CPU provider. Its methods import the compiler, so that making one imports no ONNX."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class CpuProvider(Provider):
-    """Its methods import what planning needs, so that merely making one does not import ONNX."""
+    """Runs nodes on machine code that it generates for this CPU."""
 
     name = "CPUExecutionProvider"
     widens_narrow_floats = True

@@ -1,4 +1,4 @@
-"""How fast this machine multiplies and adds, when nothing has to be fetched."""
+"""Measures this machine's peak rate of multiply-adds, with no memory traffic."""
 
 import ctypes
 import time
@@ -18,7 +18,7 @@ _ATTEMPTS = 10
 
 
 @Routine
-def _burn(memory: Pointer, rounds: Index) -> None:
+def _multiply_adds(memory: Pointer, rounds: Index) -> None:
     spans = [Span(number * lanes()) for number in range(_CHAINS)]
     factor, totals = memory.load(spans[0]), [Variable(memory.load(span)) for span in spans]
     for _ in loop(rounds):
@@ -29,16 +29,16 @@ def _burn(memory: Pointer, rounds: Index) -> None:
 
 
 def peak_flops(threads: int) -> float:
-    """Of float32, with so many threads at work at once: the sum of the best that each reaches."""
-    code = _burn.compile((FLOAT32, None), host())
+    """The peak float32 FLOPS of this many concurrent threads: the sum of each one's best."""
+    code = _multiply_adds.compile((FLOAT32, None), host())
     with closing(Library([code])) as library, ThreadPoolExecutor(threads) as pool:
-        burn = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address(code.symbol))
+        run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(library.address(code.symbol))
 
         def best(_: int) -> float:
             zeros, seconds = np.zeros(_CHAINS * host().lanes, FLOAT32), []
             for _ in range(_ATTEMPTS):
                 began = time.perf_counter()
-                burn(zeros.ctypes.data, _ROUNDS)
+                run(zeros.ctypes.data, _ROUNDS)
                 seconds.append(time.perf_counter() - began)
             return 2 * _ROUNDS * zeros.size / min(seconds)
 

@@ -1,4 +1,4 @@
-"""Runs nodes one by one on the NumPy operators. It also takes all that no other provider claims."""
+"""The reference provider, which also takes every node that no other provider claims."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 
 class ReferenceProvider(Provider):
+    """Runs nodes one by one on the NumPy operators."""
+
     name = "ReferenceExecutionProvider"
 
     def refusal(self, node: ir.Node) -> str | None:
