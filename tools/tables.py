@@ -288,6 +288,20 @@ def large_weights(results: Results) -> str:
     )
 
 
+def soak(results: Results) -> str:
+    def value(name: str) -> str:
+        return number(results.value("soak", name))
+
+    return _prose(
+        f"The last soak gave {value('right answers')} right answers and {value('wrong answers')} "
+        f"wrong ones, over {value('loads')} loads, {value('weight swaps')} weight updates and "
+        f"{value('cancellations')} cancellations. Memory grew by {value('growth of memory, MB')} "
+        f"MB, mapped files by {value('growth of mapped files, MB')} MB, linked code by "
+        f"{value('growth of linked code, kB')} kB, threads by {value('growth of threads')} and "
+        f"descriptors by {value('growth of descriptors')}."
+    )
+
+
 def whole_case(results: Results, case: str) -> str:
     """Every figure of a case that has no table of its own."""
     if case not in results.cases:
@@ -312,6 +326,7 @@ BLOCKS = {
     "cluster-memory": cluster_memory,
     "large-graphs": large_graphs,
     "large-weights": large_weights,
+    "soak": soak,
 }
 
 
