@@ -37,16 +37,15 @@ def test_registering_after_cancel_is_refused():
     cancellation.cancel("asked again")
 
 
-@pytest.mark.parametrize("remove", [Cancellation.deregister, Cancellation.try_deregister])
-def test_removal_says_whether_the_callback_will_never_run(remove):
+def test_removal_says_whether_the_callback_will_never_run():
     cancellation = Cancellation()
     early, late = cancellation.register(pytest.fail), cancellation.register(lambda: None)
-    assert remove(cancellation, early)
+    assert cancellation.deregister(early)
     cancellation.cancel("asked")
-    assert not remove(cancellation, late)
+    assert not cancellation.deregister(late)
 
 
-def test_only_deregister_waits_for_a_running_callback():
+def test_deregister_does_not_wait_for_a_running_callback():
     cancellation, events, proceed = Cancellation(), [], threading.Event()
 
     def callback():
@@ -58,11 +57,9 @@ def test_only_deregister_waits_for_a_running_callback():
     with ThreadPoolExecutor() as pool:
         pool.submit(cancellation.cancel, "asked")
         assert wait_until(lambda: events)
-        assert not cancellation.try_deregister(registration)
-        waiting = pool.submit(lambda: events.append(cancellation.deregister(registration)))
-        assert not wait_until(waiting.done, 0.05)
+        events.append(cancellation.deregister(registration))
         proceed.set()
-    assert events == ["began", "ended", False]
+    assert events == ["began", False, "ended"]
 
 
 def test_a_callback_may_cancel_register_and_deregister_itself():

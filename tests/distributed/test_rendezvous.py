@@ -13,11 +13,11 @@ from tenure.errors import Aborted, Cancelled, DeadlineExceeded, Internal, Invali
 from tests.support import wait_until
 
 TASK = "/job:mnist/replica:1/task:2"
-TEXT = f"{TASK}/device:CPU:0;0000000000001ed2;{TASK}/device:GPU:0;var0;0:0"
+TEXT = f"{TASK}/device:CPU:0;0000000000001ed2;{TASK}/device:GPU:0;var0"
 
 
-def key(edge="var0", **position):
-    return Key(f"{TASK}/CPU:0", 7890, f"{TASK}/device:GPU:0", edge, **position)
+def key(edge="var0"):
+    return Key(f"{TASK}/CPU:0", 7890, f"{TASK}/device:GPU:0", edge)
 
 
 def patient():
@@ -53,10 +53,10 @@ def test_the_text_of_a_key_is_canonical():
     assert Key.parse(TEXT.replace("device:CPU", "CPU")) == key()
 
 
-@given(st.text("a;%3B25\n", min_size=1), st.integers(0, 99), st.integers(0, 99))
-@example("%3B;%253B", 0, 0)
-def test_any_edge_name_survives_printing(edge, frame, iteration):
-    original = key(edge, frame=frame, iteration=iteration)
+@given(st.text("a;%3B25\n", min_size=1))
+@example("%3B;%253B")
+def test_any_edge_name_survives_printing(edge):
+    original = key(edge)
     assert Key.parse(str(original)) == original
 
 
@@ -68,7 +68,7 @@ def test_any_edge_name_survives_printing(edge, frame, iteration):
         TEXT.replace("1ed2", "1xd2"),
         TEXT.replace("device:GPU", "tpu"),
         TEXT.replace("var0", ""),
-        TEXT.removesuffix("0:0"),
+        TEXT.removesuffix(";var0"),
     ],
 )
 def test_bad_key_texts(text):
@@ -84,8 +84,8 @@ def test_a_key_that_would_not_parse_cannot_be_made(incarnation, edge):
 
 def test_values_queue_up_per_key(rendezvous):
     for value in range(4):
-        rendezvous.send(key(iteration=value % 2), value)
-    assert [rendezvous.recv(key(iteration=i), patient()) for i in (1, 0, 0, 1)] == [1, 0, 2, 3]
+        rendezvous.send(key(str(value % 2)), value)
+    assert [rendezvous.recv(key(str(i)), patient()) for i in (1, 0, 0, 1)] == [1, 0, 2, 3]
     assert is_empty(rendezvous)
 
 

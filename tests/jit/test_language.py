@@ -6,7 +6,7 @@ import pytest
 from tenure.core.dtypes import FLOAT32
 from tenure.jit.language import Routine, Span, across_lanes, lanes, spans, transpose
 from tenure.jit.target import VECTOR_UNITS, describe, host
-from tenure.runtime.guard_pages import fenced_copy
+from tenure.runtime.guard_pages import guarded_copy
 from tests.jit.calling import call
 
 TARGETS = pytest.mark.parametrize(
@@ -24,8 +24,8 @@ def test_tails_touch_nothing_beyond_the_end(target, dtype, stride):
             out.store(span, x.load(span, stride), stride)
 
     for count in range(1, 2 * target.lanes + 2):
-        x = fenced_copy(np.arange(1, (count - 1) * stride + 2).astype(dtype))
-        out, expected = fenced_copy(np.zeros_like(x)), np.zeros_like(x)
+        x = guarded_copy(np.arange(1, (count - 1) * stride + 2).astype(dtype))
+        out, expected = guarded_copy(np.zeros_like(x)), np.zeros_like(x)
         expected[::stride] = x[::stride]
         call(copy, out, x, count, target=target)
         np.testing.assert_array_equal(out, expected)

@@ -43,7 +43,7 @@ def test_runs_that_do_not_fit_together_take_turns(sessions, leave_room, monkeypa
     leave_room(1.6 * PRODUCT)
     sessions[0].run(None, LARGE)  # so that one of them needs no more than it has
     residents = []
-    monkeypatch.setattr(Frame, "learn_pace", lambda _: residents.append(resident_memory()))
+    monkeypatch.setattr(Frame, "choose_threads", lambda _: residents.append(resident_memory()))
     with ThreadPoolExecutor(4) as callers:
         results = [*callers.map(lambda session: session.run(None, LARGE), 3 * sessions)]
     assert all((y == -4096).all() for (y,) in results)
@@ -59,7 +59,7 @@ def test_a_waiting_run_heeds_its_deadline_and_small_ones_pass(sessions, leave_ro
             is_running.set()
             may_end.wait(60)
 
-    monkeypatch.setattr(Frame, "learn_pace", hold)
+    monkeypatch.setattr(Frame, "choose_threads", hold)
     with ThreadPoolExecutor(1) as caller:
         caller.submit(sessions[0].run, None, LARGE)
         assert is_running.wait(60)

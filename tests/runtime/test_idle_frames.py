@@ -24,7 +24,7 @@ PRODUCT = 4096 * 4096 * 4
 def two_at_once(session, monkeypatch):
     both = threading.Barrier(2)
     with monkeypatch.context() as patches, ThreadPoolExecutor(2) as callers:
-        patches.setattr(Frame, "learn_pace", lambda _: both.wait(30))
+        patches.setattr(Frame, "choose_threads", lambda _: both.wait(30))
         list(callers.map(lambda _: session.run(None, LARGE), range(2)))
 
 

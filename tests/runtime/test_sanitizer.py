@@ -154,13 +154,13 @@ def test_a_view_that_outlives_its_temporary_shows_poison(monkeypatch):
 
 
 def test_released_results_and_constants_stay_out_of_reach(monkeypatch):
-    addresses, fenced = [], guard_pages.fenced_copy
+    addresses, guarded = [], guard_pages.guarded_copy
 
     def noting(array):
-        addresses.append((copy := fenced(array)).ctypes.data)
+        addresses.append((copy := guarded(array)).ctypes.data)
         return copy
 
-    monkeypatch.setattr(guard_pages, "fenced_copy", noting)
+    monkeypatch.setattr(guard_pages, "guarded_copy", noting)
     with checked_session(model("(float[N, 64] x) => (y) { y = Add(x, w) }", w=1.0)) as session:
         (old_weight,) = addresses
         assert is_readable(old_weight)
@@ -190,5 +190,5 @@ def test_unlinked_code_stays_out_of_reach(monkeypatch):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_poison_is_nan(dtype):
-    assert np.isnan(guard_pages.fenced((3,), np.dtype(dtype))).all()
+    assert np.isnan(guard_pages.guarded((3,), np.dtype(dtype))).all()
     assert not guard_pages.holds_poison(np.full(3, np.nan, dtype))

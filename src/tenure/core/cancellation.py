@@ -6,13 +6,12 @@ never waits for a lock. Popping a callback from a dictionary settles who gets to
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeVar
 
 from tenure.core.errors import Cancelled, DeadlineExceeded
 
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 T = TypeVar("T")
+Registration: TypeAlias = object  # the token that `register` returns and `deregister` takes
 
 POLL_S = 0.02  # of every wait, since neither the deadline nor the switch can announce itself
 
@@ -31,15 +31,6 @@ class Switch(Protocol):
 
     @property
     def terminate(self) -> bool: ...
-
-
-class Registration:
-    """Names a registered callback, and is good for one `deregister` or `try_deregister`."""
-
-    __slots__ = ("running",)
-
-    def __init__(self) -> None:
-        self.running = threading.RLock()  # reentrant, so that a callback can deregister itself
 
 
 class Cancellation:
@@ -84,19 +75,14 @@ class Cancellation:
         if self._reason is not None:
             return None
         # Enter first and look again, while `cancel` does the opposite: one sees the other.
-        registration = Registration()
+        registration = object()
         self._callbacks[registration] = callback
-        if self._reason is not None and self.try_deregister(registration):
+        if self._reason is not None and self.deregister(registration):
             return None
         return registration
 
     def deregister(self, registration: Registration) -> bool:
-        """True if the callback will never run. Otherwise wait for it to end, and return False."""
-        with registration.running:
-            return self.try_deregister(registration)
-
-    def try_deregister(self, registration: Registration) -> bool:
-        """Like `deregister`, but the callback may still be running when this returns False."""
+        """Remove a callback. False means that it has run already, or may still be running."""
         return self._callbacks.pop(registration, None) is not None
 
     @contextmanager
@@ -141,17 +127,11 @@ class Cancellation:
             yield
         finally:
             if registration is not None:
-                self.try_deregister(registration)
+                self.deregister(registration)
 
     def _fire(self, registration: Registration) -> None:
-        # Whoever else holds the lock is running the callback or removing it.
-        if registration.running.acquire(blocking=False):
-            try:
-                callback = self._callbacks.pop(registration, None)
-                if callback is not None:
-                    callback()
-            finally:
-                registration.running.release()
+        if (callback := self._callbacks.pop(registration, None)) is not None:
+            callback()
 
 
 def checkpoint() -> None:

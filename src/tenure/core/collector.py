@@ -1,9 +1,10 @@
 """Keeps Python's collector from walking a large graph again and again while it is being built."""
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from tenure.core.system.process import after_fork
 
 _NEVER = 2**31 - 1
 _usual: list[int] = []  # the threshold to go back to
@@ -31,4 +32,4 @@ def _restore() -> None:
         gc.set_threshold(young, middle, _usual[0])
 
 
-os.register_at_fork(after_in_child=_restore)  # the thread that would have is gone
+after_fork(_restore)  # the thread that would have is gone

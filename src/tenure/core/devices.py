@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, Literal, overload
 
 from tenure.core.budget import MACHINE_BYTES
 from tenure.core.errors import InvalidArgument
+from tenure.core.system.process import random_bytes
 
 MergeMode = Literal["strict", "soft", "override", "fill"]
 
@@ -214,7 +214,7 @@ def beside(full_name: str, local: str) -> str:
 
 def local_devices(cpu_count: int) -> DeviceList:
     """CPU devices in this process. They share the machine's memory."""
-    incarnation = int.from_bytes(os.urandom(8))
+    incarnation = int.from_bytes(random_bytes(8))
     return DeviceList(
         Device(f"/job:localhost/replica:0/task:0/device:CPU:{index}", incarnation, MACHINE_BYTES)
         for index in range(cpu_count)

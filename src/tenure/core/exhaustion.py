@@ -1,11 +1,11 @@
 """Turns the many ways in which a process runs out of something into `ResourceExhausted`."""
 
 import errno
-import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tenure.core.errors import ResourceExhausted
+from tenure.core.system.pages import map_private
 
 _LACKING = {
     errno.ENOMEM: "memory",
@@ -24,7 +24,7 @@ def lacking(error: BaseException) -> str | None:
 def require_headroom(nbytes: int, purpose: str) -> None:
     """Call this before code that ends the process, or leaves it broken, if an allocation fails."""
     try:
-        mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE).close()
+        map_private(nbytes).close()
     except OSError as error:
         raise ResourceExhausted(
             f"{purpose} needs {nbytes >> 20} MiB of memory to spare: {error.strerror}"

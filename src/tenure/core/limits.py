@@ -25,9 +25,7 @@ MAX_RECIPE_DEPTH = 64
 # Past these, a shape has no closed form, and is found when its node runs.
 MAX_TERMS = 256  # in the product of its axes
 MAX_SIZE_DEPTH = 32  # divisions, minima and maxima within each other
-MAX_SHAPE_LENGTH = (
-    1000  # symbols and binary digits, so that bounds stay within the range of a float
-)
+MAX_SHAPE_LENGTH = 1000  # symbols and binary digits, so that bounds fit in a float
 MAX_PRODUCT = 1 << 17  # pairs of terms in one multiplication, past which planning gives up
 
 

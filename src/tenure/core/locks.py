@@ -1,9 +1,9 @@
 """A lock that survives `fork`."""
 
-import os
 import threading
 
 from tenure.core.cancellation import POLL_S, Cancellation
+from tenure.core.system.process import process_id
 
 
 class ProcessLock:
@@ -17,7 +17,7 @@ class ProcessLock:
 
     def held(self) -> threading.RLock:
         """For a `with`. It is the bare lock, whose exit is not Python, so Ctrl-C cannot skip it."""
-        return self._by_process.setdefault(os.getpid(), threading.RLock())
+        return self._by_process.setdefault(process_id(), threading.RLock())
 
     def wait_until_free(self, cancellation: Cancellation) -> None:
         lock = self.held()

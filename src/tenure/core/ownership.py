@@ -11,7 +11,6 @@ two statements. Each race is settled by one atomic operation on a built-in conta
 from __future__ import annotations
 
 import atexit
-import os
 import threading
 import weakref
 from collections.abc import Callable
@@ -20,10 +19,11 @@ from typing import TypeAlias, TypeVar
 
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import Closed
+from tenure.core.system.process import after_fork
 
 T = TypeVar("T")
 
-_EXIT_PATIENCE_S = 5.0  # for a daemon thread to leave a NumPy step; its resources stay otherwise
+_MAX_EXIT_WAIT_S = 5.0  # for a daemon thread to leave a NumPy step; its resources stay otherwise
 _unreleased: dict[Owner, None] = {}  # in order of creation
 _this_thread = threading.local()
 
@@ -43,10 +43,10 @@ class Lease:
         self.thread: int | None = threading.get_ident()  # None while it waits to be handed over
 
     def __enter__(self) -> None:
-        self.owner._admit(weakref.ref(self, self.owner._dismiss))
+        self.owner.add_holder(weakref.ref(self, self.owner.remove_holder))
 
     def __exit__(self, *_: object) -> None:
-        self.owner._dismiss(weakref.ref(self))  # equal to the other while the lease lives
+        self.owner.remove_holder(weakref.ref(self))  # equal to the other while the lease lives
 
 
 class Sublease(Lease):
@@ -59,7 +59,7 @@ class Sublease(Lease):
 
     def __init__(self, owner: Owner) -> None:
         super().__init__(owner, None)
-        owner._holders[weakref.ref(self, owner._dismiss)] = None
+        owner.add_holder(weakref.ref(self, owner.remove_holder), even_if_closed=True)
 
     def __enter__(self) -> None:
         self.thread = threading.get_ident()
@@ -67,8 +67,7 @@ class Sublease(Lease):
     @property
     def terminate(self) -> bool:
         """Whether the work should stop, since the owner is closed and waits for nothing else."""
-        holders = (h if isinstance(h, Owner) else h() for h in list(self.owner._holders))
-        return self.owner.closed and all(isinstance(holder, Sublease) for holder in holders)
+        return self.owner.closed and self.owner.has_only_subleases()
 
 
 _Holder: TypeAlias = "weakref.ref[Lease] | Owner"
@@ -85,21 +84,21 @@ class Owner:
         self, name: str, parent: Owner | None = None, *, part_of: Owner | None = None
     ) -> None:
         self.name = name
-        self._whole = part_of
+        self.whole = part_of
         self.closed = False
         self._holders: dict[_Holder, None] = {}
         self._sharers: dict[Owner, None] = {}
-        self._parts: dict[Owner, None] = {}
+        self.parts: dict[Owner, None] = {}
         self._resources = ExitStack()
         self._releaser: dict[None, tuple[int]] = {}  # the first thread to enter itself releases
-        self._released = Latch()
+        self.released = Latch()
         _unreleased[self] = None  # first, because another thread may close it from here on
         if part_of is not None:
-            part_of._parts[self] = None
+            part_of.parts[self] = None
         if parent is not None:
-            self._resources.callback(parent._dismiss, self)
+            self._resources.callback(parent.remove_holder, self)
             try:
-                parent._admit(self)
+                parent.add_holder(self)
             except Closed:
                 self.close(wait=False)
                 raise
@@ -142,19 +141,23 @@ class Owner:
                 elif cancel and (lease := holder()) and lease.cancellation:
                     lease.cancellation.cancel(f"{self.name} was closed")
         if wait and self in _unreleased and not _this_thread_is_busy():
-            self._released.wait()
+            self.released.wait()
 
-    def _admit(self, holder: _Holder) -> None:
+    def has_only_subleases(self) -> bool:
+        holders = (h if isinstance(h, Owner) else h() for h in list(self._holders))
+        return all(isinstance(holder, Sublease) for holder in holders)
+
+    def add_holder(self, holder: _Holder, even_if_closed: bool = False) -> None:
         # Enter first and look second, while `close` does the opposite: one sees the other.
         try:
             self._holders[holder] = None
-            if self.closed:
+            if self.closed and not even_if_closed:
                 raise Closed(f"{self.name} is closed")
         except BaseException:
-            self._dismiss(holder)
+            self.remove_holder(holder)
             raise
 
-    def _dismiss(self, holder: _Holder) -> None:
+    def remove_holder(self, holder: _Holder) -> None:
         self._holders.pop(holder, None)
         if self.closed:
             self._release_if_idle()
@@ -178,17 +181,17 @@ class Owner:
         if self._releaser.setdefault(None, claim) is not claim:
             return
         try:
-            for part in list(self._parts):
+            for part in list(self.parts):
                 self._resources.callback(part.close, wait=False)
             self._resources.close()
         finally:
-            if self._whole is not None:
-                self._whole._parts.pop(self, None)
+            if self.whole is not None:
+                self.whole.parts.pop(self, None)
             if self in _unreleased:
                 del _unreleased[self]
-                self._released.open()
+                self.released.open()
 
-    def _threads_inside(self) -> dict[_Holder | None, int | None]:
+    def threads_inside(self) -> dict[_Holder | None, int | None]:
         """The thread of each lease and, under None, the one that is releasing."""
         leases = [(h, h()) for h in list(self._holders) if not isinstance(h, Owner)]
         threads: dict[_Holder | None, int | None] = {
@@ -198,21 +201,30 @@ class Owner:
             threads[None] = claim[0]
         return threads
 
+    def forget_other_threads(self) -> None:
+        """In a forked child, end the leases and the release of the threads that it lacks."""
+        me = threading.get_ident()
+        for holder, thread in self.threads_inside().items():
+            if thread != me and holder is None:
+                self._releaser.clear()
+            elif thread != me and holder is not None:
+                del self._holders[holder]
+
 
 class Latch:
     """A one-way gate. Unlike `threading.Event`, opening it never blocks."""
 
     def __init__(self) -> None:
-        self._shut = threading.Lock()
-        self._shut.acquire()
-        self.open = self._shut.release
+        self._closed = threading.Lock()
+        self._closed.acquire()
+        self.open = self._closed.release
 
     def wait(self, timeout: float | None = None) -> None:
         if timeout is None:
-            with self._shut:  # which, unlike the two calls below, Ctrl-C cannot leave locked
+            with self._closed:  # which, unlike the two calls below, Ctrl-C cannot leave locked
                 pass
-        elif self._shut.acquire(timeout=timeout):
-            self._shut.release()
+        elif self._closed.acquire(timeout=timeout):
+            self._closed.release()
 
 
 def work_under_anothers_lease() -> None:
@@ -222,30 +234,24 @@ def work_under_anothers_lease() -> None:
 
 def _this_thread_is_busy() -> bool:
     me = threading.get_ident()
-    inside = (owner._threads_inside().values() for owner in list(_unreleased))
+    inside = (owner.threads_inside().values() for owner in list(_unreleased))
     return hasattr(_this_thread, "is_awaited") or any(me in threads for threads in inside)
 
 
 def _close_all() -> None:
-    owners = [owner for owner in list(_unreleased) if owner._whole is None]
+    owners = [owner for owner in list(_unreleased) if owner.whole is None]
     with ExitStack() as pending:
         if owners and not _this_thread_is_busy():
             for owner in owners:
-                pending.callback(owner._released.wait, _EXIT_PATIENCE_S / len(owners))
+                pending.callback(owner.released.wait, _MAX_EXIT_WAIT_S / len(owners))
         for owner in owners:
             pending.callback(owner.close, cancel=True, wait=False)
 
 
 def _forget_other_threads() -> None:
-    """In a forked child, end the leases and releases of the threads that did not come along."""
-    me = threading.get_ident()
     for owner in list(_unreleased):
-        for holder, thread in owner._threads_inside().items():
-            if thread != me and holder is None:
-                owner._releaser.clear()
-            elif thread != me and holder is not None:
-                del owner._holders[holder]
+        owner.forget_other_threads()
 
 
 atexit.register(_close_all)
-os.register_at_fork(after_in_child=_forget_other_threads)
+after_fork(_forget_other_threads)

@@ -16,7 +16,7 @@ from tenure.core.lazy import lazy
 from tenure.core.limits import MAX_PRODUCT, MAX_SHAPE_LENGTH, MAX_SIZE_DEPTH, MAX_TERMS, check_limit
 
 RANK = -2  # in place of an axis, it makes a symbol stand for the number of axes
-_remembered = lru_cache(512, typed=True)  # a model asks about the same few sizes over and over
+_cached = lru_cache(512, typed=True)  # a model asks about the same few sizes over and over
 
 
 class Symbol(NamedTuple):
@@ -100,11 +100,11 @@ class Expr:
         return other - other // self * self
 
     def __repr__(self) -> str:
-        def spell(monomial: Monomial, coefficient: int) -> str:
+        def format_term(monomial: Monomial, coefficient: int) -> str:
             factors = sorted(str(atom) for atom, power in monomial for _ in range(power))
             return "*".join(factors if coefficient == 1 else [str(coefficient), *factors]) or "1"
 
-        ordered = sorted((not monomial, spell(monomial, c)) for monomial, c in self.terms.items())
+        ordered = sorted((not m, format_term(m, c)) for m, c in self.terms.items())
         return " + ".join(text for _, text in ordered).replace("+ -", "- ")
 
     @lazy
@@ -157,12 +157,12 @@ def symbol(value: str, axis: int) -> Expr:
     return of_atom(Symbol(value, axis))
 
 
-@_remembered
+@_cached
 def of_atom(atom: Atom) -> Expr:
     return Expr({frozenset({(atom, 1)}): 1})
 
 
-@_remembered
+@_cached
 def as_atom(size: Size) -> Atom | None:
     """The atom that `size` consists of, if that is all there is to it."""
     if isinstance(size, int):
@@ -227,7 +227,7 @@ def ceil_div(dividend: Size, divisor: Size) -> Size:
     return floor_div(dividend + divisor - 1, divisor)
 
 
-@_remembered
+@_cached
 def floor_div(dividend: Size, divisor: Size) -> Size:
     """Division by zero gives zero: sizes are evaluated even for steps with nothing to do."""
     if dividend == 0 or divisor == 0:
@@ -255,7 +255,7 @@ def floor_div(dividend: Size, divisor: Size) -> Size:
     return whole + of_atom(Quotient(rest, divisor))
 
 
-@_remembered
+@_cached
 def exact_quotient(dividend: Size, divisor: Size) -> Size | None:
     """A size that gives `dividend` when multiplied by `divisor`, if one is easy to see."""
     if divisor == 0:
@@ -297,20 +297,20 @@ def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) ->
     return visit(size)
 
 
-@_remembered
-def estimate(size: Size, middling: int = 64) -> int:
-    """The size for inputs of middling length. Good for ranking sizes, and nothing else."""
-    number = substitute(size, dict.fromkeys(symbols(size), middling))
+@_cached
+def estimate(size: Size, typical: int = 64) -> int:
+    """The size for inputs of typical length. Good for ranking sizes, and nothing else."""
+    number = substitute(size, dict.fromkeys(symbols(size), typical))
     assert isinstance(number, int)
     return number
 
 
-@_remembered
+@_cached
 def _sum(a: Size, b: Size) -> Size:
     return _polynomial([*terms(a).items(), *terms(b).items()])
 
 
-@_remembered
+@_cached
 def _product(a: Size, b: Size) -> Size:
     pairs = len(terms(a)) * len(terms(b))
     check_limit(pairs, MAX_PRODUCT, "the formula for one of the model's sizes has", "terms")
@@ -346,7 +346,7 @@ def _times(left: Monomial, right: Monomial) -> Monomial:
     return frozenset(powers.items())
 
 
-@_remembered
+@_cached
 def _extreme(which: Literal["min", "max"], *sizes: Size) -> Size:
     def beats(a: Size, b: Size) -> bool:
         return bounds(b - a if which == "min" else a - b)[0] >= 0

@@ -1,13 +1,12 @@
 """Runs the parts of one step side by side. The step ends once, after all of its parts have."""
 
-import _thread
-import contextvars
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import ResourceExhausted
 from tenure.core.ownership import Latch, work_under_anothers_lease
+from tenure.core.system.process import start_thread
 
 T = TypeVar("T")
 
@@ -59,7 +58,7 @@ def run_parallel(
 
 
 def _start(attempt: Callable[[int], None], number: int) -> None:
-    try:  # `Thread.start` waits on a condition, which Ctrl-C can leave broken
-        _thread.start_new_thread(contextvars.copy_context().run, (attempt, number))
+    try:
+        start_thread(attempt, number)
     except RuntimeError as error:
         raise ResourceExhausted(f"a device's thread could not be started: {error}") from None

@@ -20,7 +20,7 @@ from tenure.core.errors import Cancelled, Error, InvalidArgument
 Callback: TypeAlias = Callable[[Any, Error | None], object]  # (value, None) or (None, error)
 Wait: TypeAlias = Callable[[Callable[[], bool]], object]  # is given a test for whether to stop
 
-_KEY = re.compile("([^;]*);([0-9A-Fa-f]{1,16});([^;]*);([^;]+);([0-9]{1,20}):([0-9]{1,20})")
+_KEY = re.compile("([^;]*);([0-9A-Fa-f]{1,16});([^;]*);([^;]+)")
 
 
 @lru_cache(maxsize=1024)
@@ -36,8 +36,6 @@ class Key:
     incarnation: int
     destination: str
     edge: str
-    frame: int = 0
-    iteration: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "source", _canonical(self.source))
@@ -47,21 +45,16 @@ class Key:
 
     def __str__(self) -> str:
         edge = self.edge.replace("%", "%25").replace(";", "%3B")  # ONNX names may hold anything
-        return (
-            f"{self.source};{self.incarnation:016x};{self.destination};{edge};"
-            f"{self.frame}:{self.iteration}"
-        )
+        return f"{self.source};{self.incarnation:016x};{self.destination};{edge}"
 
     @classmethod
     def parse(cls, text: str) -> Key:
         match = _KEY.fullmatch(text)
         if match is None:
-            raise InvalidArgument(
-                f"{text!r} is not a key of the form source;incarnation;destination;edge;0:0"
-            )
-        source, incarnation, destination, edge, frame, iteration = match.groups()
+            raise InvalidArgument(f"{text!r} is not a key: source;incarnation;destination;edge")
+        source, incarnation, destination, edge = match.groups()
         edge = edge.replace("%3B", ";").replace("%25", "%")
-        return cls(source, int(incarnation, 16), destination, edge, int(frame), int(iteration))
+        return cls(source, int(incarnation, 16), destination, edge)
 
 
 class _Waiter:
@@ -191,7 +184,7 @@ class Rendezvous:
     def _finish(self, waiter: _Waiter, value: Any, error: Error | None) -> None:
         try:
             if waiter.registration is not None:
-                waiter.cancellation.try_deregister(waiter.registration)
+                waiter.cancellation.deregister(waiter.registration)
             waiter.callback(value, error)
         finally:
             self._waiters.pop(waiter, None)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
-import mmap
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -18,14 +15,14 @@ from tenure.core.cache.files import remembered
 from tenure.core.errors import Fail, Internal
 from tenure.core.exhaustion import require_headroom
 from tenure.core.system.imports import hold_across_fork
-from tenure.core.system.pages import NO_ACCESS, may_become_executable, protect
+from tenure.core.system.pages import may_become_executable, page_out_code, protect
 from tenure.jit.target import Target, host
 
 _HEADROOM = 32 << 20  # bytes: LLVM ends the process if an allocation fails
 
 # llvmlite takes this re-entrant lock around each call into LLVM. Holding it across a fork keeps
 # the child from inheriting it locked, or LLVM's state half changed.
-_llvm_lock = llvm.ffi.lib._lock
+_llvm_lock = llvm.ffi.lib._lock  # llvmlite has no public name for it
 hold_across_fork(_llvm_lock)
 
 
@@ -75,7 +72,7 @@ def _compile(text: str, target: Target) -> bytes:
 class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
     """llvmlite's own inherits a `_dispose` that does nothing, and so leaks with every kernel."""
 
-    _dispose = llvm.newpassmanagers.NewPassManager._dispose
+    _dispose = llvm.newpassmanagers.NewPassManager._dispose  # llvmlite's own
 
 
 @contextmanager
@@ -124,7 +121,7 @@ class Library:
     def revoke(self) -> None:
         """Close it so that a late call ends the process, instead of reaching newer code."""
         for symbol in self._symbols:
-            protect(self.address(symbol), 1, NO_ACCESS)
+            protect(self.address(symbol), 1)
         _revoked.append(self)
 
 
@@ -132,17 +129,8 @@ _revoked: deque[Library] = deque(maxlen=32)  # which keeps their addresses out o
 
 
 def page_out_compiler() -> None:
-    """Stop counting LLVM's own code, some 40 MB, as resident. The next use brings it back.
-
-    Only pages of code go: they are never written, so the file has all that they held.
-    """
-    with suppress(FileNotFoundError):  # only Linux has this list
-        for mapping in Path("/proc/self/maps").read_bytes().splitlines():
-            addresses, permissions, *_ = mapping.split()
-            if permissions == b"r-xp" and mapping.endswith(b"/libllvmlite.so"):
-                start, stop = (int(address, 16) for address in addresses.split(b"-"))
-                length = ctypes.c_size_t(stop - start)
-                ctypes.CDLL(None).madvise(ctypes.c_void_p(start), length, mmap.MADV_DONTNEED)
+    """Drop LLVM's own code, some 40 MB, from resident memory until its next use."""
+    page_out_code("llvmlite")
 
 
 @cache

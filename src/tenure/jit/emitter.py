@@ -6,11 +6,9 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from tenure.jit.backend import ObjectCode
-    from tenure.jit.target import Target
+from tenure.jit.backend import ObjectCode
+from tenure.jit.target import Target
 
 _current: ContextVar[Emitter] = ContextVar("emitter")
 

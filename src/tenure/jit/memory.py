@@ -36,13 +36,13 @@ class Pointer:
     def __add__(self, offset: Index) -> Pointer:
         if is_fixed(offset, 0):
             return self
-        return Pointer(self._offset_by(as_value(offset)), self.dtype)
+        return Pointer(self._offset(self, as_value(offset)), self.dtype)
 
     def __getitem__(self, index: Index) -> Value:
-        return (self + index)._read(1)
+        return self._read(self + index, 1)
 
     def __setitem__(self, index: Index, scalar: Operand) -> None:
-        (self + index)._write(self._to_stored(scalar))
+        self._write(self + index, self._to_stored(scalar))
 
     @property
     def address(self) -> Value:
@@ -60,13 +60,13 @@ class Pointer:
         dense = is_fixed(stride, 1)
         if span.mask is None:
             if dense:
-                return first._read(lanes())
+                return self._read(first, lanes())
             return from_lanes([first[lane * stride] for lane in range(lanes())])
         zeros = constant(0, self._stored, lanes())
         name = out().call(
             zeros.type,
             f"llvm.masked.{'load' if dense else 'gather'}.{zeros.suffix}.{_addressing(dense)}",
-            first._lane_addresses(stride, dense),
+            self._lane_addresses(first, stride, dense),
             _UNALIGNED,
             (span.mask.type, span.mask.name),
             (zeros.type, zeros.name),
@@ -83,15 +83,15 @@ class Pointer:
                 "void",
                 f"llvm.masked.{how}.{stored.suffix}.{_addressing(dense)}",
                 (stored.type, stored.name),
-                first._lane_addresses(stride, dense),
+                self._lane_addresses(first, stride, dense),
                 _UNALIGNED,
                 (span.mask.type, span.mask.name),
             )
         elif dense:
-            first._write(stored)
+            self._write(first, stored)
         else:
             for lane in range(lanes()):
-                (first + lane * stride)._write(stored.lane(lane))
+                self._write(first + lane * stride, stored.lane(lane))
 
     def load_pointer(self, index: Index, dtype: DType) -> Pointer:
         """Follow entry `index` of a table of 64-bit words."""
@@ -105,15 +105,15 @@ class Pointer:
         read, second_level, data = ("i32", "0"), ("i32", "2"), ("i32", "1")
         out().call("void", "llvm.prefetch.p0", ("ptr", self.name), read, second_level, data)
 
-    def _offset_by(self, offset: Value) -> str:
+    def _offset(self, start: Pointer, offset: Value) -> str:
         if offset.dtype != INT64:
             raise TypeError(f"an offset of {offset.dtype} would overflow in a large tensor")
-        return out().compute(f"getelementptr {type_text(self._stored)}, ptr {self.name}, {offset}")
+        return out().compute(f"getelementptr {type_text(self._stored)}, ptr {start.name}, {offset}")
 
-    def _lane_addresses(self, stride: Index, dense: bool) -> tuple[str, str]:
+    def _lane_addresses(self, first: Pointer, stride: Index, dense: bool) -> tuple[str, str]:
         if dense:
-            return "ptr", self.name
-        return f"<{lanes()} x ptr>", self._offset_by(lane_numbers() * stride)
+            return "ptr", first.name
+        return f"<{lanes()} x ptr>", self._offset(first, lane_numbers() * stride)
 
     def _to_stored(self, operand: Operand) -> Value:
         value = operand if isinstance(operand, Value) else constant(operand, self.dtype)
@@ -121,13 +121,13 @@ class Pointer:
             raise TypeError(f"cannot store {value.dtype} in an array of {self.dtype}")
         return value.astype(self._stored)
 
-    def _read(self, width: int) -> Value:
+    def _read(self, source: Pointer, width: int) -> Value:
         type_, alignment = type_text(self._stored, width), self.dtype.itemsize
-        name = out().compute(f"load {type_}, ptr {self.name}, align {alignment}")
+        name = out().compute(f"load {type_}, ptr {source.name}, align {alignment}")
         return Value(name, self._stored, width).astype(self.dtype)
 
-    def _write(self, value: Value) -> None:
-        out().do(f"store {value}, ptr {self.name}, align {self.dtype.itemsize}")
+    def _write(self, target: Pointer, value: Value) -> None:
+        out().do(f"store {value}, ptr {target.name}, align {self.dtype.itemsize}")
 
 
 class Tensor:

@@ -1,22 +1,19 @@
 """The process's one pool of native threads. `scheduler` has what those threads run."""
 
 import ctypes
-import mmap
-import os
-import signal
 import threading
 from functools import cache
 
 from tenure.core.dtypes import INT64
 from tenure.core.errors import ResourceExhausted
-from tenure.core.system.pages import may_become_executable
+from tenure.core.system.native_threads import NativeThread, initialise_condition, without_signals
+from tenure.core.system.pages import map_private, may_become_executable
+from tenure.core.system.process import after_fork
 from tenure.core.system.resources import available_cores, usable_cores, without_openmp_binding
 from tenure.jit import scheduler
 from tenure.jit.backend import Library
 from tenure.jit.scheduler import Counter, Pool
 from tenure.jit.target import host
-
-_libc = ctypes.CDLL(None)
 
 
 class _Code:
@@ -30,7 +27,7 @@ class _Code:
         pointer = ctypes.c_void_p
         self.walk = ctypes.CFUNCTYPE(None, pointer, pointer)(library.address(walk.symbol))
         self.stop = ctypes.CFUNCTYPE(None, pointer)(library.address(stop.symbol))
-        self.work = pointer(library.address(work.symbol))
+        self.work = library.address(work.symbol)
 
 
 _code = cache(_Code)
@@ -42,37 +39,30 @@ class _Workers:
     def __init__(self, threads: int) -> None:
         self.code = _code()
         words = Pool.COUNTERS + threads * Counter.SIZE
-        memory = mmap.mmap(-1, 8 * words, flags=mmap.MAP_PRIVATE)
-        self._state = (ctypes.c_int64 * words).from_buffer(memory)
+        self._state = (ctypes.c_int64 * words).from_buffer(map_private(8 * words))
         self._state[Pool.THREADS] = threads
         self.address = ctypes.addressof(self._state)
-        self.vacancies = threads - 1
-        self._workers: list[ctypes.c_void_p] = []
-        _libc.pthread_mutex_init(ctypes.c_void_p(self.address + 8 * Pool.MUTEX), None)
-        _libc.pthread_cond_init(ctypes.c_void_p(self.address + 8 * Pool.CONDITION), None)
+        self.unstarted = threads - 1
+        self._threads: list[NativeThread] = []
+        initialise_condition(self.address + 8 * Pool.CONDITION, self.address + 8 * Pool.MUTEX)
 
-    def start_workers(self) -> None:
-        # Workers inherit this mask, so signals go to threads that can act on them.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
-        try:
-            while self.vacancies:
-                worker, state = ctypes.c_void_p(), ctypes.c_void_p(self.address)
-                self._workers.append(worker)
-                self.vacancies -= 1
-                if error := _libc.pthread_create(ctypes.byref(worker), None, self.code.work, state):
-                    self._workers.pop()
-                    self.vacancies += 1
+    def start(self) -> None:
+        with without_openmp_binding(), without_signals():
+            while self.unstarted:
+                self._threads.append(thread := NativeThread())
+                self.unstarted -= 1
+                if failure := thread.start(self.code.work, self.address):
+                    self._threads.pop()
+                    self.unstarted += 1
                     raise ResourceExhausted(
-                        f"a worker thread could not be started: {os.strerror(error)}. "
+                        f"a worker thread could not be started: {failure}. "
                         "Set intra_op_num_threads=1 to run without workers."
                     )
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def stop_workers(self) -> None:
+    def stop(self) -> None:
         self.code.stop(self.address)
-        for worker in filter(None, self._workers):
-            _libc.pthread_join(worker, None)
+        for thread in self._threads:
+            thread.join()
 
 
 class ThreadPool:
@@ -87,7 +77,7 @@ class ThreadPool:
         self.threads = self._max_threads = 1
         self._users: set[object] = set()
         self._lock = threading.RLock()  # a finaliser may leave on a thread that holds it
-        self._workers_by_size: dict[int, _Workers] = {}  # by size
+        self._workers_by_size: dict[int, _Workers] = {}
 
     def join(self, user: object) -> object:
         if may_become_executable():
@@ -102,7 +92,7 @@ class ThreadPool:
         with self._lock:
             self._users.discard(user)
             while not self._users and self._workers_by_size:
-                self._workers_by_size.popitem()[1].stop_workers()
+                self._workers_by_size.popitem()[1].stop()
 
     def grant(self, asked: int) -> int:
         """The threads of a session that asks for so many, or with 0 for the default."""
@@ -115,21 +105,19 @@ class ThreadPool:
     def walk(self, job: int, threads: int, size: int) -> None:
         """Advance the job at this address by one time slice. Only a user may call this."""
         workers = self._workers_by_size.get(size)
-        if workers is None or (threads > 1 and workers.vacancies):
+        if workers is None or (threads > 1 and workers.unstarted):
             with self._lock:
-                workers = self._workers_by_size[size] = self._workers_by_size.get(size) or _Workers(
-                    size
-                )
+                workers = self._workers_by_size.get(size) or _Workers(size)
+                self._workers_by_size[size] = workers
                 if threads > 1:
-                    with without_openmp_binding():
-                        workers.start_workers()
+                    workers.start()
         workers.code.walk(workers.address, job)
 
-    def _forget_workers(self) -> None:
+    def forget_workers(self) -> None:
         """A forked child has none of the workers, and their mutex may be locked for good."""
         self._lock = threading.RLock()
         self._workers_by_size = {}
 
 
 POOL = ThreadPool()
-os.register_at_fork(after_in_child=POOL._forget_workers)
+after_fork(POOL.forget_workers)

@@ -10,37 +10,28 @@ Between two offsets lie pairs of register numbers; each pair adds up to one word
 step are its kernel's address, its number of tasks, and the kernel's arguments.
 """
 
-import time
 from enum import IntEnum
 
 from tenure.core.dtypes import INT32, INT64
 from tenure.jit.control import Variable, loop, repeat, when
-from tenure.jit.functions import (
-    AGAIN,
-    FAULT_VALUE,
-    FAULTED,
-    ROUND,
-    Routine,
-    call_kernel,
-    call_libc,
-    relax,
-)
-from tenure.jit.memory import Atomic, Pointer, choose, on_stack
-from tenure.jit.values import Index, Value, constant, maximum, minimum, select
+from tenure.jit.functions import AGAIN, FAULT_VALUE, FAULTED, ROUND, Routine, call_kernel, relax
+from tenure.jit.memory import Atomic, Pointer, choose
+from tenure.jit.primitives import lock, now, unlock, wait, wake, yield_core
+from tenure.jit.values import Index, Value, maximum, minimum, select
 
 IDLE_SPIN_NS = 50_000  # long enough to bridge two calls made back to back
 BUSY_SPIN_NS = 500_000  # while a run is under way, its next step is about to come
-_POLITE_NS = 10_000  # after which a spinning thread lets others run
+_YIELD_AFTER_NS = 10_000  # after which a spinning thread lets others run
 _MAX_SHARES = 16
-_APART = 16  # words, between two that different threads write
+_CURSOR_STRIDE = 16  # words, between two that different threads write
 
 
 # Positions in 64-bit words. Words that different threads write have cache lines to themselves.
 class Counter(IntEnum):
     LEFT = 0  # tickets not yet taken
     JOB = 1
-    SEATS = 2  # how many workers may help
-    SEATED = 3
+    MAX_HELPERS = 2  # how many workers may help
+    HELPERS = 3
     RETURNED = 16  # tickets that workers have finished
     IN_USE = 32
     SIZE = 48
@@ -50,8 +41,8 @@ class Pool(IntEnum):
     THREADS = 0  # workers, plus one
     STOPPING = 1
     STARTED = 2
-    RUNNING = 16  # callers and seated workers
-    LOOKING = 32  # workers that are awake and not seated
+    RUNNING = 16  # callers and helpers workers
+    LOOKING = 32  # workers that are awake and not helpers
     ASLEEP = 48
     PERMITS = 49  # wake-ups granted and not yet used
     MUTEX = 64
@@ -72,7 +63,7 @@ class Job(IntEnum):
     KERNEL = 64
     TASKS = 65
     CURSORS = 80  # for each share of a step's tasks, how many have been begun
-    ARGUMENTS = CURSORS + _MAX_SHARES * _APART + 4
+    ARGUMENTS = CURSORS + _MAX_SHARES * _CURSOR_STRIDE + 4
 
 
 JOB_FAULTED, JOB_FAULT_VALUE = Job.ARGUMENTS + FAULTED, Job.ARGUMENTS + FAULT_VALUE
@@ -82,7 +73,7 @@ JOB_ROUND, JOB_AGAIN = Job.ARGUMENTS + ROUND, Job.ARGUMENTS + AGAIN
 @Routine
 def walk(pool: Pointer, job: Pointer) -> None:
     """Run steps until the last one ends, a task faults, or the time slice is over."""
-    began = _now()
+    began = now()
     until = began + job[Job.SLICE_NS]
     Atomic(pool + Pool.RUNNING).add(1)
     counter = _open_counter(pool, job)
@@ -90,14 +81,14 @@ def walk(pool: Pointer, job: Pointer) -> None:
         leave_if(job[Job.STEP] >= job[Job.LAST_STEP])
         _read_step(job)
         with when(job[Job.TASKS] > 0):
-            _share(pool, job, counter, until)
+            _run_step(pool, job, counter, until)
         leave_if((job[Job.TICKET] < job[Job.TASKS]) | (job[JOB_FAULTED] != 0))
         again = job[JOB_AGAIN]
         job[JOB_ROUND] = (job[JOB_ROUND] + 1) * again
         job[Job.STEP] += 1 - again
         job[Job.TICKET] = job[JOB_AGAIN] = 0
-        leave_if(_now() > until)
-    job[Job.SPENT_NS] += _now() - began
+        leave_if(now() > until)
+    job[Job.SPENT_NS] += now() - began
     Atomic(counter + Counter.IN_USE).write(0)
     Atomic(pool + Pool.RUNNING).add(-1)
 
@@ -107,22 +98,22 @@ def work(pool: Pointer) -> None:
     """A worker thread's whole life."""
     thread = Atomic(pool + Pool.STARTED).add(1) + 1
     Atomic(pool + Pool.LOOKING).add(1)
-    idle_since = Variable(_now())
+    idle_since = Variable(now())
     with repeat() as leave_if:
         leave_if(Atomic(pool + Pool.STOPPING).read() != 0)
         for index in loop(pool[Pool.THREADS]):
             counter = _counter(pool, index)
             with when(_can_help(pool, counter)):
                 _help(pool, counter, thread)
-                idle_since.value = _now()
+                idle_since.value = now()
         relax()
-        patience = select(Atomic(pool + Pool.RUNNING).read() > 0, BUSY_SPIN_NS, IDLE_SPIN_NS)
-        idle = _now() - idle_since.value
-        with when(idle > _POLITE_NS):
-            call_libc("sched_yield")  # the caller may be waiting for this very core
-        with when(idle > patience):
+        spin_ns = select(Atomic(pool + Pool.RUNNING).read() > 0, BUSY_SPIN_NS, IDLE_SPIN_NS)
+        idle = now() - idle_since.value
+        with when(idle > _YIELD_AFTER_NS):
+            yield_core()  # the caller may be waiting for this very core
+        with when(idle > spin_ns):
             _sleep(pool)
-            idle_since.value = _now()
+            idle_since.value = now()
 
 
 def _open_counter(pool: Pointer, job: Pointer) -> Pointer:
@@ -135,7 +126,7 @@ def _open_counter(pool: Pointer, job: Pointer) -> Pointer:
     public = found.value >= 0
     counter = choose(public, _counter(pool, found.value), job + Job.PRIVATE_COUNTER)
     counter.store_pointer(Counter.JOB, job)
-    Atomic(counter + Counter.SEATS).write(select(public, job[Job.THREADS] - 1, 0))
+    Atomic(counter + Counter.MAX_HELPERS).write(select(public, job[Job.THREADS] - 1, 0))
     return counter
 
 
@@ -153,7 +144,7 @@ def _read_step(job: Pointer) -> None:
         job[Job.ARGUMENTS + argument] = word(2 + argument)
 
 
-def _share(pool: Pointer, job: Pointer, counter: Pointer, until: Value) -> None:
+def _run_step(pool: Pointer, job: Pointer, counter: Pointer, until: Value) -> None:
     """The caller's part in one step. It keeps the first ticket, so a lone task stays with it."""
     tasks, first = job[Job.TASKS], job[Job.TICKET]
     left, returned = Atomic(counter + Counter.LEFT), Atomic(counter + Counter.RETURNED)
@@ -163,36 +154,36 @@ def _share(pool: Pointer, job: Pointer, counter: Pointer, until: Value) -> None:
     returned.write(0)
     left.write(tasks - first - 1)
     with repeat() as leave_if:
-        _recruit(pool, counter)
-        _run(job, ticket.value, 0)
+        _wake_workers(pool, counter)
+        _run_task(job, ticket.value, 0)
         mine.value += 1
-        leave_if((Atomic(job + JOB_FAULTED).read() != 0) | (_now() > until))
+        leave_if((Atomic(job + JOB_FAULTED).read() != 0) | (now() > until))
         remaining = left.add(-1)
         leave_if(remaining <= 0)
         ticket.value = tasks - remaining
     taken = tasks - maximum(left.exchange(0), 0)
-    waiting_since = _now()
+    waiting_since = now()
     with repeat() as leave_if:
         leave_if(returned.read() == taken - first - mine.value)
         relax()
-        with when(_now() - waiting_since > _POLITE_NS):
-            call_libc("sched_yield")  # the worker that holds a ticket may need this core
+        with when(now() - waiting_since > _YIELD_AFTER_NS):
+            yield_core()  # the worker that holds a ticket may need this core
     job[Job.TICKET] = taken
 
 
 def _can_help(pool: Pointer, counter: Pointer) -> Value:
-    return (Atomic(counter + Counter.LEFT).read() > 0) & (_vacancies(pool, counter) > 0)
+    return (Atomic(counter + Counter.LEFT).read() > 0) & (_room_for_helpers(pool, counter) > 0)
 
 
-def _vacancies(pool: Pointer, counter: Pointer) -> Value:
+def _room_for_helpers(pool: Pointer, counter: Pointer) -> Value:
     """How many more workers a job may have, without more threads running than there are cores."""
-    seats = Atomic(counter + Counter.SEATS).read() - Atomic(counter + Counter.SEATED).read()
-    return minimum(seats, pool[Pool.THREADS] - Atomic(pool + Pool.RUNNING).read())
+    room = Atomic(counter + Counter.MAX_HELPERS).read() - Atomic(counter + Counter.HELPERS).read()
+    return minimum(room, pool[Pool.THREADS] - Atomic(pool + Pool.RUNNING).read())
 
 
 def _help(pool: Pointer, counter: Pointer, thread: Value) -> None:
-    seated, running = Atomic(counter + Counter.SEATED), Atomic(pool + Pool.RUNNING)
-    with when(seated.add(1) < Atomic(counter + Counter.SEATS).read()):
+    helpers, running = Atomic(counter + Counter.HELPERS), Atomic(pool + Pool.RUNNING)
+    with when(helpers.add(1) < Atomic(counter + Counter.MAX_HELPERS).read()):
         running.add(1)
         Atomic(pool + Pool.LOOKING).add(-1)
         finished = Variable(0)
@@ -200,15 +191,15 @@ def _help(pool: Pointer, counter: Pointer, thread: Value) -> None:
             remaining = Atomic(counter + Counter.LEFT).add(-1)
             leave_if(remaining <= 0)
             job = counter.load_pointer(Counter.JOB, INT64)
-            _run(job, job[Job.TASKS] - remaining, thread)
+            _run_task(job, job[Job.TASKS] - remaining, thread)
             finished.value += 1
         Atomic(counter + Counter.RETURNED).add(finished.value)
         Atomic(pool + Pool.LOOKING).add(1)
         running.add(-1)
-    seated.add(-1)
+    helpers.add(-1)
 
 
-def _run(job: Pointer, ticket: Value, thread: Index) -> None:
+def _run_task(job: Pointer, ticket: Value, thread: Index) -> None:
     """A ticket is good for any one task that has not been begun.
 
     A thread works through its own share of consecutive tasks before it turns to the others'. So
@@ -229,50 +220,44 @@ def _shares(job: Pointer) -> Value:
 
 
 def _cursor(job: Pointer, share: Index) -> Atomic:
-    return Atomic(job + Job.CURSORS + share * _APART)
+    return Atomic(job + Job.CURSORS + share * _CURSOR_STRIDE)
 
 
-def _recruit(pool: Pointer, counter: Pointer) -> None:
+def _wake_workers(pool: Pointer, counter: Pointer) -> None:
     """Wake workers if there is work for them. One that falls asleep just now is woken next time."""
     asleep, looking = Atomic(pool + Pool.ASLEEP), Atomic(pool + Pool.LOOKING)
     with when(asleep.read() > 0):
-        useful = minimum(_vacancies(pool, counter), Atomic(counter + Counter.LEFT).read())
+        useful = minimum(_room_for_helpers(pool, counter), Atomic(counter + Counter.LEFT).read())
         wanted = useful - looking.read()
         with when(wanted > 0):
-            call_libc("pthread_mutex_lock", pool + Pool.MUTEX)
+            lock(pool + Pool.MUTEX)
             woken = minimum(wanted, asleep.read())
             asleep.add(-woken)
             looking.add(woken)
             pool[Pool.PERMITS] += woken
-            call_libc("pthread_mutex_unlock", pool + Pool.MUTEX)
+            unlock(pool + Pool.MUTEX)
             for _ in loop(woken):
-                call_libc("pthread_cond_signal", pool + Pool.CONDITION)
+                wake(pool + Pool.CONDITION)
 
 
 def _sleep(pool: Pointer) -> None:
-    call_libc("pthread_mutex_lock", pool + Pool.MUTEX)
+    lock(pool + Pool.MUTEX)
     Atomic(pool + Pool.LOOKING).add(-1)
     Atomic(pool + Pool.ASLEEP).add(1)
     with repeat() as leave_if:
         leave_if((pool[Pool.PERMITS] > 0) | (Atomic(pool + Pool.STOPPING).read() != 0))
-        call_libc("pthread_cond_wait", pool + Pool.CONDITION, pool + Pool.MUTEX)
+        wait(pool + Pool.CONDITION, pool + Pool.MUTEX)
     pool[Pool.PERMITS] -= 1
-    call_libc("pthread_mutex_unlock", pool + Pool.MUTEX)
+    unlock(pool + Pool.MUTEX)
 
 
 @Routine
 def stop(pool: Pointer) -> None:
-    call_libc("pthread_mutex_lock", pool + Pool.MUTEX)
+    lock(pool + Pool.MUTEX)
     Atomic(pool + Pool.STOPPING).write(1)
-    call_libc("pthread_mutex_unlock", pool + Pool.MUTEX)
-    call_libc("pthread_cond_broadcast", pool + Pool.CONDITION)
+    unlock(pool + Pool.MUTEX)
+    wake(pool + Pool.CONDITION, everyone=True)
 
 
 def _counter(pool: Pointer, index: Index) -> Pointer:
     return pool + Pool.COUNTERS + index * Counter.SIZE
-
-
-def _now() -> Value:
-    seconds_and_nanoseconds = on_stack(INT64, 2)
-    call_libc("clock_gettime", constant(time.CLOCK_MONOTONIC, INT32), seconds_and_nanoseconds)
-    return seconds_and_nanoseconds[0] * 1_000_000_000 + seconds_and_nanoseconds[1]

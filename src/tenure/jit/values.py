@@ -114,7 +114,7 @@ class Value:
         return self ^ -1
 
     def __neg__(self) -> Value:
-        return self._derive(f"fneg {self}") if self.dtype.kind == "f" else 0 - self
+        return _derive(self, f"fneg {self}") if self.dtype.kind == "f" else 0 - self
 
     def __abs__(self) -> Value:
         return intrinsic("fabs", self) if self.dtype.kind == "f" else select(self < 0, -self, self)
@@ -151,7 +151,7 @@ class Value:
         if source.kind == "f" and dtype.kind != "f":
             through = dtype if dtype.itemsize == 8 else INT64 if dtype == np.uint32 else INT32
             whole = self._convert("fptoui" if through.kind == "u" else "fptosi", through)
-            return whole._derive(f"freeze {whole}").astype(dtype)
+            return _derive(whole, f"freeze {whole}").astype(dtype)
         if dtype.kind == "f" and source.kind != "f":
             return self._convert("sitofp" if source.kind == "i" else "uitofp", dtype)
         if type_text(dtype) == type_text(source):
@@ -170,9 +170,6 @@ class Value:
     def _convert(self, instruction: str, dtype: DType) -> Value:
         name = out().compute(f"{instruction} {self} to {type_text(dtype, self.width)}")
         return Value(name, dtype, self.width)
-
-    def _derive(self, instruction: str) -> Value:
-        return Value(out().compute(instruction), self.dtype, self.width)
 
 
 Index: TypeAlias = int | Value
@@ -212,7 +209,7 @@ def splat(x: Operand) -> Value:
 def from_lanes(scalars: Sequence[Value]) -> Value:
     vector = Value("poison", scalars[0].dtype, lanes())
     for index, scalar in enumerate(scalars):
-        vector = vector._derive(f"insertelement {vector}, {scalar}, i32 {index}")
+        vector = _derive(vector, f"insertelement {vector}, {scalar}, i32 {index}")
     return vector
 
 
@@ -259,7 +256,7 @@ def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
     a, b = _alike(if_true, if_false)
     if condition.width > a.width:
         a, b = splat(a), splat(b)
-    return a._derive(f"select {condition}, {a}, {b}")
+    return _derive(a, f"select {condition}, {a}, {b}")
 
 
 @overload
@@ -307,6 +304,10 @@ def intrinsic(name: str, *operands: Value) -> Value:
     return Value(result, first.dtype, first.width)
 
 
+def _derive(like: Value, instruction: str) -> Value:
+    return Value(out().compute(instruction), like.dtype, like.width)
+
+
 def _widened(narrow: Value) -> Value:
     """Narrow floats are only ever converted. That is done on their bits, so any CPU can do it."""
     bits = narrow.view(UINT16).astype(UINT32)
@@ -350,7 +351,7 @@ def _alike(*operands: Operand) -> list[Value]:
 def _binary(left: Operand, right: Operand, floating: str, signed: str, unsigned: str) -> Value:
     a, b = _alike(left, right)
     instruction = {"f": floating, "i": signed}.get(a.dtype.kind, unsigned)
-    return a._derive(f"{instruction} {a}, {b.name}")
+    return _derive(a, f"{instruction} {a}, {b.name}")
 
 
 def _compare(left: Operand, right: Operand, floating: str, signed: str, unsigned: str) -> Value:

@@ -1,6 +1,5 @@
 """The files beside a model that hold its tensors."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +12,8 @@ from tenure.core.cache import digests
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, NoSuchFile
 from tenure.core.exhaustion import lacking
-from tenure.core.system.files import open_regular, read_into
+from tenure.core.system.files import open_regular, read_into, size_of
+from tenure.core.system.storage import resolve_links
 
 
 class Extent(NamedTuple):
@@ -66,10 +66,9 @@ class DataFiles:
         found = {}
         for location, wanted in extents.items():
             with open_regular(self._locate(location, "")) as file:
-                size, ranges = os.fstat(file.fileno()).st_size, [range(*e) for e in wanted]
-                found[location] = DataFile(
-                    size, [*wanted], digests.of_ranges(file.fileno(), ranges)
-                )
+                size = size_of(file)
+                of_extents = digests.of_ranges(file.fileno(), [range(*e) for e in wanted])
+                found[location] = DataFile(size, [*wanted], of_extents)
         return found
 
     def _locate(self, location: str, subject: str) -> Path:
@@ -78,7 +77,7 @@ class DataFiles:
                 f"{subject}. Load the model by its path, or name the file's folder in the config "
                 "entry session.model_external_initializers_file_folder_path."
             )
-        path = Path(os.path.realpath(model.parent / location))
+        path = resolve_links(model.parent / location)
         if not any(map(path.is_relative_to, _data_folders(model))):
             raise InvalidGraph(f"{subject}, which is outside the model's folder")
         if not path.is_file():

@@ -5,10 +5,8 @@ are at hand for the next plan. Those that are used in place, like embeddings, ar
 needed. Weights that were given in memory may be secret, so they stay in memory.
 """
 
-import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from itertools import chain
 from typing import IO, TypeAlias
 
@@ -16,6 +14,7 @@ import numpy as np
 
 from tenure.core.budget import check_room
 from tenure.core.dtypes import STRING, Array
+from tenure.core.system import storage
 from tenure.core.system.memory import ALIGNMENT, as_bytes, carve
 from tenure.core.system.pages import FileMapping, discard, map_file
 
@@ -31,8 +30,8 @@ def store_weights(weights: Iterable[Named], *, on_disk: bool) -> dict[str, Array
     """
     stored: dict[str, Array] = {}
     rest = iter(weights)
-    with ExitStack() as stack:
-        if on_disk and (file := _temporary_file(stack)):
+    if on_disk and (file := _temporary_file()):
+        with file:
             stored, rest = _store_in_file(rest, file)
     for batch in _batches(rest):
         stored.update(zip(batch, _frozen_copies([*batch.values()]), strict=True))
@@ -85,9 +84,9 @@ def _batches(weights: Iterator[Named]) -> Iterator[dict[str, Array]]:
         yield batch
 
 
-def _temporary_file(stack: ExitStack) -> IO[bytes] | None:
+def _temporary_file() -> IO[bytes] | None:
     with suppress(OSError):  # some containers have no writable folder
-        return stack.enter_context(tempfile.TemporaryFile(buffering=0, prefix="tenure-"))
+        return storage.create_temporary()
     return None
 
 
@@ -95,8 +94,7 @@ def _store_in_file(
     weights: Iterator[Named], file: IO[bytes]
 ) -> tuple[dict[str, Array], Iterator[Named]]:
     """The weights up to the first that does not fit in half the free disk, and then the rest."""
-    disk = os.fstatvfs(file.fileno())
-    room = disk.f_bavail * disk.f_frsize // 2
+    room = storage.free_bytes(file) // 2
     stored: dict[str, Array] = {}
     offsets, end = {}, 0
     rest = weights
@@ -118,9 +116,7 @@ def _store_in_file(
 
 def _write_at(file: IO[bytes], offset: int, content: memoryview) -> bool:
     try:
-        while content:
-            count = os.pwrite(file.fileno(), content, offset)
-            content, offset = content[count:], offset + count
+        storage.write_at(file, offset, content)
     except OSError:  # another program took the room, or a quota is in the way
         return False
     return True

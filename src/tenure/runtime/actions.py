@@ -35,7 +35,7 @@ _STEP, _LAST_STEP, _TICKET, _THREADS = map(int, (Job.STEP, Job.LAST_STEP, Job.TI
 
 def sequence(
     partition: Partition,
-    step_table: StepTable,
+    table: StepTable,
     works: Mapping[int, Work],
     *,
     checked: bool,
@@ -45,33 +45,33 @@ def sequence(
     last_readers = {o.buffer: id(step) for step in partition.steps for o in step.operands}
     for output in partition.outputs.values():
         last_readers.pop(output.buffer, None)
-    spent_after: defaultdict[int, list[int]] = defaultdict(list)
+    dead_after: defaultdict[int, list[int]] = defaultdict(list)
     for buffer, reader in last_readers.items():
         if isinstance(partition.buffers[buffer], Returned):
-            spent_after[reader].append(step_table.buffer_registers[buffer])
-    sanitizer = Sanitizer(partition, step_table.buffer_registers) if checked else None
+            dead_after[reader].append(table.buffer_registers[buffer])
+    sanitizer = Sanitizer(partition, table.buffer_registers) if checked else None
 
-    def stretch(step: Step) -> int:
+    def group_key(step: Step) -> int:
         return 0 if isinstance(step, NativeStep) and not (timed or sanitizer) else id(step)
 
     actions: list[Action] = []
     walked = phase = 0
-    for _, group in groupby(partition.steps, stretch):
+    for _, group in groupby(partition.steps, group_key):
         first, *others = group
         if isinstance(first, CallStep):
             phase += bool(first.binds)
             action = partial(call, first, works[id(first)], phase)
         else:
-            action = partial(_walk, step_table, walked, walked := walked + 1 + len(others))
+            action = partial(_walk, table, walked, walked := walked + 1 + len(others))
         action = partial(_timed, first, action) if timed else action
         actions.append(sanitizer.around(first, action) if sanitizer else action)
-        if spent := [register for s in (first, *others) for register in spent_after.get(id(s), ())]:
-            actions.append(partial(_drop, spent))
+        if dead := [register for s in (first, *others) for register in dead_after.get(id(s), ())]:
+            actions.append(partial(_drop, dead))
     return actions
 
 
 def _walk(
-    step_table: StepTable,
+    table: StepTable,
     first: int,
     last: int,
     frame: Frame,
@@ -84,7 +84,7 @@ def _walk(
     while True:
         POOL.walk(frame.job_address, job[_THREADS], frame.pool_size)
         if job[JOB_FAULTED]:
-            fault = step_table.native_steps[job[_STEP]].fault
+            fault = table.native_steps[job[_STEP]].fault
             assert fault is not None
             known = frame.known | dict.fromkeys(FAULT_VALUE.symbols, job[JOB_FAULT_VALUE])
             raise fault.error(format_message(fault.message, known))

@@ -4,7 +4,6 @@ Memory is taken page by page as a run goes on, so the system cannot refuse it: i
 process instead. A run therefore claims what it is about to touch.
 """
 
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import ResourceExhausted
 from tenure.core.locks import ProcessLock
 from tenure.core.system.memory import return_heap
+from tenure.core.system.process import after_fork
 from tenure.core.system.resources import resident_memory
 
 MIN_CLAIM_BYTES = budget.MACHINE_BYTES // 256  # less is admitted unseen, so small runs pay nothing
@@ -79,7 +79,7 @@ _queue: list[Claim] = []  # those that wait for room
 _blocked: set[int] = set()  # threads that wait for room or for another run
 _idle: WeakSet[IdleMemory] = WeakSet()
 for _state in (_claims, _queue, _blocked):
-    os.register_at_fork(after_in_child=_state.clear)
+    after_fork(_state.clear)
 
 
 def is_contended() -> bool:

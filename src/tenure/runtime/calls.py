@@ -44,7 +44,7 @@ def call(
         try:
             if isinstance(error, Error) and isinstance(step, DeviceStep):
                 raise  # it names its node already
-            raise _blame(step, error, inputs) from error  # in a variable, it would make a cycle
+            raise _at_node(step, error, inputs) from error  # in a variable, it would make a cycle
         finally:
             inputs.clear()  # or the traceback would keep a device's memory from the next run
     if len(values) != len(step.outputs):
@@ -72,7 +72,7 @@ def _is_broadcast(value: object) -> bool:
     return any(n > 1 and not step for n, step in zip(value.shape, value.strides, strict=True))
 
 
-def _blame(step: CallStep, error: Exception, inputs: Sequence[Any]) -> Error:
+def _at_node(step: CallStep, error: Exception, inputs: Sequence[Any]) -> Error:
     """An operator's exception as one of ours, naming the node."""
     node = step.origins[0]
     if isinstance(error, Error):

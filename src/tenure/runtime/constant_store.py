@@ -22,14 +22,10 @@ class ConstantStore:
     """The finished constants of one set of weights. Plans that need the same one share it."""
 
     def __init__(self, weights: Mapping[str, Array]) -> None:
-        self._weights = weights
+        self.weights = weights
         self._finished: WeakValueDictionary[Key, Array] = WeakValueDictionary()
         self._placed: WeakValueDictionary[tuple[Key, DeviceMemory], DeviceArray]
         self._placed = WeakValueDictionary()
-
-    @property
-    def weights(self) -> Mapping[str, Array]:
-        return self._weights
 
     def updated(self, weights: Mapping[str, Array], changed: Set[str]) -> ConstantStore:
         """A store for new weights, which starts with all that does not depend on `changed`."""
@@ -57,7 +53,7 @@ class ConstantStore:
         missing: dict[bytes, Recipe] = {}
         for recipe in recipes:
             if isinstance(recipe, Weight):
-                found[recipe.key] = np.asarray(self._weights[recipe.name])
+                found[recipe.key] = np.asarray(self.weights[recipe.name])
             elif recipe.dtype == STRING:
                 found[recipe.key] = self._evaluate(recipe)
             elif (array := self._finished.get((recipe.key, recipe.weights))) is not None:
@@ -84,7 +80,7 @@ class ConstantStore:
 
     def _evaluate(self, recipe: Recipe) -> Array:
         try:
-            return Evaluator(self._weights)(recipe)
+            return Evaluator(self.weights)(recipe)
         except ResourceExhausted:
             raise
         except (ValueError, Error) as error:  # it worked for the weights that it was planned with

@@ -62,35 +62,32 @@ class Executor:
         participant: Participant | None,
     ) -> list[Any]:
         """Raises `GuardFailure` if the sizes of the feeds need another plan."""
-        if self._alone and self._memory_limit is None:
+        if not self._alone:
+            with limited_to(self._memory_limit):
+                perform = partial(self._perform, constants, cancellation, participant)
+                results = self._splitter.run(feeds, fetches, perform)
+        elif self._memory_limit is None:  # small runs are spared the cost of the `with`
             results = self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
         else:
             with limited_to(self._memory_limit):
-                results = self._run_all(constants, feeds, fetches, cancellation, participant)
+                results = self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
         self.has_served = True
         return results
 
-    def _run_all(
+    def _perform(
         self,
         constants: Sequence[PlacedConstants],
-        feeds: Mapping[str, Any],
-        fetches: Sequence[str],
         cancellation: Cancellation,
         participant: Participant | None,
-    ) -> list[Any]:
-        if self._alone:
-            return self._programs[0].run(constants[0], feeds, fetches, cancellation, None)
-
+        jobs: Sequence[DeviceJob],
+    ) -> list[list[list[Any]]]:
         def do(job: DeviceJob, exchange: Exchange, stop: Cancellation) -> list[list[Any]]:
             number = self._numbers[job.device]
             run = partial(self._programs[number].run, constants[number])
             return [run(piece, job.fetches, stop, exchange) for piece in job.pieces]
 
-        def perform(jobs: Sequence[DeviceJob]) -> list[list[list[Any]]]:
-            with closing(Rendezvous()) as rendezvous:
-                exchange = Exchange(self._devices, rendezvous, participant)
-                if len(jobs) == 1 and not self.has_peers:
-                    return [do(jobs[0], exchange, cancellation)]
-                return run_parallel([partial(do, job, exchange) for job in jobs], cancellation)
-
-        return self._splitter.run(feeds, fetches, perform)
+        with closing(Rendezvous()) as rendezvous:
+            exchange = Exchange(self._devices, rendezvous, participant)
+            if len(jobs) == 1 and not self.has_peers:
+                return [do(jobs[0], exchange, cancellation)]
+            return run_parallel([partial(do, job, exchange) for job in jobs], cancellation)

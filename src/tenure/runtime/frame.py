@@ -58,9 +58,7 @@ class PlacedConstants:
         self.nested = nested
         # A frame keeps this between runs, to see that its registers are still right. It owns
         # nothing, so an idle frame holds no weights.
-        self.addresses = [
-            (register, memory.address_of(array)) for register, array in arrays.items()
-        ]
+        self.addresses = [(register, memory.address_of(x)) for register, x in arrays.items()]
 
     def clear(self) -> None:
         self.arrays.clear()
@@ -93,8 +91,8 @@ class Frame:
         self._bindings: list[_Binding] = []  # of the first so many phases
         self._places: dict[int, tuple[tuple[int, ...], int, list[int]]] = {}  # by a view's id
         self._constant_bytes = constant_bytes
-        self.job = array("q", bytes(8 * (Job.ARGUMENTS + step_table.most_arguments)))
-        self.job[Job.TABLE] = step_table.table.buffer_info()[0]
+        self.job = array("q", bytes(8 * (Job.ARGUMENTS + step_table.max_arguments)))
+        self.job[Job.TABLE] = step_table.words.buffer_info()[0]
         self.job[Job.REGISTERS] = self.registers.buffer_info()[0]
         self.job[Job.THREADS] = limits.threads
         self.job[Job.SLICE_NS] = _SLICE_NS
@@ -125,7 +123,7 @@ class Frame:
             del bindings[number:]
             self._places.clear()
             self.job[_THREADS] = self._limits.threads
-            bindings.append(self._settle(number, shapes, stop))
+            bindings.append(self._bind_anew(number, shapes, stop))
         elif bindings[number].is_large:
             self._claim(bindings[number].transient_bytes, stop)
         for register, shape, dtype in bindings[number].results:
@@ -134,12 +132,6 @@ class Frame:
                 result = self._allocate(shape, dtype)
             self.objects[register] = result
             self.registers[register] = memory.address_of(result)
-
-    def sizes_up_to(self, phase: int) -> dict[Symbol, int]:
-        so_far = self._step_table.phases[: phase + 1]
-        return {
-            symbol: self.known[symbol] for earlier in so_far for symbol, _, _ in earlier.symbols
-        }
 
     def size(self, size: Size) -> int:
         return size if isinstance(size, int) else self._cells[self._step_table.evaluator.cell(size)]
@@ -177,7 +169,7 @@ class Frame:
         else:
             self.objects[register] = value
 
-    def learn_pace(self) -> None:
+    def choose_threads(self) -> None:
         """After a run: whether the next one of these sizes is worth sharing with workers."""
         job = self.job
         if self._limits.threads > 1:
@@ -190,7 +182,7 @@ class Frame:
         self.objects.clear()
         self._blocks.clear()
 
-    def _settle(
+    def _bind_anew(
         self, number: int, shapes: Sequence[tuple[int, ...]], stop: Cancellation
     ) -> "_Binding":
         phase, cells = self._step_table.phases[number], self._cells
@@ -202,7 +194,9 @@ class Frame:
             if cells[cell] and guard.violation:
                 raise Fail(format_message(guard.violation, self.known))
             if cells[cell]:
-                raise GuardFailure(self.sizes_up_to(number), in_mid_run=number > 0)
+                so_far = self._step_table.phases[: number + 1]
+                sizes = {s: self.known[s] for earlier in so_far for s, _, _ in earlier.symbols}
+                raise GuardFailure(sizes, in_mid_run=number > 0)
 
         slots = [cells[cell] for _, cell in phase.slots]
         results = [(register, self.shape(r.shape), r.dtype) for register, r in phase.results]

@@ -6,7 +6,6 @@ When its last view goes, the whole mapping turns into a guard, and its addresses
 """
 
 import math
-import mmap
 import weakref
 from collections import deque
 
@@ -14,53 +13,52 @@ import numpy as np
 
 from tenure.core.dtypes import STRING, UINT8, Array, DType
 from tenure.core.system.memory import address_of, empty, map_pages
-from tenure.core.system.pages import NO_ACCESS, discard, protect
+from tenure.core.system.pages import PAGE, Pages, discard, protect
 
 # NaN in every float of 16 bits or more, far out of range as an index, and no valid address.
 _POISON = np.uint16(0x7FFA)
-_PAGE = mmap.PAGESIZE
-_POISONED_PAGE = np.full(_PAGE // 2, _POISON).tobytes()
-_quarantine: deque[mmap.mmap] = deque(maxlen=1024)
+_POISONED_PAGE = np.full(PAGE // 2, _POISON).tobytes()
+_quarantine: deque[Pages] = deque(maxlen=1024)
 
 
-def fenced(shape: tuple[int, ...], dtype: DType) -> Array:
+def guarded(shape: tuple[int, ...], dtype: DType) -> Array:
     """It starts out as poison."""
     nbytes = math.prod(shape) * dtype.itemsize
-    size = _PAGE + -nbytes % _PAGE + nbytes + _PAGE
+    size = PAGE + -nbytes % PAGE + nbytes + PAGE
     pages = map_pages(size)
     whole = np.frombuffer(pages, UINT8, size)
     weakref.finalize(whole, _revoke, pages, address_of(whole)).atexit = False
-    protect(address_of(whole), _PAGE, NO_ACCESS)
-    protect(address_of(whole) + size - _PAGE, _PAGE, NO_ACCESS)
-    array = empty(shape, dtype, whole[-_PAGE - nbytes :])
+    protect(address_of(whole), PAGE)
+    protect(address_of(whole) + size - PAGE, PAGE)
+    array = empty(shape, dtype, whole[-PAGE - nbytes :])
     poison(array)
     return array
 
 
-def fenced_copy(array: Array) -> Array:
-    copy = fenced(array.shape, array.dtype)
+def guarded_copy(array: Array) -> Array:
+    copy = guarded(array.shape, array.dtype)
     copy[...] = array
     return copy
 
 
 def sealed_copy(array: Array) -> Array:
-    """A fenced copy that not even a kernel can write to. No kernel is given strings."""
+    """A guarded copy that not even a kernel can write to. No kernel is given strings."""
     if array.dtype == STRING:
         return array
-    copy = fenced_copy(array)
+    copy = guarded_copy(array)
     copy.flags.writeable = False
     inside = _between_guards(copy)
-    protect(address_of(inside), inside.size, mmap.PROT_READ)
+    protect(address_of(inside), inside.size, readable=True)
     return copy
 
 
-def poison(fenced_array: Array) -> None:
-    _between_guards(fenced_array).view(np.uint16).fill(_POISON)
+def poison(array: Array) -> None:
+    _between_guards(array).view(np.uint16).fill(_POISON)
 
 
-def is_underrun(fenced_array: Array) -> bool:
+def is_underrun(array: Array) -> bool:
     """Whether something was written into the margin before it."""
-    margin = _between_guards(fenced_array)[: -fenced_array.nbytes % _PAGE]
+    margin = _between_guards(array)[: -array.nbytes % PAGE]
     return not _POISONED_PAGE.startswith(margin.tobytes())
 
 
@@ -73,13 +71,13 @@ def holds_poison(array: Array) -> bool:
     return bool((bits << 1 == wanted << 1).any())  # of either sign
 
 
-def _between_guards(fenced_array: Array) -> Array:
-    whole = fenced_array.base
+def _between_guards(array: Array) -> Array:
+    whole = array.base
     assert isinstance(whole, np.ndarray)
-    return whole[_PAGE:-_PAGE]
+    return whole[PAGE:-PAGE]
 
 
-def _revoke(pages: mmap.mmap, address: int) -> None:
-    protect(address, len(pages), NO_ACCESS)
+def _revoke(pages: Pages, address: int) -> None:
+    protect(address, len(pages))
     discard(pages)
     _quarantine.append(pages)

@@ -1,10 +1,8 @@
 """Carries out If, Loop and Scan: the operator directs, and its bodies are programs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,20 +12,17 @@ from tenure.core.sizes import Symbol
 from tenure.plan.steps import Body, NestedStep, Partition
 from tenure.runtime.frame import Frame, GuardFailure
 
-if TYPE_CHECKING:
-    from tenure.runtime.program import Program
 
-
-class Inner(NamedTuple):
-    program: Program
+class BodyProgram(NamedTuple):
+    run: Callable[..., list[Any]]  # `Program.run`
     number: int  # among the outer program's, and so in its `PlacedConstants.nested`
 
 
 class Nested:
-    def __init__(self, step: NestedStep, ready: Callable[[Partition], Inner]) -> None:
+    def __init__(self, step: NestedStep, load: Callable[[Partition], BodyProgram]) -> None:
         self._step = step
         self._operator = ops.get(step.operator)
-        self._bodies = {name: _Variants(body, ready) for name, body in step.bodies.items()}
+        self._bodies = {name: _Variants(body, load) for name, body in step.bodies.items()}
 
     def __call__(
         self, inputs: list[Any], frame: Frame, cancellation: Cancellation, _: object
@@ -42,20 +37,20 @@ class Nested:
 
 
 class _Variants:
-    def __init__(self, body: Body, ready: Callable[[Partition], Inner]) -> None:
+    def __init__(self, body: Body, load: Callable[[Partition], BodyProgram]) -> None:
         self._scope = body.scope
         self._fetches = [str(position) for position in range(body.outputs)]
-        self._variants = [(ready(partition), partition.inherited) for partition in body.variants]
+        self._variants = [(load(partition), partition.inherited) for partition in body.variants]
 
     def run(
         self, outer: Frame, stop: Cancellation, captured: list[Any], arguments: Sequence[Any]
     ) -> list[Any]:
         feeds = {str(n): x for n, x in enumerate([*map(_row_major, arguments), *captured])}
         example: Mapping[Symbol, int] = {}
-        for (program, number), symbols in self._variants:
+        for (run, number), symbols in self._variants:
             constants, sizes = outer.constants.nested[number], [outer.known[s] for s in symbols]
             try:
-                return program.run(constants, feeds, self._fetches, stop, None, tuple(sizes))
+                return run(constants, feeds, self._fetches, stop, None, tuple(sizes))
             except GuardFailure as failure:
                 if failure.scope:
                     raise

@@ -43,7 +43,7 @@ from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import NO_CONSTANTS, Frame, Limits, PlacedConstants
 from tenure.runtime.guard_pages import sealed_copy
 from tenure.runtime.idle_frames import IdleFrames
-from tenure.runtime.nested import Inner, Nested
+from tenure.runtime.nested import BodyProgram, Nested
 from tenure.runtime.random_streams import is_seeded, next_attributes
 from tenure.runtime.sanitizer import CheckedFrame
 from tenure.runtime.step_table import StepTable
@@ -67,42 +67,30 @@ class Program:
         memories: Mapping[str, DeviceMemory],
         idle: IdleFrames,
         *,
-        outer: "Program | None" = None,
+        addresses: Mapping[str, int] | None = None,  # of kernels, for a body of a linked program
     ) -> None:
         self._partition = partition
-        self._is_body = outer is not None
+        self._is_body = addresses is not None
         self._limits = limits
         self._memories = memories
         self._idle = idle
-        self._step_table = step_table = StepTable(partition)
-        buffer_registers = list(zip(step_table.buffer_registers, partition.buffers, strict=True))
-        self._feeds = [
-            (register, b.name, b.dtype) for register, b in buffer_registers if isinstance(b, Fed)
-        ]
-        self._per_run = [
-            register for register, b in buffer_registers if isinstance(b, Fed | Result | Returned)
-        ]
-        self._recipes = {
-            register: b.recipe for register, b in buffer_registers if isinstance(b, Constant)
-        }
-        self._device_constants = {
-            h: b for h, b in buffer_registers if isinstance(b, DeviceConstant)
-        }
-        self._read_on_host = {
-            step_table.buffer_registers[buffer] for buffer in partition.buffers_in_use
-        }
+        self._step_table = table = StepTable(partition)
+        buffers = list(zip(table.buffer_registers, partition.buffers, strict=True))
+        self._feeds = [(r, b.name, b.dtype) for r, b in buffers if isinstance(b, Fed)]
+        self._per_run = [r for r, b in buffers if isinstance(b, Fed | Result | Returned)]
+        self._recipes = {r: b.recipe for r, b in buffers if isinstance(b, Constant)}
+        self._device_constants = {r: b for r, b in buffers if isinstance(b, DeviceConstant)}
+        self._read_on_host = {table.buffer_registers[buffer] for buffer in partition.buffers_in_use}
         self._constant_bytes = sum(recipe.nbytes for recipe in self._recipes.values())
         check_room(self._constant_bytes, limits.memory, "the model's weights")
         self._whole_results = {
-            name: step_table.buffer_registers[output.buffer]
+            name: table.buffer_registers[output.buffer]
             for name, output in partition.outputs.items()
             if isinstance(result := partition.buffers[output.buffer], Result)
             and output == View.dense(output.buffer, *result)
         }
-        self._addresses: dict[str, int] = outer._addresses if outer else self._link(owner)
-        self._kernels = {
-            register: self._addresses[name] for name, register in step_table.kernels.items()
-        }
+        self._addresses = self._link(owner) if addresses is None else addresses
+        self._kernels = {r: self._addresses[name] for name, r in table.kernels.items()}
         self._nested: list[Program] = []
         loaded = owner.own(ExitStack(), ExitStack.close)
         works = {
@@ -110,10 +98,10 @@ class Program:
             for step in partition.steps
             if isinstance(step, CallStep)
         }
-        self._sequence = partial(sequence, partition, step_table, works, checked=limits.checked)
+        self._sequence = partial(sequence, partition, table, works, checked=limits.checked)
         self._actions = self._sequence(timed=False)
         self._idle_frames = idle.new_stack(owner)
-        self._most_idle_frames = max(2, POOL.threads)
+        self._max_idle_frames = max(2, POOL.threads)
 
     def constants(self, store: ConstantStore) -> PlacedConstants:
         arrays = store.fetch(list(self._recipes.values()))
@@ -167,7 +155,7 @@ class Program:
             cancellation.check()
             for action in self._actions if EVENTS.get() is None else self._timed_actions:
                 action(frame, cancellation, exchange)
-            frame.learn_pace()
+            frame.choose_threads()
             return self._collect(frame, fetches, bound)
         except MemoryError as error:
             raise ResourceExhausted(f"the run ran out of memory: {error}") from None
@@ -177,7 +165,7 @@ class Program:
                 frame.objects.pop(register, None)
             claim, frame.claim = frame.claim, None
             is_needed_elsewhere = claim and admission.is_contended()
-            if len(self._idle_frames) < self._most_idle_frames and not is_needed_elsewhere:
+            if len(self._idle_frames) < self._max_idle_frames and not is_needed_elsewhere:
                 self._idle_frames.append(frame)
             else:
                 frame.release()
@@ -201,14 +189,13 @@ class Program:
         return frame
 
     def _work(self, step: CallStep, load: Loader, loaded: ExitStack, owner: Owner) -> Work:
-        def ready(body: Partition) -> Inner:
-            self._nested.append(
-                Program(body, self._limits, load, owner, self._memories, self._idle, outer=self)
-            )
-            return Inner(self._nested[-1], len(self._nested) - 1)
+        def load_body(body: Partition) -> BodyProgram:
+            shared = self._limits, load, owner, self._memories, self._idle
+            self._nested.append(program := Program(body, *shared, addresses=self._addresses))
+            return BodyProgram(program.run, len(self._nested) - 1)
 
         if isinstance(step, NestedStep):
-            return Nested(step, ready)
+            return Nested(step, load_body)
         if isinstance(step, TransferStep):
             return partial(_transfer, step)
         if isinstance(step, CopyStep):

@@ -1,4 +1,4 @@
-"""The checked mode: every tensor is fenced, and exists only from its first step to its last."""
+"""The checked mode: every tensor is guarded, and exists only from its first step to its last."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,23 +16,23 @@ from tenure.runtime.frame import Frame
 class CheckedFrame(Frame):
     """Its slots have no memory between one tenant and the next."""
 
-    _allocate = staticmethod(guard_pages.fenced)
+    _allocate = staticmethod(guard_pages.guarded)
 
     def hold(self, register: int, tensor: Array) -> None:
         super().hold(register, guard_pages.sealed_copy(tensor))
 
-    def move_in(self, slot: int, nbytes: Size) -> None:
+    def allocate_slot(self, slot: int, nbytes: Size) -> None:
         count = substitute(nbytes, self.known)
         assert isinstance(count, int)
-        super().hold(slot, guard_pages.fenced((count,), UINT8))
+        super().hold(slot, guard_pages.guarded((count,), UINT8))
 
-    def move_out(self, slot: int) -> None:
+    def free_slot(self, slot: int) -> None:
         """The register still points at the memory, which a stray view may keep readable."""
         guard_pages.poison(self.objects[slot])
-        self.objects[slot] = _vacancy()
+        self.objects[slot] = _empty_slot()
 
     def _carve(self, number: int, slots: Sequence[int]) -> tuple[Sequence[Array], bool]:
-        return [_vacancy()] * len(slots), False
+        return [_empty_slot()] * len(slots), False
 
 
 class Sanitizer:
@@ -40,16 +40,16 @@ class Sanitizer:
 
     def __init__(self, partition: Partition, buffer_registers: Sequence[int]) -> None:
         self._partition, self._buffer_registers = partition, buffer_registers
-        self._arrivals: defaultdict[int, list[tuple[int, Size]]] = defaultdict(list)  # by step id
-        self._departures: defaultdict[int, list[int]] = defaultdict(list)
+        self._first_uses: defaultdict[int, list[tuple[int, Size]]] = defaultdict(list)  # by step id
+        self._last_uses: defaultdict[int, list[int]] = defaultdict(list)
         first = {o.buffer: step for step in reversed(partition.steps) for o in step.operands}
         last = {o.buffer: step for step in partition.steps for o in step.operands}
         outputs = {output.buffer for output in partition.outputs.values()}
         for index in first:
             if isinstance(buffer := partition.buffers[index], Temporary):
-                self._arrivals[id(first[index])].append((buffer_registers[index], buffer.nbytes))
+                self._first_uses[id(first[index])].append((buffer_registers[index], buffer.nbytes))
                 if index not in outputs:
-                    self._departures[id(last[index])].append(buffer_registers[index])
+                    self._last_uses[id(last[index])].append(buffer_registers[index])
 
     def around(self, step: Step, action: Callable[..., None]) -> Callable[..., None]:
         return partial(self._perform, step, action)
@@ -57,16 +57,16 @@ class Sanitizer:
     def _perform(
         self, step: Step, action: Callable[..., None], frame: CheckedFrame, *rest: object
     ) -> None:
-        for slot, nbytes in self._arrivals.get(id(step), ()):
-            frame.move_in(slot, nbytes)
+        for slot, nbytes in self._first_uses.get(id(step), ()):
+            frame.allocate_slot(slot, nbytes)
         action(frame, *rest)
         for index in {operand.buffer for operand in step.operands}:
             writable = isinstance(self._partition.buffers[index], Temporary | Result)
             if writable and guard_pages.is_underrun(frame.objects[self._buffer_registers[index]]):
                 nodes = ", ".join(map(str, step.origins))
                 raise Internal(f"{step.action}, for {nodes}, wrote before the start of a tensor")
-        for slot in self._departures.get(id(step), ()):
-            frame.move_out(slot)
+        for slot in self._last_uses.get(id(step), ()):
+            frame.free_slot(slot)
         if step is self._partition.steps[-1]:
             self._inspect_outputs(frame)
 
@@ -77,5 +77,5 @@ class Sanitizer:
 
 
 @cache
-def _vacancy() -> Array:
-    return guard_pages.fenced((0,), UINT8)
+def _empty_slot() -> Array:
+    return guard_pages.guarded((0,), UINT8)

@@ -68,25 +68,25 @@ class StepTable:
         self.kernels = {step.code.symbol: self._register(step.code) for step in self.native_steps}
         records = [self._record(step) for step in self.native_steps]
         offsets = accumulate(map(len, records), initial=len(records) + 1)
-        self.table = array("i", chain(offsets, *records))
-        self.most_arguments = max((len(step.arguments) for step in self.native_steps), default=0)
+        self.words = array("i", chain(offsets, *records))
+        self.max_arguments = max((len(step.arguments) for step in self.native_steps), default=0)
         self.register_count = len(self._registers)
 
     def _place_buffers(self, partition: Partition) -> list[int]:
         buffer_registers = []
-        tenants: defaultdict[int, set[Size]] = defaultdict(set)
+        slot_sizes: defaultdict[int, set[Size]] = defaultdict(set)
         for index, buffer in enumerate(partition.buffers):
             key = ("slot", buffer.slot) if isinstance(buffer, Temporary) else ("buffer", index)
             buffer_registers.append(register := self._register(key))
             if isinstance(buffer, Temporary):
-                tenants[register].add(buffer.nbytes)
+                slot_sizes[register].add(buffer.nbytes)
             elif isinstance(buffer, Result):
                 self._phase(*buffer.shape).results.append((register, buffer))
             elif isinstance(buffer, Computed):
                 self._phase(*buffer.elements).computed.append((register, buffer))
                 for size in buffer.elements:
                     self.evaluator.cell(size)
-        for register, sizes in tenants.items():
+        for register, sizes in slot_sizes.items():
             self._phase(*sizes).slots.append((register, self.evaluator.largest(sizes)))
         return buffer_registers
 
@@ -95,10 +95,8 @@ class StepTable:
         pairs = [self.kernels[step.code.symbol], zero]
         for word in (step.tasks, *step.arguments):
             if isinstance(word, View):
-                pairs += (
-                    self.buffer_registers[word.buffer],
-                    self._size(word.offset * word.dtype.itemsize),
-                )
+                offset = word.offset * word.dtype.itemsize
+                pairs += self.buffer_registers[word.buffer], self._size(offset)
             else:
                 pairs += self._size(word), zero
         return pairs

@@ -15,7 +15,9 @@ def devices(*per_task):
 
 
 def join(member, size=2, **fields):
-    return Join(**{"group_key": 1, "group_size": size, "device": member} | fields)
+    """By default, a member's rank is its device's id."""
+    rank = int(member.name.rpartition(":")[2])
+    return Join(**{"group_key": 1, "group_size": size, "device": member, "rank": rank} | fields)
 
 
 def request(member, size=2, **fields):

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from tenure.core.cancellation import Cancellation
-from tenure.distributed.collectives import LocalResolver, LocalTransport, peers, perform
+from tenure.distributed.collectives import LocalResolver, LocalTransport, instances, peers, perform
 from tenure.distributed.rendezvous import Rendezvous
 from tenure.errors import Aborted, Cancelled, DeadlineExceeded, Internal, InvalidArgument
 from tenure.plan.collectives import Kind
@@ -32,13 +33,14 @@ class Step:
         self.transport = LocalTransport(self.rendezvous)
 
     def complete_the_group(self):
-        for member in self.members:
-            self.resolver.join_group(join(member, len(self.members)))
+        for rank, member in enumerate(self.members):
+            self.resolver.join_group(join(member, len(self.members), rank=rank))
         return self
 
     def start(self, index, tensor, cancellation=None, **fields):
         if fields.get("kind") == Kind.BROADCAST:
             fields["is_source"] = index == fields.pop("source", 0)
+        fields.setdefault("rank", index)
         asked = request(self.members[index], len(self.members), step_id=self.step_id, **fields)
         cancellation = cancellation or Cancellation(timeout=10)
         pool = ThreadPoolExecutor(1)
@@ -67,6 +69,12 @@ class Step:
         assert not self.resolver._instances
         following = Step(self.members, self.resolver, self.step_id + 1)
         assert following.run([np.ones(1) for _ in self.members])[0] == len(self.members)
+
+
+def in_rings(offsets):
+    """Makes all-reduces use these rings, if any are given."""
+    choose = (lambda *_: tuple(offsets)) if offsets else instances.default_offsets
+    return mock.patch.object(instances, "default_offsets", choose)
 
 
 def run(tensors, **fields):
@@ -99,14 +107,16 @@ def assert_all_fail(futures, error_type, text):
 @example(3, (0, 2), np.float32, "sum", [0, -1])
 def test_all_reduce(size, shape, dtype, op, offsets):
     tensors = inputs(size, shape, dtype)
-    assert_equal(run(tensors, op=op, offsets=offsets), [reduced(tensors, op)] * size)
+    with in_rings(offsets):
+        assert_equal(run(tensors, op=op), [reduced(tensors, op)] * size)
 
 
 @pytest.mark.parametrize("length", [1, 2, 1001, 4095, 1045991])
 @pytest.mark.parametrize("offsets", [(), (0, -1, 1)])
 def test_all_reduce_gives_every_member_the_same_bytes(length, offsets):
     tensors = list(np.random.default_rng(0).standard_normal((5, length), np.float32))
-    results = Step(devices(3, 2)).run(tensors, offsets=offsets)
+    with in_rings(offsets):
+        results = Step(devices(3, 2)).run(tensors)
     assert len({result.tobytes() for result in results}) == 1
     np.testing.assert_allclose(results[0], reduced(tensors), atol=1e-5)
 

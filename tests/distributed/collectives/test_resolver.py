@@ -5,7 +5,7 @@ import pytest
 
 from tenure.core.dtypes import FLOAT32, INT32
 from tenure.distributed.collectives import LocalResolver
-from tenure.errors import Aborted, Cancelled, FailedPrecondition, Internal, InvalidArgument
+from tenure.errors import Cancelled, FailedPrecondition, Internal, InvalidArgument
 from tenure.plan.collectives import Kind
 from tests.distributed.collectives.support import device, devices, join, request
 from tests.support import run_script
@@ -48,21 +48,6 @@ def test_all_wait_for_the_last_distinct_member(resolver):
     assert [future.result(0) for future in early + late] == [MEMBERS] * 5
 
 
-def test_ranks_go_by_task_and_then_by_id_numerically(resolver):
-    ordered = tuple(device(index, task) for task in (2, 10) for index in (2, 10))
-    *_, last = [resolver.join_group(join(member, 4)) for member in reversed(ordered)]
-    assert last.result(0) == ordered
-
-
-@pytest.mark.parametrize(
-    ("order", "members"), [([2, 0, 1], (C, A, B)), ([2, 0], MEMBERS), ([2, 2, 0], MEMBERS)]
-)
-def test_a_ring_order_counts_only_if_it_is_valid(order, members):
-    resolver = LocalResolver(ring_order=order)
-    *_, last = [resolver.join_group(join(member, 3)) for member in MEMBERS]
-    assert last.result(0) == members
-
-
 def test_explicit_ranks(resolver):
     joins = [join(A, rank=1), join(A, rank=1), join(B, rank=0)]
     *_, last = map(resolver.join_group, joins)
@@ -80,8 +65,6 @@ def test_explicit_ranks(resolver):
         (join(A, rank=0), join(B, rank=-1), InvalidArgument),
         (join(A, rank=0), join(B, rank=0), InvalidArgument),
         (join(A, rank=0), join(A, rank=1), InvalidArgument),
-        (join(A, rank=0), join(B), InvalidArgument),
-        (join(A), join(B, rank=1), InvalidArgument),
     ],
 )
 def test_a_bad_join_fails_its_group_for_good(resolver, first, second, error_type):
@@ -125,11 +108,6 @@ def test_an_operation_needs_a_complete_group_that_it_belongs_to(resolver):
     assert start(resolver, A).result(0).offsets == (0,)
 
 
-def test_the_first_arrival_fixes_the_offsets(complete):
-    assert start(complete, B, offsets=[0, -1]).result(0).offsets == (0, -1)
-    assert start(complete, A, offsets=[2]).result(0).offsets == (0, -1)
-
-
 @pytest.mark.parametrize(
     ("difference", "error_type"),
     [
@@ -159,14 +137,6 @@ def test_a_broadcast_needs_exactly_one_source(complete, sources):
     assert_all_fail(futures, Internal, "needs one source")
 
 
-def test_abort_is_permanent_and_the_first_error_wins(complete):
-    waiting = [complete.join_group(join(A, group_key=2)), broadcast(complete, A)]
-    complete.abort(Aborted("first"))
-    complete.abort(Internal("second"))
-    later = [complete.join_group(join(A, 3)), start(complete, A, step_id=1)]
-    assert_all_fail(waiting + later, Aborted, "first")
-
-
 def test_a_step_takes_its_records_with_it(complete):
     ending, lasting = broadcast(complete, A), broadcast(complete, A, step_id=1)
     complete.end_step(0)
@@ -188,17 +158,15 @@ def test_callbacks_run_outside_the_lock(resolver):
 
 
 def test_parked_work_owns_what_it_needs(complete):
-    shape, offsets, answers = [6], [0, 1], []
+    shape, answers = [6], []
     parked = broadcast(complete, A, shape=shape, is_source=True)
     parked.add_done_callback(lambda future: answers.append(future.result().source_rank))
-    start(complete, A, offsets=offsets, instance_key=1)
-    shape[0], offsets[1] = 7, 2
+    shape[0] = 7
     del parked
     gc.collect()
     broadcast(complete, B)
     assert broadcast(complete, C).result(0).source_rank == 0
     assert answers == [0]
-    assert start(complete, B, instance_key=1).result(0).offsets == (0, 1)
 
 
 def test_a_forked_child_keeps_the_groups_but_not_the_lock():

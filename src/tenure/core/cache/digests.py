@@ -5,7 +5,6 @@ collide could put one in the other's place. A content is cut into blocks, so tha
 the work, and its digest is that of its blocks' digests.
 """
 
-import mmap
 import threading
 from collections import deque
 from collections.abc import Iterable, Sequence
@@ -14,7 +13,7 @@ from contextlib import suppress
 from blake3 import blake3
 
 from tenure.core.system.files import read_into
-from tenure.core.system.pages import HUGE_PAGE
+from tenure.core.system.pages import HUGE_PAGE, map_private
 from tenure.core.system.resources import available_cores
 
 SIZE = 32
@@ -47,7 +46,7 @@ def of_ranges(descriptor: int, ranges: Sequence[range]) -> list[bytes]:
 
     def work() -> None:
         # Mapped, since glibc would keep the buffer in this thread's heap.
-        buffer = memoryview(mmap.mmap(-1, longest, flags=mmap.MAP_PRIVATE))
+        buffer = memoryview(map_private(longest))
         with suppress(IndexError):  # no block is left
             while block := blocks.popleft():
                 read_into(content := buffer[: len(block)], descriptor, block.start)

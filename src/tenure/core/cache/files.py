@@ -4,16 +4,16 @@ Each ends in a seal: a digest of its name and its content. It is written under a
 then renamed, and never changed after that, so readers take no lock.
 """
 
-import mmap
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import FileIO
 
 from tenure.core.cache import digests, names
-from tenure.core.cache.folder import Folder, is_trusted, remove, usable
-from tenure.core.system.files import open_regular
-from tenure.core.system.pages import map_file
+from tenure.core.cache.folder import Folder, remove, usable
+from tenure.core.system import storage
+from tenure.core.system.files import open_regular, size_of
+from tenure.core.system.pages import map_file, map_private
+from tenure.core.system.process import random_bytes
 
 LARGE = 1 << 20  # bytes, from which a file is mapped
 
@@ -23,19 +23,17 @@ _SEAL = digests.SIZE
 def read(folder: Folder, name: str, *, is_use: bool = True) -> memoryview | None:
     """None if the file is missing, damaged, or someone else's."""
     with suppress(OSError, ValueError), open_regular(folder.path / name) as file:
-        status = os.fstat(file.fileno())
-        if not (is_trusted(status) and folder.is_private(name)):
+        if not (storage.is_trusted(file) and folder.is_private(name)):
             return None
-        if status.st_size < LARGE:
+        if (size := size_of(file)) < LARGE:
             whole = memoryview(file.readall())
             digest = digests.of_bytes(whole[:-_SEAL])
         else:
-            whole = map_file(file.fileno(), status.st_size)
-            (digest,) = digests.of_ranges(file.fileno(), [range(status.st_size - _SEAL)])
+            whole = map_file(file.fileno(), size)
+            (digest,) = digests.of_ranges(file.fileno(), [range(size - _SEAL)])
         if whole[-_SEAL:] == _seal(name, digest):
             if is_use:
-                with suppress(OSError):
-                    os.utime(folder.path / name.partition("/")[0])
+                storage.mark_used(folder.path / name.partition("/")[0])
             return whole[:-_SEAL]
     return None
 
@@ -47,15 +45,14 @@ def write(
     check: Callable[[], None] = lambda: None,
 ) -> bool:
     """Whether it worked. `check` may raise to stop it."""
-    path, partial = folder.path / name, folder.path / names.name("partial", os.urandom(16))
+    path, partial = folder.path / name, folder.path / names.name("partial", random_bytes(16))
     views = [memoryview(piece) for piece in pieces]
     length = sum(view.nbytes for view in views)
     try:
         if not (folder.is_private(name) and folder.make_room(length + _SEAL, check)):
             return False
         folder.path.mkdir(0o700, parents=True, exist_ok=True)
-        # Unbuffered, or a forked child would flush its copy of the buffer.
-        with FileIO(partial, "x", opener=lambda at, flags: os.open(at, flags, 0o600)) as file:
+        with storage.create_private(partial) as file:
             _write_sealed(file, name, views, check)
             path.parent.mkdir(0o700, exist_ok=True)
             if path.is_dir():  # which a rename cannot replace
@@ -98,7 +95,7 @@ def _blocks(pieces: Iterable[memoryview]) -> Iterator[memoryview]:
 
     Each block overwrites the last. It is mapped, since glibc would keep it in this thread's heap.
     """
-    room = block = memoryview(mmap.mmap(-1, digests.BLOCK_BYTES, flags=mmap.MAP_PRIVATE))
+    room = block = memoryview(map_private(digests.BLOCK_BYTES))
     for rest in pieces:
         while count := min(len(rest), len(room)):
             room[:count] = rest[:count]
@@ -115,4 +112,4 @@ def _write_all(file: FileIO, content: memoryview) -> None:
 
 
 def _seal(name: str, digest: bytes) -> bytes:
-    return digests.of_block(os.fsencode(name) + digest)
+    return digests.of_block(name.encode(errors="surrogateescape") + digest)

@@ -1,11 +1,8 @@
 """Where the cache is, whether it is trusted, and what goes when it is full."""
 
 import logging
-import os
-import shutil
-import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -13,6 +10,8 @@ from typing import NamedTuple
 
 from tenure.core.cache.names import OURS, release
 from tenure.core.system.imports import atomic_import
+from tenure.core.system.process import environment
+from tenure.core.system.storage import entries, free_bytes, is_trusted
 
 DEFAULT_LIMIT_MB = 10_000
 MAX_ITEMS = 4096
@@ -37,12 +36,12 @@ class Folder(NamedTuple):
     def items(self, check: Callable[[], None] = lambda: None) -> list[Item]:
         """The most recently used first."""
         found = []
-        for entry in _entries(self.path):
+        for entry in entries(self.path):
             check()
             with suppress(OSError):  # another process has removed it
                 if OURS.fullmatch(entry.name):
-                    is_folder = entry.is_dir(follow_symlinks=False)
-                    nbytes = sum(map(_size, _entries(entry.path) if is_folder else [entry]))
+                    files = entries(entry.path) if entry.is_dir(follow_symlinks=False) else [entry]
+                    nbytes = sum(file.stat(follow_symlinks=False).st_size for file in files)
                     used = entry.stat(follow_symlinks=False).st_mtime
                     found.append(Item(used, nbytes, entry.name))
         return sorted(found, reverse=True)
@@ -73,19 +72,19 @@ class Folder(NamedTuple):
     def could_hold(self, nbytes: int) -> bool:
         """The cache never takes more than half of what is left on the disk."""
         self.path.mkdir(0o700, parents=True, exist_ok=True)
-        return nbytes <= min(self.limit, shutil.disk_usage(self.path).free // 2)
+        return nbytes <= min(self.limit, free_bytes(self.path) // 2)
 
     def is_private(self, name: str) -> bool:
         """Whether nobody else can put a file of this name. It may change while a session lives."""
         folders = {self.path, (self.path / name).parent}
-        return all(is_trusted(folder.stat()) for folder in folders if folder.exists())
+        return all(is_trusted(folder) for folder in folders if folder.exists())
 
 
 def remove(path: Path) -> None:
     """A process that has mapped a file keeps its pages."""
     with suppress(FileNotFoundError):
         if path.is_dir() and not path.is_symlink():
-            for entry in _entries(path):
+            for entry in entries(path):
                 remove(Path(entry.path))
             with suppress(OSError):  # a writer has just added to it
                 path.rmdir()
@@ -95,22 +94,20 @@ def remove(path: Path) -> None:
 
 def configured() -> Folder | None:
     """As the environment has it just now."""
-    if (place := os.environ.get("TENURE_CACHE_DIR")) is None:
-        with atomic_import():
-            import platformdirs
+    try:
+        if (place := environment.get("TENURE_CACHE_DIR")) is None:
+            with atomic_import():
+                import platformdirs
 
-        try:
             place = platformdirs.user_cache_dir("tenure", appauthor=False)
-        except RuntimeError:  # the user has no home
-            return None
-    megabytes = os.environ.get("TENURE_CACHE_MAX_MB") or str(DEFAULT_LIMIT_MB)
+        path = Path(place).expanduser().absolute()
+    except RuntimeError:  # the user has no home
+        return None
+    megabytes = environment.get("TENURE_CACHE_MAX_MB") or str(DEFAULT_LIMIT_MB)
     if not megabytes.isdecimal():
         _warn_once(f"TENURE_CACHE_MAX_MB is {megabytes!r}, not a whole number, so it is ignored")
         megabytes = str(DEFAULT_LIMIT_MB)
-    place = os.path.expanduser(place)  # noqa: PTH111  # which does not raise without a home
-    if not place or place.startswith("~"):
-        return None
-    return Folder(Path(place).absolute(), int(megabytes) * 10**6)
+    return Folder(path, int(megabytes) * 10**6) if place else None
 
 
 def usable() -> Folder | None:
@@ -121,20 +118,6 @@ def usable() -> Folder | None:
             return folder
         _warn_once(f"the cache {str(folder.path)!r} is not used, since others can write to it")
     return None
-
-
-def is_trusted(status: os.stat_result) -> bool:
-    """The cache holds machine code, so only this user and root may have written it."""
-    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-
-
-def _entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
-    with suppress(OSError), os.scandir(folder) as entries:
-        yield from entries
-
-
-def _size(entry: os.DirEntry[str]) -> int:
-    return entry.stat(follow_symlinks=False).st_size
 
 
 @cache

@@ -1,7 +1,6 @@
 """Names of cached things: a kind, and a digest of all that the thing follows from."""
 
 import hashlib
-import os
 import re
 import sys
 import time
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 import tenure.core
+from tenure.core.system.storage import changed_at_ns, entries
 
 Kind = Literal["model", "code", "index", "plan", "constants", "partial"]
 
@@ -38,21 +38,22 @@ def release() -> bytes | None:
     for source in sources:
         with open(source, "rb", buffering=0) as file:  # noqa: PTH123  # a Path triples the time
             digest.update(file.read() + b"\0")
-            if os.fstat(file.fileno()).st_ctime_ns in range(
-                tenure.core.IMPORTED_NS, time.time_ns()
-            ):
+            if changed_at_ns(file) in range(tenure.core.IMPORTED_NS, time.time_ns()):
                 return None
     return digest.digest() if sources else None
 
 
 def _sources(folder: str) -> Iterator[str]:
-    for parent, _, files in os.walk(folder):
-        yield from (f"{parent}/{file}" for file in files if file.endswith(".py"))
+    for entry in entries(folder):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _sources(entry.path)
+        elif entry.name.endswith(".py"):
+            yield entry.path
 
 
 def _library_versions() -> Iterator[str]:
     """From the names of their metadata, since importing some of them takes a second."""
     specs = filter(None, map(PathFinder.find_spec, _LIBRARIES))
     for folder in sorted({Path(spec.origin).parents[1] for spec in specs if spec.origin}):
-        names = sorted(os.listdir(folder))  # noqa: PTH208
+        names = sorted(entry.name for entry in entries(folder))
         yield from (n for n in names if n.partition("-")[0] in _LIBRARIES)

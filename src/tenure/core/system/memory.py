@@ -12,7 +12,7 @@ import numpy as np
 from tenure.core.budget import MACHINE_BYTES
 from tenure.core.dtypes import UINT8, Array, DType
 from tenure.core.errors import ResourceExhausted
-from tenure.core.system.pages import HUGE_PAGE, discard
+from tenure.core.system.pages import HUGE_PAGE, PAGE, Pages, discard, map_private
 
 ALIGNMENT = 64
 MAX_WASTEFUL_RUNS = 16  # in a row that hardly use some working memory, before it is given back
@@ -51,8 +51,8 @@ def carve(sizes: Sequence[int]) -> list[Array]:
         np.frombuffer(pages, UINT8, size, at) for at, size in zip(offsets, sizes, strict=True)
     ]
     for at, piece in zip(offsets, pieces, strict=True):
-        start = at + -at % mmap.PAGESIZE
-        length = (at + piece.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+        start = at + -at % PAGE
+        length = (at + piece.size - start) // PAGE * PAGE
         if length > 0 and len(pieces) > 1:
             weakref.finalize(piece, discard, pages, start, length).atexit = False
     return pieces
@@ -101,13 +101,13 @@ def _offsets(sizes: Sequence[int]) -> list[int]:
     return list(accumulate((size + -size % ALIGNMENT for size in sizes), initial=0))
 
 
-def map_pages(nbytes: int) -> mmap.mmap:
+def map_pages(nbytes: int) -> Pages:
     """At least `nbytes`. The rest is never touched, and so costs nothing."""
     huge_bytes = nbytes - nbytes % HUGE_PAGE
     # Linux aligns a mapping to huge pages only if its length is a multiple of theirs.
     length = nbytes + -nbytes % HUGE_PAGE if huge_bytes else max(nbytes, 1)
-    try:  # private, so that a forked child does not write into its parent's tensors
-        pages = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE)
+    try:
+        pages = map_private(length)
     except OSError as error:
         raise ResourceExhausted(f"could not allocate {nbytes:,} bytes: {error.strerror}") from None
     if huge_bytes:

@@ -5,13 +5,17 @@ import errno
 import mmap
 import os
 from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 
 from tenure.core.errors import ResourceExhausted
 
+Pages: TypeAlias = mmap.mmap
+
+PAGE = mmap.PAGESIZE
 HUGE_PAGE = 2 << 20
-NO_ACCESS = 0
 
 _MAP_FIXED = 0x10
 
@@ -22,6 +26,11 @@ _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, cty
 
 class FileMapping(mmap.mmap):
     """A read-only mapping from `map_file`. Its pages can be discarded, and are then read again."""
+
+
+def map_private(nbytes: int) -> Pages:
+    """Map zeroed pages. A forked child gets a copy, so it cannot write into its parent's."""
+    return mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE)
 
 
 def map_file(descriptor: int, nbytes: int) -> memoryview:
@@ -39,15 +48,26 @@ def map_file(descriptor: int, nbytes: int) -> memoryview:
     return memoryview(pages)[:nbytes]
 
 
-def discard(pages: mmap.mmap, start: int = 0, length: int | None = None) -> None:
+def discard(pages: Pages, start: int = 0, length: int | None = None) -> None:
     """Give these pages back to the system, unless the process has locked them, as by `mlockall`."""
     with suppress(OSError):
         pages.madvise(mmap.MADV_DONTNEED, start, len(pages) if length is None else length)
 
 
-def protect(address: int, nbytes: int, access: int) -> None:
-    """From now on, any other kind of access to the pages that hold these bytes ends the process."""
-    if not _mprotect(address, nbytes, access):
+def page_out_code(library: str) -> None:
+    """Drop a shared library's code from resident memory. Its next use reads it from its file."""
+    with suppress(FileNotFoundError):  # only Linux has this list
+        for mapping in Path("/proc/self/maps").read_bytes().splitlines():
+            addresses, permissions, *_ = mapping.split()
+            if permissions == b"r-xp" and mapping.endswith(f"/lib{library}.so".encode()):
+                start, stop = (int(address, 16) for address in addresses.split(b"-"))
+                length = ctypes.c_size_t(stop - start)
+                _libc.madvise(ctypes.c_void_p(start), length, mmap.MADV_DONTNEED)
+
+
+def protect(address: int, nbytes: int, *, readable: bool = False) -> None:
+    """Make a write to the pages of these bytes end the process, and a read unless `readable`."""
+    if not _mprotect(address, nbytes, mmap.PROT_READ if readable else 0):
         raise ResourceExhausted("the system has no room for another guard page")
 
 
@@ -56,8 +76,8 @@ def may_become_executable() -> bool:
 
     PR_SET_MDWE, seccomp or SELinux may forbid it, and at any time, so the answer is not kept.
     """
-    with mmap.mmap(-1, mmap.PAGESIZE, flags=mmap.MAP_PRIVATE) as page:
-        if _mprotect(_address_of(page), mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC):
+    with map_private(PAGE) as page:
+        if _mprotect(_address_of(page), PAGE, mmap.PROT_READ | mmap.PROT_EXEC):
             return True
         if (code := ctypes.get_errno()) == errno.ENOMEM:
             raise OSError(code, os.strerror(code))
@@ -65,10 +85,10 @@ def may_become_executable() -> bool:
 
 
 def _mprotect(address: int, nbytes: int, access: int) -> bool:
-    before = address % mmap.PAGESIZE
+    before = address % PAGE
     start, length = ctypes.c_void_p(address - before), ctypes.c_size_t(before + nbytes)
     return not _libc.mprotect(start, length, access)
 
 
-def _address_of(pages: mmap.mmap) -> int:
+def _address_of(pages: Pages) -> int:
     return np.frombuffer(pages, np.uint8).ctypes.data

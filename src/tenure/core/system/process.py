@@ -4,9 +4,11 @@ import _thread
 import contextvars
 import os
 from collections.abc import Callable
+from functools import partial
 
 process_id = os.getpid
 environment = os.environ
+random_bytes = os.urandom  # `secrets` would take longer to import
 
 
 def after_fork(callback: Callable[[], object]) -> None:
@@ -19,4 +21,4 @@ def start_thread(work: Callable[..., object], *arguments: object) -> None:
 
     `Thread.start` is avoided because it waits on a condition, which Ctrl-C can leave broken.
     """
-    _thread.start_new_thread(contextvars.copy_context().run, (work, *arguments))
+    _thread.start_new_thread(partial(contextvars.copy_context().run, work), arguments)

@@ -1,10 +1,8 @@
 """Which devices form a group, and in what order."""
 
-from collections.abc import Sequence
-from itertools import groupby
 from typing import TypeAlias
 
-from tenure.core.devices import Device, DeviceName
+from tenure.core.devices import Device
 from tenure.core.errors import Error, FailedPrecondition, Internal, InvalidArgument
 from tenure.distributed.collectives.records import Record
 from tenure.distributed.collectives.requests import Join
@@ -15,21 +13,21 @@ Members: TypeAlias = tuple[Device, ...]  # by rank
 class GroupRecord(Record):
     """Collects joins until the group is full. The first one fixes its size and device type."""
 
-    def __init__(self, first: Join, ring_order: Sequence[int]) -> None:
+    def __init__(self, first: Join) -> None:
         self.members: Members | None = None
         self._first = first
-        self._ring_order = ring_order
         self._joins: dict[str, Join] = {}
 
     def admit(self, join: Join) -> None:
-        if error := self.error or self._objection(join):
+        if error := self.error or self._check(join):
             self.fail(error)
             return
         self._joins.setdefault(join.device.name, join)
         if self.members is None and len(self._joins) == join.group_size:
-            self.members = _in_rank_order(list(self._joins.values()), self._ring_order)
+            by_rank = {other.rank: other.device for other in self._joins.values()}
+            self.members = tuple(by_rank[rank] for rank in range(join.group_size))
 
-    def _objection(self, join: Join) -> Error | None:
+    def _check(self, join: Join) -> Error | None:
         first, device, size = self._first, join.device, join.group_size
         refusal = f"{device.name} cannot join group {join.group_key!r}"
         if size < 1:
@@ -45,9 +43,7 @@ class GroupRecord(Record):
         if earlier is not None and earlier.device.incarnation != device.incarnation:
             return FailedPrecondition(f"{refusal} again: it has restarted since it first did")
 
-        if (join.rank is None) != (first.rank is None):
-            return InvalidArgument(f"{refusal}: either every member gives a rank, or none")
-        if join.rank is None or (earlier is not None and earlier.rank == join.rank):
+        if earlier is not None and earlier.rank == join.rank:
             return None
         if earlier is not None:
             return InvalidArgument(f"{refusal} with rank {join.rank}: it has rank {earlier.rank}")
@@ -56,15 +52,3 @@ class GroupRecord(Record):
         if any(other.rank == join.rank for other in self._joins.values()):
             return InvalidArgument(f"{refusal} with rank {join.rank}, which is taken")
         return None
-
-
-def _in_rank_order(joins: Sequence[Join], ring_order: Sequence[int]) -> Members:
-    if explicit := {join.rank: join.device for join in joins if join.rank is not None}:
-        return tuple(explicit[rank] for rank in range(len(joins)))
-    devices = {DeviceName.parse_full(join.device.name): join.device for join in joins}
-    members: list[Device] = []
-    for _, names in groupby(sorted(devices), lambda name: name.address_space):
-        by_id = {name.id: devices[name] for name in names}
-        order = ring_order if sorted(ring_order) == list(by_id) else by_id
-        members += [by_id[device_id] for device_id in order]
-    return tuple(members)

@@ -26,34 +26,33 @@ class InstanceRecord(Record):
     def __init__(self) -> None:
         self.instance: Instance | None = None
         self._first: tuple[CollectiveRequest, dict[str, object]] | None = None
-        self._claims: dict[int, bool] = {}  # by rank: is it the source?
+        self._is_source: dict[int, bool] = {}  # by rank: is it the source?
 
     def admit(
         self, request: CollectiveRequest, dtype: DType, shape: tuple[int, ...], members: Members
     ) -> None:
-        terms = _terms(request, dtype, shape)
-        first, agreed = self._first = self._first or (request, terms)
-        if term := next((term for term in agreed if terms[term] != agreed[term]), None):
+        given = _terms(request, dtype, shape)
+        first, agreed = self._first = self._first or (request, given)
+        if term := next((term for term in agreed if given[term] != agreed[term]), None):
             error = InvalidArgument if term in ("shape", "axis") else Internal
             self.fail(
                 error(
                     f"the members disagree on the {term} of {request.instance_id}: {agreed[term]} "
-                    f"on {first.device.name}, but {terms[term]} on {request.device.name}"
+                    f"on {first.device.name}, but {given[term]} on {request.device.name}"
                 )
             )
         elif request.kind == Kind.BROADCAST:
-            self._seek_source(request, members)
+            self._find_source(request, members)
         elif self.instance is None:
             size = math.prod(shape) * dtype.itemsize
-            self.instance = Instance(tuple(request.offsets) or default_offsets(members, size), None)
+            self.instance = Instance(default_offsets(members, size), None)
 
-    def _seek_source(self, request: CollectiveRequest, members: Members) -> None:
-        names = [member.name for member in members]
-        self._claims[names.index(request.device.name)] = request.is_source
-        sources = [rank for rank, is_source in self._claims.items() if is_source]
-        everyone_is_here = len(self._claims) == len(members)
+    def _find_source(self, request: CollectiveRequest, members: Members) -> None:
+        self._is_source[request.rank] = request.is_source
+        sources = [rank for rank, is_source in self._is_source.items() if is_source]
+        everyone_is_here = len(self._is_source) == len(members)
         if len(sources) > 1 or (everyone_is_here and not sources):
-            found = " and ".join(names[rank] for rank in sources) or "none"
+            found = " and ".join(members[rank].name for rank in sources) or "none"
             self.fail(Internal(f"{request.instance_id} needs one source, but has {found}"))
         elif everyone_is_here:
             self.instance = Instance((), sources[0])

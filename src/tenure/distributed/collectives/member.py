@@ -32,8 +32,7 @@ def perform(
         tensor = np.asarray(tensor)  # a NumPy scalar has no views
         members = _join(resolver, request, cancellation)
         instance = cancellation.wait(resolver.join_instance(request, tensor.dtype, tensor.shape))
-        rank = [member.name for member in members].index(request.device.name)
-        peers = Peers(members, rank, transport, str(request.instance_id), cancellation)
+        peers = Peers(members, request.rank, transport, str(request.instance_id), cancellation)
         return exchange(peers, tensor, request.kind, request.op, request.axis, instance)
     except BaseException as error:
         _tell_others(resolver, transport, request, error)

@@ -1,6 +1,5 @@
 """What a member asks for. All of it is immutable, since a request may be answered much later."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -28,7 +27,7 @@ class Join:
     group_key: GroupKey
     group_size: int
     device: Device
-    rank: int | None = None
+    rank: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,10 +40,6 @@ class CollectiveRequest(Join):
     op: str = "sum"  # of a reduction: "sum", "prod", "min" or "max"
     axis: int = 0  # of an all-gather or a reduce-scatter
     is_source: bool = False  # of a broadcast
-    offsets: Sequence[int] = ()  # of an all-reduce: one ring each; chosen by size if empty
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "offsets", tuple(self.offsets))
 
     @property
     def instance_id(self) -> InstanceId:

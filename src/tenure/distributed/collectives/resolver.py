@@ -1,6 +1,5 @@
 """Where members meet, and wait until their group and their operation are settled."""
 
-import os
 import threading
 import weakref
 from collections import defaultdict
@@ -13,6 +12,7 @@ from typing import Any, Protocol
 
 from tenure.core.dtypes import DType
 from tenure.core.errors import Cancelled, Error, FailedPrecondition, InvalidArgument
+from tenure.core.system.process import after_fork
 from tenure.distributed.collectives.groups import GroupRecord, Members
 from tenure.distributed.collectives.instances import Instance, InstanceRecord
 from tenure.distributed.collectives.requests import CollectiveRequest, GroupKey, InstanceId, Join
@@ -39,22 +39,17 @@ class Resolver(Protocol):
 
 
 class LocalResolver:
-    """A `Resolver` that holds the truth itself.
+    """A `Resolver` that keeps the groups and operations in this process."""
 
-    `ring_order` ranks the device ids inside a task, wherever it lists exactly those that joined.
-    """
-
-    def __init__(self, ring_order: Sequence[int] = ()) -> None:
-        self._ring_order = tuple(ring_order)
-        self._error: Error | None = None
+    def __init__(self) -> None:
         self._groups: dict[GroupKey, GroupRecord] = {}
-        self._start_afresh()
+        self.reset_operations()
         _resolvers.add(self)
 
     def join_group(self, join: Join) -> Future[Members]:
         future: Future[Members] = Future()
         with self._changing():
-            group = self._groups.setdefault(join.group_key, GroupRecord(join, self._ring_order))
+            group = self._groups.setdefault(join.group_key, GroupRecord(join))
             group.admit(join)
             purpose = (
                 self._instances[join.instance_id] if isinstance(join, CollectiveRequest) else group
@@ -94,11 +89,6 @@ class LocalResolver:
                 if instance_id.step_id == step_id:
                     self._instances.pop(instance_id).fail(Cancelled(f"step {step_id} has ended"))
 
-    def abort(self, error: Error) -> None:
-        """Fail every waiting and later join. The first error stays."""
-        with self._changing():
-            self._error = self._error or copy(error)
-
     def _fail_if_abandoned(self, group: GroupRecord, join: Join, future: Future[Members]) -> None:
         if not future.cancelled():
             return
@@ -116,7 +106,7 @@ class LocalResolver:
             settled = [
                 (future, answer)
                 for future, ask in self._waiting.copy().items()
-                if (answer := self._error or ask()) and self._waiting.pop(future, None)
+                if (answer := ask()) and self._waiting.pop(future, None)
             ]
         for future, answer in settled:
             if not future.set_running_or_notify_cancel():
@@ -126,7 +116,7 @@ class LocalResolver:
             else:
                 future.set_result(answer)
 
-    def _start_afresh(self) -> None:
+    def reset_operations(self) -> None:
         """Also in a forked child, which keeps the groups but not the threads that were busy."""
         self._lock = threading.RLock()  # reentrant, for finalisers
         self._instances: defaultdict[InstanceId, InstanceRecord] = defaultdict(InstanceRecord)
@@ -138,7 +128,7 @@ _resolvers: weakref.WeakSet[LocalResolver] = weakref.WeakSet()
 
 def _after_fork() -> None:
     for resolver in _resolvers:
-        resolver._start_afresh()
+        resolver.reset_operations()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

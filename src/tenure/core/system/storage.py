@@ -1,0 +1,63 @@
+"""The files that Tenure keeps for itself: their folders, privacy, ages and room on the disk."""
+
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from io import FileIO
+from pathlib import Path
+from typing import IO
+
+
+def create_private(path: Path) -> FileIO:
+    """Create a file for this user alone. Unbuffered, or a forked child would flush it again."""
+    return FileIO(path, "x", opener=lambda at, flags: os.open(at, flags, 0o600))
+
+
+def create_temporary() -> IO[bytes]:
+    """Create an unbuffered file that has no name, and vanishes once closed and unmapped."""
+    return tempfile.TemporaryFile(buffering=0, prefix="tenure-")
+
+
+def is_trusted(file: Path | IO[bytes]) -> bool:
+    """Whether only this user and root can write to the file or folder."""
+    status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def free_bytes(place: Path | IO[bytes]) -> int:
+    """The room that is left for this user on the disk that holds a folder or an open file."""
+    if isinstance(place, Path):
+        return shutil.disk_usage(place).free
+    disk = os.fstatvfs(place.fileno())
+    return disk.f_bavail * disk.f_frsize
+
+
+def write_at(file: IO[bytes], offset: int, content: memoryview) -> None:
+    while content:
+        count = os.pwrite(file.fileno(), content, offset)
+        content, offset = content[count:], offset + count
+
+
+def changed_at_ns(file: IO[bytes]) -> int:
+    """When the file last changed. Unlike its modification time, programs cannot set this."""
+    return os.fstat(file.fileno()).st_ctime_ns
+
+
+def mark_used(path: Path) -> None:
+    """Set the modification time to now, if that is allowed. No file is created."""
+    with suppress(OSError):
+        os.utime(path)
+
+
+def entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
+    """The contents of a folder, or nothing if it cannot be read. Much quicker than pathlib."""
+    with suppress(OSError), os.scandir(folder) as found:
+        yield from found
+
+
+def resolve_links(path: Path) -> Path:
+    """`Path.resolve`, except that a loop of links raises nothing."""
+    return Path(os.path.realpath(path))
