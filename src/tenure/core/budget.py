@@ -1,4 +1,4 @@
-"""Lets code that is about to allocate ask whether it may."""
+"""Checks allocations in advance against the machine's memory and the session's limit."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -22,7 +22,7 @@ def check_room(nbytes: int, limit: int | None, purpose: str) -> None:
 
 
 def afford(shape: Iterable[int], dtype: DType) -> None:
-    """An operator calls this first if a small input or an attribute can ask for a huge tensor."""
+    """Check that a tensor would fit, where a small input or attribute can ask for a huge one."""
     lengths = tuple(map(int, shape))
     nbytes = math.prod(max(length, 0) for length in lengths) * dtype.itemsize
     check_room(nbytes, _limit.get(), f"a tensor of shape {lengths}")
@@ -30,7 +30,7 @@ def afford(shape: Iterable[int], dtype: DType) -> None:
 
 @contextmanager
 def limited_to(nbytes: int | None) -> Iterator[None]:
-    """The session's `memory_limit`, for the operators that run within the block."""
+    """Apply a session's `memory_limit` to the operators that run within the block."""
     token = _limit.set(nbytes)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The one place that a run looks to learn whether it should stop.
+"""Cancellation of runs: deadlines, terminate flags and stop requests.
 
 `cancel` is called from finalisers, which run on any thread between any two statements, so it
 never waits for a lock. Popping a callback from a dictionary settles who gets to run it.
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Registration: TypeAlias = object  # the token that `register` returns and `deregister` takes
 
-POLL_S = 0.02  # of every wait, since neither the deadline nor the switch can announce itself
+POLL_S = 0.02  # how often waits check the deadline and the switch, which notify nobody
 
-_heeded: ContextVar[Cancellation | None] = ContextVar("heeded", default=None)
+_current: ContextVar[Cancellation | None] = ContextVar("current_cancellation", default=None)
 
 
 class Switch(Protocol):
@@ -47,7 +47,7 @@ class Cancellation:
 
     @property
     def has_trigger(self) -> bool:
-        """Whether it has a deadline or a switch."""
+        """Whether a deadline or a switch can stop the run."""
         return self._deadline is not None or self._switch is not None
 
     def cancel(self, reason: str) -> None:
@@ -68,13 +68,13 @@ class Cancellation:
             )
 
     def register(self, callback: Callable[[], object]) -> Registration | None:
-        """Have `cancel` run the callback. After `cancel` the answer is None, and it never runs.
+        """Have `cancel` run the callback. After `cancel`, return None and never run it.
 
         The deadline and the switch run no callbacks. Only `check` and `wait` notice them.
         """
         if self._reason is not None:
             return None
-        # Enter first and look again, while `cancel` does the opposite: one sees the other.
+        # Add first and check second. `cancel` does the opposite, so one of the two sees the other.
         registration = object()
         self._callbacks[registration] = callback
         if self._reason is not None and self.deregister(registration):
@@ -96,11 +96,11 @@ class Cancellation:
     @contextmanager
     def heeded(self) -> Iterator[None]:
         """Have `checkpoint` check this cancellation, for the length of the block."""
-        token = _heeded.set(self)
+        token = _current.set(self)
         try:
             yield
         finally:
-            _heeded.reset(token)
+            _current.reset(token)
 
     def wait(self, future: Future[T]) -> T:
         """The future's result, unless `check` raises before there is one."""
@@ -135,6 +135,6 @@ class Cancellation:
 
 
 def checkpoint() -> None:
-    """Planning calls this between pieces of work, so that a run which waits for it can stop."""
-    if (cancellation := _heeded.get()) is not None:
+    """Raise if the run that waits for this planning was cancelled. Call it between tasks."""
+    if (cancellation := _current.get()) is not None:
         cancellation.check()

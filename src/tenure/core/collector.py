@@ -1,4 +1,4 @@
-"""Keeps Python's collector from walking a large graph again and again while it is being built."""
+"""Keeps Python's garbage collector from scanning a large graph repeatedly while it is built."""
 
 import gc
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _usual: list[int] = []  # the threshold to go back to
 
 @contextmanager
 def full_collections_postponed() -> Iterator[None]:
-    """They take a third of a large load. Young garbage, of any thread, is collected as ever.
+    """Postpone full collections, which take a third of a large load. Young ones still run.
 
     Where blocks overlap, the first to end restores the threshold, which only costs the others time.
     """
@@ -32,4 +32,4 @@ def _restore() -> None:
         gc.set_threshold(young, middle, _usual[0])
 
 
-after_fork(_restore)  # the thread that would have is gone
+after_fork(_restore)  # the child lacks the thread that would restore it

@@ -14,16 +14,22 @@ from tenure.core.dtypes import TYPE_NAMES, DType
 
 @dataclass(frozen=True)
 class SequenceOf:
+    """The type of an ONNX sequence."""
+
     element: ValueType
 
 
 @dataclass(frozen=True)
 class OptionalOf:
+    """The type of an ONNX optional."""
+
     element: ValueType
 
 
 @dataclass(frozen=True)
 class MapOf:
+    """The type of an ONNX map."""
+
     key: DType
     value: ValueType
 
@@ -33,7 +39,7 @@ ValueType: TypeAlias = DType | Container  # a dtype stands for a tensor of it
 
 
 def type_name(type_: ValueType) -> str:
-    """As onnxruntime spells it, such as `seq(map(string,tensor(float)))`."""
+    """Format a type as onnxruntime does, such as `seq(map(string,tensor(float)))`."""
     match type_:
         case SequenceOf(element):
             return f"seq({type_name(element)})"

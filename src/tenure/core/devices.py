@@ -39,12 +39,12 @@ class DeviceName:
 
     @classmethod
     def parse(cls, text: str) -> DeviceName:
-        """A name in either the full or the local form."""
+        """Parse a name in either the full or the local form."""
         return cls.parse_local(text) if _LOCAL.fullmatch(text) else cls.parse_full(text)
 
     @classmethod
     def parse_local(cls, text: str) -> DeviceName:
-        """A name such as `CPU:0`."""
+        """Parse a name such as `CPU:0`."""
         match = _LOCAL.fullmatch(text)
         if match is None:
             raise InvalidArgument(f"{text!r} is not a local device name, such as 'CPU:0'")
@@ -52,7 +52,7 @@ class DeviceName:
 
     @classmethod
     def parse_full(cls, text: str) -> DeviceName:
-        """A name such as `/job:worker/cpu:*`. Parts come in any order, and the last one counts."""
+        """Parse a name such as `/job:worker/cpu:*`. Parts come in any order, and the last wins."""
         if text == "/":
             return cls()
         lead, *parts = _LEGACY.sub(lambda old: f"/device:{old[1].upper()}:", text).split("/")
@@ -92,7 +92,7 @@ class DeviceName:
         return all(a is None or a == b for a, b in zip(self._fields, name._fields, strict=True))
 
     def is_compatible(self, other: DeviceName) -> bool:
-        """Whether some device could match both."""
+        """Whether some device could match both names."""
         return not self._conflicts(other)
 
     def same_address_space(self, other: DeviceName) -> bool:
@@ -105,7 +105,7 @@ class DeviceName:
         return self.merge(base, "fill")
 
     def merge(self, other: DeviceName, mode: MergeMode = "strict") -> DeviceName:
-        """The fields of both names.
+        """Combine the fields of two names.
 
         Where type or id conflict, "strict" fails, "soft" unsets them and "override" takes those
         of `other`. Other conflicts fail in all three. "fill" keeps every field that is set here.
@@ -134,7 +134,7 @@ class DeviceName:
 
 @dataclass(frozen=True)
 class Device:
-    """A description, which holds nothing open. A restarted device has a new `incarnation`."""
+    """A device's description, which holds nothing open. A restart changes its `incarnation`."""
 
     name: str
     incarnation: int
@@ -152,11 +152,11 @@ class Device:
 
 
 class _NoSuchIndex(InvalidArgument, IndexError):
-    """Also an `IndexError`, as Python expects of a sequence."""
+    """An `InvalidArgument` that is also an `IndexError`, as Python expects of a sequence."""
 
 
 class DeviceList(Sequence[Device]):
-    """A snapshot, which stays readable after its context has closed."""
+    """A snapshot of a context's devices, which stays readable after the context has closed."""
 
     def __init__(self, devices: Iterable[Device]) -> None:
         self._devices = tuple(devices)
@@ -199,7 +199,7 @@ class DeviceList(Sequence[Device]):
 
 
 def listed(devices: Sequence[str | Device] | Device | None) -> Sequence[str | Device] | None:
-    """One device may stand for a list of it."""
+    """Wrap a single device in a list, and leave anything else as it is."""
     return [devices] if isinstance(devices, str | Device) else devices
 
 

@@ -27,7 +27,7 @@ _NARROW_CODES = {name: code for code, name in _NARROW_FLOATS.items()}
 
 _LEGACY, _VERSIONED = b"dltensor", b"dltensor_versioned"  # a consumer renames its capsule
 _VERSION = (1, 1)
-_READ_ONLY = 1  # among the flags
+_READ_ONLY = 1  # a bit of `_VersionedHeader.flags`
 
 _is_capsule_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -119,7 +119,7 @@ def to_capsule(tensor: Any, **keywords: Any) -> Any:
 
 
 def _read(capsule: Any) -> tuple[_Header, bool]:
-    """The header of its tensor, in place, and whether the producer forbids writing."""
+    """A capsule's tensor header, in place, and whether the producer forbids writing."""
     if _is_capsule_named(capsule, _LEGACY):
         return _Header.from_address(_capsule_pointer(capsule, _LEGACY)), False
     if not _is_capsule_named(capsule, _VERSIONED):
@@ -134,6 +134,6 @@ def _read(capsule: Any) -> tuple[_Header, bool]:
 
 
 def _writeable(array: Array) -> Array:
-    """NumPy may take a tensor as read-only unasked, which keeps it from being a bound output."""
+    """A writable view. NumPy may import a tensor as read-only, which rules out binding it."""
     interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

@@ -1,7 +1,7 @@
 """ONNX's element types as NumPy dtypes, without importing `onnx`.
 
-Nor is `ml_dtypes` imported until one of its types is needed, since that takes most of a second.
-Iterating over a table, or over a family with such a type, needs them.
+`ml_dtypes` takes most of a second to import, so that waits until one of its types is needed.
+Iterating over a table, or over a `Family` with such a type, imports it.
 """
 
 import re
@@ -77,12 +77,12 @@ def _named(name: str) -> DType:
 
 @lru_cache
 def name_of(dtype: DType) -> str:
-    """NumPy takes microseconds to spell one."""
+    """A dtype's name, cached because NumPy takes microseconds to format it."""
     return dtype.name if dtype.isnative else dtype.str
 
 
 class Family(Set[DType]):
-    """The dtypes of these names."""
+    """A set of dtypes, given by name so that membership tests need no `ml_dtypes`."""
 
     def __init__(self, *names: str) -> None:
         self._names = names

@@ -13,7 +13,7 @@ class Error(Exception):
 
 
 class _Status(Error):
-    """An error that onnxruntime has too. Callers parse its text, so the prefix is the same."""
+    """An error that onnxruntime has too, with the same prefix, since callers parse the text."""
 
     status: ClassVar[str]
 
@@ -58,7 +58,7 @@ class InvalidGraph(_Status):
 
 
 class EPFail(_Status):
-    """A provider raises this when it can run no longer. The session then moves to the CPU."""
+    """A provider can no longer run. The session then falls back to the CPU."""
 
     status = "11 : EP_FAIL"
 
@@ -103,32 +103,48 @@ class BindingFailed(Error, RuntimeError):
 
 
 class NoModel(_Status):
+    """onnxruntime's error for a session that has no model."""
+
     status = "4 : NO_MODEL"
 
 
 class EngineError(_Status):
+    """onnxruntime's error for a failure of its engine."""
+
     status = "5 : ENGINE_ERROR"
 
 
 class RuntimeException(_Status):
+    """onnxruntime's error for an exception inside a run."""
+
     status = "6 : RUNTIME_EXCEPTION"
 
 
 class ModelLoaded(_Status):
+    """onnxruntime's error for loading a second model into a session."""
+
     status = "8 : MODEL_LOADED"
 
 
 class ModelLoadCanceled(_Status):
+    """onnxruntime's error for a load that was cancelled."""
+
     status = "12 : MODEL_LOAD_CANCELED"
 
 
 class ModelRequiresCompilation(_Status):
+    """onnxruntime's error for a model that must be compiled first."""
+
     status = "13 : MODEL_REQUIRES_COMPILATION"
 
 
 class NotFound(_Status):
+    """onnxruntime's error for an item that does not exist."""
+
     status = "14 : NOT_FOUND"
 
 
 class DeviceReset(_Status):
+    """onnxruntime's error for a device that was reset."""
+
     status = "15 : DEVICE_RESET"

@@ -15,14 +15,14 @@ _LACKING = {
 
 
 def lacking(error: BaseException) -> str | None:
-    """What has run out, if that is what the error means."""
+    """The resource that has run out, if that is what the error means."""
     if isinstance(error, OSError):
         return _LACKING.get(error.errno or 0)
     return "memory" if isinstance(error, MemoryError) else None
 
 
 def require_headroom(nbytes: int, purpose: str) -> None:
-    """Call this before code that ends the process, or leaves it broken, if an allocation fails."""
+    """Check for spare memory, before code that would crash if an allocation failed."""
     try:
         map_private(nbytes).close()
     except OSError as error:
@@ -33,7 +33,7 @@ def require_headroom(nbytes: int, purpose: str) -> None:
 
 @contextmanager
 def naming_exhaustion(activity: str) -> Iterator[None]:
-    """Any line may allocate, and any import opens files, so this goes around a whole call."""
+    """Turn a lack of memory or descriptors, anywhere in the block, into `ResourceExhausted`."""
     try:
         yield
     except (MemoryError, OSError) as error:

@@ -1,4 +1,4 @@
-"""Tables that are filled by decorators, with a file for each family of entries."""
+"""Imports the modules whose decorators fill a table, such as that of operators."""
 
 import importlib
 import pkgutil

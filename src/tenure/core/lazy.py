@@ -7,8 +7,9 @@ T = TypeVar("T")
 
 
 class lazy(Generic[T]):
-    """For pure functions. Before Python 3.12, `functools.cached_property` takes a lock, which a
-    forked child can inherit locked. This takes none, so two threads may both do the work.
+    """A cached property without a lock, for pure functions: two threads may both do the work.
+
+    Before Python 3.12, `functools.cached_property` takes a lock that a fork can leave locked.
     """
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
@@ -20,7 +21,7 @@ class lazy(Generic[T]):
 
 
 class overridable(Generic[T]):
-    """A read-only property, but for a subclass that sets an attribute of the same name."""
+    """A read-only property that a subclass may replace by setting an attribute of its name."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__

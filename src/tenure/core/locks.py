@@ -7,16 +7,16 @@ from tenure.core.system.process import process_id
 
 
 class ProcessLock:
-    """Reentrant. A forked child gets one of its own, since the parent's may be held for good.
+    """A reentrant lock that a forked child gets anew, since its parent's may be held forever.
 
-    So what it guards must be whole at every moment: build aside, and switch in one assignment.
+    What it guards must be consistent at every moment: build aside, and switch in one assignment.
     """
 
     def __init__(self) -> None:
         self._by_process: dict[int, threading.RLock] = {}
 
     def held(self) -> threading.RLock:
-        """For a `with`. It is the bare lock, whose exit is not Python, so Ctrl-C cannot skip it."""
+        """The bare lock, for a `with`. Its exit is not Python code, so Ctrl-C cannot skip it."""
         return self._by_process.setdefault(process_id(), threading.RLock())
 
     def wait_until_free(self, cancellation: Cancellation) -> None:

@@ -23,7 +23,7 @@ from tenure.core.system.process import after_fork
 
 T = TypeVar("T")
 
-_MAX_EXIT_WAIT_S = 5.0  # for a daemon thread to leave a NumPy step; its resources stay otherwise
+_MAX_EXIT_WAIT_S = 5.0  # for daemon threads to leave NumPy steps; else their resources stay
 _unreleased: dict[Owner, None] = {}  # in order of creation
 _this_thread = threading.local()
 
@@ -50,9 +50,9 @@ class Lease:
 
 
 class Sublease(Lease):
-    """Holds an owner open for background work, which nobody but other leases may be waiting for.
+    """A lease for background work, which only the holders of other leases may be waiting for.
 
-    It is held from the start, by a caller who holds a lease, so this works during `close` too.
+    It is held from its creation, by a caller who holds a lease, so this works during `close` too.
     """
 
     __slots__ = ()
@@ -90,7 +90,7 @@ class Owner:
         self._sharers: dict[Owner, None] = {}
         self.parts: dict[Owner, None] = {}
         self._resources = ExitStack()
-        self._releaser: dict[None, tuple[int]] = {}  # the first thread to enter itself releases
+        self._releaser: dict[None, tuple[int]] = {}  # the one thread that does the release
         self.released = Latch()
         _unreleased[self] = None  # first, because another thread may close it from here on
         if part_of is not None:
@@ -123,7 +123,7 @@ class Owner:
         finaliser.atexit = False  # exit has an order of its own, below
 
     def lease(self, cancellation: Cancellation | None = None) -> Lease:
-        """Entering the lease raises `Closed` if the owner is closed."""
+        """Make a lease. Entering it raises `Closed` if the owner is closed."""
         return Lease(self, cancellation)
 
     def close(self, *, cancel: bool = False, wait: bool = True) -> None:
@@ -148,7 +148,7 @@ class Owner:
         return all(isinstance(holder, Sublease) for holder in holders)
 
     def add_holder(self, holder: _Holder, even_if_closed: bool = False) -> None:
-        # Enter first and look second, while `close` does the opposite: one sees the other.
+        # Add first and check second. `close` does the opposite, so one of the two sees the other.
         try:
             self._holders[holder] = None
             if self.closed and not even_if_closed:
@@ -212,7 +212,7 @@ class Owner:
 
 
 class Latch:
-    """A one-way gate. Unlike `threading.Event`, opening it never blocks."""
+    """An event that is set once. Unlike `threading.Event.set`, `open` never blocks."""
 
     def __init__(self) -> None:
         self._closed = threading.Lock()
@@ -228,7 +228,7 @@ class Latch:
 
 
 def work_under_anothers_lease() -> None:
-    """Declare that some lease holder waits for this thread, which so must never wait in `close`."""
+    """Declare that a lease holder waits for this thread, so its `close` calls must not wait."""
     _this_thread.is_awaited = True
 
 

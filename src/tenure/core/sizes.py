@@ -30,6 +30,8 @@ class Symbol(NamedTuple):
 
 
 class Quotient(NamedTuple):
+    """A floor division that could not be simplified."""
+
     dividend: Size
     divisor: Size
 
@@ -38,6 +40,8 @@ class Quotient(NamedTuple):
 
 
 class Extreme(NamedTuple):
+    """A minimum or maximum that could not be simplified."""
+
     which: Literal["min", "max"]
     among: frozenset[Size]
 
@@ -129,13 +133,13 @@ class Expr:
 
     @lazy
     def depth(self) -> int:
-        """Of divisions, minima and maxima within each other."""
+        """How deeply divisions, minima and maxima are nested."""
         inner = (size for a in self.atoms() if not isinstance(a, Symbol) for size in operands(a))
         return max((1 + _depth(size) for size in inner), default=0)
 
     @lazy
     def length(self) -> int:
-        """When it is written out, in symbols and binary digits."""
+        """The length of the written expression, in symbols and binary digits."""
 
         def of(atom: Atom) -> int:
             return 1 if isinstance(atom, Symbol) else sum(map(_length, operands(atom)))
@@ -184,7 +188,7 @@ def symbols(*sizes: Size) -> frozenset[Symbol]:
 
 
 def bounds(size: Size) -> Bounds:
-    """Limits that hold for all inputs. They are safe, not tight."""
+    """A lower and an upper bound that hold for all inputs. They need not be tight."""
     return size.bounds if isinstance(size, Expr) else (size, size)
 
 
@@ -223,13 +227,13 @@ def at_most(size: Size, limit: Size) -> Size:
 
 
 def ceil_div(dividend: Size, divisor: Size) -> Size:
-    """For a positive divisor."""
+    """Divide by a positive divisor, rounding up."""
     return floor_div(dividend + divisor - 1, divisor)
 
 
 @_cached
 def floor_div(dividend: Size, divisor: Size) -> Size:
-    """Division by zero gives zero: sizes are evaluated even for steps with nothing to do."""
+    """Divide, rounding down. A zero divisor gives 0, as even empty steps evaluate their sizes."""
     if dividend == 0 or divisor == 0:
         return 0
     if isinstance(divisor, Expr):
@@ -299,7 +303,7 @@ def substitute(size: Size, known: Mapping[Atom, Size] | Mapping[Symbol, int]) ->
 
 @_cached
 def estimate(size: Size, typical: int = 64) -> int:
-    """The size for inputs of typical length. Good for ranking sizes, and nothing else."""
+    """Evaluate a size with a typical length for every symbol. Use it only to rank sizes."""
     number = substitute(size, dict.fromkeys(symbols(size), typical))
     assert isinstance(number, int)
     return number

@@ -1,4 +1,4 @@
-"""A group of devices in this process, and the steps in which its members meet."""
+"""A group of devices in this process, and the rounds in which they run collectives."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -18,23 +18,23 @@ from tenure.distributed.collectives import (
 from tenure.distributed.rendezvous import Key, Rendezvous
 from tenure.plan.collectives import Kind
 
-_numbers = itertools.count()  # of groups and of steps
+_numbers = itertools.count()  # keys of groups, and ids of steps
 
 
 class CollectiveRound:
-    """One step of a team: a rendezvous, and who has come and gone."""
+    """A step that a group takes together: its rendezvous, and the ranks that joined and left."""
 
     def __init__(self, group: "DeviceGroup") -> None:
         self.group = group
         self.step_id = next(_numbers)
         self.rendezvous = Rendezvous()
-        self.came: set[int] = set()
-        self.gone: set[int] = set()
+        self.joined: set[int] = set()
+        self.left: set[int] = set()
 
     def perform(
         self, rank: int, key: int, kind: Kind, array: Array, stop: Cancellation, **parameters: Any
     ) -> Array:
-        """One member's part in the meeting's operation number `key`."""
+        """Do one member's part of the round's operation number `key`."""
         group = self.group
         request = CollectiveRequest(
             **vars(group.joins[rank]),
@@ -51,7 +51,7 @@ class CollectiveRound:
 
 
 class DeviceGroup:
-    """A member's rank is its place in `devices`."""
+    """Devices that run collectives together. A member's rank is its index in `devices`."""
 
     def __init__(self, devices: Sequence[Device]) -> None:
         self.devices = tuple(devices)
@@ -68,32 +68,32 @@ class DeviceGroup:
         self._disbanded = False
 
     def next_round(self, rank: int) -> tuple[int, CollectiveRound]:
-        """For members that act on their own: the nth turn of each is one meeting."""
+        """Join a member's next round. The nth calls of all members share one round."""
         turn = next(self._turns[rank])
-        round_ = self._rounds.setdefault(turn, CollectiveRound(self))
-        round_.came.add(rank)
+        current = self._rounds.setdefault(turn, CollectiveRound(self))
+        current.joined.add(rank)
         if self._disbanded:
             self.disband()
-        return turn, round_
+        return turn, current
 
-    def leave(self, turn: int, round_: CollectiveRound, rank: int) -> None:
-        round_.gone.add(rank)
-        if len(round_.gone) == len(self.devices):
+    def leave(self, turn: int, current: CollectiveRound, rank: int) -> None:
+        current.left.add(rank)
+        if len(current.left) == len(self.devices):
             self._rounds.pop(turn, None)
-            round_.end()
+            current.end()
 
     def disband(self) -> None:
-        """Nobody else will come, so wake those who wait for somebody."""
+        """Abort each round that still lacks a rank, so that waiting ranks raise `Closed`."""
         self._disbanded = True
-        for round_ in list(self._rounds.values()):
-            if len(round_.came) < len(self.devices):
-                round_.rendezvous.abort(Closed("the context closed before all members had come"))
+        for current in list(self._rounds.values()):
+            if len(current.joined) < len(self.devices):
+                current.rendezvous.abort(Closed("the context closed before all members had come"))
 
 
 class Participant:
-    """One member's turn, which begins when this is made and ends with the `with` block.
+    """A member's part in one round, from its creation to the end of the `with` block.
 
-    A member that fails in its turn fails the others in theirs, even if they come later.
+    A member that fails also fails the others in that round, even those that join later.
     """
 
     def __init__(self, group: DeviceGroup, device: str) -> None:
@@ -105,8 +105,9 @@ class Participant:
         self.step_id = self._round.step_id
 
     def act_elsewhere(self, on_end: Callable[[Any], object]) -> None:
-        """The member's collectives run in another process. `on_end` gets the error that ends the
-        meeting, be it a member's failure or just the end of all their turns.
+        """Note that the member's collectives run in another process.
+
+        `on_end` gets the error that ends the round: a member's failure, or that all have left.
         """
         self._took_part = True
         never = Key(self._device, 0, self._device, "the end")

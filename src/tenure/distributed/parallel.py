@@ -14,10 +14,10 @@ T = TypeVar("T")
 def run_parallel(
     parts: Sequence[Callable[[Cancellation], T]], cancellation: Cancellation
 ) -> list[T]:
-    """Each part gets a thread, since it may block. The caller only waits, so that Ctrl-C never
-    lands in the middle of a transfer.
+    """Run each part on its own thread, since it may block, and return their results.
 
-    The first failure cancels the other parts, and is the one raised. Theirs merely follow from it.
+    The caller only waits, so Ctrl-C never lands in the middle of a transfer. The first failure
+    cancels the other parts, and is the one raised.
     """
     results: dict[int, T] = {}
     failures: list[BaseException] = []

@@ -30,7 +30,7 @@ def _canonical(device: str) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Key:
-    """Names a channel. The incarnation is the source's. Device names become canonical."""
+    """The name of a channel, with canonical device names. The incarnation is the source's."""
 
     source: str
     incarnation: int
@@ -78,7 +78,7 @@ class _Waiter:
 
 
 class Rendezvous:
-    """Per key, values and receivers are both served in order, and each value is delivered once.
+    """Channels that serve values and receivers in order, and deliver each value once.
 
     Values are passed by reference. Callbacks run outside the lock, and each receiver gets an
     error object of its own, so that tracebacks do not pile up.
@@ -94,7 +94,7 @@ class Rendezvous:
         self._waiters: dict[_Waiter, None] = {}
 
     def send(self, key: Key, value: Any) -> None:
-        """Never waits for a receiver."""
+        """Deliver or queue a value, without waiting for a receiver."""
         with self._lock:
             self.check()
             waiter = next((w for w in list(self._waiters) if w.key == key and w.claim()), None)
@@ -104,14 +104,14 @@ class Rendezvous:
         self._finish(waiter, value, None)
 
     def check(self) -> None:
-        """Raise the error that it was aborted with, if it was."""
+        """Raise the error that the rendezvous was aborted with, if any."""
         if self._error is not None:
             raise copy(self._error)
 
     def recv(self, key: Key, cancellation: Cancellation, wait: Wait | None = None) -> Any:
         """Wait for a value. One that is already here is delivered even to a cancelled caller.
 
-        `wait` spends a short while in the caller's place, and may bring values in meanwhile.
+        `wait`, if given, is called to block briefly, and may deliver values meanwhile.
         """
         outcome: Future[tuple[Any, Error | None]] = Future()
         waiter = _Waiter(key, lambda *pair: outcome.set_result(pair), cancellation)
@@ -161,14 +161,16 @@ class Rendezvous:
             if not queued:
                 self._values.pop(waiter.key, None)
             if not taken:
-                waiter.registration = waiter.cancellation.register(lambda: self._review(waiter))
+                waiter.registration = waiter.cancellation.register(
+                    lambda: self._fail_if_stopped(waiter)
+                )
         if taken:
             self._finish(waiter, taken[0], None)
         else:
-            self._review(waiter)
+            self._fail_if_stopped(waiter)
 
-    def _review(self, waiter: _Waiter) -> None:
-        """End the wait if there is a reason to."""
+    def _fail_if_stopped(self, waiter: _Waiter) -> None:
+        """Fail the waiter if the rendezvous was aborted, or its run was cancelled."""
         if self._error is not None:
             self._fail(waiter, self._error)
             return

@@ -1,4 +1,4 @@
-"""From LLVM text to object code, and from object code to addresses."""
+"""Compiles LLVM text to object code, and links object code into this process."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ hold_across_fork(_llvm_lock)
 
 @dataclass(frozen=True)
 class ObjectCode:
-    """One compiled function, as plain data. Its symbol is a digest of its source and target."""
+    """A compiled function, as plain data. Its symbol is a digest of its source and target."""
 
     symbol: str
     image: bytes
@@ -36,7 +36,7 @@ class ObjectCode:
 
 
 def machine() -> object:
-    """What tells this process's code from that of another CPU, or another LLVM."""
+    """The identity of this CPU and this LLVM, for the cache keys of generated code."""
     return host(), llvm.llvm_version_info
 
 
@@ -70,7 +70,7 @@ def _compile(text: str, target: Target) -> bytes:
 
 
 class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
-    """llvmlite's own inherits a `_dispose` that does nothing, and so leaks with every kernel."""
+    """A pass manager that is freed. llvmlite's inherits an empty `_dispose`, and so leaks."""
 
     _dispose = llvm.newpassmanagers.NewPassManager._dispose  # llvmlite's own
 
@@ -119,13 +119,13 @@ class Library:
     __del__ = close  # the tracker must go before its linker, which the collector cannot know
 
     def revoke(self) -> None:
-        """Close it so that a late call ends the process, instead of reaching newer code."""
+        """Close the library so that a late call ends the process, and cannot reach newer code."""
         for symbol in self._symbols:
             protect(self.address(symbol), 1)
         _revoked.append(self)
 
 
-_revoked: deque[Library] = deque(maxlen=32)  # which keeps their addresses out of use
+_revoked: deque[Library] = deque(maxlen=32)  # kept, so that their addresses are not reused
 
 
 def page_out_compiler() -> None:

@@ -100,6 +100,7 @@ def lattice(
 
 
 def within(position: Sequence[Index], shape: Sequence[Index]) -> Value:
+    """Whether a position lies inside a shape."""
     tests = (
         (as_value(at) >= 0) & (as_value(at) < n) for at, n in zip(position, shape, strict=True)
     )
@@ -107,7 +108,7 @@ def within(position: Sequence[Index], shape: Sequence[Index]) -> Value:
 
 
 class Span(NamedTuple):
-    """One vector's worth of consecutive indices. `mask` marks the lanes in use, if not all are."""
+    """A vector's worth of consecutive indices. `mask` marks the lanes in use, if not all are."""
 
     start: Index
     mask: Value | None = None
@@ -118,9 +119,7 @@ class Span(NamedTuple):
 
 
 def span_until(start: Index, stop: Index) -> Span:
-    """The span at `start`, cut short if it passes `stop`. It may be wholly empty, if
-    `start` is less than 2**31 beyond `stop`.
-    """
+    """The span at `start`, cut short at `stop`. It may be empty, if less than 2**31 past it."""
     count = stop - start
     if isinstance(count, int) and count >= lanes():
         return Span(start)

@@ -14,6 +14,8 @@ from tenure.jit.values import INT8, INT16, Value, constant, intrinsic, shuffle, 
 
 
 class Dot(NamedTuple):
+    """A dot-product instruction, and the dtypes of the codes that it multiplies."""
+
     left: DType
     right: DType
     step: Callable[[Value, Value, Value], Value]
@@ -25,7 +27,7 @@ class Dot(NamedTuple):
 
 
 def byte_dot(target: Target) -> Dot | None:
-    """The quickest for four bytes to a word, if the CPU has one."""
+    """The CPU's quickest dot product of four bytes to a word, if it has one."""
     if target.unit == "neon":
         if target.has("i8mm"):
             return Dot(UINT8, INT8, _arm_mixed_bytes)
@@ -40,13 +42,13 @@ def byte_dot(target: Target) -> Dot | None:
 
 
 def add_short_products(left: Value, right: Value, shorts: Value) -> Value:
-    """Half of a step that `saturates`: each word of `shorts` is two int16 totals, which wrap."""
+    """Do the first half of a saturating step: add to two wrapping int16 totals per word."""
     products = _short_products(left, right)
     return _in_order(_codes(_codes(shorts, INT16) + products, INT32))
 
 
 def join_shorts(shorts: Value) -> Value:
-    """The other half: the sum of the two totals in each word."""
+    """Do the second half of a saturating step: add up the two totals in each word."""
     pairs = _codes(shorts, INT16)
     return _x86("pmadd.wd", INT32, pairs, constant(1, INT16, pairs.width))
 
@@ -97,7 +99,7 @@ def _short_products(left: Value, right: Value) -> Value:
 
 
 def _in_order(total: Value) -> Value:
-    """LLVM would regroup a chain of integer sums into a tree, for which a tile has no registers."""
+    """Keep LLVM from regrouping integer sums into a tree, for which a tile has no registers."""
     return intrinsic("arithmetic.fence", total.view(FLOAT32)).view(INT32)
 
 
@@ -123,7 +125,7 @@ def _call(function: str, result: DType, *operands: Value) -> Value:
 
 
 def _codes(vector: Value, dtype: DType) -> Value:
-    """The same bits, in as many lanes as that takes."""
+    """Reinterpret a vector's bits as another dtype, in as many lanes as that takes."""
     width = _width_as(vector, dtype)
     return Value(out().compute(f"bitcast {vector} to {type_text(dtype, width)}"), dtype, width)
 

@@ -14,6 +14,8 @@ _current: ContextVar[Emitter] = ContextVar("emitter")
 
 
 class Emitter:
+    """The LLVM text of a function that is being generated."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.callees: dict[str, ObjectCode] = {}
@@ -50,7 +52,7 @@ class Emitter:
         self.do(f"{label}:")
 
     def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
-        """Call a function that lives elsewhere. Each argument is a type and an operand."""
+        """Call an external function. An argument is a pair of a type and an operand."""
         types = ", ".join(type_ for type_, _ in arguments)
         self._declarations[f"declare {result} @{function}({types})"] = None
         instruction = f"call {result} @{function}({', '.join(map(' '.join, arguments))})"

@@ -31,11 +31,11 @@ Constants = tuple[tuple[str, Hashable], ...]
 
 # What a task and the scheduler tell each other, in words before the task's first argument.
 ROUND, AGAIN, FAULTED, FAULT_VALUE = -4, -3, -2, -1
-_CACHED_FUNCTIONS = 256  # of about 15 kB each, with its key. A large model has some 150.
+_CACHED_FUNCTIONS = 256  # each takes about 15 kB with its key; a large model has some 150
 
 
 class Strided(Protocol):
-    """What the planner knows of a tensor argument."""
+    """A tensor argument as the planner knows it: a dtype, and symbolic shape and strides."""
 
     @property
     def dtype(self) -> DType: ...
@@ -46,7 +46,7 @@ class Strided(Protocol):
 
 
 class Task:
-    """Which share of a step's work this call does, and on which of the pool's threads."""
+    """A kernel's first argument: which of a step's tasks this call does, and on which thread."""
 
     def __init__(self, arguments: Pointer, index: Value, thread: Value) -> None:
         self._arguments = arguments
@@ -71,7 +71,7 @@ class Task:
 
 
 class Launch(NamedTuple):
-    """A kernel with its arguments. Each of `words` is a size, or a tensor whose address it is."""
+    """A kernel with its arguments. In `words`, a tensor stands for its address."""
 
     body: Body
     signature: tuple[Hashable, ...]
@@ -112,7 +112,7 @@ class Routine(Generic[P]):
     def compile(
         self, kinds: tuple[DType | None, ...], target: Target, **constants: Any
     ) -> ObjectCode:
-        """`kinds` has the dtype of each pointer, and None for each integer."""
+        """Compile the routine. `kinds` has the dtype of each pointer, and None for an integer."""
         return _compile_routine(self._body, kinds, tuple(constants.items()), target)
 
 

@@ -1,4 +1,4 @@
-"""All that a kernel is written with. `docs/architecture.md` has an introduction."""
+"""The kernel language's public names. `docs/architecture.md` has an introduction."""
 
 from tenure.jit.control import (
     Span,

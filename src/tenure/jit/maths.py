@@ -1,6 +1,6 @@
 """Transcendental functions of float32 vectors, without library calls.
 
-Each states its largest error in units in the last place (ULP), and a test holds it to that.
+A function states its largest error in units in the last place (ULP), and a test holds it to that.
 NaN gives NaN. The coefficients are minimax fits on the ranges noted, highest power first.
 """
 
@@ -20,7 +20,7 @@ from tenure.jit.values import (
     select,
 )
 
-_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first has few enough bits
+_LN2_HIGH, _LN2_LOW = 0.693359375, math.log(2) - 0.693359375  # the first multiplies exactly
 ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in the low bits
 _LOG_OF_SMALLEST_NORMAL = -87.3365
 
@@ -70,12 +70,12 @@ def is_nan(x: Value) -> Value:
 
 
 def exp(x: Value) -> Value:
-    """2 ULP, over the whole range."""
+    """The exponential, to 2 ULP over the whole range."""
     return _scaled(*_split_exp(minimum(maximum(x, -104.0), 89.0)))
 
 
 def expm1(x: Value) -> Value:
-    """exp(x) - 1. 4 ULP."""
+    """exp(x) - 1, to 4 ULP."""
     r, exponent = _reduce_exp(minimum(maximum(x, -20.0), 89.0))
     excess = multiply_add(r * r, polynomial(_EXP, r), r)
     half = _power_of_two(exponent - 1)
@@ -83,13 +83,13 @@ def expm1(x: Value) -> Value:
 
 
 def decay(x: Value) -> Value:
-    """`exp` for x <= 0, quicker. 2 ULP; results below the smallest normal number become zero."""
+    """A quicker `exp` for x <= 0, to 2 ULP. Subnormal results become zero."""
     mantissa, exponent = _split_exp(maximum(x, _LOG_OF_SMALLEST_NORMAL))
     return select(x < _LOG_OF_SMALLEST_NORMAL, 0.0, mantissa * _power_of_two(exponent))
 
 
 def log(x: Value) -> Value:
-    """3 ULP."""
+    """The natural logarithm, to 3 ULP."""
     mantissa, twos = _split_log(x)
     f = mantissa - 1.0
     s = f / (f + 2.0)
@@ -100,7 +100,7 @@ def log(x: Value) -> Value:
 
 
 def log1p(x: Value) -> Value:
-    """log(1 + x). 5 ULP."""
+    """log(1 + x), to 5 ULP."""
     rounded = x + 1.0  # the quotient below undoes this rounding
     return select((rounded == 1.0) | (x == math.inf), x, log(rounded) * (x / (rounded - 1.0)))
 
@@ -127,7 +127,7 @@ def power(x: Value, y: Value) -> Value:
 
 
 def remainder(x: Value, y: Value) -> Value:
-    """With the sign of `x`, as C's fmod. Exact: it is long division, in digits of 26 bits."""
+    """The exact remainder, with the sign of `x` as in C. It is long division by 26-bit digits."""
     rest, divisor = Variable(abs(x).astype(FLOAT64)), abs(y).astype(FLOAT64)
 
     def take_out(multiple: Value) -> None:
@@ -146,13 +146,13 @@ def softplus(x: Value) -> Value:
 
 
 def sigmoid(x: Value) -> Value:
-    """4 ULP, down to the smallest normal number."""
+    """The logistic function, to 4 ULP down to the smallest normal number."""
     small = decay(-abs(x))
     return select(x < 0.0, small, 1.0) / (small + 1.0)
 
 
 def tanh(x: Value) -> Value:
-    """3 ULP."""
+    """The hyperbolic tangent, to 3 ULP."""
     size, square = abs(x), x * x
     small = decay(size * -2.0)
     near_zero = multiply_add(size * square, polynomial(_TANH, square), size)
@@ -160,40 +160,40 @@ def tanh(x: Value) -> Value:
 
 
 def sinh(x: Value) -> Value:
-    """3 ULP."""
+    """The hyperbolic sine, to 3 ULP."""
     size, square, half = abs(x), x * x, _half_exp(abs(x))
     near_zero = multiply_add(size * square, polynomial(_SINH, square), size)
     return copy_sign(select(size < 1.0, near_zero, half - 0.25 / half), x)
 
 
 def cosh(x: Value) -> Value:
-    """3 ULP."""
+    """The hyperbolic cosine, to 3 ULP."""
     half = _half_exp(abs(x))
     return half + 0.25 / half
 
 
 def asinh(x: Value) -> Value:
-    """6 ULP."""
+    """The inverse hyperbolic sine, to 6 ULP."""
     size, square = abs(x), x * x
     moderate = log1p(size + square / (sqrt(square + 1.0) + 1.0))
     return copy_sign(select(size < 2.0**12, moderate, log(size) + math.log(2)), x)
 
 
 def acosh(x: Value) -> Value:
-    """6 ULP."""
+    """The inverse hyperbolic cosine, to 6 ULP."""
     excess = select(x < 1.0, math.nan, x - 1.0)
     moderate = log1p(excess + sqrt(excess * (x + 1.0)))
     return select(x < 2.0**12, moderate, log(x) + math.log(2))
 
 
 def atanh(x: Value) -> Value:
-    """6 ULP."""
+    """The inverse hyperbolic tangent, to 6 ULP."""
     size = abs(x)
     return copy_sign(log1p(size * 2.0 / (1.0 - size)) * 0.5, x)
 
 
 def erf(x: Value) -> Value:
-    """3 ULP."""
+    """The error function, to 3 ULP."""
     size = abs(x)
     near_zero = multiply_add(size, polynomial(_ERF, x * x), size)
     far = 1.0 - _exp2(polynomial(_ERFC, minimum(size, 4.0) - 1.0))
@@ -201,7 +201,7 @@ def erf(x: Value) -> Value:
 
 
 def normal_cdf(x: Value) -> Value:
-    """P(Z < x), at half the cost of `erf`. The absolute error is under 4e-7."""
+    """The standard normal distribution function, to within 4e-7, at half the cost of `erf`."""
     size = abs(x)
     tail = select(size > 6.5, 0.0, _exp2(polynomial(_NORMAL_TAIL, minimum(size, 6.5))))
     return select(x < 0.0, tail, 1.0 - tail)
@@ -250,7 +250,7 @@ def _scaled(mantissa: Value, exponent: Value) -> Value:
 
 
 def _exp2(x: Value) -> Value:
-    """For results well within the normal range."""
+    """2**x, for results well within the normal range."""
     shifted = x + ROUNDER
     mantissa = polynomial((*_EXP2, 1.0), x - (shifted - ROUNDER))
     return (mantissa.view(INT32) + (shifted.view(INT32) << 23)).view(FLOAT32)

@@ -26,6 +26,8 @@ _UNALIGNED = ("i32", "1")
 
 
 class Pointer:
+    """A typed address in generated code."""
+
     __slots__ = ("_stored", "dtype", "name")
 
     def __init__(self, name: str, dtype: DType) -> None:
@@ -46,14 +48,14 @@ class Pointer:
 
     @property
     def address(self) -> Value:
-        """For a table of pointers that is filled a vector at a time."""
+        """The address as an integer, for a table of pointers that is filled by vectors."""
         return Value(out().compute(f"ptrtoint ptr {self.name} to i64"), INT64)
 
     def view(self, dtype: DType) -> Pointer:
         return Pointer(self.name, dtype)
 
     def load(self, span: Span, stride: Index = 1) -> Value:
-        """Lanes outside the span touch no memory, and hold zero or a copy of another lane."""
+        """Load a vector. Lanes outside the span touch no memory, and hold 0 or another lane."""
         first = self + span.start * stride
         if is_fixed(stride, 0):
             return splat(self[0])
@@ -173,7 +175,7 @@ class Tensor:
 
 
 def on_stack(dtype: DType, count: int) -> Pointer:
-    """A small array that lasts for one task. Callers' threads may have little stack."""
+    """Allocate an array for one task. Keep it small: callers' threads may have little stack."""
     return Pointer(out().allocate(type_text(dtype), count), dtype)
 
 
@@ -195,7 +197,7 @@ class Atomic:
         out().do(f"store atomic {as_value(new)}, {self._address} release, align 8")
 
     def add(self, amount: Index) -> Value:
-        """Returns the value from before."""
+        """Add to the word, and return its previous value."""
         return self._update("add", amount)
 
     def exchange(self, new: Index) -> Value:

@@ -1,4 +1,4 @@
-"""The process's one pool of native threads. `scheduler` has what those threads run."""
+"""The process's pool of native threads. `scheduler` has the code that they run."""
 
 import ctypes
 import threading
@@ -34,7 +34,7 @@ _code = cache(_Code)
 
 
 class _Workers:
-    """One generation of workers, and the memory that they share with callers."""
+    """A set of worker threads, and the memory that they share with callers."""
 
     def __init__(self, threads: int) -> None:
         self.code = _code()
@@ -66,7 +66,7 @@ class _Workers:
 
 
 class ThreadPool:
-    """Workers start with the first run that can use them, and end when the last user leaves.
+    """Worker threads that start with the first run that needs them, and end with the last user.
 
     Sessions share one set of workers. Those that ask for more threads than `OMP_NUM_THREADS`
     allows share another, of that size.
@@ -95,11 +95,11 @@ class ThreadPool:
                 self._workers_by_size.popitem()[1].stop()
 
     def grant(self, asked: int) -> int:
-        """The threads of a session that asks for so many, or with 0 for the default."""
+        """The number of threads that a session gets. Asking for 0 gives the default."""
         return min(asked, self._max_threads) or self.threads
 
     def size_for(self, threads: int) -> int:
-        """How many different threads may run the tasks of a session that was granted so many."""
+        """How many distinct threads may run the tasks of a session that was granted `threads`."""
         return max(threads, self.threads)
 
     def walk(self, job: int, threads: int, size: int) -> None:
@@ -114,7 +114,7 @@ class ThreadPool:
         workers.code.walk(workers.address, job)
 
     def forget_workers(self) -> None:
-        """A forked child has none of the workers, and their mutex may be locked for good."""
+        """Reset a forked child's pool: it has no workers, and their mutex may stay locked."""
         self._lock = threading.RLock()
         self._workers_by_size = {}
 

@@ -1,13 +1,15 @@
 """The native half of the thread pool: how a caller walks a step table, and how workers help.
 
-A caller offers each step's tasks at a *counter*, as numbered tickets, and takes tickets itself.
-It waits only for tickets that were taken, never for a worker to turn up. A worker touches a
-job's memory only while it holds a ticket, and the caller does not return until every ticket is
-back. So no worker can see a job after its run has ended.
+A caller offers each step's tasks at a *counter*, as numbered tickets, and takes tickets itself. It
+waits only for tickets that were taken, never for a worker to arrive. A worker touches a job's
+memory only while it holds a ticket, and the caller does not return until every ticket is back. So
+no worker can see a job after its run has ended.
 
 A step table is an int32 array. It starts with one offset per step, and one more for the end.
 Between two offsets lie pairs of register numbers; each pair adds up to one word. The words of a
 step are its kernel's address, its number of tasks, and the kernel's arguments.
+
+The enums give offsets in 64-bit words. Words that different threads write share no cache line.
 """
 
 from enum import IntEnum
@@ -21,13 +23,14 @@ from tenure.jit.values import Index, Value, maximum, minimum, select
 
 IDLE_SPIN_NS = 50_000  # long enough to bridge two calls made back to back
 BUSY_SPIN_NS = 500_000  # while a run is under way, its next step is about to come
-_YIELD_AFTER_NS = 10_000  # after which a spinning thread lets others run
+_YIELD_AFTER_NS = 10_000  # a thread that has spun this long lets others run
 _MAX_SHARES = 16
-_CURSOR_STRIDE = 16  # words, between two that different threads write
+_CURSOR_STRIDE = 16  # words, so that cursors share no cache line
 
 
-# Positions in 64-bit words. Words that different threads write have cache lines to themselves.
 class Counter(IntEnum):
+    """The layout of a counter, at which a caller offers one step's tickets to workers."""
+
     LEFT = 0  # tickets not yet taken
     JOB = 1
     MAX_HELPERS = 2  # how many workers may help
@@ -38,11 +41,13 @@ class Counter(IntEnum):
 
 
 class Pool(IntEnum):
+    """The layout of the state that all callers and workers share."""
+
     THREADS = 0  # workers, plus one
     STOPPING = 1
     STARTED = 2
-    RUNNING = 16  # callers and helpers workers
-    LOOKING = 32  # workers that are awake and not helpers
+    RUNNING = 16  # callers, and workers that are helping
+    LOOKING = 32  # workers that are awake and not helping
     ASLEEP = 48
     PERMITS = 49  # wake-ups granted and not yet used
     MUTEX = 64
@@ -51,6 +56,8 @@ class Pool(IntEnum):
 
 
 class Job(IntEnum):
+    """The layout of one run's state: its step table, its position and the current step."""
+
     PRIVATE_COUNTER = 0
     TABLE = 48
     REGISTERS = 49
@@ -95,7 +102,7 @@ def walk(pool: Pointer, job: Pointer) -> None:
 
 @Routine
 def work(pool: Pointer) -> None:
-    """A worker thread's whole life."""
+    """The main loop of a worker thread."""
     thread = Atomic(pool + Pool.STARTED).add(1) + 1
     Atomic(pool + Pool.LOOKING).add(1)
     idle_since = Variable(now())
@@ -117,7 +124,7 @@ def work(pool: Pointer) -> None:
 
 
 def _open_counter(pool: Pointer, job: Pointer) -> Pointer:
-    """A counter that workers watch or, failing that, the job's private one."""
+    """Reserve a counter that workers watch or, failing that, use the job's private one."""
     found = Variable(-1)
     for index in loop(select(job[Job.THREADS] > 1, pool[Pool.THREADS], 0)):
         with when(found.value < 0):
@@ -145,7 +152,7 @@ def _read_step(job: Pointer) -> None:
 
 
 def _run_step(pool: Pointer, job: Pointer, counter: Pointer, until: Value) -> None:
-    """The caller's part in one step. It keeps the first ticket, so a lone task stays with it."""
+    """Do the caller's part of a step. It keeps the first ticket, so a lone task stays local."""
     tasks, first = job[Job.TASKS], job[Job.TICKET]
     left, returned = Atomic(counter + Counter.LEFT), Atomic(counter + Counter.RETURNED)
     ticket, mine = Variable(first), Variable(0)
@@ -200,7 +207,7 @@ def _help(pool: Pointer, counter: Pointer, thread: Value) -> None:
 
 
 def _run_task(job: Pointer, ticket: Value, thread: Index) -> None:
-    """A ticket is good for any one task that has not been begun.
+    """Spend a ticket on any one task that has not been begun.
 
     A thread works through its own share of consecutive tasks before it turns to the others'. So
     from step to step it keeps to one part of the data, which its cache holds.

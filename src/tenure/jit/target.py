@@ -7,11 +7,13 @@ import llvmlite.binding as llvm
 
 # Float32 lanes per vector, and vector registers.
 VECTOR_UNITS = {"sse": (4, 16), "avx2": (8, 16), "avx512": (16, 32), "neon": (4, 32)}
-_AFTER_AVX2 = ("avx512", "avx10", "avxvnni")  # how the names of those features begin
+_AFTER_AVX2 = ("avx512", "avx10", "avxvnni")  # prefixes of the features that are newer than AVX2
 
 
 @dataclass(frozen=True)
 class Target:
+    """A CPU, in LLVM's terms, with the width and number of its vector registers."""
+
     triple: str
     cpu: str
     features: str
@@ -31,7 +33,7 @@ class Target:
         return f"+{feature}" in self.features.split(",")
 
     def shaped_like(self, unit: str) -> "Target":
-        """The kernels that another vector unit would get, as code that this CPU can run.
+        """A target that gets another vector unit's kernels, as code that this CPU can run.
 
         The older units of x86 also do without the newer one's instructions and registers.
         """
@@ -46,7 +48,7 @@ class Target:
 
 
 def describe(triple: str, cpu: str, features: str) -> Target:
-    """`features` is in LLVM's notation, such as "+avx2,+fma"."""
+    """Make the target for a CPU. `features` is in LLVM's notation, such as "+avx2,+fma"."""
     target = Target(triple, cpu, features, *VECTOR_UNITS["neon"])
     if target.is_arm:
         return target

@@ -23,22 +23,22 @@ _ATAN = (
 
 
 def sin(x: Value) -> Value:
-    """3 ULP, however large the angle."""
+    """The sine, to 3 ULP however large the angle."""
     return (_sine(abs(x), 0.0).view(INT32) ^ (x.view(INT32) & -(2**31))).view(FLOAT32)
 
 
 def cos(x: Value) -> Value:
-    """3 ULP, however large the angle."""
+    """The cosine, to 3 ULP however large the angle."""
     return _sine(abs(x), 0.5)
 
 
 def tan(x: Value) -> Value:
-    """5 ULP, however large the angle."""
+    """The tangent, to 5 ULP however large the angle."""
     return sin(x) / cos(x)
 
 
 def atan(x: Value) -> Value:
-    """3 ULP."""
+    """The inverse tangent, to 3 ULP."""
     size = abs(x)
     r = select(size > 1.0, 1.0 / size, size)
     angle = multiply_add(r * r * r, polynomial(_ATAN, r * r), r)
@@ -46,12 +46,12 @@ def atan(x: Value) -> Value:
 
 
 def asin(x: Value) -> Value:
-    """4 ULP."""
+    """The inverse sine, to 4 ULP."""
     return atan(x / sqrt((1.0 - x) * (x + 1.0)))
 
 
 def acos(x: Value) -> Value:
-    """4 ULP."""
+    """The inverse cosine, to 4 ULP."""
     return atan(sqrt((1.0 - x) / (x + 1.0))) * 2.0
 
 

@@ -35,6 +35,8 @@ def type_text(dtype: DType, width: int = 1) -> str:
 
 
 class Value:
+    """A scalar or vector in generated code. Operators on it emit instructions."""
+
     __slots__ = ("dtype", "name", "width")
 
     def __init__(self, name: str, dtype: DType, width: int = 1) -> None:
@@ -48,7 +50,7 @@ class Value:
 
     @property
     def suffix(self) -> str:
-        """How LLVM spells this type in the name of an intrinsic."""
+        """This type as LLVM writes it in the name of an intrinsic."""
         element = {"float": "f32", "double": "f64"}.get(text := type_text(self.dtype), text)
         return element if self.width == 1 else f"v{self.width}{element}"
 
@@ -71,14 +73,14 @@ class Value:
         return self if is_fixed(other, 1) else _binary(self, other, "fmul", "mul", "mul")
 
     def __truediv__(self, other: Operand) -> Value:
-        """Integers round towards zero. The caller rules out a zero divisor and overflow."""
+        """Divide. Integers round towards zero, and the caller rules out overflow and zero."""
         return _binary(self, other, "fdiv", "sdiv", "udiv")
 
     def __rtruediv__(self, other: Operand) -> Value:
         return _binary(other, self, "fdiv", "sdiv", "udiv")
 
     def __floordiv__(self, other: Index) -> Value:
-        """For counts and indices, which are not negative. A count of 0 divides like 1."""
+        """Divide counts or indices, which are not negative. A divisor of 0 acts as 1."""
         return self if is_fixed(other, 1) else _binary(self, maximum(other, 1), "", "udiv", "udiv")
 
     def __rfloordiv__(self, other: Index) -> Value:
@@ -179,7 +181,7 @@ Operand: TypeAlias = float | Value
 def constant(number: float, dtype: DType, width: int = 1) -> Value:
     if dtype in NARROW_FLOATS:
         text = str(np.array(number, dtype).view(np.uint16))
-    elif dtype.kind == "f":  # LLVM spells both float types as the bits of a double
+    elif dtype.kind == "f":  # LLVM writes both float types as the bits of a double
         text = "0x" + struct.pack(">d", float(dtype.type(number))).hex()
     else:
         text = str(bool(number)).lower() if dtype == BOOL else str(int(number))
@@ -187,14 +189,14 @@ def constant(number: float, dtype: DType, width: int = 1) -> Value:
 
 
 def as_value(x: Operand) -> Value:
-    """Python's own numbers stand for bool, int64 and float32."""
+    """Convert a Python number to a bool, int64 or float32 constant. A `Value` stays as it is."""
     if isinstance(x, Value):
         return x
     return constant(x, BOOL if isinstance(x, bool) else INT64 if isinstance(x, int) else FLOAT32)
 
 
 def is_fixed(operand: Operand, number: int) -> bool:
-    """Whether it is known, at compile time, to be this number."""
+    """Whether the operand is known, at compile time, to be this number."""
     return isinstance(operand, int) and operand == number
 
 
@@ -220,7 +222,7 @@ def lane_numbers(dtype: DType = INT64) -> Value:
 
 
 def shuffle(first: Value, second: Value | None, picks: Sequence[int]) -> Value:
-    """Lane i of the result is lane `picks[i]` of the two vectors laid end to end."""
+    """Pick lanes: lane i of the result is lane `picks[i]` of the two vectors end to end."""
     other = f"{first.type} poison" if second is None else second
     mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
     return Value(out().compute(f"shufflevector {first}, {other}, {mask}"), first.dtype, len(picks))
@@ -264,7 +266,7 @@ def minimum(x: Value, limit: Operand) -> Value: ...
 @overload
 def minimum(x: Index, limit: Index) -> Index: ...
 def minimum(x: Operand, limit: Operand) -> Operand:
-    """NaN in `x` passes through; NaN in `limit` is ignored."""
+    """The smaller operand. NaN in `x` passes through, and NaN in `limit` is ignored."""
     if isinstance(x, Value) or isinstance(limit, Value):
         x, limit = _alike(x, limit)
         return select(limit < x, limit, x)
@@ -276,7 +278,7 @@ def maximum(x: Value, limit: Operand) -> Value: ...
 @overload
 def maximum(x: Index, limit: Index) -> Index: ...
 def maximum(x: Operand, limit: Operand) -> Operand:
-    """NaN in `x` passes through; NaN in `limit` is ignored."""
+    """The larger operand. NaN in `x` passes through, and NaN in `limit` is ignored."""
     if isinstance(x, Value) or isinstance(limit, Value):
         x, limit = _alike(x, limit)
         return select(limit > x, limit, x)
@@ -309,7 +311,7 @@ def _derive(like: Value, instruction: str) -> Value:
 
 
 def _widened(narrow: Value) -> Value:
-    """Narrow floats are only ever converted. That is done on their bits, so any CPU can do it."""
+    """Convert a 16-bit float to float32, by operations on its bits that any CPU has."""
     bits = narrow.view(UINT16).astype(UINT32)
     if narrow.dtype != FLOAT16:
         return (bits << 16).view(FLOAT32)
@@ -321,7 +323,7 @@ def _widened(narrow: Value) -> Value:
 
 
 def _narrowed(wide: Value, dtype: DType) -> Value:
-    """To the nearest, and ties to even."""
+    """Round float32 to the nearest 16-bit float, with ties to even."""
 
     def rounded(bits: Value, dropped: int) -> Value:
         return (bits + ((1 << dropped - 1) - 1) + (bits >> dropped & 1)) >> dropped

@@ -1,4 +1,4 @@
-"""Plain data as bytes: arrays that can be used where they lie, and then a pickle of the rest.
+"""Serialises plain data: arrays that can be used in place, and then a pickle of the rest.
 
 Only values go in or come out: built-in ones, arrays, and Tenure's own immutable records.
 """
@@ -25,7 +25,7 @@ _WORD = np.dtype("<i8")
 
 
 def dump(data: object) -> Iterator[bytes | memoryview]:
-    """Raises `pickle.PicklingError` if it is not plain."""
+    """Serialise data, piece by piece. Raises `pickle.PicklingError` if it is not plain."""
     buffers: list[pickle.PickleBuffer] = []
     _Pickler(pickled := io.BytesIO(), 5, buffer_callback=buffers.append).dump(data)
     lengths = [len(buffer.raw()) for buffer in buffers]
@@ -37,7 +37,7 @@ def dump(data: object) -> Iterator[bytes | memoryview]:
 
 
 def load(content: memoryview) -> Any:
-    """Its arrays are read-only, and keep `content` alive."""
+    """Deserialise what `dump` gave. The arrays are read-only, and keep `content` alive."""
     if address_of(whole := np.frombuffer(content, UINT8)) % ALIGNMENT:
         content = frozen_copy(whole).data
     count = int.from_bytes(content[-_WORD.itemsize :], "little")
@@ -75,7 +75,7 @@ def _is_plain(kind: object) -> bool:
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """It sees all but the built-in values."""
+        """Reduce NumPy's values, and refuse what is not plain. Built-in values skip this."""
         if _is_plain(type(value)) or _is_plain(value) or any(value is m for m in _MAKERS.values()):
             return NotImplemented
         if isinstance(value, np.generic):

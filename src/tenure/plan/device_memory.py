@@ -16,7 +16,7 @@ from tenure.core.dtypes import Array, DType
 
 
 class DeviceKind(NamedTuple):
-    """What others call a provider's devices."""
+    """The names of a provider's devices in Tenure, onnxruntime and DLPack."""
 
     type: str  # in a device's name, such as "GPU"
     label: str  # in onnxruntime's interface, such as "cuda"
@@ -30,7 +30,7 @@ class OnDevice(str):
 
 
 class DeviceArray(ABC):
-    """It keeps its memory, and stays usable after the provider that made it has closed."""
+    """A tensor on a device. It owns its memory, and outlives the provider that made it."""
 
     def __init__(self, memory: DeviceMemory, dtype: DType, shape: tuple[int, ...]) -> None:
         self.memory = memory
@@ -55,15 +55,15 @@ class DeviceArray(ABC):
 
     @abstractmethod
     def numpy(self) -> Array:
-        """A copy on the host."""
+        """Copy the tensor to the host."""
 
     @abstractmethod
     def copy(self) -> DeviceArray:
-        """A row-major copy on the same device."""
+        """Make a row-major copy on the same device."""
 
     @abstractmethod
     def assign(self, source: Array | DeviceArray) -> None:
-        """Copy in as many elements of the same dtype."""
+        """Overwrite the tensor with one of the same size and dtype."""
 
     @abstractmethod
     def __dlpack__(self, **keywords: Any) -> Any: ...
@@ -81,7 +81,7 @@ class DeviceArray(ABC):
 
 
 class DeviceMemory(ABC):
-    """One device's memory. It raises `ResourceExhausted` when it is full."""
+    """The memory of one device. It raises `ResourceExhausted` when it is full."""
 
     def __init__(self, kind: DeviceKind, index: int) -> None:
         self.kind = kind
@@ -90,15 +90,15 @@ class DeviceMemory(ABC):
 
     @abstractmethod
     def holds(self, dtype: DType) -> bool:
-        """Whether tensors of this dtype can be here."""
+        """Whether the device can hold tensors of this dtype."""
 
     @abstractmethod
     def wait(self) -> None:
-        """Until the device has finished what other libraries have queued."""
+        """Wait until the device has finished what other libraries have queued."""
 
     @abstractmethod
     def receive(self, tensor: Array | DeviceArray) -> DeviceArray:
-        """A copy, unless the tensor is on this device already."""
+        """Copy a tensor to this device, unless it is there already."""
 
     @abstractmethod
     def from_dlpack(self, tensor: Any) -> DeviceArray:

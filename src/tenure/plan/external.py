@@ -51,7 +51,7 @@ class DataFiles:
         return self.seen[location].size
 
     def read(self, location: str, extent: Extent, subject: str) -> Array:
-        """A copy of these bytes. Call `size` first."""
+        """Read an extent into a new array. Call `size` first."""
         check_room(nbytes := extent.stop - extent.start, None, f"{subject}, and")
         content = np.empty(nbytes, np.uint8)
         with _reading(subject), open_regular(self._paths[location]) as file:
@@ -62,7 +62,7 @@ class DataFiles:
         return content
 
     def survey(self, extents: Mapping[str, Sequence[Extent]]) -> dict[str, DataFile]:
-        """What `seen` would be after reading these extents now. Raises `Error` or `OSError`."""
+        """Compute what `seen` would be after these reads. Raises `Error` or `OSError`."""
         found = {}
         for location, wanted in extents.items():
             with open_regular(self._locate(location, "")) as file:
@@ -96,7 +96,7 @@ def _reading(subject: str) -> Iterator[None]:
 
 
 def _data_folders(model: Path) -> Iterator[Path]:
-    """In the Hugging Face cache, files link to their repository's blobs, or on to the cache's."""
+    """The folders that may hold a model's data, including the Hugging Face cache's blobs."""
     folder = model.parent.resolve()
     yield from (folder, model.resolve().parent)
     for ancestor in folder.parents:

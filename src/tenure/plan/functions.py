@@ -9,13 +9,15 @@ from tenure.core.errors import InvalidArgument
 
 
 class FunctionId(NamedTuple):
+    """The name by which nodes call a function."""
+
     domain: str
     name: str
     overload: str = ""
 
     @classmethod
     def parse(cls, text: str) -> "FunctionId":
-        """From "domain::name", with ":overload" after it if there is one."""
+        """Parse "domain::name", or "domain::name:overload"."""
         domain, separator, rest = text.partition("::")
         name, _, overload = (rest if separator else text).partition(":")
         return cls(domain if separator else "", name, overload)
@@ -25,6 +27,8 @@ class FunctionId(NamedTuple):
 
 
 class Signature(NamedTuple):
+    """A function's numbers of inputs and outputs, and the names of its attributes."""
+
     inputs: int
     outputs: int
     attributes: frozenset[str]
@@ -36,14 +40,14 @@ class Signature(NamedTuple):
 
 @dataclass(frozen=True)
 class Definition:
-    """Two are equal if they have the same structure, whatever their comments and node names."""
+    """A function's definition. Equality ignores comments and the names of nodes."""
 
     id: FunctionId
     digest: bytes
     serialised: bytes = field(compare=False, repr=False)
     signature: Signature = field(compare=False)
-    calls: frozenset[FunctionId] = field(compare=False)  # operators too
-    is_operator: bool = field(compare=False)  # whether a built-in one has this name
+    calls: frozenset[FunctionId] = field(compare=False)  # the functions and operators that it calls
+    is_operator: bool = field(compare=False)  # whether a built-in operator has this name
 
 
 Definitions: TypeAlias = Mapping[FunctionId, Definition]

@@ -1,4 +1,4 @@
-"""Constants as recipes: each remembers how it follows from the model's weights."""
+"""Recipes, which record how each constant is computed from the model's weights."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tenure.core.system import memory
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
-    """Recipes with one key give the same array from the same weights."""
+    """How to compute a constant. Recipes with equal keys give equal arrays from equal weights."""
 
     dtype: DType
     shape: tuple[int, ...]
@@ -29,7 +29,7 @@ class Recipe:
 
     @lazy
     def weights(self) -> frozenset[str]:
-        """The names of the weights that it depends on."""
+        """The names of the weights that the constant depends on."""
         return frozenset()
 
     @property
@@ -42,6 +42,8 @@ class Recipe:
 
 @dataclass(frozen=True, eq=False)
 class Weight(Recipe):
+    """A recipe for one of the model's weights, unchanged."""
+
     name: str
 
     @lazy
@@ -54,7 +56,7 @@ class Weight(Recipe):
 
 @dataclass(frozen=True, eq=False)
 class WeightPart(Recipe):
-    """A box out of a weight. Nothing else of the weight need be at hand."""
+    """A recipe for a rectangular slice of a weight, which needs none of the rest."""
 
     name: str
     starts: tuple[int, ...]
@@ -73,6 +75,8 @@ class WeightPart(Recipe):
 
 @dataclass(frozen=True, eq=False)
 class Literal(Recipe):
+    """A recipe that holds its array, and depends on no weight."""
+
     array: Array
 
     def _identity(self) -> object:
@@ -81,7 +85,7 @@ class Literal(Recipe):
 
 @dataclass(frozen=True, eq=False)
 class Derived(Recipe):
-    """Output `index` of the `outputs` that a reference operator computes."""
+    """A recipe for output `index` of the `outputs` that a reference operator computes."""
 
     operator: ops.OperatorId
     attributes: ops.Attributes
@@ -117,7 +121,7 @@ def fingerprint(plain: object) -> object:
 
 
 class Evaluator:
-    """Follows recipes, and keeps every result for as long as it is kept itself."""
+    """Computes recipes, and keeps every result for as long as it lives."""
 
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self._weights = weights

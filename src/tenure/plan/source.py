@@ -15,13 +15,15 @@ class Port:
 
     name: str
     type: str
-    dtype: DType | None  # of a tensor
-    shape: tuple[int | str | None, ...] | None  # of the tensor, or of those in the container
+    dtype: DType | None  # None unless it is a tensor
+    shape: tuple[int | str | None, ...] | None  # the tensor's, or that of those in the container
     container: Container | None = None
 
 
 @dataclass(frozen=True)
 class ModelMetadata:
+    """A model's descriptive fields, under onnxruntime's names."""
+
     producer_name: str
     graph_name: str
     graph_description: str
@@ -33,16 +35,16 @@ class ModelMetadata:
 
 @dataclass(frozen=True)
 class Source:
-    """Immutable, and independent of the user's file, which may be overwritten after the load."""
+    """A loaded model. It is immutable, and independent of the file, which may be overwritten."""
 
     skeleton: bytes  # the serialised model, less its weights and functions
     functions: Definitions
-    calls: frozenset[FunctionId]  # what the main graph's nodes are
+    calls: frozenset[FunctionId]  # the functions and operators that the main graph calls
     weights: Mapping[str, Array]  # read-only views of a file of our own
     inputs: tuple[Port, ...]
     overridable: tuple[Port, ...]  # inputs that a weight stands in for unless they are fed
     outputs: tuple[Port, ...]
-    value_names: frozenset[str]  # all that can be fetched
+    value_names: frozenset[str]  # every value that can be fetched
     metadata: ModelMetadata
 
 
@@ -50,4 +52,4 @@ class PlanRequest(NamedTuple):
     """What a plan is built for, apart from sizes."""
 
     fetches: tuple[str, ...]
-    ranks: tuple[tuple[str, int], ...] = ()  # of feeds that have no declared rank, or are optional
+    ranks: tuple[tuple[str, int], ...] = ()  # for feeds that are optional or lack a declared rank

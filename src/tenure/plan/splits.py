@@ -1,4 +1,4 @@
-"""How a model is to be split over devices, and along which axes its batches may be."""
+"""Describes how a model is split over devices, and along which axes its batches can be cut."""
 
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, TypeAlias, get_args
@@ -9,23 +9,23 @@ WILL_NOT_PAY = "splitting this model will not pay, so it runs on one device"
 
 
 class Link(NamedTuple):
-    """What it costs to get a tensor from one device's step to another's."""
+    """The cost of getting a tensor from one device's step to another's."""
 
     latency: float  # seconds
     bandwidth: float  # bytes a second
 
 
-BETWEEN_THREADS = Link(150e-6, 2e9)  # with the waits for the interpreter lock, and the copies
+BETWEEN_THREADS = Link(150e-6, 2e9)  # includes waits for the interpreter lock, and copies
 
 
 class Split(NamedTuple):
-    """What was asked for, and all that the cost model knows of the devices."""
+    """The split that the user asked for, and what the cost model knows of the devices."""
 
     way: Way | None = None  # None: as the model's annotations say, or else on the first device
-    memory_limits: tuple[int | None, ...] = ()  # of the first so many devices
+    memory_limits: tuple[int | None, ...] = ()  # by device; later devices may be left out
     link: Link = BETWEEN_THREADS
-    threads: int = 1  # of each device
-    shares_threads: bool = False  # whether one device alone could use those of all
+    threads: int = 1  # threads of each device
+    shares_threads: bool = False  # whether one device alone could use the threads of all
 
 
 UNSPLIT = Split()

@@ -18,7 +18,7 @@ from tenure.plan.splits import BatchAxes
 from tenure.plan.views import Operand, Resident, View
 
 # Symbols that no model can name, since no value has an axis -1.
-THREADS = symbol("threads", -1)  # of the pool
+THREADS = symbol("threads", -1)  # the size of the thread pool
 FAULT_VALUE = symbol("culprit", -1)  # the number that a kernel reported with its fault
 
 Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]  # a private step, once loaded
@@ -48,9 +48,9 @@ class Origin(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """The plan is valid only if `excess` is zero.
+    """A condition on a run's sizes: the plan is valid only if `excess` is zero.
 
-    With a `violation`, the model is invalid otherwise. Without one, another plan will serve.
+    If it fails, `violation` is the error to report. Without one, another plan will serve.
     """
 
     excess: Size
@@ -58,31 +58,35 @@ class Guard(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """What it means when a kernel reports a fault."""
+    """The error to raise when a kernel reports a fault."""
 
     error: type[Error]
     message: Message
 
 
 class Fed(NamedTuple):
+    """A buffer that holds one of the run's feeds."""
+
     name: str
-    dtype: DType | None  # if kernels may read it
+    dtype: DType | None  # None unless kernels may read it
     symbols: tuple[Symbol, ...]  # the axes of the feed that the plan left open
 
 
 class Constant(NamedTuple):
+    """A buffer that holds a constant on the host."""
+
     recipe: Recipe
 
 
 class DeviceConstant(NamedTuple):
-    """Kept in the memory of a provider's device, and not on the host."""
+    """A buffer that holds a constant on a provider's device, and not on the host."""
 
     recipe: Recipe
     provider: str
 
 
 class Computed(NamedTuple):
-    """A small tensor that follows from sizes alone."""
+    """A buffer that holds a small tensor which follows from sizes alone."""
 
     dtype: DType
     shape: tuple[int, ...]
@@ -90,21 +94,21 @@ class Computed(NamedTuple):
 
 
 class Temporary(NamedTuple):
-    """Lives in a slot of the run's arena, which it shares with others that live at other times."""
+    """A buffer in a slot of the run's arena, shared with buffers that live at other times."""
 
     nbytes: Size
     slot: int = -1
 
 
 class Result(NamedTuple):
-    """Made anew for each run, written by kernels, and handed to the caller."""
+    """A buffer that is made anew for each run, written by kernels, and handed to the caller."""
 
     dtype: DType
     shape: Shape
 
 
 class Returned(NamedTuple):
-    """Whatever a step that is not native returns."""
+    """A buffer that holds whatever a step that is not native returns."""
 
 
 Buffer: TypeAlias = Fed | Constant | DeviceConstant | Computed | Temporary | Result | Returned
@@ -112,6 +116,8 @@ Buffer: TypeAlias = Fed | Constant | DeviceConstant | Computed | Temporary | Res
 
 @dataclass(frozen=True, kw_only=True)
 class Step:
+    """A unit of a plan's work, with the provider and device that do it."""
+
     kind: ClassVar[str]
     provider: str
     device: str
@@ -139,6 +145,8 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class NativeStep(Step):
+    """A step that runs a generated kernel, as a number of parallel tasks."""
+
     kind = "native"
     code: ObjectCode
     arguments: tuple[Size | View, ...]  # a view stands for the address of its first element
@@ -170,6 +178,8 @@ class CallStep(Step):
 
 @dataclass(frozen=True, kw_only=True)
 class HostStep(CallStep):
+    """A step that runs a reference operator in Python."""
+
     kind = "host"
     operator: ops.OperatorId
     attributes: ops.Attributes
@@ -190,7 +200,7 @@ class Body(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class NestedStep(HostStep):
-    """Control flow. The operator gets each body as a function, in the attribute of its name."""
+    """A control-flow step. Its operator gets each body as a function, in an attribute."""
 
     kind = "nested"
     bodies: Mapping[str, Body]
@@ -199,13 +209,15 @@ class NestedStep(HostStep):
 
 @dataclass(frozen=True, kw_only=True)
 class PrivateStep(CallStep):
+    """A step that its provider loads and runs by its own means."""
+
     kind = "private"
     payload: object  # plain data that only its provider understands
 
 
 @dataclass(frozen=True, kw_only=True)
 class DeviceStep(PrivateStep):
-    """Its tensors are in the memory of its device. Its errors name their own nodes."""
+    """A private step whose tensors are in device memory. Its errors name their own nodes."""
 
     @property
     def action(self) -> str:
@@ -214,7 +226,7 @@ class DeviceStep(PrivateStep):
 
 @dataclass(frozen=True, kw_only=True)
 class CopyStep(CallStep):
-    """Between the host's memory and that of its device. A feed may be there already."""
+    """A step that copies between the host and a device. A feed may be on the device already."""
 
     kind = "transfer"
     to_host: bool
@@ -226,6 +238,8 @@ class CopyStep(CallStep):
 
 @dataclass(frozen=True, kw_only=True)
 class TransferStep(CallStep):
+    """A step that exchanges tensors with other devices."""
+
     kind = "transfer"
 
 
@@ -238,6 +252,8 @@ class _EdgeStep(TransferStep):
 
 @dataclass(frozen=True, kw_only=True)
 class SendStep(_EdgeStep):
+    """A step that sends a value to another device, without waiting for it."""
+
     @property
     def action(self) -> str:
         return "Send"
@@ -245,6 +261,8 @@ class SendStep(_EdgeStep):
 
 @dataclass(frozen=True, kw_only=True)
 class RecvStep(_EdgeStep):
+    """A step that waits for a value from another device."""
+
     @property
     def action(self) -> str:
         return "Recv"
@@ -252,9 +270,11 @@ class RecvStep(_EdgeStep):
 
 @dataclass(frozen=True, kw_only=True)
 class CollectiveStep(TransferStep):
+    """A step that takes part in one of the model's own collective operations."""
+
     operation: Kind
-    number: int  # among the partition's collectives, by which members pair them up
-    group_size: int | None  # that the model expects
+    number: int  # its place among the partition's collectives, by which members match them
+    group_size: int | None  # the size that the model expects, if it says
     axis: int
 
     @property
@@ -264,7 +284,7 @@ class CollectiveStep(TransferStep):
 
 @dataclass(frozen=True, kw_only=True)
 class AllReduceStep(TransferStep):
-    """Sums the parts of a sharded product. Its members agree by having one plan."""
+    """A step that sums the parts of a sharded product. Its members all run one plan."""
 
     members: tuple[str, ...]  # devices, in the order of their ring
     edge: str
@@ -276,14 +296,14 @@ class AllReduceStep(TransferStep):
 
 @dataclass(frozen=True)
 class Partition:
-    """One device's share of a plan, or one variant of a body."""
+    """A device's share of a plan, or a variant of a body."""
 
     device: str
     steps: tuple[Step, ...]
     buffers: tuple[Buffer, ...]
     guards: tuple[Guard, ...]
     outputs: Mapping[str, Operand]
-    inherited: tuple[Symbol, ...] = ()  # from the graphs around a body
+    inherited: tuple[Symbol, ...] = ()  # symbols that a body takes from the graphs around it
 
     @property
     def buffers_in_use(self) -> set[int]:
@@ -292,20 +312,20 @@ class Partition:
 
     @property
     def reads(self) -> set[str]:
-        """The feeds whose contents it needs. Of the others it needs only dtype and shape."""
+        """The feeds whose contents are needed. Of the others, dtype and shape are enough."""
         buffers = (self.buffers[index] for index in self.buffers_in_use)
         return {buffer.name for buffer in buffers if isinstance(buffer, Fed)}
 
     @property
     def recipes(self) -> list[Recipe]:
-        """Of its constants on the host, and those of its bodies."""
+        """The recipes of the constants on the host, including those of bodies."""
         nested = (step for step in self.steps if isinstance(step, NestedStep))
         bodies = (v for step in nested for body in step.bodies.values() for v in body.variants)
         own = [buffer.recipe for buffer in self.buffers if isinstance(buffer, Constant)]
         return own + [recipe for body in bodies for recipe in body.recipes]
 
     def walk(self, depth: int = 0) -> Iterator[tuple[int, Step]]:
-        """Each step with its depth of nesting, and after a nested step those of its bodies."""
+        """Yield each step with its depth, and after a nested step the steps of its bodies."""
         for step in self.steps:
             yield depth, step
             for body in step.bodies.values() if isinstance(step, NestedStep) else ():
@@ -315,20 +335,20 @@ class Partition:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """Iterate over it for its steps, device by device, or print it."""
+    """The steps that compute a model's outputs. Print it, or iterate over them by device."""
 
     partitions: tuple[Partition, ...]
     relied_on: frozenset[str]  # weights whose values shaped the plan
-    examples: Examples  # that it was built from
+    examples: Examples  # the sizes that the plan was built from
     notes: tuple[str, ...] = ()  # rewrites that nearly matched, and why they did not
-    way: str | None = None  # in which it is split. With "data", each partition is a whole replica.
-    devices: tuple[str, ...] = ()  # that have a partition, whether or not it was lowered here
-    batch_axes: BatchAxes | None = None  # if its rows are proven to be independent
-    pieces: Size = 1  # the most that a batch is worth cutting into
+    way: str | None = None  # how it is split. With "data", each partition is a whole replica.
+    devices: tuple[str, ...] = ()  # all that have a partition, even if it was not lowered here
+    batch_axes: BatchAxes | None = None  # set if a batch's rows are proven to be independent
+    pieces: Size = 1  # the most pieces that a batch is worth cutting into
 
     @staticmethod
     def joined(plans: Sequence[Plan]) -> Plan:
-        """The whole, from plans that were each lowered for some of the devices."""
+        """Join plans that were each lowered for some of the devices into the whole plan."""
         parts = {part.device: part for plan in plans for part in plan.partitions}
         return replace(
             plans[0],
@@ -372,7 +392,7 @@ class Plan:
 
 
 class Phases:
-    """When sizes become known. Phase 0 begins with a run, and another after each binding step."""
+    """The phase in which each size becomes known: 0 at first, and one more per binding step."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.binders = [step for step in steps if isinstance(step, CallStep) and step.binds]

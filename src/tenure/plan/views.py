@@ -31,7 +31,7 @@ class Resident(Opaque):
 
 @dataclass(frozen=True)
 class View:
-    """Strides and offset count elements. An axis of length 1 always has stride 0."""
+    """A strided view of a buffer, counted in elements. An axis of length 1 has stride 0."""
 
     buffer: int
     dtype: DType
@@ -45,7 +45,7 @@ class View:
 
     @staticmethod
     def dense(buffer: int, dtype: DType, shape: Shape, order: Sequence[int] | None = None) -> View:
-        """`order` lists the axes from slowest to fastest. The default is row-major."""
+        """A view without gaps. `order` lists the axes from slowest to fastest, or is row-major."""
         strides: list[Size] = [0] * len(shape)
         step: Size = 1
         for axis in reversed(range(len(shape)) if order is None else order):
@@ -64,14 +64,14 @@ class View:
         return self.strides == View.dense(self.buffer, self.dtype, self.shape, order).strides
 
     def order(self) -> tuple[int, ...]:
-        """The axes from slowest to fastest. Those that take no steps keep their places."""
+        """The axes from slowest to fastest. An axis with stride 0 keeps its place."""
         moving = [axis for axis, stride in enumerate(self.strides) if stride != 0]
         steps = [abs(estimate(stride, _LONG)) for stride in self.strides]
         by_speed = iter(sorted(moving, key=lambda axis: -steps[axis]))
         return tuple(next(by_speed) if axis in moving else axis for axis in range(self.rank))
 
     def permuted(self, axes: Iterable[int]) -> View:
-        """Axes that are left out stay at their first entry."""
+        """Reorder the axes. An axis that is left out is fixed at its first entry."""
         picked = [(self.shape[axis], self.strides[axis]) for axis in axes]
         return self._with_axes(picked)
 
@@ -81,7 +81,7 @@ class View:
         return self.permuted(axes)
 
     def inserted(self, position: int) -> View:
-        """With a new axis of length 1, which has this position in the result."""
+        """Insert an axis of length 1, at this position of the result."""
         axes = list(zip(self.shape, self.strides, strict=True))
         axes.insert(position % (self.rank + 1), (1, 0))
         return self._with_axes(axes)
@@ -92,7 +92,7 @@ class View:
         return replace(self._with_axes(axes), offset=self.offset + start * self.strides[axis])
 
     def broadcast(self, shape: Shape) -> View:
-        """A guard has made sure that each axis has the wanted length, or length 1."""
+        """Broadcast to a shape. A guard has checked that each axis has its length, or 1."""
         added = len(shape) - self.rank
         strides = [
             stride if length == wanted else stride * clamp(length - 1, 0, 1)
@@ -101,7 +101,7 @@ class View:
         return replace(self, shape=shape, strides=(*[0] * added, *strides))
 
     def reshaped(self, shape: Shape) -> View | None:
-        """The same elements in the same order, if strides can say so."""
+        """Reshape without a copy, or return None if strides cannot express that."""
         if self.is_dense():
             return replace(View.dense(self.buffer, self.dtype, shape), offset=self.offset)
         (merged,) = coalesce([self])
@@ -126,7 +126,7 @@ Operand: TypeAlias = View | Opaque
 
 
 def coalesce(views: Sequence[View], start: int = 0, stop: int | None = None) -> list[View]:
-    """Use as few axes for `start:stop` as all views allow. They share those axes' lengths."""
+    """Merge the axes `start:stop`, whose lengths the views share, as far as all views allow."""
     lengths: list[Size] = []
     strides: list[list[Size]] = []
     positions = range(views[0].rank)[start:stop]

@@ -20,11 +20,11 @@ from tenure.core.system.pages import FileMapping, discard, map_file
 
 Named: TypeAlias = tuple[str, Array]
 
-MIN_BATCH_BYTES = 16 << 20  # of weights that share a mapping in memory
+MIN_BATCH_BYTES = 16 << 20  # weights in memory share mappings of at least this size
 
 
 def store_weights(weights: Iterable[Named], *, on_disk: bool) -> dict[str, Array]:
-    """Read-only copies of the arrays, each made as it comes.
+    """Make read-only copies of the arrays, one at a time as they arrive.
 
     With `on_disk`, they go to an unnamed temporary file for as long as that has room.
     """
@@ -93,7 +93,7 @@ def _temporary_file() -> IO[bytes] | None:
 def _store_in_file(
     weights: Iterator[Named], file: IO[bytes]
 ) -> tuple[dict[str, Array], Iterator[Named]]:
-    """The weights up to the first that does not fit in half the free disk, and then the rest."""
+    """Store weights until one does not fit in half the free disk. Return them, and the rest."""
     room = storage.free_bytes(file) // 2
     stored: dict[str, Array] = {}
     offsets, end = {}, 0

@@ -1,1 +1,1 @@
-"""Plans, and all that runs them: binding, memory, constants and the executor."""
+"""Runs plans: binding sizes, working memory, constants and the executor."""

@@ -1,4 +1,4 @@
-"""What a run does, in order: an action for each step, or for each stretch of native steps."""
+"""Turns a partition into actions: one for each step, or for each series of native steps."""
 
 import threading
 import time
@@ -36,12 +36,12 @@ _STEP, _LAST_STEP, _TICKET, _THREADS = map(int, (Job.STEP, Job.LAST_STEP, Job.TI
 def sequence(
     partition: Partition,
     table: StepTable,
-    works: Mapping[int, Work],
+    works: Mapping[int, Work],  # by the id of their step
     *,
     checked: bool,
     timed: bool,
 ) -> list[Action]:
-    """`works` are by the id of their step. Native steps share an action unless timed or checked."""
+    """List a partition's actions. Native steps share one, unless they are timed or checked."""
     last_readers = {o.buffer: id(step) for step in partition.steps for o in step.operands}
     for output in partition.outputs.values():
         last_readers.pop(output.buffer, None)

@@ -19,10 +19,12 @@ from tenure.core.system.memory import return_heap
 from tenure.core.system.process import after_fork
 from tenure.core.system.resources import resident_memory
 
-MIN_CLAIM_BYTES = budget.MACHINE_BYTES // 256  # less is admitted unseen, so small runs pay nothing
+MIN_CLAIM_BYTES = budget.MACHINE_BYTES // 256  # smaller runs skip admission, and its cost
 
 
 class IdleMemory(Protocol):
+    """Memory that is kept between runs, and can be released when a run needs room."""
+
     def release_all(self) -> None: ...
 
 
@@ -35,7 +37,7 @@ class Claim:
         self.is_waiting = False
 
     def add(self, nbytes: int, held: int, cancellation: Cancellation) -> None:
-        """Wait while other runs are in the way. Raise if there is no room even without them.
+        """Claim more memory. Wait while other runs hold it, or raise if it cannot fit at all.
 
         `held` is the working memory that the run has already. Runs go in order of arrival, but
         those that hold much go first, since the others may need what they hold.
@@ -75,7 +77,7 @@ class Claim:
 
 _lock = ProcessLock()
 _claims: set[Claim] = set()
-_queue: list[Claim] = []  # those that wait for room
+_queue: list[Claim] = []  # claims that wait for room
 _blocked: set[int] = set()  # threads that wait for room or for another run
 _idle: WeakSet[IdleMemory] = WeakSet()
 for _state in (_claims, _queue, _blocked):
@@ -89,7 +91,7 @@ def is_contended() -> bool:
 
 @contextmanager
 def blocked() -> Iterator[None]:
-    """Surrounds a wait for another run. Nobody waits for this thread's claims meanwhile."""
+    """Mark this thread as waiting for another run, so that nobody waits for its claims."""
     thread = threading.get_ident()
     try:
         _blocked.add(thread)
@@ -99,7 +101,7 @@ def blocked() -> Iterator[None]:
 
 
 def register_idle(memory: IdleMemory) -> None:
-    """Have this released before a run is refused."""
+    """Have this memory released before any run is refused."""
     with _lock.held():
         _idle.add(memory)
 

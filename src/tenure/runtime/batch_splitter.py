@@ -1,4 +1,4 @@
-"""Deals a run out to the partitions of its plan, wherever they are, and joins what they give."""
+"""Divides a run among the partitions of its plan, local or remote, and joins their results."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import count, pairwise
@@ -13,7 +13,7 @@ Feeds: TypeAlias = Mapping[str, Any]
 
 
 class DeviceJob(NamedTuple):
-    """One device's part in a run: a pass over its partition for each piece of the batch, in order.
+    """A device's part in a run: a pass over its partition for each piece of the batch.
 
     Transfers are first in, first out, so all pieces can share one rendezvous.
     """
@@ -28,7 +28,7 @@ Perform: TypeAlias = Callable[[Sequence[DeviceJob]], Sequence[Sequence[Sequence[
 
 
 class BatchSplitter:
-    """Any number of threads may use it at once."""
+    """Cuts batches into pieces, and assigns them to devices. It is thread-safe."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -57,7 +57,7 @@ class BatchSplitter:
                 turns.discard(turn)
 
     def _idlest(self, turn: int) -> list[str]:
-        """The replicas, by the number of runs that they have in hand, and then in turn."""
+        """The replicas, those with the fewest runs first. Ties go round robin."""
         devices, first = [*self._busy], turn % len(self._busy)
         return sorted(devices[first:] + devices[:first], key=lambda name: len(self._busy[name]))
 

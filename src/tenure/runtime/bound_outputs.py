@@ -9,9 +9,9 @@ from tenure.core.dtypes import STRING, Array
 
 
 class BoundFetches(tuple[str, ...]):
-    """Names to fetch, with arrays for some. A result that was written into its array is that array.
+    """Names to fetch, some with the caller's array to write the result into.
 
-    Any other result is a new one, as usual, and the caller copies it.
+    A result that was written there is that array. Any other is new, and the caller copies it.
     """
 
     _arrays: Mapping[str, Array]

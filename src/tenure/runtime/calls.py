@@ -15,7 +15,7 @@ from tenure.runtime.exchange import Exchange
 from tenure.runtime.frame import Frame, GuardFailure
 from tenure.runtime.values import shape_of
 
-# It is given the step's inputs, and what the run has to offer.
+# Computes a step's outputs from its inputs.
 Work: TypeAlias = Callable[[list[Any], Frame, Cancellation, Exchange | None], Sequence[Any]]
 
 
@@ -27,7 +27,7 @@ def call(
     cancellation: Cancellation,
     exchange: Exchange | None,
 ) -> None:
-    """An input's slot may be reused while an output is still needed, so they share no memory."""
+    """Run a step, and store its outputs. They never alias inputs, whose slots may be reused."""
     inputs: list[Any] = [
         None if operand is None else frame.read(operand) for operand in step.inputs
     ]
@@ -73,7 +73,7 @@ def _is_broadcast(value: object) -> bool:
 
 
 def _at_node(step: CallStep, error: Exception, inputs: Sequence[Any]) -> Error:
-    """An operator's exception as one of ours, naming the node."""
+    """Convert an operator's exception to one of Tenure's errors that names the node."""
     node = step.origins[0]
     if isinstance(error, Error):
         return type(error)(f"{node}: {error.detail}")

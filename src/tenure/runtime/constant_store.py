@@ -19,7 +19,7 @@ Key: TypeAlias = tuple[bytes, frozenset[str]]  # a recipe's key, and the weights
 
 
 class ConstantStore:
-    """The finished constants of one set of weights. Plans that need the same one share it."""
+    """The computed constants of one set of weights. Plans that need the same one share it."""
 
     def __init__(self, weights: Mapping[str, Array]) -> None:
         self.weights = weights
@@ -37,12 +37,12 @@ class ConstantStore:
         return store
 
     def adopt(self, constants: Mapping[Key, Array]) -> None:
-        """Take these as finished, for as long as someone keeps them."""
+        """Use these arrays as computed constants, for as long as someone keeps them."""
         for key, array in constants.items():
             self._finished.setdefault(key, array)
 
     def finished(self, recipes: Sequence[Recipe]) -> dict[Key, Array]:
-        """Those of their arrays that are worth keeping: all that take work to make."""
+        """The recipes' arrays that are worth caching: all that take work to compute."""
         made = [r for r in recipes if not isinstance(r, Weight) and r.dtype != STRING]
         keys = [(recipe.key, recipe.weights) for recipe in made]
         return dict(zip(keys, self.fetch(made), strict=True))

@@ -20,6 +20,8 @@ from tenure.runtime.values import copied, shape_of
 
 @dataclass(frozen=True)
 class Exchange:
+    """Performs a run's sends, receives and collectives."""
+
     devices: Mapping[str, Device]
     rendezvous: Rendezvous
     participant: Participant | None

@@ -24,7 +24,7 @@ from tenure.runtime.random_streams import is_seeded
 
 
 class Executor:
-    """It holds no weights, so versions that differ only in those share it, with its arenas."""
+    """Runs one plan. It holds no weights, so it and its arenas survive updates of them."""
 
     def __init__(
         self,
@@ -61,7 +61,7 @@ class Executor:
         cancellation: Cancellation,
         participant: Participant | None,
     ) -> list[Any]:
-        """Raises `GuardFailure` if the sizes of the feeds need another plan."""
+        """Compute the fetches. Raises `GuardFailure` if the feeds' sizes need another plan."""
         if not self._alone:
             with limited_to(self._memory_limit):
                 perform = partial(self._perform, constants, cancellation, participant)

@@ -22,13 +22,15 @@ from tenure.runtime import admission
 from tenure.runtime.step_table import StepTable
 
 _SLICE_NS = 25_000_000  # how long native code runs before Python looks at signals and deadlines
-_WORTH_SHARING_NS = 150_000  # of work: a worker takes about a third of this to wake
+_WORTH_SHARING_NS = 150_000  # least work to share; a worker takes a third of this to wake
 _THREADS, _SPENT_NS = int(Job.THREADS), int(Job.SPENT_NS)
 _TOO_LARGE = "a tensor would have more than 2**63 elements or bytes"
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The threads and memory that a run may use, and whether it is checked."""
+
     threads: int
     memory: int | None = None
     checked: bool = False  # see `runtime.sanitizer`
@@ -41,11 +43,11 @@ class GuardFailure(Exception):
         self, sizes: Mapping[Symbol, int], *, in_mid_run: bool = False, scope: str = ""
     ) -> None:
         self.sizes = sizes
-        self.in_mid_run = in_mid_run  # it was a guess about a size that depends on data
-        self.scope = scope  # of a body that needs another variant
+        self.in_mid_run = in_mid_run  # the assumption was about a size that depends on data
+        self.scope = scope  # names the body that needs another variant, if any
 
     def joined(self, earlier: Mapping[Symbol, int]) -> dict[Symbol, int]:
-        """With what other plans found of the same run. The one that got furthest knows best."""
+        """Merge in the sizes that earlier plans found. On a conflict, the larger set wins."""
         shorter, longer = sorted((earlier, self.sizes), key=len)
         return {**shorter, **longer}
 
@@ -70,7 +72,7 @@ NO_CONSTANTS = PlacedConstants({}, [])
 
 
 class Frame:
-    """Serves one run at a time. A run with the sizes of the one before finds it bound already."""
+    """The working state of one run at a time. It stays bound for a next run of equal sizes."""
 
     _allocate: Callable[[tuple[int, ...], DType], Array] = staticmethod(memory.empty)
 
@@ -80,15 +82,15 @@ class Frame:
         self.pool_size = POOL.size_for(limits.threads)
         self.known: dict[Symbol, int] = dict.fromkeys(THREADS.symbols, self.pool_size)
         self.objects: dict[int, Any] = {}  # by register
-        self.constants = NO_CONSTANTS  # but during a run
+        self.constants = NO_CONSTANTS  # set only during a run
         self.bound: dict[int, Array] | None = None  # the caller's arrays for results, by register
-        self.claim: admission.Claim | None = None  # during a large run
-        self.last_run = 0  # among its session's
+        self.claim: admission.Claim | None = None  # set only during a large run
+        self.last_run = 0  # the number of the session's run that last used this frame
         self._constant_addresses: object = None
         self.registers = array("q", bytes(8 * step_table.register_count))
         self._cells = list(step_table.evaluator.blank)
         self._blocks = [memory.Block() for _ in step_table.phases]
-        self._bindings: list[_Binding] = []  # of the first so many phases
+        self._bindings: list[_Binding] = []  # one for each phase that has been bound
         self._places: dict[int, tuple[tuple[int, ...], int, list[int]]] = {}  # by a view's id
         self._constant_bytes = constant_bytes
         self.job = array("q", bytes(8 * (Job.ARGUMENTS + step_table.max_arguments)))
@@ -100,7 +102,7 @@ class Frame:
 
     @property
     def nbytes(self) -> int:
-        """The working memory that it keeps between runs."""
+        """The working memory that the frame keeps between runs."""
         return sum(block.nbytes for block in self._blocks)
 
     def use(self, constants: PlacedConstants) -> None:
@@ -140,7 +142,7 @@ class Frame:
         return tuple(map(self.size, shape))
 
     def read(self, operand: Operand) -> Any:
-        """The value itself, not a copy: it is valid only until the next step."""
+        """An operand's value, not copied, and so valid only until the next step."""
         register = self._step_table.buffer_registers[operand.buffer]
         held = (self.objects if register in self.objects else self.constants.arrays)[register]
         if isinstance(operand, Opaque):
@@ -151,7 +153,7 @@ class Frame:
         return np.ndarray(shape, operand.dtype, held, offset, strides)
 
     def place(self, view: View) -> tuple[tuple[int, ...], int, list[int]]:
-        """Its shape, and its offset and strides in bytes."""
+        """A view's shape, and its offset and strides in bytes."""
         if (found := self._places.get(id(view))) is None:
             itemsize = view.dtype.itemsize
             strides = [stride * itemsize for stride in self.shape(view.strides)]
@@ -170,7 +172,7 @@ class Frame:
             self.objects[register] = value
 
     def choose_threads(self) -> None:
-        """After a run: whether the next one of these sizes is worth sharing with workers."""
+        """Decide from this run's time whether the next one of these sizes uses workers."""
         job = self.job
         if self._limits.threads > 1:
             worth_it = job[_SPENT_NS] * job[_THREADS] > _WORTH_SHARING_NS
@@ -238,5 +240,5 @@ class _Binding:
     shapes: Sequence[tuple[int, ...]] | None  # None if the next run must bind again in any case
     results: list[tuple[int, tuple[int, ...], DType]]
     total_bytes: int
-    transient_bytes: int  # that each run of this phase allocates anew
+    transient_bytes: int  # what each run of this phase allocates anew
     is_large: bool

@@ -1,4 +1,4 @@
-"""Arrays whose misuse shows. Each has a mapping of its own:
+"""Arrays that expose reads and writes out of bounds. Each has a mapping of its own:
 
     guard page | margin of poison | the array | guard page
 
@@ -22,7 +22,7 @@ _quarantine: deque[Pages] = deque(maxlen=1024)
 
 
 def guarded(shape: tuple[int, ...], dtype: DType) -> Array:
-    """It starts out as poison."""
+    """Allocate an array between guard pages, filled with poison."""
     nbytes = math.prod(shape) * dtype.itemsize
     size = PAGE + -nbytes % PAGE + nbytes + PAGE
     pages = map_pages(size)
@@ -42,7 +42,7 @@ def guarded_copy(array: Array) -> Array:
 
 
 def sealed_copy(array: Array) -> Array:
-    """A guarded copy that not even a kernel can write to. No kernel is given strings."""
+    """A guarded copy that not even a kernel can write to. Strings never reach kernels."""
     if array.dtype == STRING:
         return array
     copy = guarded_copy(array)
@@ -57,14 +57,14 @@ def poison(array: Array) -> None:
 
 
 def is_underrun(array: Array) -> bool:
-    """Whether something was written into the margin before it."""
+    """Whether something was written into the margin before a guarded array."""
     margin = _between_guards(array)[: -array.nbytes % PAGE]
     return not _POISONED_PAGE.startswith(margin.tobytes())
 
 
 def holds_poison(array: Array) -> bool:
-    """Arithmetic passes a NaN's bits on. Elements of under 32 bits would match them by chance."""
-    if array.dtype.kind not in "fiu" or array.itemsize < 4:
+    """Whether an array holds poison, whose bits arithmetic passes on as those of a NaN."""
+    if array.dtype.kind not in "fiu" or array.itemsize < 4:  # small ones match by chance
         return False
     bits = array.view(f"u{array.itemsize}")
     wanted = np.frombuffer(_POISONED_PAGE, bits.dtype, 1)

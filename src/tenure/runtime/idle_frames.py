@@ -22,7 +22,7 @@ class IdleFrames:
         admission.register_idle(self)
 
     def new_stack(self, owner: Owner) -> list[Frame]:
-        """Where one program keeps its idle frames, until `owner` is released."""
+        """Make the stack that holds one program's idle frames, until `owner` is released."""
         stack: list[Frame] = []
         self._stacks[id(stack)] = owner.own(stack, self._remove_stack)
         return stack

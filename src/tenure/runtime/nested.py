@@ -1,4 +1,4 @@
-"""Carries out If, Loop and Scan: the operator directs, and its bodies are programs."""
+"""Runs If, Loop and Scan: the reference operator calls its bodies, which are programs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -14,11 +14,15 @@ from tenure.runtime.frame import Frame, GuardFailure
 
 
 class BodyProgram(NamedTuple):
+    """A variant of a body, ready to run."""
+
     run: Callable[..., list[Any]]  # `Program.run`
-    number: int  # among the outer program's, and so in its `PlacedConstants.nested`
+    number: int  # its index in the outer program's `PlacedConstants.nested`
 
 
 class Nested:
+    """Runs a control-flow step, by giving its operator each body as a function."""
+
     def __init__(self, step: NestedStep, load: Callable[[Partition], BodyProgram]) -> None:
         self._step = step
         self._operator = ops.get(step.operator)

@@ -1,4 +1,4 @@
-"""One device's partition of a plan, made ready to run in this process."""
+"""A device's partition of a plan, linked and ready to run in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -56,7 +56,7 @@ _NOTHING_BOUND: Mapping[str, Array] = {}
 
 
 class Program:
-    """Any number of threads may run it at once, for as long as `owner` is open."""
+    """A runnable partition. Any number of threads may run it, while `owner` is open."""
 
     def __init__(
         self,
@@ -123,7 +123,7 @@ class Program:
         exchange: Exchange | None,
         inherited: tuple[int, ...] = (),
     ) -> list[Any]:
-        """Tensors in `feeds` are row-major and aligned, and have the sizes that the plan fixes."""
+        """Compute the fetches. Feeds must be row-major, aligned, and of the planned sizes."""
         try:
             frame = self._idle_frames.pop()
         except IndexError:
@@ -173,7 +173,7 @@ class Program:
                 claim.close()
 
     def _link(self, owner: Owner) -> dict[str, int]:
-        """The address of each kernel, with those of all bodies."""
+        """Link the kernels, including those of bodies, and return their addresses."""
         codes = [step.code for _, step in self._partition.walk() if isinstance(step, NativeStep)]
         if not codes:
             return {}
@@ -217,7 +217,7 @@ class Program:
     def _collect(
         self, frame: Frame, fetches: Sequence[str], bound: Mapping[str, Array]
     ) -> list[Any]:
-        """Results belong to the caller: each is writable, and shares memory with nothing."""
+        """Gather the results for the caller. Each is writable, and shares no memory."""
         results: list[Any] = []
         given = set()
         for name in fetches:

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from tenure import ops
 from tenure.plan.steps import HostStep, Origin, Step
 
-# 2**32 over the golden ratio and over the plastic number, so that nearby seeds take long to meet.
+# 2**32 over the golden ratio and over the plastic number, so that nearby seeds rarely collide.
 _RUN_STRIDE, _CALL_STRIDE = 0x9E3779B9, 0xC13FA9A9
 
 
@@ -34,7 +34,7 @@ def is_seeded(step: Step) -> bool:
 
 @contextmanager
 def drawing_for(run_number: int) -> Iterator[None]:
-    """Surrounds one attempt at a run of a plan that has seeded steps."""
+    """Set the run's number for one attempt at running a plan that has seeded steps."""
     token = _run.set(_Run(run_number))
     try:
         yield

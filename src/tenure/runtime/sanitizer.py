@@ -1,4 +1,4 @@
-"""The checked mode: every tensor is guarded, and exists only from its first step to its last."""
+"""Checked mode, in which every tensor has guard pages and exists only while steps use it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -14,7 +14,7 @@ from tenure.runtime.frame import Frame
 
 
 class CheckedFrame(Frame):
-    """Its slots have no memory between one tenant and the next."""
+    """A frame for checked mode, which gives each temporary its own guarded mapping."""
 
     _allocate = staticmethod(guard_pages.guarded)
 
@@ -27,7 +27,7 @@ class CheckedFrame(Frame):
         super().hold(slot, guard_pages.guarded((count,), UINT8))
 
     def free_slot(self, slot: int) -> None:
-        """The register still points at the memory, which a stray view may keep readable."""
+        """Poison and drop a temporary. A stray view may keep its memory readable."""
         guard_pages.poison(self.objects[slot])
         self.objects[slot] = _empty_slot()
 
@@ -36,7 +36,7 @@ class CheckedFrame(Frame):
 
 
 class Sanitizer:
-    """Lets a partition's temporaries in and out of their slots, and inspects what steps leave."""
+    """Allocates and frees temporaries around each step, and checks what the step wrote."""
 
     def __init__(self, partition: Partition, buffer_registers: Sequence[int]) -> None:
         self._partition, self._buffer_registers = partition, buffer_registers

@@ -20,14 +20,14 @@ class SizeEvaluator:
 
     def __init__(self, phases: Phases) -> None:
         self._phases = phases
-        self.blank: list[int] = []  # what a list of cells starts as
+        self.blank: list[int] = []  # the initial contents of a list of cells
         self._cells: dict[object, int] = {}
         self._phase_of_cell: list[int] = []
         self._symbols: list[list[tuple[int, Symbol]]] = [[] for _ in range(phases.count)]
         self._code: list[list[tuple[int, Operation, int, int]]] = [[] for _ in range(phases.count)]
 
     def cell(self, size: Size) -> int:
-        """Where `size` will be. Ask for every size before the first `fill`."""
+        """The index of the cell that holds `size`. Ask for all sizes before any `fill`."""
         if size not in self._cells:
             if isinstance(size, int):
                 return self._add_cell(size, 0, size)
@@ -41,7 +41,7 @@ class SizeEvaluator:
         return self._cells[size]
 
     def largest(self, sizes: Iterable[Size]) -> int:
-        """Where the largest of them will be."""
+        """The index of the cell that holds the largest of the sizes."""
         return self._fold(max, [*map(self.cell, sizes)])
 
     def fill(self, phase: int, cells: list[int], known: Mapping[Symbol, int]) -> None:

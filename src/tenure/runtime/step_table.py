@@ -27,9 +27,9 @@ from tenure.runtime.size_evaluator import SizeEvaluator
 
 @dataclass
 class Phase:
-    """What can be settled once a phase's symbols are known. Sizes are given by their cells."""
+    """What is bound once a phase's symbols are known. Sizes are given by their cells."""
 
-    symbols: list[tuple[Symbol, int, int]] = field(default_factory=list)  # which shape, which axis
+    symbols: list[tuple[Symbol, int, int]] = field(default_factory=list)  # symbol, shape, axis
     guards: list[tuple[int, Guard]] = field(default_factory=list)
     sizes: list[tuple[int, int]] = field(default_factory=list)  # register, cell
     slots: list[tuple[int, int]] = field(default_factory=list)  # register, cell of its bytes
@@ -39,6 +39,8 @@ class Phase:
 
 
 class StepTable:
+    """A partition's native steps as register numbers, and how each phase fills the registers."""
+
     def __init__(self, partition: Partition) -> None:
         self._timing = Phases(partition.steps)
         self.evaluator = SizeEvaluator(self._timing)

@@ -9,23 +9,23 @@ from tenure.plan.steps import Step
 
 
 class Event(NamedTuple):
-    """The steps of a body come before the step that holds them, and lie within its time."""
+    """The timing of one step. A body's events come before, and lie within, that of its step."""
 
     step: Step
     start_ns: int  # by `time.perf_counter_ns`
     stop_ns: int
     thread: int
-    process: int | None = None  # if it was a worker's
+    process: int | None = None  # set if the step ran in a cluster's worker
     products: int = 0
 
 
-MAX_EVENTS = 500_000  # which take about 100 MB. Later ones are dropped.
+MAX_EVENTS = 500_000  # about 100 MB; later events are dropped
 EVENTS: ContextVar[list[Event] | None] = ContextVar("events", default=None)
 
 
 @contextmanager
 def recording() -> Iterator[list[Event]]:
-    """Such a run returns to Python after every step, which costs a few microseconds each."""
+    """Record an event for each step in the block, at a cost of a few microseconds a step."""
     events: list[Event] = []
     token = EVENTS.set(events)
     try:

@@ -1,4 +1,4 @@
-"""What applies alike to tensors and to containers."""
+"""Helpers for run-time values, which may be tensors or containers."""
 
 from typing import Any
 
@@ -10,12 +10,12 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 
 def holds_maps(value: Any) -> bool:
-    """A sequence of maps is always made for one run, and holds nothing but Python's values."""
+    """Whether a value is a sequence of maps. One is made per run, and holds no arrays."""
     return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
 
 
 def copied(value: Any) -> Any:
-    """Writable, row-major, and sharing nothing with the original."""
+    """A deep copy of a value, with writable, row-major arrays."""
     if isinstance(value, list):
         return [copied(element) for element in value]
     if isinstance(value, dict):

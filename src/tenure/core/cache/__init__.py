@@ -1,1 +1,1 @@
-"""Files that outlive the process. Any of them may vanish at any time, and none is needed."""
+"""The disk cache. Any of its files may vanish at any time, and none is required."""

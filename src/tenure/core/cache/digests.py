@@ -53,7 +53,7 @@ def of_ranges(descriptor: int, ranges: Sequence[range]) -> list[bytes]:
                 found[block] = of_block(content)
 
     def assist() -> None:
-        with suppress(OSError, MemoryError):  # the caller finds the block missing
+        with suppress(OSError, MemoryError):  # the calling thread reports the missing block
             work()
 
     wanted = sum(map(len, ranges)) // MIN_BYTES_PER_THREAD

@@ -1,7 +1,7 @@
-"""Files that are read whole and right, or not at all.
+"""Reads and writes the cache's files, so that a damaged or partial file is never used.
 
-Each ends in a seal: a digest of its name and its content. It is written under another name and
-then renamed, and never changed after that, so readers take no lock.
+A file ends in a seal: a digest of its name and its content. It is written under another name,
+renamed, and never changed after that, so readers take no lock.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -15,13 +15,13 @@ from tenure.core.system.files import open_regular, size_of
 from tenure.core.system.pages import map_file, map_private
 from tenure.core.system.process import random_bytes
 
-LARGE = 1 << 20  # bytes, from which a file is mapped
+LARGE = 1 << 20  # bytes; a file of this size or more is mapped, not read
 
 _SEAL = digests.SIZE
 
 
 def read(folder: Folder, name: str, *, is_use: bool = True) -> memoryview | None:
-    """None if the file is missing, damaged, or someone else's."""
+    """Read a file's content, or return None if it is missing, damaged or someone else's."""
     with suppress(OSError, ValueError), open_regular(folder.path / name) as file:
         if not (storage.is_trusted(file) and folder.is_private(name)):
             return None
@@ -44,7 +44,7 @@ def write(
     pieces: Iterable[bytes | memoryview],
     check: Callable[[], None] = lambda: None,
 ) -> bool:
-    """Whether it worked. `check` may raise to stop it."""
+    """Write a file, and return whether that worked. `check` may raise to stop it."""
     path, partial = folder.path / name, folder.path / names.name("partial", random_bytes(16))
     views = [memoryview(piece) for piece in pieces]
     length = sum(view.nbytes for view in views)
@@ -69,7 +69,7 @@ def write(
 
 
 def remembered(make: Callable[[], bytes], kind: names.Kind, *identity: object) -> bytes:
-    """What `make` gives, or gave in another process."""
+    """The cached result of `make`, which is called only if the cache has none."""
     if (folder := usable()) is None:
         return make()
     name = names.name(kind, *identity)
@@ -91,7 +91,7 @@ def _write_sealed(
 
 
 def _blocks(pieces: Iterable[memoryview]) -> Iterator[memoryview]:
-    """Linux can keep what is written in whole huge pages as such, and then maps it so.
+    """Regroup bytes into blocks of one huge page, which Linux can cache and map as such.
 
     Each block overwrites the last. It is mapped, since glibc would keep it in this thread's heap.
     """

@@ -1,4 +1,4 @@
-"""Where the cache is, whether it is trusted, and what goes when it is full."""
+"""The cache's folder: its location, whether it is trusted, and eviction when it is full."""
 
 import logging
 import time
@@ -17,12 +17,12 @@ DEFAULT_LIMIT_MB = 10_000
 MAX_ITEMS = 4096
 
 _ABANDONED_S = 60  # a partial file that has not grown for this long has lost its writer
-_SPARE_ONE_IN = 100  # of the limit is cleared in advance, so that few writes list the folder
-_spare_bytes: dict["Folder", int] = {}  # what this process has not yet used of that
+_SPARE_ONE_IN = 100  # eviction frees this fraction of the limit extra, so few writes need a scan
+_spare_bytes: dict["Folder", int] = {}  # extra room that this process has not yet used
 
 
 class Item(NamedTuple):
-    """What is evicted as one: a model's folder, or a single file."""
+    """The unit of eviction: a model's folder, or a single file."""
 
     last_used: float
     nbytes: int
@@ -30,11 +30,13 @@ class Item(NamedTuple):
 
 
 class Folder(NamedTuple):
+    """The cache's folder, and the limit on its size."""
+
     path: Path
     limit: int  # bytes
 
     def items(self, check: Callable[[], None] = lambda: None) -> list[Item]:
-        """The most recently used first."""
+        """List the cached items, the most recently used first."""
         found = []
         for entry in entries(self.path):
             check()
@@ -47,7 +49,7 @@ class Folder(NamedTuple):
         return sorted(found, reverse=True)
 
     def make_room(self, nbytes: int, check: Callable[[], None]) -> bool:
-        """Evict so that this much more fits, if it ever can. `check` may raise to stop it."""
+        """Evict until `nbytes` more fit, if they ever can. `check` may raise to stop it."""
         spare = _spare_bytes.get(self, 0) - max(nbytes, self.limit // MAX_ITEMS)
         if spare < 0:
             if not self.could_hold(nbytes):
@@ -70,18 +72,18 @@ class Folder(NamedTuple):
                     remove(self.path / item.name)
 
     def could_hold(self, nbytes: int) -> bool:
-        """The cache never takes more than half of what is left on the disk."""
+        """Whether `nbytes` fit within the limit, and within half of the disk's free space."""
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         return nbytes <= min(self.limit, free_bytes(self.path) // 2)
 
     def is_private(self, name: str) -> bool:
-        """Whether nobody else can put a file of this name. It may change while a session lives."""
+        """Whether no other user can plant a file of this name, and so machine code, just now."""
         folders = {self.path, (self.path / name).parent}
         return all(is_trusted(folder) for folder in folders if folder.exists())
 
 
 def remove(path: Path) -> None:
-    """A process that has mapped a file keeps its pages."""
+    """Delete a file or folder. A process that has mapped a file keeps its pages."""
     with suppress(FileNotFoundError):
         if path.is_dir() and not path.is_symlink():
             for entry in entries(path):
@@ -93,7 +95,7 @@ def remove(path: Path) -> None:
 
 
 def configured() -> Folder | None:
-    """As the environment has it just now."""
+    """The folder that the environment now selects, or None if the cache is off."""
     try:
         if (place := environment.get("TENURE_CACHE_DIR")) is None:
             with atomic_import():
@@ -111,6 +113,7 @@ def configured() -> Folder | None:
 
 
 def usable() -> Folder | None:
+    """The configured folder, unless it is untrusted or Tenure's source is unknown."""
     with suppress(OSError):
         if (folder := configured()) is None or release() is None:
             return None

@@ -1,4 +1,4 @@
-"""Names of cached things: a kind, and a digest of all that the thing follows from."""
+"""Names of cache files: a kind, and a digest of everything that determines the content."""
 
 import hashlib
 import re
@@ -22,7 +22,7 @@ _LIBRARIES = ("llvmlite", "ml_dtypes", "numpy", "onnx", "onnx_ir")
 
 
 def name(kind: Kind, *identity: object) -> str:
-    """`identity` is plain data with an exact `repr`."""
+    """Name a cache file. `identity` is plain data with an exact `repr`."""
     return f"{kind}-{hashlib.sha256(repr((release(), identity)).encode()).hexdigest()[:32]}"
 
 
@@ -52,7 +52,7 @@ def _sources(folder: str) -> Iterator[str]:
 
 
 def _library_versions() -> Iterator[str]:
-    """From the names of their metadata, since importing some of them takes a second."""
+    """Read the libraries' versions from file names, since importing them takes a second."""
     specs = filter(None, map(PathFinder.find_spec, _LIBRARIES))
     for folder in sorted({Path(spec.origin).parents[1] for spec in specs if spec.origin}):
         names = sorted(entry.name for entry in entries(folder))

@@ -17,13 +17,13 @@ _SIGNALS_THAT_RAISE = signal.SIGINT, signal.SIGTERM, signal.SIGALRM
 _MAX_FORK_WAIT_S = 60  # in case the import itself waits for the thread that forks
 
 _changed = threading.Condition()
-_importers: list[int] = []  # a thread for each block that is under way
+_importers: list[int] = []  # the thread of each `atomic_import` under way
 _fork_locks: list[AbstractContextManager[object]] = []
 
 
 @contextmanager
 def atomic_import() -> Iterator[None]:
-    """Surrounds an import inside a function. Forks and Ctrl-C take effect after the block."""
+    """Guard an import inside a function. Forks and Ctrl-C take effect after the block."""
     with _signals_deferred():
         with _changed:
             _importers.append(threading.get_ident())

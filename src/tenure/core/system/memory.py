@@ -1,4 +1,4 @@
-"""Memory that comes from the system and goes back to it: each mapping ends with its last view."""
+"""Arrays in mapped memory, which goes back to the system when its last view is dropped."""
 
 import ctypes
 import mmap
@@ -15,7 +15,7 @@ from tenure.core.errors import ResourceExhausted
 from tenure.core.system.pages import HUGE_PAGE, PAGE, Pages, discard, map_private
 
 ALIGNMENT = 64
-MAX_WASTEFUL_RUNS = 16  # in a row that hardly use some working memory, before it is given back
+MAX_WASTEFUL_RUNS = 16  # working memory is freed after this many runs in a row hardly use it
 
 _OBJECT_HEADER = object.__basicsize__
 _libc = ctypes.CDLL(None)
@@ -23,7 +23,7 @@ _word_at = ctypes.c_int64.from_address
 
 
 def address_of(array: Array) -> int:
-    """Valid for as long as the caller keeps `array`.
+    """The address of an array's data, valid for as long as the caller keeps the array.
 
     NumPy's ABI puts the data pointer first in the object. `array.ctypes` takes five times as long,
     and a small run asks for several addresses.
@@ -44,7 +44,7 @@ def empty(shape: tuple[int, ...], dtype: DType, room: Array | None = None) -> Ar
 
 
 def carve(sizes: Sequence[int]) -> list[Array]:
-    """Aligned byte arrays that share one mapping, and so huge pages, yet are freed one by one."""
+    """Allocate aligned byte arrays that share a mapping's huge pages, yet are freed singly."""
     *offsets, total = _offsets(sizes)
     pages = map_pages(total)
     pieces = [
@@ -59,7 +59,7 @@ def carve(sizes: Sequence[int]) -> list[Array]:
 
 
 class Block:
-    """A mapping that is carved up again and again, and follows the demand up and down."""
+    """A reusable mapping for a run's temporaries, which grows and shrinks with demand."""
 
     def __init__(self) -> None:
         self._bytes: Array = np.empty(0, UINT8)
@@ -72,11 +72,11 @@ class Block:
 
     @property
     def is_oversized(self) -> bool:
-        """If so, carve it for every run, so that it can tell when to shrink."""
+        """Whether the block is far too large. Then call `carve` every run, so it can shrink."""
         return self._oversized_runs > 0
 
     def carve(self, sizes: Sequence[int]) -> list[Array]:
-        """Pieces from earlier calls must be out of use."""
+        """Divide the block into aligned arrays. Those from earlier calls must be out of use."""
         *offsets, needed = _offsets(sizes)
         oversized = self._bytes.size > max(4 * needed, HUGE_PAGE)
         self._oversized_runs = self._oversized_runs + 1 if oversized else 0
@@ -97,12 +97,12 @@ def return_heap() -> None:
 
 
 def _offsets(sizes: Sequence[int]) -> list[int]:
-    """Of each piece, and of the end."""
+    """The aligned offset of each piece, and then that of the end."""
     return list(accumulate((size + -size % ALIGNMENT for size in sizes), initial=0))
 
 
 def map_pages(nbytes: int) -> Pages:
-    """At least `nbytes`. The rest is never touched, and so costs nothing."""
+    """Map at least `nbytes`, in huge pages if possible. The excess is untouched, and so free."""
     huge_bytes = nbytes - nbytes % HUGE_PAGE
     # Linux aligns a mapping to huge pages only if its length is a multiple of theirs.
     length = nbytes + -nbytes % HUGE_PAGE if huge_bytes else max(nbytes, 1)

@@ -15,7 +15,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def create(name: str) -> int:
-    """Its descriptor. The name shows only in /proc."""
+    """Create a memory file, and return its descriptor. The name shows only in /proc."""
     descriptor: int = _libc.memfd_create(name.encode(), _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -23,7 +23,7 @@ def create(name: str) -> int:
 
 
 def forbid_shrinking(descriptor: int) -> None:
-    """For good, so that no mapping of it can lose its pages."""
+    """Seal the file against shrinking, so that no mapping of it can lose its pages."""
     fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK)
 
 

@@ -1,4 +1,4 @@
-"""The system's pages of memory."""
+"""Maps, protects and discards pages of memory."""
 
 import ctypes
 import errno

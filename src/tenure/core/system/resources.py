@@ -45,7 +45,7 @@ def resident_memory() -> int:
 
 @contextmanager
 def without_openmp_binding() -> Iterator[None]:
-    """Lets threads that start in the block use all the process's CPUs, not only their parent's."""
+    """Let threads that start in the block use all the process's CPUs, not only their parent's."""
     before, cpus = _affinity(), _openmp_cpus()
     try:
         if cpus:

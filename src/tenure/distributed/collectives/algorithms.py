@@ -19,7 +19,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 
 
 def all_reduce(peers: Peers, tensor: Array, op: str, offsets: Sequence[int]) -> Array:
-    """Each ring takes an equal share, cut into a piece per member.
+    """Reduce the tensor over rings. Each takes an equal share, cut into a piece per member.
 
     Piece c starts at position c and accumulates over one lap, and a second lap hands it out. So
     the order of a sum is fixed, and every member gets the same bytes.
@@ -47,7 +47,7 @@ def all_reduce(peers: Peers, tensor: Array, op: str, offsets: Sequence[int]) -> 
 
 
 def _reduce_pair(peers: Peers, tensor: Array, combine: np.ufunc) -> Array:
-    """Two members swap their tensors, which moves no more bytes than a ring does, in one hop.
+    """Reduce between two members by swapping tensors: a ring's bytes, but in one hop.
 
     Both combine in rank order. They send only a few pieces ahead, so those stay in the cache.
     """
@@ -65,7 +65,7 @@ def _reduce_pair(peers: Peers, tensor: Array, combine: np.ufunc) -> Array:
 
 
 def reduce_scatter(peers: Peers, tensor: Array, op: str, axis: int) -> Array:
-    """Rank r gets block r, along the axis, of the reduction. A scalar counts as one element."""
+    """Reduce, and give rank r block r along the axis. A scalar counts as one element."""
     combine, size, rank = _reduction(op, tensor), peers.size, peers.rank
     tensor = _with_axis(tensor, axis)
     _check_divisible(tensor.shape[axis], size, f"axis {axis} of a tensor of shape {tensor.shape}")
@@ -100,7 +100,7 @@ def broadcast(peers: Peers, tensor: Array, source: int) -> Array:
 
 
 def all_to_all(peers: Peers, tensor: Array) -> Array:
-    """Of the flat tensor's equal blocks, block r goes to rank r and is replaced by one from it."""
+    """Cut the flat tensor into equal blocks, and swap block r with rank r."""
     size, rank = peers.size, peers.rank
     _check_divisible(tensor.size, size, f"a tensor of shape {tensor.shape}")
     result = np.empty(tensor.shape, tensor.dtype)
@@ -121,12 +121,12 @@ def _reduction(op: str, tensor: Array) -> np.ufunc:
 
 
 def _accumulator(tensor: Array) -> Array:
-    """A contiguous copy."""
+    """A contiguous copy of the tensor, in the dtype that it accumulates in."""
     return tensor.astype(_accumulating(tensor), order="C")
 
 
 def _accumulating(tensor: Array) -> DType:
-    """Narrow floats accumulate in float32, and are rounded once, at the end."""
+    """The dtype to accumulate in: float32 for narrow floats, which are rounded only once."""
     is_narrow_float = tensor.itemsize < 4 and not np.can_cast(tensor.dtype, np.int64)
     return FLOAT32 if is_narrow_float else tensor.dtype
 

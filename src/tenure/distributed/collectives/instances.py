@@ -21,12 +21,12 @@ class Instance:
 
 
 class InstanceRecord(Record):
-    """Holds each arrival to the first one, which fixes the kind, tensor type and offsets."""
+    """Checks each request for an operation against the first, which fixes kind and type."""
 
     def __init__(self) -> None:
         self.instance: Instance | None = None
         self._first: tuple[CollectiveRequest, dict[str, object]] | None = None
-        self._is_source: dict[int, bool] = {}  # by rank: is it the source?
+        self._is_source: dict[int, bool] = {}  # by rank
 
     def admit(
         self, request: CollectiveRequest, dtype: DType, shape: tuple[int, ...], members: Members
@@ -59,7 +59,7 @@ class InstanceRecord(Record):
 
 
 def _terms(request: CollectiveRequest, dtype: DType, shape: tuple[int, ...]) -> dict[str, object]:
-    """The kind comes first, since it decides which other terms there are."""
+    """The values that members must agree on. The kind is first, as it decides the others."""
     terms: dict[str, object] = {"kind": request.kind, "dtype": dtype, "shape": shape}
     if request.kind in (Kind.ALL_REDUCE, Kind.REDUCE_SCATTER):
         terms["op"] = request.op

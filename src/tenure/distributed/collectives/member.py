@@ -1,4 +1,4 @@
-"""One member's way through an operation: meet the others, move the data, or tell them why not."""
+"""A member's part in a collective: join the others, move the data, or report a failure."""
 
 import numpy as np
 
@@ -54,7 +54,7 @@ def _join(resolver: Resolver, request: CollectiveRequest, cancellation: Cancella
 def exchange(
     peers: Peers, tensor: Array, kind: Kind, op: str, axis: int, instance: Instance
 ) -> Array:
-    """Move the data of an operation whose terms are settled."""
+    """Move the data of an operation that the members have agreed on."""
     match kind:
         case Kind.ALL_REDUCE:
             return algorithms.all_reduce(peers, tensor, op, instance.offsets)
@@ -73,7 +73,7 @@ def exchange(
 def _tell_others(
     resolver: Resolver, transport: Transport, request: CollectiveRequest, error: BaseException
 ) -> None:
-    """They wait either in the resolver or in the transport."""
+    """Fail the other members, which wait either in the resolver or in the transport."""
     if not isinstance(error, Error):
         error = Aborted(f"{request.device.name} left {request.instance_id}: {error!r}")
     resolver.fail_instance(request.instance_id, error)

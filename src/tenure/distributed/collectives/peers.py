@@ -1,4 +1,4 @@
-"""One member's view of the others during one operation."""
+"""A member's connection to the others during one operation."""
 
 from dataclasses import dataclass
 
@@ -13,9 +13,9 @@ from tenure.distributed.collectives.transport import Transport
 
 @dataclass(frozen=True)
 class Peers:
-    """Moves flat arrays to and from other ranks, which count round modulo the group's size.
+    """Moves flat arrays to and from other ranks, which wrap modulo the group's size.
 
-    A long array goes in several pieces, with a look at the cancellation before each.
+    A long array goes in several pieces, with a check for cancellation before each.
     """
 
     members: Members
@@ -44,13 +44,13 @@ class Peers:
                 combine(arrived, piece, out=piece)
 
     def take(self, rank: int) -> Array:
-        """The next piece from that rank."""
+        """Receive the next piece from that rank."""
         ends = self.members[rank % self.size], self.members[self.rank]
         self.cancellation.check()
         return self.transport.recv(*ends, self.tag, self.cancellation)
 
 
-def pieces(flat: Array, most_bytes: int | None = None) -> list[Array]:
-    """Views of bounded size. An empty array is one piece, so that it still travels."""
-    length = max(1, (most_bytes or PIECE_BYTES) // flat.itemsize)
+def pieces(flat: Array, max_bytes: int | None = None) -> list[Array]:
+    """Cut an array into views of bounded size. An empty one is one piece, so it is still sent."""
+    length = max(1, (max_bytes or PIECE_BYTES) // flat.itemsize)
     return [flat[start : start + length] for start in range(0, max(1, flat.size), length)]

@@ -1,4 +1,4 @@
-"""What the records of a group and of an operation have in common."""
+"""The base of the resolver's records of groups and operations."""
 
 from copy import copy
 
@@ -6,10 +6,10 @@ from tenure.core.errors import Error
 
 
 class Record:
-    """Collects what the members say, until it is settled or has failed."""
+    """Collects the members' requests, until they are complete or one has failed."""
 
     error: Error | None = None
 
     def fail(self, error: Error) -> None:
-        """For good and for every member, also those yet to arrive. The first error stays."""
+        """Fail permanently, for every member including late ones. The first error stays."""
         self.error = self.error or copy(error)

@@ -1,4 +1,4 @@
-"""What a member asks for. All of it is immutable, since a request may be answered much later."""
+"""The requests of a group's members. They are immutable, since answers may come much later."""
 
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -10,7 +10,7 @@ GroupKey: TypeAlias = int | str
 
 
 class InstanceId(NamedTuple):
-    """Names one operation of one group."""
+    """The name of one operation of one group."""
 
     group_key: GroupKey
     step_id: int
@@ -22,7 +22,7 @@ class InstanceId(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Join:
-    """A device's claim to a place in a group. Either every member gives a `rank`, or none."""
+    """A device's request to join a group, at a given rank."""
 
     group_key: GroupKey
     group_size: int
@@ -37,9 +37,9 @@ class CollectiveRequest(Join):
     step_id: int
     instance_key: int | str
     kind: Kind
-    op: str = "sum"  # of a reduction: "sum", "prod", "min" or "max"
-    axis: int = 0  # of an all-gather or a reduce-scatter
-    is_source: bool = False  # of a broadcast
+    op: str = "sum"  # for reductions: "sum", "prod", "min" or "max"
+    axis: int = 0  # for an all-gather or a reduce-scatter
+    is_source: bool = False  # whether this member is a broadcast's source
 
     @property
     def instance_id(self) -> InstanceId:

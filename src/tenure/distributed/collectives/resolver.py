@@ -1,4 +1,4 @@
-"""Where members meet, and wait until their group and their operation are settled."""
+"""The resolver, where members wait until their group is complete and their operation agreed."""
 
 import threading
 import weakref
@@ -19,10 +19,10 @@ from tenure.distributed.collectives.requests import CollectiveRequest, GroupKey,
 
 
 class Resolver(Protocol):
-    """What a member needs of a resolver. No call blocks, and each future ends exactly once."""
+    """Forms groups and matches operations. No call blocks, and each future ends exactly once."""
 
     def join_group(self, join: Join) -> Future[Members]:
-        """The members, once all have joined. Joining again is harmless.
+        """Join a group. The future gives its members once all have joined. Repeating is safe.
 
         Cancelling the future fails the group for good, unless it is complete. If the join is a
         `CollectiveRequest`, its wait also ends when its operation fails, which leaves the group
@@ -32,7 +32,7 @@ class Resolver(Protocol):
     def join_instance(
         self, request: CollectiveRequest, dtype: DType, shape: Sequence[int]
     ) -> Future[Instance]:
-        """The terms of an operation on a complete group. Only a broadcast waits for everyone."""
+        """Join an operation of a complete group. Only a broadcast waits for everyone."""
 
     def fail_instance(self, instance_id: InstanceId, error: Error) -> None:
         """Fail every member that waits here for this operation, or comes later."""
@@ -117,7 +117,7 @@ class LocalResolver:
                 future.set_result(answer)
 
     def reset_operations(self) -> None:
-        """Also in a forked child, which keeps the groups but not the threads that were busy."""
+        """Forget all operations. A forked child keeps the groups, but not the busy threads."""
         self._lock = threading.RLock()  # reentrant, for finalisers
         self._instances: defaultdict[InstanceId, InstanceRecord] = defaultdict(InstanceRecord)
         self._waiting: dict[Future[Any], Callable[[], Members | Instance | Error | None]] = {}

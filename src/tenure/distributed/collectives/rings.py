@@ -12,7 +12,7 @@ PIECE_BYTES = 4 << 20
 
 
 def ring(members: Sequence[Device], offset: int) -> list[int]:
-    """Each task's ranks, reversed if the offset is negative, and rotated left by its size."""
+    """Order the ranks task by task: reversed if `offset` < 0, then rotated left by its size."""
     order: list[int] = []
     for ranks in _ranks_by_task(members):
         if offset < 0:
@@ -23,7 +23,7 @@ def ring(members: Sequence[Device], offset: int) -> list[int]:
 
 
 def default_offsets(members: Sequence[Device], tensor_bytes: int) -> tuple[int, ...]:
-    """As many rings as keep the pieces small, up to one per device of a task in each direction."""
+    """Choose enough rings to keep pieces small: at most two for each device of a task."""
     per_task = len(members) // len(_ranks_by_task(members))
     needed = -(-tensor_bytes // (len(members) * PIECE_BYTES))
     count = min(max(1, needed), 2 * per_task)

@@ -13,7 +13,7 @@ class Transport(Protocol):
     """Carries the arrays of one step. Those with the same two ends and tag arrive in order."""
 
     def send(self, source: Device, destination: Device, tag: str, array: Array) -> None:
-        """Does not wait for the receiver. The caller may overwrite the array once this returns."""
+        """Send an array without waiting for the receiver. The caller may then overwrite it."""
 
     def recv(
         self, source: Device, destination: Device, tag: str, cancellation: Cancellation
