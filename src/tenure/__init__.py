@@ -113,28 +113,33 @@ __all__ = [
     "usable_memory",
 ]
 
-# What a first answer does not need is imported when it is used.
-_LATER = {
-    **dict.fromkeys(["CachedModel", "CacheInfo", "cache_info", "clear_cache"], "tenure.api.cache"),
-    **dict.fromkeys(["Finding", "Report", "check"], "tenure.diagnostics.checking"),
-    **dict.fromkeys(["Timings", "benchmark"], "tenure.diagnostics.timing"),
-    **dict.fromkeys(("StepTime", "time_steps"), "tenure.diagnostics.step_times"),
-    "choose_lengths": "tenure.diagnostics.lengths",
-    "data_files": "tenure.api.data_files",
-    "difference": "tenure.diagnostics.comparison",
+# The modules of the names that a first run does not need. They are imported on first use.
+_LAZY_MODULES = {
+    "api.cache": ("CachedModel", "CacheInfo", "cache_info", "clear_cache"),
+    "api.data_files": ("data_files",),
+    "diagnostics.checking": ("Finding", "Report", "check"),
+    "diagnostics.comparison": ("difference",),
+    "diagnostics.lengths": ("choose_lengths",),
+    "diagnostics.step_times": ("StepTime", "time_steps"),
+    "diagnostics.timing": ("Timings", "benchmark"),
 }
 
 
+def _import(module: str) -> object:
+    with _atomic_import():
+        return importlib.import_module(f"tenure.{module}")
+
+
 def __dir__() -> list[str]:
-    return [*globals(), *_LATER]
+    return [*{*globals(), *__all__}]
 
 
-if not TYPE_CHECKING:
+if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
     def __getattr__(name: str) -> object:
-        if name != "backend" and name not in _LATER:
-            raise AttributeError(f"module 'tenure' has no attribute {name!r}")
-        with _atomic_import():
-            if name == "backend":
-                return importlib.import_module("tenure.backend")
-            return getattr(importlib.import_module(_LATER[name]), name)
+        if name == "backend":
+            return _import(name)
+        for module, names in _LAZY_MODULES.items():
+            if name in names:
+                return getattr(_import(module), name)
+        raise AttributeError(f"module 'tenure' has no attribute {name!r}")

@@ -33,7 +33,7 @@ class BackendRep(base.BackendRep):
         self.session = session
 
     def run(self, inputs: Any, **kwargs: Any) -> Any:
-        """A list of all outputs. Keywords set the `RunOptions` of the same name.
+        """Run the model and return all its outputs. Keywords set `RunOptions` of the same name.
 
         `inputs` is a dict by name, a list or tuple in the model's order, or the only input.
         """
@@ -43,6 +43,8 @@ class BackendRep(base.BackendRep):
 
 
 class Backend(base.Backend):
+    """Tenure as an ONNX backend."""
+
     @classmethod
     def supports_device(cls, device: str) -> bool:
         kind = device.partition(":")[0]
@@ -59,7 +61,7 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: Any, device: str | None = "CPU", **kwargs: Any) -> BackendRep:
-        """From a `ModelProto`, a path, bytes or a session.
+        """Load a `ModelProto`, a path or bytes, or wrap a session.
 
         Keywords set the `SessionOptions` of the same name. ONNX's test runner passes others too,
         so those are ignored.
@@ -106,9 +108,8 @@ class Backend(base.Backend):
         domain = "" if node.domain == "ai.onnx" else node.domain
         opsets[domain] = kwargs.pop("opset_version", opsets.get(domain, 1))
         imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
-        return cls.run_model(
-            helper.make_model(graph, opset_imports=imports), inputs, device, **kwargs
-        )
+        model = helper.make_model(graph, opset_imports=imports)
+        return cls.run_model(model, inputs, device, **kwargs)
 
 
 def _by_name(names: Sequence[str], inputs: Any) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""What users hold: sessions and options, and the contexts and versions behind them."""
+"""The classes that users construct: sessions, contexts, options, values and bindings."""

@@ -20,7 +20,10 @@ class _Session(Protocol):
 
 
 class IOBinding:
-    """It keeps its session and its values alive. Each run reads the inputs afresh."""
+    """Inputs and outputs that are bound for many runs, each of which reads the inputs afresh.
+
+    A binding keeps its session and its values alive.
+    """
 
     def __init__(self, session: _Session) -> None:
         self._model = model = session.loaded_model
@@ -59,7 +62,7 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Without an address, each run allocates the output anew."""
+        """Bind an output to the buffer at an address, or else have each run allocate it."""
         memory = self._memory(device_type, device_id)
         if buffer_ptr is None:
             self._bind_output(name, memory)
@@ -74,7 +77,7 @@ class IOBinding:
         self._bind_output(name, ortvalue)
 
     def get_outputs(self) -> list[OrtValue]:
-        """In the order of binding. One that no run has allocated yet holds no value."""
+        """The outputs, in the order of binding. An output holds no value until it is allocated."""
         return [self._results.get(name) or OrtValue() for name in self._targets]
 
     def copy_outputs_to_cpu(self) -> list[Any]:
@@ -96,10 +99,10 @@ class IOBinding:
             memory.wait()
 
     def synchronize_outputs(self) -> None:
-        """A run returns only once its outputs are complete."""
+        """Do nothing, since a run returns only once its outputs are complete."""
 
     def _memory(self, device_type: str, device_id: int) -> DeviceMemory | None:
-        """The session's own, if it has that device, so that its memory limit holds."""
+        """The memory of a device: the session's own if it uses that device, so its limit holds."""
         if device_type.lower() == "cpu":
             return None
         in_use = self._model.resources.providers(self._model.settings.providers)
@@ -121,30 +124,28 @@ class IOBinding:
         may_stay = model.feeds.is_unsplit
         names = [OnDevice(n) if may_stay and _is_on_device(t) else n for n, t in targets.items()]
         arrays = {
-            name: target.numpy()
+            name: target.content.view()
             for name, target in targets.items()
             if isinstance(target, OrtValue) and not target.on_device
         }
         try:
-            values = model.run_for_values(
-                BoundFetches(names, arrays), {**self._inputs}, cancellation
-            )
+            results = model.run(BoundFetches(names, arrays), {**self._inputs}, cancellation)
         except (Closed, ResourceExhausted):
             raise
         except Error as error:
             raise BindingFailed(f"Error in execution: {error}") from error
-        results = dict(zip(targets, values, strict=True))
-        for name, target in targets.items():
-            if isinstance(target, OrtValue):
-                _check_fit(name, results[name], target)
-            elif target is not None:
-                results[name] = OrtValue(placed(results[name].content, target))
-        for name, target in targets.items():
-            if isinstance(target, OrtValue):
-                if results[name].content is not arrays.get(name):
-                    target.update_inplace(results[name])
-                results[name] = target
-        self._results = results
+        values, copies = {}, []
+        for (name, target), result in zip(targets.items(), results, strict=True):
+            if not isinstance(target, OrtValue):
+                values[name] = model.ort_value(name, placed(result, target) if target else result)
+                continue
+            values[name] = target
+            if name not in arrays or result is not arrays[name]:  # it was not written in place
+                _check_fit(name, value := model.ort_value(name, result), target)
+                copies.append((target, value))
+        for target, value in copies:  # only once all of them are known to fit
+            target.update_inplace(value)
+        self._results = values
 
 
 def _is_on_device(target: OrtValue | DeviceMemory | None) -> bool:

@@ -1,4 +1,4 @@
-"""The cache on disk, as users see it."""
+"""Functions that describe and clear the cache on disk."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +13,8 @@ from tenure.plan import archive
 
 @dataclass(frozen=True)
 class CachedModel:
+    """A model in the cache."""
+
     name: str  # the path that it was first loaded from, or else the name of its graph
     nbytes: int
     plans: int
@@ -21,15 +23,17 @@ class CachedModel:
 
 @dataclass(frozen=True)
 class CacheInfo:
+    """The place, size and contents of the cache."""
+
     folder: Path
-    in_use: bool  # not so if others can write to the folder
-    limit: int  # bytes
-    nbytes: int  # with the kernels that models share
+    in_use: bool  # False if other users can write to the folder
+    limit: int  # in bytes
+    nbytes: int  # the total, including the kernels that models share
     models: tuple[CachedModel, ...]  # the most recently used first
 
 
 def cache_info() -> CacheInfo | None:
-    """What the cache holds, or None if it is turned off."""
+    """Describe the cache, or return None if it is turned off."""
     if (folder := configured()) is None:
         return None
     items = folder.items()

@@ -1,4 +1,4 @@
-"""A context: devices, providers and a function library, for sessions and eager tensors."""
+"""`Context`, which owns devices and providers, and makes eager tensors."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 
 
 class Context:
-    """Its sessions and tensors keep it alive. Closing it closes its sessions first.
+    """The devices, providers and functions that sessions and eager tensors share.
 
+    Its sessions and tensors keep a context alive. Closing it closes its sessions first.
     An operator copies an input from another device by itself if `copy_policy` is "silent", and
     refuses it if that is "explicit".
     """
@@ -56,7 +57,7 @@ class Context:
 
     @property
     def functions(self) -> FunctionLibrary:
-        """Changes reach `call`, and sessions that load afterwards."""
+        """The function library. Changes to it reach `call`, and sessions that load afterwards."""
         return self._functions
 
     @property
@@ -66,7 +67,7 @@ class Context:
     def tensor(
         self, data: Any, device: str | Device | None = None, dtype: DTypeLike | None = None
     ) -> Tensor:
-        """A copy of an array, of nested lists, or of anything that has `__dlpack__`."""
+        """Make a tensor from a copy of an array, nested lists, or anything with `__dlpack__`."""
         return self._dispatcher.place(data, device, None if dtype is None else np.dtype(dtype))
 
     def call(self, name: "Name", /, *inputs: Any, **keywords: Any) -> list[Tensor]:
@@ -83,7 +84,7 @@ class Context:
         return self._dispatcher.call(callee, functions, inputs, keywords)
 
     def group(self, devices: Sequence[str | Device] | None = None) -> Group:
-        """These CPU devices in this order, or all of them."""
+        """Make a group for collectives, of these CPU devices in this order, or of them all."""
         with self.resources.owner.lease():
             members = self.resources.cpus if devices is None else map(self.resources.find, devices)
             return Group(self._dispatcher, [*members])

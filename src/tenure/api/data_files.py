@@ -1,19 +1,19 @@
-"""The files that must travel with a model."""
+"""Lists the external data files of a model."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
+from tenure.core.system.files import StrPath
 from tenure.core.system.imports import atomic_import
 
-_KEY = b"location"  # which every external tensor has
+_KEY = b"location"  # every external tensor has this key
 _BLOCK_BYTES = 1 << 20
 
 
-def data_files(model: str | os.PathLike[str]) -> list[str]:
+def data_files(model: StrPath) -> list[str]:
     """The external data files that an ONNX file names, relative to its folder. None is opened."""
     path = Path(model)
-    with suppress(OSError):  # which parsing explains
+    with suppress(OSError):  # parsing reports the problem more clearly
         if not _has_key(path):
             return []  # without importing `onnx`
     with atomic_import():

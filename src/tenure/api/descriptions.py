@@ -20,7 +20,7 @@ class NodeArg:
 
 
 def node_args(ports: Sequence[Port]) -> list[NodeArg]:
-    """Only a tensor, or an optional one, has a shape."""
+    """Describe the ports. Only a tensor, or an optional one, has a shape."""
     return [
         NodeArg(port.name, port.type, [] if "seq(" in port.type else list(port.shape or ()))
         for port in ports

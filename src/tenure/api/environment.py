@@ -28,22 +28,22 @@ def set_seed(seed: int) -> NoReturn:
 
 
 def set_default_logger_severity(severity: int) -> None:
-    """No effect: the logger `tenure` is configured through `logging`."""
+    """Do nothing, since `logging` configures the logger `tenure`."""
 
 
 def set_default_logger_verbosity(verbosity: int) -> None:
-    """No effect: the logger `tenure` is configured through `logging`."""
+    """Do nothing, since `logging` configures the logger `tenure`."""
 
 
 def disable_telemetry_events() -> None:
-    """No effect: Tenure has no telemetry."""
+    """Do nothing, since Tenure has no telemetry."""
 
 
 def enable_telemetry_events() -> None:
-    """No effect: Tenure has no telemetry."""
+    """Do nothing, since Tenure has no telemetry."""
 
 
 def preload_dlls(
     cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
 ) -> None:
-    """No effect: PyTorch loads the libraries that the CUDA provider needs."""
+    """Do nothing, since PyTorch loads the libraries that the CUDA provider needs."""

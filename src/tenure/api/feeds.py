@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tenure.api.values import OrtValue
+from tenure.core import dlpack
 from tenure.core.containers import MapOf, OptionalOf, SequenceOf, ValueType, type_name
 from tenure.core.dtypes import STRING, TYPE_NAMES, Array, DType
 from tenure.core.errors import InvalidArgument, MissingInput
@@ -15,22 +16,23 @@ from tenure.engine.accelerators import shared_on_device
 from tenure.plan.device_memory import DeviceArray
 from tenure.plan.source import Port, Source
 
-_READY = 0x101  # NumPy's flags for row-major and aligned
+_DENSE = 0x101  # NumPy's flags for row-major and aligned
 
 
 class FeedChecker:
+    """Checks the feeds of one model's runs."""
+
     def __init__(self, source: Source, *, is_unsplit: bool = False) -> None:
-        """Batches are cut and sent on the host, so feeds stay on a device only if unsplit."""
-        self.is_unsplit = is_unsplit
+        self.is_unsplit = is_unsplit  # only then may feeds stay on a GPU, since the host splits
         self._ports = {port.name: port for port in (*source.inputs, *source.overridable)}
         self._omitted = {p.name: None for p in source.inputs if isinstance(p.container, OptionalOf)}
         self._required = [port.name for port in source.inputs if port.name not in self._omitted]
-        self._rank_varies = [p.name for p in source.inputs if p.shape is None and not p.container]
-        self._rank_varies += [port.name for port in source.overridable]
+        unranked = [port for port in source.inputs if port.shape is None and not port.container]
+        self.of_varying_rank = [port.name for port in (*unranked, *source.overridable)]
         self._last: list[tuple[str, DType, tuple[int, ...]]] | None = None
 
     def check(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """Containers are made anew, and an optional input that is omitted is fed None."""
+        """Check and convert the feeds. Containers are copied, and an omitted optional is None."""
         if type(feeds) is dict and (arrays := self._like_the_last(feeds)) is not None:
             return arrays
         if not isinstance(feeds, Mapping):
@@ -61,7 +63,7 @@ class FeedChecker:
         return checked
 
     def _like_the_last(self, feeds: dict[str, Any]) -> dict[str, Array] | None:
-        """Plain arrays of the shapes that passed last time need little checking."""
+        """The fast path of `check`, for plain arrays with the types and shapes of the last run."""
         last, arrays = self._last, {}
         if last is None or len(feeds) != len(last):
             return None
@@ -69,14 +71,13 @@ class FeedChecker:
             if type(feed := feeds.get(name)) is not np.ndarray:
                 return None
             array = arrays[name] = feed.view()
-            if array.dtype is not dtype or array.shape != shape or ~array.flags.num & _READY:
+            if array.dtype is not dtype or array.shape != shape or ~array.flags.num & _DENSE:
                 return None
         return arrays
 
     def ranks(self, feeds: Mapping[str, Any]) -> tuple[tuple[str, int], ...]:
-        """What the plan has to know of checked feeds, beyond what the model declares."""
-        varying = self._rank_varies
-        return tuple((n, feeds[n].ndim) for n in varying if n in feeds) if varying else ()
+        """The ranks of those checked feeds whose rank the model does not fix."""
+        return tuple((name, feeds[name].ndim) for name in self.of_varying_rank if name in feeds)
 
 
 def _as_value(name: str, type_: ValueType, feed: Any) -> Any:
@@ -100,7 +101,7 @@ def _as_value(name: str, type_: ValueType, feed: Any) -> Any:
 
 
 def _as_map(name: str, type_: MapOf, feed: Mapping[Any, Any]) -> dict[Any, Any]:
-    """As in onnxruntime, keys and scalar values are Python's own."""
+    """Convert a map. As in onnxruntime, its keys and scalar values become Python objects."""
 
     def entry(key: Any, given: Any) -> Any:
         plain = given.item() if isinstance(given, np.generic) else given
@@ -139,8 +140,9 @@ def _check_dtype(name: str, given: DType, declared: DType) -> None:
 def _as_array(name: str, dtype: DType, feed: Any) -> Array:
     if type(feed) is not np.ndarray:
         try:  # as in onnxruntime, lists take the declared dtype, and arrays keep theirs
-            feed = np.asarray(feed, None if hasattr(feed, "__array__") else dtype)
-        except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+            is_typed = hasattr(feed, "__array__") or hasattr(feed, "__dlpack__")
+            feed = dlpack.asarray(feed) if is_typed else np.asarray(feed, dtype)
+        except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
             raise InvalidArgument(f"input {name!r} is not a {TYPE_NAMES[dtype]}: {error}") from None
     if dtype == STRING and feed.dtype.kind in "OUST":
         return _as_strings(name, feed)

@@ -1,4 +1,4 @@
-"""The function library, as users see it."""
+"""`FunctionLibrary`: the ONNX functions of a context or a session."""
 
 from __future__ import annotations
 
@@ -31,17 +31,15 @@ class FunctionLibrary:
 
     @naming_exhaustion("the update")
     def add(self, *functions: FunctionProto | FunctionLibrary) -> None:
-        """Add all of them or none. One that is there already is skipped."""
+        """Add all the functions, or none. Any that the library already has is skipped."""
         with atomic_import():
             from tenure.frontends.onnx.functions import define
 
-        new = [
-            definition
+        groups = (
+            f.snapshot().values() if isinstance(f, FunctionLibrary) else [define(f)]
             for f in functions
-            for definition in (
-                f.snapshot().values() if isinstance(f, FunctionLibrary) else [define(f)]
-            )
-        ]
+        )
+        new = [*itertools.chain.from_iterable(groups)]
         self._change(lambda library: with_added(library, new))
 
     @naming_exhaustion("the update")
@@ -66,13 +64,13 @@ class FunctionLibrary:
         return None if definition is None else to_proto(definition)
 
     def copy(self, *roots: Name) -> FunctionLibrary:
-        """An independent library: all of this one, or the named functions and all they call."""
+        """Copy the whole library, or the named functions and all that they call."""
         library, now = FunctionLibrary(), self.snapshot()
         library._definitions = reachable(now, map(identify, roots)) if roots else now
         return library
 
     def unique_name(self, prefix: str) -> str:
-        """The prefix with the lowest number that is free just now. It is not reserved."""
+        """A free name: the prefix and the lowest unused number. The name is not reserved."""
         return next(name for n in itertools.count() if (name := f"{prefix}{n}") not in self)
 
     def __contains__(self, name: Name) -> bool:
@@ -88,7 +86,7 @@ class FunctionLibrary:
         return f"FunctionLibrary({list(self)})"
 
     def snapshot(self) -> Definitions:
-        """For Tenure's own use."""
+        """The current definitions, which never change. This is for Tenure's own use."""
         return self._definitions
 
     def _change(self, change: Change) -> None:
@@ -97,7 +95,7 @@ class FunctionLibrary:
 
 
 class BoundLibrary(FunctionLibrary):
-    """A library whose contents live elsewhere: in the current version of a session."""
+    """A library that reads and changes the functions of a session's current version."""
 
     def __init__(self, read: Callable[[], Definitions], change: Callable[[Change], None]) -> None:
         self._read = read
@@ -113,8 +111,6 @@ class BoundLibrary(FunctionLibrary):
 def identify(name: Name) -> FunctionId:
     if isinstance(name, str):
         return FunctionId.parse(name)
-    return (
-        FunctionId(*name)
-        if isinstance(name, tuple)
-        else FunctionId(name.domain, name.name, name.overload)
-    )
+    if isinstance(name, tuple):
+        return FunctionId(*name)
+    return FunctionId(name.domain, name.name, name.overload)

@@ -1,8 +1,7 @@
-"""The life of a loaded model: it opens, runs, changes and closes."""
+"""The state behind a session, and the operations that load, run, update and close it."""
 
 import copy
 import logging
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from tenure.api.context import Context
 from tenure.api.feeds import FeedChecker
-from tenure.api.functions import BoundLibrary, Change, FunctionLibrary
+from tenure.api.functions import Change
 from tenure.api.settings import Settings
 from tenure.api.values import OrtValue
 from tenure.core.budget import limited_to
@@ -19,14 +18,14 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.errors import EPFail
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.locks import ProcessLock
-from tenure.core.ownership import Owner
+from tenure.core.ownership import Lease, Owner
 from tenure.core.system import memory
 from tenure.distributed.device_group import Participant
-from tenure.engine import weight_updates as weight_files
-from tenure.engine.background_runs import Background
+from tenure.engine import weight_updates
+from tenure.engine.background_runs import BackgroundRuns
 from tenure.engine.plan_cache import PlanCache
 from tenure.engine.profiling import Profile
-from tenure.engine.provider_choice import CPU_ONLY, ProviderChoice
+from tenure.engine.provider_choice import CPU_ONLY, ProviderChoice, warn_of_fallback
 from tenure.engine.resources import Resources
 from tenure.engine.runner import Runner
 from tenure.plan.source import Source
@@ -42,10 +41,7 @@ _log = logging.getLogger("tenure")
 
 
 class LoadedModel:
-    """All the state of an `InferenceSession`, whose methods say what these do.
-
-    It is an object of its own so that a subclass of the session is free to use any name.
-    """
+    """The state of an `InferenceSession`, kept apart so that subclasses can use any name."""
 
     enable_fallback = False  # whether to move to the CPU when a provider fails in a run
 
@@ -69,7 +65,7 @@ class LoadedModel:
             on_failure.pop_all()
 
     def _load(self, read: Callable[[PlanCache], Source], owner: Owner) -> None:
-        owner.own(None, lambda _: memory.return_heap())
+        owner.own(None, lambda _: memory.return_heap())  # after all else has been released
         _log.info("reading the model")
         plan_cache = PlanCache(owner, self)
         with limited_to(self.settings.memory_limit):
@@ -78,60 +74,31 @@ class LoadedModel:
         self.feeds = FeedChecker(
             source, is_unsplit=setup.backend is None and len(setup.devices) == 1
         )
-        self.weights = weight_files.describe(source)
+        self.weights = weight_updates.describe(source)
         self.inputs, self.overridable = source.inputs, source.overridable
         self.outputs, self.metadata = source.outputs, source.metadata
         self.output_names = tuple(port.name for port in source.outputs)
+        self._output_types = {port.name: port.type for port in source.outputs}
         self.runner = Runner(source, setup, owner)
-        self._background = Background(owner, threads=max(2, setup.limits.threads))
+        self.background = BackgroundRuns(owner, threads=max(2, setup.limits.threads))
         if self.profile:
             owner.own(self.profile, Profile.end_with_session)
 
-    def run(self, output_names: Names, input_feed: Feeds, cancellation: Cancellation) -> list[Any]:
+    def run(self, names: Names, given: Feeds, cancellation: Cancellation) -> list[Any]:
         runner = self.runner
         try:
-            with runner.owner.lease(cancellation):
+            with Lease(runner.owner, cancellation):
                 if runner.current.has_peers:
-                    return self._prepare(output_names, input_feed, cancellation)()
-                feeds = self.feeds.check(input_feed)
-                fetches = self._fetches(output_names)
+                    return self.prepare(names, given, cancellation)()
+                feeds = self.feeds.check(given)
+                fetches = self.output_names if names is None else self.fetches(names)
                 return self._execute(fetches, feeds, cancellation)
         except (MemoryError, OSError):
-            with naming_exhaustion("the run"):  # only now, since it would slow a small run
+            with naming_exhaustion("the run"):  # entered only on failure, to keep small runs fast
                 raise
 
-    async def arun(
-        self, output_names: Names, input_feed: Feeds, cancellation: Cancellation
-    ) -> list[Any]:
-        work = self._prepare(output_names, input_feed, cancellation)
-        return await self._background.wait_for(work, cancellation)
-
-    def run_async(
-        self,
-        output_names: Names,
-        input_feed: Feeds,
-        callback: Callable[[list[Any], Any, str], object],
-        user_data: Any,
-        cancellation: Cancellation,
-    ) -> None:
-        work = self._prepare(output_names, input_feed, cancellation, copies=True)
-
-        def run_and_report(work: Callable[[], list[Any]]) -> None:
-            try:
-                results, problem = work(), ""
-            except Exception as error:
-                results, problem = [], str(error)
-            try:
-                callback(results, user_data, problem)
-            except Exception:
-                _log.exception("the callback of run_async failed")
-
-        self._background.submit(work, cancellation, through=run_and_report)
-
-    def run_for_values(self, names: Names, feeds: Feeds, stop: Cancellation) -> list[OrtValue]:
-        declared = {port.name: port.type for port in self.outputs}
-        results = zip(self.run(names, feeds, stop), self._fetches(names), strict=True)
-        return [OrtValue(result, declared.get(name, "")) for result, name in results]
+    def ort_value(self, name: str, result: Any) -> OrtValue:
+        return OrtValue(result, self._output_types.get(name, ""))
 
     @property
     def plan(self) -> Plan:
@@ -140,19 +107,15 @@ class LoadedModel:
     def update_weights(self, weights: "Mapping[str, Any] | Model") -> None:
         with self.runner.owner.lease(), naming_exhaustion("the update"):
             if isinstance(weights, Mapping):
-                arrays = weight_files.from_mapping(weights, self.weights)
+                arrays = weight_updates.from_mapping(weights, self.weights)
                 self.runner.update_weights(lambda _: arrays)
             else:
-                self.runner.update_weights(partial(weight_files.from_file, weights))
+                self.runner.update_weights(partial(weight_updates.from_file, weights))
                 memory.return_heap()
 
-    def functions(self) -> FunctionLibrary:
-
-        def commit(change: Change) -> None:
-            with self.runner.owner.lease():
-                self.runner.change_functions(change)
-
-        return BoundLibrary(lambda: self.runner.current.functions, commit)
+    def change_functions(self, change: Change) -> None:
+        with self.runner.owner.lease():
+            self.runner.change_functions(change)
 
     def set_providers(self, chosen: ProviderChoice) -> None:
         with self.runner.owner.lease(), self._switching.held(), naming_exhaustion("the switch"):
@@ -162,18 +125,20 @@ class LoadedModel:
     def close(self, *, cancel: bool = False) -> None:
         self._outermost.close(cancel=cancel)
 
-    def _prepare(
+    def prepare(
         self, names: Names, given: Feeds, cancellation: Cancellation, *, copies: bool = False
     ) -> Callable[[], list[Any]]:
-        """A run to be made later. It takes its turn among peers now, so even bad feeds count."""
+        """Check a run now, and return the function that performs it.
+
+        The run takes its turn in any collectives first, so that bad feeds use up the turn too.
+        """
         runner = self.runner
         with runner.owner.lease(), ExitStack() as turn, naming_exhaustion("the run"):
-            participant = (
-                turn.enter_context(runner.take_turn()) if runner.current.has_peers else None
-            )
+            has_peers = runner.current.has_peers
+            participant = turn.enter_context(runner.take_turn()) if has_peers else None
             feeds = self.feeds.check(given)
             feeds = copy.deepcopy(feeds) if copies else feeds
-            fetches = self._fetches(names)
+            fetches = self.fetches(names)
             rest_of_turn = turn.pop_all()
 
         def work() -> list[Any]:
@@ -190,30 +155,24 @@ class LoadedModel:
         stop: Cancellation,
         participant: Participant | None = None,
     ) -> list[Any]:
-        runner, ranks, profile = self.runner, self.feeds.ranks(feeds), self.profile
-        providers = self.settings.providers
+        runner, settings, profile = self.runner, self.settings, self.profile
+        ranks = self.feeds.ranks(feeds) if self.feeds.of_varying_rank else ()
         try:
             if profile is None or not profile.is_recording:
                 return runner.run(fetches, feeds, ranks, stop, participant)
             with profile.span("model_run"):
                 return runner.run(fetches, feeds, ranks, stop, participant)
         except EPFail as error:
-            if (
-                not self.enable_fallback or providers == CPU_ONLY or participant
-            ):  # peers would not retry
+            # A run with peers is not retried, since they would not retry with it.
+            if not self.enable_fallback or settings.providers == CPU_ONLY or participant:
                 raise
-            announce_fallback(error)
+            warn_of_fallback(error)
         self.set_providers(CPU_ONLY)
         return self._execute(fetches, feeds, stop)
 
-    def _fetches(self, names: Names) -> tuple[str, ...]:
+    def fetches(self, names: Names) -> tuple[str, ...]:
         if isinstance(names, str):
             raise TypeError(f"output_names is a list of names: try [{names!r}]")
         if not names:
             return self.output_names
         return names if isinstance(names, tuple) else tuple(names)
-
-
-def announce_fallback(error: Exception) -> None:
-    message = f"falling back to {[*CPU_ONLY]}, since the providers asked for failed: {error}"
-    warnings.warn(message, RuntimeWarning, stacklevel=3)

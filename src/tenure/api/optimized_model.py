@@ -1,6 +1,5 @@
 """Honours `SessionOptions.optimized_model_filepath`: writes the loaded model as an ONNX file."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from tenure.api.options import SessionOptions
 from tenure.core import errors
 from tenure.core.errors import Fail, InvalidArgument
 from tenure.core.exhaustion import naming_exhaustion
-from tenure.core.system.files import is_on_disk
+from tenure.core.system.files import as_path, is_on_disk, is_path
 from tenure.core.system.imports import atomic_import
 from tenure.plan.source import Source
 
@@ -77,7 +76,7 @@ def _files_of(model: object, options: SessionOptions) -> list[Path]:
     with atomic_import():
         from tenure.frontends.onnx.data_files import external_locations
 
-    files = [Path(os.fsdecode(model))] if isinstance(model, str | os.PathLike) else []
+    files = [as_path(model)] if is_path(model) else []
     if not all(map(is_on_disk, files)):  # a pipe cannot be read again
         return []
     if folder := options.data_folder or (files and files[0].parent):

@@ -27,6 +27,8 @@ _REFUSED_ENTRIES = {
 
 
 class GraphOptimizationLevel(enum.IntEnum):
+    """How far to optimise. All levels but `ORT_DISABLE_ALL` mean the same."""
+
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -35,19 +37,30 @@ class GraphOptimizationLevel(enum.IntEnum):
 
 
 class ExecutionMode(enum.IntEnum):
+    """onnxruntime's choice of scheduler, which has no effect."""
+
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
 class ExecutionOrder(enum.IntEnum):
+    """onnxruntime's choice of node order, which has no effect."""
+
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
 
 
+_ENUMS = {
+    "graph_optimization_level": GraphOptimizationLevel,
+    "execution_mode": ExecutionMode,
+    "execution_order": ExecutionOrder,
+}
+
+
 @dataclass(kw_only=True, slots=True)
 class SessionOptions:
-    """A session takes a copy, so later changes do not reach it."""
+    """The options of a session, which copies them, so that later changes do not reach it."""
 
     intra_op_num_threads: int = 0
     graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -81,7 +94,7 @@ class SessionOptions:
         return _entry(self._entries, key)
 
     def add_provider(self, name: str, options: Mapping[str, str]) -> None:
-        """For sessions that are given no list of providers."""
+        """Add a provider, for sessions that are given no list of providers."""
         self._providers[name] = dict(options)
 
     def has_providers(self) -> bool:
@@ -115,11 +128,11 @@ class SessionOptions:
         )
 
     def __copy__(self) -> Self:
-        """It shares only the arrays."""
-        twin = type(self)()
+        """A copy that shares only the arrays."""
+        duplicate = type(self)()
         for name in (member.name for member in fields(self)):
-            setattr(twin, name, copy.copy(getattr(self, name)))
-        return twin
+            setattr(duplicate, name, copy.copy(getattr(self, name)))
+        return duplicate
 
     # The rest is Tenure's own: what a session reads from its options.
 
@@ -159,11 +172,17 @@ class SessionOptions:
         """Whether a model that came from no file may be written to the cache."""
         return self._entries.get("tenure.cache_in_memory_models") == "1"
 
-    def without_weights(self) -> Self:
-        """A copy that lacks the weights and files that were supplied for the load."""
-        twin = copy.copy(self)
-        twin._shared_weights, twin._external_weights, twin._files = {}, {}, {}
-        return twin
+    def to_plain(self) -> dict[str, Any]:
+        """The fields as built-in types, less the arrays, which the load has taken in."""
+        plain = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}  # arrays have none
+        return plain | {name: int(plain[name]) for name in _ENUMS}
+
+    @classmethod
+    def from_plain(cls, plain: Mapping[str, Any]) -> Self:
+        options = cls()
+        for name, value in plain.items():
+            setattr(options, name, _ENUMS[name](value) if name in _ENUMS else value)
+        return options
 
     def validate(self) -> None:
         """Raise if a session cannot honour these options."""
@@ -179,7 +198,7 @@ class SessionOptions:
 
 @dataclass(kw_only=True, slots=True)
 class RunOptions:
-    """Setting `terminate`, from any thread, stops the runs that were given these options."""
+    """The options of a run. Setting `terminate`, from any thread, stops the runs that use it."""
 
     terminate: bool = False
     only_execute_path_to_fetches: bool = False

@@ -1,8 +1,8 @@
 """onnxruntime's `InferenceSession`, with what Tenure adds to it."""
 
 import copy
+import logging
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 from tenure.api.binding import IOBinding
 from tenure.api.context import Context
 from tenure.api.descriptions import NodeArg, node_args, with_inference
-from tenure.api.functions import FunctionLibrary
-from tenure.api.loaded_model import Feeds, LoadedModel, Names, announce_fallback
+from tenure.api.functions import BoundLibrary, FunctionLibrary
+from tenure.api.loaded_model import Feeds, LoadedModel, Names
 from tenure.api.opening import open_model, open_pickled
 from tenure.api.optimized_model import save_optimized_model
 from tenure.api.options import RunOptions, SessionOptions
@@ -23,6 +23,7 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.errors import EPFail, InvalidArgument
 from tenure.core.lazy import overridable
+from tenure.core.system.files import is_path
 from tenure.core.system.imports import atomic_import
 from tenure.engine.plan_cache import PlanCache
 from tenure.engine.provider_choice import (
@@ -31,6 +32,7 @@ from tenure.engine.provider_choice import (
     ProviderChoice,
     ProviderList,
     choose_providers,
+    warn_of_fallback,
 )
 from tenure.engine.weight_updates import WeightInfo
 from tenure.plan.source import ModelMetadata, Source
@@ -42,14 +44,16 @@ if TYPE_CHECKING:
 
 _PICKLE_FORMAT = 1
 
+_log = logging.getLogger("tenure")
+
 
 class InferenceSession:
     """A loaded model. Any number of threads may run it at once.
 
     `close`, or the end of a `with` block, gives its memory back. So does dropping it.
 
-    Without a `context`, it has one of its own. It runs on the first of `devices`, which are all
-    the context's by default, unless `split` or the model's own annotations spread it over them.
+    A session that is given no `context` makes its own. It runs on the first of `devices` (by
+    default, all of the context's), unless `split` or the model's annotations spread it over them.
     """
 
     def __init__(
@@ -71,11 +75,10 @@ class InferenceSession:
         if not isinstance(sess_options, SessionOptions | None):
             raise TypeError(f"sess_options must be a SessionOptions, not {type(sess_options)}")
         options = sess_options or SessionOptions()
-        is_path = isinstance(path_or_bytes, str | os.PathLike)
-        self._model_path = str(path_or_bytes) if is_path else None
+        self._model_path = str(path_or_bytes) if is_path(path_or_bytes) else None
         library = context.functions.snapshot() if context else {}
-        read = partial(open_model, path_or_bytes, options, library, memory_limit)
-        settings = Settings.of(options, CPU_ONLY, memory_limit, context, devices, split)
+        settings = Settings.of(options, memory_limit, context, devices, split)
+        read = partial(open_model, path_or_bytes, settings, library)
         providers = providers or options.added_providers
 
         def choose() -> ProviderChoice:
@@ -103,7 +106,8 @@ class InferenceSession:
 
         Any value of the model's main graph can be named. `timeout` is in seconds.
         """
-        return self.loaded_model.run(output_names, input_feed, _cancellation(timeout, run_options))
+        stop = Cancellation(timeout) if run_options is None else _cancellation(timeout, run_options)
+        return self.loaded_model.run(output_names, input_feed, stop)
 
     async def arun(
         self,
@@ -113,10 +117,11 @@ class InferenceSession:
         *,
         timeout: float | None = None,
     ) -> list[Any]:
-        """`run`, on another thread. Cancelling the task cancels the run, and waits for its end."""
-        # With a deadline, however far, its planning outlives a task that is cancelled.
+        """Run on another thread. Cancelling the task cancels the run, and waits for its end."""
+        # Any deadline moves planning to the background, where a cancelled task does not undo it.
         cancellation = _cancellation(math.inf if timeout is None else timeout, run_options)
-        return await self.loaded_model.arun(output_names, input_feed, cancellation)
+        work = self.loaded_model.prepare(output_names, input_feed, cancellation)
+        return await self.loaded_model.background.wait_for(work, cancellation)
 
     def run_async(
         self,
@@ -126,13 +131,25 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        """Return at once. Another thread calls `callback(results, user_data, error)`.
+        """Start a run on another thread, which then calls `callback(results, user_data, error)`.
 
         `error` is "" on success, and otherwise `results` is empty. The feeds are copied, and the
         session stays open until the callback has returned.
         """
         cancellation = _cancellation(None, run_options)
-        self.loaded_model.run_async(output_names, input_feed, callback, user_data, cancellation)
+        work = self.loaded_model.prepare(output_names, input_feed, cancellation, copies=True)
+
+        def run_and_report(work: Callable[[], list[Any]]) -> None:
+            try:
+                results, problem = work(), ""
+            except Exception as error:
+                results, problem = [], str(error)
+            try:
+                callback(results, user_data, problem)
+            except Exception:
+                _log.exception("the callback of run_async failed")
+
+        self.loaded_model.background.submit(work, cancellation, through=run_and_report)
 
     def run_with_ort_values(
         self,
@@ -140,8 +157,9 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
-        cancellation = _cancellation(None, run_options)
-        return self.loaded_model.run_for_values(output_names, input_dict_ort_values, cancellation)
+        model, names = self.loaded_model, self.loaded_model.fetches(output_names)
+        results = model.run(names, input_dict_ort_values, _cancellation(None, run_options))
+        return [*map(model.ort_value, names, results)]
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
@@ -173,15 +191,16 @@ class InferenceSession:
     def update_weights(self, weights: "Mapping[str, Any] | Model") -> None:
         """Replace some or all weights, while runs go on. If this raises, nothing has changed.
 
-        They come as a dict, a .npz or .safetensors file, or another export of the same graph. A
+        `weights` is a dict, a .npz or .safetensors file, or another export of the same graph. A
         run sees wholly the old weights or the new, and the new if it begins after this returns.
         """
         self.loaded_model.update_weights(weights)
 
     @overridable
     def functions(self) -> FunctionLibrary:
-        """The model's own functions, over a copy of its context's from the time of the load."""
-        return self.loaded_model.functions()
+        """The model's functions, and those that its context had when it was loaded."""
+        model = self.loaded_model
+        return BoundLibrary(lambda: model.runner.current.functions, model.change_functions)
 
     def set_providers(
         self,
@@ -203,7 +222,7 @@ class InferenceSession:
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        """Pickles may be stored, so this is ONNX, arrays and built-in types, and is versioned."""
+        """The session as ONNX, arrays and built-in types. Later releases must read this."""
         with atomic_import():
             from tenure.frontends.onnx.load import skeleton_with_functions
 
@@ -223,13 +242,7 @@ class InferenceSession:
             raise InvalidArgument("the session was pickled by a newer release of Tenure")
         self._model_path, falls_back = state["path"], state.get("enable_fallback", True)
         settings = Settings.from_plain(state["settings"])
-        read = partial(
-            open_pickled,
-            state["model"],
-            state["weights"],
-            settings.memory_limit,
-            options=settings.options,
-        )
+        read = partial(open_pickled, state["model"], state["weights"], settings)
         self.loaded_model = _open(read, settings, None, lambda: settings.providers, falls_back)
 
     def get_inputs(self) -> list[NodeArg]:
@@ -293,7 +306,7 @@ def _open(
     except (ValueError, RuntimeError, EPFail) as error:
         if not falls_back or chosen == CPU_ONLY:
             raise
-        announce_fallback(error)
+        warn_of_fallback(error)
         model = LoadedModel(read, replace(settings, providers=CPU_ONLY), context)
     model.enable_fallback = falls_back
     return model

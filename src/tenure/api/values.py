@@ -29,7 +29,7 @@ class Address(int):
 
 
 class OrtValue:
-    """It shares the memory of the tensor that it was made from, and keeps that alive."""
+    """A value for a session. It shares, and keeps alive, the tensor that it was made from."""
 
     __slots__ = ("__weakref__", "_declared", "content")
 
@@ -41,19 +41,19 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> Self:
-        """An array that is not row-major is copied, as is one that goes to a device."""
+        """Wrap an array. It is copied only if it is not row-major, or goes to a device."""
         if not isinstance(numpy_obj, np.ndarray):
             raise BindingFailed(
                 f"an OrtValue is made from an array, not {type(numpy_obj).__name__}"
             )
-        dtype = STRING if numpy_obj.dtype.kind in "UST" else element_dtype(numpy_obj.dtype)
+        dtype = STRING if numpy_obj.dtype.kind in "UST" else _element_dtype(numpy_obj.dtype)
         array = np.asarray(numpy_obj, dtype, order="C").view()
         return cls(placed(array, memory_named(device_type, device_id)))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
         """Read the array's bits as another element type of the same size, such as bfloat16."""
-        array, dtype = cls.ortvalue_from_numpy(data).numpy(), element_dtype(onnx_element_type)
+        array, dtype = cls.ortvalue_from_numpy(data).numpy(), _element_dtype(onnx_element_type)
         if array.dtype != dtype:
             _check_plain(array.dtype, dtype)
             if array.itemsize != dtype.itemsize:
@@ -69,8 +69,8 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> Self:
-        """Filled with zeros, or with empty strings."""
-        lengths, dtype = _lengths(shape), element_dtype(element_type)
+        """Allocate a tensor of zeros, or of empty strings."""
+        lengths, dtype = _lengths(shape), _element_dtype(element_type)
         afford(lengths, dtype)
         blank = np.full(lengths, "", dtype) if dtype == STRING else np.zeros(lengths, dtype)
         return cls.ortvalue_from_numpy(blank, device_type, device_id)
@@ -96,7 +96,7 @@ class OrtValue:
         return self.content if isinstance(self.content, DeviceArray) else None
 
     def numpy(self) -> Array:
-        """A view, or a copy of a tensor that is on a device."""
+        """The tensor as an array: a view, or a copy if it is on a device."""
         return np.asarray(self.tensor).view()
 
     def shape(self) -> list[int]:
@@ -110,7 +110,7 @@ class OrtValue:
         return self._declared
 
     def element_type(self) -> int:
-        """Its number in `onnx.TensorProto`."""
+        """The element type, as a number in `onnx.TensorProto`."""
         name = self.data_type()
         for dtype, tensor in TYPE_NAMES.items():
             if name in (tensor, f"seq({tensor})"):
@@ -144,7 +144,7 @@ class OrtValue:
         return False
 
     def update_inplace(self, data: Array | OrtValue) -> None:
-        """Copy in as many elements of the same type, in any shape."""
+        """Overwrite the tensor with data of the same type and size, in any shape."""
         old, new = self.tensor, data.tensor if isinstance(data, OrtValue) else np.asarray(data)
         if (new.dtype, new.size) != (old.dtype, old.size):
             raise BindingFailed(
@@ -170,8 +170,8 @@ class OrtValue:
 def at_address(
     address: int, element_type: DTypeLike | int, shape: Sequence[int], memory: DeviceMemory | None
 ) -> OrtValue:
-    """The caller keeps that memory alive, unless the address came from `OrtValue.data_ptr`."""
-    lengths, dtype = _lengths(shape), element_dtype(element_type)
+    """Wrap a buffer. The caller keeps it alive, unless its address is from `OrtValue.data_ptr`."""
+    lengths, dtype = _lengths(shape), _element_dtype(element_type)
     _check_plain(dtype)
     size = math.prod(lengths) * dtype.itemsize
     owner = address.owner if isinstance(address, Address) else None
@@ -206,7 +206,7 @@ def _check_owner(
 
 
 def placed(content: Any, memory: DeviceMemory | None) -> Any:
-    """In that memory or, for None, in the host's. It is copied only if it is elsewhere."""
+    """Move a value to a device's memory, or for None the host's, unless it is there already."""
     if memory is None:
         return content.numpy() if isinstance(content, DeviceArray) else content
     if not isinstance(content, np.ndarray | DeviceArray):
@@ -220,8 +220,8 @@ def _check_held(dtype: DType, memory: DeviceMemory) -> None:
         raise BindingFailed(f"a {TYPE_NAMES[dtype]} cannot be kept on {memory.kind.label!r}")
 
 
-def element_dtype(element_type: Any) -> DType:
-    """From a NumPy type, or a number in `onnx.TensorProto`."""
+def _element_dtype(element_type: Any) -> DType:
+    """The dtype for a NumPy type, or for a number in `onnx.TensorProto`."""
     if isinstance(element_type, int):
         dtype = BY_CODE.get(element_type)
     else:

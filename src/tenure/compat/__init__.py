@@ -5,7 +5,6 @@ The folder `path` holds a package of that name. It goes first on `sys.path`, whi
 until it imports the package, and a user's `sitecustomize` is left alone.
 """
 
-import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -14,7 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tenure.compat.tools import find_tool, forget_installed_package
+from tenure.core.system.files import PATH_SEPARATOR
 from tenure.core.system.imports import atomic_import
+from tenure.core.system.process import environment
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution, DistributionFinder
@@ -25,7 +26,7 @@ _PATH = str(_HERE / "path")
 
 
 def replace_onnxruntime() -> None:
-    """From now on, in this process and its children. Call it before importing a library."""
+    """Make `import onnxruntime` give Tenure, here and in child processes. Call this first."""
     present = getattr(sys.modules.get(_NAME), "__file__", None)
     if present and not Path(present).is_relative_to(_PATH):
         warnings.warn(
@@ -39,8 +40,8 @@ def replace_onnxruntime() -> None:
         sys.meta_path.insert(0, _Finder)
     if _PATH not in sys.path[:1]:
         sys.path.insert(0, _PATH)
-    inherited = os.environ["PYTHONPATH"].split(os.pathsep) if os.environ.get("PYTHONPATH") else []
-    os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([_PATH, *inherited]))
+    inherited = text.split(PATH_SEPARATOR) if (text := environment.get("PYTHONPATH")) else []
+    environment["PYTHONPATH"] = PATH_SEPARATOR.join(dict.fromkeys([_PATH, *inherited]))
 
 
 class _Finder:

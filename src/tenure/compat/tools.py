@@ -3,7 +3,6 @@
 The tools are Python that imports `onnxruntime` for its sessions, so they run on Tenure.
 """
 
-import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
@@ -12,6 +11,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from tenure.core.system.imports import atomic_import
+from tenure.core.system.process import environment
 
 _SUBPACKAGES = ("datasets", "quantization", "tools", "transformers")
 _FALLBACKS = Path(__file__).absolute().with_name("fallbacks")
@@ -39,7 +39,7 @@ def native_helper(name: str) -> Any:
 
 
 def forget_installed_package() -> None:
-    """Undo its import. The extension module is kept, since a process can load it only once."""
+    """Undo the import of onnxruntime, but keep its extension module, which loads only once."""
     if extension := sys.modules.get("onnxruntime.capi.onnxruntime_pybind11_state"):
         sys.modules[_EXTENSION] = extension
     for name in [name for name in [*sys.modules] if name.partition(".")[0] == "onnxruntime"]:
@@ -55,7 +55,7 @@ def refuse_tool(name: str) -> NoReturn:
 
 
 class _MissingTool(SourceFileLoader):
-    """Refuses the import. A finder that raised would break `importlib.util.find_spec` too."""
+    """A loader that refuses the import. Raising in the finder would break `find_spec` too."""
 
     def exec_module(self, module: ModuleType) -> NoReturn:
         refuse_tool(self.name)
@@ -76,7 +76,7 @@ def _installed_extension() -> ModuleType | None:
     if not spec or not spec.loader:
         return None
     # It reports to Microsoft as it loads, and `disable_telemetry_events` does not reach it.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    environment.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with atomic_import():
         extension = module_from_spec(spec)
         spec.loader.exec_module(extension)

@@ -1,4 +1,4 @@
-"""Runs a session's plan beside the reference operators, and finds where the two part."""
+"""Runs a session's plan beside the reference operators, and finds where they first differ."""
 
 import copy
 import logging
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from tenure.graph.outline import Computed
 
 _log = logging.getLogger("tenure")
-_MAX_FIXED_SIZE = 64  # in elements
+_MAX_FIXED_ELEMENTS = 64
 _AMPLIFIED = (
     "every node is right for its own inputs, but the quantised model amplifies their rounding, "
     "so the tolerance allows for that"
@@ -45,6 +45,8 @@ _AMPLIFIED = (
 
 @dataclass(frozen=True)
 class Finding:
+    """The first node that differs from the reference, or that yields NaN or infinity."""
+
     kind: Literal["difference", "NaN", "infinity"]
     node: str
     operator: str
@@ -57,14 +59,14 @@ class Finding:
 
 @dataclass(frozen=True)
 class Report:
-    """A report has `passed` if the outputs agree and are finite, and no value holds NaN."""
+    """The result of `check`: `passed` if the outputs agree and are finite, and nothing is NaN."""
 
     passed: bool
     findings: tuple[Finding, ...]  # the first of each kind, in the order of the graph
-    values: int  # how many were compared
-    difference: float  # of the outputs
+    values: int  # how many values were compared
+    difference: float  # between the outputs and the reference's
     tolerance: float
-    notes: tuple[str, ...] = ()  # that explain the verdict
+    notes: tuple[str, ...] = ()  # remarks that explain the verdict
 
     @property
     def verdict(self) -> str:
@@ -107,7 +109,7 @@ def check(
     names = [value.name for value in values]
 
     _log.info("running the reference operators")
-    with _twin(model, source, reference=True) as reference:
+    with _copy_of(model, source, reference=True) as reference:
         expected = _fetch(reference, [*names, *outputs], feeds)
         varying = [value.name for value in values if value.may_vary]
         again = _fetch(reference, [*varying, *outputs] if varying else [], feeds)
@@ -116,12 +118,12 @@ def check(
     drawn = {name: expected[name] for name in varying if name in changed}
     source, limits = with_values_given(source, drawn), Tolerances.of(values, expected, tolerance)
 
-    with _twin(model, source, reference=False) as optimised:
+    with _copy_of(model, source, reference=False) as optimised:
         unfused, fused = (_fetch(optimised, [*inner, *outputs], feeds) for inner in (names, ()))
 
         @cache
         def gaps(hidden: int) -> dict[str, float]:
-            """Fetching a value keeps it from being fused away, so the first few are left alone."""
+            """The differences when the first `hidden` values are not fetched, and so may fuse."""
             found = {0: unfused, len(names): fused}.get(hidden)
             found = found or _fetch(optimised, [*names[hidden:], *outputs], feeds)
             return {name: difference(value, expected[name]) for name, value in found.items()}
@@ -171,10 +173,10 @@ def _node_errors(
 
     values = [value for value in values if value.origin.operator != "Constant"]
     tensors = {v.name: actual[v.name] for v in values if _is_numeric(actual[v.name])}
-    # Small ones may decide shapes, which planning must know.
-    fed = {n: a for n, a in tensors.items() if is_data(a) or a.size > _MAX_FIXED_SIZE}
+    # Small tensors may decide shapes, which planning must know.
+    fed = {n: a for n, a in tensors.items() if is_data(a) or a.size > _MAX_FIXED_ELEMENTS}
     fixed = {name: array for name, array in tensors.items() if name not in fed}
-    with _twin(model, with_values_given(source, fixed, fed), reference=True) as reference:
+    with _copy_of(model, with_values_given(source, fixed, fed), reference=True) as reference:
 
         def recompute(names: Sequence[str], moved: Mapping[str, Array]) -> dict[str, Any]:
             own = {name: recomputed(name) if name in tensors else name for name in names}
@@ -214,8 +216,8 @@ def _compare_with_peer(
     return passed, message
 
 
-def _twin(model: LoadedModel, source: Source, *, reference: bool) -> closing[LoadedModel]:
-    """The plans that a check needs would crowd out the session's own."""
+def _copy_of(model: LoadedModel, source: Source, *, reference: bool) -> closing[LoadedModel]:
+    """Load a copy of the model, since a check's plans would evict the session's own."""
     options = copy.copy(model.settings.options)
     options.enable_profiling = False
     settings = replace(model.settings, options=options, memory_limit=None)

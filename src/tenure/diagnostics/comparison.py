@@ -1,4 +1,4 @@
-"""How far apart two results are."""
+"""Measures the difference between two results."""
 
 import math
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ def difference(actual: Any, expected: Any) -> float:
         return 0.0
     if actual.shape != expected.shape or {actual.dtype.kind, expected.dtype.kind} & {*"OSU"}:
         return math.inf
-    least = float({actual.dtype.kind, expected.dtype.kind} <= {*"iu"})  # float64 may lose it
+    least = float({actual.dtype.kind, expected.dtype.kind} <= {*"iu"})  # float64 may lose a 1
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     actual, expected = actual.astype(wide), expected.astype(wide)
     finite = np.isfinite(actual) & np.isfinite(expected)
@@ -51,7 +51,7 @@ def floats_in(value: Any) -> Iterator[Array]:
 
 
 def is_float(value: Any) -> bool:
-    """Whether it is a floating-point tensor, real or complex."""
+    """Whether a value is a floating-point tensor, real or complex."""
     return isinstance(value, np.ndarray) and (
         value.dtype.kind == "c" or "float" in value.dtype.name
     )

@@ -12,9 +12,9 @@ from tenure.core.errors import InvalidArgument
 from tenure.core.sizes import Atom, Quotient, Size, Symbol, symbols
 from tenure.plan.steps import Guard, NestedStep, Partition, format_message
 
-MAX_LENGTH = 1 << 14  # that is tried for an axis, beyond the sum of the fixed lengths
-MAX_CANDIDATES = 1 << 20  # however long the fixed axes are
-MAX_GROUPS = 32  # of axes that are tried for one guard
+MAX_LENGTH = 1 << 14  # how far the search goes beyond the sum of the fixed lengths
+MAX_CANDIDATES = 1 << 20  # lengths tried, however long the fixed axes are
+MAX_GROUPS = 32  # groups of axes tried for one guard
 
 
 def choose_lengths(
@@ -22,7 +22,7 @@ def choose_lengths(
     shapes: Mapping[str, Sequence[int | str]],
     fixed: Mapping[str, int] | None = None,
 ) -> dict[str, int]:
-    """A length for each axis that `shapes`, the shapes of the inputs, gives a name.
+    """Choose a length for each named axis in `shapes`, the shapes of the inputs.
 
     An axis that is not `fixed` has length 1, or the sum that it is named for, such as "past + 1".
     If the plan's guards ask for another, it has a small, round one that satisfies them. Raises
@@ -67,7 +67,7 @@ def _of_bodies(partition: Partition) -> Iterator[Guard]:
 
 
 class _Move(NamedTuple):
-    """One length for a group of axes. The least move is the best."""
+    """A step of the search: one length for a group of axes. The best move sorts first."""
 
     broken: int  # how many guards fail after it
     length: int
@@ -77,9 +77,9 @@ class _Move(NamedTuple):
 class _Search:
     """A greedy search, which tries all lengths at once for one group of axes after another."""
 
-    def __init__(self, axes: Mapping[Symbol, int | str], excesses: Sequence[Size], most: int):
+    def __init__(self, axes: Mapping[Symbol, int | str], excesses: Sequence[Size], limit: int):
         self._axes, self._excesses = axes, excesses
-        self._candidates = np.arange(1, min(most, MAX_CANDIDATES) + 1)
+        self._candidates = np.arange(1, min(limit, MAX_CANDIDATES) + 1)
 
     def axes_of(self, excess: Size) -> list[str]:
         return sorted({a for s in symbols(excess) if isinstance(a := self._axes[s], str)})
@@ -88,7 +88,7 @@ class _Search:
         return {s: lengths[a] if isinstance(a, str) else a for s, a in self._axes.items()}
 
     def improve(self, lengths: dict[str, int], free: set[str]) -> dict[str, int] | None:
-        """Lengths that break fewer guards, if a move gives any."""
+        """Find lengths that break fewer guards, or None if no move gives any."""
         known = self.values(lengths)
         broken = [excess for excess in self._excesses if _evaluate(excess, known)]
         for axes in dict.fromkeys(tuple(a for a in self.axes_of(e) if a in free) for e in broken):

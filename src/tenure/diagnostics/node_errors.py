@@ -20,12 +20,14 @@ if TYPE_CHECKING:
 Recompute: TypeAlias = Callable[[Sequence[str], Mapping[str, Array]], dict[str, Any]]
 
 _MAX_TRIALS = 16
-_MAX_PARAMETER_SIZE = 16  # of a vector that may hold scales or limits, and so must stay as it is
+_MAX_PARAMETER_SIZE = 16  # a vector this short may hold scales or limits, so it is not perturbed
 # Functions such as GELU are accurate to a few roundings of 1, however small their result.
 _NEGLIGIBLE = 2.0**-20
 
 
 class NodeError(NamedTuple):
+    """A value that its own node got wrong."""
+
     value: "Computed"
     description: str
 
@@ -36,7 +38,7 @@ def wrong_nodes(
     recompute: Recompute,
     tolerance: Callable[["Computed"], float],
 ) -> list[NodeError]:
-    """The values that their own node got wrong. `actual` has the feeds and all of `values`.
+    """Find the values that their own node got wrong. `actual` has the feeds and all `values`.
 
     An element may be off by the tolerance of itself, and by as much as it moves when the node's
     inputs, and theirs, move by the tolerance. The second part allows for sums that cancel.
@@ -58,8 +60,8 @@ def wrong_nodes(
     read = {name for value in suspects for name in value.inputs if is_data(actual.get(name))}
     parents = [value for value in values if value.name in read]
 
-    def shaken(nodes: Sequence["Computed"], known: Mapping[str, Any]) -> dict[str, Any]:
-        """Their results, from inputs that are a little off."""
+    def perturb(nodes: Sequence["Computed"], known: Mapping[str, Any]) -> dict[str, Any]:
+        """Recompute the nodes from slightly perturbed inputs."""
         spreads = {name: tolerance(value) for value in nodes for name in value.inputs}
         data = [n for n in spreads if is_data(known.get(n)) and known[n].shape == actual[n].shape]
         moved = {name: _perturbed(known[name], spreads[name], rng) for name in data}
@@ -69,7 +71,7 @@ def wrong_nodes(
         if not excesses:
             break
         # A fused kernel such as a norm's works from earlier values than its last node's inputs.
-        results = shaken(suspects, {**actual, **shaken(parents, actual)})
+        results = perturb(suspects, {**actual, **perturb(parents, actual)})
         for value, excess in [*excesses.items()]:
             if results[value.name].shape == excess.shape:
                 excess[~(_distance(results[value.name], expected[value.name]) < excess)] = 0
@@ -96,7 +98,7 @@ def describe(gap: float) -> str:
 
 
 def is_data(value: Any) -> bool:
-    """Whether it is a floating-point tensor that cannot be a parameter of its node."""
+    """Whether a value is a floating-point tensor that cannot be a parameter of its node."""
     return is_float(value) and (value.ndim > 1 or value.size > _MAX_PARAMETER_SIZE)
 
 
@@ -116,5 +118,5 @@ def _distance(a: Array, b: Array) -> Array:
 
 
 def _perturbed(x: Array, spread: float, rng: np.random.Generator) -> Array:
-    """Towards zero, so that nothing overflows or leaves a domain such as that of Acos."""
+    """Move elements randomly towards zero, so that none overflows or leaves a domain."""
     return (x * (1 - min(4 * spread, 0.5) * rng.random(x.shape))).astype(x.dtype)

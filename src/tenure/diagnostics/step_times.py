@@ -1,4 +1,4 @@
-"""Where a run's time goes."""
+"""Times each step of a plan."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,14 +19,14 @@ from tenure.runtime.trace import recording
 
 @dataclass(frozen=True)
 class StepTime:
-    """A step within a loop has the sum over its iterations. Control flow includes its bodies."""
+    """A step's time per run, summed over a loop's iterations. Control flow includes its bodies."""
 
     step: Step
     seconds: float
-    flops: int  # of the plain algorithm for a product, a convolution or attention; otherwise 0
+    flops: int  # counted for plain matrix products, convolutions and attention; otherwise 0
     share_of_peak: float  # above 1 where Winograd's algorithm or a mask saves arithmetic
-    # Of the tensors that the step reads and writes, as its kernel sees them. None is a length
-    # that does not follow from the feeds' shapes.
+    # The shapes that the step reads and writes, as its kernel sees them. None is a length that
+    # does not follow from the feeds' shapes.
     shapes: tuple[tuple[int | None, ...], ...] = ()
 
 
@@ -37,10 +37,10 @@ def time_steps(
     *,
     runs: int = 10,
 ) -> list[StepTime]:
-    """The median time of each step, in order. It measures the machine's peak, too."""
+    """Measure the median time of each step, in order, and compare it with the machine's peak."""
     if runs < 1:
         raise InvalidArgument("timing the steps takes one run or more")
-    session.run(fetches, feeds)  # which may plan
+    session.run(fetches, feeds)  # a warm-up, which may build a plan
     steps: dict[int, Step] = {}
     times: defaultdict[int, list[int]] = defaultdict(lambda: [0] * runs)
     products: defaultdict[int, int] = defaultdict(int)

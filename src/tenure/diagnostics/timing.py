@@ -1,4 +1,4 @@
-"""Timing a session."""
+"""Times whole runs of a session."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -12,15 +12,15 @@ from tenure.core.errors import InvalidArgument
 Feeds = Mapping[str, Any]
 
 
-class Runnable(Protocol):
+class _Session(Protocol):
     def run(self, output_names: Sequence[str] | None, input_feed: Feeds, /) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Timings:
-    """All in seconds. It holds numbers and nothing else."""
+    """The times of a benchmark's runs, in seconds."""
 
-    seconds: tuple[float, ...]  # of each run, in order
+    seconds: tuple[float, ...]  # in the order of the runs
 
     @property
     def median(self) -> float:
@@ -39,14 +39,14 @@ class Timings:
 
 
 def benchmark(
-    session: Runnable,
+    session: _Session,
     feeds: Feeds | Sequence[Feeds],
     fetches: Sequence[str] | None = None,
     *,
     runs: int = 50,
     warm_up: int = 3,
 ) -> Timings:
-    """Time `runs` runs, after `warm_up` untimed ones. Given a list of feeds, it takes them in turn.
+    """Time `runs` runs, after `warm_up` untimed ones. A list of feeds is used in turn.
 
     A run returns only once its results are complete, so no device needs waiting for. Anything
     with onnxruntime's `run` can be timed.

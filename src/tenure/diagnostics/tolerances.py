@@ -16,17 +16,17 @@ if TYPE_CHECKING:
 
 _QUANTISING = re.compile("Quantize|^Q[A-Z]")  # such as DynamicQuantizeMatMul and QLinearConv
 _QUANTISED_TOLERANCE = 2**-4
-_MAX_DRIFT_RATIO = 4  # of the fused plan's drift over that of the same nodes, run one by one
+_MAX_DRIFT_RATIO = 4  # the fused plan's drift over that of the same nodes, run one by one
 
 
 @dataclass(frozen=True)
 class Tolerances:
     """How far values may be from the reference's."""
 
-    bound: float  # of `difference`
+    bound: float  # the largest `difference` allowed
     exact: frozenset[str]  # values that must be equal
     rounding: float  # half the digits of the narrowest float, or the user's tolerance if larger
-    allow_drift: bool  # whether they may be `widened`
+    allow_drift: bool  # whether `widened` may be applied
     unjudged: frozenset[str] = frozenset()  # inner values, once they are known to drift
 
     @classmethod
@@ -56,7 +56,7 @@ class Tolerances:
         return max(self.rounding, _QUANTISED_TOLERANCE * _quantises(value))
 
     def widened(self, gaps: Mapping[str, float], outputs: Sequence[str]) -> Self:
-        """For a model that amplifies rounding: `gaps` arose although every node was right."""
+        """Widen the bound for a model that amplifies rounding, where no node explains `gaps`."""
         drift = max(gaps[name] for name in outputs)
         bound = max(self.bound, _MAX_DRIFT_RATIO * drift)
         if bound >= 1:  # rounding changes the outputs wholly, and maybe their lengths

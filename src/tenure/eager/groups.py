@@ -12,7 +12,7 @@ from tenure.plan.collectives import Kind
 
 
 class Group:
-    """Devices in rank order. Each operation takes and gives one tensor per member, in that order.
+    """Devices that perform collectives, each of which takes and gives a tensor per rank.
 
     `op` is "sum", "prod", "min" or "max". Sums have one fixed order, so all members get the same
     bits. Any number of threads may use a group at once.
@@ -37,13 +37,13 @@ class Group:
     def all_reduce(
         self, tensors: Sequence[Any], op: str = "sum", *, timeout: float | None = None
     ) -> list[Tensor]:
-        """Each member gets the elementwise reduction of all."""
+        """Reduce the tensors elementwise, and give every member the result."""
         return self._perform(Kind.ALL_REDUCE, tensors, timeout, op=op)
 
     def all_gather(
         self, tensors: Sequence[Any], axis: int = 0, *, timeout: float | None = None
     ) -> list[Tensor]:
-        """Each member gets all of them, joined along `axis`."""
+        """Concatenate the tensors along `axis`, and give every member the result."""
         return self._perform(Kind.ALL_GATHER, tensors, timeout, axis=axis)
 
     def reduce_scatter(
@@ -54,19 +54,19 @@ class Group:
         *,
         timeout: float | None = None,
     ) -> list[Tensor]:
-        """Member r gets the rth of equal parts of the reduction, cut along `axis`."""
+        """Reduce the tensors, cut the result evenly along `axis`, and give member r part r."""
         return self._perform(Kind.REDUCE_SCATTER, tensors, timeout, op=op, axis=axis)
 
     def broadcast(
         self, tensors: Sequence[Any], source: int = 0, *, timeout: float | None = None
     ) -> list[Tensor]:
-        """Each member gets the tensor of rank `source`. The others' give only dtype and shape."""
+        """Give every member the tensor of rank `source`. The others give only dtype and shape."""
         if source not in range(len(self)):
             raise InvalidArgument(f"the source is {source!r}, not a rank from 0 to {len(self) - 1}")
         return self._perform(Kind.BROADCAST, tensors, timeout, source)
 
     def all_to_all(self, tensors: Sequence[Any], *, timeout: float | None = None) -> list[Tensor]:
-        """Each tensor, flat, is a block per member. Block r of a result comes from member r."""
+        """Exchange equal blocks of the flat tensors: block r of a result comes from member r."""
         return self._perform(Kind.ALL_TO_ALL, tensors, timeout)
 
     def _perform(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tenure.core.devices import Device
 from tenure.core.dtypes import FLOAT64, Array, DType
 from tenure.core.errors import Closed, InvalidArgument
 from tenure.core.exhaustion import naming_exhaustion
-from tenure.core.ownership import Owner
+from tenure.core.ownership import Lease, Owner
 from tenure.core.system.imports import atomic_import
 from tenure.distributed.device_group import CollectiveRound, DeviceGroup
 from tenure.distributed.parallel import run_parallel
@@ -30,14 +30,16 @@ from tenure.plan.recipes import fingerprint
 from tenure.runtime.frame import Limits
 
 MAX_CACHED_CALLS = 512
-_NAMES = tuple(map(str, range(1024)))  # of inputs
-_MAX_CONSTANT_LIST = 32
+_NAMES = tuple(map(str, range(1024)))  # the names of a call's inputs, by position
+_MAX_CONSTANT_ELEMENTS = 32  # in a list of axes or sizes that is planned as a constant
+
+_InputKind: TypeAlias = tuple[DType, int] | Array | None  # (dtype, rank), constant or omitted
 
 
-class _Call(NamedTuple):
+class _PlannedCall(NamedTuple):
     runner: Runner
     outputs: tuple[str, ...]
-    memory: DeviceMemory | None  # of its device
+    memory: DeviceMemory | None  # None on a CPU device
 
 
 class LocalDispatcher(Dispatcher):
@@ -45,7 +47,9 @@ class LocalDispatcher(Dispatcher):
 
     def __init__(self, resources: Resources, policy: CopyPolicy = "silent") -> None:
         super().__init__(resources, policy)
-        self._calls: dict[Hashable, _Call] = {}  # a function is keyed by content, never by name
+        self._calls: dict[
+            Hashable, _PlannedCall
+        ] = {}  # a function is keyed by content, never by name
 
     def place(self, data: Any, device: str | Device | None, dtype: DType | None) -> Tensor:
         with self.resources.owner.lease():
@@ -77,7 +81,7 @@ class LocalDispatcher(Dispatcher):
                 device = self.resources.find(name)
         key: list[Hashable] = [callee, count, *functions.values()]
         feeds: dict[str, Any] = {}
-        constants: dict[int, Array] = {}
+        kinds: list[_InputKind] = []
         array: Any
         if len(inputs) > len(_NAMES):
             raise InvalidArgument(f"an eager call takes at most {len(_NAMES)} inputs")
@@ -88,33 +92,27 @@ class LocalDispatcher(Dispatcher):
                 array = (self._fetch(given, device) if moved else given).storage
             elif given is None:
                 key.append(None)
+                kinds.append(None)
                 continue
             else:
                 array, is_constant = _convert(callee, functions, inputs, position)
                 if is_constant:
-                    constants[position] = array
+                    kinds.append(array)
                     key.append(fingerprint(array))
                     continue
             feeds[_NAMES[position]] = array
-            key.append((array.dtype, array.ndim))
+            key.append(kind := (array.dtype, array.ndim))
+            kinds.append(kind)
         device = device or self.resources.find(None)
         whole_key = (*key, device.name, fingerprint(attributes) if attributes else None)
 
         cancellation = cancellation or Cancellation(timeout)
         while True:
             if (call := self._calls.get(whole_key)) is None:
-                given_inputs = [
-                    (feeds[name].dtype, feeds[name].ndim)
-                    if name in feeds
-                    else constants.get(number)
-                    for number, name in enumerate(_NAMES[: len(inputs)])
-                ]
-                planned = _plan(
-                    self.resources, device, callee, functions, given_inputs, attributes, count
-                )
+                planned = _plan(self.resources, device, callee, functions, kinds, attributes, count)
                 call = self._remember(whole_key, planned)
             try:
-                with call.runner.owner.lease(cancellation):
+                with Lease(call.runner.owner, cancellation):
                     arrays = call.runner.run(call.outputs, feeds, (), cancellation)
                     if memory := call.memory:  # the host computed what the device could not
                         arrays = [memory.receive(a) if memory.holds(a.dtype) else a for a in arrays]
@@ -134,19 +132,19 @@ class LocalDispatcher(Dispatcher):
     ) -> list[Tensor]:
         pairs = zip(tensors, group.devices, strict=True)
         arrays = [np.asarray(self._fetch(*pair).storage) for pair in pairs]
-        round_ = CollectiveRound(group)
+        collective = CollectiveRound(group)
         members = [
-            partial(round_.perform, rank, 0, kind, array, is_source=rank == source, **parameters)
-            for rank, array in enumerate(arrays)
+            partial(collective.perform, rank, 0, kind, x, is_source=rank == source, **parameters)
+            for rank, x in enumerate(arrays)
         ]
         try:
             results = run_parallel(members, cancellation)
         finally:
-            round_.end()
+            collective.end()
         return [Tensor(*pair, self) for pair in zip(results, group.devices, strict=True)]
 
     def _fetch(self, given: Any, device: Device) -> Tensor:
-        """An input, on the device that needs it."""
+        """Bring an input to the device that needs it, if the copy policy allows."""
         if not isinstance(given, Tensor):
             return Tensor(as_array(given), device, self)
         self._check_movable(given, device)
@@ -159,15 +157,13 @@ class LocalDispatcher(Dispatcher):
         there = memory.receive(array)
         return Tensor(there.copy() if there is array else there, device, self)
 
-    def _remember(self, key: Hashable, planned: _Call) -> _Call:
+    def _remember(self, key: Hashable, planned: _PlannedCall) -> _PlannedCall:
         call = self._calls.setdefault(key, planned)
-        excess = list(self._calls)[:-MAX_CACHED_CALLS]
-        for spare in (
-            planned if call is not planned else None,
-            *(self._calls.pop(k, None) for k in excess),
-        ):
-            if spare is not None:
-                spare.runner.owner.close(wait=False)
+        if call is not planned:  # another thread planned the same call first
+            planned.runner.owner.close(wait=False)
+        for oldest in list(self._calls)[:-MAX_CACHED_CALLS]:
+            if evicted := self._calls.pop(oldest, None):
+                evicted.runner.owner.close(wait=False)
         return call
 
 
@@ -177,10 +173,10 @@ def _plan(
     device: Device,
     callee: FunctionId,
     functions: Definitions,
-    inputs: Sequence[tuple[DType, int] | Array | None],
+    inputs: Sequence[_InputKind],
     attributes: Mapping[str, Any],
     count: int | None,
-) -> _Call:
+) -> _PlannedCall:
     with atomic_import():
         from tenure.frontends.onnx.load import load
         from tenure.graph import one_node
@@ -194,9 +190,7 @@ def _plan(
             attributes = {**attributes, "num_outputs": count}
         elif len(inputs) > 1 and isinstance(inputs[1], np.ndarray):
             count = inputs[1].size
-    outputs = tuple(
-        f"output{number}" for number in range(count or one_node.fewest_outputs(callee.name))
-    )
+    outputs = tuple(f"output{n}" for n in range(count or one_node.fewest_outputs(callee.name)))
     owner = Owner(resources.owner.name, resources.owner)
     try:
         with owner.lease():
@@ -204,7 +198,7 @@ def _plan(
             providers, memory = resources.providers_on(device), resources.memory_of(device)
             host = resources.find(None) if memory else device
             setup = Setup(providers, [host.name], resources.group, Limits(POOL.threads))
-            return _Call(Runner(source, setup, owner), tuple(map(OnDevice, outputs)), memory)
+            return _PlannedCall(Runner(source, setup, owner), tuple(map(OnDevice, outputs)), memory)
     except BaseException:
         owner.close(wait=False)
         raise
@@ -213,20 +207,17 @@ def _plan(
 def _convert(
     callee: FunctionId, functions: Definitions, inputs: Sequence[Any], position: int
 ) -> tuple[Array, bool]:
-    """An input that is no tensor as an array, and whether to plan with it as a constant."""
+    """Convert an input that is not a tensor, and say whether to plan with it as a constant."""
     given = inputs[position]
     if functions:
         return as_array(given), False
     dtypes = tuple(x.dtype if isinstance(x, Tensor | np.ndarray) else None for x in inputs)
-    dtype, describes = _role(callee.name, dtypes, position)
-    if (
-        dtype is None
-        and isinstance(given, float)
-        and FLOAT64 in [d for d in dtypes if d is not None]
-    ):
+    dtype, is_parameter = _role(callee.name, dtypes, position)
+    has_float64 = FLOAT64 in [d for d in dtypes if d is not None]
+    if dtype is None and isinstance(given, float) and has_float64:
         dtype = FLOAT64  # such as an exponent, whose dtype is free
     array = as_array(given, None if hasattr(given, "__array__") else dtype)
-    return array, describes and array.size <= _MAX_CONSTANT_LIST
+    return array, is_parameter and array.size <= _MAX_CONSTANT_ELEMENTS
 
 
 @lru_cache(MAX_CACHED_CALLS)
@@ -240,9 +231,6 @@ def _role(
     declared = parameters(operator)
     formals = [declared[min(number, len(declared) - 1)] for number in range(len(dtypes))]
     formal = formals[position]
-    alike = (
-        d
-        for d, other in zip(dtypes, formals, strict=True)
-        if d is not None and other.type == formal.type
-    )
+    pairs = zip(dtypes, formals, strict=True)
+    alike = (d for d, other in pairs if d is not None and other.type == formal.type)
     return next(alike, formal.only), formal.type != formals[0].type and formal.name != "indices"

@@ -1,4 +1,4 @@
-"""ONNX's operators as methods, which is what `Context.ops` gives."""
+"""The object behind `Context.ops`."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from tenure.plan.functions import FunctionId
 
 
 class _UnknownOperator(InvalidArgument, AttributeError):
-    """Also an `AttributeError`, so that `hasattr` works."""
+    """The error for an unknown operator. It is an `AttributeError` so that `hasattr` works."""
 
 
 class Operators:
-    """`context.ops.Name(*inputs, device=None, num_outputs=None, timeout=None, **attributes)`.
+    """ONNX's operators as methods. A call gives a tensor, or a list if there are several outputs.
 
-    It gives a tensor, or a list of them if the operator has several outputs.
+    The form is `Name(*inputs, device=None, num_outputs=None, timeout=None, **attributes)`.
     """
 
     def __init__(self, dispatcher: Dispatcher) -> None:

@@ -37,7 +37,7 @@ class Storage(Protocol):
 
 
 class Dispatcher(ABC):
-    """Computes on the tensors of one context, which stays open for as long as this lives."""
+    """Performs a context's eager calls. The context stays open while its dispatcher lives."""
 
     def __init__(self, resources: Resources, policy: CopyPolicy) -> None:
         self.resources = resources
@@ -46,11 +46,11 @@ class Dispatcher(ABC):
 
     @abstractmethod
     def place(self, data: Any, device: str | Device | None, dtype: DType | None) -> Tensor:
-        """A new tensor with a copy of the data."""
+        """Copy data into a new tensor."""
 
     @abstractmethod
     def move(self, tensor: Tensor, device: str | Device) -> Tensor:
-        """One of this context's tensors, on that device."""
+        """Copy a tensor of this context to a device, unless it is there already."""
 
     @abstractmethod
     def call(
@@ -60,7 +60,7 @@ class Dispatcher(ABC):
         inputs: Sequence[Any],
         attributes: dict[str, Any],
     ) -> list[Tensor]:
-        """Call an operator, or one of `functions`, which also has all that it calls."""
+        """Call an operator or a function. `functions` holds that function and all it calls."""
 
     @abstractmethod
     def collective(
@@ -157,11 +157,11 @@ class Tensor:
         return self.storage.dtype
 
     def numpy(self) -> Array:
-        """A copy, which belongs to the caller. It works after the context has closed, too."""
+        """Copy the tensor into a new array. This works after the context has closed, too."""
         return np.array(self.storage, copy=True)
 
     def to(self, device: str | Device) -> Tensor:
-        """A copy on another device, or a tensor that shares this one's memory on the same."""
+        """Copy the tensor to a device. If it is there already, the result shares its memory."""
         return self.dispatcher.move(self, device)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
@@ -170,7 +170,7 @@ class Tensor:
         return np.array(view, dtype, copy=copy)
 
     def __dlpack__(self, **keywords: Any) -> Any:
-        """The consumer shares the tensor's memory, keeps it alive, and must not write to it."""
+        """Share the tensor's memory. The consumer keeps it alive, and must not write to it."""
         return dlpack.to_capsule(self.storage, **keywords)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -180,7 +180,7 @@ class Tensor:
         return bool(np.asarray(self.storage))
 
     def __repr__(self) -> str:
-        if not isinstance(self.storage, np.ndarray | DeviceArray):  # not worth a worker's time
+        if not isinstance(self.storage, np.ndarray | DeviceArray):  # do not fetch it from a worker
             return f"Tensor(shape={self.shape}, {self.dtype}, {self.device})"
         numbers = np.array2string(np.asarray(self.storage), prefix="Tensor(")
         return f"Tensor({numbers}, {self.dtype}, {self.device})"
@@ -215,7 +215,7 @@ class Tensor:
 
 
 def as_array(given: Any, dtype: DType | None = None) -> Array:
-    """A row-major array. Python's floats become float32, and nothing is silently truncated."""
+    """Convert to a row-major array. Python's floats become float32, and nothing is truncated."""
     kind = type(given).__name__
     try:
         array = dlpack.asarray(given)

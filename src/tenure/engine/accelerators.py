@@ -14,7 +14,7 @@ from tenure.providers.registry import PROVIDERS
 
 
 def accelerators(host: Device, choice: ProviderChoice) -> dict[Device, ProviderChoice]:
-    """Each with the one provider that computes on it, set up as `choice` says."""
+    """List the accelerators, each with its provider, whose options come from `choice`."""
     found = {}
     for name, provider in PROVIDERS.items():
         if provider.device_kind is not None:
@@ -29,9 +29,9 @@ def accelerators(host: Device, choice: ProviderChoice) -> dict[Device, ProviderC
 def memory_named(
     label: str, index: int, in_use: Mapping[str, Provider] | None = None
 ) -> DeviceMemory | None:
-    """By onnxruntime's name for the device, or None for the host's.
+    """Find a device's memory by onnxruntime's name for the device. The host's is None.
 
-    If no provider `in_use` has it, it belongs to none, and nothing needs closing.
+    Memory that belongs to no provider `in_use` needs no closing.
     """
     if label.lower() == "cpu":
         return None
@@ -51,7 +51,7 @@ def memory_named(
 
 
 def shared_on_device(tensor: Any) -> DeviceArray | None:
-    """Another library's tensor, if it is on a provider's device."""
+    """Share another library's tensor if it is on a provider's device, or else return None."""
     if isinstance(tensor, DeviceArray):
         return tensor
     if not isinstance(tensor, np.ndarray) and hasattr(tensor, "__dlpack_device__"):

@@ -1,8 +1,5 @@
 """Builds a plan on another thread, so that a run which stops waiting does not undo the work."""
 
-import _thread
-import contextvars
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -11,12 +8,13 @@ from typing import TypeAlias
 from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import ResourceExhausted
 from tenure.core.ownership import Owner, Sublease
+from tenure.core.system.process import process_id, start_thread
 
 _Outcome: TypeAlias = "SimpleQueue[BaseException | None]"
 
 
 class BackgroundPlanner:
-    """Planning that belongs to a session. It stops once that is closed and has no run left."""
+    """Plans for a session on other threads, until it is closed and has no run left."""
 
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
@@ -26,13 +24,13 @@ class BackgroundPlanner:
 
     def plan(self, key: object, build: Callable[[], None], cancellation: Cancellation) -> None:
         """Call `build` on a thread, and wait for it. Calls with equal keys build the same plan."""
-        earlier_key, outcome = self._abandoned.pop(os.getpid(), (None, SimpleQueue()))
+        earlier_key, outcome = self._abandoned.pop(process_id(), (None, SimpleQueue()))
         if earlier_key != key:
             outcome = self._start(build)
         try:
             error = _wait(outcome, cancellation)
         except BaseException:
-            self._abandoned[os.getpid()] = key, outcome
+            self._abandoned[process_id()] = key, outcome
             raise
         try:
             if error is not None:
@@ -43,8 +41,8 @@ class BackgroundPlanner:
     def _start(self, build: Callable[[], None]) -> _Outcome:
         outcome: _Outcome = SimpleQueue()
         lease = Sublease(self._owner)
-        try:  # `Thread.start` waits on a condition, which Ctrl-C can leave broken
-            _thread.start_new_thread(contextvars.copy_context().run, (_work, build, lease, outcome))
+        try:
+            start_thread(_work, build, lease, outcome)
         except RuntimeError as error:
             with lease:
                 raise ResourceExhausted(f"planning could not get a thread: {error}") from None

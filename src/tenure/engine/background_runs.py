@@ -1,7 +1,6 @@
-"""Runs that go on while their caller does something else."""
+"""The threads behind `arun` and `run_async`."""
 
 import operator
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,18 +12,19 @@ from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Error, ResourceExhausted
 from tenure.core.ownership import Owner
 from tenure.core.system.imports import atomic_import
+from tenure.core.system.process import process_id
 
 T = TypeVar("T")
 
 
-class Background:
-    """A few Python threads, started when first needed. More runs than that wait their turn."""
+class BackgroundRuns:
+    """A session's pool of Python threads, started on first use. Further runs wait in a queue."""
 
     def __init__(self, owner: Owner, threads: int) -> None:
         self._owner = owner
         self._threads = threads
         self._by_process: dict[int, ThreadPoolExecutor] = {}  # a forked child has none of them
-        owner.own(self, Background._stop)
+        owner.own(self, BackgroundRuns._stop)
 
     def submit(
         self,
@@ -32,7 +32,7 @@ class Background:
         cancellation: Cancellation,
         through: Callable[[Callable[[], T]], Any] = operator.call,
     ) -> Future[T]:
-        """A thread calls `through(work)`, and the owner stays open until that has returned.
+        """Call `through(work)` on a thread, and hold the owner open until that has returned.
 
         `work` is called in any case, so that it can let go of what it holds. If it never gets a
         thread, it is called alone and cancelled, and then returns at once.
@@ -44,7 +44,7 @@ class Background:
             with held:
                 return task()
 
-        def wind_up() -> None:
+        def clean_up() -> None:
             with suppress(Error):
                 under_lease(work)
 
@@ -54,13 +54,13 @@ class Background:
             future = self._start(partial(under_lease, partial(through, work)))
         except (RuntimeError, MemoryError) as error:
             cancellation.cancel("no thread could be started")
-            wind_up()
+            clean_up()
             raise ResourceExhausted(f"the run could not be started: {error}") from None
-        future.add_done_callback(lambda ended: wind_up() if ended.cancelled() else None)
+        future.add_done_callback(lambda ended: clean_up() if ended.cancelled() else None)
         return future
 
     async def wait_for(self, work: Callable[[], T], cancellation: Cancellation) -> T:
-        """Cancelling the task cancels the work. This ends only once the work has."""
+        """Await `work` on a thread. Cancelling the task cancels the work, and waits for its end."""
         with atomic_import():
             import asyncio
 
@@ -69,7 +69,7 @@ class Background:
         try:
             while not (await asyncio.wait([outcome], timeout=POLL_S))[0]:
                 if not future.running() and not future.done():
-                    cancellation.check()  # nobody else does while it waits its turn
+                    cancellation.check()  # nothing else checks it while the work is queued
         except (asyncio.CancelledError, Error):
             cancellation.cancel("its task was cancelled")
             future.cancel()
@@ -81,7 +81,7 @@ class Background:
             del future, outcome  # or their error and this frame would keep each other alive
 
     def _start(self, task: Callable[[], T]) -> Future[T]:
-        """An executor that fails to start a thread keeps the call queued, so that one is empty."""
+        """Submit a task. If no thread starts, the executor keeps the call, but not the task."""
         spare = ThreadPoolExecutor(self._threads, "tenure")
         deciding, accepted = threading.Lock(), list[Callable[[], T]]()
 
@@ -91,10 +91,10 @@ class Background:
             return task()
 
         with deciding:
-            future = self._by_process.setdefault(os.getpid(), spare).submit(call)
+            future = self._by_process.setdefault(process_id(), spare).submit(call)
             accepted.append(task)
         return future
 
     def _stop(self) -> None:
-        if threads := self._by_process.get(os.getpid()):
+        if threads := self._by_process.get(process_id()):
             threads.shutdown(wait=False)  # they are idle, but this may be one of them

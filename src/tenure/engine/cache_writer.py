@@ -1,7 +1,6 @@
-"""Writes a session's part of the cache, while the session gets on with its runs."""
+"""Writes a session's part of the cache, in the background."""
 
 import logging
-import os
 import pickle
 import threading
 from collections.abc import Callable, Mapping
@@ -12,20 +11,23 @@ from tenure.core.cache.folder import Folder
 from tenure.core.cancellation import Cancellation
 from tenure.core.errors import Cancelled, Closed
 from tenure.core.ownership import Owner
+from tenure.core.system.process import process_id
 from tenure.plan import archive
 
-_PATIENCE_S = 5.0  # of a finaliser, which may have interrupted something that the writer needs
+_MAX_FINISH_WAIT_S = 5.0  # a finaliser may have interrupted something that the writer needs
 
 
 class CacheWriter:
-    """Each batch has a thread that leases `owner`. So `close` waits for it or cancels it, the
-    process does not exit before it is done, and a forked child leaves it to the parent.
+    """Writes each batch of cache files on a thread that leases `owner`.
+
+    So `close` waits for a write or cancels it, the process does not exit before it is done, and
+    a forked child leaves it to the parent.
     """
 
     def __init__(self, folder: Folder, owner: Owner) -> None:
         self._folder = folder
         self._owner = owner
-        self._busy: dict[threading.Thread, int] = {}  # each with its process
+        self._busy: dict[threading.Thread, int] = {}  # the process id of each writing thread
 
     def submit(self, batch: dict[str, object], nbytes: int, after: Callable[[], None]) -> None:
         """Write plain data under these names, in order, until one fails. `batch` is emptied."""
@@ -44,7 +46,7 @@ class CacheWriter:
 
         thread = threading.Thread(target=work, name="tenure-cache", daemon=False)
         try:
-            self._busy[thread] = os.getpid()
+            self._busy[thread] = process_id()
             held.enter_context(lease)
             lease.thread = None
             thread.start()
@@ -56,11 +58,11 @@ class CacheWriter:
                 raise
 
     def finish(self) -> None:
-        """For a session that is dropped, whose memory should be back when that is over."""
+        """Wait for the writes of a dropped session, so that dropping it frees its memory."""
         for thread, process in list(self._busy.items()):
-            if process == os.getpid():
+            if process == process_id():
                 with suppress(RuntimeError):  # it is this thread, or never started
-                    thread.join(_PATIENCE_S)
+                    thread.join(_MAX_FINISH_WAIT_S)
 
     def _write(self, batch: Mapping[str, object], nbytes: int, stop: Cancellation) -> None:
         try:

@@ -1,4 +1,4 @@
-"""A user's NumPy function as an operator."""
+"""Registers users' NumPy functions as operators."""
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -18,7 +18,7 @@ from tenure.ops.registry import reference
 from tenure.plan.functions import FunctionId
 
 _RESERVED_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", ops.OWN_DOMAIN)
-_SPELLED_DOMAIN = "com.microsoft"  # the one open domain with operators that only planning knows
+_CONTRIB_DOMAIN = "com.microsoft"  # the one open domain with operators that only planning knows
 _registering = ProcessLock()
 _traits: dict[tuple[str, str], object] = {}
 
@@ -33,7 +33,7 @@ def register_operator(
 ) -> None:
     """Run the nodes of this domain and name on `function`, in all sessions that load afterwards.
 
-    It takes read-only inputs by position, with None for one that is omitted, and attributes by
+    `function` takes read-only inputs by position, with None for an omitted one, and attributes by
     keyword. It returns an array, or a tuple of one for each output. `dtypes` lists the outputs'
     types, and None stands for that of the first input. Only a `pure` function, whose results
     follow from its arguments alone, may be run at load and once for several equal nodes.
@@ -54,9 +54,9 @@ def register_operator(
 
 
 def traits_of(calls: Iterable[FunctionId]) -> list[object] | None:
-    """All that planning learns from the users' operators among these.
+    """What planning learns from the custom operators among these calls, for a cache key.
 
-    It is None if one is pure, since a plan may then hold results of the function itself.
+    The result is None if one is pure, since a plan may then hold results of the function itself.
     """
     kinds = sorted(_traits.keys() & {(call.domain, call.name) for call in calls})
     return [(kind, _traits[kind]) for kind in kinds] if all(map(_traits.get, kinds)) else None
@@ -65,7 +65,7 @@ def traits_of(calls: Iterable[FunctionId]) -> list[object] | None:
 def _is_taken(domain: str, name: str) -> bool:
     if ops.find(domain, name, 2**31):
         return True
-    if domain != _SPELLED_DOMAIN:
+    if domain != _CONTRIB_DOMAIN:
         return False
     with atomic_import():
         from tenure.graph.definitions import DEFINITIONS
@@ -75,7 +75,7 @@ def _is_taken(domain: str, name: str) -> bool:
 
 
 class _UserOperator:
-    """Copies all that goes in or out, since the function may keep either, and arenas are reused."""
+    """Calls a user's function. Arrays are copied both ways, since it may keep them."""
 
     def __init__(self, function: Callable[..., Any], dtypes: Sequence[DType | None] | None) -> None:
         self._function, self._dtypes = function, dtypes

@@ -22,29 +22,27 @@ from tenure.runtime.constant_store import ConstantStore, Key
 
 SOURCE, LABEL = "source", "label"
 
-_Record: TypeAlias = tuple[Plan, Sequence[str]]  # with the files of its constants
+_Record: TypeAlias = tuple[Plan, Sequence[str]]  # a plan, and the files of its constants
 
 _log = logging.getLogger("tenure")
 
 
 class PlanCache:
-    """One session's view of it. It serves only the source that the session began with, so it has
-    nothing to say once weights or functions have changed.
+    """Reads and writes one model's cached plans. It is bypassed once weights or functions change.
 
-    A `cache_key` is all that a plan follows from, apart from the source and the examples.
+    A `cache_key` is all that decides a plan, apart from the source and the examples.
     """
 
-    def __init__(self, owner: Owner, handle: object) -> None:
-        """`handle` is the session."""
+    def __init__(self, owner: Owner, session: object) -> None:
         self.folder = usable()
         self._name = ""
         self._source: Callable[[], Source | None] = lambda: None
-        self._unwritten: dict[str, object] = {}  # what goes with the source, if that is not on disk
+        self._unwritten: dict[str, object] = {}  # files to write together with a new source
         self._packs: dict[Key, str] = {}  # the file of each constant that has one
-        self._offered: set[str] = set()
+        self._offered: set[str] = set()  # the files of plans that this session has already had
         if self.folder:
             self._writer = CacheWriter(self.folder, owner)
-            weakref.finalize(handle, self._writer.finish).atexit = False
+            weakref.finalize(session, self._writer.finish).atexit = False
 
     def read(self, file: str) -> Any:
         content = self.folder and files.read(self.folder, file)
@@ -59,7 +57,7 @@ class PlanCache:
         return source
 
     def keep_source(self, entry: str, source: Source, label: str, also: Mapping[str, Any]) -> None:
-        """It is written with its first plan, since it may turn out to have none."""
+        """Note a source to write with its first plan, since planning may yet fail."""
         self._name, self._source = entry, weakref.ref(source)
         self._unwritten = {f"{entry}/{LABEL}": label, **also}
 
@@ -69,7 +67,7 @@ class PlanCache:
     def find_plan(
         self, cache_key: object, examples: Examples, store: ConstantStore
     ) -> tuple[Plan, object] | None:
-        """The plan, and what keeps its constants in `store` until it has fetched them."""
+        """Find a cached plan. The second result keeps its constants alive in `store`."""
         for file, (plan, packs) in self._candidates(cache_key, examples):
             loaded = {pack: self.read(pack) for pack in packs}
             if None not in loaded.values():
@@ -104,7 +102,7 @@ class PlanCache:
             self._writer.submit(batch, nbytes, partial(_page_out, self._source))
 
     def _candidates(self, cache_key: object, examples: Examples) -> Iterator[tuple[str, _Record]]:
-        """An example has the very sizes of some run, so a plan for others may serve as well."""
+        """The cached plan for exactly these example sizes, and then others that admit them."""
         exact = self._plan_file(cache_key, examples)
         if record := self.read(exact):
             yield exact, record
@@ -119,8 +117,8 @@ class PlanCache:
                     yield file, record
 
     def _plan_file(self, cache_key: object, examples: Examples) -> str:
-        spelled = [(scope, [sorted(e.items()) for e in examples[scope]]) for scope in examples]
-        return f"{self._name}/{name('plan', cache_key)}-{name('plan', sorted(spelled))}"
+        normalised = [(s, [sorted(sizes.items()) for sizes in examples[s]]) for s in examples]
+        return f"{self._name}/{name('plan', cache_key)}-{name('plan', sorted(normalised))}"
 
 
 def _page_out(source: Callable[[], Source | None]) -> None:
@@ -129,7 +127,7 @@ def _page_out(source: Callable[[], Source | None]) -> None:
 
 
 def _suits(plan: Plan, examples: Examples) -> bool:
-    """Whether it has as many variants as these examples call for, and one for each of them."""
+    """Whether a plan has as many variants as these examples call for, and one for each."""
 
     def outline(some: Examples) -> object:
         return {scope: len(some[scope]) for scope in some}

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple, TextIO
 
 from tenure.core.errors import Fail
 from tenure.core.locks import ProcessLock
+from tenure.core.system.process import process_id
 from tenure.runtime.trace import MAX_EVENTS, Event, recording
 
 _log = logging.getLogger("tenure")
@@ -26,12 +26,14 @@ class _Span(NamedTuple):
 
 
 class Profile:
+    """Records the times of a session's runs and steps, and writes them to a file."""
+
     def __init__(self, prefix: str) -> None:
         self.start_time_ns = time.time_ns()
         self._origin_ns = time.perf_counter_ns()
         self._prefix, self._folder = prefix, Path.cwd()
         self._events: list[Event | _Span] = []
-        self._process = os.getpid()
+        self._process = process_id()
         self._ending = ProcessLock()
         self._ended = False
 
@@ -52,7 +54,7 @@ class Profile:
                     self._events += [*steps[: MAX_EVENTS - len(self._events) - 1], whole]
 
     def end(self) -> str:
-        """The name of the file, or "" if it has been written before."""
+        """Write the profile and return the file's name, or "" if it was written before."""
         with self._ending.held():
             if self._ended:
                 return ""
@@ -69,9 +71,9 @@ class Profile:
             return name
 
     def end_with_session(self) -> None:
-        """A forked child leaves the profile to its parent, and no failure may stop a teardown."""
+        """Write the profile at teardown, without raising. A forked child leaves it alone."""
         try:
-            if os.getpid() == self._process:
+            if process_id() == self._process:
                 self.end()
         except Fail as error:
             _log.warning(error.detail)
@@ -90,7 +92,7 @@ class Profile:
             "ph": "X",
             "ts": start,
             "dur": stop - start,
-            "pid": getattr(event, "process", None) or os.getpid(),
+            "pid": getattr(event, "process", None) or process_id(),
             "tid": event.thread,
         }
         if isinstance(event, _Span):

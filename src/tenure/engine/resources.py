@@ -42,20 +42,19 @@ class Resources:
         self.owner = Owner(name)
         try:
             self.owner.own(POOL.join(self.owner), POOL.leave)
-            # As a dependent, this is released as soon as closing begins, which wakes waiting runs.
-            self.group = Owner(name, self.owner).own(
-                DeviceGroup(self._local_cpus), DeviceGroup.disband
-            )
+            self.group = self._new_group()
         except BaseException:
             self.owner.close(wait=False)
             raise
 
     def move_to(self, backend: PlanBackend) -> None:
-        """Take the devices of other processes in place of this one's, before any is used."""
+        """Replace this process's devices with the backend's, before any has been used."""
         self.backend, self.owner.name = backend, "the cluster"
-        self.group = Owner(self.owner.name, self.owner).own(
-            DeviceGroup(backend.devices), DeviceGroup.disband
-        )
+        self.group = self._new_group()
+
+    def _new_group(self) -> DeviceGroup:
+        # A dependent owner is released as soon as closing begins, which wakes waiting runs.
+        return Owner(self.owner.name, self.owner).own(DeviceGroup(self.cpus), DeviceGroup.disband)
 
     @property
     def cpus(self) -> DeviceList:
@@ -67,7 +66,7 @@ class Resources:
         return self.cpus if self.backend else DeviceList([*self.cpus, *self._accelerators])
 
     def find(self, name: str | Device | None) -> Device:
-        """The device of that name, or for None the first."""
+        """Find a device by name. None means the first."""
         with suppress(InvalidArgument):
             return self.cpus[0] if name is None else self.cpus.find(name)
         return self.devices.find(name or "")
@@ -75,7 +74,7 @@ class Resources:
     def choice_for(
         self, given: ProviderChoice | None, devices: Sequence[str | Device] | None
     ) -> ProviderChoice:
-        """The providers of a session on these devices. That of a GPU comes first."""
+        """The providers of a session on these devices. A GPU's provider comes first."""
         choice = given or self._choice
         for device in map(self.find, listed(devices) or ()):
             if device.type != "CPU":
@@ -94,7 +93,7 @@ class Resources:
         return next(iter(self.providers_on(device).values())).memory
 
     def providers(self, choice: ProviderChoice) -> dict[str, Provider]:
-        """The chosen providers, made on first use, and last the reference provider."""
+        """The chosen providers, followed by the reference provider. Each is made on first use."""
         found = {}
         if CpuProvider.name in choice and not may_become_executable():
             choice = {name: choice[name] for name in choice if name != CpuProvider.name}
@@ -109,5 +108,5 @@ class Resources:
 
     @lazy
     def _accelerators(self) -> dict[Device, ProviderChoice]:
-        """The GPUs. Looking for them may import PyTorch, so only what needs one does it."""
+        """The GPUs, which are looked for only when needed, since that may import PyTorch."""
         return accelerators(self.cpus[0], self._choice)

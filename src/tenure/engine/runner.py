@@ -14,7 +14,7 @@ from tenure.core.errors import Closed, Error, Internal, InvalidArgument, Resourc
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.limits import MAX_PLANS
 from tenure.core.locks import ProcessLock
-from tenure.core.ownership import Owner
+from tenure.core.ownership import Lease, Owner
 from tenure.distributed.device_group import Participant
 from tenure.engine.background_planner import BackgroundPlanner
 from tenure.engine.version import ExecutablePlan, Setup, Version
@@ -35,7 +35,7 @@ _log = logging.getLogger("tenure")
 
 
 class Runner:
-    """Whoever calls a method holds a lease on `owner`.
+    """Runs a model and applies updates to it. Callers must hold a lease on `owner`.
 
     Every change, be it new weights or just one more plan, builds a version beside the current one
     and then switches in one assignment. Runs take no lock, and the last run frees an old version.
@@ -49,11 +49,11 @@ class Runner:
         self._idle_frames = IdleFrames()
         self._seeded_runs = itertools.count()
         self._value_names = source.value_names
-        self._usual = PlanRequest(tuple(dict.fromkeys(port.name for port in source.outputs)))
-        self._declared = frozenset(self._usual.fetches)
-        self._versions: set[Version] = set()  # that are not closed yet
+        self._default = PlanRequest(tuple(dict.fromkeys(port.name for port in source.outputs)))
+        self._declared = frozenset(self._default.fetches)
+        self._versions: set[Version] = set()  # those that are not closed yet
         self.current = self._new_version(source, ConstantStore(source.weights))
-        self.current.plan(self._usual, {}, setup)
+        self.current.plan(self._default, {}, setup)
         for note in self.current.plans[0].notes:
             if note.startswith(WILL_NOT_PAY):
                 _log.warning(note)
@@ -63,7 +63,7 @@ class Runner:
             return self.current.source
 
     def take_turn(self) -> Participant:
-        """This device's next turn among its peers, for a run of a model with collectives."""
+        """Join the next round of collectives among this device's peers, for one run."""
         return Participant(self._setup.group, self._setup.devices[0])
 
     def run(
@@ -71,13 +71,13 @@ class Runner:
         fetches: Sequence[str],
         feeds: Mapping[str, Any],
         ranks: tuple[tuple[str, int], ...],
-        cancellation: Cancellation,
+        stop: Cancellation,
         participant: Participant | None = None,
     ) -> list[Any]:
         if participant is None and self.current.has_peers:
             with self.take_turn() as participant:
-                return self.run(fetches, feeds, ranks, cancellation, participant)
-        request = self._usual
+                return self.run(fetches, feeds, ranks, stop, participant)
+        request = self._default
         if ranks or not self._declared.issuperset(fetches):
             request = PlanRequest(self._outputs_to_plan(fetches), ranks)
         self._idle_frames.count_run()
@@ -85,9 +85,9 @@ class Runner:
         while True:
             version, admitted = self.current, False
             examples: Examples = {}
-            outgrown: Plan | None = None
+            superseded: Plan | None = None
             try:
-                with version.owner.lease():
+                with Lease(version.owner, None):
                     admitted = True
                     # Always in one order, so that the same feeds get the same plan and bits.
                     for wanted, executor, constants in version.variants:
@@ -95,31 +95,27 @@ class Runner:
                             continue
                         try:
                             if not executor.is_seeded:
-                                return executor.run(
-                                    constants, feeds, fetches, cancellation, participant
-                                )
+                                return executor.run(constants, feeds, fetches, stop, participant)
                             if run_number is None:
                                 run_number = next(self._seeded_runs)
                             with drawing_for(run_number):
-                                return executor.run(
-                                    constants, feeds, fetches, cancellation, participant
-                                )
+                                return executor.run(constants, feeds, fetches, stop, participant)
                         except GuardFailure as failure:
-                            examples, outgrown = _replan_inputs(failure, executor, examples)
-                        if outgrown is not None:
+                            examples, superseded = _replan_inputs(failure, executor, examples)
+                        if superseded is not None:
                             break
             except Closed:
                 if admitted or version is self.current:
                     raise
                 continue  # it was replaced just now
-            self._plan_for_run(version, request, examples, outgrown, cancellation)
+            self._plan_for_run(version, request, examples, superseded, stop)
 
     def _plan_for_run(
         self,
         tried: Version,
         request: PlanRequest,
         examples: Examples,
-        outgrown: Plan | None,
+        superseded: Plan | None,
         cancellation: Cancellation,
     ) -> None:
         """Add a plan, unless the version changes first. Either way, the run then tries again."""
@@ -127,7 +123,7 @@ class Runner:
         self._changing.wait_until_free(cancellation)
         if self.current is not tried:
             return
-        add = partial(self._add_plan, tried.plans, request, examples, outgrown)
+        add = partial(self._add_plan, tried.plans, request, examples, superseded)
         with naming_exhaustion("planning for this run"):
             if cancellation.has_trigger:
                 key = tried, request, examples
@@ -137,7 +133,7 @@ class Runner:
                     self._change(add)
 
     def update_weights(self, read: Callable[[Source], Mapping[str, Array]]) -> None:
-        """`read` gives arrays with the names, dtypes and shapes of the source's weights."""
+        """Replace weights with those from `read`, which has checked their names and types."""
 
         def fill(old: Version, new: Version) -> None:
             stored, before = store_update(read(old.source)), old.source.weights
@@ -145,7 +141,7 @@ class Runner:
             reshaped = {n for n in shaping if fingerprint(stored[n]) != fingerprint(before[n])}
             new.source = replace(old.source, weights={**before, **stored})
             new.store = old.store.updated(new.source.weights, stored.keys())
-            with _refusing("the weights"):
+            with _blaming("the weights"):
                 self._carry_over(old, new, lambda plan: plan.relied_on.isdisjoint(reshaped))
 
         self._change(fill)
@@ -155,25 +151,25 @@ class Runner:
             before, calls = old.source.functions, old.source.calls
             new.source = replace(old.source, functions=change(before))
             same = reachable(new.source.functions, calls) == reachable(before, calls)
-            with _refusing("the function"):
+            with _blaming("the function"):
                 self._carry_over(old, new, lambda _: same)
 
         self._change(fill)
 
     def change_providers(self, providers: Mapping[str, Provider]) -> None:
-        """Other plans than the first are built again when a run needs them."""
+        """Build the first plan on new providers. Others are rebuilt when a run needs them."""
         with self._changing.held():
             setup = self._setup._replace(providers=providers)
-            self._change(lambda _, new: new.plan(self._usual, {}, setup))
+            self._change(lambda _, new: new.plan(self._default, {}, setup))
             self._setup = setup
 
     def _carry_over(self, old: Version, new: Version, valid: Callable[[Plan], bool]) -> None:
-        """Other plans that have gone stale are built again when a run needs them."""
+        """Keep the plans that are still valid. Of the others, rebuild only the first now."""
         first, *others = old.variants
         if valid(first.executor.plan):
             new.inherit(first)
         else:
-            new.plan(self._usual, {}, self._setup)
+            new.plan(self._default, {}, self._setup)
             _check_outputs(old.plans[0], new.plans[0])
         for variant in others:
             if valid(variant.executor.plan):
@@ -184,19 +180,20 @@ class Runner:
         tried: Sequence[Plan],
         request: PlanRequest,
         examples: Examples,
-        outgrown: Plan | None,
+        superseded: Plan | None,
         old: Version,
         new: Version,
     ) -> None:
-        """If another thread has added a plan in the meantime, the run tries that one first.
+        """Add a plan to the old version's, or put it in the place of `superseded`.
 
-        Past `MAX_PLANS`, the oldest goes, other than the first.
+        If another thread has added one since `tried`, nothing is built, and the run tries that.
+        Past `MAX_PLANS`, the oldest plan other than the first is dropped.
         """
         needed = [*map(id, old.plans)] == [*map(id, tried)]
-        adds = needed and outgrown is None
+        adds = needed and superseded is None
         first, *others = old.variants
         for variant in (first, *others[adds and len(old.variants) >= MAX_PLANS :]):
-            if needed and variant.executor.plan is outgrown:
+            if needed and variant.executor.plan is superseded:
                 new.plan(request, examples, self._setup)
             else:
                 new.inherit(variant)
@@ -204,7 +201,7 @@ class Runner:
             new.plan(request, examples, self._setup)
 
     def _change(self, fill: Callable[[Version, Version], None]) -> None:
-        """`fill` completes a new version that starts with the old one's source, and no plans."""
+        """Switch to a new version. `fill` completes it, from the old source and no plans."""
         with self._changing.held():
             try:
                 while True:
@@ -231,9 +228,9 @@ class Runner:
 
     def _outputs_to_plan(self, fetches: Sequence[str]) -> tuple[str, ...]:
         if self._declared.issuperset(fetches):
-            return self._usual.fetches
+            return self._default.fetches
         if unknown := [name for name in fetches if name not in self._value_names]:
-            outputs = list(self._usual.fetches)
+            outputs = list(self._default.fetches)
             raise InvalidArgument(
                 f"the model has no value named {unknown[0]!r}. Its outputs are {outputs}."
             )
@@ -243,7 +240,7 @@ class Runner:
 def _replan_inputs(
     failure: GuardFailure, executor: ExecutablePlan, so_far: Examples
 ) -> tuple[Examples, Plan | None]:
-    """What to plan from, and which plan the new one replaces, if any."""
+    """The example sizes for the next plan, and the plan that it supersedes, if any."""
     plan = executor.plan
     if failure.scope:
         known = plan.examples.get(failure.scope, ())
@@ -251,16 +248,16 @@ def _replan_inputs(
             raise ResourceExhausted(f"the body {failure.scope!r} needs over {MAX_PLANS} plans")
         return {**plan.examples, failure.scope: (*known, failure.sizes)}, plan
     sizes = failure.joined(so_far.get("", ({},))[0])
-    if failure.in_mid_run and not executor.has_served:  # or every run would begin in vain
-        earlier = plan.examples.get("", ({},))[0]  # perhaps of another run
+    if failure.in_mid_run and not executor.has_served:  # else every run would start twice
+        earlier = plan.examples.get("", ({},))[0]  # which may be from another run
         agrees = all(sizes.get(symbol, size) == size for symbol, size in earlier.items())
         return {"": ({**earlier, **sizes} if agrees else sizes,)}, plan
     return {"": (sizes,)}, None
 
 
 @contextmanager
-def _refusing(subject: str) -> Iterator[None]:
-    """The model loaded, so if it no longer plans, the update is at fault."""
+def _blaming(subject: str) -> Iterator[None]:
+    """Blame an update for a planning error, since the model could be planned before it."""
     try:
         yield
     except (InvalidArgument, ResourceExhausted, Internal):

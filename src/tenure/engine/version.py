@@ -1,9 +1,10 @@
-"""A version: one source, and plans built from it. Once runs can see it, it never changes."""
+"""Versions of a model, and the setup from which their plans are built."""
 
 import gc
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from tenure.core.budget import limited_to
@@ -30,12 +31,12 @@ from tenure.runtime.frame import Limits
 from tenure.runtime.idle_frames import IdleFrames
 
 _log = logging.getLogger("tenure")
-_WORTH_COLLECTING = 1 << 18  # bytes of graph
-_WORTH_TRIMMING = 1 << 20  # bytes of weights, from which it pays to tidy up after planning
+_MIN_GRAPH_BYTES_TO_COLLECT = 1 << 18
+_MIN_WEIGHT_BYTES_TO_TRIM = 1 << 20
 
 
 class ExecutablePlan(Protocol):
-    """A plan that is ready to run: an `Executor`, or its like for devices in other processes."""
+    """A plan that is ready to run: an `Executor`, or its equivalent on a cluster."""
 
     plan: Plan
     owner: Owner
@@ -44,7 +45,7 @@ class ExecutablePlan(Protocol):
     is_seeded: bool  # whether it draws from a random stream
 
     def constants(self, store: ConstantStore) -> Sequence[Any]:
-        """Each has a method `clear`, which lets go of it."""
+        """The plan's constants, for each device. Each item has a `clear` that releases it."""
 
     def run(
         self,
@@ -57,13 +58,13 @@ class ExecutablePlan(Protocol):
 
 
 class PlanBackend(Protocol):
-    """Other processes, in which a context's plans are built and run."""
+    """Builds and runs a context's plans in other processes."""
 
     @property
     def devices(self) -> DeviceList: ...
 
     def adapt(self, setup: "Setup", threads: int) -> "Setup":
-        """With the limits that hold there. `threads` are those asked for, or 0."""
+        """Adjust a setup to the workers' limits. `threads` is the number asked for, or 0."""
 
     def plan(
         self, source: Source, request: PlanRequest, examples: Examples, setup: "Setup", owner: Owner
@@ -71,27 +72,27 @@ class PlanBackend(Protocol):
 
 
 class Setup(NamedTuple):
-    """What all versions of a model have in common."""
+    """The providers, devices and limits that all versions of a model share."""
 
     providers: Mapping[str, Provider]
-    devices: Sequence[str]  # that it may run on
+    devices: Sequence[str]  # those that the model may run on
     group: DeviceGroup
     limits: Limits
     optimise: bool = True
-    plan_cache: PlanCache | None = None  # in the cache
+    plan_cache: PlanCache | None = None
     split: Split = UNSPLIT
     backend: PlanBackend | None = None
 
     @property
     def memories(self) -> dict[str, DeviceMemory]:
-        """Of the providers that have memory of their own."""
+        """The device memory of each provider that has any."""
         return {name: p.memory for name, p in self.providers.items() if p.memory is not None}
 
     def load(self, step: PrivateStep) -> AbstractContextManager[Function]:
         return self.providers[step.provider].load(step)
 
     def cache_key(self, source: Source, request: PlanRequest) -> object:
-        """All that a plan follows from, but for source and examples. None if it is not cached."""
+        """All that decides a plan, besides source and examples, or None if it is not cached."""
         if self.plan_cache is None or not self.plan_cache.serves(source):
             return None
         called = reachable(source.functions, source.calls).values()
@@ -104,7 +105,7 @@ class Setup(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """One plan, ready to run with this version's weights."""
+    """A plan that is ready to run with one version's weights."""
 
     request: PlanRequest
     executor: ExecutablePlan
@@ -112,6 +113,8 @@ class Variant(NamedTuple):
 
 
 class Version:
+    """A source and the plans built from it. A version never changes once runs can see it."""
+
     def __init__(
         self, source: Source, store: ConstantStore, whole: Owner, idle_frames: IdleFrames
     ) -> None:
@@ -121,41 +124,37 @@ class Version:
         self.store = store
         self.variants: list[Variant] = []
         # These three stay readable after the release.
-        self.plans: list[Plan] = []  # first for the declared outputs, on optimistic assumptions
+        self.plans: list[Plan] = []  # the first computes the declared outputs, optimistically
         self.functions = source.functions
         self.has_peers = False
         self.owner = Owner("this version of the model", part_of=whole)
-        self.owner.own(self, Version._forget)
+        self.owner.own(self, Version._release)
 
     def plan(self, request: PlanRequest, examples: Examples, setup: Setup) -> None:
         if setup.backend is not None:
             owner = self.owner.share(Owner("a plan", part_of=self._whole))
             self._add(request, setup.backend.plan(self.source, request, examples, setup, owner))
             return
-        plan_cache, cache_key = setup.plan_cache, setup.cache_key(self.source, request)
+        cache, key = setup.plan_cache, setup.cache_key(self.source, request)
         with limited_to(setup.limits.memory):
-            if (
-                plan_cache
-                and cache_key
-                and (found := plan_cache.find_plan(cache_key, examples, self.store))
-            ):
+            if cache and key and (found := cache.find_plan(key, examples, self.store)):
                 self._add(request, self._executor(found[0], setup))
-                self._tidy_up()
+                self._trim_memory()
                 return
             plan = self._build(request, examples, setup)
-            if len(self.source.skeleton) > _WORTH_COLLECTING:
+            if len(self.source.skeleton) > _MIN_GRAPH_BYTES_TO_COLLECT:
                 gc.collect()  # a graph is full of cycles
             executor = self._executor(plan, setup)
             _log.info("packing weights")
             recipes = [recipe for partition in plan.partitions for recipe in partition.recipes]
-            constants = self.store.finished(recipes) if cache_key else {}
+            constants = self.store.finished(recipes) if key else {}
             self._add(request, executor)
-        self._tidy_up()
-        if plan_cache and cache_key:
-            plan_cache.keep_plan(cache_key, plan, constants)
+        self._trim_memory()
+        if cache and key:
+            cache.keep_plan(key, plan, constants)
 
-    def _tidy_up(self) -> None:
-        if weights.total_bytes(self.source.weights) > _WORTH_TRIMMING:
+    def _trim_memory(self) -> None:
+        if weights.total_bytes(self.source.weights) > _MIN_WEIGHT_BYTES_TO_TRIM:
             weights.page_out(self.source.weights)
             page_out_compiler()
             memory.return_heap()
@@ -164,16 +163,8 @@ class Version:
         with atomic_import():
             from tenure.planner.stages import build_plan
 
-        providers = [*setup.providers.values()]
-        return build_plan(
-            self.source,
-            request,
-            examples,
-            providers,
-            setup.devices,
-            optimise=setup.optimise,
-            split=setup.split,
-        )
+        build = partial(build_plan, optimise=setup.optimise, split=setup.split)
+        return build(self.source, request, examples, [*setup.providers.values()], setup.devices)
 
     def _executor(self, plan: Plan, setup: Setup) -> Executor:
         owner = self.owner.share(Owner("a plan", part_of=self._whole))
@@ -191,8 +182,8 @@ class Version:
         self.functions = self.source.functions
         self.has_peers |= executor.has_peers
 
-    def _forget(self) -> None:
-        """Let go of the weights now, even if a traceback keeps this version."""
+    def _release(self) -> None:
+        """Release the weights now, even if a traceback keeps this version."""
         for variant in self.variants:
             for placed in variant.constants:
                 placed.clear()

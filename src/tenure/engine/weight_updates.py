@@ -1,6 +1,5 @@
 """Reads new weights in the forms that users have them, and checks them against the model's."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -10,22 +9,25 @@ from typing import IO, Any, BinaryIO, TypeVar
 import numpy as np
 from numpy.lib import format as npy
 
+from tenure.core import dlpack
 from tenure.core.budget import afford
 from tenure.core.dtypes import STRING, Array, DType
 from tenure.core.errors import InvalidArgument, NoSuchFile
 from tenure.core.exhaustion import lacking
-from tenure.core.system.files import is_on_disk
+from tenure.core.system.files import as_path, is_on_disk, is_path
 from tenure.core.system.imports import atomic_import
 from tenure.core.system.memory import as_bytes
 from tenure.plan.source import Source
 from tenure.plan.weights import store_weights
 
 T = TypeVar("T")
-_REREADS = 3
+_MAX_REREADS = 3
 
 
 @dataclass(frozen=True)
 class WeightInfo:
+    """The name, shape and dtype of a weight."""
+
     name: str
     shape: tuple[int, ...]
     dtype: DType
@@ -41,8 +43,8 @@ def from_mapping(given: Mapping[str, Any], known: Mapping[str, WeightInfo]) -> d
 
 
 def from_file(given: object, source: Source) -> dict[str, Array]:
-    """Those weights of a .npz file, a .safetensors file or another export that differ from ours."""
-    path, known = Path(given) if isinstance(given, str | os.PathLike) else None, describe(source)
+    """Read the weights that have changed, from a .npz or .safetensors file or another export."""
+    path, known = as_path(given) if is_path(given) else None, describe(source)
     if path is not None and (read := _READERS.get(path.suffix.lower())):
         with _open(path) as file:
             found = read(file, known)
@@ -68,10 +70,10 @@ def _open(path: Path) -> BinaryIO:
 
 
 @contextmanager
-def _damage_in(file: BinaryIO, kind: str, *signs: type[Exception]) -> Iterator[None]:
+def _reading(file: BinaryIO, kind: str, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except signs as error:
+    except errors as error:
         if lacking(error):
             raise
         raise InvalidArgument(f"{file.name!r} is no readable {kind} file: {error}") from None
@@ -83,21 +85,21 @@ def _read_safetensors(file: BinaryIO, _: Mapping[str, WeightInfo]) -> dict[str, 
         from safetensors.numpy import load_file
 
     # The last two are for a dtype that NumPy lacks.
-    with _damage_in(file, ".safetensors", SafetensorError, ValueError, TypeError, AttributeError):
+    with _reading(file, ".safetensors", SafetensorError, ValueError, TypeError, AttributeError):
         return load_file(file.name)
 
 
 def _read_npz(file: BinaryIO, known: Mapping[str, WeightInfo]) -> dict[str, Array]:
-    """A small archive can unpack to any size, so each header is checked before its array."""
+    """Read an archive. It could unpack to any size, so each header is checked before its array."""
     with atomic_import():
         import lzma
         import tokenize
         import zipfile
         import zlib
 
-    of_zip = zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError
-    of_header = ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError
-    with _damage_in(file, ".npz", *of_zip, *of_header), zipfile.ZipFile(file) as archive:
+    zip_errors = zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError
+    npy_errors = ValueError, TypeError, IndexError, SyntaxError, tokenize.TokenError
+    with _reading(file, ".npz", *zip_errors, *npy_errors), zipfile.ZipFile(file) as archive:
         members = {member.removesuffix(".npy"): member for member in archive.namelist()}
         _check_names(members, known)
         arrays = {}
@@ -116,12 +118,12 @@ def _read_npz(file: BinaryIO, known: Mapping[str, WeightInfo]) -> dict[str, Arra
 
 
 def _parsed(read: Callable[[IO[bytes]], T], content: IO[bytes]) -> T:
-    """NumPy gives a header to `ast`, which early Python 3.11 fails if another parse overlaps it.
+    """Call one of NumPy's readers, and retry if another thread's use of `ast` made it fail.
 
-    That is CPython's gh-106905. A lock would not hold back the user's threads, so it reads again.
+    That is gh-106905, in early CPython 3.11. A lock would not hold back the user's threads.
     """
     start = content.tell()
-    for _ in range(_REREADS):
+    for _ in range(_MAX_REREADS):
         with suppress(SystemError):
             return read(content)
         content.seek(start)
@@ -148,9 +150,10 @@ def _check_names(given: Iterable[str], known: Mapping[str, WeightInfo]) -> None:
 
 def _as_weight(given: Any, known: WeightInfo) -> Array:
     try:  # as with feeds, lists take the model's dtype, and arrays keep theirs
-        keeps_dtype = hasattr(given, "__array__") and known.dtype != STRING
-        array = np.asarray(given, None if keeps_dtype else known.dtype)
-    except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+        is_typed = hasattr(given, "__array__") or hasattr(given, "__dlpack__")
+        keeps_dtype = is_typed and known.dtype != STRING
+        array = dlpack.asarray(given) if keeps_dtype else np.asarray(given, known.dtype)
+    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
         raise InvalidArgument(f"the new {known.name!r} is not an array: {error}") from None
     _check_like(known, array.dtype, array.shape)
     if known.dtype == STRING and not all(isinstance(text, str) for text in array.flat):

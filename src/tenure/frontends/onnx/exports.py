@@ -9,19 +9,17 @@ from tenure.plan.source import Source
 
 
 def matching_weights(ours: Source, theirs: Source) -> dict[str, Array]:
-    """For each of our weights, the one that the other export reads in the same places."""
+    """Match each of our weights with the one that the other export reads in the same places."""
     graphs = [onnx.ModelProto.FromString(source.skeleton).graph for source in (ours, theirs)]
-    counts = [(len(graph.node), len(graph.output)) for graph in graphs]
-    if counts[0] != counts[1] or len(ours.inputs) != len(theirs.inputs):
-        raise _differs(
-            f"it has {counts[1][0]} nodes, not {counts[0][0]}, or other inputs or outputs"
-        )
-    twins = {"": ""} | {a.name: b.name for a, b in zip(ours.inputs, theirs.inputs, strict=True)}
+    wanted, found = [(len(graph.node), len(graph.output)) for graph in graphs]
+    if wanted != found or len(ours.inputs) != len(theirs.inputs):
+        raise _differs(f"it has {found[0]} nodes, not {wanted[0]}, or other inputs or outputs")
+    names = {"": ""} | {a.name: b.name for a, b in zip(ours.inputs, theirs.inputs, strict=True)}
     pairs = list(zip(graphs[0].node, graphs[1].node, strict=True))
     for node, other in pairs:
         if _behaviour(node) != _behaviour(other):
             raise _differs(f"its node {other.name!r} is not like our {node.name!r}")
-        twins.update(zip(node.output, other.output, strict=True))
+        names.update(zip(node.output, other.output, strict=True))
 
     matched: dict[str, Array] = {}
     uses = [use for node, other in pairs for use in zip(node.input, other.input, strict=True)]
@@ -30,11 +28,10 @@ def matching_weights(ours: Source, theirs: Source) -> dict[str, Array]:
         if name in ours.weights and other_name in theirs.weights:
             weight = theirs.weights[other_name]
             # Exporters merge weights that happen to be equal.
-            if matched.setdefault(name, weight) is not weight and not np.array_equal(
-                matched[name], weight
-            ):
+            first = matched.setdefault(name, weight)
+            if first is not weight and not np.array_equal(first, weight):
                 raise _differs(f"it has different weights in places where we share {name!r}")
-        elif twins.get(name) != other_name:
+        elif names.get(name) != other_name:
             raise _differs(f"it reads {other_name!r} where we read {name!r}")
     return matched
 

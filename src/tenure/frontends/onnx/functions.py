@@ -1,4 +1,4 @@
-"""Between ONNX's FunctionProto and the plain definitions that a library holds."""
+"""Converts between ONNX's FunctionProto and the plain definitions that a library holds."""
 
 import copy
 import hashlib
@@ -24,9 +24,8 @@ def define(function: object) -> Definition:
     try:
         validate_function(function)
     except (InvalidGraph, Fail) as error:
-        raise InvalidArgument(
-            f"function {function.name!r} cannot be used: {error.detail}"
-        ) from None
+        message = f"function {function.name!r} cannot be used: {error.detail}"
+        raise InvalidArgument(message) from None
     return Definition(
         id=_identify(function.domain, function.name, function.overload),
         digest=hashlib.sha256(_structure(function)).digest(),

@@ -26,7 +26,7 @@ _INNER_TYPES = {
 
 
 def check_as_written(*owners: onnx.GraphProto | onnx.FunctionProto) -> None:
-    """It does not recurse, so that it can come before all that does."""
+    """Check the limits before inlining. This does not recurse, so it can guard all that does."""
     nodes, pending = 0, [(owner, 0) for owner in owners]
     while pending:
         owner, depth = pending.pop()
@@ -53,7 +53,7 @@ def check_as_written(*owners: onnx.GraphProto | onnx.FunctionProto) -> None:
 
 
 def check_as_inlined(model: onnx.ModelProto, functions: Definitions) -> None:
-    """Functions that call each other can grow exponentially. `functions` are those of `model`."""
+    """Check the limits as if `functions`, the model's, were inlined, which can be exponential."""
     protos = dict(zip(functions, model.functions, strict=True))
     calls = {name: function.calls & functions.keys() for name, function in functions.items()}
     extents: dict[FunctionId, _Extent] = {}
@@ -64,8 +64,8 @@ def check_as_inlined(model: onnx.ModelProto, functions: Definitions) -> None:
 
 class _Extent(NamedTuple):
     nodes: int = 0
-    bodies: int = 0  # the depth of their nesting
-    calls: int = 0  # likewise
+    bodies: int = 0  # how deeply bodies nest
+    calls: int = 0  # how deeply calls nest
 
 
 def _measure(nodes: Sequence[onnx.NodeProto], functions: Mapping[FunctionId, _Extent]) -> _Extent:

@@ -1,6 +1,5 @@
 """The load stage: from a file, bytes or a ModelProto to a `Source`."""
 
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -12,7 +11,7 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument, InvalidGraph, InvalidProtobuf, NoSuchFile
 from tenure.core.exhaustion import lacking
 from tenure.core.limits import MAX_FILE_BYTES
-from tenure.core.system.files import is_on_disk
+from tenure.core.system.files import StrPath, as_path, is_on_disk, is_path
 from tenure.frontends.onnx import functions
 from tenure.frontends.onnx.limits import check_as_written
 from tenure.frontends.onnx.messages import escape_bad_text
@@ -24,11 +23,11 @@ from tenure.plan.functions import Definition, Definitions, FunctionId, recursion
 from tenure.plan.source import ModelMetadata, Source
 from tenure.plan.weights import store_weights
 
-Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+Model: TypeAlias = StrPath | bytes | onnx.ModelProto
 
 
 def load(model: object, library: Definitions | None = None) -> Source:
-    """The model's own functions are added to `library`, in place of their namesakes."""
+    """Load a model. Its own functions override those of the same name in `library`."""
     proto, path = parse(model)
     on_disk = path is not None and is_on_disk(path)
     return load_parsed(proto, DataFiles(path), library, on_disk=on_disk)
@@ -58,12 +57,12 @@ def skeleton_with_functions(source: Source) -> bytes:
 
 
 def restore(skeleton: bytes, weights: Mapping[str, Array], *, on_disk: bool) -> Source:
-    """From `skeleton_with_functions`, and the weights that go with it."""
+    """Rebuild a source from `skeleton_with_functions` and a copy of its weights."""
     return around_weights(skeleton, store_weights(weights.items(), on_disk=on_disk))
 
 
 def around_weights(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
-    """Like `restore`, but the weights are neither read nor copied."""
+    """Rebuild a source as `restore` does, but without reading or copying the weights."""
     return _source(parse(skeleton)[0], weights, {})
 
 
@@ -96,14 +95,14 @@ def _source(proto: onnx.ModelProto, weights: Mapping[str, Array], library: Defin
 def parse(
     model: object, on_read: Callable[[bytes], object] = len
 ) -> tuple[onnx.ModelProto, Path | None]:
-    """The model's proto and its path, if any. `on_read` is given the very bytes of its file."""
+    """Parse a model, and return its proto and any path. `on_read` gets the bytes of its file."""
     proto, path = onnx.ModelProto(), None
     if isinstance(model, onnx.ModelProto):
         proto.CopyFrom(model)
         what = "the ModelProto"
     else:
-        if isinstance(model, str | os.PathLike):
-            path = Path(os.fsdecode(model))
+        if is_path(model):
+            path = as_path(model)
             what, content = f"the file {str(path)!r}", _read(path)
             on_read(content)
         elif isinstance(model, bytes):

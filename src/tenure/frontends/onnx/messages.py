@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 
 def messages_in(root: Message) -> Iterator[Any]:
-    """At any depth, and `root` itself. Each may be edited before the walk goes on into it."""
+    """Yield `root` and every message within it. A message may be edited before it is entered."""
     pending = [root]
     while pending:
         yield (message := pending.pop())
@@ -21,7 +21,7 @@ def messages_in(root: Message) -> Iterator[Any]:
 
 
 def escape_bad_text(root: Message) -> None:
-    """Protobuf hands out text that is not UTF-8 as bytes, which nothing after it expects."""
+    """Escape any text that is not UTF-8, which protobuf would otherwise hand out as bytes."""
     for message in messages_in(root):
         for name, is_list in _fields(message.DESCRIPTOR, FieldDescriptor.TYPE_STRING):
             content = getattr(message, name)

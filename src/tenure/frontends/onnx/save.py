@@ -1,12 +1,12 @@
 """Writes a `Source` out as an ONNX file that other runtimes and tools can read."""
 
-import os
-import shutil
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from graphlib import TopologicalSorter
+from io import SEEK_CUR
 from pathlib import Path
+from secrets import token_hex
 from typing import BinaryIO
 
 import onnx
@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from tenure.core.dtypes import STRING, Array
 from tenure.core.limits import MAX_FILE_BYTES
+from tenure.core.system.files import copy_permissions, sync
 from tenure.core.system.memory import as_bytes
 from tenure.frontends.onnx.functions import to_proto
 from tenure.frontends.onnx.validation import graphs_in, names_defined_by, nodes_within
@@ -48,9 +49,9 @@ def save(source: Source, path: Path, location: str, min_bytes: int) -> None:
             else:
                 tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
         file.write(model.SerializeToString())
-        _sync(file)
+        sync(file)
         if data:
-            _sync(data)
+            sync(data)
             path.unlink(missing_ok=True)  # an earlier model must never meet the new data
 
 
@@ -61,7 +62,7 @@ def _stored_bytes(array: Array) -> int:
 
 
 def _append(tensor: onnx.TensorProto, array: Array, data: BinaryIO, location: str) -> None:
-    offset = data.seek(-data.tell() % _DATA_ALIGNMENT, os.SEEK_CUR)
+    offset = data.seek(-data.tell() % _DATA_ALIGNMENT, SEEK_CUR)
     is_packed = _stored_bytes(array) != array.nbytes  # its elements take less than a byte each
     length = data.write(ir.Tensor(array).tobytes() if is_packed else as_bytes(array).data)
     tensor.data_location = onnx.TensorProto.EXTERNAL
@@ -69,19 +70,14 @@ def _append(tensor: onnx.TensorProto, array: Array, data: BinaryIO, location: st
         tensor.external_data.add(key=key, value=str(value))
 
 
-def _sync(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
-
-
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A new file, which takes the place and permissions of `path` if the block succeeds."""
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    """Open a new file, which takes the place and permissions of `path` if the block succeeds."""
+    partial = path.with_name(f".{token_hex(8)}.partial")
     try:
         with partial.open("xb") as file:
             with suppress(FileNotFoundError):
-                shutil.copymode(path, partial)
+                copy_permissions(path, partial)
             yield file
         partial.replace(path)
     finally:
@@ -89,7 +85,7 @@ def _replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _standard_form(source: Source) -> onnx.ModelProto:
-    """The model without its weights' data, under those rules of ONNX that a load relaxes."""
+    """Build the model without its weights' data, obeying the rules of ONNX that a load relaxes."""
     model: onnx.ModelProto = onnx.ModelProto.FromString(source.skeleton)
     graph = model.graph
     model.functions.extend(map(to_proto, reachable(source.functions, source.calls).values()))
@@ -128,7 +124,7 @@ def _rename_shadows(graph: onnx.GraphProto, outer: ChainMap[str, str], taken: se
 
 
 def _unused(name: str, taken: set[str]) -> str:
-    """`name`, or a variant of it if it is taken. The result is taken from now on."""
+    """Reserve and return `name`, or a variant of it if it is taken."""
     while name in taken:
         name = f"{name}_{len(taken)}"
     taken.add(name)

@@ -1,4 +1,4 @@
-"""The contents of a TensorProto, whether they are inside it or in a file beside the model."""
+"""Reads the contents of a TensorProto, whether they are inside it or in a file beside the model."""
 
 import math
 
@@ -40,8 +40,8 @@ def location_of(tensor: onnx.TensorProto) -> str:
     return _entries(tensor).get("location", "")
 
 
-def share_of(tensor: onnx.TensorProto, file: Array) -> Array:
-    """Those of its file's bytes that belong to an external tensor."""
+def bytes_of(tensor: onnx.TensorProto, file: Array) -> Array:
+    """The part of a data file that belongs to an external tensor."""
     return file[slice(*_extent(tensor, file.size))]
 
 

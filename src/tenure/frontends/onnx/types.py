@@ -1,4 +1,4 @@
-"""Between ONNX's TypeProto and our own types."""
+"""Converts between ONNX's TypeProto and Tenure's types."""
 
 from collections.abc import Sequence
 
@@ -25,7 +25,7 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
 
 
 def from_proto(proto: onnx.TypeProto) -> ValueType | None:
-    """None if any part is left open."""
+    """Convert a type, or return None if any part of it is left open."""
     match proto.WhichOneof("value"):
         case "tensor_type" | "sparse_tensor_type" as kind:
             code = getattr(proto, str(kind)).elem_type
@@ -43,7 +43,7 @@ def from_proto(proto: onnx.TypeProto) -> ValueType | None:
 
 
 def to_proto(type_: ValueType, shape: Sequence[int | str | None] | None = None) -> onnx.TypeProto:
-    """`shape` is that of the tensor, or of the tensors in the container."""
+    """Convert a type. `shape` is that of the tensor, or of the tensors in the container."""
     match type_:
         case SequenceOf(element):
             return helper.make_sequence_type_proto(to_proto(element, shape))

@@ -45,12 +45,12 @@ def graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 
 def bodies_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
-    """At any depth."""
+    """The bodies of these nodes, at any depth."""
     return (graph for node in nodes for body in _bodies(node) for graph in graphs_in(body))
 
 
 def nodes_within(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """These, and those of all their bodies."""
+    """These nodes, and the nodes of all their bodies."""
     yield from nodes
     for body in bodies_in(nodes):
         yield from body.node
@@ -61,7 +61,7 @@ def names_defined_by(graph: onnx.GraphProto) -> list[str]:
 
 
 def _given(graph: onnx.GraphProto) -> list[str]:
-    """Of several weights with one name the last counts, as in onnxruntime."""
+    """The names of a graph's weights and inputs. A weight may be repeated, as in onnxruntime."""
     sparse = (tensor.values for tensor in graph.sparse_initializer)
     weights = {tensor.name for tensor in (*graph.initializer, *sparse)}
     return [*weights, *(value.name for value in graph.input if value.name not in weights)]
@@ -104,7 +104,7 @@ def _check_values(
     outputs: Sequence[str],
     outer: ChainMap[str, int],
 ) -> set[str]:
-    """Each value is defined once, and none depends on itself. Returns the outer ones in use."""
+    """Check that values are defined once and without cycles. Return the outer values in use."""
     definitions = Counter([*given, *(name for node in nodes for name in node.output if name)])
     if repeated := [name for name, count in definitions.items() if count > 1]:
         raise InvalidGraph(f"these values are defined more than once: {repeated}")

@@ -11,14 +11,14 @@ from onnx import helper
 from tenure.core import errors
 from tenure.frontends.onnx.validation import bodies_in, graphs_in, nodes_within
 
-_PAST_VALUE, _PRESENT_VALUE = slice(4, 5), slice(2, 3)  # among its inputs, and its outputs
+_PAST_VALUE, _PRESENT_VALUE = slice(4, 5), slice(2, 3)  # positions among inputs and outputs
 _SWAP = (0, 1, 3, 2)
 
 
 def transpose_value_caches(model: onnx.ModelProto) -> None:
-    """Only caches that the operator itself reads from an input or writes to an output change.
+    """Transpose the value caches that the operator reads from inputs or writes to outputs.
 
-    So a model that was saved with the change is not changed again.
+    A model that was saved with this change has no such caches, so it is not changed again.
     """
     graph = model.graph
     inner = [node for body in bodies_in(graph.node) for node in body.node]

@@ -16,11 +16,11 @@ from tenure.frontends.onnx.tensors import read_tensor
 from tenure.frontends.onnx.validation import bodies_in, graphs_in, names_defined_by
 from tenure.plan.external import DataFiles
 
-_MAX_INLINE_CONSTANT = 4096
+_MAX_INLINE_CONSTANT_BYTES = 4096
 
 
 def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array]]:
-    """All become initializers of the main graph. A body's is renamed if its name is not unique."""
+    """Yield all weights, and declare them in the main graph. A body's is renamed if it clashes."""
     graphs = list(graphs_in(main))
     definitions = Counter(name for graph in graphs for name in set(names_defined_by(graph)))
     stubs: dict[str, onnx.TensorProto] = {}
@@ -42,7 +42,7 @@ def take_weights(main: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str,
 
 
 def embed_external_data(model: onnx.ModelProto, files: DataFiles) -> None:
-    """For the tensors that are no weights: those in attributes, and in functions."""
+    """Read into the model the external tensors of attributes and functions."""
     for tensor in messages_in(model):
         if isinstance(tensor, onnx.TensorProto) and tensor.data_location == tensor.EXTERNAL:
             array = read_tensor(tensor, files)
@@ -51,7 +51,7 @@ def embed_external_data(model: onnx.ModelProto, files: DataFiles) -> None:
 
 
 def weights_as_constants(function: onnx.FunctionProto) -> None:
-    """A function's bodies are copied for each call, so their weights travel in Constant nodes."""
+    """Turn the weights of a function's bodies into Constant nodes, which inlining copies."""
     for body in list(bodies_in(function.node)):
         parameters = {value.name for value in body.input}
         for name, array in list(_take(body, DataFiles(None))):
@@ -62,7 +62,7 @@ def weights_as_constants(function: onnx.FunctionProto) -> None:
 
 
 def make_dense(attribute: onnx.AttributeProto) -> None:
-    """`onnx_ir` has no sparse tensors. A Constant's `sparse_value` becomes its `value`."""
+    """Turn a Constant's `sparse_value` into a `value`, since `onnx_ir` has no sparse tensors."""
     attribute.name, attribute.type = attribute.name.removeprefix("sparse_"), attribute.TENSOR
     if not attribute.ref_attr_name:
         dense = _dense(attribute.sparse_tensor, DataFiles(None))
@@ -88,20 +88,17 @@ def _take(graph: onnx.GraphProto, files: DataFiles) -> Iterator[tuple[str, Array
 
 
 def _is_weight(node: onnx.NodeProto) -> bool:
-    """Whether it is a Constant that is large, sparse or external."""
-    if (
-        node.op_type != "Constant"
-        or node.domain
-        or not len(node.attribute) == len(node.output) == 1
-    ):
+    """Whether a node is a Constant that is large, sparse or external."""
+    is_constant = node.op_type == "Constant" and not node.domain
+    if not (is_constant and len(node.attribute) == len(node.output) == 1):
         return False
     (content,) = node.attribute
     is_elsewhere = content.HasField("sparse_tensor") or bool(content.t.external_data)
-    return is_elsewhere or content.t.ByteSize() > _MAX_INLINE_CONSTANT
+    return is_elsewhere or content.t.ByteSize() > _MAX_INLINE_CONSTANT_BYTES
 
 
 def _compute_outputs(body: onnx.GraphProto) -> None:
-    """`onnx_ir` wants a body's outputs to be its own values, not outer ones or weights."""
+    """Copy each output of a body that is an outer value or a weight, as `onnx_ir` requires."""
     own = set(names_defined_by(body))
     for position, output in enumerate(body.output):
         if output.name not in own:
@@ -115,9 +112,8 @@ def _dense(sparse: onnx.SparseTensorProto, files: DataFiles) -> Array:
     shape = tuple(sparse.dims)
     afford(shape, values.dtype)
     try:
-        dense = (
-            np.full(shape, "", STRING) if values.dtype == STRING else np.zeros(shape, values.dtype)
-        )
+        is_text = values.dtype == STRING
+        dense = np.full(shape, "", STRING) if is_text else np.zeros(shape, values.dtype)
         grid = shape if indices.ndim == 2 else (math.prod(shape),)
         places = np.ravel_multi_index(tuple(indices.reshape(len(values), len(grid)).T), grid)
         dense.reshape(-1)[places] = values

@@ -7,6 +7,8 @@ from tenure.compat.tools import refuse_tool
 
 
 class QuantType(Enum):
+    """The element types of a quantised model."""
+
     QInt8 = 0
     QUInt8 = 1
     QFLOAT8E4M3FN = 2

@@ -1,4 +1,4 @@
-"""As in a build without CUDA."""
+"""The version and package name, as in a build of onnxruntime without CUDA."""
 
 from tenure import get_version_string
 

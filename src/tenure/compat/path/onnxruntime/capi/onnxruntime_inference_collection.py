@@ -1,4 +1,4 @@
-"""Where onnxruntime defines its Python classes."""
+"""The module in which onnxruntime defines its Python classes."""
 
 from tenure import InferenceSession, IOBinding, OrtValue
 
