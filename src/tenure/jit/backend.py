@@ -22,7 +22,7 @@ _HEADROOM = 32 << 20  # bytes: LLVM ends the process if an allocation fails
 
 # llvmlite takes this re-entrant lock around each call into LLVM. Holding it across a fork keeps
 # the child from inheriting it locked, or LLVM's state half changed.
-_llvm_lock = llvm.ffi.lib._lock  # llvmlite has no public name for it
+_llvm_lock = llvm.ffi.lib._lock  # noqa: SLF001  # llvmlite has no public name for it
 hold_across_fork(_llvm_lock)
 
 
@@ -72,7 +72,7 @@ def _compile(text: str, target: Target) -> bytes:
 class _Passes(llvm.ModulePassManager):  # type: ignore[misc]
     """A pass manager that is freed. llvmlite's inherits an empty `_dispose`, and so leaks."""
 
-    _dispose = llvm.newpassmanagers.NewPassManager._dispose  # llvmlite's own
+    _dispose = llvm.newpassmanagers.NewPassManager._dispose  # noqa: SLF001  # llvmlite's own
 
 
 @contextmanager

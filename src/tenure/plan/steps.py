@@ -254,18 +254,14 @@ class _EdgeStep(TransferStep):
 class SendStep(_EdgeStep):
     """A step that sends a value to another device, without waiting for it."""
 
-    @property
-    def action(self) -> str:
-        return "Send"
+    action = "Send"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecvStep(_EdgeStep):
     """A step that waits for a value from another device."""
 
-    @property
-    def action(self) -> str:
-        return "Recv"
+    action = "Recv"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -288,10 +284,7 @@ class AllReduceStep(TransferStep):
 
     members: tuple[str, ...]  # devices, in the order of their ring
     edge: str
-
-    @property
-    def action(self) -> str:
-        return Kind.ALL_REDUCE.value
+    action = Kind.ALL_REDUCE.value
 
 
 @dataclass(frozen=True)

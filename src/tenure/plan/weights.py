@@ -6,7 +6,6 @@ needed. Weights that were given in memory may be secret, so they stay in memory.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import chain
 from typing import IO, TypeAlias
 
@@ -14,9 +13,9 @@ import numpy as np
 
 from tenure.core.budget import check_room
 from tenure.core.dtypes import STRING, Array
-from tenure.core.system import storage
 from tenure.core.system.memory import ALIGNMENT, as_bytes, carve
 from tenure.core.system.pages import FileMapping, discard, map_file
+from tenure.core.system.storage import free_bytes, temporary_file, try_write_at
 
 Named: TypeAlias = tuple[str, Array]
 
@@ -30,7 +29,7 @@ def store_weights(weights: Iterable[Named], *, on_disk: bool) -> dict[str, Array
     """
     stored: dict[str, Array] = {}
     rest = iter(weights)
-    if on_disk and (file := _temporary_file()):
+    if on_disk and (file := temporary_file()):
         with file:
             stored, rest = _store_in_file(rest, file)
     for batch in _batches(rest):
@@ -84,17 +83,11 @@ def _batches(weights: Iterator[Named]) -> Iterator[dict[str, Array]]:
         yield batch
 
 
-def _temporary_file() -> IO[bytes] | None:
-    with suppress(OSError):  # some containers have no writable folder
-        return storage.create_temporary()
-    return None
-
-
 def _store_in_file(
     weights: Iterator[Named], file: IO[bytes]
 ) -> tuple[dict[str, Array], Iterator[Named]]:
     """Store weights until one does not fit in half the free disk. Return them, and the rest."""
-    room = storage.free_bytes(file) // 2
+    room = free_bytes(file) // 2
     stored: dict[str, Array] = {}
     offsets, end = {}, 0
     rest = weights
@@ -103,7 +96,7 @@ def _store_in_file(
             stored[name] = frozen_copy(array)
             continue
         offset = end + -end % ALIGNMENT
-        if offset + array.nbytes > room or not _write_at(file, offset, as_bytes(array).data):
+        if offset + array.nbytes > room or not try_write_at(file, offset, as_bytes(array).data):
             file.truncate(end)
             rest = chain([(name, array)], weights)
             break
@@ -112,14 +105,6 @@ def _store_in_file(
     for name, (shape, dtype, offset) in offsets.items():
         stored[name] = np.ndarray(shape, dtype, content, offset)
     return stored, rest
-
-
-def _write_at(file: IO[bytes], offset: int, content: memoryview) -> bool:
-    try:
-        storage.write_at(file, offset, content)
-    except OSError:  # another program took the room, or a quota is in the way
-        return False
-    return True
 
 
 def _file_behind(holder: object) -> FileMapping | None:

@@ -71,12 +71,7 @@ def sequence(
 
 
 def _walk(
-    table: StepTable,
-    first: int,
-    last: int,
-    frame: Frame,
-    cancellation: Cancellation,
-    _: object,
+    table: StepTable, first: int, last: int, frame: Frame, cancellation: Cancellation, _: object
 ) -> None:
     job = frame.job
     job[_STEP], job[_LAST_STEP] = first, last

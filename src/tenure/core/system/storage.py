@@ -16,9 +16,11 @@ def create_private(path: Path) -> FileIO:
     return FileIO(path, "x", opener=lambda at, flags: os.open(at, flags, 0o600))
 
 
-def create_temporary() -> IO[bytes]:
-    """Create an unbuffered file that has no name, and vanishes once closed and unmapped."""
-    return tempfile.TemporaryFile(buffering=0, prefix="tenure-")
+def temporary_file() -> IO[bytes] | None:
+    """Create an unbuffered file without a name, or return None if no folder is writable."""
+    with suppress(OSError):
+        return tempfile.TemporaryFile(buffering=0, prefix="tenure-")
+    return None
 
 
 def is_trusted(file: Path | IO[bytes]) -> bool:
@@ -35,10 +37,14 @@ def free_bytes(place: Path | IO[bytes]) -> int:
     return disk.f_bavail * disk.f_frsize
 
 
-def write_at(file: IO[bytes], offset: int, content: memoryview) -> None:
-    while content:
-        count = os.pwrite(file.fileno(), content, offset)
-        content, offset = content[count:], offset + count
+def try_write_at(file: IO[bytes], offset: int, content: memoryview) -> bool:
+    try:
+        while content:
+            count = os.pwrite(file.fileno(), content, offset)
+            content, offset = content[count:], offset + count
+    except OSError:  # another program took the room, or a quota is in the way
+        return False
+    return True
 
 
 def changed_at_ns(file: IO[bytes]) -> int:
