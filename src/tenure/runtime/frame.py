@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tenure.core.budget import check_room
+from tenure.core.budget import MACHINE_BYTES, check_room
 from tenure.core.cancellation import Cancellation
 from tenure.core.dtypes import INT64, Array, DType
 from tenure.core.errors import Fail, ResourceExhausted
@@ -89,7 +89,7 @@ class Frame:
         self._constant_addresses: object = None
         self.registers = array("q", bytes(8 * step_table.register_count))
         self._cells = list(step_table.evaluator.blank)
-        self._blocks = [memory.Block() for _ in step_table.phases]
+        self._blocks = [memory.Block(MACHINE_BYTES) for _ in step_table.phases]
         self._bindings: list[_Binding] = []  # one for each phase that has been bound
         self._places: dict[int, tuple[tuple[int, ...], int, list[int]]] = {}  # by a view's id
         self._constant_bytes = constant_bytes

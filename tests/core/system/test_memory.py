@@ -9,7 +9,7 @@ from tests.support import model
 
 
 def test_a_block_grows_at_once_and_shrinks_after_a_while():
-    block = memory.Block()
+    block = memory.Block(1 << 40)
     assert block.carve([100, 64 << 20])[1].ctypes.data % memory.ALIGNMENT == 0
     assert [block.carve([100])[0].base.size > 4096 for _ in range(18)] == [True] * 16 + [False] * 2
 

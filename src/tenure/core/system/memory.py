@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tenure.core.budget import MACHINE_BYTES
-from tenure.core.dtypes import UINT8, Array, DType
 from tenure.core.errors import ResourceExhausted
 from tenure.core.system.pages import HUGE_PAGE, PAGE, Pages, discard, map_private
 
@@ -22,7 +22,7 @@ _libc = ctypes.CDLL(None)
 _word_at = ctypes.c_int64.from_address
 
 
-def address_of(array: Array) -> int:
+def address_of(array: NDArray[Any]) -> int:
     """The address of an array's data, valid for as long as the caller keeps the array.
 
     NumPy's ABI puts the data pointer first in the object. `array.ctypes` takes five times as long,
@@ -31,24 +31,26 @@ def address_of(array: Array) -> int:
     return _word_at(id(array) + _OBJECT_HEADER).value
 
 
-def as_bytes(array: Array) -> Array:
+def as_bytes(array: NDArray[Any]) -> NDArray[Any]:
     """The elements in row-major order: a view if they are laid out so."""
-    return np.ascontiguousarray(array).reshape(-1).view(UINT8)
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def empty(shape: tuple[int, ...], dtype: DType, room: Array | None = None) -> Array:
+def empty(
+    shape: tuple[int, ...], dtype: np.dtype[Any], room: NDArray[Any] | None = None
+) -> NDArray[Any]:
     try:
         return np.ndarray(shape, dtype, room)
     except ValueError:  # NumPy multiplies the lengths up even if one of them is zero
         raise ResourceExhausted(f"a tensor of shape {shape} is too large") from None
 
 
-def carve(sizes: Sequence[int]) -> list[Array]:
+def carve(sizes: Sequence[int]) -> list[NDArray[Any]]:
     """Allocate aligned byte arrays that share a mapping's huge pages, yet are freed singly."""
     *offsets, total = _offsets(sizes)
     pages = map_pages(total)
     pieces = [
-        np.frombuffer(pages, UINT8, size, at) for at, size in zip(offsets, sizes, strict=True)
+        np.frombuffer(pages, np.uint8, size, at) for at, size in zip(offsets, sizes, strict=True)
     ]
     for at, piece in zip(offsets, pieces, strict=True):
         start = at + -at % PAGE
@@ -61,8 +63,9 @@ def carve(sizes: Sequence[int]) -> list[Array]:
 class Block:
     """A reusable mapping for a run's temporaries, which grows and shrinks with demand."""
 
-    def __init__(self) -> None:
-        self._bytes: Array = np.empty(0, UINT8)
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes  # spare room is added only up to this size
+        self._bytes: NDArray[Any] = np.empty(0, np.uint8)
         self._oversized_runs = 0
         self.touched = 0  # the most bytes that have been carved from this mapping
 
@@ -75,7 +78,7 @@ class Block:
         """Whether the block is far too large. Then call `carve` every run, so it can shrink."""
         return self._oversized_runs > 0
 
-    def carve(self, sizes: Sequence[int]) -> list[Array]:
+    def carve(self, sizes: Sequence[int]) -> list[NDArray[Any]]:
         """Divide the block into aligned arrays. Those from earlier calls must be out of use."""
         *offsets, needed = _offsets(sizes)
         oversized = self._bytes.size > max(4 * needed, HUGE_PAGE)
@@ -83,8 +86,8 @@ class Block:
         if needed > self._bytes.size or self._oversized_runs > MAX_WASTEFUL_RUNS:
             # Room to grow costs nothing until it is touched.
             roomy = needed + needed // 2 if self._bytes.size else needed
-            size = min(roomy, max(needed, MACHINE_BYTES))
-            self._bytes = np.frombuffer(map_pages(size), UINT8, size)
+            size = min(roomy, max(needed, self._max_bytes))
+            self._bytes = np.frombuffer(map_pages(size), np.uint8, size)
             self._oversized_runs = self.touched = 0
         self.touched = max(self.touched, needed)
         return [self._bytes[at : at + size] for at, size in zip(offsets, sizes, strict=True)]
