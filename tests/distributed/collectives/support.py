@@ -1,6 +1,6 @@
 """Devices and requests for the tests of collectives."""
 
-from tenure.core.devices import Device
+from tenure.core.devices import Device, DeviceName
 from tenure.distributed.collectives import CollectiveRequest, Join
 from tenure.plan.collectives import Kind
 
@@ -15,8 +15,9 @@ def devices(*per_task):
 
 
 def join(member, size=2, **fields):
-    """By default, a member's rank is its device's id."""
-    rank = int(member.name.rpartition(":")[2])
+    """By default, a member's rank is its task plus its id, of which tests vary only one."""
+    name = DeviceName.parse(member.name)
+    rank = name.task + name.id
     return Join(**{"group_key": 1, "group_size": size, "device": member, "rank": rank} | fields)
 
 
