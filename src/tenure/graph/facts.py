@@ -43,7 +43,7 @@ class Constants:
 
 @dataclass(slots=True)
 class ValueFacts:
-    """What is known about a value: its type, its shape and perhaps its contents."""
+    """The inferred facts of a value: its type, its shape and perhaps its contents."""
 
     dtype: DType | None = None
     shape: Shape | None = None
@@ -66,7 +66,7 @@ class ValueFacts:
 
 @dataclass(slots=True)
 class NodeFacts:
-    """What is known about a node: its operator, attributes, origins and geometry."""
+    """The inferred facts of a node: its operator, attributes, origins and geometry."""
 
     opset: int = 0
     attributes: ops.Attributes = field(default_factory=dict)  # plain, with defaults filled in

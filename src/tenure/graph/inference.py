@@ -99,7 +99,8 @@ class Inference:
             shapes, exact = self._shapes(node, schema)
             results = fold(node, shapes, self._graph.constants, exact=exact)
             if results is None and exact:
-                self._record_shapes(node, shapes)
+                for output, shape in zip(node.outputs, shapes, strict=True):
+                    facts(output).shape = tuple(n for n in shape or () if n is not None)
             elif results is None:
                 self._record_guesses(node, shapes, sure_of_ranks=bool(schema) and _is_plain(node))
         return results
@@ -241,10 +242,6 @@ class Inference:
             return schemas.guess_shapes(node, schema), False
         first = facts(operands(node)[0]).shape if operands(node) else None
         return [declared(v)[1] or (first and (None,) * len(first)) for v in node.outputs], False
-
-    def _record_shapes(self, node: ir.Node, shapes: Sequence[Guess]) -> None:
-        for output, shape in zip(node.outputs, shapes, strict=True):
-            facts(output).shape = tuple(n for n in shape or () if n is not None)
 
     def _record_guesses(
         self, node: ir.Node, shapes: Sequence[Guess], *, sure_of_ranks: bool

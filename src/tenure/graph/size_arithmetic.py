@@ -41,10 +41,8 @@ def evaluate(node: ir.Node, sizes: Assumptions) -> list[Array] | None:
             return details.operator([*map(_contents, inputs)], details.attributes, 1)
         if name in SIZE_MOVES:
             rest = [None if value is None else _numbers(value) for value in node.inputs[1:]]
-            if (
-                name in ("Expand", "Tile")
-                and math.prod(_numbers(inputs[1]).tolist()) > _MAX_ELEMENTS
-            ):
+            repeats = name in ("Expand", "Tile")
+            if repeats and math.prod(_numbers(inputs[1]).tolist()) > _MAX_ELEMENTS:
                 return None
             moved = [_contents(inputs[0]), *rest]
             return details.operator(moved, details.attributes, len(node.outputs))

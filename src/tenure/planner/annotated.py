@@ -164,9 +164,8 @@ def _common_devices(
     divisions: Sequence[Division], inputs: Mapping[int, Sharding], outputs: Mapping[int, Sharding]
 ) -> Homes:
     """The devices, for each cell, that hold part of what it reads or writes of every tensor."""
-    tensors = [(p, s, True) for p, s in inputs.items()] + [
-        (p, s, False) for p, s in outputs.items()
-    ]
+    tensors = [(p, s, True) for p, s in inputs.items()]
+    tensors += [(p, s, False) for p, s in outputs.items()]
 
     def holders(
         cell: Sequence[int], position: int, sharding: Sharding, is_input: bool

@@ -32,7 +32,7 @@ class Spec(NamedTuple):
 
 
 class Hint(NamedTuple):
-    """One node's annotation: its pipeline stage and its sharding specs."""
+    """The annotation of a node: its pipeline stage and its sharding specs."""
 
     stage: int | None
     specs: tuple[Spec, ...]

@@ -35,11 +35,14 @@ class Factor(NamedTuple):
     combine: str | None = None  # the operator that joins partial results, if it is reduced
     attribute: str | None = None  # an attribute that holds its length, and so changes per share
 
+    def axes(self, node: ir.Node) -> list[tuple[ir.Value, int]]:
+        given = [(node.inputs[position], axis) for position, axis in self.inputs.items()]
+        pairs = [*given, *zip(node.outputs, self.outputs, strict=False)]
+        return [(value, axis) for value, axis in pairs if value is not None]
+
     def lengths(self, node: ir.Node) -> list[Size]:
         """The lengths of the factor's axes. They differ only in a reshape or with `attribute`."""
-        given = [(node.inputs[position], axis) for position, axis in self.inputs.items()]
-        axes = [*given, *zip(node.outputs, self.outputs, strict=False)]
-        return [shape(value)[axis] for value, axis in axes if value is not None]
+        return [shape(value)[axis] for value, axis in self.axes(node)]
 
 
 _Rule: TypeAlias = Callable[[ir.Node], Iterable[Factor]]

@@ -148,9 +148,8 @@ class _Builder:
                 shard = self._get(value, box, device, node)
                 producer = shard.producer()
                 if producer and about(producer).device != device:  # so that it does arrive there
-                    (shard,) = self._make.add(
-                        "Identity", [shard], [self._make.blank(shard)], node, device
-                    )
+                    copy = self._make.blank(shard)
+                    (shard,) = self._make.add("Identity", [shard], [copy], node, device)
                 self._held[value, box, device] = shard
         self._shardings[value] = wanted
 

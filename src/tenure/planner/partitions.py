@@ -85,17 +85,14 @@ class _Transfers:
     def send(self, region: Region, name: str) -> None:
         values = (value for node in region.nodes for value in node.outputs)
         for index, value in enumerate(values):
-            home, readers = (
-                self._homes[value],
-                (r for r in value.consumers() if kind(r) != ALL_REDUCE),
-            )
+            home = self._homes[value]
+            readers = (reader for reader in value.consumers() if kind(reader) != ALL_REDUCE)
             needing = {self._homes[reader.outputs[0]] for reader in readers}
             for other in (other for other in self._devices if other != home):
                 edge = Edge(f"{name}.{index}", home, other, shape_only=False, order=None)
                 if facts(value).binds:  # any later step may need these sizes
-                    self._send(
-                        value, region, edge._replace(name=f"{edge.name}.shape", shape_only=True)
-                    )
+                    sizes = edge._replace(name=f"{edge.name}.shape", shape_only=True)
+                    self._send(value, region, sizes)
                     self._receive(value, other)
                 if other in needing:
                     self._send(value, region, edge)

@@ -62,13 +62,11 @@ class Division(NamedTuple):
         return None if any(edge * length % total for edge in self.edges) else scaled
 
     def fits(self, node: ir.Node) -> bool:
-        given = [(node.inputs[position], axis) for position, axis in self.factor.inputs.items()]
-        axes = [*given, *zip(node.outputs, self.factor.outputs, strict=False)]
         if self.factor.attribute:  # each share of it must be a whole number above zero
             count, total = about(node).attributes[self.factor.attribute], self.edges[-1]
             if any(a == b or b * count % total != 0 for a, b in pairwise(self.edges)):
                 return False
-        return all(self.along(value, axis) for value, axis in axes if value is not None)
+        return all(self.along(value, axis) for value, axis in self.factor.axes(node))
 
     def attributes(self, node: ir.Node, share: int) -> dict[str, Size]:
         """The node's attributes that change for a share, with their new values."""
@@ -102,16 +100,13 @@ class Maker:
             return self.add("Reshape", wanted, results, node, device, allowzero=1)
         for output, result in zip(node.outputs, results, strict=True):
             facts(result).binds = facts(output).binds
-        attributes = [
-            *{**node.attributes, **{n: ir.AttrInt64(n, v) for n, v in changes.items()}}.values()
-        ]
+        changed = {name: ir.AttrInt64(name, value) for name, value in changes.items()}
+        attributes = {**node.attributes, **changed}.values()
         copy = ir.Node(
             node.domain, node.op_type, inputs, attributes, outputs=results, name=node.name
         )
-        about(
-            copy,
-            replace(about(node), attributes={**about(node).attributes, **changes}, device=device),
-        )
+        details = about(node)
+        about(copy, replace(details, attributes={**details.attributes, **changes}, device=device))
         variants_of(copy).update(variants_of(node))
         self.nodes.append(copy)
         return results

@@ -47,9 +47,8 @@ def assign_shards(graph: Graph, devices: Sequence[str]) -> dict[ir.Node, Assignm
     sharded: dict[ir.Value, tuple[int, _AxisGroup]] = {}
     chosen: dict[ir.Node, tuple[Factor, _AxisGroup]] = {}
     for node in graph:
-        choice = _continued(node, options[node], sharded) or _begun(
-            node, options[node], least_table
-        )
+        own = options[node]
+        choice = _continued(node, own, sharded) or _begun(node, own, least_table)
         if choice is None:
             continue
         factor, group = chosen[node] = choice

@@ -177,14 +177,13 @@ class PartitionBuilder:
     def add_collective(self, node: ir.Node, operation: Kind) -> None:
         attributes, wiring = about(node).attributes, self._wire(node.inputs, node.outputs)
         wiring["reason"] = ""
+        size = None if operation is Kind.ALL_REDUCE else attributes.get("group_size", 1)
         self.steps.append(
             CollectiveStep(
                 **wiring,
                 operation=operation,
                 number=sum(isinstance(step, CollectiveStep) for step in self.steps),
-                group_size=None
-                if operation is Kind.ALL_REDUCE
-                else attributes.get("group_size", 1),
+                group_size=size,
                 axis=attributes.get("axis", 0),
             )
         )
@@ -207,9 +206,8 @@ class PartitionBuilder:
         if not edge.shape_only:
             self.define(value, received)
         if edge.order is not None and isinstance(received, View):
-            self.define(
-                value, there := View.dense(buffer, received.dtype, received.shape, edge.order)
-            )
+            there = View.dense(buffer, received.dtype, received.shape, edge.order)
+            self.define(value, there)
             received = there.permuted(edge.order)
         binds = tuple((symbol, 0) for symbol in facts(value).binds if edge.shape_only)
         end = self._end(edge, edge.sender)

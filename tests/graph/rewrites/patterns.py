@@ -129,16 +129,19 @@ MATCHES = [
     ("expand_normalization", "y = RMSNormalization(x, z)"),
     ("expand_normalization", "y = InstanceNormalization(x, channels, channels)"),
     ("gather_one_as_slice", "y = Gather<axis = 1>(x, index)"),
+    ("expand_logarithm_of_sum", "y = ReduceLogSumExp(x, last)"),
+    ("expand_logarithm_of_sum", "y = ReduceLogSum<keepdims = 0>(x, last_two)"),
+    ("power_as_root", "y = Pow(x, half)"),
+    (
+        "recognise_log_softmax",
+        "m = ReduceMax(x, last)  s = Sub(x, m)  e = Exp(s)  t = ReduceSum(e, last)  l = Log(t)"
+        "  y = Sub(s, l)",
+    ),
 ]
 # For rewrites whose own tests are elsewhere.
 OTHER_MATCHES = [
     "c = Conv(x, more_filters)  r = Reshape(c, thirds)"
     "  n = InstanceNormalization(r, channels, channels)  s = Shape(c)  y = Reshape(n, s)",
-    "m = ReduceMax(x, last)  s = Sub(x, m)  e = Exp(s)  t = ReduceSum(e, last)  l = Log(t)"
-    "  y = Sub(s, l)",
-    "y = ReduceLogSumExp(x, last)",
-    "y = ReduceLogSum<keepdims = 0>(x, last_two)",
-    "y = Pow(x, half)",
     "y = LpNormalization<axis = 1, p = 2>(x)",
     "y = LRN<size = 3>(x)",
     "y = ArgMax<axis = 2, select_last_index = 1>(x)",

@@ -3,6 +3,8 @@
 All are exact, unless their docstring says otherwise.
 """
 
+import math
+
 import onnx_ir as ir
 
 from tenure.core.dtypes import CODES, FLOAT32
@@ -64,6 +66,20 @@ def expand_power(node: ir.Node, patch: Patch) -> Outcome:
         case -1:
             return patch.op("Reciprocal", x)
     return None
+
+
+@rewrite("Pow")
+def power_as_root(node: ir.Node, patch: Patch) -> Outcome:
+    """Take a root that, like the power, is positive at -0 and -inf. Rounds differently."""
+    x, exponent = operands(node)
+    if dtype(x) != FLOAT32 or shape(x) != shape(node.outputs[0]):
+        return None
+    if (number := read_scalar(exponent)) not in (0.5, -0.5):
+        return None
+    lowest = patch.op("Equal", x, patch.constant(-math.inf, FLOAT32))
+    root = patch.op("Abs", patch.op("Sqrt", x))
+    root = patch.op("Where", lowest, patch.constant(math.inf, FLOAT32), root)
+    return root if number == 0.5 else patch.op("Reciprocal", root)
 
 
 @rewrite("Gemm", purpose=EXPAND)
@@ -172,3 +188,23 @@ def gather_one_as_slice(node: ir.Node, patch: Patch) -> Outcome:
     start = int(index) % length
     picked = patch.op("Slice", x, *(patch.sizes([n]) for n in (start, start + 1, axis)))
     return patch.reshape(picked, shape(node.outputs[0]))
+
+
+@rewrite("ReduceLogSum", "ReduceLogSumExp", purpose=EXPAND)
+def expand_logarithm_of_sum(node: ir.Node, patch: Patch) -> Outcome:
+    """Decompose into a sum and a logarithm. Rounds differently."""
+    x, axes = operands(node)[0], about(node).geometry.axes
+    if dtype(x) != FLOAT32 or not axes:
+        return None
+
+    def reduced(operator: str, terms: ir.Value) -> ir.Value:
+        return patch.op(operator, terms, patch.sizes(axes))
+
+    if node.op_type == "ReduceLogSum":
+        result = patch.op("Log", reduced("ReduceSum", x))
+    else:  # shifting by the peak keeps the terms finite, unless the peak itself is not
+        peak = reduced("ReduceMax", x)
+        shift = patch.op("Where", patch.op("IsInf", peak), patch.constant(0, FLOAT32), peak)
+        total = reduced("ReduceSum", patch.op("Exp", patch.op("Sub", x, shift)))
+        result = patch.op("Add", patch.op("Log", total), shift)
+    return patch.reshape(result, shape(node.outputs[0]))

@@ -1,4 +1,4 @@
-"""Recognises layer, RMS and group normalisation that exporters have decomposed."""
+"""Recognises normalisations and log-softmax that exporters have decomposed."""
 
 import onnx_ir as ir
 
@@ -71,6 +71,26 @@ def normalize_groups_in_place(node: ir.Node, patch: Patch) -> Outcome:
         repeated = patch.op("Expand", operands(step)[1], patch.sizes(each[:2]))
         result = patch.op(step.op_type, result, patch.reshape(repeated, each))
     return patch.reshape(result, shape(x))
+
+
+@rewrite("Sub")
+def recognise_log_softmax(node: ir.Node, patch: Patch) -> Outcome:
+    """Match s - log(sum(exp(s))) with s = x - max(x). Results near zero gain precision."""
+    shifted, normaliser = operands(node)
+    logarithm, shift = produced_by("Log", normaliser), produced_by("Sub", shifted)
+    total = logarithm and produced_by("ReduceSum", logarithm.inputs[0])
+    weights = total and produced_by("Exp", total.inputs[0])
+    peak = shift and produced_by("ReduceMax", shift.inputs[1])
+    if not (shift and total and weights and peak):
+        return None
+    x, axes = operands(shift)[0], about(total).geometry.axes
+    if weights.inputs[0] is not shifted or peak.inputs[0] is not x:
+        return None
+    if len(axes) != 1 or about(peak).geometry.axes != axes:
+        return Declined("its reductions are not along one and the same axis")
+    if not (about(peak).attributes["keepdims"] and about(total).attributes["keepdims"]):
+        return Declined("its operands broadcast in another way")
+    return patch.op("LogSoftmax", x, axis=axes[0])
 
 
 def _as_quotients(node: ir.Node) -> list[tuple[ir.Value, ir.Value]]:

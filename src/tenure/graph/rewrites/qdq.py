@@ -60,10 +60,8 @@ def recognise_integer_product(node: ir.Node, patch: Patch) -> Outcome:
         for each in filter(None, (weights.scale, weights.zero_point))
     ):
         return Declined("a scale varies along its sums")
-    if (
-        estimate(product(shape(matrix)[1:]) if is_convolution(node) else shape(matrix)[-2])
-        > _MAX_DEPTH
-    ):
+    depth = product(shape(matrix)[1:]) if is_convolution(node) else shape(matrix)[-2]
+    if estimate(depth) > _MAX_DEPTH:
         return Declined("its sums might overflow")
     right = patch.op("Transpose", weights.codes) if weights.transposed else weights.codes
     zero_point = patch.op("Cast", *zero_points, to=CODES[dtype(codes)]) if zero_points else None

@@ -41,12 +41,11 @@ def expand_transposed_convolution(node: ir.Node, patch: Patch) -> Outcome:
     alike = groups == 1 and all(a.dilation == 1 and a.taps % a.stride == 0 for a in axes)
     if dtype(x) != FLOAT32 or not (alike or math.prod(strides) <= _MAX_PHASES):
         return None
-    overhangs = [*map(_overhang, axes)]
-    grid = [length + overhang for length, overhang in zip(lengths, overhangs, strict=True)]
+    grid = [length + _overhang(axis) for length, axis in zip(lengths, axes, strict=True)]
     if alike:
-        phases = _all_at_once(patch, x, weights, biases, axes, overhangs)
+        phases = _all_at_once(patch, x, weights, biases, axes)
     else:
-        phases = _one_by_one(patch, x, weights, biases, axes, overhangs, groups)
+        phases = _one_by_one(patch, x, weights, biases, axes, groups)
 
     spread = [count * stride for count, stride in zip(grid, strides, strict=True)]
     canvas = patch.reshape(phases, (batch, *spread, filters))
@@ -62,12 +61,12 @@ def _overhang(axis: Slide) -> int:
     return overhang
 
 
-def _phase(axis: Slide, overhang: int, number: int) -> _Phase:
+def _phase(axis: Slide, number: int) -> _Phase:
     offsets = range(0, axis.taps * axis.dilation, axis.dilation)
     taps = [tap for tap, offset in enumerate(offsets) if offset % axis.stride == number][::-1]
     lags = [offsets[tap] // axis.stride for tap in taps] or [0]
     dilation = axis.dilation // math.gcd(axis.dilation, axis.stride)
-    return _Phase(taps, dilation, lags[0], overhang - lags[-1])
+    return _Phase(taps, dilation, lags[0], _overhang(axis) - lags[-1])
 
 
 def _convolve(
@@ -81,12 +80,7 @@ def _convolve(
 
 
 def _all_at_once(
-    patch: Patch,
-    x: ir.Value,
-    weights: ir.Value,
-    biases: Sequence[ir.Value],
-    axes: Sequence[Slide],
-    overhangs: Sequence[int],
+    patch: Patch, x: ir.Value, weights: ir.Value, biases: Sequence[ir.Value], axes: Sequence[Slide]
 ) -> ir.Value:
     """Compute all phases in one convolution, as (batch, q, p, ..., filters)."""
     (channels, filters, *_), rank = shape(weights), len(axes)
@@ -100,7 +94,7 @@ def _all_at_once(
     weights = patch.reshape(weights, (math.prod(strides) * filters, channels, *taps))
     biases = [patch.op("Tile", bias, patch.sizes([math.prod(strides)])) for bias in biases]
 
-    phases = [_phase(axis, overhang, 0) for axis, overhang in zip(axes, overhangs, strict=True)]
+    phases = [_phase(axis, 0) for axis in axes]
     result = _convolve(patch, [x, weights, *biases], phases, groups=1)
     result = patch.reshape(result, (*shape(result)[:-1], *strides, filters))
     interleaved = (n for axis in range(1, rank + 1) for n in (axis, rank + axis))
@@ -113,7 +107,6 @@ def _one_by_one(
     weights: ir.Value,
     biases: Sequence[ir.Value],
     axes: Sequence[Slide],
-    overhangs: Sequence[int],
     groups: int,
 ) -> ir.Value:
     """Compute each phase in a convolution of its own, as (batch, q, p, ..., filters)."""
@@ -122,14 +115,14 @@ def _one_by_one(
     weights = patch.reshape(weights, (groups, channels // groups, group_filters, *kernel))
     weights = patch.op("Transpose", weights, perm=[0, 2, 1, *range(3, 3 + len(axes))])
     weights = patch.reshape(weights, (filters, channels // groups, *kernel))
-    grid = (n for length, more in zip(lengths, overhangs, strict=True) for n in (length + more, 1))
+    grid = (n for size, a in zip(lengths, axes, strict=True) for n in (size + _overhang(a), 1))
     one_phase = (batch, *grid, filters)
 
     def interleave(weights: ir.Value, phases: Sequence[_Phase]) -> ir.Value:
         if (number := len(phases)) < len(axes):
             parts = []
             for offset in range(axes[number].stride):
-                phase = _phase(axes[number], overhangs[number], offset)
+                phase = _phase(axes[number], offset)
                 picked = patch.op("Gather", weights, patch.sizes(phase.taps), axis=2 + number)
                 parts.append(interleave(picked, [*phases, phase]))
             return parts[0] if len(parts) == 1 else patch.op("Concat", *parts, axis=2 + 2 * number)

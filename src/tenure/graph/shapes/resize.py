@@ -1,4 +1,4 @@
-"""Shape rules for Resize and Upsample."""
+"""Shape rules for resampling: Resize, Upsample and GridSample."""
 
 import math
 from fractions import Fraction
@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from tenure.core.sizes import Shape, Size, minimum
 from tenure.graph.assumptions import Assumptions
-from tenure.graph.facts import DependsOnData, about, operand, read, read_sizes, shape
+from tenure.graph.facts import DependsOnData, about, operand, operands, read, read_sizes, shape
 from tenure.graph.geometry import Stretch
-from tenure.graph.shapes.rule import axes_of, input_shape, rule, with_axis
+from tenure.graph.shapes.rule import axes_of, input_shape, require_shape, rule, with_axis
 from tenure.ops.resize_taps import as_fraction
 
 
@@ -58,6 +58,15 @@ def resize_taps(node: ir.Node, sizes: Assumptions) -> list[Shape]:
 @rule("tenure::Interpolate")
 def interpolate(node: ir.Node, sizes: Assumptions) -> Shape:
     return with_axis(input_shape(node), about(node).attributes["axis"], input_shape(node, 1)[1])
+
+
+@rule("GridSample")
+def grid_sample(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, grid = map(shape, operands(node))
+    if not len(grid) == len(x) >= 3 or not all(sizes.at_least(length, 1) for length in x[2:]):
+        raise DependsOnData
+    require_shape(sizes, "the grid", grid, (x[0], *grid[1:-1], len(x) - 2))
+    return (*x[:2], *grid[1:-1])
 
 
 def _list(node: ir.Node, position: int, count: int) -> ir.Value | None:

@@ -1,13 +1,13 @@
-"""Shape rules for convolution and pooling."""
+"""Shape rules for sliding windows: convolution, pooling and STFT."""
 
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from tenure.core.sizes import Shape, Size, maximum
+from tenure.core.sizes import Shape, Size, maximum, minimum
 from tenure.graph.assumptions import Assumptions, Violation
-from tenure.graph.facts import DependsOnData, about, operands, shape
-from tenure.graph.shapes.rule import input_shape, require_shape, rule
+from tenure.graph.facts import DependsOnData, about, fixed_argument, operand, operands, shape
+from tenure.graph.shapes.rule import input_shape, require_shape, rule, single
 from tenure.ops.windows import Slide, slides
 
 
@@ -94,3 +94,19 @@ def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
 def pooling(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     windows = _window_counts(node, sizes, about(node).attributes["kernel_shape"], least=0)
     return [(*input_shape(node)[:2], *windows)] * len(node.outputs)
+
+
+@rule("STFT")
+def short_time_transform(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, window = input_shape(node), operand(node, 2)
+    step = single(fixed_argument(node, "frame_step", 1))
+    frame = single(fixed_argument(node, "frame_length", 3) or (shape(window) if window else ()))
+    if len(x) < 2 or x[2:] not in ((), (1,)) or not sizes.at_least(minimum(step, frame), 1):
+        raise DependsOnData
+    if window is not None:
+        require_shape(sizes, "the window", shape(window), (frame,))
+    failure = "a frame of ", frame, " is longer than the signal of shape ", x
+    sizes.require_at_least(x[1], frame, *failure)
+    about(node).geometry.framing = frame, step
+    bins = frame // 2 + 1 if about(node).attributes["onesided"] else frame
+    return x[0], (x[1] - frame) // step + 1, bins, 2

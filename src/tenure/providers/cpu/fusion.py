@@ -53,6 +53,5 @@ def _only_chain_reading(value: ir.Value, chains: dict[ir.Node, _Chain]) -> _Chai
     readers = {chains.get(reader) for reader in value.consumers()}
     chain = readers.pop() if len(readers) == 1 and not value.is_graph_output() else None
     # Values of a smaller shape are stored instead, or they would be computed many times over.
-    return (
-        chain if chain and chain.shape == shape(value) and len(chain.nodes) < _MAX_NODES else None
-    )
+    fits = chain and chain.shape == shape(value) and len(chain.nodes) < _MAX_NODES
+    return chain if fits else None

@@ -1,4 +1,8 @@
-"""The reference provider, which also takes every node that no other provider claims."""
+"""The reference provider, which takes every node that no other provider claims.
+
+Its methods import lazily, so that a warm start imports no ONNX. The planner has loaded those
+modules by the time it calls them.
+"""
 
 from __future__ import annotations
 
