@@ -1,3 +1,5 @@
+"""The benchmark models give the same bits in checked mode."""
+
 import pytest
 
 import tenure

@@ -1,3 +1,5 @@
+"""The benchmark models, against the plain interpreter and against onnxruntime."""
+
 import onnx
 import pytest
 

@@ -1,3 +1,5 @@
+"""Benchmark figures: their targets, and saving them."""
+
 import json
 import math
 

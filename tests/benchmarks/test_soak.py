@@ -1,3 +1,5 @@
+"""A short run of the soak benchmark."""
+
 import pytest
 
 from benchmarks import soak

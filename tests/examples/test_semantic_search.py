@@ -1,3 +1,5 @@
+"""The semantic search example ranks sentences by meaning."""
+
 import runpy
 
 

@@ -1,3 +1,5 @@
+"""The small examples print what they should."""
+
 import pytest
 
 from tests.support import run_script

@@ -1,4 +1,4 @@
-"""Functions whose tails are easily lost, against the standard library."""
+"""The accuracy of functions in their tails, against the standard library."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Random nodes of the operators whose node cases leave much open, against onnxruntime."""
+"""Random nodes of the operators that ONNX's own cases cover poorly, against onnxruntime."""
 
 import itertools
 

@@ -1,3 +1,5 @@
+"""The manual's table of operators is up to date."""
+
 from tools.operator_table import PAGE, page
 
 

@@ -56,19 +56,15 @@ def _combine(function: np.ufunc, *inputs: Array) -> Array:
     return narrow(reduce(function, map(widen, inputs)), inputs[0])
 
 
-@reference("Add", since=7)
-def add(a: Array, b: Array) -> Array:
-    return _combine(np.add, a, b)
+def _binary(name: str, function: np.ufunc) -> None:
+    @reference(name, since=7)
+    def apply(a: Array, b: Array) -> Array:
+        return _combine(function, a, b)
 
 
-@reference("Sub", since=7)
-def sub(a: Array, b: Array) -> Array:
-    return _combine(np.subtract, a, b)
-
-
-@reference("Mul", since=7)
-def mul(a: Array, b: Array) -> Array:
-    return _combine(np.multiply, a, b)
+_binary("Add", np.add)
+_binary("Sub", np.subtract)
+_binary("Mul", np.multiply)
 
 
 @reference("Div", since=7)

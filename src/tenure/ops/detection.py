@@ -46,8 +46,8 @@ def non_max_suppression(
     for batch, class_ in np.argwhere(eligible.any(2)):
         candidates = np.flatnonzero(eligible[batch, class_])
         ranked = candidates[np.argsort(-scores[batch, class_, candidates], kind="stable")]
-        survivors = _survivors(corners[batch, ranked], overlap)
-        kept = itertools.islice(survivors, max(int(most), 0))
+        unsuppressed = _unsuppressed(corners[batch, ranked], overlap)
+        kept = itertools.islice(unsuppressed, max(int(most), 0))
         selected += [(batch, class_, ranked[rank]) for rank in kept]
     return np.array(selected, INT64).reshape(-1, 3)
 
@@ -68,15 +68,15 @@ def _given(name: str, x: Array | None) -> float | None:
     return None if x is None or not x.size else scalar(name, x).item()
 
 
-def _survivors(boxes: Array, overlap: float) -> Iterator[int]:
+def _unsuppressed(boxes: Array, overlap: float) -> Iterator[int]:
     """Yield the index of each ranked box that no box kept earlier overlaps too much."""
     kept: list[int] = []
     for first in range(0, len(boxes), _BLOCK):
         block = boxes[first : first + _BLOCK]
-        beaten = _bit_sets(_overlaps(boxes[kept], block, overlap).any(0)) if kept else 0
+        suppressed = _bit_sets(_overlaps(boxes[kept], block, overlap).any(0)) if kept else 0
         for rank, overlapped in enumerate(_bit_sets(_overlaps(block, block, overlap))):
-            if not beaten >> rank & 1:
-                beaten |= overlapped
+            if not suppressed >> rank & 1:
+                suppressed |= overlapped
                 kept.append(first + rank)
                 yield first + rank
 

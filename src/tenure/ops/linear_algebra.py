@@ -1,6 +1,7 @@
 """Products of matrices and tensors."""
 
 from collections.abc import Sequence
+from typing import TypedDict, Unpack
 
 import numpy as np
 
@@ -55,20 +56,18 @@ def gemm(
     return narrow(result, a)
 
 
+class _GemmAttributes(TypedDict, total=False):
+    alpha: float
+    beta: float
+    transA: int
+    transB: int
+
+
 @reference("Gemm", since=7)
-def gemm_7(
-    a: Array,
-    b: Array,
-    c: Array | None = None,
-    *,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-) -> Array:
+def gemm_7(a: Array, b: Array, c: Array | None = None, **given: Unpack[_GemmAttributes]) -> Array:
     if a.ndim != 2:
         raise ValueError(f"A must be a matrix before opset 29, but has shape {a.shape}")
-    return gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return gemm(a, b, c, **given)
 
 
 def _scaled(x: Array, factor: float) -> Array:

@@ -42,9 +42,8 @@ def batch_normalization(
         for name, parameter in {"scale": scale, "B": bias, "mean": mean, "var": variance}.items()
     )
     if not training_mode:
-        return narrow((wide - centre) / np.sqrt(spread + epsilon) * gain + shift, x).reshape(
-            x.shape
-        )
+        y = (wide - centre) / np.sqrt(spread + epsilon) * gain + shift
+        return narrow(y, x).reshape(x.shape)
     axes = (0, *range(2, wide.ndim)) if spatial else (0,)
     normalized, batch_mean, inverse_deviation = _standardize(wide, axes, epsilon)
     batch_variance = _mean(np.square(wide - batch_mean), axes)

@@ -44,9 +44,7 @@ def _reduction(name: str, *, axes_input_since: int = 18) -> Callable[[Reduction]
             noop_with_empty_axes: int = 0,
         ) -> Array:
             named = () if axes is None else integers("axes", axes)
-            return over(
-                data, named if named or noop_with_empty_axes else range(data.ndim), keepdims
-            )
+            return over(data, named or (() if noop_with_empty_axes else range(data.ndim)), keepdims)
 
         return reduce
 
@@ -173,15 +171,15 @@ def top_k(
     # Negating would overflow an integer, so the largest are found last in a mirrored, rising order.
     rows = np.moveaxis(widen(x), axis, -1)
     rows = np.ascontiguousarray(rows[..., ::-1] if largest else rows)
-    contenders = _contenders(rows, count, largest)
-    order = np.argsort(np.take_along_axis(rows, contenders, -1), kind="stable")
-    ranked = np.take_along_axis(contenders, order, -1)
+    candidates = _candidates(rows, count, largest)
+    order = np.argsort(np.take_along_axis(rows, candidates, -1), kind="stable")
+    ranked = np.take_along_axis(candidates, order, -1)
     best = length - 1 - ranked[..., ::-1][..., :count] if largest else ranked[..., :count]
     indices = np.moveaxis(best, -1, axis).astype(INT64)
     return np.take_along_axis(x, indices, axis), indices
 
 
-def _contenders(rows: Array, count: int, largest: int) -> Array:
+def _candidates(rows: Array, count: int, largest: int) -> Array:
     """The positions in each row, in order, that include its best `count` and all their ties."""
     length = rows.shape[-1]
     if not rows.size or not count:
@@ -190,10 +188,10 @@ def _contenders(rows: Array, count: int, largest: int) -> Array:
         return np.broadcast_to(np.arange(length), rows.shape)
     last = length - count if largest else count - 1
     bar = np.partition(rows, last)[..., last, None]
-    contends = ~(rows < bar if largest else rows > bar)
-    if np.count_nonzero(contends) == bar.size * count:  # no row has a tie
-        return np.reshape(np.flatnonzero(contends) % length, (*rows.shape[:-1], count))
-    most = int(contends.sum(-1).max())
+    is_candidate = ~(rows < bar if largest else rows > bar)
+    if np.count_nonzero(is_candidate) == bar.size * count:  # no row has a tie
+        return np.reshape(np.flatnonzero(is_candidate) % length, (*rows.shape[:-1], count))
+    most = int(is_candidate.sum(-1).max())
     positions = np.argpartition(rows, length - most if largest else most - 1)
     return np.sort(positions[..., -most:] if largest else positions[..., :most])
 

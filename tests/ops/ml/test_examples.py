@@ -1,4 +1,4 @@
-"""Values worked out by hand, and the errors for malformed nodes."""
+"""Classical operators: values worked out by hand, and errors for malformed nodes."""
 
 import numpy as np
 import pytest

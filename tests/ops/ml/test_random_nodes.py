@@ -1,4 +1,4 @@
-"""Seeded nodes: their spellings against their references, and both against onnxruntime."""
+"""Seeded nodes: their decompositions against their references, and both against onnxruntime."""
 
 from contextlib import suppress
 

@@ -1,3 +1,5 @@
+"""The kernel that turns pairwise odds into class probabilities."""
+
 import numpy as np
 import pytest
 

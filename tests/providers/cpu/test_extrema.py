@@ -1,3 +1,5 @@
+"""The kernel for ArgMax and ArgMin."""
+
 import numpy as np
 import pytest
 from hypothesis import given

@@ -1,3 +1,5 @@
+"""The kernel for tree ensembles."""
+
 import numpy as np
 import pytest
 from hypothesis import given

@@ -1,3 +1,5 @@
+"""The kernels for gathers, scatters, interpolation and scans."""
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings

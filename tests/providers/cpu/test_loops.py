@@ -1,3 +1,5 @@
+"""The kernels for elementwise chains, reductions and copies."""
+
 import numpy as np
 import onnx
 import pytest

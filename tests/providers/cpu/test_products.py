@@ -1,3 +1,5 @@
+"""The kernels for matrix products and attention."""
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings

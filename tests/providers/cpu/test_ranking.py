@@ -1,3 +1,5 @@
+"""The kernels for TopK and NonMaxSuppression."""
+
 import numpy as np
 import pytest
 from hypothesis import example, given, settings

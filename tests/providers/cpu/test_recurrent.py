@@ -1,3 +1,5 @@
+"""The kernel for RNN, GRU and LSTM."""
+
 import numpy as np
 import onnx
 import pytest

@@ -1,3 +1,5 @@
+"""The kernels that work on whole rows, such as norms and softmax."""
+
 import numpy as np
 import pytest
 from hypothesis import given

@@ -1,3 +1,5 @@
+"""The kernels for convolution and pooling."""
+
 import numpy as np
 import pytest
 from hypothesis import assume, given

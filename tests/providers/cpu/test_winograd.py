@@ -1,3 +1,5 @@
+"""Convolution by Winograd's minimal filtering."""
+
 import numpy as np
 import pytest
 from hypothesis import given

@@ -1,4 +1,4 @@
-"""Operators that are spelled in others as soon as they are met, with a file for each family."""
+"""Definitions, which decompose an operator into others on sight. Each family has a file."""
 
 from tenure.core.families import import_families
 from tenure.graph.definitions.table import DEFINITIONS, Unsupported

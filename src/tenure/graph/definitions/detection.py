@@ -1,4 +1,4 @@
-"""NonMaxSuppression, as a table of fixed size that a kernel can fill, and a list of its entries."""
+"""Decomposing NonMaxSuppression into a fixed-size table, which a kernel fills, and a gather."""
 
 import onnx_ir as ir
 
@@ -12,7 +12,7 @@ _SCALAR = (), (1,)
 
 @defines("NonMaxSuppression")
 def suppress_then_list(node: ir.Node, patch: Patch) -> Results:
-    """Exact. A node that is malformed, or learns its limit only in a run, stays as it is."""
+    """Decompose exactly, unless the node is malformed or its limit is known only at run time."""
     boxes, scores, most, overlap, least = (operand(node, position) for position in range(5))
     attributes = about(node).attributes
     if not (boxes and scores and most and overlap) or about(node).opset < 10:

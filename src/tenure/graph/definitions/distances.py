@@ -1,4 +1,4 @@
-"""A Scan that measures distances to one stored row at a time, as nearest-neighbour models have."""
+"""Vectorising the Scan over stored rows by which nearest-neighbour models measure distances."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _METRICS = ["Sub", "ReduceSumSquare"], ["Sub", "Abs", "ReduceSum"]
 
 @defines("Scan")
 def all_distances_at_once(node: ir.Node, patch: Patch) -> Results:
-    """The sums are the same, in another order."""
+    """Replace the Scan by one broadcast reduction, which adds the same terms in another order."""
     body, attributes = bodies_of(node).get("body"), about(node).attributes
     settings = {name: value for name, value in attributes.items() if name != CAPTURES}
     if body is None or about(node).opset < 9 or settings != {"num_scan_inputs": 1}:

@@ -1,4 +1,4 @@
-"""Operators that the standard withdrew or never had, but that onnxruntime runs in its domain."""
+"""Operators that ONNX withdrew or never had, but that onnxruntime runs in the default domain."""
 
 import onnx_ir as ir
 
@@ -39,7 +39,7 @@ def image_scaler(patch: Patch, x: Real, *, bias: tuple[float, ...], scale: float
 def crop(
     patch: Patch, x: Real, *, border: tuple[int, ...], scale: tuple[int, ...] = ()
 ) -> ir.Value:
-    """`border` is left, top, right and bottom. `scale` is a height and a width, if it is given."""
+    """Crop by `border` (left, top, right, bottom), or to `scale` (height, width) if given."""
     if len(border) != 4 or len(scale) not in (0, 2) or min(border + scale) < 0:
         raise Malformed("it needs four borders and two scales or none, of which none is negative")
     x = expect(patch, "input", x, None, None, None, None)
@@ -59,5 +59,5 @@ def dynamic_slice(
 
 @spells("MemcpyFromHost", "MemcpyToHost", domain="")
 def copy_between_devices(patch: Patch, x: ir.Value) -> ir.Value:
-    """onnxruntime leaves these in a model that it has optimised for a GPU."""
+    """Drop a copy that onnxruntime leaves in a model that it has optimised for a GPU."""
     return patch.op("Identity", x)

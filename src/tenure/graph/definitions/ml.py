@@ -1,4 +1,4 @@
-"""Classical models are spelled by running their reference operators on stand-ins for arrays."""
+"""Decomposing classical models, by running their reference operators on stand-ins for arrays."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -46,8 +46,8 @@ def trace(node: ir.Node, patch: Patch) -> Results:
     if operator is None or operator.refusal(attributes):
         return None
     if node.op_type == "ArrayFeatureExtractor" and facts(operands(node)[0]).shape is None:
-        return None  # the only one that asks for a rank
-    with _blaming(node):
+        return None  # this is the only operator that needs its input's rank
+    with _as_invalid_graph(node):
         _output_types(node)
         inputs = [Traced(patch, value) for value in operands(node)]
         return [result.value for result in operator(inputs, attributes, len(node.outputs))]
@@ -57,7 +57,7 @@ def trace(node: ir.Node, patch: Patch) -> Results:
 def type_dict_vectorizer(node: ir.Node, patch: Patch) -> Results:
     attributes = about(node).attributes
     keys = attributes.get("string_vocabulary") or attributes.get("int64_vocabulary")
-    with _blaming(node):
+    with _as_invalid_graph(node):
         (element,) = _output_types(node)
         if not keys:
             raise ValueError("it has no vocabulary")
@@ -66,13 +66,13 @@ def type_dict_vectorizer(node: ir.Node, patch: Patch) -> Results:
 
 
 def _output_types(node: ir.Node) -> Sequence[Any]:
-    """It also checks the types of the inputs and attributes."""
+    """Check the types of a node's inputs and attributes, and infer those of its outputs."""
     schema = schemas.schema_of(node)
     return schemas.output_types(node, schema) if schema else ()
 
 
 @contextmanager
-def _blaming(node: ir.Node) -> Iterator[None]:
+def _as_invalid_graph(node: ir.Node) -> Iterator[None]:
     try:
         yield
     except (ValueError, TypeError, OverflowError) as error:
@@ -80,7 +80,7 @@ def _blaming(node: ir.Node) -> Iterator[None]:
 
 
 class Traced(NDArrayOperatorsMixin, StandIn):
-    """As much of an array as those operators use. Each method adds a node."""
+    """A graph value with the array methods that traced operators use. Each adds a node."""
 
     def __init__(self, patch: Patch, value: ir.Value) -> None:
         if facts(value).dtype is None:  # a container, or the result of a node that was refused
@@ -101,7 +101,7 @@ class Traced(NDArrayOperatorsMixin, StandIn):
         return len(self.shape)
 
     def apply(self, operator: str, *inputs: Any, **attributes: Any) -> Any:
-        """Python's numbers take the dtype of the inputs beside them."""
+        """Add a node. Python numbers among the inputs take the dtype of the arrays beside them."""
         like = next((x.dtype for x in inputs if getattr(x, "dtype", BOOL) != BOOL), self.dtype)
         values = [
             x.value if isinstance(x, Traced) else self._patch.constant(x, getattr(x, "dtype", like))

@@ -1,4 +1,4 @@
-"""Moves that move nothing."""
+"""Removing an Expand that does not change its input's shape."""
 
 import onnx_ir as ir
 
@@ -10,7 +10,7 @@ from tenure.graph.patch import Patch
 
 @defines("Expand")
 def expand_to_its_own_shape(node: ir.Node, patch: Patch) -> Results:
-    """It goes at once, so that its readers can be found to repeat earlier nodes.
+    """Remove the node early, so that its readers can be recognised as repeats of earlier nodes.
 
     PyTorch expands a mask before each NonZero, and each that stays would bind sizes of its own.
     """

@@ -1,4 +1,4 @@
-"""Valid nodes for which ONNX's function body, its inference or widening would lose the answer."""
+"""Repairs of valid nodes that ONNX's function body or inference, or widening, would get wrong."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _FLOATS = {FLOAT32, FLOAT64, *NARROW_FLOATS}
 
 @defines("MeanVarianceNormalization")
 def centre_before_squaring(node: ir.Node, patch: Patch) -> Results:
-    """Before opset 29 the variance is E[x²] - E[x]², of which a large mean leaves no digit."""
+    """Use opset 29's form. The older E[x²] - E[x]² loses every digit to a large mean."""
     if about(node).opset >= 29 or not about(node).attributes.get("axes"):
         return None
     return [patch.op(node.op_type, *operands(node), **about(node).attributes)]
@@ -24,7 +24,7 @@ def centre_before_squaring(node: ir.Node, patch: Patch) -> Results:
 
 @defines("GroupNormalization")
 def normalize_groups_as_instances(node: ir.Node, patch: Patch) -> Results:
-    """Opset 18 has parameters for each group. ONNX's inference refuses it as deprecated."""
+    """Decompose opset 18's per-group form, which ONNX's inference refuses as deprecated."""
     attributes = about(node).attributes
     if not 18 <= about(node).opset < 21:
         return None
@@ -36,7 +36,7 @@ def normalize_groups_as_instances(node: ir.Node, patch: Patch) -> Results:
 
 @defines("Shrink")
 def shrink_by_unrounded_amounts(node: ir.Node, patch: Patch) -> Results:
-    """The body casts `lambd` and `bias` to the type of the input. Only the result should be."""
+    """Shrink without casting `lambd` and `bias` to the input's type, as the function body does."""
     types = _dtypes(node)
     if types and types[0] in NARROW_FLOATS:
         return _computed_in(FLOAT32, node, patch, results=types)
@@ -62,7 +62,7 @@ def shrink_by_unrounded_amounts(node: ir.Node, patch: Patch) -> Results:
 
 @defines("Clip")
 def clip_to_a_narrow_range(node: ir.Node, patch: Patch) -> Results:
-    """An omitted bound is the last finite value of this type, even if the node is widened."""
+    """Make omitted bounds the narrow type's finite limits, so that widening keeps them."""
     types = _dtypes(node)
     if not types or types[0] not in NARROW_FLOATS or about(node).opset < 6:
         return None
@@ -77,7 +77,7 @@ def clip_to_a_narrow_range(node: ir.Node, patch: Patch) -> Results:
 
 @defines("Cast")
 def keep_the_digits_of_a_narrow_float(node: ir.Node, patch: Patch) -> Results:
-    """A cast to its own type, of which function bodies are full, would round a widened value."""
+    """Drop a narrow float's cast to its own type. Bodies have many, and each would round."""
     types, to = _dtypes(node), about(node).attributes["to"]
     return operands(node) if types and types[0] in NARROW_FLOATS and to == CODES[types[0]] else None
 
@@ -92,7 +92,7 @@ def crop_to_int32_shape(node: ir.Node, patch: Patch) -> Results:
 
 @defines("SoftmaxCrossEntropyLoss")
 def cross_entropy_of_narrow_floats(node: ir.Node, patch: Patch) -> Results:
-    """The body's NegativeLogLikelihoodLoss lacks bfloat16, and a float16 sum may overflow."""
+    """Compute in float32: the body's loss lacks bfloat16, and a float16 sum may overflow."""
     types = _dtypes(node)
     if not types or types[0] not in NARROW_FLOATS:
         return None
@@ -110,7 +110,7 @@ def attend_to_values_of_another_type(node: ir.Node, patch: Patch) -> Results:
 
 @defines("RotaryEmbedding")
 def refuse_negative_positions(node: ir.Node, patch: Patch) -> Results:
-    """The body's Gather would count them from the end of the cache."""
+    """Check the positions. The body's Gather would count negative ones from the cache's end."""
     if about(node).added or about(node).opset < 23 or _dtypes(node)[3:] != [INT64]:
         return None
     x, cosines, sines, positions = operands(node)
@@ -125,7 +125,7 @@ def _computed_in(working: DType, node: ir.Node, patch: Patch, results: Sequence[
 
 
 def _dtypes(node: ir.Node) -> list[DType]:
-    """Of the operands. Nothing if any is not a tensor, which inference then reports."""
+    """The operands' dtypes, or none if any is not a tensor, which inference then reports."""
     types = [facts(value).dtype for value in operands(node)]
     tensors = [type_ for type_ in types if type_ is not None]
     return tensors if len(tensors) == len(types) else []

@@ -1,4 +1,4 @@
-"""What a definition is."""
+"""The table of definitions, and the decorator that registers one."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -14,15 +14,15 @@ DEFINITIONS: dict[str, Definition] = {}
 
 
 class Unsupported(Exception):
-    """Why the node cannot run. The load reports it, together with all other such nodes."""
+    """A node cannot run. The load reports the reason, together with all other such nodes."""
 
 
 def defines(*operators: str) -> Callable[[Definition], Definition]:
     """Register a function that gives a value for each of a node's outputs that is in use.
 
-    The types of the node's inputs are known, and their shapes may be. Unlike a rewrite, it can
-    replace several outputs, and applies at every level of optimisation. If it returns None, it
-    has added nothing, and the node stays.
+    The types of the node's inputs are known, and their shapes may be. Unlike a rewrite, a
+    definition can replace several outputs, and applies at every level of optimisation. If it
+    returns None, it must have added nothing, and the node stays.
     """
 
     def register(definition: Definition) -> Definition:

@@ -5,12 +5,7 @@ import numpy as np
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT32, Array
 from tenure.ops.ml.linear import affine
-from tenure.ops.ml.scores import (
-    TRANSFORM_CHOICES,
-    best_label,
-    both_classes,
-    transformed,
-)
+from tenure.ops.ml.scores import TRANSFORM_CHOICES, best_label, both_classes, transformed
 from tenure.ops.ml.tables import Floats, Ints, Strings, check_lengths, matrix, one_of
 from tenure.ops.ml.tracing import apply, rows, traceable
 from tenure.ops.registry import OWN_DOMAIN, reference
@@ -113,10 +108,10 @@ def _margins(similarities: Array, weights: Array, vectors_per_class: Ints) -> Ar
         margin: Array = similarities @ weights
         return margin
     parts = zip(np.split(similarities, ends, 1), np.split(weights, ends), strict=True)
-    pulls = np.concatenate([part @ against_rivals for part, against_rivals in parts], 1)
+    sums = np.concatenate([part @ own_weights for part, own_weights in parts], 1)
     first, second = np.triu_indices(classes, 1)
     of_first, of_second = first * (classes - 1) + second - 1, second * (classes - 1) + first
-    margins: Array = np.take(pulls, of_first, 1) + np.take(pulls, of_second, 1)
+    margins: Array = np.take(sums, of_first, 1) + np.take(sums, of_second, 1)
     return margins
 
 
@@ -124,8 +119,8 @@ def _votes(margins: Array, classes: int) -> Array:
     """Count votes. A pair votes for its first class if its margin is positive, else its second."""
     first, second = np.triu_indices(classes, 1)
     afford((len(first), classes), FLOAT32)
-    ballots = np.eye(classes, dtype=FLOAT32)
-    moved = (margins > 0).astype(FLOAT32) @ (ballots[first] - ballots[second])
+    identity = np.eye(classes, dtype=FLOAT32)
+    moved = (margins > 0).astype(FLOAT32) @ (identity[first] - identity[second])
     votes: Array = moved + np.arange(classes, dtype=FLOAT32)
     return votes
 

@@ -163,12 +163,12 @@ def tree_ensemble_classifier(
 
     forest = nodes.forest(x, class_treeids, class_nodeids, class_ids, weights, len(labels))
     base = np.append(base, np.zeros_like(base)) if (len(labels), len(base)) == (2, 1) else base
-    scores = contenders = plus(forest.scores(x, "SUM"), len(labels), base_values=base)
+    scores = candidates = plus(forest.scores(x, "SUM"), len(labels), base_values=base)
     if not len(base) and not forest.votes_for_all():  # a class without votes cannot win with its 0
         counts = forest.scores(x, "SUM", np.ones_like(forest.votes.weights))
-        contenders = np.where(counts > 0, scores, -np.inf)
+        candidates = np.where(counts > 0, scores, -np.inf)
     final = transformed(scores.astype(FLOAT32), post_transform, len(labels))
-    return best_label(labels, contenders), final
+    return best_label(labels, candidates), final
 
 
 def _binary(
@@ -264,8 +264,10 @@ def _finder(all_trees: Array, all_names: Array) -> Callable[[Array, Array], Arra
     keys, places, counts = np.unique(
         keys_of(all_trees, all_names), return_index=True, return_counts=True
     )
-    for twin in places[counts > 1][:1]:
-        raise ValueError(f"tree {all_trees[twin]} has two nodes with the id {all_names[twin]}")
+    for duplicate in places[counts > 1][:1]:
+        raise ValueError(
+            f"tree {all_trees[duplicate]} has two nodes with the id {all_names[duplicate]}"
+        )
 
     def find(trees: Array, names: Array) -> Array:
         found = positions(keys_of(trees, names), keys)

@@ -1,4 +1,4 @@
-"""Runs regions of the graph on an NVIDIA GPU, through PyTorch."""
+"""The CUDA provider, which runs regions of the graph on an NVIDIA GPU through PyTorch."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class CudaProvider(Provider):
-    """Its methods import what they need, so that merely listing it does not import PyTorch."""
+    """The provider for NVIDIA GPUs. Methods import lazily, so listing it imports no PyTorch."""
 
     name = "CUDAExecutionProvider"
     default_options = MappingProxyType(DEFAULTS)

@@ -1,4 +1,4 @@
-"""Which nodes run on the GPU, and which of them make one step."""
+"""Choosing the nodes that run on the GPU, and grouping them into steps."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ def refusal(node: ir.Node) -> str | None:
 
 
 def _computes_sizes(node: ir.Node) -> bool:
-    """Whether it makes a small tensor out of sizes and constants. Planning does most of those."""
+    """Whether a node makes a small tensor from sizes and constants, which planning mostly folds."""
     pending, seen, reads_sizes = [node], {node}, False
     while pending and len(seen) <= _MAX_DERIVATION:
         maker = pending.pop()
@@ -54,9 +54,9 @@ def _computes_sizes(node: ir.Node) -> bool:
 
 
 def regions(claimed: Sequence[ir.Node]) -> list[Sequence[ir.Node]]:
-    """Nodes share a region if the way to each has left the GPU equally often.
+    """Group nodes into regions by how often the paths to them have left the GPU.
 
-    Then no path leaves a region and comes back to it.
+    That way no path leaves a region and comes back to it.
     """
     own = set(claimed)
     crossings: dict[ir.Node, int] = {}

@@ -28,5 +28,5 @@ def wide_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def widened(x: torch.Tensor) -> torch.Tensor:
-    """float16 and bfloat16 as float32, for a formula that must round only once."""
+    """Convert float16 and bfloat16 to float32, for a formula that must round only once."""
     return x.to(wide_type(x.dtype))

@@ -1,4 +1,4 @@
-"""One GPU as a provider has it: its memory, within a limit, and the tensors there."""
+"""A provider's GPU: its memory, within a limit, and the tensors in it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from tenure.providers.cuda.precision import product_precision
 
 
 class Gpu(DeviceMemory):
-    """Its limit counts the tensors that it made and that live, and those of steps under way."""
+    """The memory of one GPU. Its limit counts its live tensors, and those of running steps."""
 
     def __init__(self, options: Options) -> None:
         super().__init__(GPU, options.device_id)
@@ -34,7 +34,7 @@ class Gpu(DeviceMemory):
 
     @contextmanager
     def working(self, nbytes: int = 0) -> Iterator[None]:
-        """Queue work that takes this much more memory. The block ends when the work has."""
+        """Queue work that takes this much more memory. The block ends when the work is done."""
         if self._closed:
             raise Closed(f"the provider of {self.device} is closed")
         with self.reserving(nbytes), queue.finishing(self.place):
@@ -86,7 +86,7 @@ class Gpu(DeviceMemory):
         with self.working():
             try:
                 shared = torch.from_dlpack(tensor)
-            except RuntimeError as error:  # which `working` would take for a fault of the GPU
+            except RuntimeError as error:  # `working` would take this for a fault of the GPU
                 raise InvalidArgument(f"PyTorch cannot share the tensor: {error}") from error
             shared = shared.contiguous()
         if from_torch(shared.dtype) is None:
@@ -109,12 +109,14 @@ class Gpu(DeviceMemory):
             return GpuArray(self, view.set_(storage, offset, shape))
 
     def close(self) -> None:
-        """Its plans and weights are gone by now, so their memory goes back to the driver."""
+        """Refuse further work, and return the memory of the freed plans and weights to CUDA."""
         self._closed = True
         queue.drain(self.place)
 
 
 class GpuArray(DeviceArray):
+    """A PyTorch tensor in the memory of a `Gpu`."""
+
     memory: Gpu
 
     def __init__(self, gpu: Gpu, tensor: torch.Tensor) -> None:
@@ -156,7 +158,7 @@ def _copy(tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
 
 
 def _as_torch(tensor: Array | DeviceArray) -> torch.Tensor:
-    """It shares a row-major array's memory. As bytes, since NumPy cannot export bfloat16."""
+    """View a row-major array as a tensor, by way of bytes since NumPy cannot export bfloat16."""
     if isinstance(tensor, GpuArray):
         return tensor.tensor
     array = np.asarray(tensor, order="C")

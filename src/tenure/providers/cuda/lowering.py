@@ -1,4 +1,4 @@
-"""From a region of nodes to one step that runs a script."""
+"""Lowering a region of nodes to one step that runs a script."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -58,7 +58,7 @@ def _instruction(call: _Call, registers: dict[ir.Value, int]) -> Instruction:
 
 
 def _calls(nodes: Sequence[ir.Node]) -> Iterator[_Call]:
-    """Each stands where the last of its nodes does, since only there are all its inputs ready."""
+    """Fuse nodes into calls. A call runs at its last node, where all its inputs are ready."""
     unclaimed, by_last_node = set(nodes), {}
     for node in nodes:
         if node in unclaimed:
@@ -66,16 +66,15 @@ def _calls(nodes: Sequence[ir.Node]) -> Iterator[_Call]:
             absorbed, parameters = _absorbed(node, unclaimed)
             last = [node, *absorbed][-1]
             outputs = last.outputs if operation.is_variadic else last.outputs[:1]
-            by_last_node[last] = _Call(
-                node, [*node.inputs[: operation.arity], *parameters], outputs
-            )
+            inputs = [*node.inputs[: operation.arity], *parameters]
+            by_last_node[last] = _Call(node, inputs, outputs)
             unclaimed.difference_update(absorbed)
         if node in by_last_node:
             yield by_last_node[node]
 
 
 def _absorbed(head: ir.Node, free: Collection[ir.Node]) -> tuple[list[ir.Node], list[ir.Value]]:
-    """The simplified graph spells out biases and gains, which the libraries' kernels take."""
+    """The biases and gains after `head` that its kernel can apply: nodes, and their operands."""
     nodes: list[ir.Node] = []
     parameters: list[ir.Value] = []
     operation, result = OPERATIONS[kind(head)], head.outputs[0]

@@ -27,6 +27,8 @@ _MAX_GPUS = 256
 
 
 class Options(NamedTuple):
+    """The CUDA provider's parsed options."""
+
     device_id: int
     memory_limit: int | None
     use_tf32: bool
@@ -35,7 +37,7 @@ class Options(NamedTuple):
 
     @classmethod
     def parse(cls, given: Mapping[str, str]) -> Self:
-        """Raises `ValueError`, on which a session falls back to the CPU, as in onnxruntime."""
+        """Parse options. A `ValueError` makes a session fall back to the CPU like onnxruntime."""
         if unknown := sorted(given.keys() - {*DEFAULTS, "gpu_mem_limit"} - _IGNORED):
             raise ValueError(f"the CUDA provider has no option {unknown[0]!r}")
         options = DEFAULTS | dict(given)
@@ -59,7 +61,7 @@ def _switch(options: Mapping[str, str], name: str) -> bool:
 
 
 def count_gpus(options: Options) -> tuple[int, str | None]:
-    """How many there are, and why the one that the options name cannot be used, if it cannot.
+    """Count the GPUs, and say why the one that the options name cannot be used, if it cannot.
 
     This does not start CUDA, so a child that is forked afterwards can still use it. Importing
     PyTorch takes seconds, so that comes last.
@@ -91,7 +93,7 @@ def count_gpus(options: Options) -> tuple[int, str | None]:
 @cache
 def _torch_version() -> str | None:
     with atomic_import():
-        from importlib import metadata  # which is slow to import
+        from importlib import metadata  # slow to import
 
     try:
         return metadata.version("torch")

@@ -1,4 +1,4 @@
-"""The one way that work gets onto a device: queue it, wait for it, and name what went wrong."""
+"""Queueing work on a GPU, waiting for it, and translating its errors."""
 
 import re
 import traceback
@@ -40,7 +40,7 @@ def finishing(place: torch.device) -> Iterator[None]:
             finally:
                 _wait_for_stream(place)
     except RuntimeError as error:
-        traceback.clear_frames(error.__traceback__)  # which hold tensors
+        traceback.clear_frames(error.__traceback__)  # the frames hold tensors
         raise device_error(error, "the GPU") from error
 
 

@@ -1,4 +1,4 @@
-"""A region as plain data, and what runs it."""
+"""Scripts, which describe a GPU region as plain data, and their interpreter."""
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +21,7 @@ _REMEMBERED_SIZES = 16
 
 
 class Instruction(NamedTuple):
-    """It reads and writes numbered registers. Sizes in `shapes` and `keywords` may be symbolic."""
+    """One operation on numbered registers. Sizes in `shapes` and `keywords` may be symbolic."""
 
     origin: Origin
     operation: str
@@ -34,7 +34,7 @@ class Instruction(NamedTuple):
 
 
 class Script(NamedTuple):
-    """Its step's first input has the values of `sizes`. The others fill the first registers."""
+    """A region's instructions. Input 0 holds the `sizes`, and the rest fill the first registers."""
 
     sizes: tuple[Expr, ...]
     instructions: tuple[Instruction, ...]
@@ -42,7 +42,7 @@ class Script(NamedTuple):
 
 
 def map_sizes(plain: Any, replace: Callable[[Expr], Any]) -> Any:
-    """With every symbolic size replaced, at any depth."""
+    """Copy plain data, replacing every symbolic size at any depth."""
     match plain:
         case Expr():
             return replace(plain)
@@ -59,7 +59,7 @@ class _Bound(NamedTuple):
 
 
 class Interpreter:
-    """Any number of threads may call it at once."""
+    """A callable that runs a script on a GPU. Any number of threads may call it at once."""
 
     def __init__(self, script: Script, gpu: Gpu) -> None:
         self._script, self._gpu = script, gpu
@@ -86,7 +86,7 @@ def _execute(
     except Error as error:
         raise type(error)(f"{instruction.origin}: {error.detail}") from None
     except RuntimeError as error:
-        traceback.clear_frames(error.__traceback__)  # which hold tensors
+        traceback.clear_frames(error.__traceback__)  # the frames hold tensors
         raise queue.device_error(error, f"on the GPU, {instruction.origin}") from error
     several = isinstance(results, tuple | list)
     registers.update(zip(instruction.outputs, results if several else [results], strict=True))
@@ -102,7 +102,7 @@ def _bind(script: Script, gpu: Gpu, *sizes: int) -> _Bound:
     for symbolic in script.instructions:
         shapes, keywords = map_sizes((symbolic.shapes, symbolic.keywords), known.__getitem__)
         operation, dtype = OPERATIONS[symbolic.operation], to_torch(symbolic.dtype)
-        if all(0 in shape for shape in shapes):  # which many of PyTorch's kernels refuse
+        if all(0 in shape for shape in shapes):  # many of PyTorch's kernels refuse empty tensors
             call = partial(_empty, shapes, dtype, gpu.place)
         else:
             call = operation.bind(keywords, gpu=gpu, shape=shapes[0], shapes=shapes, dtype=dtype)

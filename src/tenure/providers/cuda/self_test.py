@@ -19,7 +19,7 @@ from tenure.providers.cuda.gpu import Gpu
 from tenure.providers.cuda.operations import OPERATIONS
 from tenure.providers.cuda.options import Options
 
-# Relative to the largest result. That of float32 is too tight for a product in TF32.
+# Tolerances, relative to the largest result. A product in TF32 would fail that of float32.
 _TOLERANCES = {FLOAT16: 1e-2, FLOAT32: 2e-5, FLOAT64: 1e-12}
 
 

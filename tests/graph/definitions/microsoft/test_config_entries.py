@@ -1,4 +1,4 @@
-"""Config entries that change what these operators take, give or compute."""
+"""Config entries that change what `com.microsoft` operators take, give or compute."""
 
 import pickle
 

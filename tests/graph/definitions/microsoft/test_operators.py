@@ -1,4 +1,4 @@
-"""Each case, against plain arithmetic and against onnxruntime."""
+"""The `com.microsoft` operators, against plain arithmetic and against onnxruntime."""
 
 import re
 

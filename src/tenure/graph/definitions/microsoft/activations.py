@@ -1,4 +1,4 @@
-"""GELU and its kin, with the biases that are fused into them."""
+"""GELU and its variants, with the biases that are fused into them."""
 
 import onnx_ir as ir
 

@@ -66,7 +66,7 @@ def attention(
     scale: float = 0.0,
     mask_filter_value: float = _FILTER_VALUE,
     do_rotary: Literal[0] = 0,
-    rotary_embedding_dim: int = 0,  # only for `do_rotary`
+    rotary_embedding_dim: int = 0,  # used only with `do_rotary`
     past_present_share_buffer: Literal[0] = 0,
     num_outputs: int,
 ) -> Results:
@@ -127,7 +127,7 @@ def _self_attention(
     scale: float,
     outputs: int,
 ) -> Results:
-    """The cache holds the keys and the values in one tensor."""
+    """Compute self-attention, with a cache that holds the keys and the values in one tensor."""
     queries, keys, values = heads
     batch, head_count, count, depth = lengths(patch, keys)
     present, earlier = None, None
@@ -190,7 +190,7 @@ def _projections(
     bias: ir.Value | None,
     heads: int,
 ) -> Sequence[ir.Value]:
-    """Queries, keys and values as heads, from any of the four forms in which they may come."""
+    """Split queries, keys and values into heads, from any of their four input forms."""
 
     def unstacked(name: str, x: ir.Value, count: int) -> list[ir.Value]:
         x = expect(patch, name, x, None, None, heads, count, None)
@@ -210,10 +210,8 @@ def _projections(
         elif is_projected:
             keys, values = key, value
         else:
-            keys, values = (
-                into_heads(patch, "key", key, heads),
-                into_heads(patch, "value", value, heads),
-            )
+            keys = into_heads(patch, "key", key, heads)
+            values = into_heads(patch, "value", value, heads)
     queries = known(patch, queries, 4)
     batch, _, _, depth = lengths(patch, queries)
     keys = expect(patch, "key", keys, batch, heads, None, depth)
@@ -243,7 +241,7 @@ def _mask(
     earlier: Size,
     total: Size,
 ) -> ir.Value | None:
-    """All that is added to the scores of `count` queries for `total` keys."""
+    """The additive mask of `count` queries by `total` keys: padding, causality and bias."""
     mask = None
     if padding is not None:
         unpadded = _unpadded(patch, padding, batch, count, earlier, total)
@@ -251,7 +249,7 @@ def _mask(
     if causal == 1:
         own = unsqueezed(patch, arange(patch, earlier, earlier + count), 1)
         is_last = patch.op("Equal", own, size_value(patch, earlier + count - 1))
-        limits = patch.op("Where", is_last, size_value(patch, total), own)  # it sees every key
+        limits = patch.op("Where", is_last, size_value(patch, total), own)  # the last sees all keys
         seen = patch.op("LessOrEqual", arange(patch, 0, total), limits)
         mask = where_allowed(patch, seen, mask, HIDDEN)
     return with_bias(patch, mask, bias, count, total)
@@ -260,18 +258,18 @@ def _mask(
 def _unpadded(
     patch: Patch, mask: ir.Value, batch: Size, count: Size, earlier: Size, total: Size
 ) -> ir.Value:
-    """Which keys count, as (batch, 1, 1 or queries, keys)."""
+    """A Boolean mask of the keys that are not padding, as (batch, 1, 1 or queries, keys)."""
     match rank_of(mask, 2):
         case 1:
             return _within_bounds(patch, mask, batch, total)
         case 2:
             mask = expect(patch, "mask", mask, None, None)
-            if lengths(patch, mask)[1] != 1:  # which stands for all the keys
+            if lengths(patch, mask)[1] != 1:  # a single column broadcasts over all keys
                 mask = expect(patch, "mask", mask, batch, total)
             flags = unsqueezed(patch, mask, 1, 2)
         case 3:
             flags = unsqueezed(patch, expect(patch, "mask", mask, batch, count, total), 1)
-        case _:  # a square for the longest sequence there may be
+        case _:  # a square mask for the longest possible sequence
             mask = expect(patch, "mask", mask, batch, 1, None, None)
             flags = sliced(patch, sliced(patch, mask, 2, earlier, earlier + count), 3, 0, total)
             flags = expect(patch, "mask", flags, batch, 1, count, total)
@@ -279,7 +277,7 @@ def _unpadded(
 
 
 def _within_bounds(patch: Patch, index: ir.Value, batch: Size, total: Size) -> ir.Value:
-    """The index lists where each sequence ends. If it is twice as long, also where each starts."""
+    """Make a key mask from an index of each sequence's end and, if twice as long, its start."""
     (length,) = lengths(patch, index)
     excess = (length - batch) * (length - 2 * batch) * (length - 3 * batch - 2)
     demand = "the length of its mask index must be batch, 2 * batch or 3 * batch + 2"
@@ -290,5 +288,5 @@ def _within_bounds(patch: Patch, index: ir.Value, batch: Size, total: Size) -> i
     if patch.assume.equal(length, batch) or patch.assume.equal(length, 3 * batch + 2):
         return before_end
     starts = sliced(patch, index, 0, batch, 2 * batch)
-    patch.assume.equal(length, 2 * batch)  # so that this plan is not taken for the other forms
+    patch.assume.equal(length, 2 * batch)  # a guard, so that other forms get other plans
     return patch.op("And", before_end, patch.op("GreaterOrEqual", positions, starts))

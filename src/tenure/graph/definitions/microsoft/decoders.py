@@ -58,7 +58,7 @@ def rotary_embedding(
     scale: float = 1.0,
     is_packed_batching: Literal[0] = 0,
 ) -> ir.Value:
-    """A single position is that of each sequence's first token."""
+    """Apply rotary embeddings. A single position is that of each sequence's first token."""
     if scale != 1:
         raise Unsupported(f"scale={scale} is not supported, only 1")
     if min(num_heads, rotary_embedding_dim) < 0 or rotary_embedding_dim % 2:
@@ -92,7 +92,7 @@ def rotary_embedding(
 
 
 def _narrowed(patch: Patch, name: str, cache: ir.Value, pairs: int, widest: Size) -> ir.Value:
-    """The cache with `pairs` columns. onnxruntime reads a wider one as if it had no more."""
+    """Narrow a cache to `pairs` columns. onnxruntime reads a wider one as if it had no more."""
     rows, columns = lengths(patch, cache := expect(patch, name, cache, None, None))
     if patch.assume.equal(columns, pairs):
         return cache
@@ -105,7 +105,7 @@ def _narrowed(patch: Patch, name: str, cache: ir.Value, pairs: int, widest: Size
 def _angles(
     patch: Patch, cos_cache: ir.Value, sin_cache: ir.Value, positions: ir.Value
 ) -> list[ir.Value]:
-    """The cosines and the sines, as (batch, 1, positions, pairs)."""
+    """Gather the positions' cosines and sines, as (batch, 1, positions, pairs)."""
     cos_cache = expect(patch, "cos_cache", cos_cache, None, None)
     sin_cache = expect(patch, "sin_cache", sin_cache, *lengths(patch, cos_cache))
     positions = unsqueezed(patch, positions, 1)
@@ -118,7 +118,7 @@ def _angles(
 def _rotated(
     patch: Patch, x: ir.Value, cosines: ir.Value, sines: ir.Value, interleaved: bool
 ) -> ir.Value:
-    """Turn pairs of elements: neighbours, or one from each half. Elements beyond them stay."""
+    """Rotate pairs of elements: neighbours, or one from each half. Any further elements stay."""
     x = known(patch, x, 4)
     (*leading, depth), pairs = lengths(patch, x), lengths(patch, cosines)[-1]
     demand = "each head must have two elements for each column of its 'cos_cache'"
@@ -171,12 +171,13 @@ def group_query_attention(
     v_quant_type: Literal["NONE"] = "NONE",
     kv_cache_bit_width: Literal[0] = 0,
     qk_output: Literal[0] = 0,
-    qk_norm_epsilon: float = 0.0,  # only for `q_norm_weight`
+    qk_norm_epsilon: float = 0.0,  # used only with `q_norm_weight`
 ) -> Results:
-    """Sequence b has seqlens_k[b] + 1 tokens, the new ones included. Its cache may have more room.
+    """Attend with query heads that share keys and values, and extend the cache.
 
-    If it has fewer tokens than there are queries, then it is a prompt that is padded on the right.
-    Without new keys, it only reads the cache, which another layer has filled.
+    Sequence b has seqlens_k[b] + 1 tokens, the new ones included, though its cache may have more
+    room. A sequence with fewer tokens than there are queries is a prompt padded on the right.
+    Without new keys, the node only reads the cache, which another layer has filled.
     """
     if num_heads % kv_num_heads:
         raise Malformed(f"num_heads={num_heads} is not a multiple of kv_num_heads={kv_num_heads}")
@@ -264,7 +265,7 @@ def _attend_in_groups(
     scale: float,
     softcap: float,
 ) -> ir.Value:
-    """For a single token, the heads of a group stand in for queries, so its keys are read once."""
+    """Attend. For one token, a group's heads act as the queries, so its keys are read once."""
 
     def swapped(x: ir.Value) -> ir.Value:
         return known(patch, patch.op("Transpose", x, perm=[0, 1, 3, 2, 4]), 5)
@@ -277,7 +278,7 @@ def _attend_in_groups(
 
 
 def _length(patch: Patch, number: ir.Value) -> Size:
-    """Builders compute it from a shape. If it is fed instead, it is a size that depends on data."""
+    """A scalar input as a size: symbolic if it comes from a shape, or else dependent on data."""
     if sizes := read_sizes(number):
         return sizes[0]
     asked = patch.op("Mul", cast(patch, number, INT64), patch.constant([1, 0], INT64))
@@ -286,7 +287,7 @@ def _length(patch: Patch, number: ir.Value) -> Size:
 
 
 def _turns(patch: Patch, position_ids: ir.Value, batch: Size, count: Size, total: Size) -> ir.Value:
-    """In a prompt, only the very first position counts, and the others follow it."""
+    """The positions to rotate by. A prompt uses only the first id, and counts on from there."""
     given = sliced(patch, expect(patch, "position_ids", position_ids, batch, None), 1, 0, count)
     first = sliced(patch, sliced(patch, given, 0, 0, 1), 1, 0, 1)
     is_prompt = patch.op("Equal", size_value(patch, total), size_value(patch, count))
@@ -308,7 +309,7 @@ def _cached(
 def _visible(
     patch: Patch, positions: ir.Value, lasts: ir.Value, total: Size, causal: int, window: int
 ) -> ir.Value:
-    """Which keys each query sees, as (batch, 1, 1, queries, keys)."""
+    """A Boolean mask of the keys that each query sees, as (batch, 1, 1, queries, keys)."""
     # The queries lie along the last axis at first, since that is how the kernel reads a mask.
     places = unsqueezed(patch, arange(patch, 0, total), 1)
     newest = unsqueezed(patch, patch.op("Min", positions, lasts) if causal else lasts, 1, 2, 3)
@@ -345,7 +346,7 @@ def _with_sink(
     head_sink: ir.Value | None,
     scores: Shape,
 ) -> list[ir.Value]:
-    """One more key, which is zero like its value, and whose score is the head's sink, or zero."""
+    """Append the sink: a zero key and value, whose score is the head's sink, or else zero."""
     sinks, groups = patch.constant(0, FLOAT32), scores[1:3]
     if head_sink is not None:
         sinks = patch.reshape(

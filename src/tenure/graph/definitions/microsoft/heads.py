@@ -1,4 +1,4 @@
-"""What the attention operators share. Heads are (batch, heads, positions, depth)."""
+"""Helpers that the attention operators share. Heads are (batch, heads, positions, depth)."""
 
 import numpy as np
 import onnx_ir as ir
@@ -21,18 +21,17 @@ HIDDEN = float(np.finfo(FLOAT32).min)  # finite, so that a query that sees no ke
 
 
 def into_heads(patch: Patch, name: str, x: ir.Value, heads: Size) -> ir.Value:
-    """From (batch, positions, heads * depth)."""
+    """Split (batch, positions, heads * depth) into heads."""
     x = expect(patch, name, x, None, None, None)
     batch, count, width = lengths(patch, x)
     demand = f"the last axis of its {name!r} must divide into {heads} heads"
-    x = patch.reshape(
-        require(patch, x, width % heads, demand), (batch, count, heads, width // heads)
-    )
+    x = require(patch, x, width % heads, demand)
+    x = patch.reshape(x, (batch, count, heads, width // heads))
     return known(patch, patch.op("Transpose", x, perm=[0, 2, 1, 3]), 4)
 
 
 def merged(patch: Patch, x: ir.Value, rank: int = 4) -> ir.Value:
-    """The reverse of `into_heads`. With a higher rank, there are several axes of heads."""
+    """Merge heads, the reverse of `into_heads`. A higher rank has several axes of heads."""
     x = known(patch, x, rank)
     batch, *heads, count, depth = lengths(patch, x)
     rows = patch.op("Transpose", x, perm=[0, rank - 2, *range(1, rank - 2), rank - 1])
@@ -40,7 +39,7 @@ def merged(patch: Patch, x: ir.Value, rank: int = 4) -> ir.Value:
 
 
 def _with_scale(patch: Patch, queries: ir.Value, scale: float) -> tuple[ir.Value, float]:
-    """A scale of zero means 1 / sqrt(depth). If the depth is open, the queries take that."""
+    """Resolve a scale of 0 to 1 / sqrt(depth). A symbolic depth divides the queries instead."""
     depth = lengths(patch, queries)[-1]
     if scale:
         return queries, scale

@@ -20,7 +20,7 @@ _OPERATORS = {
 
 @defines(*(f"{domain}::{name}" for domain, names in _OPERATORS.items() for name in names.split()))
 def refuse(node: ir.Node, patch: Patch) -> Results:
-    """At once, since a list of all such nodes would tell the user no more."""
+    """Refuse the model at once, since a list of all such nodes would tell the user no more."""
     raise errors.NotImplemented(
         f"{about(node).origins[0]} of the domain {node.domain!r} is tied to the CPU or the device "
         "on which onnxruntime saved this file. Load the original model, or save it on the CPU "

@@ -1,4 +1,4 @@
-"""Operators on weights of a few bits. Their nodes stay, unless they have an unusual form."""
+"""Checks of operators on low-bit weights. Only a node of an unusual form is rewritten."""
 
 from typing import Literal
 
@@ -36,7 +36,7 @@ def matmul_n_bits(
     accuracy_level: int = 0,
     weight_prepacked: Literal[0] = 0,
 ) -> ir.Value | None:
-    """An empty `b` stands for an omitted projection, and `g_idx` may be padded to whole blocks."""
+    """Rewrite only a node with an empty `b` (an omitted projection) or a padded `g_idx`."""
     if K < 0:
         raise Malformed(f"its attribute 'K' must not be negative, but is {K}")
     if K == 0 or _is_empty(patch, b):
@@ -52,7 +52,7 @@ def matmul_n_bits(
 
 
 def _is_empty(patch: Patch, x: ir.Value) -> bool:
-    """Whether the plan may rely on `x` having no elements. An open length is taken to have some."""
+    """Whether the plan may rely on `x` being empty. A symbolic length is assumed not to be 0."""
     if (axes := facts(x).shape) is None:
         return False
     return not patch.assume.at_least(product(axes), 1) and patch.assume.equal(product(axes), 0)
@@ -70,7 +70,7 @@ def matmul_bnb4(
     block_size: Count,
     quant_type: Literal[0, 1],
     transB: Literal[1] = 1,
-    training_mode: int = 0,  # it only keeps onnxruntime from caching the weights
+    training_mode: int = 0,  # only stops onnxruntime from caching the weights
 ) -> None: ...
 
 

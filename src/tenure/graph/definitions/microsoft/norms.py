@@ -44,7 +44,7 @@ def simplified_layer_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> ir.Value:
-    """`stash_type` may be any number, since onnxruntime computes in float32 at least."""
+    """Apply RMS normalisation. As in onnxruntime, any `stash_type` means float32 at least."""
     stash = CODES[FLOAT64 if stash_type == CODES[FLOAT64] else FLOAT32]
     return patch.op("RMSNormalization", x, scale, axis=axis, epsilon=epsilon, stash_type=stash)
 
@@ -60,7 +60,7 @@ def skip_layer_normalization(
     *,
     epsilon: float = 1e-12,
 ) -> Results:
-    """The second and third outputs are statistics for training."""
+    """Normalise `x + bias + skip`. Outputs 2 and 3, statistics for training, are unsupported."""
     total = patch.op("Add", biased(patch, x, bias), skip)
     return _layer_norm(patch, total, gamma, beta, epsilon), None, None, total
 
@@ -94,7 +94,7 @@ def embed_layer_normalization(
     position_ids: Int32 | None,
     *,
     epsilon: float = 1e-12,
-    mask_index_type: int = 1,  # it only tells onnxruntime whether to infer the second output
+    mask_index_type: int = 1,  # only tells onnxruntime whether to infer the second output
 ) -> Results:
     tables = words, positions, segments
     rows, mask_index = _looked_up(patch, input_ids, position_ids, segment_ids, tables, mask)
@@ -137,10 +137,8 @@ def quantized_embed_layer_normalization(
     scales = word_scale, position_scale, segment_scale
     zero_points = word_zero_point, position_zero_point, segment_zero_point
     total = patch.op("Sum", *map(real, rows, scales, zero_points))
-    gamma, beta = (
-        real(gamma, gamma_scale, gamma_zero_point),
-        real(beta, beta_scale, beta_zero_point),
-    )
+    gamma = real(gamma, gamma_scale, gamma_zero_point)
+    beta = real(beta, beta_scale, beta_zero_point)
     return _layer_norm(patch, total, gamma, beta, epsilon), mask_index
 
 
@@ -152,7 +150,7 @@ def _looked_up(
     tables: tuple[ir.Value, ir.Value, ir.Value | None],
     mask: ir.Value | None,
 ) -> tuple[list[ir.Value], ir.Value]:
-    """Each table's rows, and how many tokens of each sequence the mask keeps."""
+    """Gather each table's rows, and count the tokens of each sequence that the mask keeps."""
     input_ids = expect(patch, "input_ids", input_ids, None, None)
     batch, count = lengths(patch, input_ids)
     words = expect(patch, "words", tables[0], None, None)

@@ -56,7 +56,7 @@ def fused_matmul(
 
 
 def _arranged(patch: Patch, x: ir.Value, flip: int, rows_first: int) -> ir.Value:
-    """With `rows_first`, the batch axes lie between those of the matrices."""
+    """Transpose an operand. With `rows_first`, its batch axes lie between rows and columns."""
     if not flip and not rows_first:
         return x
     if (known := facts(x).shape) is None:
@@ -135,7 +135,7 @@ def channels_last_conv(
     bias: AnyReal | None,
     **window: Annotated[Any, "Conv"],
 ) -> ir.Value:
-    """The weights have their channels last, too."""
+    """Convolve an input and weights that both have their channels last."""
     weights = to_channels_first(patch, "weights", weights)
     x = to_channels_first(patch, "x", expect(patch, "x", x, *[None] * rank_of(weights, 4)))
     return to_channels_last(patch, patch.op("Conv", x, weights, bias, **window), x)

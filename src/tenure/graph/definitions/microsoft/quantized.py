@@ -1,4 +1,4 @@
-"""Operators on quantised tensors, as the standard's quantised operators around float ones."""
+"""Quantised operators, decomposed into standard quantisation around float operators."""
 
 from typing import Annotated, Any
 
@@ -75,7 +75,7 @@ def quantized_gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> ir.Value:
-    """The result is float32, unless it is given a scale."""
+    """Compute a Gemm of codes. The result is float32, unless `y_scale` quantises it."""
     a, b = expect(patch, "a", a, None, None), expect(patch, "b", b, None, None)
     a = patch.op("Transpose", a) if transA else a
     b = patch.op("Transpose", b) if transB else b
@@ -120,7 +120,7 @@ def dynamic_quantize_lstm(
     r_zero_point: Byte,
     **others: Annotated[Any, "LSTM"],
 ) -> Results:
-    """Only the weights lose precision here. onnxruntime also rounds the input and each state."""
+    """Run an LSTM with dequantised weights. onnxruntime also quantises the input and states."""
 
     def real(name: str, weights: ir.Value, scale: ir.Value, zero_point: ir.Value) -> ir.Value:
         weights = expect(patch, name, weights, None, None, None)
@@ -151,7 +151,7 @@ def _quantized(
 
 
 def _of_one_input(operator: str) -> None:
-    """Register the quantised twin of a standard operator, whose attributes it shares."""
+    """Register the quantised version of a standard operator, whose attributes it shares."""
 
     @spells(f"QLinear{operator}")
     def definition(
@@ -209,7 +209,7 @@ def quantized_softmax(
     opset: int,
     axis: int = -1,
 ) -> ir.Value:
-    """`opset` is that of the Softmax that it replaced. Before 13, that covers later axes too."""
+    """Apply a quantised Softmax, which before `opset` 13 covers the later axes too."""
     real = _real(patch, x, x_scale, x_zero_point)
     if opset >= 13:
         result = patch.op("Softmax", real, axis=axis)

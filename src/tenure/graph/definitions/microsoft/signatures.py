@@ -1,4 +1,4 @@
-"""These operators have no ONNX schema, so the signature of each definition serves as one.
+"""Schemas for operators that ONNX has none for, read from their definitions' signatures.
 
 After the patch come the inputs by position, and the attributes by keyword:
 
@@ -51,7 +51,7 @@ class Malformed(Exception):
 
 
 def spells(*names: str, domain: str = DOMAIN) -> Callable[[Function], Function]:
-    """Register a definition. It returns a value, one for each output, or None to keep the node."""
+    """Register a definition, which returns a value, one per output, or None to keep the node."""
 
     def register(function: Function) -> Function:
         _, *parameters = inspect.signature(function).parameters.values()
@@ -59,13 +59,12 @@ def spells(*names: str, domain: str = DOMAIN) -> Callable[[Function], Function]:
         @defines(*(f"{domain}::{name}" if domain else name for name in names))
         def define(node: ir.Node, patch: Patch) -> Results:
             try:
-                return _spelled(node, patch, function, parameters)
+                return _decompose(node, patch, function, parameters)
             except Malformed as cause:
                 raise InvalidGraph(f"{about(node).origins[0]} is malformed: {cause}") from None
             except OverflowError:
-                raise InvalidGraph(
-                    f"{about(node).origins[0]} needs sizes of over 64 bits"
-                ) from None
+                message = f"{about(node).origins[0]} needs sizes of over 64 bits"
+                raise InvalidGraph(message) from None
 
         return function
 
@@ -76,7 +75,7 @@ def cast(patch: Patch, value: ir.Value, to: DType) -> ir.Value:
     return value if facts(value).dtype == to else patch.op("Cast", value, to=CODES[to])
 
 
-def _spelled(
+def _decompose(
     node: ir.Node,
     patch: Patch,
     function: Callable[..., ir.Value | Results],
@@ -90,9 +89,9 @@ def _spelled(
             result_types.append(dtype(value))
             value = cast(patch, value, FLOAT32) if dtype(value) in NARROW_FLOATS else value
         inputs.append(value)
-    if (spelled := function(patch, *inputs, **attributes)) is None:
+    if (returned := function(patch, *inputs, **attributes)) is None:
         return None
-    given = [spelled] if isinstance(spelled, ir.Value) else spelled
+    given = [returned] if isinstance(returned, ir.Value) else returned
     results: list[ir.Value | None] = []
     for position, output in enumerate(node.outputs):
         result = given[position] if position < len(given) else None
@@ -107,7 +106,7 @@ def _spelled(
 def _inputs(
     node: ir.Node, parameters: Sequence[inspect.Parameter]
 ) -> Iterator[tuple[ir.Value | None, bool]]:
-    """Each input, and whether it is to be widened."""
+    """Check each input against its parameter, and yield it with whether to widen it."""
     formal = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     if variadic := [p for p in parameters if p.kind is p.VAR_POSITIONAL]:
         formal += variadic * (len(node.inputs) - len(formal))
@@ -140,8 +139,8 @@ def _attributes(node: ir.Node, parameters: Sequence[inspect.Parameter]) -> dict[
             _check_attribute(name, given[name], _alternatives(parameter.annotation)[0])
         elif parameter.default is parameter.empty:
             raise Malformed(f"its attribute {name!r} is missing")
-    twins = [get_args(p.annotation)[1] for p in parameters if p.kind is p.VAR_KEYWORD]
-    shared = {name for twin in twins for name in onnx.defs.get_schema(twin).attributes}
+    standards = [get_args(p.annotation)[1] for p in parameters if p.kind is p.VAR_KEYWORD]
+    shared = {name for other in standards for name in onnx.defs.get_schema(other).attributes}
     if unknown := sorted(given.keys() - formal.keys() - shared):
         raise Unsupported(f"its attribute {unknown[0]!r} is not supported")
     return given

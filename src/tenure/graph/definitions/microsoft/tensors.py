@@ -1,4 +1,4 @@
-"""What these definitions have in common: checking the shapes of inputs, and small spellings."""
+"""Helpers for definitions: checks of input shapes, and small decompositions."""
 
 from collections.abc import Sequence
 
@@ -13,18 +13,18 @@ from tenure.graph.patch import Patch
 
 
 def rank_of(x: ir.Value, usual: int) -> int:
-    """For an input that has several forms. One whose rank is unknown must have the usual form."""
+    """The rank of an input that has several forms, or the `usual` one if it is unknown."""
     known = facts(x).shape
     return usual if known is None else len(known)
 
 
 def expect(patch: Patch, name: str, x: ir.Value, *axes: Size | None) -> ir.Value:
-    """`x`, with these lengths for certain, where None stands for any. Its shape is then known.
+    """Return `x` with a known shape, checked to have these lengths. None allows any length.
 
-    Even the result of a spelling may lack a shape: if the plan has guessed sizes that do not fit
+    Even an intermediate result may lack a shape: if the plan has guessed sizes that do not fit
     together, or if they depend on data. `known` is for those.
     """
-    if facts(x).dtype is None:  # the node that was to give it has been refused
+    if facts(x).dtype is None:  # the node that should produce it was refused
         raise Unsupported("its inputs and attributes do not suit each other")
     if rank_of(x, len(axes)) != len(axes):
         raise Malformed(f"its input {name!r} has rank {len(shape(x))}, not {len(axes)}")
@@ -40,12 +40,12 @@ def expect(patch: Patch, name: str, x: ir.Value, *axes: Size | None) -> ir.Value
 
 
 def known(patch: Patch, x: ir.Value, rank: int) -> ir.Value:
-    """The result of a spelling, with a shape."""
+    """Return an intermediate result with a known shape of this rank."""
     return expect(patch, "input", x, *[None] * rank)
 
 
 def require(patch: Patch, x: ir.Value, excess: Size, demand: str) -> ir.Value:
-    """`x`, whose shape is known and meets the demand if `excess` is zero."""
+    """Return `x`, whose shape is known, after a check that `excess` is zero."""
     return x if excess == 0 else _checked(patch, x, len(shape(x)), [excess], [0], demand)
 
 
@@ -56,11 +56,11 @@ def _checked(
     checked = patch.op("tenure::CheckShape", x, *sizes, rank=rank, demand=demand)
     if facts(checked).shape is not None:  # guards have taken over, so the node is needless
         return x
-    return patch.op("Reshape", checked, patch.constant([0] * rank, INT64))  # which has a rank
+    return patch.op("Reshape", checked, patch.constant([0] * rank, INT64))  # this fixes the rank
 
 
 def in_range(patch: Patch, name: str, indices: ir.Value, length: Size) -> ir.Value:
-    """`indices`, in [0, length) for certain. Gather would count negative ones from the end."""
+    """Return `indices`, checked to lie in [0, length). Gather would wrap negative ones."""
     return patch.op("tenure::CheckIndices", indices, size_value(patch, length), name=name)
 
 
@@ -69,12 +69,12 @@ def lengths(patch: Patch, x: ir.Value) -> Shape:
 
 
 def scalar(patch: Patch, name: str, x: ir.Value) -> ir.Value:
-    """A list of one counts too."""
+    """Return a scalar, or a vector of one element, as a scalar."""
     return x if rank_of(x, 1) == 0 else patch.reshape(expect(patch, name, x, 1), ())
 
 
 def along_last_axis(patch: Patch, name: str, vector: ir.Value, x: ir.Value) -> ir.Value:
-    """`vector`, with an entry for each position along the last axis of `x`."""
+    """Return `vector`, checked to be as long as the last axis of `x`."""
     return expect(patch, name, vector, (facts(x).shape or [None])[-1])
 
 

@@ -104,8 +104,8 @@ def attention(
                         score *= scale
                     else:
                         score = multiply_add(score, scale, _load_row(masks[first + key], span))
-                    row.store(span, softmax.see(score))
-            shrinks = [softmax.settle() for softmax in softmaxes]
+                    row.store(span, softmax.track_peak(score))
+            shrinks = [softmax.rescale() for softmax in softmaxes]
             for key in loop(count):
                 _prefetch(keys[first + count + key])
                 _prefetch(values[first + count + key])
@@ -198,11 +198,11 @@ class _RunningSoftmax:
         self._shift = splat(0.0)
         self.total = Variable(splat(0.0))
 
-    def see(self, score: Value) -> Value:
+    def track_peak(self, score: Value) -> Value:
         self.peak.value = maximum(self.peak.value, score)
         return score
 
-    def settle(self) -> Value:
+    def rescale(self) -> Value:
         """Finish a block's maximum, and return the factor that rescales all earlier sums."""
         peak = self.peak.value
         self._shift = select(peak == -math.inf, 0.0, peak)  # so far, every key is masked

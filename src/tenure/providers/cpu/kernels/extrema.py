@@ -13,9 +13,9 @@ def search(task: Task, out: Tensor, x: Tensor, block: Block, *, largest: bool, l
             best, place = Variable(x[row][0].load(span)), Variable(splat(0))
             for choice in loop(1, x.shape[-2]):
                 value = x[row][choice].load(span)
-                challenger, holder = (best.value, value) if last else (value, best.value)
-                better = challenger > holder if largest else challenger < holder
-                better |= is_nan(challenger) & ~is_nan(holder)
+                a, b = (best.value, value) if last else (value, best.value)
+                better = a > b if largest else a < b
+                better |= is_nan(a) & ~is_nan(b)
                 taken = ~better if last else better
                 best.value = select(taken, value, best.value)
                 place.value = select(taken, choice, place.value)

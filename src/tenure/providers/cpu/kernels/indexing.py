@@ -118,14 +118,14 @@ def _addressed(
 ) -> Iterator[tuple[Tensor, Place]]:
     """Loop over part of a row, yielding the row of `x` that the indices name, and the place."""
     for column, places in _stretches([indices for indices, *_ in lookups], x, start, stop):
-        found, valid, culprit = x[row], as_value(True), as_value(0)
+        found, valid, bad_index = x[row], as_value(True), as_value(0)
         for indices, length, stride in lookups:
             given = indices[*row, column].item().astype(INT64)
             index = select(given < 0, given + length, given)
             in_range = index.astype(UINT64) < as_value(length).astype(UINT64)  # and not negative
             found = _shifted(found, index * stride)
-            valid, culprit = valid & in_range, select(valid, given, culprit)
-        task.fail_if(~valid, culprit)
+            valid, bad_index = valid & in_range, select(valid, given, bad_index)
+        task.fail_if(~valid, bad_index)
         with when(valid):
             yield from ((found, place) for place in places)
 

@@ -106,7 +106,7 @@ def multiply_block(
         count=count,
         panels=panels[*batch],
         tensors=[tensor[*batch].after(top) for tensor in (out, *operands)],
-        is_distant=as_value(all_rows * columns) > _CACHED_ELEMENTS,
+        is_uncached=as_value(all_rows * columns) > _CACHED_ELEMENTS,
         epilogue=epilogue,
         panel_layout=panel_layout,
     )
@@ -123,7 +123,7 @@ class _Block:
     count: Index
     panels: Tensor
     tensors: list[Tensor]
-    is_distant: Value  # whether the result is too large to be in cache
+    is_uncached: Value  # whether the result is too large to be in cache
     epilogue: Formula
     panel_layout: PanelLayout
 
@@ -183,7 +183,7 @@ class _Block:
     def _prefetch(self, first: Index, height: Index, edge: Index) -> None:
         """Prefetch the cache lines that a tile's epilogue will touch."""
         width = self.panel_layout.vectors * lanes()
-        for row in loop(first, first + select(self.is_distant, height, 0)):
+        for row in loop(first, first + select(self.is_uncached, height, 0)):
             for tensor in filter(_is_matrix, self.tensors):
                 for column in range(0, width, 4 * LINE // tensor.dtype.itemsize):
                     tensor[row, edge + column].start.prefetch()

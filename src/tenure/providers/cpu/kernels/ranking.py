@@ -58,11 +58,11 @@ def top_k(
                 for position in loop(start, minimum(start + lanes(), stop)):
                     key = _key(_rank(line[position].item(), largest), position)
                     with when(key > heap[0]):
-                        _sink(heap, wanted, 0, key)
+                        _sift_down(heap, wanted, 0, key)
         for step in loop(maximum(first, length), end):
             last = length + wanted - 1 - step
             position = _position(heap[0])
-            _sink(heap, last, 0, heap[last])
+            _sift_down(heap, last, 0, heap[last])
             heap[last], values[*row, last].start[0] = position, line[position].item()
 
 
@@ -98,12 +98,12 @@ def suppress(
         leave_if((waiting.value == last) | (found.value == most))
         position = _position(~heap[0])
         waiting.value -= 1
-        _sink(heap, waiting.value, 0, heap[waiting.value])
-        box, beaten = _corners(boxes[image, position], centred), Variable(False)
+        _sift_down(heap, waiting.value, 0, heap[waiting.value])
+        box, suppressed = _corners(boxes[image, position], centred), Variable(False)
         for span in spans(found.value):
             ratio = _intersection_over_union([kept[side].load(span) for side in range(4)], box)
-            beaten.value |= any_lane(span.keep(ratio > limit, False))
-        with when(~beaten.value):
+            suppressed.value |= any_lane(span.keep(ratio > limit, False))
+        with when(~suppressed.value):
             chosen[found.value] = position
             for side, coordinate in enumerate(box):
                 kept[side].start[found.value] = coordinate
@@ -121,7 +121,7 @@ def _gather_candidates(heap: Pointer, scores: Tensor, least: Tensor | None) -> V
             size.value += 1
     parents = size.value >> 1
     for number in loop(parents):
-        _sink(heap, size.value, parents - 1 - number, heap[parents - 1 - number])
+        _sift_down(heap, size.value, parents - 1 - number, heap[parents - 1 - number])
     return size.value
 
 
@@ -156,7 +156,7 @@ def _position(key: Value) -> Value:
     return MAX_SCORES - (key & MAX_SCORES)
 
 
-def _sink(heap: Pointer, size: Index, start: Index, key: Value) -> None:
+def _sift_down(heap: Pointer, size: Index, start: Index, key: Value) -> None:
     """Replace the entry at `start` of a min-heap with `key`, and sift it down."""
     hole = Variable(start)
     with repeat() as leave_if:

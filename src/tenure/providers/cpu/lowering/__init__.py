@@ -1,4 +1,4 @@
-"""From sets of nodes to kernel launches: a table of rules, with a file for each family."""
+"""Lowering sets of nodes to kernel launches, by a table of rules. Each family has a file."""
 
 from collections.abc import Sequence
 

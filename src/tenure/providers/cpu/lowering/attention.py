@@ -1,4 +1,4 @@
-"""Fused attention."""
+"""Lowering of fused attention."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import lowers, unless_float32
 
-_LONG = 1024  # positions: a copy of the keys and values loses time at 512, and gains at 1,500
+_MIN_COPIED_POSITIONS = 1024  # a copy of the keys and values loses time at 512, and gains at 1,500
 
 
 @lowers("tenure::Attention", refusal=unless_float32)
@@ -23,7 +23,7 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     queries, keys, values = (launcher.view(node, position) for position in range(3))
     out = launcher.output(_order_for_reader(node.outputs[0], len(batch) + 2))
     views = [out, queries, keys.moved(-1, -2), values]
-    if min(bounds(count)[0], bounds(keys.shape[-1])[0]) >= _LONG:
+    if min(bounds(count)[0], bounds(keys.shape[-1])[0]) >= _MIN_COPIED_POSITIONS:
         views[2:] = (_gathered(launcher, view) for view in views[2:])
     masks = operands(node)[3:]  # what is added to the scores, and which of them are visible
     for mask in masks:
@@ -56,14 +56,14 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
 
 
 def _gathered(launcher: Launcher, heads: View) -> View:
-    """Each task reads a whole head. Lying between other heads, its rows fill few cache sets."""
+    """Copy interleaved heads apart. A task reads one head, whose rows would share cache sets."""
     interleaved = heads.strides[-1] == 1 and heads.strides[-2] != heads.shape[-1]
-    repeated = heads.strides.count(0) > heads.shape.count(1)  # which a copy would multiply
+    repeated = heads.strides.count(0) > heads.shape.count(1)  # a copy would multiply these
     return launcher.arranged(heads) if interleaved and not repeated else heads
 
 
 def _order_for_reader(value: ir.Value, rank: int) -> Sequence[int] | None:
-    """The order in which a Transpose that reads the value, to merge the heads, finds it dense."""
+    """The axis order that makes the value dense for a Transpose that merges its heads."""
     for reader in value.consumers():
         transposes = kind(reader) == "Transpose" and is_typed(reader)
         if transposes and (order := about(reader).geometry.order)[-1:] == (rank - 1,):

@@ -1,4 +1,4 @@
-"""The key-value cache of a decoder whose sequences differ in length."""
+"""Lowering of ExtendCache, which appends to a decoder's key-value cache."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""Lowers the operators that check the values of a tensor."""
+"""Lowering of the operators that check the values of a tensor."""
 
 import onnx_ir as ir
 
@@ -17,7 +17,6 @@ def lower_check_indices(node: ir.Node, launcher: Launcher) -> None:
     length, name = about(node).geometry.length, about(node).attributes["name"]
     block, tasks = cut(out.shape)
     subject = f"{about(node).origins[-1]}: its input {name!r} holds "
-    fault = Fault(
-        InvalidArgument, (subject, FAULT_VALUE, ", but must lie in [0, ", length - 1, "]")
-    )
+    message = subject, FAULT_VALUE, ", but must lie in [0, ", length - 1, "]"
+    fault = Fault(InvalidArgument, message)
     launcher.launch(check_indices(out, indices, length, block), tasks, fault)

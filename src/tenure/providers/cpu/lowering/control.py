@@ -1,4 +1,4 @@
-"""Control flow: Python directs it, and the bodies have steps of their own."""
+"""Lowering of control flow, which runs in Python. The bodies have steps of their own."""
 
 import onnx_ir as ir
 

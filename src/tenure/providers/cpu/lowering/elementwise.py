@@ -1,4 +1,4 @@
-"""Chains of elementwise operators that no other kernel took."""
+"""Lowering of the elementwise chains that were not fused into another kernel."""
 
 import onnx_ir as ir
 
@@ -21,7 +21,7 @@ def _refusal(node: ir.Node) -> str | None:
         del found[1]  # the exponent has a dtype of its own
     tables = (FOR_ANY_DTYPE, DTYPES), (FOR_INTEGERS, INTEGERS), (FOR_FLOAT32, {FLOAT32})
     others = set(found).difference(*(allowed for table, allowed in tables if name in table))
-    if name == "Cast" and found[0] != FLOAT64:  # which would round twice
+    if name == "Cast" and found[0] != FLOAT64:  # from float64, it would round twice
         others -= NARROW_FLOATS
     floored = name == "Mod" and not about(node).attributes["fmod"]
     if floored and found[0].kind == "f" and about(node).opset < 28:

@@ -1,4 +1,4 @@
-"""ArgMax and ArgMin."""
+"""Lowering of ArgMax and ArgMin."""
 
 import onnx_ir as ir
 

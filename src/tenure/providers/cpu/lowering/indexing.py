@@ -1,4 +1,4 @@
-"""Gathers, scatters, interpolation and running totals. Results keep their input's order of axes."""
+"""Lowering of gathers, scatters, interpolation and scans. Results keep the input's axis order."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -38,12 +38,8 @@ def lower_gather_elements(node: ir.Node, launcher: Launcher) -> None:
 
 @lowers("GatherND")
 def lower_gather_nd(node: ir.Node, launcher: Launcher) -> None:
-    x, indices, (first, stop) = (
-        launcher.view(node),
-        launcher.view(node, 1),
-        about(node).geometry.addressed,
-    )
-    out = launcher.output()
+    x, indices, out = launcher.view(node), launcher.view(node, 1), launcher.output()
+    first, stop = about(node).geometry.addressed
     steps = (*x.strides[:first], *[0] * (indices.rank - 1 - first), *x.strides[stop:])
     _gather(launcher, node, out, steps, _coordinates(indices, first, stop, out.shape))
 
@@ -51,7 +47,7 @@ def lower_gather_nd(node: ir.Node, launcher: Launcher) -> None:
 def _gather(
     launcher: Launcher, node: ir.Node, out: View, steps: Shape, indices: dict[int, View]
 ) -> None:
-    """`steps` are the input's strides along the axes of `out`. `indices` go by its own axes."""
+    """Launch a gather. `steps` are the input's strides along `out`, and `indices` are by axis."""
     x = launcher.view(node)
     table = replace(x, shape=out.shape, strides=steps)
     out, table, *aligned = launcher.in_rows([out, table, *indices.values()])
@@ -100,11 +96,8 @@ def lower_scatter_elements(node: ir.Node, launcher: Launcher) -> None:
 @lowers("ScatterND", refusal=_scatter_refusal)
 def lower_scatter_nd(node: ir.Node, launcher: Launcher) -> None:
     x, indices, updates = (launcher.view(node, position) for position in range(3))
-    out, depth, count = (
-        launcher.output(),
-        about(node).geometry.addressed[1],
-        product(indices.shape[:-1]),
-    )
+    out, count = launcher.output(), product(indices.shape[:-1])
+    depth = about(node).geometry.addressed[1]
     updates = launcher.reshaped(updates, (count, *x.shape[depth:]))
     indices = launcher.reshaped(indices, (count, depth))
     table = replace(out, shape=updates.shape, strides=(0, *out.strides[depth:]))
@@ -148,7 +141,7 @@ def lower_running_total(node: ir.Node, launcher: Launcher) -> None:
 
 
 def _pinned(view: View, axis: int) -> Shape:
-    """Its strides, but taking no step along this axis."""
+    """The view's strides, with 0 along this axis."""
     return (*view.strides[:axis], 0, *view.strides[axis + 1 :])
 
 
@@ -159,7 +152,7 @@ def _spread(view: View, first: int, shape: Shape) -> View:
 
 
 def _coordinates(indices: View, first: int, stop: int, shape: Shape) -> dict[int, View]:
-    """The last axis of `indices` has an entry for each of the axes `first:stop`."""
+    """Split the last axis of `indices` into a view for each of the axes `first:stop`."""
     last = indices.rank - 1
     return {
         axis: _spread(indices.sliced(last, axis - first, 1).permuted(range(last)), 0, shape)
@@ -174,7 +167,7 @@ def _lookups(
 
 
 def _cut_series(shape: Shape) -> tuple[Shape, Size, Size]:
-    """For work in order along the first axis: a block, the steps in a round, and tasks."""
+    """Cut work that is sequential along the first axis: a block, steps per round, and tasks."""
     elements = clamp(TASK_ELEMENTS // maximum(shape[0], 1), _MIN_COLUMNS, TASK_ELEMENTS)
     block, tasks = cut(shape[1:], elements, elements)
     return block, _ROUND_ELEMENTS // clamp(product(shape[1:]), 1, elements), tasks
@@ -185,5 +178,5 @@ def _out_of_range(node: ir.Node, lengths: Sequence[Size]) -> Fault:
     allowed: Message = ("axes of lengths ", tuple(lengths))
     if len(lengths) == 1:
         allowed = "an axis of length ", n, "; it must lie in [", -n, ", ", n - 1, "]"
-    culprit = f"{about(node).origins[-1]}: index ", FAULT_VALUE, f" in {name!r}" if name else ""
-    return Fault(InvalidArgument, (*culprit, " is out of range for ", *allowed))
+    subject = f"{about(node).origins[-1]}: index ", FAULT_VALUE, f" in {name!r}" if name else ""
+    return Fault(InvalidArgument, (*subject, " is out of range for ", *allowed))

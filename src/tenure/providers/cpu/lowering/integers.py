@@ -1,6 +1,6 @@
-"""MatMulInteger and ConvInteger: the float32 kernels, on words of codes instead of floats.
+"""Lowering of MatMulInteger and ConvInteger to the float32 kernels, run on words of codes.
 
-Where the CPU can multiply bytes exactly, the input goes in as it is, and the epilogue takes off
+Where the CPU can multiply bytes exactly, the input goes in as it is, and the epilogue subtracts
 what the zero points added. Otherwise both sides become int16, less their zero points.
 """
 
@@ -24,13 +24,13 @@ from tenure.providers.cpu.lowering.table import Role, lowers
 from tenure.providers.cpu.lowering.windows import channels_last_results, convolve
 from tenure.providers.cpu.lowering.words import as_words, cast, centred_at_load, difference
 
-_NEVER_SATURATES = -64, 64  # weights, since 2 × 255 × 64 fits int16
+_NEVER_SATURATES = -64, 64  # the range of safe weights, since 2 × 255 × 64 fits int16
 _LESS_A_PRODUCT = Formula((Term("Mul", (1, 2)), Term("Sub", (0, 3))))
 
 
 class _Method(NamedTuple):
     dot: Dot
-    centres_weights: bool = True  # or else their zero points are left to the epilogue
+    centres_weights: bool = True  # if not, the epilogue handles their zero points
 
 
 def _refusal(node: ir.Node) -> str | None:
@@ -86,10 +86,10 @@ def _lower(
     results: Chain,
     run: Callable[[View, View, Chain, View, Dot], None],
 ) -> None:
-    """`x` and `weights` are summed along their last axes. `results` has the output first.
+    """Lower a product along the last axes of `x` and `weights`. `results` has the output first.
 
-    With x and w for the codes that the tile sees, and a and b for their zero points,
-    sum((x - a) * (w - b)) = sum(x * w) - a * sum(w - b) - b * sum(x).
+    With x and w for the codes that the tile sees, and a and b for their zero points, `sum((x - a) *
+    (w - b)) = sum(x * w) - a * sum(w - b) - b * sum(x)`.
     """
     draft, (dot, centres_weights) = launcher.draft, _method(launcher, node)
     x_zero, w_zero = _zero_point(launcher, node, 2), _zero_point(launcher, node, 3)
@@ -99,7 +99,7 @@ def _lower(
     padding = as_words(launcher, x_zero.broadcast((dot.codes_per_word,)), x_origin, dot.left)
 
     out, *extras = results.operands
-    chain = Chain(Formula(), [out])  # whose place the tile's sums take
+    chain = Chain(Formula(), [out])  # the tile's sums replace this first operand
     if dot is not PAIRS and not _becomes_zero(operand(node, 2), x.dtype, dot.left):
         excess = draft.temporary(INT32, weights.shape[:1])
         a = difference(x_zero, x_origin, INT32, excess.shape)
@@ -121,7 +121,7 @@ def _lower(
 def _lower_by_winograd(
     launcher: Launcher, node: ir.Node, x: View, weights: View, results: Chain
 ) -> bool:
-    """Where it saves products at all, Winograd in float32 is quicker than pairs of int16."""
+    """Lower to float32 Winograd if that saves products, where it is quicker than int16 pairs."""
     zero_points = _by_filter(_zero_point(launcher, node, 3), weights.rank)
     (filters, *_, channels), axes = weights.shape, about(node).geometry.slides
     assert isinstance(filters, int)  # the weights are constant
@@ -138,7 +138,7 @@ def _lower_by_winograd(
 
 
 def _method(launcher: Launcher, node: ir.Node) -> _Method:
-    """The plan relies on the weights' values only if their type and zero point prove too little."""
+    """Choose the dot instruction. The weights are read only if their type cannot decide it."""
     weights, zero_point = operands(node)[1], operand(node, 3)
     dot, convolves = byte_dot(launcher.target), is_convolution(node)
     varies = not all(facts(value).recipe for value in (weights, zero_point) if value)
@@ -167,7 +167,7 @@ def _centred_sums(launcher: Launcher, weights: View, zero_points: View) -> View:
 
 
 def _zero_point(launcher: Launcher, node: ir.Node, position: int) -> View:
-    """One number, or a vector."""
+    """The zero point at this input, as a scalar or a vector. An omitted one is 0."""
     if operand(node, position) is None:
         return launcher.filled(0, dtype(operands(node)[position - 2])).permuted(())
     view = launcher.view(node, position)
@@ -175,12 +175,12 @@ def _zero_point(launcher: Launcher, node: ir.Node, position: int) -> View:
 
 
 def _by_filter(parameter: View, rank: int) -> View:
-    """Along the first of so many axes."""
+    """Lay a per-filter parameter along the first of `rank` axes."""
     return parameter if parameter.rank == rank else _by_filter(parameter.inserted(-1), rank)
 
 
 def _origin(launcher: Launcher, source: DType, to: DType) -> View | None:
-    """What to take from bytes so that they change their signedness, if they must."""
+    """The offset to subtract from bytes to change their signedness, or None if it stays."""
     return None if source == to else launcher.filled(_shift(source, to), source).permuted(())
 
 

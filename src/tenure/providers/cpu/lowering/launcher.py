@@ -1,4 +1,4 @@
-"""What every lowering rule works with: launching kernels, and getting data into shape for them."""
+"""The `Launcher`, with which lowering rules launch kernels and arrange data for them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,6 +29,8 @@ _MAX_BROADCAST_CONSTANT = 1 << 20
 
 
 class Chain(NamedTuple):
+    """An elementwise formula, and the views that it reads."""
+
     formula: Formula
     operands: list[View]  # all broadcast to the chain's shape
 
@@ -39,26 +41,22 @@ class Chain(NamedTuple):
         return self.followed_by(Chain(Formula((term,)), views))
 
     def followed_by(self, epilogue: "Chain") -> "Chain":
-        """The result becomes the own value of the epilogue."""
-        count, terms = len(self.operands), self.formula.terms
+        """Append an epilogue, which takes this chain's result as its own value."""
+        count, terms, later = len(self.operands), self.formula.terms, epilogue.formula.terms
         total = count + len(epilogue.operands)
-        ours = [*range(count), *range(total, total + len(terms))]
         start = total + len(terms)
-        theirs = [
-            ours[-1],
-            *range(count, total),
-            *range(start, start + len(epilogue.formula.terms)),
-        ]
+        ours = [*range(count), *range(total, start)]
+        theirs = [ours[-1], *range(count, total), *range(start, start + len(later))]
         renumbered = (
             term._replace(inputs=tuple(None if n is None else places[n] for n in term.inputs))
-            for places, part in ((ours, terms), (theirs, epilogue.formula.terms))
+            for places, part in ((ours, terms), (theirs, later))
             for term in part
         )
         return Chain(Formula(tuple(renumbered)), [*self.operands, *epilogue.operands])
 
 
 class Launcher:
-    """Lowers one set of nodes."""
+    """The context for lowering one set of nodes: its views, its buffers and its launches."""
 
     def __init__(self, draft: PartitionBuilder, target: Target, nodes: Sequence[ir.Node]) -> None:
         self.draft = draft
@@ -71,7 +69,7 @@ class Launcher:
         return self.draft.view(value)
 
     def output(self, order: Sequence[int] | None = None) -> View:
-        """Make room for the set's result."""
+        """Allocate the result of the set's last node."""
         return self.room_for(self.nodes[-1].outputs[0], order)
 
     def room_for(self, value: ir.Value, order: Sequence[int] | None = None) -> View:
@@ -80,7 +78,7 @@ class Launcher:
         return view
 
     def chain(self, nodes: Sequence[ir.Node], result: ir.Value, *given: ir.Value) -> Chain:
-        """Elementwise nodes that compute `result`. The kernel's own value is `given`."""
+        """Chain the elementwise `nodes` up to `result`. `given` is the kernel's own value."""
         inner = [node.outputs[0] for node in nodes]
         read = [value for node in nodes for value in node.inputs] or [result]
         outer = [v for v in dict.fromkeys(read) if v is not None and v not in (*given, *inner)]
@@ -108,7 +106,7 @@ class Launcher:
             self.draft.add_native(code, words, tasks, fault or self._division(), products)
 
     def scratch(self, dtype_: DType, count: Size) -> View:
-        """(threads, at least `count`), with no cache line shared between threads."""
+        """Allocate (threads, at least `count`), with no cache line shared between threads."""
         line = ALIGNMENT // dtype_.itemsize
         return self.draft.temporary(dtype_, (THREADS, ceil_div(count, line) * line))
 
@@ -116,7 +114,7 @@ class Launcher:
         return self.draft.constant(literal(np.full(count, number, dtype_)))
 
     def in_rows(self, views: Sequence[View]) -> list[View]:
-        """As few axes as can be, in the first view's order, but not ending in a very short one."""
+        """Merge the views' axes in the first one's order, and avoid a very short last axis."""
         merged = simplified([view.permuted(views[0].order()) for view in views])
         lengths = [estimate(length) for length in merged[0].shape[-2:]]
         if lengths[-1] < self.target.lanes // 2 < lengths[0]:  # such as the channels of an image
@@ -167,7 +165,7 @@ class Launcher:
         return reshaped
 
     def recipe(self, view: View, result: Shape) -> Recipe | None:
-        """For a view of a constant, how to make it at load, as a dense array of shape `result`."""
+        """The load-time recipe for a view of a constant, as a dense array of shape `result`."""
         buffer = self.draft.buffers[view.buffer]
         fixed = tuple(n for n in result if isinstance(n, int))
         geometry = {"shape": view.shape, "strides": view.strides, "offset": view.offset}
@@ -204,7 +202,7 @@ def simplified(views: Sequence[View], start: int = 0, stop: int | None = None) -
 
 
 def as_bits(view: View) -> View:
-    """Moving data takes one kernel for each size of element, whatever the dtype."""
+    """View as unsigned integers, so that moving data takes one kernel for each element size."""
     return replace(view, dtype=np.dtype(f"u{view.dtype.itemsize}"))
 
 

@@ -1,4 +1,4 @@
-"""MatMulNBits, on weights that stay packed."""
+"""Lowering of MatMulNBits, on weights that stay packed."""
 
 from typing import Any
 
@@ -18,10 +18,10 @@ from tenure.providers.cpu.lowering.movement import pad
 from tenure.providers.cpu.lowering.products import vectors_for
 from tenure.providers.cpu.lowering.table import Role, lowers
 
-_MAX_VECTORS = 3  # vectors: a tile also holds packed and unpacked weights in registers
+_MAX_VECTORS = 3  # a tile also holds packed and unpacked weights in registers
 _ALLOWS_INT8 = 4  # an `accuracy_level`
 _TASK_PRODUCTS = 1 << 21  # some ten microseconds
-_COST_OF_READING = 8  # the weights, in rows of arithmetic
+_COST_OF_READING = 8  # reading the weights costs as much as this many rows of arithmetic
 
 
 def _refusal(node: ir.Node) -> str | None:
@@ -69,7 +69,7 @@ def lower_low_bit_product(node: ir.Node, launcher: Launcher) -> None:
 
 
 def _dot(launcher: Launcher, node: ir.Node, packing: low_bit.Packing) -> Dot | None:
-    """The weights are its left-hand side. Any dot takes those of fewer than eight bits."""
+    """The byte dot to use, with the weights on its left. Any dot takes fewer than eight bits."""
     dot = byte_dot(launcher.target)
     if dot is None or about(node).attributes.get("accuracy_level") != _ALLOWS_INT8:
         return None
@@ -88,7 +88,7 @@ def _records(launcher: Launcher, x: View, count: int, stretch: int) -> View:
 
 
 def _panels(launcher: Launcher, node: ir.Node, packing: low_bit.Packing) -> tuple[View, ...]:
-    """Of words, scales and zero points. The scales stand in for zero points that are left out."""
+    """Pack panels of words, scales and zero points. Scales stand in for omitted zero points."""
     columns, width = about(node).attributes["N"], packing.vectors * launcher.target.lanes
     blocks = -(-about(node).attributes["K"] // packing.block)
 

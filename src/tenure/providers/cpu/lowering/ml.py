@@ -1,4 +1,4 @@
-"""Tree ensembles, and the probabilities of support vector machines."""
+"""Lowering of tree ensembles, and of the probabilities of support vector machines."""
 
 import onnx_ir as ir
 
@@ -11,7 +11,7 @@ from tenure.providers.cpu.kernels.forests import forest
 from tenure.providers.cpu.lowering.launcher import Launcher
 from tenure.providers.cpu.lowering.table import lowers
 
-# Of a task, at a nanosecond or two each. More rows make better use of each tree that is fetched.
+# Tree steps in a task, at a nanosecond or two each. More rows make better use of each tree.
 _MIN_STEPS, _MAX_STEPS = 1 << 13, 1 << 21
 _MAX_ROWS = 1024
 _TASKS_PER_THREAD = 2

@@ -1,4 +1,4 @@
-"""Operators that only move data. Most need no step at all, but are a new view of their input."""
+"""Lowering of operators that only move data. Most need no step, but are a view of their input."""
 
 import onnx_ir as ir
 
@@ -47,11 +47,8 @@ def lower_split(node: ir.Node, launcher: Launcher) -> None:
 
 @lowers("Concat")
 def lower_concat(node: ir.Node, launcher: Launcher) -> None:
-    parts, axis = (
-        [launcher.draft.view(value) for value in operands(node)],
-        about(node).geometry.axis,
-    )
-    out = launcher.output(leading_order(parts))
+    parts = [launcher.draft.view(value) for value in operands(node)]
+    out, axis = launcher.output(leading_order(parts)), about(node).geometry.axis
     start: Size = 0
     for part in parts:
         launcher.copy(part, out.sliced(axis, start, part.shape[axis]))

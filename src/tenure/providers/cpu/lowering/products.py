@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Lowering of matrix products, and the packing of their right-hand sides."""
 
 import math
 
@@ -25,10 +25,10 @@ from tenure.providers.cpu.kernels.tiles import TILE_ROWS, Step, panels_for_one_r
 from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 
-_BLOCK_ELEMENTS = 64 * 1024  # of the left-hand side: half of a small second-level cache
+_BLOCK_ELEMENTS = 64 * 1024  # left-hand elements in a block: half of a small L2 cache
 _MIN_BLOCK_ROWS = 8 * TILE_ROWS  # with fewer, reading the panels takes longer than using them
 _TASK_PRODUCTS = 1 << 18  # several microseconds
-_SHALLOW = 256  # elements in a sum
+_MAX_INLINE_DEPTH = 256  # elements in a sum
 _MIN_INLINE_ROWS = 30 * TILE_ROWS  # so that filling up the last tile costs little
 
 
@@ -74,16 +74,16 @@ def multiply(
 def inline_if_shallow(
     launcher: Launcher, panel_layout: PanelLayout, out: View, panels: View, epilogue: Formula
 ) -> PanelLayout:
-    """After a short sum, the totals' trip through the stack is a good part of the time."""
+    """Choose an inline tile for short sums, where passing totals through the stack is costly."""
     depth = bounds(panels.shape[-1])[1] / (panel_layout.vectors * launcher.target.lanes)
-    suits = depth <= _SHALLOW and estimate(out.shape[-2], 1) >= _MIN_INLINE_ROWS
+    suits = depth <= _MAX_INLINE_DEPTH and estimate(out.shape[-2], 1) >= _MIN_INLINE_ROWS
     return panel_layout._replace(inline=suits and epilogue.is_short and not panel_layout.ragged)
 
 
 def cut_product(
     out: Shape, panels: View, panel_layout: PanelLayout, row_elements: Size, least_panels: Size
 ) -> Cut:
-    """Blocks of rows that stay in cache, by as many panels as make a task worth its overhead."""
+    """Cut a product into blocks of rows that stay in cache, by enough panels to be worth a task."""
     (*batch, rows, _), (count, panel_size) = out, panels.shape[-2:]
     most = clamp(_BLOCK_ELEMENTS // maximum(row_elements, 1), _MIN_BLOCK_ROWS, MAX_BLOCK_ROWS)
     unit = TILE_ROWS if panel_layout.inline else 1
@@ -97,7 +97,7 @@ def cut_product(
 def packed_unless_narrow(
     launcher: Launcher, right: View, as_matrices: Shape, run: Size, step: Step
 ) -> tuple[View, PanelLayout]:
-    """`run` is how many elements of a row of the left-hand side lie end to end."""
+    """Pack `right`, end to end if its columns are few for `run`, the left rows' dense length."""
     (*batch, depth, columns), target = as_matrices, launcher.target
     if not (
         isinstance(columns, int) and 0 < columns <= min(widest_tile(target), estimate(run) // 8)
@@ -112,7 +112,7 @@ def packed_unless_narrow(
 def packed(
     launcher: Launcher, right: View, as_matrices: Shape, step: Step = multiply_add
 ) -> tuple[View, PanelLayout]:
-    """Panels as (batch..., panels, depth * width). A constant is packed once, at load."""
+    """Pack `right` as (batch..., panels, depth * width). A constant is packed once, at load."""
     (*batch, depth, columns), draft = as_matrices, launcher.draft
     vectors = vectors_for(launcher, columns)
     width = vectors * launcher.target.lanes
@@ -131,7 +131,7 @@ def packed(
 
 
 def vectors_for(launcher: Launcher, columns: Size) -> int:
-    """The width of a panel that wastes least. Narrow tiles wait for loads and for latency."""
+    """The panel width, in vectors, that wastes least. Narrow tiles wait for loads and latency."""
     widest = widest_tile(launcher.target)
     needed = bounds(ceil_div(columns, launcher.target.lanes))[1]
     if math.isinf(needed):

@@ -1,4 +1,4 @@
-"""From real numbers to codes and back."""
+"""Lowering of quantisation and dequantisation."""
 
 import onnx_ir as ir
 

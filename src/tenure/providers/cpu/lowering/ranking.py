@@ -1,4 +1,4 @@
-"""TopK, and the part of NonMaxSuppression whose size does not depend on data."""
+"""Lowering of TopK, and of the fixed-size part of NonMaxSuppression."""
 
 import onnx_ir as ir
 

@@ -1,4 +1,4 @@
-"""Recurrent layers: one matrix product for the inputs of all steps, and then the recurrence."""
+"""Lowering of recurrent layers: one product for the inputs of all steps, then the recurrence."""
 
 import onnx_ir as ir
 
@@ -25,11 +25,8 @@ _MAX_ROWS = 8 * TILE_ROWS
 def _refusal(node: ir.Node) -> str | None:
     if (element := dtype(operands(node)[0])) != FLOAT32:
         return f"its kernel is for float32, not {element}"
-    return (
-        None
-        if len(set(about(node).geometry.activations)) == 1
-        else "its directions differ in activations"
-    )
+    is_uniform = len(set(about(node).geometry.activations)) == 1
+    return None if is_uniform else "its directions differ in activations"
 
 
 @lowers(*GATES, refusal=_refusal)
@@ -83,7 +80,7 @@ def lower_recurrent(node: ir.Node, launcher: Launcher) -> None:
 
 
 def _project(launcher: Launcher, x: View, w: View, size: Size, gates: int) -> View:
-    """(the first two axes of x..., directions, gates, hidden)"""
+    """Multiply all steps' inputs by `w`, giving (*x.shape[:2], directions, gates, hidden)."""
     ways, width, features = w.shape
     out = launcher.draft.temporary(FLOAT32, (*x.shape[:2], ways * width))
     columns = launcher.reshaped(w, (ways * width, features)).moved(0, 1)
@@ -92,7 +89,7 @@ def _project(launcher: Launcher, x: View, w: View, size: Size, gates: int) -> Vi
 
 
 def _block(ways: Size, batch: Size, weights: Size) -> tuple[Size, Size]:
-    """Steps and rows for one task. More rows share each weight, so only idle threads split them."""
+    """A task's steps and rows. Rows share each weight, so they split only to use idle threads."""
     weights = maximum(weights, _MIN_STEP_PRODUCTS)
     most = clamp(_TASK_PRODUCTS // weights, TILE_ROWS, _MAX_ROWS)
     wanted = clamp(ceil_div(batch, ceil_div(THREADS, ways)), TILE_ROWS, most)

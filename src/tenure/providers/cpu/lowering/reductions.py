@@ -1,4 +1,4 @@
-"""Reductions, with the elementwise chain that leads up to them."""
+"""Lowering of reductions, with the elementwise chain that leads up to them."""
 
 from collections.abc import Collection
 
@@ -43,7 +43,7 @@ def lower_reduction(node: ir.Node, launcher: Launcher) -> None:
 def reduce_into(
     launcher: Launcher, out: View, chain: Chain, axes: Collection[int], reducer: Reducer
 ) -> None:
-    """`out` has length 1 along `axes`."""
+    """Reduce a chain's results along `axes` into `out`, which has length 1 along them."""
     order = leading_order(chain.operands)
     kept = [axis for axis in order if axis not in axes]
     views = [view.permuted([*kept, *(a for a in order if a in axes)]) for view in chain.operands]
@@ -56,7 +56,7 @@ def reduce_into(
 def _reduce(
     launcher: Launcher, out: View, chain: Chain, reducer: Reducer, count: Size, *, may_split: bool
 ) -> None:
-    """`out` is (kept...), and the operands are (kept..., reduced...)."""
+    """Reduce operands of (kept..., reduced...) into `out`, (kept...), in two steps if long."""
     views, lanes = chain.operands, launcher.target.lanes
     reduced = views[0].shape[out.rank :]
     main = min(views, key=lambda view: view.strides.count(0))

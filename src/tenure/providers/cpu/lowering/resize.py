@@ -1,4 +1,4 @@
-"""The tables that resizing follows."""
+"""Lowering of the pixel and weight tables for resizing."""
 
 import onnx_ir as ir
 

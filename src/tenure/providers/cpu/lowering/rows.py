@@ -1,4 +1,4 @@
-"""Normalisation and softmax."""
+"""Lowering of normalisation and softmax."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
@@ -35,7 +35,7 @@ def lower_normalize(node: ir.Node, launcher: Launcher) -> None:
 def _normalize_in_passes(
     launcher: Launcher, x: View, axes: range, epsilon: float, centre: bool
 ) -> None:
-    """For rows that are not lines in memory, such as an image's channels. The layout stays."""
+    """Normalise rows that are strided in memory, such as an image's channels, in their layout."""
     small = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
     # A group's few channels lie beside the next group's. Vectors span them all if each channel
     # is summed by itself first, and has its own copy of the group's figures.

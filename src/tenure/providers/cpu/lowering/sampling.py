@@ -1,4 +1,4 @@
-"""GridSample. Vectors run along the channels, so its result is channels-last."""
+"""Lowering of GridSample. Vectors run along the channels, so its result is channels-last."""
 
 import onnx_ir as ir
 
@@ -9,7 +9,7 @@ from tenure.providers.cpu.kernels.sampling import grid_sample
 from tenure.providers.cpu.lowering.launcher import Launcher, last
 from tenure.providers.cpu.lowering.table import lowers, unless_float32
 
-_MAX_AXES = 3  # each doubles the code
+_MAX_AXES = 3  # each axis doubles the code
 
 
 def _refusal(node: ir.Node) -> str | None:

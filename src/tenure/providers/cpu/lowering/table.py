@@ -1,4 +1,4 @@
-"""Which operators have kernels, and how each can be fused."""
+"""The table of lowering rules: which operators have kernels, and how each can be fused."""
 
 import enum
 from collections.abc import Callable
@@ -16,6 +16,8 @@ Refusal: TypeAlias = Callable[[ir.Node], str | None]
 
 
 class Role(enum.Enum):
+    """How an operator takes part in fusion."""
+
     ELEMENTWISE = "can be part of any chain"
     HEAD = "takes the chain that follows it as its epilogue"
     REDUCTION = "takes the chain that precedes it"
@@ -23,10 +25,12 @@ class Role(enum.Enum):
 
 
 class Rule(NamedTuple):
+    """How to lower an operator, and when to refuse it."""
+
     role: Role
     refusal: Refusal
     lower: Lower
-    stores_any_dtype: bool  # of a head, whose epilogue must otherwise end in float32
+    stores_any_dtype: bool  # for a head; otherwise its epilogue must end in float32
 
 
 RULES: dict[str, Rule] = {}
@@ -38,7 +42,7 @@ def unless_float32(node: ir.Node) -> str | None:
 
 
 def unless_of_kind(value: ir.Value, kinds: str) -> str | None:
-    """`kinds` are NumPy's letters, such as "f" for floats."""
+    """Refuse a value unless its dtype is of these `kinds`: NumPy's letters, "f" for floats."""
     element = dtype(value)
     fits = element in DTYPES and element.kind in kinds
     return None if fits else f"it has no kernel for {element}"

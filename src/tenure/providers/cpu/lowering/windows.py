@@ -1,4 +1,4 @@
-"""Convolution and pooling. They leave their result channels-last, and so it stays."""
+"""Lowering of convolution and pooling. Results are channels-last, which later steps keep."""
 
 import math
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ from tenure.providers.cpu.lowering.products import (
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 
 _FEW_CHANNELS = 16  # below this, a tap is too short a run for the tile
-_CACHED_BYTES = 2 << 20  # an image up to this size is likely to be near at hand
+_CACHED_BYTES = 2 << 20  # an image up to this size is likely to be in cache
 _TABLE_WORTH = 64  # multiply-adds per entry of the table that pay for filling it
 _MAX_PADDING = 2**61  # so that the distance between any two positions fits 64 bits
 
@@ -71,7 +71,7 @@ def convolve(
     fill: View,
     step: Step,
 ) -> None:
-    """On the register tile. All views have their channels last, and `fill` is the padding."""
+    """Convolve on the register tile. All views are channels-last, and `fill` is the padding."""
     axes = about(node).geometry.slides
     grid, groups, (formula, views) = _grid(node), about(node).attributes["group"], results
     filters, channels = weights.shape[0] // groups, weights.shape[-1]
@@ -81,9 +81,8 @@ def convolve(
     )
     right = launcher.reshaped(weights, (groups, filters, *weights.shape[1:])).moved(1, -1)
     if taps == 1 and all(axis.stride == 1 and axis.before == axis.after == 0 for axis in axes):
-        pixels = launcher.reshaped(
-            launcher.with_dense_axis(x, -1), (product(grid), groups, channels)
-        )
+        x = launcher.with_dense_axis(x, -1)
+        pixels = launcher.reshaped(x, (product(grid), groups, channels))
         right = launcher.reshaped(right, (groups, channels, filters))
         multiply(launcher, out, pixels.moved(1, 0), right, Chain(formula, extras), step)
         return
@@ -136,7 +135,7 @@ def lower_pooling(node: ir.Node, launcher: Launcher) -> None:
 
 
 def _grouping(launcher: Launcher, groups: int, channels: Size, filters: Size) -> Grouping | None:
-    """If the groups are too small for the register tile, and a whole number fill a vector."""
+    """The grouping for `slide`, if groups are too small for the tile and divide a vector."""
     lanes = launcher.target.lanes
     if not isinstance(channels, int) or not isinstance(filters, int) or (groups == 1 < filters):
         return None

@@ -1,4 +1,4 @@
-"""Decides which convolutions are quicker by Winograd's minimal filtering, and lowers them."""
+"""Choosing the convolutions that are quicker by Winograd's filtering, and lowering them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -18,13 +18,13 @@ from tenure.providers.cpu.lowering.launcher import Chain, Launcher, derive
 from tenure.providers.cpu.lowering.products import packed
 
 # The cost model counts in multiply-adds of one element.
-_COLD_WEIGHT = 16  # to fetch one from memory
-_TRANSFORM = 10  # to take one element to a point, or back
-_WORTHWHILE = 0.85
-_LIKELY_LENGTH = 128  # of an axis that is open
-_BLOCK_ELEMENTS = 48 * 1024  # of the patches at the points: they stay in a second-level cache
-_MIN_PATCHES = 4 * TILE_ROWS  # in a block: with fewer, it waits for weights
-_MIN_FILTERS = 64  # in a task, since each transforms its patches anew
+_COLD_WEIGHT = 16  # the cost of fetching one weight from memory
+_TRANSFORM = 10  # the cost of transforming one element to a point, or back
+_MAX_COST_RATIO = 0.85  # of Winograd's cost to that of direct convolution
+_LIKELY_LENGTH = 128  # the assumed length of a symbolic axis
+_BLOCK_ELEMENTS = 48 * 1024  # transformed elements in a block, so that they stay in L2 cache
+_MIN_PATCHES = 4 * TILE_ROWS  # patches in a block; with fewer, it waits for weights
+_MIN_FILTERS = 64  # filters in a task, since each task transforms its patches anew
 
 
 def choose(batch: Size, axes: Sequence[Slide], channels: int, filters: int) -> Sequence[Filtering]:
@@ -41,11 +41,11 @@ def choose(batch: Size, axes: Sequence[Slide], channels: int, filters: int) -> S
     pixels = samples * estimate(product(axis.windows for axis in axes), _LIKELY_LENGTH)
     direct = _product_cost(pixels, math.prod(axis.taps for axis in axes) * channels * filters)
     best = min(_candidates(axes), key=cost, default=())
-    return best if best and cost(best) < _WORTHWHILE * direct else ()
+    return best if best and cost(best) < _MAX_COST_RATIO * direct else ()
 
 
 def _product_cost(rows: int, weights: int) -> float:
-    """Fetching the weights partly hides behind the arithmetic."""
+    """The cost of a product, in which fetching the weights partly overlaps the arithmetic."""
     return weights * math.hypot(rows, _COLD_WEIGHT)
 
 
@@ -83,7 +83,7 @@ def lower(
     *,
     of_codes: bool = False,
 ) -> None:
-    """`weights` is a constant of (taps..., channels, filters). All else has its channels last.
+    """Lower a convolution of channels-last images by constant (taps..., channels, filters).
 
     Whatever depends on the weights' values is a constant that the kernel reads, so the plan holds
     for any update of them. With `of_codes`, the images and the weights are whole numbers.

@@ -1,4 +1,4 @@
-"""Gets codes into the 32-bit words that integer tiles multiply: for free, at load, or in a step."""
+"""Packing codes into the 32-bit words that integer tiles multiply: by view, at load or in a run."""
 
 from tenure.core.dtypes import CODES, INT32, DType
 from tenure.core.sizes import Shape, ceil_div, exact_quotient
@@ -11,7 +11,7 @@ from tenure.providers.cpu.lowering.launcher import Chain, Launcher, own
 def as_words(
     launcher: Launcher, codes: View, origin: View | None, to: DType, *, zero_tail: bool = False
 ) -> View:
-    """`codes - origin` as `to`, in int32 words along the last axis.
+    """Pack `codes - origin`, as `to`, into int32 words along the last axis.
 
     A last word that is not full needs zeros on only one side of the product.
     """
@@ -35,7 +35,7 @@ def as_words(
 def centred_at_load(
     launcher: Launcher, codes: View, origin: View | None, to: DType, word: DType
 ) -> View | None:
-    """`codes - origin` as `to`, in words along the last axis, if both are constant."""
+    """Pack `codes - origin`, as `to`, into words at load. Return None unless both are constant."""
     origin = origin or launcher.filled(0, codes.dtype)
     source, zeros = (launcher.recipe(view, view.shape) for view in (codes, origin))
     if source is None or zeros is None:

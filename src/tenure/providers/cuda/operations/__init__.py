@@ -1,4 +1,4 @@
-"""What each claimed operator is in PyTorch: a table, with a file for each family."""
+"""The PyTorch implementation of each claimed operator: a table, with a file for each family."""
 
 from tenure.core.families import import_families
 from tenure.providers.cuda.operations.table import OPERATIONS

@@ -29,9 +29,10 @@ def attention(
     shape: tuple[int, ...],
     gpu: Gpu,
 ) -> Tensor:
-    """PyTorch's fused kernels hide no score, swallow NaN, and give zeros to a query with no key.
+    """Compute attention, fused for each head where that is right, and otherwise in steps.
 
-    The choice is made for each head, so that one sequence cannot change the bits of another.
+    PyTorch's fused kernels hide no score, swallow NaN, and give zeros to a query with no key.
+    Choosing for each head keeps one sequence from changing the bits of another.
     """
 
     def unfused() -> Tensor:
@@ -93,9 +94,10 @@ def _fused(
 
 
 def _has_fused_kernel(arguments: list[Tensor]) -> bool:
-    """PyTorch's own fallback would hold all scores, uncounted, at the application's precision.
+    """Whether PyTorch would choose a fused kernel for these arguments.
 
-    If the application has turned that fallback off, asking may raise.
+    Its own fallback would hold all scores, uncounted, at the application's precision. If the
+    application has turned that fallback off, asking may raise.
     """
     choose = torch._fused_sdp_choice  # noqa: SLF001  # PyTorch has no public way to ask
     return bool(
@@ -104,7 +106,7 @@ def _has_fused_kernel(arguments: list[Tensor]) -> bool:
 
 
 def _are_bounded(*tensors: Tensor) -> Tensor:
-    """For each head, whether the squares have a finite sum, so that no score can overflow."""
+    """Whether each head's squares have a finite sum, so that no score can overflow."""
     wide = wide_type(tensors[0].dtype)
     norms = (torch.linalg.vector_norm(x, dim=(-2, -1), keepdim=True, dtype=wide) for x in tensors)
     return torch.isfinite(sum(norm.square() for norm in norms))

@@ -82,7 +82,7 @@ def divide(a: Tensor, b: Tensor) -> Tensor:
         raise Fail("integer division or modulo by zero")
     if not b.dtype.is_signed:
         return torch.div(a, b, rounding_mode="trunc")
-    negates = b == -1  # by which the least integer has no quotient, but wraps
+    negates = b == -1  # the lowest integer / -1 overflows, and must wrap
     return torch.where(negates, -a, torch.div(a, b.masked_fill(negates, 1), rounding_mode="trunc"))
 
 
@@ -118,7 +118,7 @@ def clip(
     min: float | None = None,
     max: float | None = None,
 ) -> Tensor:
-    """Opset 6 has attributes. An omitted input is the last finite value of the type."""
+    """Clip to bounds given as inputs or attributes. An omitted input is the type's finite limit."""
     if min is not None or max is not None:
         return widened(x).clamp(min, max).to(x.dtype)
     if low is not None and high is not None:
@@ -130,7 +130,7 @@ def clip(
 
 @operation("Gelu", on=FLOATS, temporaries=2)
 def gelu(x: Tensor, *, approximate: str) -> Tensor:
-    """PyTorch's kernel takes 1 + erf, which cancels in the lower tail by more than ONNX allows."""
+    """Compute GELU by erfc. PyTorch's 1 + erf cancels in the lower tail more than ONNX allows."""
     if approximate == "tanh":
         return functional.gelu(x, approximate="tanh")
     return torch.erfc(widened(x) * -math.sqrt(0.5)).mul_(0.5).mul_(x).to(x.dtype)

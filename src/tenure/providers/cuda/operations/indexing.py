@@ -18,7 +18,7 @@ def _extremes(indices: Tensor) -> list[int]:
 
 
 def _checked(indices: Tensor, data: Tensor, axis: int) -> Tensor:
-    """Indices into one axis of `data`, counted from the front."""
+    """Check indices against one axis of `data`, and make them non-negative."""
     indices, length = indices.long(), data.shape[axis]
     lowest, highest = _extremes(indices)
     if lowest < -length or highest >= length:
@@ -31,7 +31,7 @@ def _checked(indices: Tensor, data: Tensor, axis: int) -> Tensor:
 
 
 def _coordinates(indices: Tensor, data: Tensor, first_axis: int) -> list[Tensor]:
-    """The last axis of `indices` lists positions on the axes from `first_axis` on."""
+    """The checked coordinates that `indices` lists, for the axes from `first_axis` on."""
     return [_checked(each, data, axis) for axis, each in enumerate(indices.unbind(-1), first_axis)]
 
 

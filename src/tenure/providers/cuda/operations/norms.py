@@ -22,7 +22,7 @@ def softmax(x: Tensor, *, axis: int) -> Tensor:
 
 @operation("LogSoftmax", on=FLOATS, temporaries=3)
 def log_softmax(x: Tensor, *, axis: int) -> Tensor:
-    """A peak weighs exactly 1. PyTorch's kernel sums it, and so loses the digits near zero."""
+    """Compute LogSoftmax without summing the peak's 1, which loses PyTorch the digits near 0."""
     peaks, places = widened(x).max(axis, keepdim=True)
     shifted = x - peaks
     others = shifted.exp().scatter(axis, places, 0).sum(axis, keepdim=True)
@@ -98,7 +98,7 @@ def instance_normalization(x: Tensor, gain: Tensor, bias: Tensor, *, epsilon: fl
 def group_normalization(
     x: Tensor, gain: Tensor, bias: Tensor, *, num_groups: int, epsilon: float
 ) -> Tensor:
-    """Before opset 21, the parameters are one for each group."""
+    """Normalise groups of channels. The parameters are per group before opset 21."""
     groups = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups, -1)
     parameters = [parameter.reshape(num_groups, -1, 1) for parameter in (gain, bias)]
     return _affine(groups, parameters, 2, epsilon, centre=1).reshape(x.shape)

@@ -15,7 +15,7 @@ Axes = tuple[int, ...]
 
 
 def _unless_it_has_axes(node: ir.Node) -> str | None:
-    """To PyTorch, no axes mean all of them."""
+    """Refuse a reduction over no axes, which PyTorch would take for all of them."""
     return None if about(node).geometry.axes else "it reduces no axis"
 
 

@@ -1,8 +1,8 @@
-"""An operation is a function of PyTorch's tensors. Its signature says what it needs.
+"""The table of GPU operations: functions of PyTorch tensors, described by their signatures.
 
-Its positional parameters are the node's first inputs. Later ones, such as a shape or axes, stay on
-the host, since the shape rule has read them. A keyword is a field of the node's `Geometry` or
-else an attribute, the `gpu`, or the `dtype`, `shape` or `shapes` of the results. An operation never
+Positional parameters are the node's first inputs. Later inputs, such as a shape or axes, stay on
+the host, since the shape rule has read them. A keyword is a field of the node's `Geometry` or else
+an attribute, the `gpu`, or the `dtype`, `shape` or `shapes` of the results. An operation never
 writes to an input, and is not called if its results are empty.
 """
 
@@ -23,8 +23,10 @@ C = TypeVar("C", bound=Compute)
 
 
 class Operation(NamedTuple):
+    """How the GPU computes one operator."""
+
     compute: Compute
-    dtypes: Set[DType]  # of its first input
+    dtypes: Set[DType]  # the dtypes that its first input may have
     arity: int | None = None  # how many inputs it reads, if not all
     keywords: tuple[str, ...] = ()
     refusal: Refusal = lambda _: None
@@ -41,7 +43,7 @@ class Operation(NamedTuple):
         return "shapes" in self.keywords
 
     def bind(self, keywords: Mapping[str, Any], **offered: Any) -> partial[Any]:
-        """`compute` with its `keywords`, and with those of the `offered` that it takes."""
+        """Bind `compute` to `keywords`, and to those of the `offered` that it takes."""
         wanted = {name: value for name, value in offered.items() if name in self.keywords}
         return partial(self.compute, **keywords, **wanted)
 
@@ -64,5 +66,5 @@ def operation(*operators: str, on: Set[DType] = DTYPES, **traits: Any) -> Callab
 
 
 def as_in_torch(on: Set[DType], **functions: Compute) -> None:
-    """Operators without attributes, which PyTorch has as they are."""
+    """Register operators without attributes that map directly to PyTorch functions."""
     OPERATIONS.update({name: Operation(function, on) for name, function in functions.items()})

@@ -31,7 +31,7 @@ def _field(slides: Slides, name: str) -> list[int]:
 
 
 def _reach(slide: Any) -> int:
-    """From the start of the first window to the end of the last."""
+    """The distance from the start of the first window to the end of the last."""
     return int((slide.windows - 1) * slide.stride + (slide.taps - 1) * slide.dilation + 1)
 
 
@@ -44,7 +44,7 @@ def _is_even(x: Tensor, slides: Slides) -> bool:
 
 
 def _padded(x: Tensor, slides: Slides, fill: float) -> Tensor:
-    """With all that the windows read, and perhaps more at the end than any reaches."""
+    """Pad `x` so that every window lies inside it."""
     ends = [
         (slide.before, max(_reach(slide) - slide.before - length, 0))
         for length, slide in zip(x.shape[2:], slides, strict=True)
