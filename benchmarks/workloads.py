@@ -13,8 +13,8 @@ from benchmarks import models, probes, quantised
 from benchmarks.report import Figure
 from tenure.cli import compare, terminal
 from tenure.cli.arrays import Feeds
+from tenure.cli.engine_process import EngineProcess
 from tenure.cli.failure import CommandError
-from tenure.cli.worker import EngineProcess
 
 THREADS = 2
 QUICK_RUNS = 3

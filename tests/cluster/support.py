@@ -13,6 +13,7 @@ import numpy as np
 
 import tenure
 from tenure.cluster import worker_pool
+from tenure.cluster.supervisor_messages import Connect, Connected, Replace
 from tenure.cluster.worker import Worker
 from tests.support import model, normal
 
@@ -31,27 +32,26 @@ def layers(x, a, b, c):
 
 
 class InProcessSupervisor:
-    folder = ""
-
     def __init__(self, *, is_private):
-        self.workers, self._reports = [], SimpleQueue()
+        self.workers, self._events = [], SimpleQueue()
 
-    def order(self, order, workers=0, terms=None, **_):
-        assert order != "replace", "a worker was given up on"
-        if order == "connect":
-            self._reports.put({"event": "connected", "host": "127.0.0.1"})
-        for task in range(workers):
-            self.workers.append(worker := Worker.from_terms(task, "127.0.0.1", terms))
-            self._reports.put({"event": "started", "task": task, **worker.info()})
+    def send(self, command):
+        assert not isinstance(command, Replace), "a worker was given up on"
+        if isinstance(command, Connect):
+            self._events.put(Connected("127.0.0.1"))
+            return
+        for task in range(command.workers):
+            self.workers.append(worker := Worker(task, "127.0.0.1", command.config))
+            self._events.put(worker.started)
 
-    def reports(self):
-        return iter(self._reports.get, None)
+    def events(self):
+        return iter(self._events.get, None)
 
     def last_log_line(self):
         return "it was stopped"
 
     def stop(self):
-        self._reports.put(None)
+        self._events.put(None)
 
     def close(self):
         for worker in self.workers:

@@ -15,9 +15,9 @@ import pytest
 import zmq
 
 import tenure
-from tenure.cluster import codec, shared
+from tenure.cluster import codec
 from tenure.core.cancellation import checkpoint
-from tenure.core.system import memory_files
+from tenure.core.system import memory_files, sockets
 from tenure.errors import Cancelled, DeadlineExceeded, Internal, ResourceExhausted
 from tests.cluster.support import (
     LAYERS,
@@ -34,7 +34,7 @@ from tests.support import REFERENCE, assert_close, wait_until
 NO_FILE = OSError(errno.EMFILE, "Too many open files")
 SHORTAGES = {
     "threads": NO_THREAD,
-    "listeners": (shared, "listen", NO_FILE),
+    "listeners": (sockets, "listen_locally", NO_FILE),
     "sockets": (zmq.Context, "socket", zmq.ZMQError(errno.EMFILE)),
     "rings": (memory_files, "create", NO_FILE),
 }
@@ -101,7 +101,7 @@ def test_a_cluster_that_cannot_start_leaves_nothing(shortage, monkeypatch):
     monkeypatch.setattr(tempfile, "mkdtemp", lambda **k: folders.append(make(**k)) or folders[0])
     tenure.Context().close()
     children, before = psutil.Process().children(), holdings()
-    monkeypatch.setattr("tenure.cluster.supervisor_process.SupervisorProcess.order", None)
+    monkeypatch.setattr("tenure.cluster.supervisor_process.SupervisorProcess.send", None)
     with failing(*shortage), pytest.raises(ResourceExhausted, match=r"could not (be )?start"):
         tenure.Cluster()
     assert not os.path.exists(*folders)

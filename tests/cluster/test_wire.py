@@ -13,11 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tenure.cluster import codec, frames
-from tenure.cluster.answers import answer_check
 from tenure.cluster.mailbox import Mailbox, RemoteTransport
 from tenure.cluster.network import NetworkLink
-from tenure.cluster.records import Summary
+from tenure.cluster.records import TensorInfo
 from tenure.cluster.resolver import Leader, RemoteResolver
+from tenure.cluster.rpc import answer_check
 from tenure.cluster.wire import Wire, _local_name
 from tenure.cluster.worker import Worker
 from tenure.core.cancellation import Cancellation
@@ -50,9 +50,9 @@ def meet(wire):
     """Gives each of `DEVICES` a mailbox, and its end of one step."""
     with ExitStack() as stack:
 
-        def start(heartbeat_limit=60, most_bytes=1 << 30):
+        def start(heartbeat_limit=60, max_bytes=1 << 30):
             wires = [wire(d.name, number) for number, d in enumerate(DEVICES, 1)]
-            boxes = [Mailbox(w, heartbeat_limit, most_bytes) for w in wires]
+            boxes = [Mailbox(w, heartbeat_limit, max_bytes) for w in wires]
             ends = [box.begin(0, [w.address for w in wires]) for box in boxes]
             for box in boxes:
                 stack.enter_context(closing(box))
@@ -118,7 +118,7 @@ def test_a_large_frame_from_the_network_is_not_copied(meet):
 
 
 def test_values_that_nobody_takes_are_bounded(meet):
-    sender, receiver, _ = meet(most_bytes=1 << 20)[1]
+    sender, receiver, _ = meet(max_bytes=1 << 20)[1]
     for _ in range(3):
         sender.send(key(), np.zeros(400_000, np.uint8))
     with pytest.raises(ResourceExhausted, match="bytes wait for"):
@@ -247,11 +247,11 @@ def test_a_follower_asks_the_leader_once_and_a_restart_shows():
         (Worker.fetch, np.ones(1), [None, [1.0]]),
         (
             Worker.call,
-            [Summary(1, np.dtype("f"), (2,))],
+            [TensorInfo(1, np.dtype("f"), (2,))],
             [
                 [(1, np.dtype("f"), (2,))],
-                [Summary(1, "f", ())],
-                [Summary(1, np.dtype("f"), ("2",))],
+                [TensorInfo(1, "f", ())],
+                [TensorInfo(1, np.dtype("f"), ("2",))],
             ],
         ),
         (Worker.run, ([["any"]], [(0, 1, 2, 3)]), [([], [(0, 1, 2)]), ([None], []), ([], [], [])]),

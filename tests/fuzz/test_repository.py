@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from tenure.serve.layout import is_name
-from tests.serve.support import keeping, model, scaler
+from tenure.serve.model_files import is_name
+from tests.serve.support import model, scaler, watching
 
 SOUND = model(scaler(2)).SerializeToString()
 DECLARED = "(float[{0}] x) => (float[{0}] y) {{ y = Identity(x) }}"
@@ -49,7 +49,7 @@ def create(path, thing):
 @example("\udcff", [("m.onnx", CONTENTS[1])])
 def test_folders(name, entries):
     async def load(root):
-        async with keeping(root) as (_, repository):
+        async with watching(root) as (_, repository):
             assert repository.find("sound").key.version == 1
             for entry in repository.index():
                 assert is_name(entry.name)

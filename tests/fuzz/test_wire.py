@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tenure.cluster import codec, frames, shared
+from tenure.cluster import codec, frames, shared_memory
 from tenure.cluster.network import NetworkLink
 from tenure.cluster.wire import Wire, _local_name
 from tenure.core.sizes import symbol
@@ -31,7 +31,14 @@ VALUES = [
 ]
 NOISE = st.binary(max_size=8) | st.sampled_from([b"\xff" * 8, bytes(8), b"[" * 5000])
 NUMBERS = st.integers(0, 40) | st.sampled_from(
-    [frames.MAX_CONTENT + 1, shared._RING_BYTES - 1, shared._RING_BYTES, 2**40, 2**63, 2**64 - 1]
+    [
+        frames.MAX_CONTENT_BYTES + 1,
+        shared_memory._RING_BYTES - 1,
+        shared_memory._RING_BYTES,
+        2**40,
+        2**63,
+        2**64 - 1,
+    ]
 )
 
 
@@ -113,7 +120,7 @@ def test_a_stranger_on_the_network_is_not_heard(wires, revision, mechanism, data
 
 @given(
     has_password=st.booleans(),
-    size=st.sampled_from([0, 1, shared._START + shared._RING_BYTES]),
+    size=st.sampled_from([0, 1, shared_memory._START + shared_memory._RING_BYTES]),
     is_sealed=st.booleans(),
     copies=st.integers(0, 3),
 )
@@ -132,7 +139,7 @@ def test_only_a_sealed_ring_with_the_password_is_mapped(
             memory_files.forbid_shrinking(ring.fileno())
         password = host._password(0) if has_password else b"guess"
         socket.send_fds(connection, [password], [ring.fileno()] * copies)
-        connection.send(shared._INLINE.join(first_frame()))
+        connection.send(shared_memory._INLINE.join(first_frame()))
         is_sound = has_password and size > 1 and is_sealed and copies
         assert drain(wires) == ({INTRUDER} if is_sound else set())
     drain(wires)
@@ -148,7 +155,7 @@ def test_bad_frames_from_a_peer(wires, is_near, claims, data):
     """Their sizes, offsets and places in the ring are anything."""
     host, password = wires[0], wires[0]._password(0)
     if is_near:
-        link = shared.SharedLink(_local_name(host.address), password)
+        link = shared_memory.SharedLink(_local_name(host.address), password)
     else:
         link = NetworkLink(wires[2]._context, host.address.endpoint, password)
     with closing(link):

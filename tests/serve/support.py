@@ -14,8 +14,8 @@ from typing import NamedTuple
 import onnx.parser
 from prometheus_client.parser import text_string_to_metric_families
 
-from tenure.serve.layout import RepositoryLayout
 from tenure.serve.metrics import Metrics
+from tenure.serve.model_files import RepositoryLayout
 from tenure.serve.model_watcher import ModelWatcher
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings
@@ -170,7 +170,7 @@ def serving(root, log, *options, token=None, cache=""):
 
 
 @asynccontextmanager
-async def keeping(root, cluster=None, **settings):
+async def watching(root, cluster=None, **settings):
     """The server's keeper and repository in this process, after one pass over the folder."""
     repository = Repository()
     watcher = ModelWatcher(

@@ -17,13 +17,13 @@ import pytest
 
 from tenure import errors
 from tenure.serve import tensors
-from tenure.serve.allowance import Allowance, Claim
-from tenure.serve.answers import write_answer
-from tenure.serve.calls import JSON_LENGTH, read_call
 from tenure.serve.http_errors import HttpError
-from tenure.serve.layout import Key
+from tenure.serve.memory_budget import MemoryBudget, Reservation
 from tenure.serve.messages import TensorMetadata
-from tenure.serve.parsers import MAX_INLINE_BYTES, Parsers
+from tenure.serve.model_files import ModelKey
+from tenure.serve.parsers import MAX_INLINE_BYTES, ParserPool
+from tenure.serve.request_parsing import JSON_LENGTH, parse_request
+from tenure.serve.responses import build_response
 from tenure.serve.signature import Signature
 from tests.serve.support import model, reply_on, save, serving, tensor, until
 
@@ -90,7 +90,7 @@ def test_large_requests_are_parsed_like_small_ones(server):
 
 def test_large_requests_are_parsed_in_a_process_that_may_be_lost():
     async def main():
-        with closing(Parsers(0, 1)) as parsers:
+        with closing(ParserPool(0, 1)) as parsers:
             assert await parsers.parse(MAX_INLINE_BYTES, os.getpid) == os.getpid()
             with pytest.raises(HttpError, match="parsing the request ended with status 3"):
                 await parsers.parse(MAX_INLINE_BYTES + 1, os._exit, 3)
@@ -106,12 +106,12 @@ def test_large_requests_are_parsed_in_a_process_that_may_be_lost():
 def test_others_get_their_turn_while_a_large_answer_is_written(datatype, element, is_binary):
     ports = {"x": TensorMetadata(name="x", datatype=datatype, shape=[])}
     body = json.dumps({"inputs": [], "parameters": {"binary_data_output": is_binary}}).encode()
-    call = read_call(body, None, Signature(ports, ports))
+    call = parse_request(body, None, Signature(ports, ports))
     result = np.full(5 * tensors.MAX_PART_ELEMENTS, element, tensors.DTYPES[datatype])
 
     async def turns():
-        claim, count = Claim(Allowance(1 << 30)), 0
-        writing = asyncio.create_task(write_answer(call, Key("m", 1), [result], claim))
+        reservation, count = Reservation(MemoryBudget(1 << 30)), 0
+        writing = asyncio.create_task(build_response(call, ModelKey("m", 1), [result], reservation))
         while not writing.done():
             await asyncio.sleep(0)
             count += 1

@@ -8,7 +8,7 @@ import pytest
 from tenure.serve.scheduler import InferenceJob
 from tests.cluster import conftest
 from tests.cluster.support import LAYERS, WEIGHTS, X, cluster_here, layers
-from tests.serve.support import keeping, save, scaler, serving, tensor, until
+from tests.serve.support import save, scaler, serving, tensor, until, watching
 from tests.support import assert_close
 
 no_network = conftest.no_network
@@ -44,7 +44,7 @@ def test_a_tensor_split_is_served(tmp_path):
 def test_batches_run_under_each_split(tmp_path, split):
     async def main(cluster):
         settings = {"workers": 2, "split": split, "max_batch": 4, "concurrency": 1}
-        async with keeping(path, cluster, **settings) as (_, repository):
+        async with watching(path, cluster, **settings) as (_, repository):
             scheduler = repository.find("m").scheduler
             assert split == "auto" or scheduler._session.plan.way == split
             jobs = [InferenceJob(("y",), {"x": row[None]}) for row in X]

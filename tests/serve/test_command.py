@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tenure.serve.layout import RepositoryLayout
+from tenure.serve.model_files import RepositoryLayout
 from tenure.serve.server import serve
 from tenure.serve.settings import Settings
 from tests.cli import conftest

@@ -11,19 +11,19 @@ import onnx
 import psutil
 import pytest
 
-from tenure.serve import layout
+from tenure.serve import model_files
 from tenure.serve.model_watcher import ModelWatcher
 from tests.serve.support import (
     COUNTER,
     FOREVER,
     count_to,
-    keeping,
     model,
     reply_on,
     save,
     scaler,
     serving,
     until,
+    watching,
 )
 
 
@@ -59,7 +59,7 @@ def under_load(server, name):
 
 def test_readiness_agrees_with_the_index_whenever_a_request_can_see_them(tmp_path, monkeypatch):
     """Requests are answered only while the keeper waits for its thread."""
-    seen, aside = set(), ModelWatcher._aside
+    seen, aside = set(), ModelWatcher._in_thread
 
     def look_and_wait(watcher, *work):
         repository = watcher._repository
@@ -67,10 +67,10 @@ def test_readiness_agrees_with_the_index_whenever_a_request_can_see_them(tmp_pat
         return aside(watcher, *work)
 
     async def start():
-        async with keeping(tmp_path):
+        async with watching(tmp_path):
             pass
 
-    monkeypatch.setattr(ModelWatcher, "_aside", look_and_wait)
+    monkeypatch.setattr(ModelWatcher, "_in_thread", look_and_wait)
     for version in (1, 2):
         save(tmp_path / f"m/{version}/model.onnx", scaler(version))
     asyncio.run(start())
@@ -140,10 +140,10 @@ def test_external_data_is_watched_whatever_its_name(server, folder):
 
 def test_a_file_that_is_still_being_written_is_not_loaded(tmp_path, monkeypatch):
     """A download may give a file its full length first, and fill it in later."""
-    monkeypatch.setattr(layout, "_MAX_WRITING_PAUSE_S", 600)
+    monkeypatch.setattr(model_files, "_MAX_WRITING_PAUSE_S", 600)
 
     async def main():
-        async with keeping(path := save(tmp_path / "m.onnx", scaler(2))) as (watcher, repository):
+        async with watching(path := save(tmp_path / "m.onnx", scaler(2))) as (watcher, repository):
             first = repository.find("m")
             with path.open("r+b", buffering=0) as file:
                 file.write(model(scaler(0)).SerializeToString())

@@ -9,12 +9,12 @@ from starlette.requests import Request
 
 import tenure
 from tenure.serve import bodies, loading
-from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.http_errors import HttpError
-from tenure.serve.layout import Key, RepositoryLayout
+from tenure.serve.memory_budget import MemoryBudget, Reservation
+from tenure.serve.model_files import ModelKey, RepositoryLayout
 from tenure.serve.scheduler import InferenceJob
 from tests.cluster.support import NO_PROCESS, NO_THREAD, failing
-from tests.serve.support import keeping, save, scaler
+from tests.serve.support import save, scaler, watching
 
 
 async def factors(repository, requests=1):
@@ -25,7 +25,9 @@ async def factors(repository, requests=1):
 
 
 def servers_threads():
-    return [t for t in threading.enumerate() if t.name.startswith(("tenure-serve", "tenure-keep"))]
+    return [
+        t for t in threading.enumerate() if t.name.startswith(("tenure-serve", "tenure-watcher"))
+    ]
 
 
 @pytest.mark.parametrize(
@@ -35,9 +37,9 @@ def servers_threads():
 )
 def test_a_reload_that_lacks_something_leaves_the_old_file_serving(tmp_path, shortage, cause):
     async def main():
-        async with keeping(path := save(tmp_path / "m.onnx", scaler(2))) as (watcher, repository):
+        async with watching(path := save(tmp_path / "m.onnx", scaler(2))) as (watcher, repository):
             if shortage is NO_PROCESS:
-                watcher._is_first_pass, watcher._rehearse = False, watcher._precompiler.compile
+                watcher._is_first_pass, watcher._precompile = False, watcher._precompiler.compile
             save(path, scaler(3))
             with failing(*shortage):
                 await watcher._reconcile()
@@ -52,7 +54,7 @@ def test_a_reload_that_lacks_something_leaves_the_old_file_serving(tmp_path, sho
 
 def test_requests_wait_for_the_threads_that_there_are(tmp_path):
     async def main():
-        async with keeping(save(tmp_path / "m.onnx", scaler(2)), concurrency=4) as (_, repository):
+        async with watching(save(tmp_path / "m.onnx", scaler(2)), concurrency=4) as (_, repository):
             let_through = threading.Event()
             repository.find("m").scheduler._on_run = lambda _: let_through.wait(60)
             asyncio.get_running_loop().call_soon(let_through.set)
@@ -66,12 +68,12 @@ def test_requests_wait_for_the_threads_that_there_are(tmp_path):
 
 def test_a_server_without_a_thread_does_not_start(tmp_path):
     with failing(*NO_THREAD), pytest.raises(tenure.errors.ResourceExhausted, match="not start"):
-        asyncio.run(keeping(tmp_path).__aenter__())
+        asyncio.run(watching(tmp_path).__aenter__())
 
 
 def test_bodies_that_are_arriving_share_a_bound(monkeypatch):
-    monkeypatch.setattr(bodies, "_ARRIVING_BYTES", 0)
-    reader = bodies.Bodies(10)
+    monkeypatch.setattr(bodies, "_MAX_ARRIVING_BYTES", 0)
+    reader = bodies.BodyReader(10)
 
     async def upload():
         chunks = [b"", bytes(10)]
@@ -82,7 +84,7 @@ def test_bodies_that_are_arriving_share_a_bound(monkeypatch):
 
         try:
             request = Request({"type": "http", "headers": []}, receive)
-            return len(await reader.read(request, Claim(Allowance(100))))
+            return len(await reader.read(request, Reservation(MemoryBudget(100))))
         except HttpError as refusal:
             return refusal.status
 
@@ -94,16 +96,16 @@ def test_bodies_that_are_arriving_share_a_bound(monkeypatch):
 
 
 def test_bodies_and_answers_share_an_allowance():
-    allowance = Allowance(100)
-    first, second = Claim(allowance), Claim(allowance)
+    budget = MemoryBudget(100)
+    first, second = Reservation(budget), Reservation(budget)
     first.add(60)
     for nbytes, status in ((41, 429), (101, 413)):
         with pytest.raises(HttpError) as refusal:
             second.add(nbytes)
         assert refusal.value.status == status
-    assert allowance.is_tight
+    assert budget.is_tight
     first.close()
-    assert not allowance.is_tight
+    assert not budget.is_tight
     second.add(100)
 
 
@@ -114,7 +116,7 @@ def test_a_folder_that_is_deeper_than_pythons_stack(tmp_path):
         folders.append(folders[-1] / "d")
         folders[-1].mkdir()
     try:
-        assert [*RepositoryLayout(tmp_path).scan()] == [Key("m", 1)]
+        assert [*RepositoryLayout(tmp_path).scan()] == [ModelKey("m", 1)]
     finally:
         for folder in folders[:0:-1]:
             folder.rmdir()

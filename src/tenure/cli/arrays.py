@@ -16,7 +16,7 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Feeds: TypeAlias = dict[str, Any]
 
-_SPELLED_DIFFERENTLY: dict[str, Any] = {
+_NUMPY_NAMES: dict[str, Any] = {
     "float": np.float32,
     "string": object,
     "float4e2m1": ml_dtypes.float4_e2m1fn,
@@ -53,7 +53,7 @@ def dtype_of(port: NodeArg) -> DType:
             f"Give it in a JSON file, with --input {port.name}=FILE.json."
         )
     element = port.type.removeprefix("tensor(").removesuffix(")")
-    dtype: DType = np.dtype(_SPELLED_DIFFERENTLY.get(element, element))
+    dtype: DType = np.dtype(_NUMPY_NAMES.get(element, element))
     return dtype
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 import tenure
 from tenure.cli.arrays import Feeds
+from tenure.cli.engine_process import EngineProcess
 from tenure.cli.engines import Engine
 from tenure.cli.failure import CommandError
-from tenure.cli.worker import EngineProcess
 
 WARM_UP_RUNS = 3
 RUNS_PER_TURN = 10
@@ -57,9 +57,8 @@ def start(
             progress(f"loading the model in {engine}")
             settings = ours if engine == "tenure" else {}
             with _noting_failure(engine, failures):
-                workers.append(
-                    stack.enter_context(EngineProcess(engine, model, threads, **settings))
-                )
+                workers.append(worker := EngineProcess(engine, model, threads, **settings))
+                stack.callback(worker.close)
         yield workers
 
 
@@ -108,20 +107,20 @@ def _noting_failure(engine: str, failures: Failures | None) -> Iterator[None]:
 def _warm_up(engine: Engine, feeds: Feeds) -> list[Any]:
     for _ in range(WARM_UP_RUNS):
         outputs = engine.run(None, feeds)
-    _settle()
+    _wait_until_idle()
     return outputs
 
 
 def _take_turn(engine: Engine, warm_up: Feeds, runs: Sequence[Feeds]) -> Sequence[float]:
     engine.run(None, warm_up)  # another engine's turn has emptied the caches
     timings = tenure.benchmark(engine, runs, runs=len(runs), warm_up=0)
-    _settle()
+    _wait_until_idle()
     return timings.seconds
 
 
-def _settle(window: float = 0.02, patience: float = 2.0) -> None:
+def _wait_until_idle(window: float = 0.02, max_wait_s: float = 2.0) -> None:
     """Wait for this process's threads to stop spinning: they would slow the next engine."""
-    for _ in range(round(patience / window)):
+    for _ in range(round(max_wait_s / window)):
         used = time.process_time()
         time.sleep(window)
         if time.process_time() - used < window / 10:

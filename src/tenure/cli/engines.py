@@ -1,6 +1,5 @@
 """Tenure and its peers behind one interface. Each is imported only in its own worker."""
 
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Protocol
 import tenure
 from tenure.cli.failure import CommandError
 from tenure.cli.models import open_session
+from tenure.core.system.process import environment
 
 
 class Engine(Protocol):
@@ -28,7 +28,7 @@ class Tenure:
 
 class OnnxRuntime:
     def __init__(self, model: Path, threads: int) -> None:
-        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        environment["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
         if onnxruntime.InferenceSession is tenure.InferenceSession:

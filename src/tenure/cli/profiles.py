@@ -56,7 +56,7 @@ def tables(report: dict[str, list[Row]]) -> list[str]:
     totals = [row for kernel in report["kernels"] for row in (kernel, *kernel["by_shapes"])]
     lines = []
     for rows, columns in (report["steps"], _STEP_COLUMNS), (totals, _KERNEL_COLUMNS):
-        lines += ["", *terminal.table([*map(_with_shapes_spelled, rows)], columns)]
+        lines += ["", *terminal.table([*map(_with_shapes_formatted, rows)], columns)]
     return terminal.shortened(lines)
 
 
@@ -77,6 +77,6 @@ def _total(times: Sequence[StepTime], whole: float) -> Row:
     return row
 
 
-def _with_shapes_spelled(row: Row) -> Row:
+def _with_shapes_formatted(row: Row) -> Row:
     shapes = (",".join("?" if n is None else str(n) for n in s) for s in row.get("shapes", ()))
     return {**row, "shapes": " ".join(f"[{shape}]" for shape in shapes)}

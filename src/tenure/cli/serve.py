@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 from contextlib import suppress
 from importlib.util import find_spec
 from typing import Annotated
@@ -13,7 +12,8 @@ from tenure.cli import options, terminal
 from tenure.cli.failure import CommandError
 from tenure.cli.models import locate
 from tenure.cli.providers import choose
-from tenure.serve.layout import is_name
+from tenure.core.system.process import environment
+from tenure.serve.model_files import is_name
 from tenure.serve.settings import Settings
 
 _TOKEN = "TENURE_TOKEN"
@@ -92,7 +92,7 @@ def serve(
         raise CommandError(f"serving needs packages that are not installed: {command}")
     from tenure.serve import server
 
-    token = os.environ.get(_TOKEN) if token is None else token
+    token = environment.get(_TOKEN) if token is None else token
     if token is not None and not (token and all("!" <= char <= "~" for char in token)):
         raise CommandError("the token must be one or more ASCII characters, without spaces")
     if not 0 < timeout < math.inf:

@@ -1,7 +1,6 @@
 """Results go to stdout and all else to stderr, as text that a terminal will not act on."""
 
 import logging
-import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ import typer
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
+
+from tenure.core.system.console import terminal_width
 
 
 def say(*lines: str) -> None:
@@ -44,7 +45,7 @@ def shortened(lines: Sequence[str]) -> list[str]:
     """Cut to a terminal's width, where they would wrap. A pipe or a file gets them whole."""
     if not sys.stdout.isatty():
         return [*lines]
-    width = shutil.get_terminal_size().columns
+    width = terminal_width()
     return [
         f"{set_cell_size(line, width - 3)}..." if cell_len(line) > width else line for line in lines
     ]

@@ -22,18 +22,18 @@ BETWEEN_HOSTS = Link(latency=200e-6, bandwidth=1.1e9)  # as over 10 Gb/s Etherne
 class ClusterBackend:
     """A `PlanBackend` of Ray workers."""
 
-    def __init__(self, terms: ClusterConfig) -> None:
+    def __init__(self, config: ClusterConfig) -> None:
         self._weight_server, self._leader = WeightServer(), LocalResolver()
-        self.pool = WorkerPool(terms, [self._weight_server.read, *Leader(self._leader).methods])
+        self.pool = WorkerPool(config, [self._weight_server.read, *Leader(self._leader).methods])
 
     @property
     def devices(self) -> DeviceList:
         return self.pool.devices
 
     def adapt(self, setup: Setup, threads: int) -> Setup:
-        terms, count = self.pool.terms, len(setup.devices)
-        threads = min(threads or terms.threads, terms.threads)
-        memory = min(filter(None, (setup.limits.memory, terms.memory_limit)), default=None)
+        config, count = self.pool.config, len(setup.devices)
+        threads = min(threads or config.threads, config.threads)
+        memory = min(filter(None, (setup.limits.memory, config.memory_limit)), default=None)
         workers = {worker.devices[0].name: worker for worker in self.pool.workers}
         chosen = [workers[device] for device in setup.devices]
         sharers = Counter(worker.host for worker in chosen)

@@ -81,7 +81,7 @@ class _Writer:
             case Expr():
                 return ["size", self.outline(value.terms)]
             case GuardFailure():
-                return ["unmet", self.outline(value.sizes), value.in_mid_run, value.scope]
+                return ["guard", self.outline(value.sizes), value.in_mid_run, value.scope]
             case type() if np.dtype(value) in CODES:
                 return self.outline(np.dtype(value))
             case np.generic():
@@ -134,7 +134,7 @@ class _Reader:
                 return Kind(name)
             case ["size", ["dict", *_] as terms]:
                 return Expr(self.rebuild(terms))
-            case ["unmet", sizes, bool(in_mid_run), str(scope)]:
+            case ["guard", sizes, bool(in_mid_run), str(scope)]:
                 return GuardFailure(self.rebuild(sizes), in_mid_run=in_mid_run, scope=scope)
             case ["scalar", ["array" | "strings", *_] as array]:
                 return self.rebuild(array)[()]

@@ -52,7 +52,7 @@ class Cluster(Context):
         with atomic_import():
             from tenure.cluster.worker_pool import ClusterConfig
 
-        self._terms = ClusterConfig(
+        self._config = ClusterConfig(
             workers, threads_per_worker, memory_limit, heartbeat_limit, address
         )
         super().__init__(1, providers, provider_options, copy_policy=copy_policy)
@@ -68,7 +68,7 @@ class Cluster(Context):
             from tenure.cluster.dispatcher import RemoteDispatcher
 
         with self.resources.owner.lease():
-            backend = self.resources.owner.own(ClusterBackend(self._terms), ClusterBackend.close)
+            backend = self.resources.owner.own(ClusterBackend(self._config), ClusterBackend.close)
             self.resources.move_to(backend)
         self._pool = backend.pool
         return RemoteDispatcher(self.resources, policy, backend.pool)

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tenure.cluster.records import Held, Summary
+from tenure.cluster.records import TensorInfo, TensorRef
 from tenure.cluster.rpc import Call
 from tenure.cluster.worker import Worker
-from tenure.cluster.worker_pool import Member, WorkerPool
+from tenure.cluster.worker_pool import WorkerHandle, WorkerPool
 from tenure.core import dlpack
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
@@ -31,13 +31,15 @@ _MAX_RESULTS = 1024  # of one call
 class RemoteArray:
     """A tensor's elements on a worker. They are lost with the worker, and with the cluster."""
 
-    def __init__(self, dispatcher: RemoteDispatcher, member: Member, summary: Summary) -> None:
-        self._dispatcher, self.member = dispatcher, member
-        self.number, self.dtype, self.shape = summary
-        weakref.finalize(self, member.peer.notify, Worker.drop, summary.number).atexit = False
+    def __init__(
+        self, dispatcher: RemoteDispatcher, worker: WorkerHandle, info: TensorInfo
+    ) -> None:
+        self._dispatcher, self.worker = dispatcher, worker
+        self.number, self.dtype, self.shape = info
+        weakref.finalize(self, worker.peer.notify, Worker.drop, info.number).atexit = False
 
     def tensor(self) -> Tensor:
-        return Tensor(self, self.member.device, self._dispatcher)
+        return Tensor(self, self.worker.device, self._dispatcher)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self._dispatcher.fetch(self), dtype)
@@ -58,17 +60,17 @@ class RemoteDispatcher(Dispatcher):
 
     def place(self, data: Any, device: str | Device | None, dtype: DType | None) -> Tensor:
         with self.resources.owner.lease(stop := Cancellation()):
-            return self._input(as_array(data, dtype), self._member(device, stop), stop).tensor()
+            return self._input(as_array(data, dtype), self._worker(device, stop), stop).tensor()
 
     def move(self, tensor: Tensor, device: str | Device) -> Tensor:
         with self.resources.owner.lease(stop := Cancellation()):
-            return self._copy(tensor, self._member(device, stop), stop).tensor()
+            return self._copy(tensor, self._worker(device, stop), stop).tensor()
 
     def fetch(self, array: RemoteArray) -> Array:
         """A copy of the elements in this process."""
         with self.resources.owner.lease(stop := Cancellation()):
             self._pool.check_process()
-            call = Call(array.member.peer, Worker.fetch, array.number)
+            call = Call(array.worker.peer, Worker.fetch, array.number)
             return self._pool.rpc.call(call, stop)
 
     def call(
@@ -81,17 +83,17 @@ class RemoteDispatcher(Dispatcher):
         pool, stop = self._pool, Cancellation(attributes.pop("timeout", None))
         ours = (x.location for x in inputs if isinstance(x, Tensor) and x.dispatcher is self)
         with self.resources.owner.lease(stop):
-            target = self._member(attributes.pop("device", None) or next(ours, None), stop)
+            target = self._worker(attributes.pop("device", None) or next(ours, None), stop)
             inputs = [self._input(x, target, stop) if isinstance(x, Tensor) else x for x in inputs]
             # The results' numbers lie in a range of their own, below all others.
             first = -_MAX_RESULTS * (next(pool.numbers) + 1)
-            order = first, callee, [*functions.values()], [*map(_plain, inputs)], attributes
+            arguments = first, callee, [*functions.values()], [*map(_plain, inputs)], attributes
             try:
-                summaries = pool.rpc.call(Call(target.peer, Worker.call, *order), stop)
+                infos = pool.rpc.call(Call(target.peer, Worker.call, *arguments), stop)
             except BaseException:
                 target.peer.notify(Worker.drop, *range(first, first + _MAX_RESULTS))
                 raise
-            return [RemoteArray(self, target, summary).tensor() for summary in summaries]
+            return [RemoteArray(self, target, info).tensor() for info in infos]
 
     def collective(
         self,
@@ -104,10 +106,10 @@ class RemoteDispatcher(Dispatcher):
     ) -> list[Tensor]:
         """The driver knows each tensor's type, so it checks the operation before it orders it."""
         pool = self._pool
-        members = [pool.member(device.name, cancellation) for device in group.devices]
-        inputs = [self._input(*pair, cancellation) for pair in zip(tensors, members, strict=True)]
-        devices, record = tuple(member.device for member in members), InstanceRecord()
-        with pool.step(members, number := next(pool.numbers)) as step:
+        workers = [pool.worker(device.name, cancellation) for device in group.devices]
+        inputs = [self._input(*pair, cancellation) for pair in zip(tensors, workers, strict=True)]
+        devices, record = tuple(worker.device for worker in workers), InstanceRecord()
+        with pool.step(workers, number := next(pool.numbers)) as step:
             for rank, array in enumerate(inputs):
                 request = CollectiveRequest(
                     **vars(group.joins[rank]),
@@ -121,19 +123,19 @@ class RemoteDispatcher(Dispatcher):
             if record.error:
                 raise copy(record.error)  # this frame holds the record, which would make a cycle
             assert record.instance is not None
-            ranks = [member.mailbox for member in members]
-            terms = kind, request.op, request.axis, record.instance
+            ranks = [worker.mailbox for worker in workers]
+            operation = kind, request.op, request.axis, record.instance
             calls = [
-                Call(member.peer, Worker.collective, step, ranks, array.number, number, terms)
-                for member, array in zip(members, inputs, strict=True)
+                Call(worker.peer, Worker.collective, step, ranks, array.number, number, operation)
+                for worker, array in zip(workers, inputs, strict=True)
             ]
-            results = zip(members, pool.rpc.call_all(calls, cancellation), strict=True)
+            results = zip(workers, pool.rpc.call_all(calls, cancellation), strict=True)
             return [RemoteArray(self, *result).tensor() for result in results]
 
-    def _member(self, device: str | Device | None, stop: Cancellation) -> Member:
-        return self._pool.member(self.resources.find(device).name, stop)
+    def _worker(self, device: str | Device | None, stop: Cancellation) -> WorkerHandle:
+        return self._pool.worker(self.resources.find(device).name, stop)
 
-    def _input(self, given: Any, target: Member, stop: Cancellation) -> RemoteArray:
+    def _input(self, given: Any, target: WorkerHandle, stop: Cancellation) -> RemoteArray:
         """An input, on the worker that needs it."""
         if isinstance(given, Tensor):
             self._check_movable(given, target.device)
@@ -142,12 +144,12 @@ class RemoteDispatcher(Dispatcher):
             call = Call(target.peer, Worker.keep, number, as_array(given))
             return RemoteArray(self, target, self._pool.rpc.call(call, stop))
 
-    def _copy(self, tensor: Tensor, target: Member, stop: Cancellation) -> RemoteArray:
+    def _copy(self, tensor: Tensor, target: WorkerHandle, stop: Cancellation) -> RemoteArray:
         """The tensor's elements on that worker, copied only if they are on another."""
         array, pool = tensor.storage, self._pool
         assert isinstance(array, RemoteArray)
-        array.member.peer.check()
-        if (source := array.member) is target:
+        array.worker.peer.check()
+        if (source := array.worker) is target:
             return array
         ends, number = (source.mailbox, target.mailbox), next(pool.numbers)
         with pool.step([source, target], number) as step:
@@ -161,5 +163,5 @@ class RemoteDispatcher(Dispatcher):
 def _plain(given: Any) -> Any:
     """An input for the wire. Numbers and lists stay, to take the dtype the operator implies."""
     if isinstance(given, RemoteArray):
-        return Held(given.number)
+        return TensorRef(given.number)
     return given if isinstance(given, int | float | str | list | tuple | None) else as_array(given)

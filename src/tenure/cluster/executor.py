@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from tenure.cluster.answers import are_results
 from tenure.cluster.codec import Malformed
 from tenure.cluster.rpc import Call, Peer, R
 from tenure.cluster.weights import WeightServer
 from tenure.cluster.worker import Worker
-from tenure.cluster.worker_pool import Member, WorkerPool
+from tenure.cluster.worker_pool import WorkerHandle, WorkerPool
 from tenure.core.cancellation import Cancellation, checkpoint
 from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import Error
@@ -44,27 +43,30 @@ class RemoteHandle:
 
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
-        self.shares: dict[Peer, int] = {}
+        self.parts: dict[Peer, int] = {}
 
     def provide(
-        self, members: Sequence[Member], stop: Cancellation, make: Callable[[Peer, int], Call[R]]
+        self,
+        workers: Sequence[WorkerHandle],
+        stop: Cancellation,
+        make: Callable[[Peer, int], Call[R]],
     ) -> list[R]:
         """Have those who lack their share make it. `make` is given the number to hold it under."""
         number = next(self._pool.numbers)
-        calls = [make(peer, number) for _, peer, _ in members if peer not in self.shares]
+        calls = [make(peer, number) for _, peer, _ in workers if peer not in self.parts]
         try:
             answers = self._pool.rpc.call_all(calls, stop)
         except BaseException:
             for call in calls:
                 call.peer.notify(Worker.drop, number)
             raise
-        alive = {peer: share for peer, share in self.shares.items() if peer.error is None}
-        self.shares = alive | {call.peer: number for call in calls}
+        alive = {peer: part for peer, part in self.parts.items() if peer.error is None}
+        self.parts = alive | {call.peer: number for call in calls}
         return answers
 
     def clear(self) -> None:
-        shares, self.shares = self.shares, {}
-        for peer, number in shares.items():
+        parts, self.parts = self.parts, {}
+        for peer, number in parts.items():
             peer.notify(Worker.drop, number)
 
 
@@ -101,15 +103,15 @@ class RemoteExecutor:
         self._restoring = ProcessLock()
         self._programs = owner.own(RemoteHandle(pool), RemoteHandle.clear)
         choice = {name: provider.options for name, provider in setup.providers.items()}
-        self._brief = (
+        self._plan_arguments = (
             *(skeleton_with_functions(source), request, dict(examples), choice),
             *(setup.devices, setup.limits, setup.optimise, setup.split),
         )
-        shares = self._first_shares(source.weights, setup)
-        self.plan = Plan.joined([plan for plan, _ in shares])
+        parts = self._first_parts(source.weights, setup)
+        self.plan = Plan.joined([plan for plan, _ in parts])
         self.has_peers = any(isinstance(step, CollectiveStep) for step in self.plan)
         self.is_seeded = any(map(is_seeded, self.plan))
-        self._reads = {part.device: reads for plan, reads in shares for part in plan.partitions}
+        self._reads = {part.device: reads for plan, reads in parts for part in plan.partitions}
         self._steps = {p.device: [step for _, step in p.walk()] for p in self.plan.partitions}
         self._splitter = BatchSplitter(self.plan)
 
@@ -132,52 +134,52 @@ class RemoteExecutor:
         self.has_served = True
         return results
 
-    def _first_shares(
+    def _first_parts(
         self, weights: Mapping[str, Array], setup: Setup
     ) -> list[tuple[Plan, set[str]]]:
         # Without a way to split, the first worker finds out whether the model asks for others.
         first = setup.devices if setup.split.way else setup.devices[:1]
         stop = _PlanningCancellation()
-        shares = self._plan_on(self._members(first, stop), weights, stop)
-        needed = shares[0][0].devices
-        shares += self._plan_on(
-            self._members([d for d in setup.devices if d in needed], stop), weights, stop
+        parts = self._plan_on(self._workers(first, stop), weights, stop)
+        needed = parts[0][0].devices
+        parts += self._plan_on(
+            self._workers([d for d in setup.devices if d in needed], stop), weights, stop
         )
-        lowered = {part.device for plan, _ in shares for part in plan.partitions}
-        if not needed or any({*plan.devices} != lowered for plan, _ in shares):
+        lowered = {part.device for plan, _ in parts for part in plan.partitions}
+        if not needed or any({*plan.devices} != lowered for plan, _ in parts):
             raise Malformed("the workers have planned the model in different ways")
-        return shares
+        return parts
 
-    def _members(self, devices: Sequence[str], stop: Cancellation) -> list[Member]:
-        return [self._pool.member(device, stop) for device in devices]
+    def _workers(self, devices: Sequence[str], stop: Cancellation) -> list[WorkerHandle]:
+        return [self._pool.worker(device, stop) for device in devices]
 
     def _plan_on(
-        self, members: Sequence[Member], weights: Mapping[str, Array], stop: Cancellation
+        self, workers: Sequence[WorkerHandle], weights: Mapping[str, Array], stop: Cancellation
     ) -> list[tuple[Plan, set[str]]]:
-        catalogue = self._weight_server.catalogue(weights)
+        manifest = self._weight_server.manifest(weights)
         return self._programs.provide(
-            members,
+            workers,
             stop,
-            lambda peer, number: Call(peer, Worker.plan, number, catalogue, *self._brief),
+            lambda peer, number: Call(peer, Worker.plan, number, manifest, *self._plan_arguments),
         )
 
     def _ready(
         self, devices: Sequence[str], constants: RemoteConstants, stop: Cancellation
-    ) -> list[Member]:
+    ) -> list[WorkerHandle]:
         """The devices' workers, each with its program and these constants."""
-        members = self._members(devices, stop)
-        if any(member.peer not in constants.shares for member in members):
+        workers = self._workers(devices, stop)
+        if any(worker.peer not in constants.parts for worker in workers):
             self._restoring.wait_until_free(stop)
             with self._restoring.held():
-                self._plan_on(members, constants.weights, stop)
-                catalogue = self._weight_server.catalogue(constants.weights)
-                plans = self._programs.shares
+                self._plan_on(workers, constants.weights, stop)
+                manifest = self._weight_server.manifest(constants.weights)
+                plans = self._programs.parts
                 constants.provide(
-                    members,
+                    workers,
                     stop,
-                    lambda peer, n: Call(peer, Worker.load, n, plans[peer], catalogue),
+                    lambda peer, n: Call(peer, Worker.load, n, plans[peer], manifest),
                 )
-        return members
+        return workers
 
     def _perform(
         self,
@@ -186,47 +188,51 @@ class RemoteExecutor:
         participant: Participant | None,
         jobs: Sequence[DeviceJob],
     ) -> list[list[list[Any]]]:
-        members = self._ready([job.device for job in jobs], constants, stop)
+        workers = self._ready([job.device for job in jobs], constants, stop)
         events = EVENTS.get()
-        lags = [] if events is None else [self._lag(member.peer, stop) for member in members]
-        with self._pool.step(members) as step:
-            peers, join = [] if self.plan.way == "data" else members, None
+        offsets = (
+            [] if events is None else [self._clock_offset(worker.peer, stop) for worker in workers]
+        )
+        with self._pool.step(workers) as step:
+            peers, join = [] if self.plan.way == "data" else workers, None
             if participant is not None and self.has_peers:
-                peers = self._members(self._group, stop)
-                step, join = self._take(participant, members[0], peers)
+                peers = self._workers(self._group, stop)
+                step, join = self._join_turn(participant, workers[0], peers)
             mailboxes, calls = [peer.mailbox for peer in peers], []
-            for job, (_, peer, _) in zip(jobs, members, strict=True):
+            for job, (_, peer, _) in zip(jobs, workers, strict=True):
                 peer.check()  # or it may have no share any more
-                held = self._programs.shares[peer], constants.shares[peer]
+                held = self._programs.parts[peer], constants.parts[peer]
                 pieces = [_needed(piece, self._reads[job.device]) for piece in job.pieces]
-                order = step, mailboxes, *held, pieces, job.fetches, join, events is not None
-                calls.append(Call(peer, Worker.run, *order, run_number() if self.is_seeded else 0))
+                arguments = step, mailboxes, *held, pieces, job.fetches, join, events is not None
+                calls.append(
+                    Call(peer, Worker.run, *arguments, run_number() if self.is_seeded else 0)
+                )
             answers = self._pool.rpc.call_all(calls, stop)
         results, axes = [pieces for pieces, _ in answers], self.plan.batch_axes
-        if not are_results(jobs, results, axes.outputs if axes else {}):
+        if not _are_results(jobs, results, axes.outputs if axes else {}):
             raise Malformed("the workers' results are not those of the run")
         if events is not None:
-            for member, lag, (_, times) in zip(members, lags, answers, strict=True):
-                events += self._events(member, lag, times[: max(0, MAX_EVENTS - len(events))])
+            for worker, offset, (_, times) in zip(workers, offsets, answers, strict=True):
+                events += self._events(worker, offset, times[: max(0, MAX_EVENTS - len(events))])
         return results
 
     def _events(
-        self, member: Member, lag: int, times: Sequence[tuple[int, int, int, int]]
+        self, worker: WorkerHandle, offset: int, times: Sequence[tuple[int, int, int, int]]
     ) -> list[Event]:
-        steps, process = self._steps[member.device.name], member.worker.pid
+        steps, process = self._steps[worker.device.name], worker.info.pid
         return [
-            Event(steps[min(place, len(steps) - 1)], start + lag, end + lag, thread, process)
+            Event(steps[min(place, len(steps) - 1)], start + offset, end + offset, thread, process)
             for place, start, end, thread in times
         ]
 
-    def _take(
-        self, participant: Participant, own: Member, group: Sequence[Member]
+    def _join_turn(
+        self, participant: Participant, own: WorkerHandle, group: Sequence[WorkerHandle]
     ) -> tuple[int, Join]:
         """The step that all members share in this turn, and this one's claim in their group."""
-        key = " ".join(f"{member.device.incarnation:x}" for member in group)
+        key = " ".join(f"{worker.device.incarnation:x}" for worker in group)
         joins = [
-            Join(group_key=key, group_size=len(group), device=member.device, rank=rank)
-            for rank, member in enumerate(group)
+            Join(group_key=key, group_size=len(group), device=worker.device, rank=rank)
+            for rank, worker in enumerate(group)
         ]
         for join in joins:
             self._leader.join_group(join)
@@ -234,13 +240,13 @@ class RemoteExecutor:
 
         def end(error: Error) -> None:
             leader.end_step(step)
-            for member in group:
-                member.peer.notify(Worker.end_step, step, error)
+            for worker in group:
+                worker.peer.notify(Worker.end_step, step, error)
 
         participant.act_elsewhere(end)
         return step, joins[self._group.index(own.device.name)]
 
-    def _lag(self, peer: Peer, stop: Cancellation) -> int:
+    def _clock_offset(self, peer: Peer, stop: Cancellation) -> int:
         """How far the worker's clock is behind ours, by the quickest of a few round trips."""
         readings = []
         for _ in range(_CLOCK_READINGS):
@@ -259,3 +265,25 @@ def _needed(feeds: Mapping[str, Any], reads: set[str]) -> tuple[dict[str, Any], 
         if name not in reads and isinstance(feed, np.ndarray) and feed.dtype != STRING
     }
     return {name: feed for name, feed in feeds.items() if name not in unread}, unread
+
+
+def _are_results(
+    jobs: Sequence[DeviceJob], results: Sequence[list[list[Any]]], axes: Mapping[str, int]
+) -> bool:
+    """Whether each piece has all its fetches, and the pieces of each differ only on its axis."""
+    forms: dict[str, object] = {}
+    for job, pieces in zip(jobs, results, strict=True):
+        if [*map(len, pieces)] != [len(job.fetches)] * len(job.pieces):
+            return False
+        for piece in pieces:
+            for name, value in zip(job.fetches, piece, strict=True):
+                form = _form(value, axes.get(name, 0))
+                if forms.setdefault(name, form) != form:
+                    return False
+    return True
+
+
+def _form(value: Any, axis: int) -> object:
+    if not isinstance(value, np.ndarray):
+        return type(value)
+    return value.ndim, value.dtype, value.shape[:axis], value.shape[axis + 1 :]

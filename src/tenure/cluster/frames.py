@@ -13,7 +13,7 @@ from tenure.core.system.memory import address_of
 # The sender's incarnation, the message's topic and size, and where in it this frame's content goes.
 PREFIX = struct.Struct("<QqQQ")
 Deliver = Callable[[memoryview, memoryview, bool], None]  # prefix, content, and whether to keep it
-MAX_CONTENT = (1 << 20) + 4096  # a round number of elements, and their outline
+MAX_CONTENT_BYTES = (1 << 20) + 4096  # a round number of elements, and their outline
 MAX_SENDERS = 1024  # that are in the middle of a message
 _STRICTEST_ALIGNMENT = 8  # of any element type. ZeroMQ gives a frame no more than this.
 
@@ -24,11 +24,11 @@ def cut(
     """Each frame's prefix, the pieces of its content, and their size."""
     total, sent = sum(map(len, parts)), 0
     pieces: list[memoryview] = []
-    room = MAX_CONTENT
+    room = MAX_CONTENT_BYTES
     for part in parts:
         while len(part) > room:
-            yield PREFIX.pack(sender, topic, total, sent), [*pieces, part[:room]], MAX_CONTENT
-            part, pieces, room, sent = part[room:], [], MAX_CONTENT, sent + MAX_CONTENT
+            yield PREFIX.pack(sender, topic, total, sent), [*pieces, part[:room]], MAX_CONTENT_BYTES
+            part, pieces, room, sent = part[room:], [], MAX_CONTENT_BYTES, sent + MAX_CONTENT_BYTES
         pieces.append(part)
         room -= len(part)
     yield PREFIX.pack(sender, topic, total, sent), pieces, total - sent
@@ -41,17 +41,17 @@ class Assembler:
         self._unfinished: dict[int, tuple[Array, int]] = {}  # by sender, with the bytes so far
 
     def add(
-        self, sender: int, total: int, offset: int, content: memoryview, *, is_ours: bool
+        self, sender: int, total: int, offset: int, content: memoryview, *, is_owned: bool
     ) -> Array | None:
         """The message, if this frame ends it. One that its sender gave up on is dropped.
 
-        Content that `is_ours` has memory of its own, and so need not be copied.
+        Content that `is_owned` has memory of its own, and so need not be copied.
         """
         message, filled = self._unfinished.pop(sender, (None, 0))
         end = offset + len(content)
-        if len(content) > MAX_CONTENT or end > total:
+        if len(content) > MAX_CONTENT_BYTES or end > total:
             raise Malformed(f"bytes {offset:,} to {end:,} of a message of {total:,}")
-        if is_ours and len(content) == total and not content.readonly:
+        if is_owned and len(content) == total and not content.readonly:
             whole = np.frombuffer(content, UINT8)
             if address_of(whole) % _STRICTEST_ALIGNMENT == 0:
                 return whole

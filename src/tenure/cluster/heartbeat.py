@@ -12,9 +12,9 @@ _COUNTS_PER_BEAT = 16  # of the silences, so that a loss is noticed soon after t
 class Heartbeat:
     """Time in which this process did not run itself is not held against anyone."""
 
-    def __init__(self, wire: Wire, limit: float, topic: int, sign: object) -> None:
+    def __init__(self, wire: Wire, limit: float, topic: int, message: object) -> None:
         self.limit = limit
-        self._wire, self._topic, self._sign = wire, topic, sign
+        self._wire, self._topic, self._message = wire, topic, message
         self._period = min(limit / _BEATS_PER_LIMIT, 1)
         self._counted = self._sent = time.monotonic()
         self._silences: dict[Address, float] = {}
@@ -39,5 +39,5 @@ class Heartbeat:
                 self.forget(peer)
                 silent.append(peer)
             elif is_due:
-                self._wire.try_send(peer, self._topic, self._sign)
+                self._wire.try_send(peer, self._topic, self._message)
         return silent

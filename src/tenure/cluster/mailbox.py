@@ -21,7 +21,7 @@ from tenure.distributed.rendezvous import Key, Rendezvous
 
 _log = logging.getLogger("tenure")
 _SPIN_S = 0.002  # the members of an all-reduce are rarely further apart
-_ENDED_STEPS = 4096  # that are remembered, so that values which come late are dropped
+_MAX_ENDED_STEPS = 4096  # that are remembered, so that values which come late are dropped
 _OVERHEAD_BYTES = 1024  # of a value that waits
 _NO_STEP = -(1 << 63)  # the topic of heartbeats
 _ENDPOINT = re.compile("tcp://[!-~]{1,99}:[0-9]{1,5}")
@@ -29,7 +29,7 @@ _STEP_HAS_ENDED = Cancelled("the run has ended")
 
 _key = lru_cache(4096)(Key)
 _parse = lru_cache(4096)(Key.parse)
-_spell = lru_cache(4096)(Key.__str__)
+_format = lru_cache(4096)(Key.__str__)
 
 
 class _Step:
@@ -48,10 +48,10 @@ class Mailbox:
     A message's topic is its step. It holds a key and a value, or the error that ends the step.
     """
 
-    def __init__(self, wire: Wire, heartbeat_limit: float, most_bytes: int) -> None:
+    def __init__(self, wire: Wire, heartbeat_limit: float, max_bytes: int) -> None:
         self.wire = wire
         self._heartbeat = Heartbeat(wire, heartbeat_limit, _NO_STEP, wire.address)
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
         self._steps: dict[int, _Step] = {}
         self._ended: dict[int, Error] = {}
         self._waiting_bytes = 0
@@ -59,7 +59,7 @@ class Mailbox:
         self._is_being_read = False
         self._closing = threading.Event()
         try:
-            self._caretaker = start_thread("tenure-mailbox", self._tend)
+            self._reader = start_thread("tenure-mailbox", self._read_in_background)
         except ResourceExhausted:
             wire.close()
             raise
@@ -80,7 +80,7 @@ class Mailbox:
         """Drop the step's values, and fail whoever waits or comes later. The first error stays."""
         with self._turn:
             error = self._ended.setdefault(number, copy(error) if error else _STEP_HAS_ENDED)
-            if len(self._ended) > _ENDED_STEPS:
+            if len(self._ended) > _MAX_ENDED_STEPS:
                 del self._ended[next(iter(self._ended))]
             if step := self._steps.pop(number, None):
                 self._waiting_bytes -= step.waiting_bytes
@@ -91,7 +91,7 @@ class Mailbox:
     def close(self) -> None:
         """Nobody may be in a step."""
         self._closing.set()
-        self._caretaker.join()
+        self._reader.join()
         self.wire.close()
 
     def read(self, is_done: Callable[[], bool], *, waits: bool = True) -> bool:
@@ -111,7 +111,7 @@ class Mailbox:
                 self._is_being_read = False
                 self._turn.notify_all()
                 for arrival in arrived or ():
-                    self._sort(arrival)
+                    self._route(arrival)
         return arrived is not None
 
     def taken(self, step: _Step, size: int) -> None:
@@ -120,7 +120,7 @@ class Mailbox:
             step.waiting_bytes -= size
             self._waiting_bytes -= size
 
-    def _sort(self, arrival: Arrival) -> None:
+    def _route(self, arrival: Arrival) -> None:
         sender, number, message, size = arrival
         match message:
             case (str(key), value):
@@ -134,16 +134,16 @@ class Mailbox:
             case _:
                 self.end(number, Malformed(f"{self.wire.address.name} got a value without a key"))
 
-    def _keep(self, number: int, spelled: str, value: Any, size: int) -> None:
+    def _keep(self, number: int, text: str, value: Any, size: int) -> None:
         if number in self._ended:
             return
         me = self.wire.address.name
-        if self._waiting_bytes + size > self._most_bytes:
-            problem = f"more than {self._most_bytes:,} bytes wait for {me}"
+        if self._waiting_bytes + size > self._max_bytes:
+            problem = f"more than {self._max_bytes:,} bytes wait for {me}"
             self.end(number, ResourceExhausted(problem))
             return
         try:
-            key = _parse(spelled)
+            key = _parse(text)
         except InvalidArgument as error:
             self.end(number, Malformed(f"{me} got a value with a bad key: {error.detail}"))
             return
@@ -152,17 +152,17 @@ class Mailbox:
         self._waiting_bytes += size
         step.values.send(key, (value, size))
 
-    def _tend(self) -> None:
+    def _read_in_background(self) -> None:
         found = False
         while not self._closing.wait(0 if found else POLL_S):
             try:
                 found = self.read(bool, waits=False)
                 for peer in self._heartbeat.beat():
-                    self._give_up_on(peer)
+                    self._drop_peer(peer)
             except Exception:
                 _log.exception("%s could not handle a message", self.wire.address.name)
 
-    def _give_up_on(self, peer: Address) -> None:
+    def _drop_peer(self, peer: Address) -> None:
         me, limit = self.wire.address.name, self._heartbeat.limit
         error = Aborted(f"{me} has not heard from {peer.name} for {limit:g} s")
         for number, step in self._steps.copy().items():
@@ -183,7 +183,7 @@ class RemoteRendezvous:
     def send(self, key: Key, value: Any) -> None:
         self._step.values.check()
         peer = self._step.peers[key.destination]
-        self._mailbox.wire.send(peer, self._number, (_spell(key), value), self._keep_reading)
+        self._mailbox.wire.send(peer, self._number, (_format(key), value), self._keep_reading)
 
     def recv(self, key: Key, cancellation: Cancellation) -> Any:
         if self._step.peers[key.source].incarnation != key.incarnation:

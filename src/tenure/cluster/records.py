@@ -1,6 +1,6 @@
 """The classes of plain data that may travel, and a plan reduced to those."""
 
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
 
 from tenure import ops
@@ -11,7 +11,6 @@ from tenure.distributed.collectives import instances, requests
 from tenure.jit.backend import ObjectCode
 from tenure.plan import functions, splits, steps, views
 from tenure.plan.source import PlanRequest
-from tenure.plan.steps import HostStep, NativeStep, NestedStep, Partition, PrivateStep, Step
 from tenure.runtime.frame import Limits
 
 
@@ -24,13 +23,13 @@ class Address(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Held:
+class TensorRef:
     """Names a tensor that a worker holds."""
 
     number: int
 
 
-class Summary(NamedTuple):
+class TensorInfo(NamedTuple):
     """A tensor that a worker holds."""
 
     number: int
@@ -58,28 +57,16 @@ _OWN = (
     for kind in vars(module).values()
     if isinstance(kind, type) and kind.__module__ == module.__name__ and _fields(kind)
 )
-_ALL = (*_OWN, Address, Held, Summary, Device, Limits, PlanRequest, ObjectCode, ops.OperatorId)
+_ALL = (
+    *_OWN,
+    Address,
+    TensorRef,
+    TensorInfo,
+    Device,
+    Limits,
+    PlanRequest,
+    ObjectCode,
+    ops.OperatorId,
+)
 RECORDS: dict[str, type] = {f"{kind.__module__}.{kind.__name__}": kind for kind in _ALL}
 LAYOUTS = {kind: (name, _fields(kind)) for name, kind in RECORDS.items()}
-
-
-def described(partition: Partition) -> Partition:
-    """All that the driver shows of it, and nothing to run it with."""
-    return replace(partition, steps=tuple(map(_described, partition.steps)), buffers=())
-
-
-def _described(step: Step) -> Step:
-    match step:
-        case NativeStep(code=code):
-            return replace(step, code=ObjectCode(code.symbol, b""), arguments=(), fault=None)
-        case NestedStep(bodies=bodies):
-            bodies = {
-                name: body._replace(variants=tuple(map(described, body.variants)))
-                for name, body in bodies.items()
-            }
-            return replace(step, attributes={}, bodies=bodies)
-        case HostStep():
-            return replace(step, attributes={})
-        case PrivateStep():
-            return replace(step, payload=None)
-    return step

@@ -20,12 +20,12 @@ T = TypeVar("T")
 class Leader:
     """What a `RemoteResolver` calls."""
 
-    def __init__(self, truth: LocalResolver) -> None:
-        self._truth = truth
+    def __init__(self, resolver: LocalResolver) -> None:
+        self._resolver = resolver
         self.methods = self.join_group, self.join_instance, self.fail_instance
 
     def join_group(self, stop: Cancellation, join: Join) -> Members:
-        joined = self._truth.join_group(join)
+        joined = self._resolver.join_group(join)
         try:
             return stop.wait(joined)
         except Cancelled:
@@ -35,10 +35,10 @@ class Leader:
     def join_instance(
         self, stop: Cancellation, request: CollectiveRequest, dtype: DType, shape: tuple[int, ...]
     ) -> Instance:
-        return stop.wait(self._truth.join_instance(request, dtype, shape))
+        return stop.wait(self._resolver.join_instance(request, dtype, shape))
 
     def fail_instance(self, _: Cancellation, instance_id: InstanceId, error: Error) -> None:
-        self._truth.fail_instance(instance_id, error)
+        self._resolver.fail_instance(instance_id, error)
 
 
 class RemoteResolver:
@@ -75,9 +75,8 @@ class RemoteResolver:
         known = self._instances.setdefault(request.step_id, {})
 
         def call(stop: Cancellation) -> Instance:
-            known[question] = self._call_driver(
-                Call(self._leader, Leader.join_instance, *question), stop
-            )
+            asking = Call(self._leader, Leader.join_instance, *question)
+            known[question] = self._call_driver(asking, stop)
             return known[question]
 
         return self._answer(known.get(question), call)

@@ -6,17 +6,17 @@ a verb with its arguments. The empty list is a heartbeat.
 
 import itertools
 import logging
+import operator
 import reprlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from queue import Empty, SimpleQueue
-from typing import Any, Generic, TypeVar, TypeVarTuple
+from typing import Any, Generic, TypeVar, TypeVarTuple, get_args, get_origin, get_type_hints
 
-from tenure.cluster.answers import answer_check
 from tenure.cluster.codec import Malformed, as_error
 from tenure.cluster.heartbeat import Heartbeat
 from tenure.cluster.records import Address
@@ -69,7 +69,7 @@ class RpcEndpoint:
     """Owns a wire, and a thread that reads it.
 
     A method that is called gets a `Cancellation` before its arguments, and a thread of its own.
-    One that is told gets neither, and must not wait. `on_trouble` hears of a peer that is silent
+    One that is told gets neither, and must not wait. `on_unreachable` hears of a peer that is silent
     or out of reach, and why.
     """
 
@@ -78,16 +78,16 @@ class RpcEndpoint:
         wire: Wire,
         methods: Iterable[Callable[..., Any]],
         heartbeat_limit: float,
-        on_trouble: Callable[[Peer, str], object],
+        on_unreachable: Callable[[Peer, str], object],
     ) -> None:
-        self._wire, self._on_trouble = wire, on_trouble
+        self._wire, self._on_unreachable = wire, on_unreachable
         self._methods = {method.__name__: method for method in methods}
         self.address = wire.address
         self._heartbeat = Heartbeat(wire, heartbeat_limit, _NOTES, [])
         self._peers: dict[int, Peer] = {}
         self._numbers = itertools.count(_NOTES + 1)
         self._awaited: dict[int, SimpleQueue[tuple[int, Any]]] = {}
-        self._in_hand: dict[tuple[Peer, int], Cancellation] = {}
+        self._active: dict[tuple[Peer, int], Cancellation] = {}
         self._threads = CachedThreadPool("tenure-call")
         self._closing = False
         try:
@@ -96,7 +96,7 @@ class RpcEndpoint:
             wire.close()
             raise
 
-    def meet(self, address: Address) -> Peer:
+    def add_peer(self, address: Address) -> Peer:
         peer = self._peers[address.incarnation] = Peer(address)
         self.watch(peer)
         return peer
@@ -111,7 +111,7 @@ class RpcEndpoint:
         self._peers.pop(peer.address.incarnation, None)
         self._heartbeat.forget(peer.address)
         self._wire.cut(peer.address)
-        for (caller, _), stop in self._in_hand.copy().items():
+        for (caller, _), stop in self._active.copy().items():
             if caller is peer:
                 stop.cancel("its caller is gone")
 
@@ -167,7 +167,7 @@ class RpcEndpoint:
                 notes.clear()
             self._wire.send(peer.address, topic, value, stalled)
         except LinkEnded:
-            self._on_trouble(peer, "its link has ended")
+            self._on_unreachable(peer, "its link has ended")
             peer.check()
             raise
         except BaseException:
@@ -188,7 +188,7 @@ class RpcEndpoint:
     def _read(self) -> None:
         while not self._closing:
             try:
-                self._take_turn()
+                self._read_once()
             except Exception:
                 _log.exception("%s could not handle a message", self.address.name)
         for peer in list(self._peers.values()):
@@ -196,7 +196,7 @@ class RpcEndpoint:
         self._threads.close()
         self._wire.close()
 
-    def _take_turn(self) -> None:
+    def _read_once(self) -> None:
         for sender, topic, value, _ in self._wire.receive(POLL_S) or ():
             if (peer := self._peers.get(sender)) is None:
                 continue
@@ -211,24 +211,24 @@ class RpcEndpoint:
             self._flush(peer)
         for address in self._heartbeat.beat():
             if peer := self._peers.get(address.incarnation):
-                self._on_trouble(peer, f"it has been silent for {self._heartbeat.limit:g} s")
+                self._on_unreachable(peer, f"it has been silent for {self._heartbeat.limit:g} s")
 
     def _take_call(self, peer: Peer, number: int, call: Any) -> None:
         me = self.address.name
         match call:
             case Error():
                 self._post(peer, "fail", number, call)
-            case _ if len(self._in_hand) >= _MAX_CALLS:
+            case _ if len(self._active) >= _MAX_CALLS:
                 busy = ResourceExhausted(f"{me} has {_MAX_CALLS} calls in hand")
                 self._post(peer, "fail", number, busy)
             case (str(method), tuple(arguments)) if method in self._methods:
-                stop = self._in_hand[peer, number] = Cancellation()
+                stop = self._active[peer, number] = Cancellation()
                 try:
                     self._threads.start(
                         partial(self._answer, peer, number, stop, method, arguments)
                     )
                 except ResourceExhausted as error:
-                    del self._in_hand[peer, number]
+                    del self._active[peer, number]
                     self._post(peer, "fail", number, ResourceExhausted(f"on {me}, {error}"))
             case _:
                 self._post(peer, "fail", number, Malformed(f"{me} got a call that it lacks"))
@@ -242,7 +242,7 @@ class RpcEndpoint:
             case ("fail", int(number), Exception() as failure):
                 self._take_answer(number, failure)
             case ("cancel", int(number)):
-                if stop := self._in_hand.get((peer, number)):
+                if stop := self._active.get((peer, number)):
                     stop.cancel("its caller gave up")
             case ("tell", str(method), tuple(arguments)) if method in self._methods:
                 try:
@@ -250,7 +250,7 @@ class RpcEndpoint:
                 except Exception:  # nobody waits to hear of it, and other messages do wait
                     _log.exception("%s could not %s", self.address.name, method)
             case Error():  # it stands for a list of notes, on any of which a call may wait
-                self._on_trouble(peer, note.detail)
+                self._on_unreachable(peer, note.detail)
             case _:
                 _log.warning("%s dropped a note: %s", self.address.name, reprlib.repr(note))
 
@@ -262,7 +262,7 @@ class RpcEndpoint:
         except BaseException as problem:
             self._post(peer, "fail", number, as_error(problem, self.address.name))
         finally:
-            self._in_hand.pop((peer, number), None)
+            self._active.pop((peer, number), None)
 
 
 def _next_of(answers: SimpleQueue[tuple[int, Any]]) -> tuple[int, Any] | None:
@@ -279,3 +279,26 @@ def _take_notes(peer: Peer) -> list[tuple[Any, ...]]:
             while len(notes) < _MAX_NOTES:
                 notes.append(peer.notes.popleft())
     return notes
+
+
+@cache
+def answer_check(method: Callable[..., Any]) -> Callable[[Any], bool]:
+    """A test of whether a value has the type that the method is declared to return."""
+    return _type_check(get_type_hints(method)["return"])
+
+
+def _type_check(kind: Any) -> Callable[[Any], bool]:
+    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    if kind is Any:
+        return lambda _: True
+    if origin in (list, set) or (origin is tuple and arguments[-1] is ...):
+        each = _type_check(arguments[0])
+        return lambda value: isinstance(value, origin) and all(map(each, value))
+    if issubclass(origin, tuple):
+        fields = [*map(_type_check, arguments or get_type_hints(kind).values())]
+        return lambda value: (
+            isinstance(value, origin)
+            and len(value) == len(fields)
+            and all(map(operator.call, fields, value))
+        )
+    return lambda value: isinstance(value, origin)

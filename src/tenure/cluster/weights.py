@@ -17,9 +17,9 @@ from tenure.plan.weights import page_out
 from tenure.runtime.constant_store import ConstantStore
 
 Box: TypeAlias = Sequence[tuple[int, int]]  # the start and the stop on each axis
-Catalogue: TypeAlias = Mapping[str, tuple[int, DType, tuple[int, ...]]]  # each begins with a stamp
+Manifest: TypeAlias = Mapping[str, tuple[int, DType, tuple[int, ...]]]  # each begins with a stamp
 
-_HELPING_BYTES = 8 << 20
+_CHUNK_BYTES = 8 << 20
 
 
 class WeightServer:
@@ -27,25 +27,25 @@ class WeightServer:
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
-        self._stamps: dict[int, int] = {}  # by the array's id
+        self._serials: dict[int, int] = {}  # by the array's id
         self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
-    def catalogue(self, weights: Mapping[str, Array]) -> Catalogue:
+    def manifest(self, weights: Mapping[str, Array]) -> Manifest:
         """Good for as long as the caller keeps the weights."""
-        return {name: (self._stamp(a), a.dtype, a.shape) for name, a in weights.items()}
+        return {name: (self._serial(a), a.dtype, a.shape) for name, a in weights.items()}
 
-    def read(self, _: Cancellation, stamp: int, box: Box) -> Array:
-        weight = self._arrays[stamp]
+    def read(self, _: Cancellation, serial: int, box: Box) -> Array:
+        weight = self._arrays[serial]
         part = np.array(weight[tuple(itertools.starmap(slice, box))], weight.dtype)
         page_out({"": weight})
         return part
 
-    def _stamp(self, array: Array) -> int:
-        if (stamp := self._stamps.get(id(array))) is None:
-            self._arrays[stamp := next(self._numbers)] = array
-            self._stamps[id(array)] = stamp
-            weakref.finalize(array, self._stamps.pop, id(array), None).atexit = False
-        return stamp
+    def _serial(self, array: Array) -> int:
+        if (serial := self._serials.get(id(array))) is None:
+            self._arrays[serial := next(self._numbers)] = array
+            self._serials[id(array)] = serial
+            weakref.finalize(array, self._serials.pop, id(array), None).atexit = False
+        return serial
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class RemoteWeight:
     """Stands in for an array on a worker, and keeps nothing that it has read."""
 
     read: Callable[[int, Box], Array]
-    stamp: int
+    serial: int
     dtype: DType
     shape: tuple[int, ...]
 
@@ -68,38 +68,38 @@ class RemoteWeight:
         box = [part.indices(length)[:2] for part, length in zip(slices, self.shape, strict=True)]
         shape = tuple(stop - start for start, stop in box)
         axis = next((axis for axis, length in enumerate(shape) if length > 1), None)
-        if axis is None or self.dtype == STRING or self.nbytes <= _HELPING_BYTES:
-            array = self.read(self.stamp, box)
+        if axis is None or self.dtype == STRING or self.nbytes <= _CHUNK_BYTES:
+            array = self.read(self.serial, box)
         else:
             (piece,) = memory.carve([Recipe(self.dtype, shape).nbytes])
             array = piece.view(self.dtype).reshape(shape)
-            rows = max(1, _HELPING_BYTES * self.shape[axis] // self.nbytes)
+            rows = max(1, _CHUNK_BYTES * self.shape[axis] // self.nbytes)
             first, last = box[axis]
             for row in range(0, shape[axis], rows):
                 box[axis] = first + row, min(first + row + rows, last)
-                array[(0,) * axis][row : row + rows] = self.read(self.stamp, box)[(0,) * axis]
+                array[(0,) * axis][row : row + rows] = self.read(self.serial, box)[(0,) * axis]
         array.flags.writeable = False
         return array
 
 
 class RemoteStore(ConstantStore):
-    """Makes only the constants that are not in `stock`, which all of a worker's plans share."""
+    """Makes only the constants that are not in `cache`, which all of a worker's plans share."""
 
     def __init__(
         self,
         weights: Mapping[str, RemoteWeight],
-        stock: WeakValueDictionary[Hashable, Array],
-        afford: Callable[[int], None],
+        cache: WeakValueDictionary[Hashable, Array],
+        check_room: Callable[[int], None],
     ) -> None:
         super().__init__(weights)  # type: ignore[arg-type]
-        self._stamps = {name: weight.stamp for name, weight in weights.items()}
-        self._stock, self._afford = stock, afford
+        self._serials = {name: weight.serial for name, weight in weights.items()}
+        self._constants, self._check_room = cache, check_room
 
     def fetch(self, recipes: Sequence[Recipe]) -> list[Array]:
-        keys = [(r.key, *(self._stamps[name] for name in sorted(r.weights))) for r in recipes]
-        found = {key: array for key in keys if (array := self._stock.get(key)) is not None}
+        keys = [(r.key, *(self._serials[name] for name in sorted(r.weights))) for r in recipes]
+        found = {key: array for key in keys if (array := self._constants.get(key)) is not None}
         missing = {key: r for key, r in zip(keys, recipes, strict=True) if key not in found}
-        self._afford(sum(recipe.nbytes for recipe in missing.values()))
+        self._check_room(sum(recipe.nbytes for recipe in missing.values()))
         for key, array in zip(missing, super().fetch([*missing.values()]), strict=True):
-            found[key] = self._stock[key] = array
+            found[key] = self._constants[key] = array
         return [found[key] for key in keys]

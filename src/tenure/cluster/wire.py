@@ -3,7 +3,6 @@
 import errno
 import hmac
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,17 +11,18 @@ from typing import Any, NamedTuple
 
 import zmq
 
-from tenure.cluster import codec, frames, shared
+from tenure.cluster import codec, frames
 from tenure.cluster.codec import Malformed
 from tenure.cluster.network import NetworkInlet, NetworkLink
 from tenure.cluster.records import Address
-from tenure.cluster.shared import SharedInlet, SharedLink
+from tenure.cluster.shared_memory import SharedInlet, SharedLink
 from tenure.core.errors import Aborted, Closed, Error, Fail, ResourceExhausted
+from tenure.core.system import sockets
 
 _log = logging.getLogger("tenure")
 _MAX_UNADMITTED = 512  # connections that have yet to give the password
 _EAGER_RETRIES = 200  # of a frame that finds no room, before the sender begins to sleep
-_NAP_S = 0.0005
+_SLEEP_S = 0.0005
 _SHORTAGES = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 
 
@@ -38,7 +38,7 @@ class Arrival(NamedTuple):
     size: int
 
 
-class _Line:
+class _Outbound:
     """The way to one peer. Its lock keeps the frames of a message together."""
 
     def __init__(self) -> None:
@@ -72,7 +72,8 @@ class Wire:
                 parts.callback(self._context.destroy, linger=0)
                 self._network = NetworkInlet(self._context, host, self._password(incarnation))
                 self.address = Address(name, incarnation, self._network.endpoint)
-                self._listener = parts.enter_context(shared.listen(_local_name(self.address)))
+                self._listener = sockets.listen_locally(_local_name(self.address))
+                parts.enter_context(self._listener)
                 self._parts = parts.pop_all()
         except (OSError, zmq.ZMQError) as error:
             kind = ResourceExhausted if error.errno in _SHORTAGES else Fail
@@ -81,7 +82,7 @@ class Wire:
         self._poller = zmq.Poller()
         for source in (self._network.socket, self._network.auth_socket, self._listener.fileno()):
             self._poller.register(source, zmq.POLLIN)
-        self._lines: dict[Address, _Line] = {}
+        self._lines: dict[Address, _Outbound] = {}
         self._assembler = frames.Assembler()
         self._arrived: list[Arrival] = []
         self._closed = False
@@ -89,13 +90,13 @@ class Wire:
 
     def send(self, to: Address, topic: int, value: Any, stalled: Callable[[], None]) -> None:
         """`stalled` is called while the link is busy or full, and may raise to give up."""
-        line = self._lines.get(to) or self._lines.setdefault(to, _Line())
+        line = self._lines.get(to) or self._lines.setdefault(to, _Outbound())
         try:
             parts = codec.encode(value)
             # A `with` cannot time out, and Ctrl-C can break a bare acquire.
             while line.lock.locked():
                 stalled()
-                time.sleep(_NAP_S)
+                time.sleep(_SLEEP_S)
             with line.lock:
                 if self._closed:
                     raise Closed("the cluster is closed")
@@ -107,7 +108,7 @@ class Wire:
                         line.check()
                         stalled()
                         retries += 1
-                        os.sched_yield() if retries < _EAGER_RETRIES else time.sleep(_NAP_S)
+                        sockets.yield_core() if retries < _EAGER_RETRIES else time.sleep(_SLEEP_S)
         except Error:  # from `stalled`, whose `DeadlineExceeded` is an `OSError` too
             raise
         except (OSError, zmq.ZMQError, MemoryError) as error:
@@ -132,14 +133,14 @@ class Wire:
         while not (ready := poll(0 if spin else int(timeout * 1000))):
             if not spin:
                 return None
-            os.sched_yield()
+            sockets.yield_core()
             spin = spin if time.perf_counter() < until else 0
         for source, _ in ready:
             try:
                 if source is self._network.socket:
                     self._network.take(self._deliver)
                 elif source is self._network.auth_socket:
-                    self._network.answer_door()
+                    self._network.authenticate()
                 elif source in self._inlets:
                     self._take(source)
                 elif source == self._listener.fileno():
@@ -201,11 +202,11 @@ class Wire:
         self._poller.unregister(descriptor)
         self._inlets.pop(descriptor).socket.close()
 
-    def _deliver(self, prefix: memoryview, content: memoryview, is_ours: bool) -> None:
+    def _deliver(self, prefix: memoryview, content: memoryview, is_owned: bool) -> None:
         sender, topic, total, offset = frames.PREFIX.unpack_from(prefix)
         self.heard.add(sender)
         try:
-            message = self._assembler.add(sender, total, offset, content, is_ours=is_ours)
+            message = self._assembler.add(sender, total, offset, content, is_owned=is_owned)
             if message is None:
                 return
             value = codec.decode(message)

@@ -1,31 +1,32 @@
 """A worker: it plans, holds and runs one device's share of whatever the driver asks."""
 
-import os
 import secrets
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, Self
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from tenure.cluster.mailbox import Mailbox, RemoteRendezvous, RemoteTransport
-from tenure.cluster.records import Address, Held, Summary, described, device_name, worker_name
+from tenure.cluster.records import Address, TensorInfo, TensorRef, device_name, worker_name
 from tenure.cluster.resolver import RemoteResolver
 from tenure.cluster.rpc import Call, RpcEndpoint
+from tenure.cluster.supervisor_messages import Started, WorkerConfig
 from tenure.cluster.thread_pool import start_thread
-from tenure.cluster.weights import Box, Catalogue, RemoteStore, RemoteWeight, WeightServer
+from tenure.cluster.weights import Box, Manifest, RemoteStore, RemoteWeight, WeightServer
 from tenure.cluster.wire import Wire
-from tenure.cluster.worker_program import RemoteParticipant, Types, WorkerProgram
+from tenure.cluster.worker_program import RemoteParticipant, Types, WorkerProgram, without_code
 from tenure.core.budget import MACHINE_BYTES, check_room, limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.dtypes import Array
 from tenure.core.errors import Error, InvalidArgument
 from tenure.core.system import memory
+from tenure.core.system.process import process_id
 from tenure.distributed.collectives import Join
 from tenure.distributed.collectives.instances import Instance
 from tenure.distributed.collectives.member import exchange
@@ -53,19 +54,12 @@ from tenure.runtime.trace import Event, recording
 class Worker:
     """The driver gives a number to all that this holds, and says when to drop it."""
 
-    def __init__(
-        self,
-        task: int,
-        host: str,
-        secret: bytes,
-        driver: Address,
-        heartbeat_limit: float,
-        memory_limit: int | None,
-    ) -> None:
+    def __init__(self, task: int, host: str, config: WorkerConfig) -> None:
+        secret, driver, heartbeat_limit, memory_limit = config
         incarnation = secrets.randbits(64)
-        self._host, self._memory_limit = host, memory_limit
+        self._memory_limit = memory_limit
         self._held: dict[int, Any] = {}
-        self._stock: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+        self._constants: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
         with ExitStack() as parts:
             self._dispatcher = LocalDispatcher(Resources("the worker", 1))
             parts.callback(self._dispatcher.resources.owner.close)
@@ -83,36 +77,23 @@ class Worker:
                 ),
                 heartbeat_limit,
                 # The driver may only be paused. If it has ended, Ray ends this process.
-                on_trouble=lambda driver, _: self._rpc.watch(driver),
+                on_unreachable=lambda driver, _: self._rpc.watch(driver),
             )
             parts.callback(self._rpc.close)
             self.close = parts.pop_all().close
         self._device = _device(self._mailbox.wire.address)
-        self._driver = self._rpc.meet(driver)
+        self._driver = self._rpc.add_peer(driver)
         self._resolver = RemoteResolver(
-            self._rpc, self._driver, partial(start_thread, "tenure-question")
+            self._rpc, self._driver, partial(start_thread, "tenure-resolver")
         )
-
-    @classmethod
-    def from_terms(cls, task: int, host: str, terms: Mapping[str, Any]) -> Self:
-        secret, driver = bytes.fromhex(terms["secret"]), Address(*terms["driver"])
-        return cls(task, host, secret, driver, terms["heartbeat_limit"], terms["memory_limit"])
-
-    def info(self) -> dict[str, Any]:
-        return {
-            "host": self._host,
-            "pid": os.getpid(),
-            "incarnation": self._device.incarnation,
-            "memory_limit": self._memory_limit or MACHINE_BYTES,
-            "calls": self._rpc.address.endpoint,
-            "mailbox": self._mailbox.wire.address.endpoint,
-        }
+        addresses = self._rpc.address, self._mailbox.wire.address
+        self.started = Started(task, host, process_id(), memory_limit or MACHINE_BYTES, *addresses)
 
     def plan(
         self,
         stop: Cancellation,
         number: int,
-        catalogue: Catalogue,
+        manifest: Manifest,
         skeleton: bytes,
         request: PlanRequest,
         examples: Examples,
@@ -127,7 +108,7 @@ class Worker:
             raise InvalidArgument(f"workers have only the built-in providers, not {min(unknown)}")
         resources = self._dispatcher.resources
         providers = resources.providers(choice)
-        source = around_weights(skeleton, self._weights(catalogue, stop))
+        source = around_weights(skeleton, self._weights(manifest, stop))
         with limited_to(limits.memory), stop.heeded():
             plan = build_plan(
                 source,
@@ -141,15 +122,13 @@ class Worker:
             )
         setup, reads = Setup(providers, devices, resources.group, limits), set()
         for partition in plan.partitions:
-            self._hold(
-                stop, number, share := WorkerProgram(partition, source, setup, resources.owner)
-            )
-            reads = share.reads
-        return replace(plan, partitions=tuple(map(described, plan.partitions))), reads
+            self._hold(stop, number, WorkerProgram(partition, source, setup, resources.owner))
+            reads = partition.reads
+        return replace(plan, partitions=tuple(map(without_code, plan.partitions))), reads
 
-    def load(self, stop: Cancellation, number: int, plan: int, catalogue: Catalogue) -> None:
+    def load(self, stop: Cancellation, number: int, plan: int, manifest: Manifest) -> None:
         """Make a plan's constants from these weights."""
-        store = RemoteStore(self._weights(catalogue, stop), self._stock, self._afford)
+        store = RemoteStore(self._weights(manifest, stop), self._constants, self._check_room)
         self._hold(stop, number, self._held[plan].program.constants(store))
         page_out_compiler()
         memory.return_heap()
@@ -171,13 +150,13 @@ class Worker:
 
         The answer has the results of each piece, and the place, times and thread of each step.
         """
-        share: WorkerProgram = self._held[plan]
-        share.idle_frames.count_run()
-        run = partial(share.program.run, self._held[constants])
+        part: WorkerProgram = self._held[plan]
+        part.idle_frames.count_run()
+        run = partial(part.program.run, self._held[constants])
         timing: AbstractContextManager[list[Event]] = recording() if is_timed else nullcontext([])
         with (
             self._step(step, peers, may_resume=join is not None) as rendezvous,
-            limited_to(share.memory_limit),
+            limited_to(part.memory_limit),
             drawing_for(run_number),
             timing as events,
         ):
@@ -185,18 +164,16 @@ class Worker:
             participant = join and RemoteParticipant(self._resolver, transport, join, step)
             devices = {peer.name: _device(peer) for peer in peers}
             transfers = Exchange(devices, rendezvous, participant, transport)  # type: ignore[arg-type]
-            results = [run(share.checked(*piece), fetches, stop, transfers) for piece in pieces]
-        return results, [
-            (share.places[id(e.step)], e.start_ns, e.stop_ns, e.thread) for e in events
-        ]
+            results = [run(part.checked(*piece), fetches, stop, transfers) for piece in pieces]
+        return results, [(part.places[id(e.step)], e.start_ns, e.stop_ns, e.thread) for e in events]
 
     def clock(self, _: Cancellation) -> int:
         return time.perf_counter_ns()
 
-    def keep(self, stop: Cancellation, number: int, array: Array) -> Summary:
-        self._afford(array.nbytes)
+    def keep(self, stop: Cancellation, number: int, array: Array) -> TensorInfo:
+        self._check_room(array.nbytes)
         self._hold(stop, number, array)
-        return Summary(number, array.dtype, array.shape)
+        return TensorInfo(number, array.dtype, array.shape)
 
     def fetch(self, _: Cancellation, number: int) -> Array:
         array: Array = self._held[number]
@@ -210,17 +187,17 @@ class Worker:
         functions: Sequence[Definition],
         inputs: Sequence[Any],
         attributes: dict[str, Any],
-    ) -> list[Summary]:
+    ) -> list[TensorInfo]:
         """An eager call. Its results get the numbers from `first_number` up."""
         dispatcher, device = self._dispatcher, self._dispatcher.resources.find(None)
         inputs = [
-            Tensor(self._held[x.number], device, dispatcher) if type(x) is Held else x
+            Tensor(self._held[x.number], device, dispatcher) if type(x) is TensorRef else x
             for x in inputs
         ]
         library = {function.id: function for function in functions}
         with limited_to(self._memory_limit):
             results = dispatcher.call(callee, library, inputs, attributes, stop)
-        self._afford(sum(np.asarray(tensor).nbytes for tensor in results))
+        self._check_room(sum(np.asarray(tensor).nbytes for tensor in results))
         return [self.keep(stop, n, np.asarray(t)) for n, t in enumerate(results, first_number)]
 
     def send(self, stop: Cancellation, step: int, ends: Sequence[Address], number: int) -> None:
@@ -230,7 +207,7 @@ class Worker:
 
     def receive(
         self, stop: Cancellation, step: int, ends: Sequence[Address], number: int
-    ) -> Summary:
+    ) -> TensorInfo:
         with self._step(step, ends) as rendezvous:
             source, destination = map(_device, ends)
             array = RemoteTransport(rendezvous).recv(source, destination, "copy", stop)
@@ -243,13 +220,13 @@ class Worker:
         ranks: Sequence[Address],
         given: int,
         number: int,
-        terms: tuple[Kind, str, int, Instance],
-    ) -> Summary:
+        operation: tuple[Kind, str, int, Instance],
+    ) -> TensorInfo:
         """One member's part in an operation that the leader has settled."""
         members, rank = tuple(map(_device, ranks)), ranks.index(self._mailbox.wire.address)
         with self._step(step, ranks) as rendezvous:
             peers = Peers(members, rank, RemoteTransport(rendezvous), "group", stop)
-            return self.keep(stop, number, exchange(peers, self._held[given], *terms))
+            return self.keep(stop, number, exchange(peers, self._held[given], *operation))
 
     def drop(self, *numbers: int) -> None:
         for number in numbers:
@@ -282,18 +259,18 @@ class Worker:
             self.drop(number)
             raise
 
-    def _afford(self, nbytes: int) -> None:
+    def _check_room(self, nbytes: int) -> None:
         if self._memory_limit is not None:
             tensors = (x for x in self._held.copy().values() if isinstance(x, np.ndarray))
-            constants = (reference() for reference in self._stock.valuerefs())
+            constants = (reference() for reference in self._constants.valuerefs())
             nbytes += sum(array.nbytes for array in (*tensors, *constants) if array is not None)
         check_room(nbytes, self._memory_limit, f"the weights and tensors on {self._device.name}")
 
-    def _weights(self, catalogue: Catalogue, stop: Cancellation) -> dict[str, Any]:
-        def read(stamp: int, box: Box) -> Array:
-            return self._rpc.call(Call(self._driver, WeightServer.read, stamp, box), stop)
+    def _weights(self, manifest: Manifest, stop: Cancellation) -> dict[str, Any]:
+        def read(serial: int, box: Box) -> Array:
+            return self._rpc.call(Call(self._driver, WeightServer.read, serial, box), stop)
 
-        return {name: RemoteWeight(read, *entry) for name, entry in catalogue.items()}
+        return {name: RemoteWeight(read, *entry) for name, entry in manifest.items()}
 
 
 @lru_cache(1024)

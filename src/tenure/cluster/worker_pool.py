@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import os
 import secrets
 import threading
 import time
@@ -10,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
-from tenure.cluster.records import Address, device_name, worker_name
+from tenure.cluster import supervisor_messages as messages
+from tenure.cluster.records import Address, worker_name
 from tenure.cluster.rpc import Call, Peer, RpcEndpoint
 from tenure.cluster.supervisor_process import SupervisorProcess
 from tenure.cluster.thread_pool import start_thread
@@ -21,6 +21,7 @@ from tenure.cluster.worker import Worker
 from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.devices import Device, DeviceList
 from tenure.core.errors import Aborted, Closed, Error, Fail, FailedPrecondition
+from tenure.core.system.process import environment, process_id
 
 _log = logging.getLogger("tenure")
 STARTING_LIMIT_S = 120.0  # for a worker to come up, be it the first time or as a replacement
@@ -36,14 +37,14 @@ class WorkerInfo:
     devices: tuple[Device, ...]
 
 
-class Member(NamedTuple):
-    worker: WorkerInfo
+class WorkerHandle(NamedTuple):
+    info: WorkerInfo
     peer: Peer  # for calls
     mailbox: Address  # for other workers
 
     @property
     def device(self) -> Device:
-        return self.worker.devices[0]
+        return self.info.devices[0]
 
 
 class ClusterConfig(NamedTuple):
@@ -57,77 +58,76 @@ class ClusterConfig(NamedTuple):
 class WorkerPool:
     """`methods` are those that workers may call."""
 
-    def __init__(self, terms: ClusterConfig, methods: Sequence[Callable[..., Any]]) -> None:
-        self.terms = terms
+    def __init__(self, config: ClusterConfig, methods: Sequence[Callable[..., Any]]) -> None:
+        self.config = config
         self.numbers = itertools.count()  # of steps, and of all that workers hold
         self._methods = methods
-        self._process = os.getpid()
-        self._members: dict[int, Member] = {}  # by task, lost or not
+        self._process = process_id()
+        self._by_task: dict[int, WorkerHandle] = {}  # by task, lost or not
         self._error: Error | None = None
         self._parts = ExitStack()
-        self._supervisor = SupervisorProcess(is_private=terms.address is None)
+        self._supervisor = SupervisorProcess(is_private=config.address is None)
         self._parts.callback(self._supervisor.close)
         self._listener: threading.Thread | None = None
         try:
-            self._listener = start_thread("tenure-keeper", self._listen)
-            folder, cores = str(self._supervisor.folder), terms.workers * terms.threads
-            self._supervisor.order("connect", address=terms.address, folder=folder, cores=cores)
-            started = [self._await(task, Cancellation()) for task in range(terms.workers)]
+            self._listener = start_thread("tenure-supervisor", self._listen)
+            self._supervisor.send(messages.Connect(config.address, config.workers * config.threads))
+            started = [self._await(task, Cancellation()) for task in range(config.workers)]
         except BaseException:
             self.close()
             raise
-        self._tasks = {member.device.name: task for task, member in enumerate(started)}
+        self._tasks = {worker.device.name: task for task, worker in enumerate(started)}
 
     @property
     def workers(self) -> tuple[WorkerInfo, ...]:
-        return tuple(self._members[task].worker for task in range(self.terms.workers))
+        return tuple(self._by_task[task].info for task in range(self.config.workers))
 
     @property
     def devices(self) -> DeviceList:
         return DeviceList(device for worker in self.workers for device in worker.devices)
 
-    def member(self, device: str, stop: Cancellation) -> Member:
+    def worker(self, device: str, stop: Cancellation) -> WorkerHandle:
         """The worker that has the device. If that is being replaced, this waits."""
         self.check_process()
-        member = self._members[task := self._tasks[device]]
-        return member if member.peer.error is None else self._await(task, stop)
+        worker = self._by_task[task := self._tasks[device]]
+        return worker if worker.peer.error is None else self._await(task, stop)
 
     def check_process(self) -> None:
-        if os.getpid() != self._process:
+        if process_id() != self._process:
             raise FailedPrecondition("a cluster serves only the process that made it, not a fork")
 
     @contextmanager
-    def step(self, members: Sequence[Member], result: int | None = None) -> Iterator[int]:
+    def step(self, workers: Sequence[WorkerHandle], result: int | None = None) -> Iterator[int]:
         """A step's number. If it fails, all members drop what has arrived, and their `result`."""
         number = next(self.numbers)
         try:
             yield number
         except BaseException as error:
-            for member in members:
-                member.peer.notify(Worker.end_step, number)
+            for worker in workers:
+                worker.peer.notify(Worker.end_step, number)
                 if result is not None:
-                    member.peer.notify(Worker.drop, result)
+                    worker.peer.notify(Worker.drop, result)
             if isinstance(error, Aborted):
-                self._call_roll(members)
+                self._probe(workers)
             raise
 
     def close(self) -> None:
-        if os.getpid() == self._process:
+        if process_id() == self._process:
             self._error = self._error or Closed("the cluster is closed")
             self._supervisor.stop()
             if self._listener and threading.current_thread() is not self._listener:
                 self._listener.join()
             self._parts.close()
 
-    def _call_roll(self, members: Sequence[Member]) -> None:
+    def _probe(self, workers: Sequence[WorkerHandle]) -> None:
         """A worker may miss another before the driver does. The next run should not find it out."""
         with suppress(Error):
-            calls = [Call(member.peer, Worker.clock) for member in members]
-            self.rpc.call_all(calls, Cancellation(self.terms.heartbeat_limit / 6))
+            calls = [Call(worker.peer, Worker.clock) for worker in workers]
+            self.rpc.call_all(calls, Cancellation(self.config.heartbeat_limit / 6))
 
-    def _await(self, task: int, stop: Cancellation) -> Member:
+    def _await(self, task: int, stop: Cancellation) -> WorkerHandle:
         deadline = time.monotonic() + STARTING_LIMIT_S
-        while (member := self._members.get(task)) is None or member.peer.error:
+        while (worker := self._by_task.get(task)) is None or worker.peer.error:
             if self._error is not None:
                 raise copy(self._error)
             stop.check()
@@ -135,60 +135,60 @@ class WorkerPool:
                 problem = f"{worker_name(task)} has not come up within {STARTING_LIMIT_S:g} s"
                 raise Aborted(f"{problem}. Ray may have no host with {self._bundle()} to spare.")
             time.sleep(POLL_S)
-        return member
+        return worker
 
     def _bundle(self) -> dict[str, int]:
         """What each worker reserves. In a private Ray there is nobody to reserve memory from."""
-        memory = self.terms.address and self.terms.memory_limit
-        return {"CPU": self.terms.threads} | ({"memory": memory} if memory else {})
+        memory = self.config.address and self.config.memory_limit
+        return {"CPU": self.config.threads} | ({"memory": memory} if memory else {})
 
     def _listen(self) -> None:
         try:
-            for report in self._supervisor.reports():
-                self._note(report)
+            for event in self._supervisor.events():
+                self._handle(event)
             error: Error = Aborted(f"the cluster has lost Ray: {self._supervisor.last_log_line()}")
         except Error as failure:
             error = copy(failure)
         except Exception as problem:  # whoever waits for a worker must hear of it
             error = Aborted(f"the cluster has lost Ray: {problem!r}")
         self._error = self._error or error
-        for member in self._members.values():
-            self.rpc.lose(member.peer, self._error)
+        for worker in self._by_task.values():
+            self.rpc.lose(worker.peer, self._error)
 
-    def _note(self, report: dict[str, Any]) -> None:
-        match report:
-            case {"event": "connected", "host": host}:
+    def _handle(self, event: messages.Event) -> None:
+        match event:
+            case messages.Connected(host):
                 self._start_workers(host)
-            case {"event": "started", "task": task, "incarnation": incarnation}:
-                name = worker_name(task)
-                device = Device(device_name(task), incarnation, report["memory_limit"])
-                self._members[task] = Member(
-                    WorkerInfo(name, report["host"], report["pid"], (device,)),
-                    self.rpc.meet(Address(name, incarnation, report["calls"])),
-                    Address(device.name, incarnation, report["mailbox"]),
-                )
-            case {"event": "ended", "task": task}:
-                self._lose(self._members[task].peer, "its process has ended")
-            case {"event": "failed", "task": task, "cause": cause} if task in self._members:
-                _log.warning("%s could not be replaced yet: %s", worker_name(task), cause)
-            case {"event": "failed", "cause": cause}:
-                self._error = self._error or Fail(f"the cluster could not start: {cause}")
+            case messages.Started(task, host, pid, memory_limit, rpc, mailbox):
+                device = Device(mailbox.name, mailbox.incarnation, memory_limit)
+                info = WorkerInfo(rpc.name, host, pid, (device,))
+                self._by_task[task] = WorkerHandle(info, self.rpc.add_peer(rpc), mailbox)
+            case messages.Ended(task):
+                self._lose(self._by_task[task].peer, "its process has ended")
+            case messages.Failed(failed, cause):
+                if failed in self._by_task:
+                    _log.warning("%s could not be replaced yet: %s", worker_name(failed), cause)
+                else:
+                    self._error = self._error or Fail(f"the cluster could not start: {cause}")
+            case _:
+                assert_never(event)
 
     def _start_workers(self, host: str) -> None:
-        terms, secret = self.terms, secrets.token_bytes()
+        config, secret = self.config, secrets.token_bytes()
         wire = Wire("the driver", secrets.randbits(64), host, secret)
-        self.rpc = RpcEndpoint(wire, self._methods, terms.heartbeat_limit, self._dismiss)
+        self.rpc = RpcEndpoint(wire, self._methods, config.heartbeat_limit, self._replace)
         self._parts.callback(self.rpc.close)
-        environment = {"OMP_NUM_THREADS": str(terms.threads)}
-        if terms.address is None and "HOME" in os.environ:
-            environment["HOME"] = os.environ["HOME"]  # and so the user's cache
-        given = {"secret": secret.hex(), "driver": wire.address, "environment": environment}
-        given |= terms._asdict()
-        self._supervisor.order("start", workers=terms.workers, bundle=self._bundle(), terms=given)
+        variables = {"OMP_NUM_THREADS": str(config.threads)}
+        if config.address is None and "HOME" in environment:
+            variables["HOME"] = environment["HOME"]  # so that workers use the user's cache
+        each = messages.WorkerConfig(
+            secret, wire.address, config.heartbeat_limit, config.memory_limit
+        )
+        self._supervisor.send(messages.Start(config.workers, self._bundle(), variables, each))
 
-    def _dismiss(self, peer: Peer, cause: str) -> None:
+    def _replace(self, peer: Peer, cause: str) -> None:
         self._lose(peer, cause)
-        self._supervisor.order("replace", incarnation=peer.address.incarnation)
+        self._supervisor.send(messages.Replace(peer.address.incarnation))
 
     def _lose(self, peer: Peer, cause: str) -> None:
         error = self._error or Aborted(f"{peer.address.name} was lost: {cause}")

@@ -15,9 +15,10 @@ from tenure.core.ownership import Owner
 from tenure.distributed import collectives
 from tenure.distributed.collectives import Join
 from tenure.engine.version import Setup
+from tenure.jit.backend import ObjectCode
 from tenure.plan.collectives import Kind
 from tenure.plan.source import Source
-from tenure.plan.steps import Partition
+from tenure.plan.steps import HostStep, NativeStep, NestedStep, Partition, PrivateStep, Step
 from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.program import Program
 
@@ -34,9 +35,9 @@ class WorkerProgram:
         self.program = Program(partition, setup.limits, setup.load, owner, setup.memories, idle)
         self.memory_limit = setup.limits.memory
         self.places = {id(step): place for place, (_, step) in enumerate(partition.walk())}
-        self.reads = partition.reads
+        self._reads = partition.reads
         inputs, overridable = (
-            tuple(port for port in ports if port.name in self.reads)
+            tuple(port for port in ports if port.name in self._reads)
             for ports in (source.inputs, source.overridable)
         )
         self._checker = FeedChecker(replace(source, inputs=inputs, overridable=overridable))
@@ -44,7 +45,7 @@ class WorkerProgram:
     def checked(self, feeds: Mapping[str, Any], unread: Types) -> dict[str, Any]:
         """Kernels trust the sizes that the model fixes, so a message is not taken at its word."""
         blanks = {n: np.broadcast_to(np.zeros((), t), shape) for n, (t, shape) in unread.items()}
-        read = {name: feed for name, feed in feeds.items() if name in self.reads}
+        read = {name: feed for name, feed in feeds.items() if name in self._reads}
         return {**blanks, **feeds, **self._checker.check(read)}
 
 
@@ -66,3 +67,25 @@ class RemoteParticipant:
             **vars(self.join), step_id=self.step, instance_key=key, kind=kind, axis=axis
         )
         return collectives.perform(self.resolver, self.transport, request, array, stop)
+
+
+def without_code(partition: Partition) -> Partition:
+    """All that the driver shows of it, and nothing to run it with."""
+    return replace(partition, steps=tuple(map(_step_without_code, partition.steps)), buffers=())
+
+
+def _step_without_code(step: Step) -> Step:
+    match step:
+        case NativeStep(code=code):
+            return replace(step, code=ObjectCode(code.symbol, b""), arguments=(), fault=None)
+        case NestedStep(bodies=bodies):
+            bodies = {
+                name: body._replace(variants=tuple(map(without_code, body.variants)))
+                for name, body in bodies.items()
+            }
+            return replace(step, attributes={}, bodies=bodies)
+        case HostStep():
+            return replace(step, attributes={})
+        case PrivateStep():
+            return replace(step, payload=None)
+    return step

@@ -13,15 +13,15 @@ from starlette.exceptions import HTTPException
 
 import tenure
 from tenure.serve import messages
-from tenure.serve.allowance import Allowance, Claim
 from tenure.serve.auth import refuse
-from tenure.serve.bodies import Bodies
-from tenure.serve.calls import JSON_LENGTH
+from tenure.serve.bodies import BodyReader
 from tenure.serve.http_errors import HttpError, quote
 from tenure.serve.inference import Inference
+from tenure.serve.memory_budget import MemoryBudget, Reservation
 from tenure.serve.metrics import Metrics
-from tenure.serve.parsers import MAX_INLINE_BYTES, Parsers
+from tenure.serve.parsers import MAX_INLINE_BYTES, ParserPool
 from tenure.serve.repository import Repository
+from tenure.serve.request_parsing import JSON_LENGTH
 from tenure.serve.settings import Settings
 
 _EXTENSIONS = ["binary_tensor_data", "model_repository", "parameters"]
@@ -32,11 +32,11 @@ _NOT_READY = HTTPStatus.BAD_REQUEST  # the protocol says no with a 4xx
 
 class _Endpoints:
     def __init__(
-        self, repository: Repository, settings: Settings, metrics: Metrics, allowance: Allowance
+        self, repository: Repository, settings: Settings, metrics: Metrics, budget: MemoryBudget
     ) -> None:
         self._repository, self._settings, self._metrics = repository, settings, metrics
-        self._allowance = allowance
-        self._bodies = Bodies(min(settings.max_body, MAX_INLINE_BYTES))
+        self._budget = budget
+        self._bodies = BodyReader(min(settings.max_body, MAX_INLINE_BYTES))
 
     async def live(self) -> messages.Live:
         return messages.Live(live=True)
@@ -54,9 +54,9 @@ class _Endpoints:
     async def model_ready(self, request: Request) -> messages.ModelReady:
         try:
             name = self._repository.find(**request.path_params).key.name
-        except HttpError as refusal:
-            status = refusal.status if refusal.status < 500 else _NOT_READY
-            raise HttpError(str(refusal), status) from None
+        except HttpError as error:
+            status = error.status if error.status < 500 else _NOT_READY
+            raise HttpError(str(error), status) from None
         return messages.ModelReady(name=name, ready=True)
 
     async def model_metadata(self, request: Request) -> messages.ModelMetadata:
@@ -74,8 +74,8 @@ class _Endpoints:
         """Every version in the folder, with the reason if its file did not load."""
         try:
             async with asyncio.timeout(self._settings.timeout):
-                with closing(Claim(self._allowance)) as claim:
-                    body = await self._bodies.read(request, claim)
+                with closing(Reservation(self._budget)) as reservation:
+                    body = await self._bodies.read(request, reservation)
         except TimeoutError:
             raise HttpError("the body did not arrive in time", HTTPStatus.REQUEST_TIMEOUT) from None
         only_ready = messages.parse(messages.IndexRequest, body or b"{}").ready
@@ -94,8 +94,8 @@ def create_app(
     repository: Repository,
     settings: Settings,
     metrics: Metrics,
-    parsers: Parsers,
-    allowance: Allowance,
+    parsers: ParserPool,
+    budget: MemoryBudget,
 ) -> FastAPI:
     app = FastAPI(
         title="Tenure",
@@ -106,11 +106,11 @@ def create_app(
         responses={"default": {"model": messages.Error, "description": "A refusal."}},
         exception_handlers={HttpError: _refused, MemoryError: _refused, HTTPException: _unrouted},
     )
-    endpoints = _Endpoints(repository, settings, metrics, allowance)
+    endpoints = _Endpoints(repository, settings, metrics, budget)
     _add_for_models(  # first, since routes are tried in order
         app.post,
         "/infer",
-        Inference(repository, settings, metrics, parsers, allowance).infer,
+        Inference(repository, settings, metrics, parsers, budget).infer,
         _body(messages.InferenceRequest, required=True),
         [_parameter(JSON_LENGTH, "header", "integer")],
         responses={200: {"model": messages.InferenceResponse, "content": _BINARY}},

@@ -13,16 +13,16 @@ from tenure.serve.http_errors import HttpError
 
 # Probes and browsers send no token, and none of these tells anything of the models.
 _OPEN = frozenset({"/v2/health/live", "/v2/health/ready", "/docs", "/openapi.json"})
-_ADVICE: dict[int, dict[str, str]] = {
+_HEADERS_BY_STATUS: dict[int, dict[str, str]] = {
     HTTPStatus.UNAUTHORIZED: {"WWW-Authenticate": "Bearer"},
     HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
 }
 
 
-def refuse(refusal: HttpError, headers: Mapping[str, str] | None = None) -> Response:
-    body = json.dumps({"error": str(refusal)})
+def refuse(error: HttpError, headers: Mapping[str, str] | None = None) -> Response:
+    body = json.dumps({"error": str(error)})
     return Response(
-        body, refusal.status, headers or _ADVICE.get(refusal.status), "application/json"
+        body, error.status, headers or _HEADERS_BY_STATUS.get(error.status), "application/json"
     )
 
 

@@ -1,21 +1,12 @@
 """Joins the feeds of several requests along the model's batch axes, and parts the results."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
+from tenure import BatchAxes
 from tenure.serve.tensors import Array
-
-
-class BatchAxes(Protocol):
-    """What a session's `batch_axes` is, if it is not None."""
-
-    @property
-    def inputs(self) -> Mapping[str, int]: ...
-
-    @property
-    def outputs(self) -> Mapping[str, int]: ...
 
 
 class Fit(NamedTuple):

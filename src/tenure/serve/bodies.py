@@ -6,22 +6,22 @@ from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
 
-from tenure.serve.allowance import Claim
 from tenure.serve.http_errors import HUNG_UP, HttpError, quote
+from tenure.serve.memory_budget import Reservation
 
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
-_ARRIVING_BYTES = 1 << 30
+_MAX_ARRIVING_BYTES = 1 << 30
 _MAX_STEP_BYTES = 256 << 10  # that are inflated before other requests get their turn
 
 
-class Bodies:
+class BodyReader:
     """Each is at most `limit` bytes, and all that are still arriving share a bound too."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._room = max(_ARRIVING_BYTES, 4 * limit)
+        self._room = max(_MAX_ARRIVING_BYTES, 4 * limit)
 
-    async def read(self, request: Request, claim: Claim) -> bytearray:
+    async def read(self, request: Request, reservation: Reservation) -> bytearray:
         headers = request.headers
         encoding = headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
@@ -31,17 +31,17 @@ class Bodies:
             )
         # The parser has checked the digits, but there may be more leading zeros than `int` takes.
         _check(int(headers.get("content-length", "").lstrip("0") or 0), self._limit)
-        body = await self._receive(request, claim)
-        return body if encoding == "identity" else await self._inflate(body, encoding, claim)
+        body = await self._receive(request, reservation)
+        return body if encoding == "identity" else await self._inflate(body, encoding, reservation)
 
-    async def _receive(self, request: Request, claim: Claim) -> bytearray:
+    async def _receive(self, request: Request, reservation: Reservation) -> bytearray:
         body = bytearray()
         try:
             async for chunk in request.stream():
                 if len(chunk) > self._room:
                     cause = "too many large bodies are arriving at once"
                     raise HttpError(cause, HTTPStatus.TOO_MANY_REQUESTS)
-                self._extend(body, chunk, claim)
+                self._extend(body, chunk, reservation)
                 self._room -= len(chunk)
             return body
         except ClientDisconnect:
@@ -49,13 +49,15 @@ class Bodies:
         finally:
             self._room += len(body)
 
-    async def _inflate(self, packed: bytearray, encoding: str, claim: Claim) -> bytearray:
+    async def _inflate(
+        self, packed: bytearray, encoding: str, reservation: Reservation
+    ) -> bytearray:
         body, inflater = bytearray(), zlib.decompressobj(_ZLIB_OR_GZIP)
         try:
             for start in range(0, len(packed), _MAX_STEP_BYTES):
                 rest: bytes | bytearray = packed[start : start + _MAX_STEP_BYTES]
                 while rest and not inflater.unused_data:
-                    self._extend(body, inflater.decompress(rest, _MAX_STEP_BYTES), claim)
+                    self._extend(body, inflater.decompress(rest, _MAX_STEP_BYTES), reservation)
                     rest = inflater.unconsumed_tail
                     await asyncio.sleep(0)
         except zlib.error as error:
@@ -64,9 +66,9 @@ class Bodies:
             raise HttpError(f"the body is not one whole {encoding} stream")
         return body
 
-    def _extend(self, body: bytearray, chunk: bytes, claim: Claim) -> None:
+    def _extend(self, body: bytearray, chunk: bytes, reservation: Reservation) -> None:
         _check(len(body) + len(chunk), self._limit)
-        claim.add(len(chunk))
+        reservation.add(len(chunk))
         body += chunk
 
 

@@ -28,10 +28,10 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._unanswered: list[RequestResponseCycle] = []
-        self._patience = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+        self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._patience.cancel()
+        self._idle_timer.cancel()
         self._abandon()
         super().connection_lost(exc)
 
@@ -95,9 +95,9 @@ class Connection(HttpToolsProtocol):
         del self._unanswered[0]
         self._stalled_s = 0.0
         super().on_response_complete()
-        self._patience.cancel()
+        self._idle_timer.cancel()
         if not self.transport.is_closing():
-            self._patience = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
+            self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
 
     def _decline_upgrade(self) -> bytes:
         """The latest head without its `Upgrade`, which a server may ignore (RFC 9110, 7.8).
@@ -125,12 +125,12 @@ class Connection(HttpToolsProtocol):
         if not self._unanswered:
             self.transport.close()
 
-    def _refuse(self, refusal: HttpError) -> None:
+    def _refuse(self, error: HttpError) -> None:
         """Close the connection, with the reason unless that would land inside another answer."""
         if not self.transport.is_closing() and not any(
             cycle.response_started for cycle in self._unanswered
         ):
-            status, response = HTTPStatus(refusal.status), refuse(refusal, {"Connection": "close"})
+            status, response = HTTPStatus(error.status), refuse(error, {"Connection": "close"})
             line = f"HTTP/1.1 {status} {status.phrase}".encode()
             fields = map(b": ".join, response.raw_headers)
             self.transport.write(b"\r\n".join([line, *fields, b"", response.body]))

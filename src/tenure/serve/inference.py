@@ -7,15 +7,15 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from tenure.serve.allowance import Allowance, Claim
-from tenure.serve.answers import Answer, write_answer
 from tenure.serve.auth import refuse
-from tenure.serve.bodies import Bodies
-from tenure.serve.calls import JSON_LENGTH, Call, read_call, text_bytes
+from tenure.serve.bodies import BodyReader
 from tenure.serve.http_errors import HUNG_UP, HttpError
+from tenure.serve.memory_budget import MemoryBudget, Reservation
 from tenure.serve.metrics import Metrics
-from tenure.serve.parsers import Parsers
-from tenure.serve.repository import Loaded, Repository
+from tenure.serve.parsers import ParserPool
+from tenure.serve.repository import Repository, ServedModel
+from tenure.serve.request_parsing import JSON_LENGTH, ParsedRequest, parse_request, text_bytes
+from tenure.serve.responses import TensorResponse, build_response
 from tenure.serve.scheduler import InferenceJob, Scheduler
 from tenure.serve.settings import Settings
 from tenure.serve.tensors import Array
@@ -27,20 +27,20 @@ class Inference:
         repository: Repository,
         settings: Settings,
         metrics: Metrics,
-        parsers: Parsers,
-        allowance: Allowance,
+        parsers: ParserPool,
+        budget: MemoryBudget,
     ) -> None:
         self._repository, self._settings, self._metrics = repository, settings, metrics
-        self._bodies, self._parsers, self._allowance = Bodies(settings.max_body), parsers, allowance
+        self._bodies, self._parsers, self._budget = BodyReader(settings.max_body), parsers, budget
 
     async def infer(self, request: Request) -> Response:
         """Run a model. Tensors are JSON, or binary data after the JSON."""
         name, clock = request.path_params["name"], asyncio.get_running_loop().time
         begun, label = clock(), name if name in self._repository.slots else ""
-        claim = Claim(self._allowance)
+        reservation = Reservation(self._budget)
         try:
             async with asyncio.timeout(self._settings.timeout) as deadline:
-                response: Response = await self._answer(request, claim, begun, deadline)
+                response: Response = await self._answer(request, reservation, begun, deadline)
             self._metrics.seconds.labels(label).observe(clock() - begun)
         except TimeoutError:
             allowed = (deadline.when() or begun) - begun
@@ -50,16 +50,16 @@ class Inference:
             response = refuse(HttpError("the server is stopping", HTTPStatus.SERVICE_UNAVAILABLE))
         except Exception as error:
             response = refuse(HttpError.of(error))
-        if not isinstance(response, Answer):
-            claim.close()
+        if not isinstance(response, TensorResponse):
+            reservation.close()
         self._metrics.requests.labels(label, response.status_code).inc()
         return response
 
     async def _answer(
-        self, request: Request, claim: Claim, begun: float, deadline: asyncio.Timeout
-    ) -> Answer:
+        self, request: Request, reservation: Reservation, begun: float, deadline: asyncio.Timeout
+    ) -> TensorResponse:
         self._repository.find(**request.path_params).scheduler.check_room()
-        loaded, call = await self._read(request, claim)
+        loaded, call = await self._read(request, reservation)
         # Nothing is awaited from here until it is in the queue, so no reload comes between.
         if call.timeout and call.timeout < self._settings.timeout:
             deadline.reschedule(begun + call.timeout)
@@ -68,17 +68,19 @@ class Inference:
         )
         shapes = {port: feed.shape for port, feed in call.feeds.items()}
         self._repository.shapes[loaded.key.name] = shapes
-        return await write_answer(call, loaded.key, results, claim)
+        return await build_response(call, loaded.key, results, reservation)
 
-    async def _read(self, request: Request, claim: Claim) -> tuple[Loaded, Call]:
+    async def _read(
+        self, request: Request, reservation: Reservation
+    ) -> tuple[ServedModel, ParsedRequest]:
         """The request's call, and the load of the model that is serving when this returns."""
-        body = await self._bodies.read(request, claim)
+        body = await self._bodies.read(request, reservation)
         loaded, call = self._repository.find(**request.path_params), None
         while call is None or call.signature != loaded.signature:  # a reload may have changed it
             given = body, request.headers.get(JSON_LENGTH), loaded.signature
-            call = await self._parsers.parse(text_bytes(*given), read_call, *given)
+            call = await self._parsers.parse(text_bytes(*given), parse_request, *given)
             loaded = self._repository.find(**request.path_params)
-        claim.add(max(0, sum(feed.nbytes for feed in call.feeds.values()) - len(body)))
+        reservation.add(max(0, sum(feed.nbytes for feed in call.feeds.values()) - len(body)))
         return loaded, call
 
 

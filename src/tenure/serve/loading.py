@@ -30,23 +30,23 @@ class LoadRequest(NamedTuple):
 
 
 def load(
-    order: LoadRequest, cluster: tenure.Cluster | None = None, split: Split | None = None
+    request: LoadRequest, cluster: tenure.Cluster | None = None, split: Split | None = None
 ) -> tuple[tenure.InferenceSession, Signature]:
     options = tenure.SessionOptions()
-    options.intra_op_num_threads = order.threads
-    providers = [(name, dict(settings)) for name, settings in order.providers] or None
+    options.intra_op_num_threads = request.threads
+    providers = [(name, dict(settings)) for name, settings in request.providers] or None
     session = tenure.InferenceSession(
-        order.path,
+        request.path,
         options,
         providers,
         context=cluster,
         split=split,
-        memory_limit=order.memory_limit,
+        memory_limit=request.memory_limit,
         enable_fallback=False,
     )
     try:
         signature = Signature.of(session)
-        _warm_up(session, signature, order.shapes)
+        _warm_up(session, signature, request.shapes)
     except BaseException:
         session.close(cancel=True)
         raise

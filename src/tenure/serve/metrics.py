@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from tenure.serve.layout import Key
+from tenure.serve.model_files import ModelKey
 
 _SECONDS = [step * 10.0**power for power in range(-3, 2) for step in (1, 2.5, 5)]
 
@@ -36,12 +36,12 @@ class Metrics:
             "tenure_loads", "Loads of a model's file.", ["model", "outcome"], registry=registry
         )
 
-    def show_queues(self, lengths: Callable[[], Mapping[Key, int]]) -> None:
+    def show_queues(self, lengths: Callable[[], Mapping[ModelKey, int]]) -> None:
         self.registry.register(_Queues(lengths))
 
 
 class _Queues(Collector):
-    def __init__(self, lengths: Callable[[], Mapping[Key, int]]) -> None:
+    def __init__(self, lengths: Callable[[], Mapping[ModelKey, int]]) -> None:
         self._lengths = lengths
 
     def collect(self) -> Iterable[Metric]:

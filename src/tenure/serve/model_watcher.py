@@ -14,10 +14,10 @@ import watchfiles
 import tenure
 from tenure.serve import loading
 from tenure.serve.http_errors import explain, without_paths
-from tenure.serve.layout import Files, Key, RepositoryLayout
 from tenure.serve.metrics import Metrics
+from tenure.serve.model_files import Files, ModelKey, RepositoryLayout
 from tenure.serve.precompiler import Precompiler
-from tenure.serve.repository import Loaded, Repository
+from tenure.serve.repository import Repository, ServedModel
 from tenure.serve.scheduler import Scheduler
 from tenure.serve.settings import Settings
 
@@ -43,11 +43,11 @@ class ModelWatcher:
         self._layout, self._repository = layout, repository
         self._settings, self._metrics = settings, metrics
         self._precompiler = Precompiler()
-        self._missing_since: dict[Key, float] = {}
+        self._missing_since: dict[ModelKey, float] = {}
         self._retiring: list[Scheduler] = []
         self._stopping = asyncio.Event()
         self._is_first_pass = True
-        self._thread = ThreadPoolExecutor(1, "tenure-keeper")
+        self._thread = ThreadPoolExecutor(1, "tenure-watcher")
         try:  # this starts it, so that no later shortage of threads can end the keeper
             scanned = self._thread.submit(layout.scan)
         except RuntimeError as error:
@@ -62,7 +62,7 @@ class ModelWatcher:
         await self._reconcile()
         self._is_first_pass = False
         gc.freeze()  # or every full collection would walk all that has been imported
-        async for _ in self._alarms():
+        async for _ in self._wakeups():
             await self._reconcile()
             await self._free_retired()
             self._precompiler.close_if_idle()
@@ -77,13 +77,13 @@ class ModelWatcher:
         for loaded in self._repository.serving():
             self._retire(loaded)
         for scheduler in self._retiring:
-            await self._aside(scheduler.close)
+            await self._in_thread(scheduler.close)
         self._thread.shutdown()
 
-    def _aside(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+    def _in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.wrap_future(self._thread.submit(work, *arguments))
 
-    async def _alarms(self) -> AsyncIterator[None]:
+    async def _wakeups(self) -> AsyncIterator[None]:
         yield
         try:
             async for _ in watchfiles.awatch(
@@ -118,34 +118,34 @@ class ModelWatcher:
         self._drop_missing(await self._scan() if changed else found)
         repository.update_readiness()  # what held it back may have gone
 
-    async def _scan(self) -> dict[Key, Files] | None:
+    async def _scan(self) -> dict[ModelKey, Files] | None:
         # A folder that cannot be read for now says nothing about its models.
         with suppress(OSError, MemoryError):
-            return await self._aside(self._layout.scan)
+            return await self._in_thread(self._layout.scan)
         return None
 
-    async def _load(self, key: Key, files: Files) -> None:
+    async def _load(self, key: ModelKey, files: Files) -> None:
         """Whatever comes of files that changed meanwhile is dropped. The next pass sees to them."""
 
         async def still_wanted() -> bool:
-            is_settled = await self._aside(self._layout.is_settled, files)
+            is_settled = await self._in_thread(self._layout.is_settled, files)
             return is_settled and not self._stopping.is_set()
 
         begun, loaded, problem = time.monotonic(), None, ""
         shapes = self._repository.shapes.get(key.name, {})
         settings = self._settings
-        order = loading.LoadRequest(
+        request = loading.LoadRequest(
             files.model, settings.threads or 0, settings.providers, settings.memory_limit, shapes
         )
         try:
             if not await still_wanted():
                 return
-            files = await self._aside(self._layout.with_data, files.model)
+            files = await self._in_thread(self._layout.with_data, files.model)
             if not self._is_first_pass and await still_wanted():
-                await self._aside(self._rehearse, order)
+                await self._in_thread(self._precompile, request)
             if not await still_wanted():
                 return
-            loaded = await self._aside(self._open, key, order)
+            loaded = await self._in_thread(self._open, key, request)
         except Exception as error:
             problem = explain(error)
         if not await still_wanted():
@@ -162,15 +162,15 @@ class ModelWatcher:
             outcome = "serves on from its earlier file" if slot.loaded else "is unavailable"
             _log.warning("%r version %d %s: %s", *key, outcome, problem)
 
-    def _rehearse(self, order: loading.LoadRequest) -> None:
+    def _precompile(self, request: loading.LoadRequest) -> None:
         """The cache is the only way to hand a plan over, and it holds none of a cluster's."""
         if not self._cluster and (cache := tenure.cache_info()) and cache.in_use:
-            self._precompiler.compile(order)
+            self._precompiler.compile(request)
 
-    def _open(self, key: Key, order: loading.LoadRequest) -> Loaded:
+    def _open(self, key: ModelKey, request: loading.LoadRequest) -> ServedModel:
         settings, cluster = self._settings, self._cluster
         concurrency = settings.concurrency or max(2, tenure.usable_cores(), 2 * settings.workers)
-        session, signature = loading.load(order, cluster, settings.split if cluster else None)
+        session, signature = loading.load(request, cluster, settings.split if cluster else None)
         try:
             if settings.max_batch > 1 and session.batch_axes is None:
                 _log.info("%r version %d is not batched: its rows may depend on each other", *key)
@@ -184,9 +184,9 @@ class ModelWatcher:
         except BaseException:
             session.close()
             raise
-        return Loaded(key, signature, scheduler)
+        return ServedModel(key, signature, scheduler)
 
-    def _drop_missing(self, found: dict[Key, Files] | None) -> None:
+    def _drop_missing(self, found: dict[ModelKey, Files] | None) -> None:
         if found is None:
             return
         now, slots = time.monotonic(), self._repository.by_key()
@@ -201,7 +201,7 @@ class ModelWatcher:
                 _log.info("%r version %d is gone", *key)
         self._missing_since = since
 
-    def _retire(self, loaded: Loaded | None) -> None:
+    def _retire(self, loaded: ServedModel | None) -> None:
         if loaded:
             self._retiring.append(loaded.scheduler)
 
@@ -209,4 +209,4 @@ class ModelWatcher:
         """Those whose last request has ended."""
         for scheduler in [scheduler for scheduler in self._retiring if scheduler.is_idle]:
             self._retiring.remove(scheduler)
-            await self._aside(scheduler.close)
+            await self._in_thread(scheduler.close)

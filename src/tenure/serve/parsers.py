@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
 from queue import LifoQueue
 from typing import TypeVar
 
-from tenure.serve.child import Child
+from tenure.core.system.children import ChildEnded, FunctionProcess
+from tenure.serve.http_errors import HttpError
 
 MAX_INLINE_BYTES = 512 << 10  # of text, which takes about 10 ms to parse
 
@@ -16,14 +18,14 @@ _BYTES_PER_TEXT_BYTE = 16  # of Python's objects, for JSON of short numbers
 T = TypeVar("T")
 
 
-class Parsers:
+class ParserPool:
     """A pool of processes, each started when first needed. Threads would share the GIL."""
 
     def __init__(self, memory: int, max_body: int) -> None:
         """There are no more than can parse the largest bodies in `memory` bytes, but always one."""
         count = min(max(1, memory // (_BYTES_PER_TEXT_BYTE * max_body)), _MAX_PROCESSES)
-        self._children = [Child("parsing the request") for _ in range(count)]
-        self._idle: LifoQueue[Child] = LifoQueue()
+        self._children = [FunctionProcess() for _ in range(count)]
+        self._idle: LifoQueue[FunctionProcess] = LifoQueue()
         for child in self._children:
             self._idle.put(child)
         self._threads = ThreadPoolExecutor(count, "tenure-parser")
@@ -46,5 +48,8 @@ class Parsers:
         child = self._idle.get()
         try:
             return child.call(function, *arguments)
+        except ChildEnded as end:
+            cause = f"the process that was parsing the request ended with status {end.status}"
+            raise HttpError(cause, HTTPStatus.SERVICE_UNAVAILABLE) from None
         finally:
             self._idle.put(child)

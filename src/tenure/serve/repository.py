@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 
 from tenure.serve.http_errors import HttpError, quote
-from tenure.serve.layout import Files, Key, is_name
 from tenure.serve.loading import Shapes
 from tenure.serve.messages import IndexEntry
+from tenure.serve.model_files import Files, ModelKey, is_name
 from tenure.serve.scheduler import Scheduler
 from tenure.serve.signature import Signature
 
 
 @dataclass(frozen=True)
-class Loaded:
+class ServedModel:
     """One load of one file. A request that has joined its queue stays with it to the end."""
 
-    key: Key
+    key: ModelKey
     signature: Signature
     scheduler: Scheduler
 
@@ -24,7 +24,7 @@ class Loaded:
 class Slot:
     """One version's place in the folder."""
 
-    loaded: Loaded | None = None
+    loaded: ServedModel | None = None
     tried: Files | None = None  # as they were at the latest load, good or bad
     problem: str = ""  # of that load
 
@@ -35,7 +35,7 @@ class Repository:
     shapes: dict[str, Shapes] = field(default_factory=dict)  # of each model's latest request
     is_ready: bool = False
 
-    def find(self, name: str, version: str | None = None) -> Loaded:
+    def find(self, name: str, version: str | None = None) -> ServedModel:
         """Without a version, the highest that is serving."""
         if not is_name(name):
             raise HttpError(f"{quote(name)} is no model's name: it has path or control characters")
@@ -53,14 +53,14 @@ class Repository:
         cause = wanted[0].problem or "it is loading"
         raise HttpError(f"model {name!r} is not ready: {cause}", HTTPStatus.SERVICE_UNAVAILABLE)
 
-    def by_key(self) -> dict[Key, Slot]:
+    def by_key(self) -> dict[ModelKey, Slot]:
         return {
-            Key(name, version): slots[version]
+            ModelKey(name, version): slots[version]
             for name, slots in sorted(self.slots.items())
             for version in sorted(slots)
         }
 
-    def serving(self) -> list[Loaded]:
+    def serving(self) -> list[ServedModel]:
         return [slot.loaded for slot in self.by_key().values() if slot.loaded]
 
     def update_readiness(self) -> None:
@@ -78,10 +78,10 @@ class Repository:
             for key, slot in self.by_key().items()
         ]
 
-    def slot(self, key: Key) -> Slot:
+    def slot(self, key: ModelKey) -> Slot:
         return self.slots.setdefault(key.name, {}).setdefault(key.version, Slot())
 
-    def remove(self, key: Key) -> None:
+    def remove(self, key: ModelKey) -> None:
         del self.slots[key.name][key.version]
         if not self.slots[key.name]:
             del self.slots[key.name]

@@ -3,8 +3,6 @@
 import asyncio
 import logging
 import math
-import signal
-import socket
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -12,17 +10,19 @@ import uvicorn
 import uvloop
 
 import tenure
-from tenure.serve.allowance import Allowance
+from tenure.core.system.console import on_stop_signal
+from tenure.core.system.sockets import Socket, listen_tcp
 from tenure.serve.app import create_app
 from tenure.serve.auth import AuthMiddleware
 from tenure.serve.connection import PIECE_BYTES, Connection
-from tenure.serve.layout import RepositoryLayout
+from tenure.serve.maintenance import drop_slow_clients, trim_heap
+from tenure.serve.memory_budget import MemoryBudget
 from tenure.serve.metrics import Metrics
+from tenure.serve.model_files import RepositoryLayout
 from tenure.serve.model_watcher import ModelWatcher
-from tenure.serve.parsers import Parsers
+from tenure.serve.parsers import ParserPool
 from tenure.serve.repository import Repository
 from tenure.serve.settings import Settings
-from tenure.serve.upkeep import drop_slow_clients, trim_heap
 
 _log = logging.getLogger("tenure.serve")
 _KEEP_ALIVE_S = 75  # longer than load balancers', so that it is they who close an idle connection
@@ -34,14 +34,12 @@ def serve(root: Path, settings: Settings) -> None:
         uvloop.run(_run(root, settings, listener, cluster))
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    family, prefix = (socket.AF_INET6, f"[{host}]") if ":" in host else (socket.AF_INET, host)
-    try:
-        listener = socket.create_server((host, port), family=family)
+def _listen(host: str, port: int) -> Socket:
+    prefix = f"[{host}]" if ":" in host else host
+    try:  # without a limit, the system would buffer megabytes and hide a slow reader's progress
+        listener = listen_tcp(host, port, max_unsent_bytes=PIECE_BYTES)
     except OSError as error:
         raise OSError(f"cannot listen on {prefix}:{port}: {error.strerror}") from None
-    # Or the kernel would buffer megabytes for each client, and hide a slow reader's progress.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, PIECE_BYTES)
     _log.info("listening on http://%s:%d", prefix, listener.getsockname()[1])
     return listener
 
@@ -55,18 +53,17 @@ def _cluster(settings: Settings) -> AbstractContextManager[tenure.Cluster | None
 
 
 async def _run(
-    root: Path, settings: Settings, listener: socket.socket, cluster: tenure.Cluster | None
+    root: Path, settings: Settings, listener: Socket, cluster: tenure.Cluster | None
 ) -> None:
     repository, metrics = Repository(), Metrics()
     metrics.show_queues(lambda: {m.key: m.scheduler.waiting for m in repository.serving()})
     watcher = ModelWatcher(RepositoryLayout(root), repository, settings, metrics, cluster)
-    allowance = Allowance(tenure.usable_memory() // 4)
-    parsers = Parsers(allowance.capacity, settings.max_body)
+    budget = MemoryBudget(tenure.usable_memory() // 4)
+    parsers = ParserPool(budget.capacity, settings.max_body)
+    app = create_app(repository, settings, metrics, parsers, budget)
     server = uvicorn.Server(
         uvicorn.Config(
-            AuthMiddleware(
-                create_app(repository, settings, metrics, parsers, allowance), settings.token
-            ),
+            AuthMiddleware(app, settings.token),
             http=Connection,
             ws="none",
             lifespan="off",
@@ -79,23 +76,22 @@ async def _run(
         )
     )
     # uvicorn raises the signal again once it has drained, which would end the process there.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, server.handle_exit)
-    keeping = asyncio.create_task(watcher.run())
+    on_stop_signal(server.handle_exit)
+    watching = asyncio.create_task(watcher.run())
     # If it fails, stop: a server that no longer follows its folder would do so unnoticed.
-    keeping.add_done_callback(lambda _: setattr(server, "should_exit", True))
-    upkeep = [
-        asyncio.create_task(drop_slow_clients(server, allowance, settings.timeout)),
-        asyncio.create_task(trim_heap(allowance)),
+    watching.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    maintenance = [
+        asyncio.create_task(drop_slow_clients(server, budget, settings.timeout)),
+        asyncio.create_task(trim_heap(budget)),
     ]
     try:
         await server.serve([listener])
     finally:
-        for task in (*upkeep, *server.server_state.tasks):  # a second Ctrl-C leaves requests
+        for task in (*maintenance, *server.server_state.tasks):  # a second Ctrl-C leaves requests
             task.cancel()
         parsers.close()
         watcher.stop()
-        await asyncio.wait([keeping])
+        await asyncio.wait([watching])
         await watcher.close()
-    keeping.result()
+    watching.result()
     _log.info("stopped")

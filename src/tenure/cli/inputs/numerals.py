@@ -17,11 +17,11 @@ _WORDS: dict[str, Number | None] = {
     "true": True,
     "false": False,
 }
-_GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_GROUP_SEPARATORS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 
 
-def _spelling(mark: str, thousands: str) -> Callable[[str], Number | None]:
-    point, between = re.escape(mark), thousands + _GAPS
+def _parser(mark: str, thousands: str) -> Callable[[str], Number | None]:
+    point, between = re.escape(mark), thousands + _GROUP_SEPARATORS
     grouped = rf"[1-9]\d{{0,2}}([{between}])\d{{3}}(?:\1\d{{3}})*(?:{point}\d*)?"
     plain = rf"(?:\d+(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?"
     form = re.compile(rf"[-+\N{{MINUS SIGN}}]?(?:{plain}|{grouped})")
@@ -35,7 +35,7 @@ def _spelling(mark: str, thousands: str) -> Callable[[str], Number | None]:
     return read
 
 
-_SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
+_PARSERS = {".": _parser(".", ","), ",": _parser(",", ".")}
 
 
 def is_word(text: str) -> bool:
@@ -49,7 +49,7 @@ def number_reader(
     """A reader of one file's cells. 1,234 means what the file's other numbers show it to mean."""
 
     def readings(text: str) -> dict[str, Number]:
-        return {m: n for m in decimal or _SPELLINGS if (n := _SPELLINGS[m](text)) is not None}
+        return {m: n for m in decimal or _PARSERS if (n := _PARSERS[m](text)) is not None}
 
     @cache
     def marks_shown() -> set[str]:  # by the numbers that can be read in one way only

@@ -7,7 +7,7 @@ from tenure.serve.http_errors import HttpError
 _MIN_TIGHT_BYTES = 128 << 20
 
 
-class Allowance:
+class MemoryBudget:
     """A count of bytes in use, against a capacity. Only the event loop touches it."""
 
     def __init__(self, capacity: int) -> None:
@@ -25,27 +25,27 @@ class Allowance:
         return peak
 
 
-class Claim:
+class Reservation:
     """One request's part of the allowance."""
 
-    def __init__(self, allowance: Allowance) -> None:
-        self._allowance = allowance
+    def __init__(self, budget: MemoryBudget) -> None:
+        self._budget = budget
         self._nbytes = 0
 
     def add(self, nbytes: int) -> None:
-        allowance = self._allowance
-        if allowance.used + nbytes > allowance.capacity:
-            bound = f"the {allowance.capacity:,} bytes that this server has for bodies and answers"
-            if self._nbytes + nbytes > allowance.capacity:
+        budget = self._budget
+        if budget.used + nbytes > budget.capacity:
+            bound = f"the {budget.capacity:,} bytes that this server has for bodies and answers"
+            if self._nbytes + nbytes > budget.capacity:
                 cause = f"the request needs more than {bound}"
                 raise HttpError(cause, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
             raise HttpError(
                 f"other requests hold too much of {bound}", HTTPStatus.TOO_MANY_REQUESTS
             )
         self._nbytes += nbytes
-        allowance.used += nbytes
-        allowance.peak = max(allowance.peak, allowance.used)
+        budget.used += nbytes
+        budget.peak = max(budget.peak, budget.used)
 
     def close(self) -> None:
-        self._allowance.used -= self._nbytes
+        self._budget.used -= self._nbytes
         self._nbytes = 0

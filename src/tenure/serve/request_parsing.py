@@ -14,7 +14,7 @@ _NO_PARAMETERS = messages.RequestParameters()
 
 
 @dataclass(frozen=True)
-class Call:
+class ParsedRequest:
     signature: Signature
     id: str | None
     feeds: dict[str, Array]
@@ -28,14 +28,14 @@ def text_bytes(body: bytearray, json_length: str | None, signature: Signature) -
     return len(body) if has_strings else _json_length(json_length, len(body))
 
 
-def read_call(body: bytearray, json_length: str | None, signature: Signature) -> Call:
+def parse_request(body: bytearray, json_length: str | None, signature: Signature) -> ParsedRequest:
     """Shapes and missing inputs are left to the session, which knows more of them."""
     split = _json_length(json_length, len(body))
     request = messages.parse(messages.InferenceRequest, body[:split])
     parameters = request.parameters or _NO_PARAMETERS
     feeds = _feeds(request.inputs, memoryview(body)[split:], signature)
     outputs = _outputs(request.outputs or (), parameters.binary_data_output, signature)
-    return Call(signature, request.id, feeds, outputs, parameters.timeout / 1e6 or None)
+    return ParsedRequest(signature, request.id, feeds, outputs, parameters.timeout / 1e6 or None)
 
 
 def _json_length(header: str | None, most: int) -> int:

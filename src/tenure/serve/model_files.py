@@ -1,28 +1,25 @@
 """Which models a folder holds, and whether their files have changed."""
 
-import errno
-import fcntl
-import os
 import re
-import signal
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import tenure
+from tenure.core.system.file_leases import is_open_for_writing
 
 _VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
 _MAX_WRITING_PAUSE_S = 10.0  # after which a file that is still open for writing counts as finished
 
 
-class Key(NamedTuple):
+class ModelKey(NamedTuple):
     name: str
     version: int
 
 
-class Mark(NamedTuple):
+class FileState(NamedTuple):
     """The state of one file."""
 
     path: Path
@@ -32,14 +29,14 @@ class Mark(NamedTuple):
     changed_ns: int
 
 
-Stamp: TypeAlias = frozenset[Mark]
+Snapshot: TypeAlias = frozenset[FileState]
 
 
 class Files(NamedTuple):
     """A model's file, and the state of it and of its external data."""
 
     model: Path
-    stamp: Stamp
+    snapshot: Snapshot
 
 
 def is_name(name: str) -> bool:
@@ -55,13 +52,13 @@ class RepositoryLayout:
         self._root = root
         self._data: dict[Path, list[Path]] = {}  # the files that each model was last seen to name
 
-    def scan(self) -> dict[Key, Files]:
+    def scan(self) -> dict[ModelKey, Files]:
         """Raises OSError if the folder itself cannot be listed."""
         entries = [*self.folder.iterdir()]
         found = {}
         for model in filter(_is_onnx, entries) if self.is_folder else [self._root]:
             with suppress(OSError):
-                found.update({Key(model.stem, 1): model} if model.is_file() else {})
+                found.update({ModelKey(model.stem, 1): model} if model.is_file() else {})
         for entry in entries if self.is_folder else ():
             with suppress(OSError):  # it is no folder, or has just gone
                 found.update(_versions(entry))
@@ -70,54 +67,43 @@ class RepositoryLayout:
 
     def with_data(self, model: Path) -> Files:
         """The model's files, with the external data that it names now. Scans then watch those."""
-        stamp = _stamp([model])
+        snapshot = _snapshot([model])
         with suppress(tenure.errors.Error):  # which its load explains
             self._data[model] = [model.parent / name for name in tenure.data_files(model)]
-        return Files(model, stamp | _stamp(self._data.get(model, ())))
+        return Files(model, snapshot | _snapshot(self._data.get(model, ())))
 
     def is_settled(self, files: Files) -> bool:
         """Whether the files are still as they were, and nobody is in the middle of writing one."""
-        return files == self._files(files.model) and not any(map(_is_being_written, files.stamp))
+        return files == self._files(files.model) and not any(map(_is_being_written, files.snapshot))
 
     def _files(self, model: Path) -> Files:
-        return Files(model, _stamp([model, *self._data.get(model, ())]))
+        return Files(model, _snapshot([model, *self._data.get(model, ())]))
 
 
 def _is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx"
 
 
-def _versions(folder: Path) -> Iterator[tuple[Key, Path]]:
+def _versions(folder: Path) -> Iterator[tuple[ModelKey, Path]]:
     for version in folder.iterdir():
         if _VERSION.fullmatch(version.name) and (model := version / "model.onnx").is_file():
-            yield Key(folder.name, int(version.name)), model
+            yield ModelKey(folder.name, int(version.name)), model
 
 
-def _is_being_written(mark: Mark) -> bool:
-    """Whether the file has changed lately and is still open for writing, so it may have holes.
-
-    Linux refuses a read lease on such a file. It tells only the file's owner and root.
-    """
-    if not 0 <= time.time() - mark.changed_ns / 1e9 < _MAX_WRITING_PAUSE_S:
-        return False
-    try:
-        with ExitStack() as stack:
-            file = os.open(mark.path, os.O_RDONLY | os.O_NONBLOCK)
-            stack.callback(os.close, file)
-            # A writer that comes during the lease sends a signal, and the usual one is fatal.
-            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except OSError as error:
-        return error.errno == errno.EAGAIN
-    return False
+def _is_being_written(state: FileState) -> bool:
+    """Whether the file has changed lately and is still open for writing, so it may have holes."""
+    age_s = time.time() - state.changed_ns / 1e9
+    return 0 <= age_s < _MAX_WRITING_PAUSE_S and is_open_for_writing(state.path)
 
 
-def _stamp(paths: Iterable[Path]) -> Stamp:
-    marks = set()
+def _snapshot(paths: Iterable[Path]) -> Snapshot:
+    states = set()
     for path in paths:
         with suppress(OSError, ValueError):  # a model may name any text as a file
             status = path.stat()
-            marks.add(
-                Mark(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+            states.add(
+                FileState(
+                    path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                )
             )
-    return frozenset(marks)
+    return frozenset(states)

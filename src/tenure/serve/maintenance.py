@@ -1,13 +1,12 @@
 """Periodic work that keeps the server's memory bounded, whatever its clients do."""
 
 import asyncio
-import ctypes
-from contextlib import suppress
 
 import uvicorn
 
-from tenure.serve.allowance import Allowance
+from tenure.core.system.memory import return_heap
 from tenure.serve.connection import Connection
+from tenure.serve.memory_budget import MemoryBudget
 
 _MAX_STALL_S = 30.0  # for which a client may make no progress with a body or an answer
 _MAX_URGENT_STALL_S = 3.0  # the same, while the server is stopping or short of memory
@@ -16,25 +15,24 @@ _TRIM_S = 1.0
 _MIN_TRIMMED_BYTES = 16 << 20
 
 
-async def drop_slow_clients(server: uvicorn.Server, allowance: Allowance, timeout: float) -> None:
+async def drop_slow_clients(server: uvicorn.Server, budget: MemoryBudget, timeout: float) -> None:
     """Check each connection's progress. Time counts in turns, so the server's own stalls do not."""
     while True:
         await asyncio.sleep(_CHECK_S)
-        is_urgent = server.should_exit or allowance.is_tight
+        is_urgent = server.should_exit or budget.is_tight
         max_stall_s = _MAX_URGENT_STALL_S if is_urgent else _MAX_STALL_S
         for connection in [*server.server_state.connections]:
             assert isinstance(connection, Connection)
             connection.check_progress(_CHECK_S, min(max_stall_s, timeout + _CHECK_S))
 
 
-async def trim_heap(allowance: Allowance) -> None:
+async def trim_heap(budget: MemoryBudget) -> None:
     """Return freed memory to the system when demand has fallen. glibc would keep it for reuse."""
-    libc, peak = ctypes.CDLL(None), 0
+    peak = 0
     while True:
         await asyncio.sleep(_TRIM_S)
-        recent = allowance.take_peak()
+        recent = budget.take_peak()
         peak = max(peak, recent)
         if peak > 2 * recent + _MIN_TRIMMED_BYTES:
             peak = recent
-            with suppress(AttributeError):  # other C libraries need no telling
-                libc.malloc_trim(0)
+            return_heap()

@@ -9,17 +9,19 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tenure.serve import tensors
-from tenure.serve.allowance import Claim
-from tenure.serve.calls import JSON_LENGTH, Call
 from tenure.serve.connection import PIECE_BYTES
-from tenure.serve.layout import Key
+from tenure.serve.memory_budget import Reservation
+from tenure.serve.model_files import ModelKey
+from tenure.serve.request_parsing import JSON_LENGTH, ParsedRequest
 from tenure.serve.tensors import Array, Bytes
 
 
-class Answer(Response):
+class TensorResponse(Response):
     """A response whose body is a list of parts. It closes its claim once they have been sent."""
 
-    def __init__(self, text: list[Bytes], binary: list[Bytes] | None, claim: Claim) -> None:
+    def __init__(
+        self, text: list[Bytes], binary: list[Bytes] | None, reservation: Reservation
+    ) -> None:
         parts = text + (binary or [])
         length = _length(parts)
         headers = {"Content-Length": str(length), "Content-Type": "application/json"}
@@ -27,7 +29,7 @@ class Answer(Response):
             headers |= {"Content-Type": "application/octet-stream", JSON_LENGTH: str(_length(text))}
         super().__init__(headers=headers)
         self.parts = [b"".join(parts)] if length <= PIECE_BYTES else parts
-        self._claim = claim
+        self._reservation = reservation
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         *pieces, last = (
@@ -43,26 +45,28 @@ class Answer(Response):
             # A copy, since the connection may keep this one after the claim has ended.
             await send({"type": "http.response.body", "body": bytes(last)})
         finally:
-            self._claim.close()
+            self._reservation.close()
 
 
-async def write_answer(call: Call, key: Key, results: Sequence[Array], claim: Claim) -> Answer:
+async def build_response(
+    call: ParsedRequest, key: ModelKey, results: Sequence[Array], reservation: Reservation
+) -> TensorResponse:
     outputs: list[Iterable[bytes]] = []
     binary: list[Bytes] = []
     for (fetch, is_binary), array in zip(call.outputs.items(), results, strict=True):
         datatype = call.signature.outputs[fetch].datatype
         output: dict[str, Any] = {"name": fetch, "datatype": datatype, "shape": array.shape}
         if is_binary:
-            binary += (data := await _collect(tensors.to_binary(array), claim))
+            binary += (data := await _collect(tensors.to_binary(array), reservation))
             output["parameters"] = {"binary_data_size": _length(data)}
             outputs.append([orjson.dumps(output)])
         else:
-            claim.add(array.nbytes)
+            reservation.add(array.nbytes)
             outputs.append(_with_list(output, "data", _as_json(array)))
     identity = {} if call.id is None else {"id": call.id}
     head = {"model_name": key.name, "model_version": str(key.version), **identity}
-    text = await _collect(_with_list(head, "outputs", outputs), claim)
-    return Answer(text, binary if any(call.outputs.values()) else None, claim)
+    text = await _collect(_with_list(head, "outputs", outputs), reservation)
+    return TensorResponse(text, binary if any(call.outputs.values()) else None, reservation)
 
 
 def _as_json(array: Array) -> Iterator[list[bytes]]:
@@ -81,11 +85,11 @@ def _with_list(
     yield b"]}"
 
 
-async def _collect(parts: Iterable[Bytes], claim: Claim) -> list[Bytes]:
+async def _collect(parts: Iterable[Bytes], reservation: Reservation) -> list[Bytes]:
     """Make the parts, and let other requests go on between the large ones."""
     collected = []
     for part in parts:
-        claim.add(len(part))
+        reservation.add(len(part))
         collected.append(part)
         if len(part) >= tensors.MAX_PART_ELEMENTS:
             await asyncio.sleep(0)

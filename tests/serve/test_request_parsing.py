@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tenure.serve.allowance import Allowance, Claim
-from tenure.serve.answers import write_answer
-from tenure.serve.calls import read_call
 from tenure.serve.http_errors import HttpError
-from tenure.serve.layout import Key
+from tenure.serve.memory_budget import MemoryBudget, Reservation
 from tenure.serve.messages import MAX_CONTAINERS, TensorMetadata
+from tenure.serve.model_files import ModelKey
+from tenure.serve.request_parsing import parse_request
+from tenure.serve.responses import build_response
 from tenure.serve.signature import Signature
 from tenure.serve.tensors import DTYPES, MAX_PART_ELEMENTS
 
@@ -30,7 +30,9 @@ ELEMENTS = st.lists(st.recursive(SCALARS, st.lists, max_leaves=3), max_size=2)
 
 def answer_to(call, result):
     """The first output, as a client reads it."""
-    answer = asyncio.run(write_answer(call, Key("m", 1), [result], Claim(Allowance(1 << 30))))
+    answer = asyncio.run(
+        build_response(call, ModelKey("m", 1), [result], Reservation(MemoryBudget(1 << 30)))
+    )
     return json.loads(b"".join(answer.parts))["outputs"][0]
 
 
@@ -41,7 +43,7 @@ def test_nan_and_infinity_keep_their_places_in_a_long_answer(datatype):
     for special in (np.nan, np.inf, -np.inf):
         result[rng.integers(MAX_PART_ELEMENTS, count, 100)] = special
     ports = {"x": TensorMetadata(name="x", datatype=datatype, shape=[])}
-    call = read_call(b'{"inputs": []}', None, Signature(ports, ports))
+    call = parse_request(b'{"inputs": []}', None, Signature(ports, ports))
     read = np.array(answer_to(call, result)["data"]).astype(result.dtype)
     np.testing.assert_array_equal(read.astype(float), result.astype(float))
 
@@ -55,7 +57,7 @@ def test_a_tensor_is_refused_or_comes_back_in_its_shape(datatype, shape, data):
     content = {"parameters": {"binary_data_size": len(data)}} if binary is data else {"data": data}
     text = json.dumps({"inputs": [{"name": "x", "datatype": datatype, "shape": shape, **content}]})
     try:
-        call = read_call(text.encode() + binary, str(len(text)), Signature(ports, ports))
+        call = parse_request(text.encode() + binary, str(len(text)), Signature(ports, ports))
     except HttpError as refusal:
         cause = str(refusal)
     else:
@@ -75,4 +77,4 @@ def test_a_tensor_is_refused_or_comes_back_in_its_shape(datatype, shape, data):
 )
 def test_limits(text, cause):
     with pytest.raises(HttpError, match=cause):
-        read_call(text, None, Signature({}, {}))
+        parse_request(text, None, Signature({}, {}))

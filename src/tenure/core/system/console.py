@@ -1,0 +1,16 @@
+"""A command's terminal, and the signals that ask it to stop."""
+
+import shutil
+import signal
+from collections.abc import Callable
+from types import FrameType
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
+def on_stop_signal(handler: Callable[[int, FrameType | None], object]) -> None:
+    """Call `handler` on Ctrl-C or a request to terminate, instead of exiting."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)

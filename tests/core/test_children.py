@@ -1,0 +1,75 @@
+"""Helper processes: their calls, their ends and what they leave behind."""
+
+import os
+import signal
+import socket
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psutil
+import pytest
+
+from tenure.core.system.children import ChildEnded, ChildProcess, FunctionProcess
+from tests.support import wait_until
+
+
+@pytest.fixture
+def process():
+    before = psutil.Process().children(), psutil.Process().num_fds()
+    with closing(FunctionProcess(niceness=1, keeps_log=True)) as started:
+        yield started
+    assert psutil.Process().children() == before[0]
+    assert psutil.Process().num_fds() <= before[1]
+
+
+def test_one_child_returns_results_and_exceptions(process, monkeypatch, tmp_path):
+    (tmp_path / "pickle.py").write_text("raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    socket.setdefaulttimeout(0)
+    try:
+        pid = process.call(os.getpid)
+    finally:
+        socket.setdefaulttimeout(None)
+    assert process.call(print, "no message") is None
+    assert process.call(bytes.upper, b"x" * 2**22) == b"X" * 2**22
+    with pytest.raises(FileNotFoundError):
+        process.call(os.stat, "missing")
+    assert process.call(os.nice, 0) == min(19, os.nice(0) + 1)
+    assert process.call(os.getpgrp) == pid != os.getpid()
+
+
+@pytest.mark.full
+def test_a_child_that_ends_says_why_and_is_replaced(process):
+    with pytest.raises(ChildEnded, match="exit status 1") as end:
+        process.call(sys.exit, "first\nlast")
+    assert end.value.last_log_line == "last"
+    with pytest.raises(ChildEnded, match="Killed"):
+        process.call(signal.raise_signal, signal.SIGKILL)
+    assert process.call(abs, -1) == 1
+
+
+@pytest.mark.full
+def test_another_thread_interrupts_a_call(process):
+    process.call(os.getpid)
+    with ThreadPoolExecutor(1) as threads:
+        call = threads.submit(process.call, time.sleep, 600)
+        assert wait_until(lambda: process.interrupt() or call.done(), 60)
+    assert isinstance(call.exception(), ChildEnded)
+
+
+def test_a_child_that_ignores_the_request_to_stop_is_killed(tmp_path):
+    (tmp_path / "stubborn.py").write_text(
+        "import signal, time\n"
+        "from tenure.core.system.children import channel_to_parent\n"
+        "signal.signal(signal.SIGTERM, signal.SIG_IGN)\n"
+        "channel_to_parent().send('up')\n"
+        "time.sleep(600)"
+    )
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    with closing(ChildProcess("stubborn", environment={**os.environ, "PYTHONPATH": path})) as child:
+        assert child.receive() == "up"
+        assert child.stop(0.05) == -signal.SIGKILL
+        with pytest.raises(ConnectionResetError):
+            child.receive()
