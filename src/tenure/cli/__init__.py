@@ -1,4 +1,4 @@
-"""The `tenure` command. It uses only the public API."""
+"""The `tenure` command. It uses only the public API and `core.system`."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -48,7 +48,7 @@ def _tenure(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 on success, 1 on failure, and 2 if the command line cannot be parsed."""
+    """Run a command. Exit with 0 on success, 1 on failure, and 2 on a bad command line."""
     try:
         app(arguments, prog_name="tenure")
     except EXPECTED as error:

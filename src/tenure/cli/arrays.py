@@ -31,7 +31,7 @@ _NUMPY_NAMES: dict[str, Any] = {
 
 
 class Unfit(CommandError):
-    """An element that its input cannot hold."""
+    """The error for an element that its input's type cannot hold."""
 
     def __init__(self, problem: str, array: Array, position: int) -> None:
         super().__init__(problem)
@@ -71,7 +71,7 @@ def describe(array: Array) -> str:
 
 
 def convert(given: Any, port: NodeArg) -> Any:
-    """An array or JSON in the input's type. Floats may round; nothing is truncated or overflows."""
+    """Convert an array or JSON to the input's type. Floats may round, but nothing else changes."""
     kind, _, inner = port.type.removesuffix(")").partition("(")
     match kind, given:
         case "tensor", _:
@@ -105,7 +105,7 @@ def _tensor(array: Array, port: NodeArg) -> Array:
         array = array.astype(object)
         _check_elements(array, port)
         if is_inexact(dtype):
-            array = array.astype(np.float64)  # which makes NaN of a missing value
+            array = array.astype(np.float64)  # a missing value becomes NaN
     elif dtype.kind == "O" or (array.dtype.kind == "c" and dtype.kind != "c"):
         raise CommandError(f"input {port.name!r} is a {port.type}, but was given {array.dtype}")
     with np.errstate(all="ignore"):

@@ -32,6 +32,8 @@ _COLUMNS = {
 
 
 class Peer(StrEnum):
+    """An engine that Tenure can be compared with."""
+
     ONNXRUNTIME = "onnxruntime"
     OPENVINO = "openvino"
 

@@ -1,4 +1,4 @@
-"""`tenure check`: the optimised plan beside the reference operators, and another engine."""
+"""`tenure check`: compares the optimised plan with the reference operators or another engine."""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -25,11 +25,13 @@ Failures: TypeAlias = dict[str, str]  # what went wrong, by engine
 
 @dataclass(frozen=True)
 class Result:
+    """One engine's timings and outputs."""
+
     engine: str
     version: str
     load_seconds: float
-    outputs: list[Any]  # of the warm-up feeds
-    seconds: list[float] = field(default_factory=list)  # of each timed run, in order
+    outputs: list[Any]  # the outputs for the warm-up feeds
+    seconds: list[float] = field(default_factory=list)  # each timed run's duration, in order
 
     def milliseconds(self, percentile: float = 50) -> float:
         return 1000 * float(np.percentile(self.seconds, percentile))
@@ -44,9 +46,9 @@ def start(
     failures: Failures | None = None,
     **ours: object,
 ) -> Iterator[list[EngineProcess]]:
-    """A worker for each engine, with the model loaded. `ours` are keywords for Tenure's.
+    """Start a process for each engine, and load the model. `ours` are keywords for Tenure's.
 
-    Given `failures`, a peer that fails is entered there and left out, and the others go on.
+    Given `failures`, a peer that fails is recorded there and left out, and the others go on.
     """
     for engine in engines:
         if find_spec(engine) is None:

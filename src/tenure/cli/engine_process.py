@@ -24,7 +24,7 @@ class EngineProcess:
     def call(self, function: Callable[..., T], *arguments: object) -> T:
         """Call `function(engine, *arguments)` in the child."""
         try:
-            return self._process.call(_call, function, *arguments)
+            result: T = self._process.call(_call, function, *arguments)
         except ChildEnded as end:
             parts = f"{self.engine} crashed ({end})", end.last_log_line
             raise CommandError(": ".join(filter(None, parts))) from None
@@ -32,6 +32,7 @@ class EngineProcess:
             self.close()
             prefix = "" if self.engine == "tenure" else f"{self.engine} failed: "
             raise CommandError(f"{prefix}{error}") from None
+        return result
 
     def close(self) -> None:
         self._process.close()

@@ -12,12 +12,16 @@ from tenure.core.system.process import environment
 
 
 class Engine(Protocol):
+    """An inference engine with one model loaded."""
+
     version: str
 
     def run(self, fetches: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]: ...
 
 
 class Tenure:
+    """Tenure as an `Engine`. Its workers, if any, share the threads."""
+
     def __init__(self, model: Path, threads: int, workers: int | None = None, **where: Any) -> None:
         self.version = tenure.__version__
         self.session = open_session(model, threads // (workers or 1), workers, **where)
@@ -27,6 +31,8 @@ class Tenure:
 
 
 class OnnxRuntime:
+    """onnxruntime's CPU provider as an `Engine`."""
+
     def __init__(self, model: Path, threads: int) -> None:
         environment["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
@@ -43,6 +49,8 @@ class OnnxRuntime:
 
 
 class OpenVino:
+    """OpenVINO as an `Engine`, on the CPU and in float32."""
+
     def __init__(self, model: Path, threads: int) -> None:
         # Importing openvino reports an event, unless importing this module fails.
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -61,7 +69,7 @@ class OpenVino:
         return [results[name] for name in fetches] if fetches else list(results.to_tuple())
 
 
-# By the name of the package that each needs.
+# The engines, by the name of the package that each needs.
 ENGINES: dict[str, Callable[..., Engine]] = {
     "tenure": Tenure,
     "onnxruntime": OnnxRuntime,

@@ -1,10 +1,10 @@
-"""What a command says when it cannot do its job."""
+"""The errors that commands report to the user."""
 
 from tenure.errors import Error
 
 
 class CommandError(Exception):
-    """Its message is complete, and meant for the user."""
+    """An error whose message is complete, and meant for the user."""
 
 
 # Anything else is a bug, and keeps its traceback.

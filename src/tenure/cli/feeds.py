@@ -1,4 +1,4 @@
-"""A model's feeds: those that the user's files give, or generated ones."""
+"""Builds a model's feeds from the user's files, and generates those that are missing."""
 
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -24,6 +24,8 @@ Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 
 class Signature(NamedTuple):
+    """What building feeds needs to know of a model."""
+
     required: Sequence[NodeArg]
     optional: Sequence[NodeArg]  # a weight stands in for each of these unless it is fed
     # `tenure.choose_lengths`, for the model's session
@@ -36,7 +38,7 @@ class Signature(NamedTuple):
 
 
 def axes(port: NodeArg) -> list[int | str]:
-    """An input's shape. An open axis that the model leaves unnamed is called INPUT.POSITION."""
+    """Return an input's shape, with each unnamed open axis called INPUT.POSITION."""
     return [f"{port.name}.{n}" if axis is None else axis for n, axis in enumerate(port.shape)]
 
 
@@ -50,9 +52,9 @@ def gather(
     *,
     mix: bool = True,
 ) -> tuple[Feeds, list[str]]:
-    """The feeds that the flags of these names ask for, and remarks on how they came about.
+    """Build the feeds that the flags of these names ask for, and remarks on their origin.
 
-    Only with `mix` is an input generated beside given ones.
+    Inputs are generated beside given ones only with `mix`.
     """
     preparation = preparation or Preparation()
     reader = Reader(signature.required, signature.optional, Dialect.parse(csv or ()))
@@ -63,7 +65,7 @@ def gather(
     feeds, remarks = reader.feeds, reader.remarks
     needed = (port for port in signature.required if not port.type.startswith("optional("))
     missing = [port for port in needed if port.name not in feeds]
-    # An unused name is a slip, which made-up values would hide.
+    # An unused name is a mistake, which made-up values would hide.
     if missing and ((inputs and not mix) or reader.unused):
         names = _listed([repr(port.name) for port in missing])
         strays = f", and the model has no inputs {reader.unused}" if reader.unused else ""
@@ -90,7 +92,7 @@ def gather(
 def suggesting_dims(
     signature: Signature, feeds: Feeds, inputs: Sequence[str] | None
 ) -> Iterator[None]:
-    """Adds the flags to try to the error of a model that fails on generated inputs alone."""
+    """Add advice on flags to the error of a model that fails on generated inputs alone."""
     try:
         yield
     except (CommandError, Fail, InvalidArgument) as error:
@@ -108,7 +110,7 @@ def suggesting_dims(
 def _choose(
     signature: Signature, missing: Sequence[NodeArg], given: Feeds, fixed: dict[str, int]
 ) -> dict[str, int]:
-    """The length of each open axis of the missing inputs."""
+    """Choose the length of each open axis of the missing inputs."""
     shapes = {name: feed.shape for name, feed in given.items() if isinstance(feed, np.ndarray)}
     wanted = {port.name: axes(port) for port in missing}
     ones = {axis: 1 for shape in wanted.values() for axis in shape if isinstance(axis, str)}

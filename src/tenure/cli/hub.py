@@ -42,7 +42,7 @@ class _Repository(NamedTuple):
 
 
 def download(address: str) -> Path:
-    """The model's file in the Hugging Face cache, beside its data files of the same commit."""
+    """Download a model and its data files of the same commit, and return its cached path."""
     parts = _ADDRESS.fullmatch(address)
     if not parts or not _is_inside(file := posixpath.normpath(parts["file"])):
         raise CommandError(f"{address!r} names no file. The form is {FORM}.")

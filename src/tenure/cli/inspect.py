@@ -39,7 +39,7 @@ def _port(port: NodeArg, shape: Sequence[int | str | None]) -> Sequence[str]:
 
 
 def _plans(session: InferenceSession) -> dict[str, list[Sequence[str]]]:
-    """A section for each device."""
+    """List the plan's steps, in a section for each device."""
     sections: dict[str, list[Sequence[str]]] = {}
     for step in session.plan:
         title = f"Plan on {step.device}" if len(session.plan.devices) > 1 else "Plan"

@@ -1,4 +1,4 @@
-"""From a model's name on the command line to its file, and to a session."""
+"""Finds the model that a command line names, and opens a session on it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from tenure.cli.providers import choose
 
 
 def locate(model: str) -> Path:
-    """The model's file on this machine. A model on the hub is downloaded, once."""
+    """Return the model's file on this machine. A model on the hub is downloaded, once."""
     if model.startswith(hub.SCHEME):
         return hub.download(model)
     if model.startswith(("http://", "https://")):
@@ -26,7 +26,7 @@ def open_session(
     split: Way | None = None,
     providers: Sequence[str] | None = None,
 ) -> tenure.InferenceSession:
-    """With `workers`, it has a cluster of its own, which closes when the session is dropped."""
+    """Open a session. With `workers` it gets a cluster, which closes when it is dropped."""
     options, cluster, chosen = tenure.SessionOptions(), None, choose(providers)
     if workers:
         cluster = tenure.Cluster(workers, threads_of_each(threads, workers), providers=chosen)

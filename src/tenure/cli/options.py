@@ -78,6 +78,8 @@ Threads = Annotated[
 
 
 class Way(StrEnum):
+    """A way to split a model over workers."""
+
     AUTO = "auto"
     DATA = "data"
     PIPELINE = "pipeline"

@@ -30,9 +30,9 @@ _KERNEL_COLUMNS = {
 
 
 def measure(engine: Tenure, feeds: Feeds, runs: int) -> dict[str, list[Row]]:
-    """The report's `steps` in their order, and its `kernels`, the slowest first."""
+    """Time the steps, and report `steps` in their order and `kernels` with the slowest first."""
     times = tenure.time_steps(engine.session, feeds, runs=runs)
-    own = [time for time in times if time.step.kind != "nested"]  # which include their bodies
+    own = [time for time in times if time.step.kind != "nested"]  # nested ones count twice
     whole = sum(time.seconds for time in own) or 1.0
 
     def step(time: StepTime) -> Row:
@@ -52,7 +52,7 @@ def measure(engine: Tenure, feeds: Feeds, runs: int) -> dict[str, list[Row]]:
 
 
 def tables(report: dict[str, list[Row]]) -> list[str]:
-    """The lines that show what `measure` gave, with a blank one before each table."""
+    """Format a report from `measure` as lines, with a blank one before each table."""
     totals = [row for kernel in report["kernels"] for row in (kernel, *kernel["by_shapes"])]
     lines = []
     for rows, columns in (report["steps"], _STEP_COLUMNS), (totals, _KERNEL_COLUMNS):
@@ -61,7 +61,7 @@ def tables(report: dict[str, list[Row]]) -> list[str]:
 
 
 def _groups(times: Sequence[StepTime], key: Callable[[StepTime], Hashable]) -> list[list[StepTime]]:
-    """The steps that share a key, the slowest group first."""
+    """Group the steps by a key, with the slowest group first."""
     groups = defaultdict(list)
     for time in times:
         groups[key(time)].append(time)

@@ -1,4 +1,4 @@
-"""`--provider NAME,KEY=VALUE`, in the form that sessions take."""
+"""Parses `--provider NAME,KEY=VALUE` into the form that sessions take."""
 
 import warnings
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from tenure.cli.failure import CommandError
 
 
 def choose(arguments: Sequence[str] | None) -> list[tuple[str, dict[str, str]]]:
-    """A provider that is not there is an error, where a session would only warn."""
+    """Parse the providers. One that is unavailable is an error, where a session would only warn."""
     known = {_short(name): name for name in tenure.get_all_providers()}
     chosen: dict[str, dict[str, str]] = {}
     for argument in arguments or ():

@@ -12,7 +12,7 @@ from tenure.cli.feeds import Signature, gather, suggesting_dims
 from tenure.cli.inputs.media import Preparation
 from tenure.cli.models import locate, open_session
 
-_SHOWN = 6  # elements of each value in a summary
+_SHOWN = 6  # elements that a summary shows of each value
 
 
 def run(

@@ -1,4 +1,4 @@
-"""Results in a .npz, .npy or .json file. Nothing is ever pickled."""
+"""Saves results in a .npz, .npy or .json file. Nothing is ever pickled."""
 
 import json
 import zipfile
@@ -15,7 +15,7 @@ Values: TypeAlias = Mapping[str, object]
 
 
 def check_path(path: Path) -> None:
-    """Before the run, so that a slip does not waste it."""
+    """Refuse a path that cannot be written, before a run is wasted on it."""
     if path.suffix.lower() not in _WRITERS:
         raise CommandError(f"--output writes a .npz, .npy or .json file, not {str(path)!r}")
     if not path.parent.is_dir():
@@ -30,7 +30,7 @@ def save(path: Path, values: Values) -> None:
 
 
 def _write_npz(path: Path, values: Values) -> None:
-    """`np.savez` would take a value named "file" for its own argument."""
+    """Write the archive by hand: `np.savez` would take a value named "file" for its argument."""
     arrays = _arrays(values)
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():
@@ -73,7 +73,7 @@ def _arrays(values: Values) -> dict[str, Array]:
 
 
 def _members(name: str, value: object) -> Iterator[tuple[str, Array]]:
-    """A container's items are saved as NAME/POSITION or NAME/KEY."""
+    """Flatten a value into arrays. A container's items are named NAME/POSITION or NAME/KEY."""
     if isinstance(value, list | dict):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _members(f"{name}/{key}", item)
@@ -84,4 +84,4 @@ def _members(name: str, value: object) -> Iterator[tuple[str, Array]]:
 def _storable(value: Array) -> Array:
     if value.dtype == object:
         return value.astype(str)
-    return value if is_native(value.dtype) else value.astype(np.float32)  # exactly
+    return value if is_native(value.dtype) else value.astype(np.float32)  # this loses nothing

@@ -126,7 +126,7 @@ def serve(
 
 
 class _Log(logging.Handler):
-    """A line for each record, whatever characters a model or a client has put into it."""
+    """A handler that prints one line for each record, whatever a model or client has put in it."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with suppress(OSError):  # a full disk or a closed pipe is no reason to stop serving

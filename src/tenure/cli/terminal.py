@@ -1,4 +1,4 @@
-"""Results go to stdout and all else to stderr, as text that a terminal will not act on."""
+"""Prints results to stdout and all else to stderr, with control characters escaped."""
 
 import logging
 import sys
@@ -25,14 +25,14 @@ def remark(*lines: str) -> None:
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lines with their cells aligned."""
+    """Format rows as lines with their cells aligned."""
     cells = [[*map(_printable, row)] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells]
 
 
 def table(rows: Sequence[Mapping[str, Any]], styles: Mapping[str, tuple[str, str]]) -> list[str]:
-    """Lines of a table. `styles` has a heading and a format for each key that may be a column."""
+    """Format rows as a table. `styles` has a heading and a format for each possible column."""
     shown = {key: style for key, style in styles.items() if any(key in row for row in rows)}
     cells = [
         [format(row[key], spec) if key in row else "" for key, (_, spec) in shown.items()]
@@ -42,7 +42,7 @@ def table(rows: Sequence[Mapping[str, Any]], styles: Mapping[str, tuple[str, str
 
 
 def shortened(lines: Sequence[str]) -> list[str]:
-    """Cut to a terminal's width, where they would wrap. A pipe or a file gets them whole."""
+    """Cut lines to the terminal's width. A pipe or a file gets them whole."""
     if not sys.stdout.isatty():
         return [*lines]
     width = terminal_width()
@@ -53,7 +53,7 @@ def shortened(lines: Sequence[str]) -> list[str]:
 
 @contextmanager
 def progress(first: str) -> Iterator[Callable[[str], None]]:
-    """A status line on a terminal. The yielded function updates it, and so does Tenure's log."""
+    """Show a status line on a terminal. The yielded function and Tenure's log update it."""
     with Console(stderr=True).status(Text(_printable(first))) as status:
 
         def show(message: str) -> None:
@@ -78,7 +78,7 @@ class _Relay(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING:
             self._show(record.getMessage())
-        else:  # which must outlast the status line
+        else:  # a warning must outlast the status line
             remark(f"warning: {record.getMessage()}")
 
 

@@ -1,1 +1,1 @@
-"""Workers on Ray, the wire between them, and a context that spans them."""
+"""Clusters: worker processes on Ray, the links between them, and a context that spans them."""

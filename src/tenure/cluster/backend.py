@@ -1,4 +1,4 @@
-"""What a session needs of a cluster."""
+"""Connects sessions to a cluster: their plans are built and run on its workers."""
 
 from collections import Counter
 from dataclasses import replace
@@ -20,7 +20,7 @@ BETWEEN_HOSTS = Link(latency=200e-6, bandwidth=1.1e9)  # as over 10 Gb/s Etherne
 
 
 class ClusterBackend:
-    """A `PlanBackend` of Ray workers."""
+    """A `PlanBackend` whose devices are Ray workers."""
 
     def __init__(self, config: ClusterConfig) -> None:
         self._weight_server, self._leader = WeightServer(), LocalResolver()

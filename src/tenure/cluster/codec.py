@@ -1,7 +1,7 @@
-"""Plain values as bytes: a JSON outline, and after it the contents of the arrays.
+"""Encodes plain values as bytes: a JSON outline, followed by the contents of the arrays.
 
-Decoding makes only built-in types, arrays, errors and the records of a fixed table, whatever
-the bytes say.
+Decoding makes only built-in types, arrays, errors and the records of a fixed table, whatever the
+bytes say.
 """
 
 import json
@@ -32,11 +32,11 @@ _from_json = json.JSONDecoder().raw_decode
 
 
 class Malformed(Internal):
-    """Bytes that no peer of this release would send."""
+    """The error for a message that no peer of this release would send."""
 
 
 def encode(value: Any) -> list[memoryview]:
-    """The parts of one message. They are views of the value's arrays, where that can be."""
+    """Encode a value as the parts of one message, which are views of its arrays if possible."""
     contents = _Writer()
     try:
         outline = _to_json(contents.outline(value)).encode()
@@ -47,14 +47,14 @@ def encode(value: Any) -> list[memoryview]:
 
 
 def decode(message: Array) -> Any:
-    """Arrays are views of `message`. They lie in the order of the outline, so none overlap."""
+    """Decode a message. Its arrays are views of `message`, and never overlap."""
     try:
         end = _LENGTH.size + _LENGTH.unpack_from(message.data)[0]
         outline, _ = _from_json(str(message.data[_LENGTH.size : end], "ascii"))
         return _Reader(message[end:]).rebuild(outline)
     except MemoryError:
         raise
-    except Exception as error:  # the records' own constructors judge their fields
+    except Exception as error:  # the records' own constructors check their fields
         raise Malformed(f"{type(error).__name__}: {error!s:.200}") from None
 
 
@@ -64,7 +64,7 @@ class _Writer:
         self._size = 0
 
     def outline(self, value: Any) -> Any:
-        """Whatever is no JSON scalar becomes a list that begins with its kind."""
+        """Convert a value to JSON. All but scalars become lists that begin with their kind."""
         if type(value) in _SCALARS:
             return value
         if isinstance(value, np.ndarray):
@@ -115,7 +115,7 @@ class _Writer:
 class _Reader:
     def __init__(self, contents: Array) -> None:
         self._contents = contents
-        self._end = 0  # of the arrays so far
+        self._end = 0  # where the last array ended
 
     def rebuild(self, outline: Any) -> Any:
         match outline:
@@ -159,7 +159,7 @@ class _Reader:
 
 
 def as_error(problem: BaseException, where: str) -> Error | GuardFailure:
-    """One of Tenure's own exceptions, since only those can travel."""
+    """Convert an exception to one of Tenure's own, since only those can be encoded."""
     if isinstance(problem, Error | GuardFailure):
         return problem
     kind = ResourceExhausted if isinstance(problem, MemoryError) else Internal

@@ -17,15 +17,15 @@ from tenure.engine.resources import MAX_DEVICES
 if TYPE_CHECKING:
     from tenure.cluster.worker_pool import WorkerInfo
 
-_PACKAGES = {"psutil": "psutil", "pyzmq": "zmq", "ray": "ray"}  # and the module of each
+_PACKAGES = {"psutil": "psutil", "pyzmq": "zmq", "ray": "ray"}  # import names, by package
 
 
 class Cluster(Context):
-    """Starts `workers` processes, each with one CPU device, on a private local Ray or on the
-    running one at `address`.
+    """A context of `workers` processes, each with one CPU device.
 
-    `memory_limit` is each worker's, in bytes. A worker that is silent for `heartbeat_limit`
-    seconds counts as lost. A lost worker fails the runs that it had a part in, and is replaced.
+    They run on a private local Ray, or on the running one at `address`. `memory_limit` is each
+    worker's, in bytes. A worker that is silent for `heartbeat_limit` seconds counts as lost. A lost
+    worker fails the runs that it had a part in, and is replaced.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Cluster(Context):
 
     @property
     def workers(self) -> tuple[WorkerInfo, ...]:
-        """Each has `.name`, `.host`, `.pid` and `.devices`. A lost one stays until replaced."""
+        """The workers' `.name`, `.host`, `.pid` and `.devices`. A lost one stays until replaced."""
         return self._pool.workers
 
     def _new_dispatcher(self, policy: CopyPolicy) -> Dispatcher:

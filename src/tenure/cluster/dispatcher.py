@@ -25,7 +25,7 @@ from tenure.engine.resources import Resources
 from tenure.plan.collectives import Kind
 from tenure.plan.functions import Definitions, FunctionId
 
-_MAX_RESULTS = 1024  # of one call
+_MAX_RESULTS = 1024  # results of one call
 
 
 class RemoteArray:
@@ -52,7 +52,7 @@ class RemoteArray:
 
 
 class RemoteDispatcher(Dispatcher):
-    """Has workers compute on tensors. Each worker plans its own calls, and keeps the plans."""
+    """A dispatcher that runs eager calls on workers, each of which builds and keeps its plans."""
 
     def __init__(self, resources: Resources, policy: CopyPolicy, pool: WorkerPool) -> None:
         super().__init__(resources, policy)
@@ -67,7 +67,7 @@ class RemoteDispatcher(Dispatcher):
             return self._copy(tensor, self._worker(device, stop), stop).tensor()
 
     def fetch(self, array: RemoteArray) -> Array:
-        """A copy of the elements in this process."""
+        """Copy the elements into this process."""
         with self.resources.owner.lease(stop := Cancellation()):
             self._pool.check_process()
             call = Call(array.worker.peer, Worker.fetch, array.number)
@@ -104,7 +104,7 @@ class RemoteDispatcher(Dispatcher):
         source: int | None,
         parameters: dict[str, Any],
     ) -> list[Tensor]:
-        """The driver knows each tensor's type, so it checks the operation before it orders it."""
+        """Check a collective here, where all the tensors' types are known, and then run it."""
         pool = self._pool
         workers = [pool.worker(device.name, cancellation) for device in group.devices]
         inputs = [self._input(*pair, cancellation) for pair in zip(tensors, workers, strict=True)]
@@ -136,7 +136,7 @@ class RemoteDispatcher(Dispatcher):
         return self._pool.worker(self.resources.find(device).name, stop)
 
     def _input(self, given: Any, target: WorkerHandle, stop: Cancellation) -> RemoteArray:
-        """An input, on the worker that needs it."""
+        """Put an input on the worker that needs it."""
         if isinstance(given, Tensor):
             self._check_movable(given, target.device)
             return self._copy(given, target, stop)
@@ -145,7 +145,7 @@ class RemoteDispatcher(Dispatcher):
             return RemoteArray(self, target, self._pool.rpc.call(call, stop))
 
     def _copy(self, tensor: Tensor, target: WorkerHandle, stop: Cancellation) -> RemoteArray:
-        """The tensor's elements on that worker, copied only if they are on another."""
+        """Get the tensor's elements onto `target`, copying them only if they are elsewhere."""
         array, pool = tensor.storage, self._pool
         assert isinstance(array, RemoteArray)
         array.worker.peer.check()
@@ -161,7 +161,7 @@ class RemoteDispatcher(Dispatcher):
 
 
 def _plain(given: Any) -> Any:
-    """An input for the wire. Numbers and lists stay, to take the dtype the operator implies."""
+    """Convert an input for sending. Numbers and lists stay, so the operator decides their dtype."""
     if isinstance(given, RemoteArray):
         return TensorRef(given.number)
     return given if isinstance(given, int | float | str | list | tuple | None) else as_array(given)

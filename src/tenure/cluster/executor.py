@@ -1,4 +1,4 @@
-"""Runs a plan whose partitions are on workers. Versions, guards and updates work as ever."""
+"""Runs a plan whose partitions are on workers."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -32,14 +32,14 @@ _CLOCK_READINGS = 3
 
 
 class _PlanningCancellation(Cancellation):
-    """Stops a wait for workers when planning on this thread should stop."""
+    """A cancellation that fires when planning on this thread should stop."""
 
     def check(self) -> None:
         checkpoint()
 
 
 class RemoteHandle:
-    """One thing, of which each of several workers holds its share. A replacement lacks it."""
+    """A handle to a program or to constants, of which several workers each hold a part."""
 
     def __init__(self, pool: WorkerPool) -> None:
         self._pool = pool
@@ -51,7 +51,7 @@ class RemoteHandle:
         stop: Cancellation,
         make: Callable[[Peer, int], Call[R]],
     ) -> list[R]:
-        """Have those who lack their share make it. `make` is given the number to hold it under."""
+        """Have each worker that lacks its part build it, under the number given to `make`."""
         number = next(self._pool.numbers)
         calls = [make(peer, number) for _, peer, _ in workers if peer not in self.parts]
         try:
@@ -71,7 +71,7 @@ class RemoteHandle:
 
 
 class RemoteConstants(RemoteHandle):
-    """It keeps the weights that they were made from, for a worker's replacement."""
+    """A plan's constants on workers, and the weights to rebuild them from after a restart."""
 
     def __init__(self, pool: WorkerPool, weights: Mapping[str, Array]) -> None:
         super().__init__(pool)
@@ -83,7 +83,7 @@ class RemoteConstants(RemoteHandle):
 
 
 class RemoteExecutor:
-    """Each worker plans for itself from the same inputs, and lowers only its own partition."""
+    """An executor on workers. Each plans the whole model, and lowers only its own partition."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class RemoteExecutor:
         self._splitter = BatchSplitter(self.plan)
 
     def constants(self, store: ConstantStore) -> list[RemoteConstants]:
-        """When this returns, every worker has them. Until then, no run uses them."""
+        """Build the plan's constants on every worker, and wait until they have them."""
         constants, stop = RemoteConstants(self._pool, store.weights), _PlanningCancellation()
         self._ready(self.plan.devices, constants, stop)
         return [constants]
@@ -166,7 +166,7 @@ class RemoteExecutor:
     def _ready(
         self, devices: Sequence[str], constants: RemoteConstants, stop: Cancellation
     ) -> list[WorkerHandle]:
-        """The devices' workers, each with its program and these constants."""
+        """Return the devices' workers, once each has its program and these constants."""
         workers = self._workers(devices, stop)
         if any(worker.peer not in constants.parts for worker in workers):
             self._restoring.wait_until_free(stop)
@@ -200,7 +200,7 @@ class RemoteExecutor:
                 step, join = self._join_turn(participant, workers[0], peers)
             mailboxes, calls = [peer.mailbox for peer in peers], []
             for job, (_, peer, _) in zip(jobs, workers, strict=True):
-                peer.check()  # or it may have no share any more
+                peer.check()  # a lost worker's parts may have been dropped
                 held = self._programs.parts[peer], constants.parts[peer]
                 pieces = [_needed(piece, self._reads[job.device]) for piece in job.pieces]
                 arguments = step, mailboxes, *held, pieces, job.fetches, join, events is not None
@@ -228,7 +228,7 @@ class RemoteExecutor:
     def _join_turn(
         self, participant: Participant, own: WorkerHandle, group: Sequence[WorkerHandle]
     ) -> tuple[int, Join]:
-        """The step that all members share in this turn, and this one's claim in their group."""
+        """Return the step number that the group shares in this turn, and this worker's `Join`."""
         key = " ".join(f"{worker.device.incarnation:x}" for worker in group)
         joins = [
             Join(group_key=key, group_size=len(group), device=worker.device, rank=rank)
@@ -236,7 +236,7 @@ class RemoteExecutor:
         ]
         for join in joins:
             self._leader.join_group(join)
-        step, leader = -1 - participant.step_id, self._leader  # apart from the fleet's own numbers
+        step, leader = -1 - participant.step_id, self._leader  # the pool's are not negative
 
         def end(error: Error) -> None:
             leader.end_step(step)
@@ -247,7 +247,7 @@ class RemoteExecutor:
         return step, joins[self._group.index(own.device.name)]
 
     def _clock_offset(self, peer: Peer, stop: Cancellation) -> int:
-        """How far the worker's clock is behind ours, by the quickest of a few round trips."""
+        """Estimate how far the worker's clock is behind ours, from the quickest round trip."""
         readings = []
         for _ in range(_CLOCK_READINGS):
             before = time.perf_counter_ns()
@@ -258,7 +258,7 @@ class RemoteExecutor:
 
 
 def _needed(feeds: Mapping[str, Any], reads: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The feeds that a worker reads, and the types of the others."""
+    """Split feeds into those that a worker reads, and the types of the others."""
     unread = {
         name: (feed.dtype, feed.shape)
         for name, feed in feeds.items()
@@ -270,7 +270,7 @@ def _needed(feeds: Mapping[str, Any], reads: set[str]) -> tuple[dict[str, Any], 
 def _are_results(
     jobs: Sequence[DeviceJob], results: Sequence[list[list[Any]]], axes: Mapping[str, int]
 ) -> bool:
-    """Whether each piece has all its fetches, and the pieces of each differ only on its axis."""
+    """Whether each piece has all its fetches, in shapes that differ only on the batch axes."""
     forms: dict[str, object] = {}
     for job, pieces in zip(jobs, results, strict=True):
         if [*map(len, pieces)] != [len(job.fetches)] * len(job.pieces):

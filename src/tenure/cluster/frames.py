@@ -1,4 +1,4 @@
-"""A message travels as frames of bounded size, each of which says where it belongs."""
+"""Splits messages into frames of bounded size, and reassembles them."""
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -12,16 +12,16 @@ from tenure.core.system.memory import address_of
 
 # The sender's incarnation, the message's topic and size, and where in it this frame's content goes.
 PREFIX = struct.Struct("<QqQQ")
-Deliver = Callable[[memoryview, memoryview, bool], None]  # prefix, content, and whether to keep it
-MAX_CONTENT_BYTES = (1 << 20) + 4096  # a round number of elements, and their outline
-MAX_SENDERS = 1024  # that are in the middle of a message
-_STRICTEST_ALIGNMENT = 8  # of any element type. ZeroMQ gives a frame no more than this.
+Deliver = Callable[[memoryview, memoryview, bool], None]  # prefix, content, `is_owned`
+MAX_CONTENT_BYTES = (1 << 20) + 4096  # 1 MiB of elements, and their outline
+MAX_SENDERS = 1024  # senders with an unfinished message
+_STRICTEST_ALIGNMENT = 8  # no element type needs more, and ZeroMQ gives a frame no more
 
 
 def cut(
     sender: int, topic: int, parts: Sequence[memoryview]
 ) -> Iterator[tuple[bytes, list[memoryview], int]]:
-    """Each frame's prefix, the pieces of its content, and their size."""
+    """Split a message into frames. Yield each one's prefix, pieces of content and size."""
     total, sent = sum(map(len, parts)), 0
     pieces: list[memoryview] = []
     room = MAX_CONTENT_BYTES
@@ -35,7 +35,7 @@ def cut(
 
 
 class Assembler:
-    """Copies frames into messages, so that nothing which is kept holds a part of a channel."""
+    """Reassembles messages by copying their frames, so that none refers to a link's buffer."""
 
     def __init__(self) -> None:
         self._unfinished: dict[int, tuple[Array, int]] = {}  # by sender, with the bytes so far
@@ -43,7 +43,7 @@ class Assembler:
     def add(
         self, sender: int, total: int, offset: int, content: memoryview, *, is_owned: bool
     ) -> Array | None:
-        """The message, if this frame ends it. One that its sender gave up on is dropped.
+        """Add a frame, and return the message if it is complete. An abandoned one is dropped.
 
         Content that `is_owned` has memory of its own, and so need not be copied.
         """
@@ -59,7 +59,7 @@ class Assembler:
             if total > MACHINE_BYTES or len(self._unfinished) >= MAX_SENDERS:
                 raise MemoryError
             message = np.empty(total, UINT8)
-        elif message is None:  # the rest of one that was refused
+        elif message is None:  # the rest of a message that was refused
             return None
         elif (filled, message.size) != (offset, total):
             raise Malformed(f"bytes {offset:,} to {end:,} of a message came out of turn")

@@ -1,4 +1,4 @@
-"""Tells when to send a sign of life, and which peers have sent none for too long."""
+"""Detects lost peers through heartbeats."""
 
 import time
 
@@ -6,11 +6,11 @@ from tenure.cluster.records import Address
 from tenure.cluster.wire import Wire
 
 _BEATS_PER_LIMIT = 16
-_COUNTS_PER_BEAT = 16  # of the silences, so that a loss is noticed soon after the limit
+_COUNTS_PER_BEAT = 16  # silences are updated this often, so that a loss is noticed promptly
 
 
 class Heartbeat:
-    """Time in which this process did not run itself is not held against anyone."""
+    """Sends heartbeats and times each peer's silence, not counting pauses of this process."""
 
     def __init__(self, wire: Wire, limit: float, topic: int, message: object) -> None:
         self.limit = limit
@@ -26,7 +26,7 @@ class Heartbeat:
         self._silences.pop(peer, None)
 
     def beat(self) -> list[Address]:
-        """Send the sign to all if it is time to. Those who are returned are watched no longer."""
+        """Send a heartbeat if one is due. Return the peers that timed out, and forget them."""
         if (passed := (now := time.monotonic()) - self._counted) < self._period / _COUNTS_PER_BEAT:
             return []
         if is_due := now - self._sent >= self._period:

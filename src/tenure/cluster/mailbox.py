@@ -1,4 +1,4 @@
-"""The remote rendezvous: values on their way from one worker's step to another's."""
+"""The rendezvous between workers, which passes values from one worker's step to another's."""
 
 import logging
 import re
@@ -21,8 +21,8 @@ from tenure.distributed.rendezvous import Key, Rendezvous
 
 _log = logging.getLogger("tenure")
 _SPIN_S = 0.002  # the members of an all-reduce are rarely further apart
-_MAX_ENDED_STEPS = 4096  # that are remembered, so that values which come late are dropped
-_OVERHEAD_BYTES = 1024  # of a value that waits
+_MAX_ENDED_STEPS = 4096  # ended steps are remembered, so that their late values are dropped
+_OVERHEAD_BYTES = 1024  # the cost of holding a value, beyond its size
 _NO_STEP = -(1 << 63)  # the topic of heartbeats
 _ENDPOINT = re.compile("tcp://[!-~]{1,99}:[0-9]{1,5}")
 _STEP_HAS_ENDED = Cancelled("the run has ended")
@@ -33,19 +33,20 @@ _format = lru_cache(4096)(Key.__str__)
 
 
 class _Step:
-    """What has arrived for a step. That may begin before this worker is told of it."""
+    """The values that have arrived for a step, possibly before this worker has begun it."""
 
     def __init__(self) -> None:
-        self.values = Rendezvous()  # each with its size
+        self.values = Rendezvous()  # holds pairs of a value and its size
         self.waiting_bytes = 0
         self.peers: dict[str, Address] = {}
 
 
 class Mailbox:
-    """Owns a wire. Whoever waits for a value reads it, which saves waking another thread.
+    """Receives a worker's values from its peers, and holds them until their step asks for them.
 
-    When nobody does, a thread of its own reads now and then, so that senders never wait long.
-    A message's topic is its step. It holds a key and a value, or the error that ends the step.
+    A thread that waits for a value reads the wire itself, which saves waking another. Otherwise a
+    background thread reads now and then, so that senders never wait long. A message's topic is its
+    step. It holds a key and a value, or the error that ends the step.
     """
 
     def __init__(self, wire: Wire, heartbeat_limit: float, max_bytes: int) -> None:
@@ -65,7 +66,7 @@ class Mailbox:
             raise
 
     def begin(self, number: int, peers: Iterable[Address]) -> "RemoteRendezvous":
-        """`peers` are all who take part in the step, this worker too."""
+        """Begin a step among `peers`, which include this worker."""
         with self._turn:
             if ended := self._ended.get(number):
                 raise copy(ended)
@@ -89,13 +90,13 @@ class Mailbox:
                 self._turn.notify_all()
 
     def close(self) -> None:
-        """Nobody may be in a step."""
+        """Close the wire. No step may be running."""
         self._closing.set()
         self._reader.join()
         self.wire.close()
 
     def read(self, is_done: Callable[[], bool], *, waits: bool = True) -> bool:
-        """Read the next frames, or wait while another thread does. True if this one found any."""
+        """Read the next frames, or wait while another thread does. Return whether we read any."""
         with self._turn:
             if is_done():
                 return False
@@ -193,7 +194,7 @@ class RemoteRendezvous:
         return value
 
     def abort(self, error: Error) -> None:
-        """On all workers of the step."""
+        """Fail the step on all its workers."""
         wire = self._mailbox.wire
         self._mailbox.end(self._number, error)
         for peer in self._step.peers.values():
@@ -201,7 +202,7 @@ class RemoteRendezvous:
                 wire.try_send(peer, self._number, error)
 
     def _keep_reading(self) -> None:
-        """The receiver may be stuck in a send to this worker."""
+        """Read while a send is stalled, since the receiver may be stuck sending to us."""
         self._step.values.check()
         self._mailbox.read(bool, waits=False)
 

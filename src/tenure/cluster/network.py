@@ -8,12 +8,12 @@ import zmq
 from tenure.cluster.codec import Malformed
 from tenure.cluster.frames import MAX_CONTENT_BYTES, PREFIX, Deliver
 
-_MAX_QUEUED_FRAMES = 32  # at each end of a link
+_MAX_QUEUED_FRAMES = 32  # frames queued at each end of a link
 _MIN_ZERO_COPY_BYTES = 1 << 16  # ZeroMQ gives a frame of this size an allocation of its own
 
 
 class NetworkLink:
-    """The sending end. It never reconnects, since frames would then go missing unnoticed."""
+    """The sending end of a TCP link. It never reconnects, since that would lose frames silently."""
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], endpoint: str, password: bytes):
         self._socket = socket = context.socket(zmq.PUSH)
@@ -40,10 +40,7 @@ class NetworkLink:
 
 
 class NetworkInlet:
-    """The receiving end of all links. ZeroMQ asks `auth_socket` about each before it reads a frame.
-
-    Its sockets end with their context.
-    """
+    """The receiving end of all TCP links, whose sockets close with their ZeroMQ context."""
 
     def __init__(self, context: zmq.Context[zmq.Socket[bytes]], host: str, password: bytes) -> None:
         self._password = password
@@ -56,6 +53,7 @@ class NetworkInlet:
         self.endpoint = socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def authenticate(self) -> None:
+        """Answer ZeroMQ's request to check the password of a new link, before it is read."""
         version, request, *_, password = self.auth_socket.recv_multipart()
         status = b"200" if hmac.compare_digest(password, self._password) else b"400"
         self.auth_socket.send_multipart([version, request, status, b"", b"", b""])

@@ -136,7 +136,7 @@ def main(driver: int, folder: Path, *, is_private: bool) -> None:
     stops: list[int] = []
     on_stop_signal(lambda number, _: stops.append(number))
     with supervision.exiting_without_trace(folder):
-        cloudpickle.register_pickle_by_value(supervision)  # type: ignore[no-untyped-call]
+        cloudpickle.register_pickle_by_value(supervision)
         supervisor = _Supervisor(folder)
         threading.Thread(target=supervisor.serve, daemon=True).start()
         # Forks of the driver hold its end of the channel, so that may stay open after it has ended.

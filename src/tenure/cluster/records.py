@@ -1,4 +1,4 @@
-"""The classes of plain data that may travel, and a plan reduced to those."""
+"""The record types that may be sent between processes, and the names of workers."""
 
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from tenure.runtime.frame import Limits
 
 
 class Address(NamedTuple):
-    """Where one life of one process listens."""
+    """Where a process listens. A restarted process has a new incarnation."""
 
     name: str
     incarnation: int
@@ -24,13 +24,13 @@ class Address(NamedTuple):
 
 @dataclass(frozen=True)
 class TensorRef:
-    """Names a tensor that a worker holds."""
+    """A reference to a tensor on a worker, as an input of an eager call."""
 
     number: int
 
 
 class TensorInfo(NamedTuple):
-    """A tensor that a worker holds."""
+    """The number, dtype and shape of a tensor on a worker."""
 
     number: int
     dtype: DType

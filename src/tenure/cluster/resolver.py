@@ -1,4 +1,4 @@
-"""Groups and operations across workers. The driver leads: it alone holds the truth."""
+"""Resolves groups and collectives across workers. The driver is the leader, and holds all state."""
 
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Leader:
-    """What a `RemoteResolver` calls."""
+    """The driver's methods that a `RemoteResolver` calls."""
 
     def __init__(self, resolver: LocalResolver) -> None:
         self._resolver = resolver
@@ -42,10 +42,7 @@ class Leader:
 
 
 class RemoteResolver:
-    """A `Resolver` that asks the leader each question once, and keeps the answer.
-
-    `spawn` runs a function on another thread.
-    """
+    """A `Resolver` that caches the leader's answers. `spawn` runs a function on another thread."""
 
     def __init__(
         self, rpc: RpcEndpoint, leader: Peer, spawn: Callable[[Callable[[], None]], object]
@@ -90,7 +87,7 @@ class RemoteResolver:
         self._instances.pop(step_id, None)
 
     def abort(self, error: Error) -> None:
-        """Cancel the questions in flight, and fail all later ones. The first error stays."""
+        """Cancel the calls in flight, and fail all later ones. The first error stays."""
         self._error = self._error or copy(error)
         self._aborting.cancel(self._error.detail)
 

@@ -1,4 +1,4 @@
-"""Calls between the driver and its workers.
+"""Remote procedure calls between the driver and its workers.
 
 A call's topic is its number, and its answer's is the negative. Topic 0 is for a list of notes, each
 a verb with its arguments. The empty list is a heartbeat.
@@ -26,24 +26,24 @@ from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Closed, Error, ResourceExhausted
 
 _log = logging.getLogger("tenure")
-_MAX_CALLS = 1024  # in hand at once. Each has a thread, since it may wait for another worker.
-_MAX_NOTES = 1024  # in a message
-_NOTES = 0  # their topic
+_MAX_CALLS = 1024  # calls served at once. Each has a thread, since it may wait for a worker.
+_MAX_NOTES = 1024  # notes in one message
+_NOTES = 0  # the topic of notes
 
 R = TypeVar("R")
 Arguments = TypeVarTuple("Arguments")
 
 
 class Peer:
-    """One life of another process."""
+    """Another process that can be called. A restarted process is a new peer."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        self.error: Error | None = None  # once it is lost
+        self.error: Error | None = None  # set when the peer is lost
         self.notes: deque[tuple[Any, ...]] = deque()
 
     def notify(self, method: Callable[[Any, *Arguments], None], *arguments: *Arguments) -> None:
-        """It hears this before the next call, and soon in any case. A finaliser may do this."""
+        """Queue a one-way call, sent soon and before the next call. Safe in a finaliser."""
         if self.error is None:
             self.notes.append(("tell", method.__name__, arguments))
 
@@ -53,7 +53,7 @@ class Peer:
 
 
 class Call(Generic[R]):
-    """A call on a peer. `method` is the class's own function, whose signature types both ways."""
+    """A call of a peer's `method`, whose signature types the arguments and the answer."""
 
     def __init__(
         self,
@@ -66,11 +66,11 @@ class Call(Generic[R]):
 
 
 class RpcEndpoint:
-    """Owns a wire, and a thread that reads it.
+    """Makes and answers calls over a wire, which a thread of its own reads.
 
-    A method that is called gets a `Cancellation` before its arguments, and a thread of its own.
-    One that is told gets neither, and must not wait. `on_unreachable` hears of a peer that is silent
-    or out of reach, and why.
+    A method that is called gets a `Cancellation` before its arguments, and its own thread. One that
+    is notified gets neither, and must not block. `on_unreachable` is given each peer that is silent
+    or out of reach, and the cause.
     """
 
     def __init__(
@@ -102,11 +102,11 @@ class RpcEndpoint:
         return peer
 
     def watch(self, peer: Peer) -> None:
-        """Exchange heartbeats until it falls silent."""
+        """Exchange heartbeats with a peer until it falls silent."""
         self._heartbeat.watch(peer.address)
 
     def lose(self, peer: Peer, error: Error) -> None:
-        """Fail all calls to it, now and later, and cancel all from it."""
+        """Fail all calls to a peer, now and later, and cancel all calls from it."""
         peer.error = peer.error or error
         self._peers.pop(peer.address.incarnation, None)
         self._heartbeat.forget(peer.address)
@@ -119,9 +119,9 @@ class RpcEndpoint:
         return self.call_all([call], stop)[0]
 
     def call_all(self, calls: Sequence[Call[R]], stop: Cancellation) -> list[R]:
-        """The calls run side by side. The first to fail cancels the others, and is the one raised.
+        """Make calls concurrently. The first failure cancels the others, and is raised.
 
-        This does not wait for those to end, since a peer may be frozen.
+        This does not wait for the cancelled calls to end, since a peer may be frozen.
         """
         answers: SimpleQueue[tuple[int, Any]] = SimpleQueue()
         pending = {next(self._numbers): call for call in calls}
@@ -160,7 +160,7 @@ class RpcEndpoint:
             self._reader.join()
 
     def _send(self, peer: Peer, topic: int, value: Any, stalled: Callable[[], None]) -> None:
-        """The notes go in a message of their own, since the other may be too large to arrive."""
+        """Send pending notes, and then separately the value, which may be too large to arrive."""
         try:
             if notes := _take_notes(peer):
                 self._wire.send(peer.address, _NOTES, notes, stalled)
@@ -175,7 +175,7 @@ class RpcEndpoint:
             raise
 
     def _post(self, peer: Peer, *note: Any) -> None:
-        """Never waits or fails. What cannot be sent now is sent later."""
+        """Send a note now if possible, and otherwise later. This never blocks or fails."""
         peer.notes.append(note)
         self._flush(peer)
 
@@ -247,9 +247,9 @@ class RpcEndpoint:
             case ("tell", str(method), tuple(arguments)) if method in self._methods:
                 try:
                     self._methods[method](*arguments)
-                except Exception:  # nobody waits to hear of it, and other messages do wait
+                except Exception:  # a note has no caller to tell, and other messages are waiting
                     _log.exception("%s could not %s", self.address.name, method)
-            case Error():  # it stands for a list of notes, on any of which a call may wait
+            case Error():  # a list of notes was unreadable, and a call may depend on any of them
                 self._on_unreachable(peer, note.detail)
             case _:
                 _log.warning("%s dropped a note: %s", self.address.name, reprlib.repr(note))
@@ -283,7 +283,7 @@ def _take_notes(peer: Peer) -> list[tuple[Any, ...]]:
 
 @cache
 def answer_check(method: Callable[..., Any]) -> Callable[[Any], bool]:
-    """A test of whether a value has the type that the method is declared to return."""
+    """Build a test of whether a value has the method's declared return type."""
     return _type_check(get_type_hints(method)["return"])
 
 

@@ -8,9 +8,9 @@ from tenure.cluster.frames import MAX_CONTENT_BYTES, PREFIX, Deliver
 from tenure.core.system import sockets
 
 _RING_BYTES = 8 * MAX_CONTENT_BYTES
-_START = 4096  # of the ring. Before it, the receiver notes how far it has read.
+_START = 4096  # the ring's offset. Before it, the receiver notes how far it has read.
 _MEMORY_BYTES = _START + _RING_BYTES
-_MAX_INLINE_BYTES = 8192  # of content that goes through the socket
+_MAX_INLINE_BYTES = 8192  # content up to this size goes through the socket
 _MAX_INLINE_PIECES = 16
 _PLACE = struct.Struct("<QQ")  # position in the stream, and size; or zeros, if the content follows
 _HEAD = PREFIX.size + _PLACE.size
@@ -18,7 +18,7 @@ _INLINE = _PLACE.pack(0, 0)
 
 
 class SharedLink:
-    """The sending end. Making one raises `OSError` if the receiver is not on this host."""
+    """The sending end of a local link. Making one raises `OSError` if the receiver is remote."""
 
     def __init__(self, name: str, password: bytes) -> None:
         self._socket, self._memory = sockets.connect_with_memory(name, password, _MEMORY_BYTES)
@@ -53,7 +53,7 @@ class SharedLink:
 
 
 class SharedInlet:
-    """The receiving end. It takes nothing from a sender that does not begin with the password."""
+    """The receiving end of a local link. The sender must begin with the password."""
 
     def __init__(self, connection: sockets.Socket, password: bytes) -> None:
         connection.setblocking(False)

@@ -62,7 +62,7 @@ class SupervisorProcess:
 
 
 def _private(home: Path) -> dict[str, str]:
-    """For a Ray that listens only on loopback, admits only us, and contacts nobody."""
+    """Build the environment of a Ray that listens on loopback, admits only us, and calls nobody."""
     # Without this file, Ray asks cloud metadata addresses where it is, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     return {name: text for name, text in environment.items() if not name.startswith("RAY_")} | {

@@ -23,7 +23,7 @@ def start_thread(name: str, work: Work) -> threading.Thread:
 
 
 class CachedThreadPool:
-    """Work begins at once or never. A `ThreadPoolExecutor` keeps what it found no thread for."""
+    """A pool that starts work at once or raises, where a `ThreadPoolExecutor` would queue it."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -38,7 +38,7 @@ class CachedThreadPool:
         inbox.put(work)
 
     def close(self) -> None:
-        """Threads end when their work has. This does not wait for that."""
+        """Have each thread exit after its current work, without waiting for that."""
         self._closed = True
         with suppress(IndexError):
             while True:

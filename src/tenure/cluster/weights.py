@@ -1,4 +1,4 @@
-"""Weights stay with the driver. A worker asks for the ranges that it needs, a few MB at a time."""
+"""Streams weights from the driver. A worker reads only the ranges that it needs, in chunks."""
 
 import itertools
 import weakref
@@ -17,13 +17,13 @@ from tenure.plan.weights import page_out
 from tenure.runtime.constant_store import ConstantStore
 
 Box: TypeAlias = Sequence[tuple[int, int]]  # the start and the stop on each axis
-Manifest: TypeAlias = Mapping[str, tuple[int, DType, tuple[int, ...]]]  # each begins with a stamp
+Manifest: TypeAlias = Mapping[str, tuple[int, DType, tuple[int, ...]]]  # serial, dtype and shape
 
 _CHUNK_BYTES = 8 << 20
 
 
 class WeightServer:
-    """The driver's side. A weight never changes, so its stamp stands for its contents."""
+    """Serves the driver's weights. They are immutable, so a serial number identifies each."""
 
     def __init__(self) -> None:
         self._numbers = itertools.count()
@@ -31,7 +31,7 @@ class WeightServer:
         self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()
 
     def manifest(self, weights: Mapping[str, Array]) -> Manifest:
-        """Good for as long as the caller keeps the weights."""
+        """List the weights for workers. The list is valid while the caller keeps the weights."""
         return {name: (self._serial(a), a.dtype, a.shape) for name, a in weights.items()}
 
     def read(self, _: Cancellation, serial: int, box: Box) -> Array:
@@ -50,7 +50,7 @@ class WeightServer:
 
 @dataclass(frozen=True)
 class RemoteWeight:
-    """Stands in for an array on a worker, and keeps nothing that it has read."""
+    """A worker's proxy for a weight on the driver. It caches nothing."""
 
     read: Callable[[int, Box], Array]
     serial: int
@@ -83,7 +83,7 @@ class RemoteWeight:
 
 
 class RemoteStore(ConstantStore):
-    """Makes only the constants that are not in `cache`, which all of a worker's plans share."""
+    """A constant store that builds only what is not in `cache`, which a worker's plans share."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Messages between processes that hold one secret: in order, and by the fastest link there is."""
+"""Ordered messages between processes that share a secret, over shared memory or TCP."""
 
 import errno
 import hmac
@@ -21,25 +21,25 @@ from tenure.core.system import sockets
 
 _log = logging.getLogger("tenure")
 _MAX_UNADMITTED = 512  # connections that have yet to give the password
-_EAGER_RETRIES = 200  # of a frame that finds no room, before the sender begins to sleep
+_EAGER_RETRIES = 200  # retries on a full link before the sender begins to sleep
 _SLEEP_S = 0.0005
 _SHORTAGES = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM}
 
 
 class Arrival(NamedTuple):
-    """The value of a message that could not be taken in is the `Error` that says why.
+    """A received message. If it could not be read, its value is the `Error` that says why.
 
-    The topic is a number that travels outside the message, so it still tells who waits in vain.
+    The topic travels outside the message, so even then it identifies who is waiting.
     """
 
-    sender: int  # its incarnation
+    sender: int  # the sender's incarnation
     topic: int
     value: Any
     size: int
 
 
 class _Outbound:
-    """The way to one peer. Its lock keeps the frames of a message together."""
+    """The link to one peer, and a lock that keeps the frames of a message together."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -52,7 +52,7 @@ class _Outbound:
 
 
 class LinkEnded(Aborted):
-    """The receiver is gone, or was given up on."""
+    """The error for a send whose receiver is gone, or whose link was cut."""
 
 
 class _Full(Exception):
@@ -60,7 +60,7 @@ class _Full(Exception):
 
 
 class Wire:
-    """Any thread may send, and one at a time may receive."""
+    """A process's endpoint for messages. Any thread may send, and one at a time may receive."""
 
     def __init__(
         self, name: str, incarnation: int, host: str, secret: bytes, *, shared_memory: bool = True
@@ -86,10 +86,10 @@ class Wire:
         self._assembler = frames.Assembler()
         self._arrived: list[Arrival] = []
         self._closed = False
-        self.heard: set[int] = set()  # who has sent a frame. A watcher takes them out again.
+        self.heard: set[int] = set()  # recent senders, until `Heartbeat` resets this
 
     def send(self, to: Address, topic: int, value: Any, stalled: Callable[[], None]) -> None:
-        """`stalled` is called while the link is busy or full, and may raise to give up."""
+        """Send a value. While the link is busy or full, call `stalled`, which may raise to stop."""
         line = self._lines.get(to) or self._lines.setdefault(to, _Outbound())
         try:
             parts = codec.encode(value)
@@ -118,14 +118,14 @@ class Wire:
             raise LinkEnded(f"the link to {to.name} has ended: {error!r}") from None
 
     def try_send(self, to: Address, topic: int, value: Any) -> bool:
-        """Never waits."""
+        """Send a value if that needs no waiting, and return whether it was sent."""
         with suppress(_Full, Aborted, Closed, ResourceExhausted):
             self.send(to, topic, value, _give_up)
             return True
         return False
 
     def receive(self, timeout: float, spin: float = 0) -> list[Arrival] | None:
-        """The messages that the next frames end, or None if no frame comes.
+        """Return the messages that the next frames complete, or None if no frame comes.
 
         It polls for `spin` seconds first, since waking up is slow.
         """
@@ -160,7 +160,7 @@ class Wire:
                     line.link.close()
 
     def close(self) -> None:
-        """Nobody may be receiving."""
+        """Close all links. No thread may be receiving."""
         self._closed = True
         for peer in list(self._lines):
             self.cut(peer)
@@ -169,7 +169,7 @@ class Wire:
         self._parts.close()
 
     def _password(self, incarnation: int) -> bytes:
-        """Good for one life of one receiver. The secret itself never travels."""
+        """Derive the password of one incarnation of a receiver. The secret itself is never sent."""
         return hmac.digest(self._secret, incarnation.to_bytes(8), "sha256").hex().encode()
 
     def _connect(self, to: Address) -> SharedLink | NetworkLink:

@@ -1,4 +1,4 @@
-"""A worker: it plans, holds and runs one device's share of whatever the driver asks."""
+"""A worker process, which plans, holds and runs one device's part of the driver's work."""
 
 import secrets
 import time
@@ -52,7 +52,7 @@ from tenure.runtime.trace import Event, recording
 
 
 class Worker:
-    """The driver gives a number to all that this holds, and says when to drop it."""
+    """The methods that the driver calls. The driver numbers all that a worker holds."""
 
     def __init__(self, task: int, host: str, config: WorkerConfig) -> None:
         secret, driver, heartbeat_limit, memory_limit = config
@@ -103,7 +103,7 @@ class Worker:
         optimise: bool,
         split: Split,
     ) -> tuple[Plan, set[str]]:
-        """This device's share of a plan, as the driver shows it, and the feeds that it reads."""
+        """Build this device's part of a plan. Return it without code, and the feeds it reads."""
         if unknown := choice.keys() - PROVIDERS.keys():
             raise InvalidArgument(f"workers have only the built-in providers, not {min(unknown)}")
         resources = self._dispatcher.resources
@@ -146,7 +146,7 @@ class Worker:
         is_timed: bool,
         run_number: int,
     ) -> tuple[list[list[Any]], list[tuple[int, int, int, int]]]:
-        """Each piece is feeds, and the types of those whose contents are not needed here.
+        """Run a plan on each piece: some feeds, and the types of those that are not read here.
 
         The answer has the results of each piece, and the place, times and thread of each step.
         """
@@ -188,7 +188,7 @@ class Worker:
         inputs: Sequence[Any],
         attributes: dict[str, Any],
     ) -> list[TensorInfo]:
-        """An eager call. Its results get the numbers from `first_number` up."""
+        """Make an eager call, and hold its results under the numbers from `first_number` up."""
         dispatcher, device = self._dispatcher, self._dispatcher.resources.find(None)
         inputs = [
             Tensor(self._held[x.number], device, dispatcher) if type(x) is TensorRef else x
@@ -222,7 +222,7 @@ class Worker:
         number: int,
         operation: tuple[Kind, str, int, Instance],
     ) -> TensorInfo:
-        """One member's part in an operation that the leader has settled."""
+        """Perform this rank's part of a collective that the driver has already checked."""
         members, rank = tuple(map(_device, ranks)), ranks.index(self._mailbox.wire.address)
         with self._step(step, ranks) as rendezvous:
             peers = Peers(members, rank, RemoteTransport(rendezvous), "group", stop)
@@ -240,7 +240,7 @@ class Worker:
     def _step(
         self, step: int, peers: Sequence[Address], *, may_resume: bool = False
     ) -> Iterator[RemoteRendezvous]:
-        """A step that `may_resume` does so with another plan, and needs what has arrived."""
+        """Open a step. With `may_resume`, its values survive a failed guard, for the next plan."""
         ends = True
         try:
             yield self._mailbox.begin(step, peers)
@@ -255,7 +255,7 @@ class Worker:
         self._held[number] = thing
         try:
             stop.check()
-        except Error:  # the driver has given up, and its word to drop this may have come already
+        except Error:  # the driver has given up, and its `drop` may have come already
             self.drop(number)
             raise
 

@@ -1,4 +1,4 @@
-"""The driver's view of its workers: who they are just now, and what to do when one is lost."""
+"""The driver's view of its workers, which are replaced when they are lost."""
 
 import itertools
 import logging
@@ -24,12 +24,12 @@ from tenure.core.errors import Aborted, Closed, Error, Fail, FailedPrecondition
 from tenure.core.system.process import environment, process_id
 
 _log = logging.getLogger("tenure")
-STARTING_LIMIT_S = 120.0  # for a worker to come up, be it the first time or as a replacement
+STARTING_LIMIT_S = 120.0  # how long a worker or its replacement may take to start
 
 
 @dataclass(frozen=True)
 class WorkerInfo:
-    """One life of a worker. Its replacement has the same name."""
+    """A worker process. Its replacement has the same name."""
 
     name: str
     host: str
@@ -38,9 +38,11 @@ class WorkerInfo:
 
 
 class WorkerHandle(NamedTuple):
+    """A worker, and the two ways to reach it."""
+
     info: WorkerInfo
-    peer: Peer  # for calls
-    mailbox: Address  # for other workers
+    peer: Peer  # takes the driver's calls
+    mailbox: Address  # takes other workers' values
 
     @property
     def device(self) -> Device:
@@ -48,22 +50,24 @@ class WorkerHandle(NamedTuple):
 
 
 class ClusterConfig(NamedTuple):
+    """The arguments of a `Cluster`."""
+
     workers: int
     threads: int
     memory_limit: int | None
     heartbeat_limit: float
-    address: str | None  # of a running Ray
+    address: str | None  # a running Ray's, or None for a private one
 
 
 class WorkerPool:
-    """`methods` are those that workers may call."""
+    """Starts a cluster's workers and tracks them. They may call `methods` on the driver."""
 
     def __init__(self, config: ClusterConfig, methods: Sequence[Callable[..., Any]]) -> None:
         self.config = config
-        self.numbers = itertools.count()  # of steps, and of all that workers hold
+        self.numbers = itertools.count()  # identify steps, and all that workers hold
         self._methods = methods
         self._process = process_id()
-        self._by_task: dict[int, WorkerHandle] = {}  # by task, lost or not
+        self._by_task: dict[int, WorkerHandle] = {}  # includes lost workers
         self._error: Error | None = None
         self._parts = ExitStack()
         self._supervisor = SupervisorProcess(is_private=config.address is None)
@@ -87,7 +91,7 @@ class WorkerPool:
         return DeviceList(device for worker in self.workers for device in worker.devices)
 
     def worker(self, device: str, stop: Cancellation) -> WorkerHandle:
-        """The worker that has the device. If that is being replaced, this waits."""
+        """Return the device's worker, waiting for it if it is being replaced."""
         self.check_process()
         worker = self._by_task[task := self._tasks[device]]
         return worker if worker.peer.error is None else self._await(task, stop)
@@ -98,7 +102,7 @@ class WorkerPool:
 
     @contextmanager
     def step(self, workers: Sequence[WorkerHandle], result: int | None = None) -> Iterator[int]:
-        """A step's number. If it fails, all members drop what has arrived, and their `result`."""
+        """Number a step. If it fails, its workers drop what has arrived, and their `result`."""
         number = next(self.numbers)
         try:
             yield number
@@ -120,7 +124,7 @@ class WorkerPool:
             self._parts.close()
 
     def _probe(self, workers: Sequence[WorkerHandle]) -> None:
-        """A worker may miss another before the driver does. The next run should not find it out."""
+        """Call each worker, so that a loss which only a peer saw does not fail the next run."""
         with suppress(Error):
             calls = [Call(worker.peer, Worker.clock) for worker in workers]
             self.rpc.call_all(calls, Cancellation(self.config.heartbeat_limit / 6))

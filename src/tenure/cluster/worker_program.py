@@ -1,4 +1,4 @@
-"""A worker's share of a plan, and its seat in a run."""
+"""A worker's part of a plan, and its part in a run's collectives."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ from tenure.plan.steps import HostStep, NativeStep, NestedStep, Partition, Priva
 from tenure.runtime.idle_frames import IdleFrames
 from tenure.runtime.program import Program
 
-Types = Mapping[str, tuple[DType, tuple[int, ...]]]  # of feeds whose contents are not needed
+Types = Mapping[str, tuple[DType, tuple[int, ...]]]  # the dtypes and shapes of unread feeds
 
 
 class WorkerProgram:
@@ -43,7 +43,7 @@ class WorkerProgram:
         self._checker = FeedChecker(replace(source, inputs=inputs, overridable=overridable))
 
     def checked(self, feeds: Mapping[str, Any], unread: Types) -> dict[str, Any]:
-        """Kernels trust the sizes that the model fixes, so a message is not taken at its word."""
+        """Check the feeds of a message, since kernels trust the sizes that the model fixes."""
         blanks = {n: np.broadcast_to(np.zeros((), t), shape) for n, (t, shape) in unread.items()}
         read = {name: feed for name, feed in feeds.items() if name in self._reads}
         return {**blanks, **feeds, **self._checker.check(read)}
@@ -70,7 +70,7 @@ class RemoteParticipant:
 
 
 def without_code(partition: Partition) -> Partition:
-    """All that the driver shows of it, and nothing to run it with."""
+    """Strip a partition to what the driver displays: no code, buffers or attributes."""
     return replace(partition, steps=tuple(map(_step_without_code, partition.steps)), buffers=())
 
 

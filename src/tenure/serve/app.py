@@ -85,7 +85,7 @@ class _Endpoints:
         raise HttpError("this server follows its folder: add, replace or remove the model's file")
 
     async def metrics(self) -> Response:
-        """In Prometheus's text format."""
+        """The server's metrics, in Prometheus's text format."""
         text = prometheus_client.generate_latest(self._metrics.registry)
         return Response(text, media_type="text/plain; version=0.0.4")
 
@@ -138,7 +138,7 @@ def _add_for_models(
     headers: list[dict[str, Any]],
     **more: Any,
 ) -> None:
-    """With and without a version."""
+    """Add an endpoint of a model at both its paths, with and without a version."""
     name, version = (_parameter(part, "path", "string") for part in ("name", "version"))
     for prefix, parts in (("{name}", [name]), ("{name}/versions/{version}", [name, version])):
         described = {"parameters": [*parts, *headers], **body}

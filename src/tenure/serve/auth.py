@@ -1,4 +1,4 @@
-"""What every request passes before it is routed, and the form that every refusal takes."""
+"""Checks each request's token and path before routing, and formats error responses."""
 
 import hashlib
 import hmac
@@ -27,6 +27,8 @@ def refuse(error: HttpError, headers: Mapping[str, str] | None = None) -> Respon
 
 
 class AuthMiddleware:
+    """Refuses requests that lack the bearer token, or have path characters in a model's name."""
+
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app = app
         self._digest = None if token is None else hashlib.sha256(token.encode()).digest()

@@ -1,4 +1,4 @@
-"""Joins the feeds of several requests along the model's batch axes, and parts the results."""
+"""Joins the feeds of several requests along the model's batch axes, and splits the results."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from tenure.serve.tensors import Array
 
 
 class Fit(NamedTuple):
-    """Requests can share a run if they are of one kind."""
+    """A request's rows, and a `kind` that is equal for requests that can share a run."""
 
     rows: int
     kind: object

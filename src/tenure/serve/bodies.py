@@ -11,11 +11,11 @@ from tenure.serve.memory_budget import Reservation
 
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _MAX_ARRIVING_BYTES = 1 << 30
-_MAX_STEP_BYTES = 256 << 10  # that are inflated before other requests get their turn
+_MAX_STEP_BYTES = 256 << 10  # bytes inflated before other requests get their turn
 
 
 class BodyReader:
-    """Each is at most `limit` bytes, and all that are still arriving share a bound too."""
+    """Reads and inflates bodies of up to `limit` bytes, and bounds the total still arriving."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

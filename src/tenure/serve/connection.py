@@ -15,13 +15,13 @@ PIECE_BYTES = 256 << 10  # a client that moves this much of a body or an answer 
 
 
 class Connection(HttpToolsProtocol):
-    """HTTP/1.1 with one client.
+    """An HTTP/1.1 connection to one client.
 
     The head of each request has to come within the time for which a connection is kept alive.
     Bodies and answers have to make progress, which `check_progress` enforces.
     """
 
-    _room = MAX_HEAD_BYTES  # for more bytes that are not of a body
+    _room = MAX_HEAD_BYTES  # bytes that may still come outside a body
     _received = 0  # bytes of bodies, since the last progress
     _stalled_s = 0.0
 
@@ -100,7 +100,7 @@ class Connection(HttpToolsProtocol):
             self._idle_timer = self.loop.call_later(self.timeout_keep_alive, self._close_if_idle)
 
     def _decline_upgrade(self) -> bytes:
-        """The latest head without its `Upgrade`, which a server may ignore (RFC 9110, 7.8).
+        """Return the latest head without `Upgrade`, which a server may ignore (RFC 9110, 7.8).
 
         The parser takes the body of such a request for the new protocol's, so it has to start over.
         """

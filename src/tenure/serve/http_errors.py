@@ -1,4 +1,4 @@
-"""Why a request gets no answer: an HTTP status, and a cause in the client's terms."""
+"""The server's errors, and their wording for clients."""
 
 import logging
 import re
@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from tenure import errors
 
-HUNG_UP = 499  # nginx's status for it. Only the metrics ever show it.
+HUNG_UP = 499  # nginx's status for a client that has left. Only the metrics show it.
 
 _log = logging.getLogger("tenure.serve")
 _STATUSES: list[tuple[tuple[type[Exception], ...], int]] = [
@@ -30,13 +30,15 @@ _BRIEF.maxlevel, _BRIEF.maxstring = 2, 80
 
 
 class HttpError(Exception):
+    """A failed request: an HTTP status, and a cause in the client's terms."""
+
     def __init__(self, cause: str, status: int = HTTPStatus.BAD_REQUEST) -> None:
         super().__init__(cause)
         self.status = int(status)
 
     @classmethod
     def of(cls, error: Exception) -> "HttpError":
-        """A new one, which has no traceback to keep a run's tensors alive."""
+        """Convert an exception to a new `HttpError`, whose traceback keeps no tensors alive."""
         if isinstance(error, HttpError):
             return cls(str(error), error.status)
         status = next((status for kinds, status in _STATUSES if isinstance(error, kinds)), None)
@@ -48,7 +50,7 @@ class HttpError(Exception):
 
 
 def explain(error: Exception) -> str:
-    """A file's name need not be UTF-8, but an answer must."""
+    """Describe an exception in valid UTF-8, which the name of a file need not be."""
     if isinstance(error, errors.Error):
         text = error.detail
     else:
@@ -57,10 +59,10 @@ def explain(error: Exception) -> str:
 
 
 def without_paths(text: str) -> str:
-    """The text with each absolute path cut down to its last part, as clients may see it."""
+    """Cut each absolute path in the text to its last part, which clients may see."""
     return _FOLDERS.sub("", text)
 
 
 def quote(given: object) -> str:
-    """A client's value, short and without control characters."""
+    """Format a client's value briefly, and without control characters."""
     return _BRIEF.repr(given)

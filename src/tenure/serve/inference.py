@@ -1,4 +1,4 @@
-"""The way of one inference request."""
+"""Handles an inference request, from its body to its response."""
 
 import asyncio
 from http import HTTPStatus
@@ -22,6 +22,8 @@ from tenure.serve.tensors import Array
 
 
 class Inference:
+    """The inference endpoint."""
+
     def __init__(
         self,
         repository: Repository,
@@ -46,7 +48,7 @@ class Inference:
             allowed = (deadline.when() or begun) - begun
             cause = f"the request did not finish within its timeout of {allowed:.3f} s"
             response = refuse(HttpError(cause, HTTPStatus.REQUEST_TIMEOUT))
-        except asyncio.CancelledError:  # only a server that will not wait for its drain does that
+        except asyncio.CancelledError:  # the server is stopping without waiting for requests
             response = refuse(HttpError("the server is stopping", HTTPStatus.SERVICE_UNAVAILABLE))
         except Exception as error:
             response = refuse(HttpError.of(error))
@@ -60,7 +62,7 @@ class Inference:
     ) -> TensorResponse:
         self._repository.find(**request.path_params).scheduler.check_room()
         loaded, call = await self._read(request, reservation)
-        # Nothing is awaited from here until it is in the queue, so no reload comes between.
+        # Nothing is awaited from here until the job is queued, so no reload comes between.
         if call.timeout and call.timeout < self._settings.timeout:
             deadline.reschedule(begun + call.timeout)
         results = await _run(
@@ -73,7 +75,7 @@ class Inference:
     async def _read(
         self, request: Request, reservation: Reservation
     ) -> tuple[ServedModel, ParsedRequest]:
-        """The request's call, and the load of the model that is serving when this returns."""
+        """Read and parse a request. Return it with the model that is serving at that moment."""
         body = await self._bodies.read(request, reservation)
         loaded, call = self._repository.find(**request.path_params), None
         while call is None or call.signature != loaded.signature:  # a reload may have changed it
@@ -86,7 +88,7 @@ class Inference:
 
 async def _run(scheduler: Scheduler, job: InferenceJob, request: Request) -> list[Array]:
     scheduler.submit(job)
-    hang_up = asyncio.ensure_future(request.receive())  # all that can follow a whole body
+    hang_up = asyncio.ensure_future(request.receive())  # only a disconnect can follow a body
     either: list[asyncio.Future[Any]] = [job.outcome, hang_up]
     try:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

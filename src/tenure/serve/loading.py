@@ -1,4 +1,4 @@
-"""From a model's file to a session that is warm."""
+"""Opens a session on a model's file, and warms it up."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,13 +20,13 @@ _MAX_WARM_UP_ELEMENTS = 1 << 25
 
 
 class LoadRequest(NamedTuple):
-    """All that a load follows from, as plain data."""
+    """The arguments of a load, as plain data that can be sent to a child process."""
 
     path: Path
     threads: int
     providers: Providers
     memory_limit: int | None
-    shapes: Shapes  # of the inputs of the model's latest request, if it has had one
+    shapes: Shapes  # the input shapes of the model's latest request, if any
 
 
 def load(

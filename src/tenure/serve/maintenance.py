@@ -8,15 +8,15 @@ from tenure.core.system.memory import return_heap
 from tenure.serve.connection import Connection
 from tenure.serve.memory_budget import MemoryBudget
 
-_MAX_STALL_S = 30.0  # for which a client may make no progress with a body or an answer
-_MAX_URGENT_STALL_S = 3.0  # the same, while the server is stopping or short of memory
+_MAX_STALL_S = 30.0  # how long a client may make no progress with a body or an answer
+_MAX_URGENT_STALL_S = 3.0  # the limit while the server is stopping or short of memory
 _CHECK_S = 0.25
 _TRIM_S = 1.0
 _MIN_TRIMMED_BYTES = 16 << 20
 
 
 async def drop_slow_clients(server: uvicorn.Server, budget: MemoryBudget, timeout: float) -> None:
-    """Check each connection's progress. Time counts in turns, so the server's own stalls do not."""
+    """Drop clients that stall. Time is counted in checks, so the server's own stalls are not."""
     while True:
         await asyncio.sleep(_CHECK_S)
         is_urgent = server.should_exit or budget.is_tight

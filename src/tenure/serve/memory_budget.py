@@ -1,4 +1,4 @@
-"""The memory that the bodies and answers of all requests may take together."""
+"""Limits the memory that the bodies and answers of all requests take together."""
 
 from http import HTTPStatus
 
@@ -20,13 +20,13 @@ class MemoryBudget:
         return self.used > min(self.capacity // 2, _MIN_TIGHT_BYTES)
 
     def take_peak(self) -> int:
-        """The most that was in use since the last call."""
+        """Return the most that was in use since the last call."""
         peak, self.peak = self.peak, self.used
         return peak
 
 
 class Reservation:
-    """One request's part of the allowance."""
+    """One request's part of the memory budget."""
 
     def __init__(self, budget: MemoryBudget) -> None:
         self._budget = budget

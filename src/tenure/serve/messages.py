@@ -9,12 +9,12 @@ from pydantic_core import from_json
 from tenure.serve.http_errors import HttpError, quote
 
 MAX_AXES = 32
-MAX_TENSORS = 1 << 14  # of the inputs, and of the outputs
+MAX_TENSORS = 1 << 14  # inputs of a request, and likewise outputs
 MAX_CONTAINERS = 1 << 22  # arrays and objects. Each takes 20 times the memory of its text.
 
 
 def whole(given: object) -> object:
-    """JSON has one kind of number, so 2.0 is an integer, unless reading it may have rounded."""
+    """Convert a float such as 2.0 to an integer, unless reading it may have rounded it."""
     if isinstance(given, float) and given.is_integer() and abs(given) < 2**53:
         return int(given)
     return given
@@ -132,7 +132,7 @@ M = TypeVar("M", bound=Message)
 
 
 def parse(kind: type[M], text: bytes | bytearray) -> M:
-    """NaN and Infinity count as numbers, since tritonclient writes them."""
+    """Parse and validate JSON. NaN and Infinity are numbers, since tritonclient writes them."""
     if text.count(b"[") + text.count(b"{") > MAX_CONTAINERS:
         raise HttpError(
             f"the JSON has over {MAX_CONTAINERS:,} opening brackets. Send flat or binary data.",

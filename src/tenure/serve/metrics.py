@@ -1,4 +1,4 @@
-"""What `/metrics` shows. A label is never a client's text, so their number is bounded."""
+"""The server's Prometheus metrics."""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -12,6 +12,8 @@ _SECONDS = [step * 10.0**power for power in range(-3, 2) for step in (1, 2.5, 5)
 
 
 class Metrics:
+    """What `/metrics` shows. A label is never a client's text, so their number is bounded."""
+
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)

@@ -1,4 +1,4 @@
-"""Which models a folder holds, and whether their files have changed."""
+"""Finds the models in a folder, and detects changes to their files."""
 
 import re
 import time
@@ -11,16 +11,18 @@ import tenure
 from tenure.core.system.file_leases import is_open_for_writing
 
 _VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
-_MAX_WRITING_PAUSE_S = 10.0  # after which a file that is still open for writing counts as finished
+_MAX_WRITING_PAUSE_S = 10.0  # after this, a file that is still open counts as finished
 
 
 class ModelKey(NamedTuple):
+    """A model's name and version."""
+
     name: str
     version: int
 
 
 class FileState(NamedTuple):
-    """The state of one file."""
+    """The metadata of a file that changes when it is written or replaced."""
 
     path: Path
     inode: int
@@ -44,7 +46,7 @@ def is_name(name: str) -> bool:
 
 
 class RepositoryLayout:
-    """`root` is one file, or a folder of NAME.onnx and NAME/VERSION/model.onnx."""
+    """Finds models in `root`: one file, or a folder of NAME.onnx and NAME/VERSION/model.onnx."""
 
     def __init__(self, root: Path) -> None:
         self.is_folder = root.is_dir()
@@ -53,7 +55,7 @@ class RepositoryLayout:
         self._data: dict[Path, list[Path]] = {}  # the files that each model was last seen to name
 
     def scan(self) -> dict[ModelKey, Files]:
-        """Raises OSError if the folder itself cannot be listed."""
+        """List the models. Raises `OSError` if the folder itself cannot be listed."""
         entries = [*self.folder.iterdir()]
         found = {}
         for model in filter(_is_onnx, entries) if self.is_folder else [self._root]:
@@ -66,9 +68,9 @@ class RepositoryLayout:
         return {key: self._files(model) for key, model in found.items() if is_name(key.name)}
 
     def with_data(self, model: Path) -> Files:
-        """The model's files, with the external data that it names now. Scans then watch those."""
+        """Find the external data that the model names now, and include it in later scans."""
         snapshot = _snapshot([model])
-        with suppress(tenure.errors.Error):  # which its load explains
+        with suppress(tenure.errors.Error):  # loading the model will report it
             self._data[model] = [model.parent / name for name in tenure.data_files(model)]
         return Files(model, snapshot | _snapshot(self._data.get(model, ())))
 

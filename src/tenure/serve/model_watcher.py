@@ -1,4 +1,4 @@
-"""Keeps the repository in step with the folder."""
+"""Loads, reloads and unloads models as their files change."""
 
 import asyncio
 import gc
@@ -22,8 +22,8 @@ from tenure.serve.scheduler import Scheduler
 from tenure.serve.settings import Settings
 
 RESCAN_S = 1.0  # network folders and links to other places announce no change
-SETTLE_S = 0.1  # for which files must stay as they are, before they are read
-GRACE_S = 2.0  # for which a file may be missing, since some tools delete before they write
+SETTLE_S = 0.1  # how long files must be unchanged before they are read
+GRACE_S = 2.0  # how long a file may be missing, since some tools delete before they write
 
 T = TypeVar("T")
 
@@ -31,6 +31,8 @@ _log = logging.getLogger("tenure.serve")
 
 
 class ModelWatcher:
+    """Keeps the repository in step with the folder, doing the slow work on its own thread."""
+
     def __init__(
         self,
         layout: RepositoryLayout,
@@ -48,7 +50,7 @@ class ModelWatcher:
         self._stopping = asyncio.Event()
         self._is_first_pass = True
         self._thread = ThreadPoolExecutor(1, "tenure-watcher")
-        try:  # this starts it, so that no later shortage of threads can end the keeper
+        try:  # this starts the thread, so that no later shortage of threads can end the watcher
             scanned = self._thread.submit(layout.scan)
         except RuntimeError as error:
             raise tenure.errors.ResourceExhausted(f"the server could not start: {error}") from None
@@ -58,7 +60,7 @@ class ModelWatcher:
             _log.warning("there is no NAME.onnx or NAME/VERSION/model.onnx to serve yet")
 
     async def run(self) -> None:
-        """Until `stop`."""
+        """Watch the folder until `stop` is called."""
         await self._reconcile()
         self._is_first_pass = False
         gc.freeze()  # or every full collection would walk all that has been imported
@@ -72,7 +74,7 @@ class ModelWatcher:
         self._precompiler.interrupt()
 
     async def close(self) -> None:
-        """Once `run` has returned and requests have ended."""
+        """Close all models. Call this after `run` has returned and all requests have ended."""
         self._precompiler.close()
         for loaded in self._repository.serving():
             self._retire(loaded)
@@ -125,7 +127,7 @@ class ModelWatcher:
         return None
 
     async def _load(self, key: ModelKey, files: Files) -> None:
-        """Whatever comes of files that changed meanwhile is dropped. The next pass sees to them."""
+        """Load a model. If its files change meanwhile, drop the result: the next pass retries."""
 
         async def still_wanted() -> bool:
             is_settled = await self._in_thread(self._layout.is_settled, files)
@@ -163,7 +165,7 @@ class ModelWatcher:
             _log.warning("%r version %d %s: %s", *key, outcome, problem)
 
     def _precompile(self, request: loading.LoadRequest) -> None:
-        """The cache is the only way to hand a plan over, and it holds none of a cluster's."""
+        """Compile in a child if the cache can pass the plan on. It holds none of a cluster's."""
         if not self._cluster and (cache := tenure.cache_info()) and cache.in_use:
             self._precompiler.compile(request)
 
@@ -206,7 +208,7 @@ class ModelWatcher:
             self._retiring.append(loaded.scheduler)
 
     async def _free_retired(self) -> None:
-        """Those whose last request has ended."""
+        """Close the replaced models whose last request has ended."""
         for scheduler in [scheduler for scheduler in self._retiring if scheduler.is_idle]:
             self._retiring.remove(scheduler)
             await self._in_thread(scheduler.close)

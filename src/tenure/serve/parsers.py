@@ -10,10 +10,10 @@ from typing import TypeVar
 from tenure.core.system.children import ChildEnded, FunctionProcess
 from tenure.serve.http_errors import HttpError
 
-MAX_INLINE_BYTES = 512 << 10  # of text, which takes about 10 ms to parse
+MAX_INLINE_BYTES = 512 << 10  # this much text takes about 10 ms to parse
 
 _MAX_PROCESSES = 4
-_BYTES_PER_TEXT_BYTE = 16  # of Python's objects, for JSON of short numbers
+_BYTES_PER_TEXT_BYTE = 16  # the memory that parsing takes, for JSON of short numbers
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class ParserPool:
     """A pool of processes, each started when first needed. Threads would share the GIL."""
 
     def __init__(self, memory: int, max_body: int) -> None:
-        """There are no more than can parse the largest bodies in `memory` bytes, but always one."""
+        """Allow as many processes as can parse the largest bodies in `memory`, and at least one."""
         count = min(max(1, memory // (_BYTES_PER_TEXT_BYTE * max_body)), _MAX_PROCESSES)
         self._children = [FunctionProcess() for _ in range(count)]
         self._idle: LifoQueue[FunctionProcess] = LifoQueue()
@@ -31,7 +31,7 @@ class ParserPool:
         self._threads = ThreadPoolExecutor(count, "tenure-parser")
 
     async def parse(self, text_bytes: int, function: Callable[..., T], *arguments: object) -> T:
-        """`function(*arguments)`, whose work is in proportion to `text_bytes`."""
+        """Call `function(*arguments)`, in a child process if `text_bytes` is large."""
         if text_bytes <= MAX_INLINE_BYTES:
             return function(*arguments)
         return await asyncio.wrap_future(self._threads.submit(self._call, function, *arguments))

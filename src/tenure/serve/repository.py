@@ -1,4 +1,4 @@
-"""The models that are serving, by name and version. Only the event loop touches it."""
+"""The models that the server has, and their states."""
 
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -13,7 +13,7 @@ from tenure.serve.signature import Signature
 
 @dataclass(frozen=True)
 class ServedModel:
-    """One load of one file. A request that has joined its queue stays with it to the end."""
+    """A loaded version of a model. Requests in its queue stay with it, even across a reload."""
 
     key: ModelKey
     signature: Signature
@@ -22,21 +22,23 @@ class ServedModel:
 
 @dataclass
 class Slot:
-    """One version's place in the folder."""
+    """The state of one version of a model."""
 
     loaded: ServedModel | None = None
-    tried: Files | None = None  # as they were at the latest load, good or bad
-    problem: str = ""  # of that load
+    tried: Files | None = None  # the files at the latest load, whether or not it succeeded
+    problem: str = ""  # why that load failed, if it did
 
 
 @dataclass
 class Repository:
+    """The models by name and version. Only the event loop touches it."""
+
     slots: dict[str, dict[int, Slot]] = field(default_factory=dict)
-    shapes: dict[str, Shapes] = field(default_factory=dict)  # of each model's latest request
+    shapes: dict[str, Shapes] = field(default_factory=dict)  # the latest input shapes, by model
     is_ready: bool = False
 
     def find(self, name: str, version: str | None = None) -> ServedModel:
-        """Without a version, the highest that is serving."""
+        """Find a version that is serving: by default, the highest."""
         if not is_name(name):
             raise HttpError(f"{quote(name)} is no model's name: it has path or control characters")
         if (slots := self.slots.get(name)) is None:
@@ -64,7 +66,7 @@ class Repository:
         return [slot.loaded for slot in self.by_key().values() if slot.loaded]
 
     def update_readiness(self) -> None:
-        """Once every model has served, it stays so: a bad file must not take the server away."""
+        """Become ready once every model serves, for good: a later bad file must not undo that."""
         self.is_ready |= {loaded.key.name for loaded in self.serving()} == self.slots.keys()
 
     def index(self) -> list[IndexEntry]:

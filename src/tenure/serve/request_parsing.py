@@ -1,4 +1,4 @@
-"""From the body of an inference request to feeds."""
+"""Parses the body of an inference request into feeds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ _NO_PARAMETERS = messages.RequestParameters()
 
 @dataclass(frozen=True)
 class ParsedRequest:
+    """An inference request, checked against a model's signature."""
+
     signature: Signature
     id: str | None
     feeds: dict[str, Array]
@@ -23,13 +25,13 @@ class ParsedRequest:
 
 
 def text_bytes(body: bytearray, json_length: str | None, signature: Signature) -> int:
-    """How much of a body has to be parsed. Binary numbers are used as they are."""
+    """Count the bytes of a body that need parsing. Binary numbers are used as they are."""
     has_strings = any(port.datatype == "BYTES" for port in signature.inputs.values())
     return len(body) if has_strings else _json_length(json_length, len(body))
 
 
 def parse_request(body: bytearray, json_length: str | None, signature: Signature) -> ParsedRequest:
-    """Shapes and missing inputs are left to the session, which knows more of them."""
+    """Parse a body. The session checks shapes and missing inputs later, since it knows more."""
     split = _json_length(json_length, len(body))
     request = messages.parse(messages.InferenceRequest, body[:split])
     parameters = request.parameters or _NO_PARAMETERS

@@ -1,4 +1,4 @@
-"""From a run's results to the answer, written and sent in pieces so that others get their turn."""
+"""Encodes a run's results as a response, in pieces so that other requests are not held up."""
 
 import asyncio
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ from tenure.serve.tensors import Array, Bytes
 
 
 class TensorResponse(Response):
-    """A response whose body is a list of parts. It closes its claim once they have been sent."""
+    """A response whose body is a list of parts. It frees its reservation once they are sent."""
 
     def __init__(
         self, text: list[Bytes], binary: list[Bytes] | None, reservation: Reservation
@@ -42,7 +42,7 @@ class TensorResponse(Response):
             for piece in pieces:  # `send` waits while the client is behind
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
                 await asyncio.sleep(0)
-            # A copy, since the connection may keep this one after the claim has ended.
+            # A copy, since the connection may keep this one after the reservation has ended.
             await send({"type": "http.response.body", "body": bytes(last)})
         finally:
             self._reservation.close()
@@ -76,7 +76,7 @@ def _as_json(array: Array) -> Iterator[list[bytes]]:
 def _with_list(
     members: dict[str, Any], name: str, items: Iterable[Iterable[bytes]]
 ) -> Iterator[bytes]:
-    """The parts of a JSON object whose last member is a list. Each item comes in parts too."""
+    """Yield the parts of a JSON object whose last member is a list of items, also in parts."""
     yield orjson.dumps({**members, name: []}).removesuffix(b"]}")
     for number, item in enumerate(items):
         if number:

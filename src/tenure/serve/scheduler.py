@@ -14,7 +14,7 @@ from tenure.serve.tensors import Array
 
 
 class InferenceJob:
-    """What one request wants computed."""
+    """The feeds and fetches of one request, and the future of its outcome."""
 
     def __init__(self, fetches: tuple[str, ...], feeds: dict[str, Array]) -> None:
         self.fetches, self.feeds = fetches, feeds
@@ -34,10 +34,10 @@ class _Run:
 
 
 class Scheduler:
-    """Its threads go from one run to the next without waiting for the event loop.
+    """Runs a session's requests on threads, which go on without waiting for the event loop.
 
-    No request waits for company: a batch is made of those that were waiting anyway. One
-    thread is there from the start, so a request only waits longer if no more can be had.
+    No request is delayed to fill a batch: a batch is made of those that were waiting anyway. One
+    thread starts at once, so a later shortage of threads only makes requests wait longer.
     """
 
     def __init__(
@@ -47,9 +47,8 @@ class Scheduler:
         concurrency: int,
         max_queue: int,
         max_batch: int,
-        on_run: Callable[[int], None],
+        on_run: Callable[[int], None],  # is given the number of requests in each run
     ) -> None:
-        """`on_run` is told how many requests each run serves."""
         self._session, self._on_run = session, on_run
         self._max_queue, self._max_batch = max_queue, max_batch
         self._axes = session.batch_axes if max_batch > 1 else None
@@ -91,7 +90,7 @@ class Scheduler:
                 self._waiting[job] = None
 
     def withdraw(self, job: InferenceJob) -> None:
-        """Nothing happens if it has its outcome. A run stops once none of its jobs is wanted."""
+        """Cancel a job unless it is done. A run stops once all its jobs are cancelled."""
         with self._lock:
             if job.outcome.cancel():
                 self._waiting.pop(job, None)
@@ -123,7 +122,7 @@ class Scheduler:
                 batch = self._next_batch()
 
     def _next_batch(self) -> list[InferenceJob]:
-        """The oldest job, and as many of its kind as fit."""
+        """Take the oldest job, and as many of its kind as fit."""
         with self._lock:
             jobs = iter(self._waiting)
             if (first := next(jobs, None)) is None:

@@ -1,4 +1,4 @@
-"""The server's life: listen, follow the folder, and drain."""
+"""Starts the server, runs it, and drains it."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ _KEEP_ALIVE_S = 75  # longer than load balancers', so that it is they who close 
 
 
 def serve(root: Path, settings: Settings) -> None:
-    """Until SIGTERM or SIGINT, and the end of the requests that were under way."""
+    """Serve until SIGTERM or SIGINT, and then finish the requests that are under way."""
     with _listen(settings.host, settings.port) as listener, _cluster(settings) as cluster:
         uvloop.run(_run(root, settings, listener, cluster))
 
@@ -78,7 +78,7 @@ async def _run(
     # uvicorn raises the signal again once it has drained, which would end the process there.
     on_stop_signal(server.handle_exit)
     watching = asyncio.create_task(watcher.run())
-    # If it fails, stop: a server that no longer follows its folder would do so unnoticed.
+    # Stop if the watcher fails, or the server would go on with stale models unnoticed.
     watching.add_done_callback(lambda _: setattr(server, "should_exit", True))
     maintenance = [
         asyncio.create_task(drop_slow_clients(server, budget, settings.timeout)),

@@ -1,4 +1,4 @@
-"""What the command line decides. This imports nothing from the `serve` extra."""
+"""The server's settings. This module imports nothing from the `serve` extra."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +10,8 @@ Providers: TypeAlias = Sequence[tuple[str, Mapping[str, str]]]  # each name with
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `tenure serve`."""
+
     host: str = "127.0.0.1"
     port: int = 8000
     token: str | None = field(default=None, repr=False)
@@ -19,7 +21,7 @@ class Settings:
     memory_limit: int | None = None  # bytes of a model's weights and one run, on each device
     timeout: float = 60.0  # seconds, from a request's headers to its answer
     concurrency: int | None = None  # runs of one version at once
-    threads: int | None = None  # of one run, or of each worker
-    workers: int = 0  # of a cluster; without any, models run in the server's process
+    threads: int | None = None  # threads of one run, or of each worker
+    workers: int = 0  # without any workers, models run in the server's process
     split: Split = "data"
-    providers: Providers = ()  # without any, the default
+    providers: Providers = ()  # empty for the default providers

@@ -1,4 +1,4 @@
-"""A model's inputs and outputs, as far as the protocol can carry them."""
+"""Describes a model's inputs and outputs in the protocol's terms."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,12 +11,14 @@ from tenure.serve.tensors import DATATYPES
 
 @dataclass(frozen=True)
 class Signature:
+    """The inputs and outputs of a model that the protocol can carry."""
+
     inputs: dict[str, TensorMetadata]
     outputs: dict[str, TensorMetadata]
 
     @classmethod
     def of(cls, session: InferenceSession) -> Self:
-        """Outputs of other types, such as a classifier's list of maps, are left out."""
+        """Describe a session, leaving out outputs such as a classifier's list of maps."""
         inputs, outputs = {}, {}
         for port in session.get_inputs():
             is_optional = port.type.startswith("optional(")

@@ -17,7 +17,7 @@ from tenure.serve.messages import whole
 Array: TypeAlias = NDArray[Any]
 Bytes: TypeAlias = bytes | memoryview
 
-MAX_PART_ELEMENTS = 1 << 14  # that are encoded at once, in about a millisecond
+MAX_PART_ELEMENTS = 1 << 14  # elements encoded at once, in about a millisecond
 
 _TYPES: list[tuple[str, str, Any]] = [  # the protocol's name, ONNX's, and the dtype
     ("BOOL", "bool", np.bool_),
@@ -75,7 +75,7 @@ def from_binary(data: memoryview, datatype: str, shape: list[int]) -> Array:
 
 
 def to_json(array: Array) -> Iterator[bytes]:
-    """The elements in parts, each a JSON list without its brackets."""
+    """Encode the elements in parts, each a JSON list without its brackets."""
     for part in _parts(array):
         if part.dtype.kind == "O":
             yield orjson.dumps(part.tolist())[1:-1]
@@ -86,7 +86,7 @@ def to_json(array: Array) -> Iterator[bytes]:
 
 
 def to_binary(array: Array) -> Iterator[Bytes]:
-    """The elements in parts. Numbers are not copied."""
+    """Encode the elements as binary data, in parts. Numbers are not copied."""
     if array.dtype.kind != "O":
         yield array.ravel().view(np.uint8).data
         return

@@ -1,4 +1,4 @@
-"""The feeds that the user's files give: which value is for which input, in its type and shape."""
+"""Reads feeds from the user's files, matching each value to an input's name, type and shape."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +30,7 @@ class Reader:
         self.unused: list[str] = []  # names of values and columns that are no input's
 
     def read(self, argument: str, preparation: media.Preparation) -> None:
-        """`argument` is FILE or NAME=FILE."""
+        """Read the file of one `--input`, which is FILE or NAME=FILE."""
         name, equals, file = argument.partition("=")
         if not equals or Path(argument).is_file():
             file, ports = argument, [*self._ports.values()]
@@ -51,7 +51,7 @@ class Reader:
             raise CommandError(f"{file!r}: {error}") from None
 
     def _load(self, path: Path, ports: Sequence[NodeArg]) -> Any:
-        """One value, a dict of several by name, or a table."""
+        """Load a file as one value, a dict of several by name, or a table."""
         if path.suffix.lower() in (".npy", ".npz"):
             return files.read_arrays(path)
         if (suffix := Path(path.name.lower().removesuffix(".gz")).suffix) not in _JSON + _CSV:
@@ -62,7 +62,7 @@ class Reader:
     def _take(
         self, content: Any, ports: Sequence[NodeArg], only: NodeArg | None, is_named: bool
     ) -> None:
-        """`only` is the input that a value without a name is for."""
+        """Assign a file's content to inputs. A value without a name goes to `only`."""
         if isinstance(content, Table):
             self._take_table(content.select(self._dialect.columns), ports, only)
         elif not isinstance(content, dict) or (only and is_named and "map(" in only.type):
@@ -87,7 +87,7 @@ class Reader:
         return self._add(port, value)
 
     def _take_table(self, table: Table, ports: Sequence[NodeArg], only: NodeArg | None) -> None:
-        """A column for each input that the header names, or else all of them for one input."""
+        """Give each input the column of its name, or else give all columns to one input."""
         self.remarks += table.remarks
         pairs = pair_up(ports, table.names)
         if pairs and not (only and not takes_a_column(only)):

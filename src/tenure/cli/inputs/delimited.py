@@ -1,4 +1,4 @@
-"""CSV and its kin, as spreadsheets, pandas, R and NumPy save them."""
+"""Reads CSV and similar tables, as spreadsheets, pandas, R and NumPy save them."""
 
 import csv
 import io
@@ -59,7 +59,7 @@ def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> 
 def _split(
     text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect, known: set[str]
 ) -> tuple[Rows, str | None]:
-    """All rows but comments, and the delimiter of their cells."""
+    """Split the text into rows, leaving out comments. Return the delimiter too."""
     only_text, delimiter = all(map(is_text, ports)), dialect.delimiter
     if hint := _EXCELS_HINT.match(text):
         text, delimiter = text[hint.end() :], delimiter or hint[1]
@@ -89,7 +89,7 @@ def _split(
 
 
 def _parse(lines: Sequence[str], delimiter: str, strict: bool) -> Iterator[tuple[int, Row]]:
-    """Each row, and the line on which it begins."""
+    """Yield each row, with the line on which it begins."""
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     line = 1
     try:
@@ -101,7 +101,7 @@ def _parse(lines: Sequence[str], delimiter: str, strict: bool) -> Iterator[tuple
 
 
 def _delimiter(lines: Sequence[str], only_text: bool, decimal: str | None) -> str:
-    """The one that splits most rows. A comma loses a tie, since it may be the decimal mark."""
+    """Choose the delimiter that splits most rows. A comma loses ties: it may be a decimal mark."""
 
     def splits(delimiter: str) -> list[bool]:
         rows = (row for _, row in _parse(lines, delimiter, strict=False) if any(row))
@@ -123,7 +123,7 @@ def _lacks_index_heading(rows: Rows, lines: Sequence[str], delimiter: str) -> bo
 
 
 def _header(rows: Rows, known: set[str], only_text: bool) -> int:
-    """Its line. Only rows with empty cells, such as a title, may come before it."""
+    """Find the header's line. Only rows with empty cells, such as a title, may come before it."""
     width = statistics.median_high(len(_trimmed(row)) for row in rows.values())
     (first_line, first), *below = rows.items()
     if first[0] == "" and _counts(first[1:]) and _counts([row[0] for _, row in below]):
@@ -152,7 +152,7 @@ def _counts(cells: Row) -> bool:
 
 
 def _trimmed(row: Row) -> Row:
-    """Without the empty cells at its end."""
+    """Drop the empty cells at the end of a row."""
     return row[: next((n for n in range(len(row), 0, -1) if row[n - 1]), 0)]
 
 

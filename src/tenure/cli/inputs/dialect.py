@@ -1,4 +1,4 @@
-"""What `--csv` settles about a table, where the file itself leaves doubt."""
+"""Parses `--csv`, which says how to read a table where the file leaves doubt."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,9 @@ _SETTING = re.compile(
 
 
 class Dialect(NamedTuple):
-    header: int | None = None  # its line, or NO_HEADER
+    """The settings of `--csv`. Those that are None are inferred from the file."""
+
+    header: int | None = None  # the header's line, or NO_HEADER
     columns: Sequence[str] = ()
     delimiter: str | None = None
     decimal: str | None = None

@@ -1,4 +1,4 @@
-"""JSON: plain values, the tables that pandas saves, and the bodies of inference requests."""
+"""Reads JSON: plain values, the tables that pandas saves, and the bodies of inference requests."""
 
 import json
 import math
@@ -20,7 +20,7 @@ from tenure.cli.inputs.tables import Table
 
 
 def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> Any:
-    """One value, a dict of several by name, or a table. Integers keep every digit."""
+    """Parse JSON as one value, a dict of several by name, or a table. Integers keep every digit."""
     try:
         values = [*_values(text)]
     except json.JSONDecodeError as error:
@@ -39,7 +39,7 @@ def read(text: str, suffix: str, ports: Sequence[NodeArg], dialect: Dialect) -> 
 
 
 def _values(text: str) -> Iterator[Any]:
-    """One, or one on each line, as in JSON Lines."""
+    """Yield the text's one value, or the value on each line, as in JSON Lines."""
     decoder, end = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float), 0
     while (space := re.compile(r"\s*").match(text, end)) and space.end() < len(text):
         if end and "\n" not in space[0] and "\r" not in space[0]:
@@ -106,7 +106,7 @@ def _split(names: Sequence[str], rows: Sequence[Any]) -> Table:
 
 
 def _labelled(outer: Mapping[str, Any], ports: Sequence[NodeArg], dialect: Dialect) -> Table:
-    """A table of objects in an object. Either the outer or the inner keys are its columns."""
+    """Build a table from nested objects. Either the outer or the inner keys are its columns."""
     inner = dict.fromkeys(label for cells in outer.values() for label in cells)
     known = {plain(name) for name in (*(port.name for port in ports), *dialect.columns)}
 
@@ -125,7 +125,7 @@ def _labelled(outer: Mapping[str, Any], ports: Sequence[NodeArg], dialect: Diale
 
 
 def _records(labelled: Mapping[Any, Any]) -> Table:
-    """The columns are the keys of all records. A key that a record lacks is a missing value."""
+    """Build a table whose columns are the keys of all records. An absent key is a missing value."""
     records = {f"record {label!r}": record for label, record in labelled.items()}
     for place, record in records.items():
         if not isinstance(record, dict):

@@ -25,7 +25,7 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
 
 
 def read_text(path: Path, encoding: str | None) -> str:
-    """The text of a file, which may be gzipped. By default it is in UTF-8, UTF-16 or UTF-32."""
+    """Read a text file, which may be gzipped. By default it is in UTF-8, UTF-16 or UTF-32."""
     is_packed = path.suffix.lower() == ".gz"
     try:
         with gzip.open(path) if is_packed else path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Which key or column is meant for which input."""
+"""Matches the names of keys and columns to a model's inputs."""
 
 import re
 import unicodedata
@@ -9,12 +9,12 @@ from tenure.cli.failure import CommandError
 
 
 def plain(name: str) -> str:
-    """Without case and punctuation: exporters turn "Length (cm)" into "Length__cm_"."""
+    """Drop a name's case and punctuation, since exporters turn "Length (cm)" into "Length__cm_"."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).casefold() or name
 
 
 def find(name: str, names: Sequence[str]) -> int | None:
-    """Its position. A name that is spelled exactly wins over those that are spelled alike."""
+    """Find a name's position. An exact match wins over one that ignores case and punctuation."""
     found = [n for n, other in enumerate(names) if other == name]
     found = found or [n for n, other in enumerate(names) if plain(other) == plain(name)]
     if len(found) > 1:
@@ -23,7 +23,7 @@ def find(name: str, names: Sequence[str]) -> int | None:
 
 
 def pair_up(ports: Sequence[NodeArg], names: Sequence[str]) -> dict[int, NodeArg]:
-    """The inputs that are among `names`, by their positions there."""
+    """Map positions in `names` to the inputs that they name."""
     pairs: dict[int, NodeArg] = {}
     for port in sorted(ports, key=lambda port: port.name not in names):
         if (position := find(port.name, names)) is not None:

@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them, with either decimal mark."""
+"""Parses numbers as spreadsheets write them, with either decimal mark."""
 
 import math
 import re
@@ -46,13 +46,13 @@ def is_word(text: str) -> bool:
 def number_reader(
     rows: Iterable[Sequence[str]], decimal: str | None, likely: str | None
 ) -> Callable[[str], Number | None]:
-    """A reader of one file's cells. 1,234 means what the file's other numbers show it to mean."""
+    """Build a parser for one file's cells. The file's other numbers decide what 1,234 means."""
 
     def readings(text: str) -> dict[str, Number]:
         return {m: n for m in decimal or _PARSERS if (n := _PARSERS[m](text)) is not None}
 
     @cache
-    def marks_shown() -> set[str]:  # by the numbers that can be read in one way only
+    def marks_shown() -> set[str]:  # the decimal marks of the unambiguous numbers
         return {min(found) for row in rows for found in map(readings, row) if len(found) == 1}
 
     def read(text: str) -> Number | None:  # None for a missing value

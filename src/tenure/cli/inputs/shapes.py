@@ -1,4 +1,4 @@
-"""Values from a file, in the shape that an input declares. They always keep their order."""
+"""Fits values from a file to the shape that an input declares. They always keep their order."""
 
 import math
 from typing import TypeAlias
@@ -20,12 +20,12 @@ def takes_columns(port: NodeArg, count: int) -> bool:
 
 
 def fit_array(shape: Shape, port: NodeArg) -> Shape:
-    """One example gets its batch axis, and a list becomes a column. A misfit is left as it is."""
+    """Add a batch axis to one example, or make a list a column. Other shapes stay as they are."""
     return _first_to_fit(port, _padded(shape, port), (*shape, 1)) or shape
 
 
 def fit_table(shape: Shape, port: NodeArg) -> Shape:
-    """A row is an example, which may be flattened. Failing that, the whole table is one."""
+    """Choose a table's shape: each row is one flattened example, or else the whole table is."""
     rows, size = shape[0], math.prod(shape)
     if not port.shape:  # a scalar, or of any rank
         return () if size == 1 else shape

@@ -1,4 +1,4 @@
-"""Rows and columns, from CSV or from JSON, that remember where in their file they stood."""
+"""Tables from CSV or JSON, and their conversion to arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,21 +12,23 @@ from tenure.cli.inputs.names import find
 
 @dataclass(frozen=True)
 class Table:
-    names: Sequence[str]  # none, without a header
+    """Rows and columns, with each row's place in its file for error messages."""
+
+    names: Sequence[str]  # empty if there is no header
     rows: Mapping[str, Sequence[Any]]  # by their places, such as "line 3"
     remarks: Sequence[str] = ()
-    read_number: Callable[[str], Any] | None = None  # if every cell is text
+    read_number: Callable[[str], Any] | None = None  # parses cells, if all of them are text
 
     def keep(self, positions: Sequence[int]) -> Self:
         rows = {place: [row[n] for n in positions] for place, row in self.rows.items()}
         return replace(self, names=self.names and [self.names[n] for n in positions], rows=rows)
 
     def select(self, columns: Sequence[str]) -> Self:
-        """These columns in this order, by name or by number from 1. None means all."""
+        """Select columns in this order, by name or by number from 1. An empty list selects all."""
         return self.keep([*map(self._position, columns)]) if columns else self
 
     def to_array(self, port: NodeArg) -> Array:
-        """Rows by columns, in the input's type. One column of JSON arrays gives their axes."""
+        """Convert to rows by columns, in the input's type. One column of arrays keeps its axes."""
         if not is_tensor(port):
             raise CommandError(f"input {port.name!r} is a {port.type}, so it takes JSON")
         values = [row if is_text(port) else self._numbers(n, row) for n, row in self.rows.items()]

@@ -1,4 +1,4 @@
-"""Photographs and sound, as the tensor that an input declares."""
+"""Reads an image or a sound file into the tensor that an input declares."""
 
 from pathlib import Path
 
@@ -18,7 +18,7 @@ def is_media(path: Path) -> bool:
 
 
 def read(path: Path, port: NodeArg, preparation: Preparation) -> tuple[Array, str]:
-    """The feed, and what was done to get it."""
+    """Return the feed, and a description of what was done to get it."""
     if not is_tensor(port) or is_text(port):
         raise CommandError(f"input {port.name!r} is a {port.type}, which takes no image or sound")
     dtype = dtype_of(port)

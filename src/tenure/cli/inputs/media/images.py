@@ -26,7 +26,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 def read(
     path: Path, port: NodeArg, preparation: Preparation
 ) -> tuple[Array, int | None, list[str]]:
-    """The pixels in the input's shape, their axis of channels, and what was done to them."""
+    """Return the pixels in the input's shape, their channel axis, and what was done to them."""
     image = _open(path)
     layout = _layout(port)
     declared = dict(zip(layout, port.shape or [None] * len(layout), strict=True))
@@ -50,7 +50,7 @@ def to_integers(pixels: Array, _: DType) -> Array:
 
 
 def _open(path: Path) -> Image.Image:
-    """The first frame, turned upright."""
+    """Open an image's first frame, and turn it upright."""
     try:
         from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
@@ -67,7 +67,7 @@ def _open(path: Path) -> Image.Image:
 
 
 def _layout(port: NodeArg) -> str:
-    """A letter for each of the input's axes: Number of images, Channels, Height and Width."""
+    """Name each of the input's axes: N for images, C for channels, H for height or W for width."""
     shape = port.shape or [None] * 4
     if not 2 <= len(shape) <= 4:
         raise CommandError(f"input {port.name!r} has the shape {shape}, unlike an image")
@@ -82,7 +82,7 @@ def _layout(port: NodeArg) -> str:
 def _size(
     image: Image.Image, height: int | None, width: int | None, preparation: Preparation
 ) -> tuple[int, int]:
-    """The size that is asked for, or that the model fixes. An open side keeps the proportions."""
+    """Choose the size that is asked for or that the model fixes. An open side keeps proportions."""
     if size := preparation.size:
         if height not in (None, size[0]) or width not in (None, size[-1]):
             raise CommandError(f"the model fixes the size at {height or 'N'}x{width or 'N'}")
@@ -95,7 +95,7 @@ def _size(
 
 
 def _planes(image: Image.Image, channels: int) -> list[Array]:
-    """Each channel, from 0 to 1."""
+    """Split an image into channels, with values from 0 to 1."""
     if image.mode != "F" and not image.mode.startswith("I"):
         return [np.asarray(p, np.float32) / 255 for p in image.convert(_MODES[channels]).split()]
     # Pillow's conversion would clip deep grey.

@@ -1,4 +1,4 @@
-"""What the flags ask to be done to a photograph or to sound."""
+"""Parses the flags that prepare an image or a sound file for a model."""
 
 import math
 from contextlib import suppress
@@ -16,6 +16,8 @@ MAX_SIZE = 1 << 27  # pixels or samples
 
 @dataclass(frozen=True)
 class Preparation:
+    """The values of `--size`, `--mean`, `--std` and `--rate`."""
+
     size: tuple[int, ...] = ()  # a height and a width, one length for both, or a count of samples
     mean: tuple[float, ...] = (0,)  # for all channels, or for each
     std: tuple[float, ...] = (1,)
@@ -30,7 +32,7 @@ class Preparation:
         return cls(_size(size) if size else (), means, deviations, rate)
 
     def normalise(self, values: Array, channel_axis: int | None) -> Array:
-        """(values - mean) / std, channel by channel."""
+        """Compute (values - mean) / std, channel by channel."""
         channels = 1 if channel_axis is None else values.shape[channel_axis]
         for flag, numbers in ("--mean", self.mean), ("--std", self.std):
             if len(numbers) not in (1, channels):

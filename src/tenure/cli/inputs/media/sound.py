@@ -17,7 +17,7 @@ MAX_CHANNELS = 8  # a longer axis is time
 def read(
     path: Path, port: NodeArg, preparation: Preparation
 ) -> tuple[Array, int | None, list[str]]:
-    """The samples in the input's shape, their axis of channels, and what was done to them."""
+    """Return the samples in the input's shape, their channel axis, and what was done to them."""
     declared = port.shape or [1, None]
     time_axis, channel_axis = _axes(port.name, declared)
     samples, steps = _decode(path, preparation.rate)
@@ -46,7 +46,7 @@ def to_integers(samples: Array, dtype: DType) -> Array:
 
 
 def _decode(path: Path, rate: int | None) -> tuple[Array, list[str]]:
-    """Samples by channels, and what was done to them."""
+    """Decode a file into samples by channels, and list what was done to them."""
     try:
         import soundfile
         import soxr
@@ -71,7 +71,7 @@ def _decode(path: Path, rate: int | None) -> tuple[Array, list[str]]:
 
 
 def _axes(name: str, shape: list[int | str | None]) -> tuple[int, int | None]:
-    """The axis of time, and that of channels if the input has several."""
+    """Find the input's time axis, and its channel axis if it has several channels."""
     long = [k for k, n in enumerate(shape) if not isinstance(n, int) or n > MAX_CHANNELS]
     others = [k for k, n in enumerate(shape) if isinstance(n, int) and n > 1 and [k] != long[-1:]]
     if not long or len(others) > 1 or set(others) & set(long):
@@ -83,7 +83,7 @@ def _axes(name: str, shape: list[int | str | None]) -> tuple[int, int | None]:
 
 
 def _length(own: int, declared: int | str | None, preparation: Preparation) -> int:
-    """The number of samples to feed. None is dropped unless --size asks for it."""
+    """Choose the number of samples to feed. None is dropped unless --size asks for it."""
     fixed = declared if isinstance(declared, int) else None
     match preparation.size:
         case (length,) if fixed in (None, length):
