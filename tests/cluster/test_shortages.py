@@ -96,7 +96,7 @@ def test_a_message_without_room_fails_only_its_own_call(step, counts):
 
 @pytest.mark.parametrize("shortage", [NO_PROCESS, NO_THREAD], ids=["process", "thread"])
 def test_a_cluster_that_cannot_start_leaves_nothing(shortage, monkeypatch):
-    """The keeper is ended before it has had an order, so no Ray starts."""
+    """The supervisor is ended before it has had a command, so no Ray starts."""
     folders, make = [], tempfile.mkdtemp
     monkeypatch.setattr(tempfile, "mkdtemp", lambda **k: folders.append(make(**k)) or folders[0])
     tenure.Context().close()
@@ -143,3 +143,10 @@ def test_closing_a_session_ends_the_planning_on_its_workers():
             assert is_planning.wait(60)
         session.close()
         assert is_stopped.wait(30)
+
+
+def test_a_cluster_starts_without_a_home(monkeypatch):
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.setattr("pwd.getpwuid", mock.Mock(side_effect=KeyError))
+    with cluster_here() as (cluster, _):
+        load_and_run(cluster)

@@ -171,7 +171,7 @@ def serving(root, log, *options, token=None, cache=""):
 
 @asynccontextmanager
 async def watching(root, cluster=None, **settings):
-    """The server's keeper and repository in this process, after one pass over the folder."""
+    """The server's watcher and repository in this process, after one pass over the folder."""
     repository = Repository()
     watcher = ModelWatcher(
         RepositoryLayout(root), repository, Settings(**settings), Metrics(), cluster

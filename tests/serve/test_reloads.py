@@ -58,7 +58,7 @@ def under_load(server, name):
 
 
 def test_readiness_agrees_with_the_index_whenever_a_request_can_see_them(tmp_path, monkeypatch):
-    """Requests are answered only while the keeper waits for its thread."""
+    """Requests are answered only while the watcher waits for its thread."""
     seen, aside = set(), ModelWatcher._in_thread
 
     def look_and_wait(watcher, *work):

@@ -95,7 +95,7 @@ def test_bodies_that_are_arriving_share_a_bound(monkeypatch):
     asyncio.run(main())
 
 
-def test_bodies_and_answers_share_an_allowance():
+def test_bodies_and_answers_share_a_budget():
     budget = MemoryBudget(100)
     first, second = Reservation(budget), Reservation(budget)
     first.add(60)

@@ -181,14 +181,13 @@ class Wire:
 
     def _accept(self) -> None:
         with suppress(OSError):
-            inlet = SharedInlet(
-                self._listener.accept()[0], self._password(self.address.incarnation)
-            )
+            connection, _ = self._listener.accept()
+            inlet = SharedInlet(connection, self._password(self.address.incarnation))
             waiting = [key for key, other in self._inlets.items() if not other.is_admitted]
             for descriptor in waiting[:-_MAX_UNADMITTED]:
                 self._drop(descriptor)
-            self._inlets[inlet.socket.fileno()] = inlet
-            self._poller.register(inlet.socket.fileno(), zmq.POLLIN)
+            self._inlets[connection.fileno()] = inlet
+            self._poller.register(connection.fileno(), zmq.POLLIN)
 
     def _take(self, descriptor: int) -> None:
         try:
