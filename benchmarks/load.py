@@ -15,7 +15,7 @@ _TIMEOUT_S = 30
 
 
 class Answer(NamedTuple):
-    """One response, and how long it took."""
+    """A response, and how long it took."""
 
     seconds: float
     status: int

@@ -16,7 +16,7 @@ _PACKAGES = ("tenure", "onnxruntime", "openvino", "numpy", "llvmlite", "torch", 
 
 
 class Figure(NamedTuple):
-    """One measured value, and its target."""
+    """A measured value, and its target."""
 
     name: str
     value: float

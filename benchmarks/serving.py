@@ -63,7 +63,7 @@ def start(*arguments: object, **environment: str) -> Iterator[Server]:
 
 
 def _messages(*, binary: bool) -> list[bytes]:
-    """One request for each client, each with a different sentence."""
+    """Make a request for each client, each with a different sentence."""
     feeds = models.tokens(CLIENTS, 16)
     rows = ({name: feed[n : n + 1] for name, feed in feeds.items()} for n in range(CLIENTS))
     return [request("model", row, binary=binary) for row in rows]

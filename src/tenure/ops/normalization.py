@@ -179,7 +179,7 @@ def _mean(x: Array, axes: Axes) -> Array:
 
 
 def _standardize(x: Array, axes: Axes, epsilon: float) -> tuple[Array, Array, Array]:
-    """`x` with mean 0 and variance 1, its mean, and the inverse of its standard deviation."""
+    """Return `x` with mean 0 and variance 1, its mean, and its inverse standard deviation."""
     wide = x.astype(FLOAT64)  # the squares may be out of range when the result is not
     mean = _mean(wide, axes)
     deviation = wide - mean

@@ -21,7 +21,7 @@ OWN_DOMAIN = "tenure"  # the domain of operators that rewrites and lowering intr
 
 
 class OperatorId(NamedTuple):
-    """One version of an operator: its domain, its name and its first opset."""
+    """The identity of an operator version: its domain, its name and its first opset."""
 
     domain: str
     name: str

@@ -21,7 +21,7 @@ _REMEMBERED_SIZES = 16
 
 
 class Instruction(NamedTuple):
-    """One operation on numbered registers. Sizes in `shapes` and `keywords` may be symbolic."""
+    """An operation on numbered registers. Sizes in `shapes` and `keywords` may be symbolic."""
 
     origin: Origin
     operation: str

@@ -185,7 +185,7 @@ _MAX_SHORT_TERMS = 16
 
 
 class Term(NamedTuple):
-    """One operator in a `Formula`."""
+    """An operator in a `Formula`, with its inputs and attributes."""
 
     operator: str
     inputs: tuple[int | None, ...]  # positions among the formula's earlier values

@@ -37,6 +37,7 @@ Place: TypeAlias = Span | Index  # a vector of a row, or one element
 
 @kernel
 def gather(task: Task, out: Tensor, x: Tensor, lookups: tuple[Lookup, ...], block: Block) -> None:
+    """Copy the elements of `x` that the lookups address. An index out of range is a fault."""
     for row, start, stop in rows_of_block(task.index, out.shape, block):
         target = out[row]
         for source, place in _addressed(task, x, lookups, row, start, stop):

@@ -52,6 +52,7 @@ def transpose_copy(task: Task, out: Tensor, x: Tensor, block: Block) -> None:
 
 @kernel
 def arange(task: Task, out: Tensor, first: Index, step: Index, block: Block) -> None:
+    """Fill the vector `out` with `first + i * step`."""
     for _, start, stop in rows_of_block(task.index, out.shape, block):
         for span in spans(start, stop):
             out.store(span, ((lane_numbers() + span.start) * step + first).astype(out.dtype))

@@ -116,7 +116,7 @@ def multiply_block(
 
 @dataclass(frozen=True)
 class _Block:
-    """One task's `count` rows of the left-hand side, and of `tensors`: result, then operands."""
+    """A task's `count` rows of the left-hand side, and of `tensors`: result, then operands."""
 
     task: Task
     rows: Rows

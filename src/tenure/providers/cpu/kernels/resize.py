@@ -52,6 +52,7 @@ def resize_taps(
     cubic_coeff_a: float,
     exclude_outside: int,
 ) -> None:
+    """Fill `pixels` and `weights`, (taps, resized), and flag results `beyond` the original."""
     numerator, denominator, width, start, end = (factors[i].item() for i in range(5))
     old, new = (as_value(length).astype(FLOAT64) for length in (original, beyond.shape[0]))
     scale = select(numerator == 0, new, numerator), select(numerator == 0, old, denominator)

@@ -75,6 +75,7 @@ def softmax(
     *,
     epilogue: Formula,
 ) -> None:
+    """Compute the softmax of each row, and apply the epilogue."""
     length = x.shape[-1]
     for row in rows(task.index, height, x.shape[:-1]):
         line, target, sources = x[row], out[row], [operand[row] for operand in operands]
@@ -98,6 +99,7 @@ def log_softmax(
     *,
     epilogue: Formula,
 ) -> None:
+    """Compute the logarithm of the softmax of each row, and apply the epilogue."""
     length = x.shape[-1]
     for row in rows(task.index, height, x.shape[:-1]):
         line, target, sources = x[row], out[row], [operand[row] for operand in operands]

@@ -138,7 +138,7 @@ class Launcher:
         self.compute(Chain(Formula(), [x]), out)
 
     def arranged(self, view: View, order: Sequence[int] | None = None) -> View:
-        """`view` if it is dense in this order of axes, and otherwise a copy that is."""
+        """Return `view` if it is dense in this order of axes, and otherwise a copy that is."""
         if view.is_dense(order):
             return view
         order = tuple(range(view.rank) if order is None else order)
@@ -154,7 +154,7 @@ class Launcher:
         return found
 
     def with_dense_axis(self, view: View, axis: int) -> View:
-        """`view` or a copy of it, in which this axis has stride 1."""
+        """Return `view` or a copy of it, in which this axis has stride 1."""
         if view.strides[axis] == 1 or view.shape[axis] == 1:
             return view
         return self.arranged(view, last(axis, view.rank))
