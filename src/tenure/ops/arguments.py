@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from itertools import zip_longest
 
+import numpy as np
+
 from tenure.core.budget import afford
 from tenure.core.dtypes import UINT8, Array, DType
 
@@ -50,6 +52,11 @@ def positive(name: str, x: Array) -> int:
     if (value := int(scalar(name, x))) < 1:
         raise ValueError(f"{name} must be positive, but is {value}")
     return value
+
+
+def distinct(x: Array) -> Array:
+    """The sorted distinct elements. A plain `np.unique` would import `numpy.ma` during a run."""
+    return np.unique(x, return_counts=True)[0]
 
 
 def afford_broadcast(dtype: DType, *inputs: Array) -> None:

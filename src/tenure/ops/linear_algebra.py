@@ -8,7 +8,13 @@ import numpy as np
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT64, Array
 from tenure.core.errors import InvalidArgument
-from tenure.ops.arguments import broadcast_shape, check_broadcasts_to, check_same_dtype, check_shape
+from tenure.ops.arguments import (
+    broadcast_shape,
+    check_broadcasts_to,
+    check_same_dtype,
+    check_shape,
+    distinct,
+)
 from tenure.ops.precision import is_integer, narrow, widen
 from tenure.ops.registry import reference
 
@@ -91,7 +97,7 @@ def grouped_matmul(
         check_shape("the bias", bias, matrices.shape[::2])
     afford((*groups.shape, matrices.shape[2]), x.dtype)
     result = np.empty((*groups.shape, matrices.shape[2]), x.dtype)
-    for group in np.unique(groups):
+    for group in distinct(groups):
         rows, selections = np.nonzero(groups == group)
         product = matmul(widen(x[rows]), widen(matrices[group]))
         result[rows, selections] = product if bias is None else product + widen(bias[group])

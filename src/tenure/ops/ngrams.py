@@ -8,7 +8,7 @@ import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT32, INT64, STRING, Array
-from tenure.ops.arguments import check_shape
+from tenure.ops.arguments import check_shape, distinct
 from tenure.ops.registry import reference
 
 _UNKNOWN = -1
@@ -76,7 +76,7 @@ class _Vocabulary:
         nodes: list[Array] = [np.zeros(len(gram), INT64) for gram in grams]
         for level in range(len(grams)):
             keys = [self._key(n, g[:, level]) for n, g in zip(nodes, grams[level:], strict=True)]
-            known = np.unique(np.concatenate([*keys, [np.iinfo(INT64).max]]))  # ends every search
+            known = distinct(np.concatenate([*keys, [np.iinfo(INT64).max]]))  # ends every search
             complete, *nodes = (known.searchsorted(key) for key in keys)
             gram_of = np.full(len(known), _UNKNOWN)
             gram_of[complete] = np.arange(ends[level], ends[level + 1])

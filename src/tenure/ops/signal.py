@@ -1,6 +1,7 @@
 """Fourier transforms. A last axis of 1 holds a real number, and one of 2 a complex number."""
 
 import numpy as np
+from numpy import fft
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tenure.core.budget import afford
@@ -32,9 +33,9 @@ def dft(
     length = positive("dft_length", np.array(length) if dft_length is None else dft_length)
     afford((*x.shape[:along], length, *signal.shape[along + 1 :], 2), widen(x).dtype)
     if inverse and onesided:
-        return narrow(np.fft.irfft(signal, length, along)[..., None], x)
+        return narrow(fft.irfft(signal, length, along)[..., None], x)
     spectrum = (
-        np.fft.ifft(signal, length, along) if inverse else _forward(signal, length, along, onesided)
+        fft.ifft(signal, length, along) if inverse else _forward(signal, length, along, onesided)
     )
     return _pairs(spectrum, x)
 
@@ -110,7 +111,7 @@ def mel_weight_matrix(
 def _forward(signal: Array, length: int, axis: int, onesided: int) -> Array:
     if onesided and np.iscomplexobj(signal):
         raise ValueError("a complex signal has no one-sided spectrum: set onesided=0")
-    return (np.fft.rfft if onesided else np.fft.fft)(signal, length, axis)
+    return (fft.rfft if onesided else fft.fft)(signal, length, axis)
 
 
 def _numbers(x: Array) -> Array:

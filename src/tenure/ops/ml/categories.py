@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tenure.core.dtypes import FLOAT32, INT64, STRING, Array
+from tenure.ops.arguments import distinct
 from tenure.ops.ml.tables import Floats, Ints, Strings, check_lengths, one_of, positions
 from tenure.ops.ml.tracing import apply, traceable
 from tenure.ops.registry import OWN_DOMAIN, reference
@@ -111,7 +112,7 @@ def one_hot_encoder(
         x = np.where(abs(x) < 2.0**63, x, -(2.0**63))
     if x.dtype != STRING:
         x = x.astype(INT64)
-    if STRING in (x.dtype, keys.dtype) or not zeros or len(np.unique(keys)) < len(keys):
+    if STRING in (x.dtype, keys.dtype) or not zeros or len(distinct(keys)) < len(keys):
         columns = np.arange(len(keys))
         x, keys = _mapped(x, keys, columns, *[-1] * bool(zeros)), columns
     hot: Array = np.expand_dims(x, -1) == keys

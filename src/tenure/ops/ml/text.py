@@ -9,6 +9,7 @@ import numpy as np
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import INT32, STRING, Array
+from tenure.ops.arguments import distinct
 from tenure.ops.ml.tables import Strings
 from tenure.ops.patterns import compile_pattern
 from tenure.ops.registry import reference
@@ -104,7 +105,7 @@ def murmur_hash_3(x: Array, *, seed: int = 0, positive: int = 1) -> Array:
     if x.dtype == STRING:
         keys = [text.encode() for text in x.flat]
         lengths, hashes = np.array([*map(len, keys)]), np.empty(len(keys), _UINT32)
-        for length in np.unique(lengths):
+        for length in distinct(lengths):
             alike = np.flatnonzero(lengths == length)
             padding = bytes(-int(length) % 4)
             words = np.frombuffer(b"".join(keys[place] + padding for place in alike), _UINT32)

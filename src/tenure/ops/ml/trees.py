@@ -6,6 +6,7 @@ from typing import TypedDict, Unpack
 import numpy as np
 
 from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array, DType
+from tenure.ops.arguments import distinct
 from tenure.ops.ml.forests import Branches, Forest, Mode, Votes
 from tenure.ops.ml.scores import (
     TRANSFORM_CHOICES,
@@ -254,7 +255,7 @@ class _Nodes:
 
 def _finder(all_trees: Array, all_names: Array) -> Callable[[Array, Array], Array]:
     """Make a function that maps tree ids and node ids to positions in the list of nodes."""
-    known_trees, known_names = np.unique(all_trees), np.unique(all_names)
+    known_trees, known_names = distinct(all_trees), distinct(all_names)
 
     def keys_of(trees: Array, names: Array) -> Array:
         keys: Array = positions(trees, known_trees) * (len(known_names) + 1)

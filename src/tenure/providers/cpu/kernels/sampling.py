@@ -42,7 +42,7 @@ def grid_sample(
     """
 
     def taps(coordinate: Value, length: Index) -> list[tuple[Value, Value, Value]]:
-        """The taps on an axis: a pixel that is safe to read, whether it is inside, and its weight."""
+        """The taps on an axis: a safe pixel to read, whether it is inside, and its weight."""
         size = as_value(length).astype(FLOAT32)
         position = (coordinate + 1) * (size - 1) if align_corners else (coordinate + 1) * size - 1
         low, high = (0.0, size - 1) if clamp else (-_FAR, _FAR)
