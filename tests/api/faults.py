@@ -18,7 +18,8 @@ import numpy as np
 import psutil
 
 from tenure.core import ownership
-from tenure.jit import functions, pool
+from tenure.core.system import native_threads
+from tenure.jit import functions
 
 
 class Trap:
@@ -82,7 +83,7 @@ def compilations(trap):
 
 @contextmanager
 def threads(trap):
-    libc = pool._libc
+    libc = native_threads._libc
     names = ("pthread_mutex_init", "pthread_cond_init", "pthread_join")
     stingy = SimpleNamespace(
         **{name: getattr(libc, name) for name in names},
@@ -91,7 +92,7 @@ def threads(trap):
         ),
     )
     with ExitStack() as patches:
-        patches.enter_context(mock.patch.object(pool, "_libc", stingy))
+        patches.enter_context(mock.patch.object(native_threads, "_libc", stingy))
         for start in (threading.Thread, "start"), (_thread, "start_new_thread"):
             patches.enter_context(trap.patch(*start, RuntimeError, "can't start new thread"))
         yield

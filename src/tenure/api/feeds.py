@@ -33,8 +33,19 @@ class FeedChecker:
 
     def check(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """Check and convert the feeds. Containers are copied, and an omitted optional is None."""
-        if type(feeds) is dict and (arrays := self._like_the_last(feeds)) is not None:
-            return arrays
+        # The fast path is for plain arrays with the types and shapes that passed last time.
+        last, arrays = self._last, {}
+        if last is None or type(feeds) is not dict or len(feeds) != len(last):
+            return self._check_fully(feeds)
+        for name, dtype, shape in last:
+            if type(feed := feeds.get(name)) is not np.ndarray:
+                return self._check_fully(feeds)
+            array = arrays[name] = feed.view()
+            if array.dtype is not dtype or array.shape != shape or ~array.flags.num & _DENSE:
+                return self._check_fully(feeds)
+        return arrays
+
+    def _check_fully(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(feeds, Mapping):
             raise TypeError(
                 f"feeds are a dict from input names to arrays, not {type(feeds).__name__}"
@@ -61,19 +72,6 @@ class FeedChecker:
         if all(type(value) is np.ndarray and value.dtype != STRING for value in checked.values()):
             self._last = [(name, array.dtype, array.shape) for name, array in checked.items()]
         return checked
-
-    def _like_the_last(self, feeds: dict[str, Any]) -> dict[str, Array] | None:
-        """The fast path of `check`, for plain arrays with the types and shapes of the last run."""
-        last, arrays = self._last, {}
-        if last is None or len(feeds) != len(last):
-            return None
-        for name, dtype, shape in last:
-            if type(feed := feeds.get(name)) is not np.ndarray:
-                return None
-            array = arrays[name] = feed.view()
-            if array.dtype is not dtype or array.shape != shape or ~array.flags.num & _DENSE:
-                return None
-        return arrays
 
     def ranks(self, feeds: Mapping[str, Any]) -> tuple[tuple[str, int], ...]:
         """The ranks of those checked feeds whose rank the model does not fix."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,8 +32,6 @@ from tenure.runtime.frame import Limits
 MAX_CACHED_CALLS = 512
 _NAMES = tuple(map(str, range(1024)))  # the names of a call's inputs, by position
 _MAX_CONSTANT_ELEMENTS = 32  # in a list of axes or sizes that is planned as a constant
-
-_InputKind: TypeAlias = tuple[DType, int] | Array | None  # (dtype, rank), constant or omitted
 
 
 class _PlannedCall(NamedTuple):
@@ -79,9 +77,9 @@ class LocalDispatcher(Dispatcher):
             timeout, count = attributes.pop("timeout", None), attributes.pop("num_outputs", None)
             if (name := attributes.pop("device", None)) is not None:
                 device = self.resources.find(name)
-        key: list[Hashable] = [callee, count, *functions.values()]
+        signature: list[Any] = []  # for each input: dtype and rank, a fingerprint, or None
         feeds: dict[str, Any] = {}
-        kinds: list[_InputKind] = []
+        constants: dict[int, Array] = {}
         array: Any
         if len(inputs) > len(_NAMES):
             raise InvalidArgument(f"an eager call takes at most {len(_NAMES)} inputs")
@@ -91,26 +89,26 @@ class LocalDispatcher(Dispatcher):
                 moved = given.location is not device or given.dispatcher is not self
                 array = (self._fetch(given, device) if moved else given).storage
             elif given is None:
-                key.append(None)
-                kinds.append(None)
+                signature.append(None)
                 continue
             else:
                 array, is_constant = _convert(callee, functions, inputs, position)
                 if is_constant:
-                    kinds.append(array)
-                    key.append(fingerprint(array))
+                    constants[position] = array
+                    signature.append(fingerprint(array))
                     continue
             feeds[_NAMES[position]] = array
-            key.append(kind := (array.dtype, array.ndim))
-            kinds.append(kind)
+            signature.append((array.dtype, array.ndim))
         device = device or self.resources.find(None)
-        whole_key = (*key, device.name, fingerprint(attributes) if attributes else None)
+        digest = fingerprint(attributes) if attributes else None
+        key = (callee, count, device.name, digest, *functions.values(), *signature)
 
         cancellation = cancellation or Cancellation(timeout)
         while True:
-            if (call := self._calls.get(whole_key)) is None:
+            if (call := self._calls.get(key)) is None:
+                kinds = [*map(constants.get, range(len(inputs)), signature)]
                 planned = _plan(self.resources, device, callee, functions, kinds, attributes, count)
-                call = self._remember(whole_key, planned)
+                call = self._remember(key, planned)
             try:
                 with Lease(call.runner.owner, cancellation):
                     arrays = call.runner.run(call.outputs, feeds, (), cancellation)
@@ -173,7 +171,7 @@ def _plan(
     device: Device,
     callee: FunctionId,
     functions: Definitions,
-    inputs: Sequence[_InputKind],
+    inputs: Sequence[tuple[DType, int] | Array | None],
     attributes: Mapping[str, Any],
     count: int | None,
 ) -> _PlannedCall:
