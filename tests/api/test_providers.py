@@ -210,3 +210,10 @@ def test_a_pickle_falls_back_as_its_session_would(enable_fallback):
     else:
         with pytest.raises(errors.EPFail, match="the device is busy"):
             pickle.loads(stored)
+
+
+@pytest.mark.parametrize("providers", [["Unknown"], [CPU, CPU], [3]])
+def test_a_warning_about_providers_points_at_the_callers_line(providers):
+    with pytest.warns(Warning, match="provider") as caught:
+        tenure.InferenceSession(WAVE, providers=providers).close()
+    assert {warning.filename for warning in caught} == {__file__}

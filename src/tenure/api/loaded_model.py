@@ -77,7 +77,6 @@ class LoadedModel:
         self.weights = weight_updates.describe(source)
         self.inputs, self.overridable = source.inputs, source.overridable
         self.outputs, self.metadata = source.outputs, source.metadata
-        self.output_names = tuple(port.name for port in source.outputs)
         self._output_types = {port.name: port.type for port in source.outputs}
         self.runner = Runner(source, setup, owner)
         self.background = BackgroundRuns(owner, threads=max(2, setup.limits.threads))
@@ -85,13 +84,19 @@ class LoadedModel:
             owner.own(self.profile, Profile.end_with_session)
 
     def run(self, names: Names, given: Feeds, cancellation: Cancellation) -> list[Any]:
-        runner = self.runner
+        runner, settings = self.runner, self.settings
         try:
             with Lease(runner.owner, cancellation):
                 if runner.current.has_peers:
                     return self.prepare(names, given, cancellation)()
                 feeds = self.feeds.check(given)
-                fetches = self.output_names if names is None else self.fetches(names)
+                fetches = runner.output_names if names is None else self.fetches(names)
+                if self.profile is None and not self.feeds.of_varying_rank:  # the usual case
+                    try:
+                        return runner.run(fetches, feeds, (), cancellation)
+                    except EPFail as error:
+                        if not self._fall_back(error, settings):
+                            raise
                 return self._execute(fetches, feeds, cancellation)
         except (MemoryError, OSError):
             with naming_exhaustion("the run"):  # entered only on failure, to keep small runs fast
@@ -155,24 +160,28 @@ class LoadedModel:
         stop: Cancellation,
         participant: Participant | None = None,
     ) -> list[Any]:
-        runner, settings, profile = self.runner, self.settings, self.profile
-        ranks = self.feeds.ranks(feeds) if self.feeds.of_varying_rank else ()
+        settings, profile = self.settings, self.profile
+        ranks = self.feeds.ranks(feeds)
         try:
             if profile is None or not profile.is_recording:
-                return runner.run(fetches, feeds, ranks, stop, participant)
+                return self.runner.run(fetches, feeds, ranks, stop, participant)
             with profile.span("model_run"):
-                return runner.run(fetches, feeds, ranks, stop, participant)
+                return self.runner.run(fetches, feeds, ranks, stop, participant)
         except EPFail as error:
-            # A run with peers is not retried, since they would not retry with it.
-            if not self.enable_fallback or settings.providers == CPU_ONLY or participant:
+            if participant or not self._fall_back(error, settings):  # peers would not retry
                 raise
-            warn_of_fallback(error)
-        self.set_providers(CPU_ONLY)
         return self._execute(fetches, feeds, stop)
+
+    def _fall_back(self, error: EPFail, failed: Settings) -> bool:
+        """Move to the CPU after a provider has failed, and return whether to run again."""
+        if retries := self.enable_fallback and failed.providers != CPU_ONLY:
+            warn_of_fallback(error)
+            self.set_providers(CPU_ONLY)
+        return retries
 
     def fetches(self, names: Names) -> tuple[str, ...]:
         if isinstance(names, str):
             raise TypeError(f"output_names is a list of names: try [{names!r}]")
         if not names:
-            return self.output_names
+            return self.runner.output_names
         return names if isinstance(names, tuple) else tuple(names)

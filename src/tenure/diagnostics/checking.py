@@ -99,7 +99,7 @@ def check(
         raise InvalidArgument(f"the tolerance is {tolerance}, but must be 0 or more, and finite")
     model = session.loaded_model
     with model.runner.owner.lease():
-        source, outputs = model.runner.source(), model.output_names
+        source, outputs = model.runner.source(), model.runner.output_names
     if against is not None and len(against) != len(outputs):
         raise InvalidArgument(
             f"the model has {len(outputs)} outputs, but `against` has {len(against)}"

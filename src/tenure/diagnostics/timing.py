@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+import numpy.ma  # which `np.percentile` would import later, outside `atomic_import`
 
 from tenure.core.errors import InvalidArgument
 

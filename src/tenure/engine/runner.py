@@ -49,7 +49,8 @@ class Runner:
         self._idle_frames = IdleFrames()
         self._seeded_runs = itertools.count()
         self._value_names = source.value_names
-        self._default = PlanRequest(tuple(dict.fromkeys(port.name for port in source.outputs)))
+        self.output_names = tuple(port.name for port in source.outputs)
+        self._default = PlanRequest(tuple(dict.fromkeys(self.output_names)))
         self._declared = frozenset(self._default.fetches)
         self._versions: set[Version] = set()  # those that are not closed yet
         self.current = self._new_version(source, ConstantStore(source.weights))
@@ -78,7 +79,7 @@ class Runner:
             with self.take_turn() as participant:
                 return self.run(fetches, feeds, ranks, stop, participant)
         request = self._default
-        if ranks or not self._declared.issuperset(fetches):
+        if ranks or not (fetches is self.output_names or self._declared.issuperset(fetches)):
             request = PlanRequest(self._outputs_to_plan(fetches), ranks)
         self._idle_frames.count_run()
         run_number = None
@@ -90,9 +91,10 @@ class Runner:
                 with Lease(version.owner, None):
                     admitted = True
                     # Always in one order, so that the same feeds get the same plan and bits.
-                    for wanted, executor, constants in version.variants:
-                        if wanted != request:
+                    for variant in version.variants:
+                        if variant.request is not request and variant.request != request:
                             continue
+                        executor, constants = variant.executor, variant.constants
                         try:
                             if not executor.is_seeded:
                                 return executor.run(constants, feeds, fetches, stop, participant)

@@ -4,6 +4,7 @@ import gc
 import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -104,7 +105,8 @@ class Setup(NamedTuple):
         return request, providers, [*self.devices], self.split, self.optimise, operators, machine()
 
 
-class Variant(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Variant:
     """A plan that is ready to run with one version's weights."""
 
     request: PlanRequest
