@@ -36,7 +36,7 @@ def test_device_names(name, data):
 
 @given(NAMES, st.data())
 def test_keys(name, data):
-    text = spliced(data, f"{FULL};1ed2;{name};edge;0:0", WORDS)
+    text = spliced(data, f"{FULL};1ed2;{name};edge", WORDS)
     try:
         key = Key.parse(text)
     except InvalidArgument:
@@ -49,7 +49,7 @@ def test_any_edge_survives_in_a_key(edge):
     assert Key.parse(str(Key(FULL, 1, FULL, edge))).edge == edge
 
 
-@pytest.mark.parametrize("form", ["/task:{};0;/;e;0:0", "/;0;/;e;{}:0", "/;0;/cpu:{};e;0:0"])
+@pytest.mark.parametrize("form", ["/task:{};0;/;e", "/;0;/cpu:{};e"])
 def test_a_number_with_more_digits_than_python_reads(form):
     with pytest.raises(InvalidArgument):
         Key.parse(form.format("9" * 5000))

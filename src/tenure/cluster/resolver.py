@@ -50,8 +50,6 @@ class RemoteResolver:
         self._call_driver, self._leader, self._spawn = rpc.call, leader, spawn
         self._groups: dict[Hashable, Members] = {}
         self._instances: dict[int, dict[Hashable, Instance]] = {}  # by step
-        self._aborting = Cancellation()
-        self._error: Error | None = None
 
     def join_group(self, join: Join) -> Future[Members]:
         question = join.group_key, join.group_size, join.device, join.rank
@@ -86,29 +84,22 @@ class RemoteResolver:
     def end_step(self, step_id: int) -> None:
         self._instances.pop(step_id, None)
 
-    def abort(self, error: Error) -> None:
-        """Cancel the calls in flight, and fail all later ones. The first error stays."""
-        self._error = self._error or copy(error)
-        self._aborting.cancel(self._error.detail)
-
     def _answer(self, known: T | None, call: Callable[[Cancellation], T]) -> Future[T]:
         future: Future[T] = Future()
 
         def settle() -> None:
-            with self._aborting.child() as stop:
-                future.add_done_callback(lambda _: stop.cancel("nobody waits for the answer"))
-                try:
-                    answer = call(stop)
-                except Error as error:
-                    if future.set_running_or_notify_cancel():
-                        future.set_exception(copy(error))
-                else:
-                    if future.set_running_or_notify_cancel():
-                        future.set_result(answer)
+            stop = Cancellation()
+            future.add_done_callback(lambda _: stop.cancel("nobody waits for the answer"))
+            try:
+                answer = call(stop)
+            except Error as error:
+                if future.set_running_or_notify_cancel():
+                    future.set_exception(copy(error))
+            else:
+                if future.set_running_or_notify_cancel():
+                    future.set_result(answer)
 
-        if self._error is not None:
-            future.set_exception(copy(self._error))
-        elif known is not None:
+        if known is not None:
             future.set_result(known)
         else:
             self._spawn(settle)
