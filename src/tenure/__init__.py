@@ -125,11 +125,6 @@ _LAZY_MODULES = {
 }
 
 
-def _import(module: str) -> object:
-    with _atomic_import():
-        return importlib.import_module(f"tenure.{module}")
-
-
 def __dir__() -> list[str]:
     return [*{*globals(), *__all__}]
 
@@ -137,9 +132,9 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
     def __getattr__(name: str) -> object:
-        if name == "backend":
-            return _import(name)
-        for module, names in _LAZY_MODULES.items():
-            if name in names:
-                return getattr(_import(module), name)
-        raise AttributeError(f"module 'tenure' has no attribute {name!r}")
+        module = next((module for module, names in _LAZY_MODULES.items() if name in names), None)
+        if module is None and name != "backend":
+            raise AttributeError(f"module 'tenure' has no attribute {name!r}")
+        with _atomic_import():
+            imported = importlib.import_module(f"tenure.{module or name}")
+        return getattr(imported, name) if module else imported

@@ -1,32 +1,7 @@
 """Tenure's exceptions. Those that onnxruntime also has carry its names."""
 
-from tenure.core.errors import (
-    Aborted,
-    BindingFailed,
-    Cancelled,
-    Closed,
-    DeadlineExceeded,
-    DeviceReset,
-    EngineError,
-    EPFail,
-    Error,
-    Fail,
-    FailedPrecondition,
-    Internal,
-    InvalidArgument,
-    InvalidGraph,
-    InvalidProtobuf,
-    MissingInput,
-    ModelLoadCanceled,
-    ModelLoaded,
-    ModelRequiresCompilation,
-    NoModel,
-    NoSuchFile,
-    NotFound,
-    NotImplemented,
-    ResourceExhausted,
-    RuntimeException,
-)
+# ruff: noqa: F403, F405
+from tenure.core.errors import *
 
 __all__ = [
     "Aborted",

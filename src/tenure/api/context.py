@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tenure.api.functions import FunctionLibrary, identify
+from tenure.api.functions import FunctionLibrary, Name, identify
 from tenure.core.devices import Device, DeviceList
 from tenure.core.errors import InvalidArgument
 from tenure.eager.groups import Group
@@ -17,9 +17,6 @@ from tenure.eager.tensors import CopyPolicy, Dispatcher, Tensor, checked_policy
 from tenure.engine.provider_choice import Options, ProviderList, choose_providers
 from tenure.engine.resources import Resources
 from tenure.plan.functions import reachable
-
-if TYPE_CHECKING:
-    from tenure.api.functions import Name
 
 
 class Context:
@@ -70,7 +67,7 @@ class Context:
         """Make a tensor from a copy of an array, nested lists, or anything with `__dlpack__`."""
         return self._dispatcher.place(data, device, None if dtype is None else np.dtype(dtype))
 
-    def call(self, name: "Name", /, *inputs: Any, **keywords: Any) -> list[Tensor]:
+    def call(self, name: Name, /, *inputs: Any, **keywords: Any) -> list[Tensor]:
         """Call a function of `functions`. Keywords are its attributes, `device` and `timeout`."""
         callee = identify(name)
         functions = reachable(self._functions.snapshot(), [callee])

@@ -14,8 +14,7 @@ from tenure.plan.functions import Definitions, FunctionId, reachable, with_added
 if TYPE_CHECKING:
     from tenure.frontends.onnx.functions import FunctionProto
 
-    Name: TypeAlias = str | tuple[str, str] | tuple[str, str, str] | FunctionProto
-
+Name: TypeAlias = "str | tuple[str, str] | tuple[str, str, str] | FunctionProto"
 Change: TypeAlias = Callable[[Definitions], Definitions]
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tenure.api.context import Context
 from tenure.api.feeds import FeedChecker
@@ -30,9 +30,6 @@ from tenure.engine.resources import Resources
 from tenure.engine.runner import Runner
 from tenure.plan.source import Source
 from tenure.plan.steps import Plan
-
-if TYPE_CHECKING:
-    from tenure.frontends.onnx.load import Model
 
 Names = Sequence[str] | None
 Feeds = Mapping[str, Any]
@@ -109,7 +106,7 @@ class LoadedModel:
     def plan(self) -> Plan:
         return self.runner.current.plans[0]
 
-    def update_weights(self, weights: "Mapping[str, Any] | Model") -> None:
+    def update_weights(self, weights: object) -> None:
         with self.runner.owner.lease(), naming_exhaustion("the update"):
             if isinstance(weights, Mapping):
                 arrays = weight_updates.from_mapping(weights, self.weights)

@@ -21,6 +21,7 @@ from tenure.plan.external import DataFiles
 from tenure.plan.functions import Definitions
 from tenure.plan.recipes import fingerprint
 from tenure.plan.source import Source
+from tenure.plan.weights import store_weights
 
 
 def open_model(model: object, settings: Settings, library: Definitions, cache: PlanCache) -> Source:
@@ -73,9 +74,9 @@ def open_pickled(
     if key and (source := cache.find_source(key)):
         return source
     with atomic_import():
-        from tenure.frontends.onnx.load import restore
+        from tenure.frontends.onnx.load import around_weights
 
-    source = restore(skeleton, weights, on_disk=on_disk)
+    source = around_weights(skeleton, store_weights(weights.items(), on_disk=on_disk))
     if key:
         cache.keep_source(key, source, source.metadata.graph_name, {})
     return source

@@ -142,7 +142,6 @@ class SessionOptions:
 
     @property
     def added_providers(self) -> list[tuple[str, dict[str, str]]]:
-        """The providers from `add_provider`, with their options."""
         return [*self._providers.items()]
 
     @property
@@ -164,7 +163,6 @@ class SessionOptions:
 
     @property
     def checks_kernels(self) -> bool:
-        """Whether kernels run in the checked mode."""
         return self._entries.get("tenure.checked") == "1"
 
     @property

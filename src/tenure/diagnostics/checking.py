@@ -20,13 +20,7 @@ from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import InvalidArgument
 from tenure.core.system.imports import atomic_import
 from tenure.diagnostics.comparison import difference, floats_in
-from tenure.diagnostics.node_errors import (
-    NodeError,
-    describe,
-    differs_anywhere,
-    is_data,
-    wrong_nodes,
-)
+from tenure.diagnostics.node_errors import describe, differs_anywhere, is_data, wrong_nodes
 from tenure.diagnostics.tolerances import Tolerances
 from tenure.plan.source import PlanRequest, Source
 from tenure.plan.steps import Plan
@@ -167,7 +161,7 @@ def _node_errors(
     actual: Mapping[str, Any],
     feeds: Feeds,
     limits: Tolerances,
-) -> list[NodeError]:
+) -> list[tuple["Computed", str]]:
     with atomic_import():
         from tenure.graph.outline import recomputed, with_values_given
 

@@ -52,6 +52,5 @@ def floats_in(value: Any) -> Iterator[Array]:
 
 def is_float(value: Any) -> bool:
     """Whether a value is a floating-point tensor, real or complex."""
-    return isinstance(value, np.ndarray) and (
-        value.dtype.kind == "c" or "float" in value.dtype.name
-    )
+    is_array = isinstance(value, np.ndarray)
+    return is_array and (value.dtype.kind == "c" or "float" in value.dtype.name)

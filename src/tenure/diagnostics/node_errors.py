@@ -5,7 +5,7 @@ Errors cannot build up that way, so every element can be held to its own scale.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -25,23 +25,16 @@ _MAX_PARAMETER_SIZE = 16  # a vector this short may hold scales or limits, so it
 _NEGLIGIBLE = 2.0**-20
 
 
-class NodeError(NamedTuple):
-    """A value that its own node got wrong."""
-
-    value: "Computed"
-    description: str
-
-
 def wrong_nodes(
     values: Sequence["Computed"],
     actual: Mapping[str, Any],
     recompute: Recompute,
     tolerance: Callable[["Computed"], float],
-) -> list[NodeError]:
-    """Find the values that their own node got wrong. `actual` has the feeds and all `values`.
+) -> list[tuple["Computed", str]]:
+    """List the values that their own node got wrong, each with a description of its error.
 
-    An element may be off by the tolerance of itself, and by as much as it moves when the node's
-    inputs, and theirs, move by the tolerance. The second part allows for sums that cancel.
+    `actual` has the feeds and all `values`. An element may be off by the relative tolerance, and,
+    since sums cancel, by as much as it moves when its node's inputs and theirs move by that.
     """
     expected = recompute([value.name for value in values], {})
     errors: dict[Computed, str] = {}
@@ -82,7 +75,7 @@ def wrong_nodes(
         at = np.unravel_index(excess.argmax(), excess.shape)
         ours, theirs = actual[value.name][at], expected[value.name][at]
         errors[value] = f"at {[*map(int, at)]}, where it is {ours!s} and should be {theirs!s}"
-    return [NodeError(value, errors[value]) for value in values if value in errors]
+    return [(value, errors[value]) for value in values if value in errors]
 
 
 def differs_anywhere(actual: Any, expected: Any, tolerance: float) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-import numpy.ma  # which `np.percentile` would import later, outside `atomic_import`
 
 from tenure.core.errors import InvalidArgument
+from tenure.core.system.imports import atomic_import
 
 Feeds = Mapping[str, Any]
 
@@ -32,7 +32,8 @@ class Timings:
         return sum(self.seconds) / len(self.seconds)
 
     def percentile(self, rank: float) -> float:
-        return float(np.percentile(self.seconds, rank))
+        with atomic_import():  # NumPy imports `numpy.ma` here
+            return float(np.percentile(self.seconds, rank))
 
     def __str__(self) -> str:
         median, tail = 1e3 * self.median, 1e3 * self.percentile(95)

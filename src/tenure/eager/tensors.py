@@ -117,7 +117,7 @@ def _logical(name: str) -> Callable[..., Tensor]:
     return lambda self, *others: (on_bools if self.dtype == BOOL else on_integers)(self, *others)
 
 
-_POWER = _operator("Pow", swapped=True)
+_POWER, _NOT = _operator("Pow", swapped=True), _operator("Not")
 
 
 class Tensor:
@@ -186,8 +186,7 @@ class Tensor:
         return f"Tensor({numbers}, {self.dtype}, {self.device})"
 
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        different: Tensor = ~(self == other)
-        return different
+        return _NOT(self == other)
 
     __hash__ = object.__hash__
 

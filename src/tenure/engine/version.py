@@ -133,20 +133,20 @@ class Version:
         self.owner.own(self, Version._release)
 
     def plan(self, request: PlanRequest, examples: Examples, setup: Setup) -> None:
+        owner = self.owner.share(Owner("a plan", part_of=self._whole))
         if setup.backend is not None:
-            owner = self.owner.share(Owner("a plan", part_of=self._whole))
             self._add(request, setup.backend.plan(self.source, request, examples, setup, owner))
             return
         cache, key = setup.plan_cache, setup.cache_key(self.source, request)
         with limited_to(setup.limits.memory):
             if cache and key and (found := cache.find_plan(key, examples, self.store)):
-                self._add(request, self._executor(found[0], setup))
+                self._add(request, self._executor(found[0], setup, owner))
                 self._trim_memory()
                 return
             plan = self._build(request, examples, setup)
             if len(self.source.skeleton) > _MIN_GRAPH_BYTES_TO_COLLECT:
                 gc.collect()  # a graph is full of cycles
-            executor = self._executor(plan, setup)
+            executor = self._executor(plan, setup, owner)
             _log.info("packing weights")
             recipes = [recipe for partition in plan.partitions for recipe in partition.recipes]
             constants = self.store.finished(recipes) if key else {}
@@ -168,8 +168,7 @@ class Version:
         build = partial(build_plan, optimise=setup.optimise, split=setup.split)
         return build(self.source, request, examples, [*setup.providers.values()], setup.devices)
 
-    def _executor(self, plan: Plan, setup: Setup) -> Executor:
-        owner = self.owner.share(Owner("a plan", part_of=self._whole))
+    def _executor(self, plan: Plan, setup: Setup, owner: Owner) -> Executor:
         devices, idle = setup.group.devices, self._idle_frames
         return Executor(plan, devices, setup.limits, setup.load, owner, setup.memories, idle)
 

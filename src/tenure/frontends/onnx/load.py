@@ -14,7 +14,8 @@ from tenure.core.limits import MAX_FILE_BYTES
 from tenure.core.system.files import StrPath, as_path, is_on_disk, is_path
 from tenure.frontends.onnx import functions
 from tenure.frontends.onnx.limits import check_as_written
-from tenure.frontends.onnx.messages import escape_bad_text
+from tenure.frontends.onnx.messages import escape_bad_text, messages_in
+from tenure.frontends.onnx.tensors import location_of
 from tenure.frontends.onnx.types import port_of
 from tenure.frontends.onnx.validation import graphs_in, validate
 from tenure.frontends.onnx.weights import embed_external_data, take_weights
@@ -56,13 +57,8 @@ def skeleton_with_functions(source: Source) -> bytes:
     return bytes(proto.SerializeToString())
 
 
-def restore(skeleton: bytes, weights: Mapping[str, Array], *, on_disk: bool) -> Source:
-    """Rebuild a source from `skeleton_with_functions` and a copy of its weights."""
-    return around_weights(skeleton, store_weights(weights.items(), on_disk=on_disk))
-
-
 def around_weights(skeleton: bytes, weights: Mapping[str, Array]) -> Source:
-    """Rebuild a source as `restore` does, but without reading or copying the weights."""
+    """Rebuild a source from `skeleton_with_functions`, without reading or copying the weights."""
     return _source(parse(skeleton)[0], weights, {})
 
 
@@ -121,6 +117,12 @@ def parse(
     check_as_written(proto.graph, *proto.functions)
     escape_bad_text(proto)
     return proto, path
+
+
+def external_locations(model: object) -> list[str]:
+    """The locations of all external tensors, those in bodies and functions included, sorted."""
+    tensors = (m for m in messages_in(parse(model)[0]) if isinstance(m, onnx.TensorProto))
+    return sorted({location_of(t) for t in tensors if t.data_location == t.EXTERNAL})
 
 
 def _read(path: Path) -> bytes:

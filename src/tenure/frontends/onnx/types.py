@@ -30,12 +30,10 @@ def from_proto(proto: onnx.TypeProto) -> ValueType | None:
         case "tensor_type" | "sparse_tensor_type" as kind:
             code = getattr(proto, str(kind)).elem_type
             return dtypes.BY_CODE[code] if code else None
-        case "sequence_type":
-            element = from_proto(proto.sequence_type.elem_type)
-            return None if element is None else SequenceOf(element)
-        case "optional_type":
-            element = from_proto(proto.optional_type.elem_type)
-            return None if element is None else OptionalOf(element)
+        case "sequence_type" | "optional_type" as kind:
+            element = from_proto(getattr(proto, str(kind)).elem_type)
+            container = SequenceOf if kind == "sequence_type" else OptionalOf
+            return None if element is None else container(element)
         case "map_type":
             value = from_proto(proto.map_type.value_type)
             return None if value is None else MapOf(dtypes.BY_CODE[proto.map_type.key_type], value)
