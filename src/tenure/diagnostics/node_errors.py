@@ -96,7 +96,7 @@ def is_data(value: Any) -> bool:
 
 
 def _excess(actual: Array, expected: Array, tolerance: float) -> Array:
-    """By how much each finite element's error exceeds what its own size allows."""
+    """The amount by which each finite element's error exceeds what its own size allows."""
     sizes = _distance(expected, np.zeros(()))
     sizes = np.maximum(sizes, float(limits(expected.dtype).tiny))  # subnormals have fewer digits
     floor = _NEGLIGIBLE * min(1, sizes.max(initial=0, where=np.isfinite(sizes)))

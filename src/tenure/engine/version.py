@@ -93,7 +93,7 @@ class Setup(NamedTuple):
         return self.providers[step.provider].load(step)
 
     def cache_key(self, source: Source, request: PlanRequest) -> object:
-        """All that decides a plan, besides source and examples, or None if it is not cached."""
+        """The key of a plan, besides its source and examples, or None if it cannot be cached."""
         if self.plan_cache is None or not self.plan_cache.serves(source):
             return None
         called = reachable(source.functions, source.calls).values()
