@@ -29,7 +29,7 @@ def tally(task, counts, threads, before, faulty):
     with when(before[TASKS - 1 - task.index].item() == 0):
         Atomic(counts[task.index].start).add(1000)
     call_libc("usleep", 20)
-    task.fail_if(task.index == faulty, culprit=task.index)
+    task.fail_if(task.index == faulty, fault_value=task.index)
 
 
 class Work:

@@ -63,10 +63,10 @@ class Task:
             Atomic(self._arguments + AGAIN).write(1)
         return start, minimum(start + most, total)
 
-    def fail_if(self, condition: Value, culprit: Index = 0) -> None:
+    def fail_if(self, condition: Value, fault_value: Index = 0) -> None:
         """Make the step fail. The task goes on, so it must still keep to its own memory."""
         with when(condition):
-            Atomic(self._arguments + FAULT_VALUE).write(culprit)
+            Atomic(self._arguments + FAULT_VALUE).write(fault_value)
             Atomic(self._arguments + FAULTED).write(1)
 
 

@@ -19,7 +19,7 @@ from tenure.plan.views import Operand, Resident, View
 
 # Symbols that no model can name, since no value has an axis -1.
 THREADS = symbol("threads", -1)  # the size of the thread pool
-FAULT_VALUE = symbol("culprit", -1)  # the number that a kernel reported with its fault
+FAULT_VALUE = symbol("fault_value", -1)  # the number that a kernel reported with its fault
 
 Function: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]  # a private step, once loaded
 Message: TypeAlias = tuple[str | Size | Shape, ...]

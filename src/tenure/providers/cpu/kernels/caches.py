@@ -19,7 +19,7 @@ def extend_cache(
     for (sequence, head, position), first, stop in rows_of_block(task.index, out.shape, block):
         last = lasts[sequence].item()
         valid = (last >= 0) & (last <= most)
-        task.fail_if(~valid, culprit=last)
+        task.fail_if(~valid, fault_value=last)
         with when(valid):
             target = out[sequence, head, position]
             among_new = position - maximum(last + 1 - count, 0)

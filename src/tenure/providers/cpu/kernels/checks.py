@@ -12,5 +12,5 @@ def check_indices(task: Task, out: Tensor, indices: Tensor, length: Index, block
         for column in loop(start, stop):
             given = indices[*row, column].item()
             index = given.astype(INT64)
-            task.fail_if((index < 0) | (index >= length), culprit=index)
+            task.fail_if((index < 0) | (index >= length), fault_value=index)
             out[*row, column].start[0] = given

@@ -92,7 +92,7 @@ def recurrence(
     with when(first == 0):
         for row in loop(top, top + rows):
             length = length_of(row)
-            task.fail_if((length < 0) | (length > steps), culprit=length)
+            task.fail_if((length < 0) | (length > steps), fault_value=length)
             for span in _spans(0, size, layer):
                 for slot, given in zip((0, _CELL), initials, strict=False):
                     own[slot, row].store(span, given[way, row].load(span) if given else 0.0)
