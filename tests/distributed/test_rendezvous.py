@@ -1,4 +1,3 @@
-import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,13 +23,12 @@ def patient():
     return Cancellation(timeout=10)
 
 
-def expect(rendezvous, cancellation=None, edge="var0"):
-    """A list that will hold the value or the error."""
-    got = []
-    rendezvous.recv_async(
-        key(edge), lambda value, error: got.append(error or value), cancellation or patient()
-    )
-    return got
+def expect(pool, rendezvous, cancellation=None):
+    """The future of a receiver that has begun to wait."""
+    before = len(rendezvous._waiters)
+    received = pool.submit(rendezvous.recv, key(), cancellation or patient())
+    assert wait_until(lambda: len(rendezvous._waiters) > before)
+    return received
 
 
 def is_empty(rendezvous):
@@ -99,15 +97,15 @@ def test_a_receiver_may_come_first(rendezvous, pool):
     assert not cancellation._callbacks
 
 
-def test_cancelling_removes_only_that_waiter(rendezvous):
+def test_cancelling_removes_only_that_waiter(rendezvous, pool):
     cancellations = [patient() for _ in range(4)]
-    got = [expect(rendezvous, cancellation) for cancellation in cancellations]
+    got = [expect(pool, rendezvous, cancellation) for cancellation in cancellations]
     for cancellation in cancellations[1::2]:
         cancellation.cancel("asked")
+    assert [type(received.exception()) for received in got[1::2]] == [Cancelled, Cancelled]
     rendezvous.send(key(), "first")
     rendezvous.send(key(), "second")
-    assert got[::2] == [["first"], ["second"]]
-    assert [type(error) for (error,) in got[1::2]] == [Cancelled, Cancelled]
+    assert [received.result() for received in got[::2]] == ["first", "second"]
     assert is_empty(rendezvous)
 
 
@@ -116,7 +114,8 @@ def test_a_cancelled_caller_gets_only_what_is_queued(rendezvous):
     cancellation.cancel("asked")
     rendezvous.send(key(), "here")
     assert rendezvous.recv(key(), cancellation) == "here"
-    assert isinstance(expect(rendezvous, cancellation)[0], Cancelled)
+    with pytest.raises(Cancelled):
+        rendezvous.recv(key(), cancellation)
 
 
 def test_a_waiter_that_timed_out_swallows_nothing(rendezvous):
@@ -147,19 +146,22 @@ def test_abort_fails_pending_and_later_calls_with_the_first_error(rendezvous, po
         pending[3].exception(),
         pool.submit(rendezvous.send, key(), 0).exception(),
         pool.submit(rendezvous.recv, key("e"), patient()).exception(),
-        *expect(rendezvous),
     ]
+    rendezvous.on_abort(errors.append)
     assert [(type(error), str(error)) for error in errors] == [(Aborted, "first")] * 4
     assert len(set(map(id, errors))) == 4
     assert is_empty(rendezvous)
 
 
-def test_abort_reaches_every_waiter_though_a_callback_raises(rendezvous):
-    rendezvous.recv_async(key(), lambda *_: 1 / 0, patient())
-    got = expect(rendezvous)
+def test_abort_reaches_every_waiter_though_a_callback_raises(rendezvous, pool):
+    told = []
+    rendezvous.on_abort(lambda _: 1 / 0)
+    rendezvous.on_abort(told.append)
+    received = expect(pool, rendezvous)
     with pytest.raises(ZeroDivisionError):
         rendezvous.abort(Aborted("lost"))
-    assert isinstance(got[0], Aborted)
+    rendezvous.close()
+    assert [type(error) for error in (*told, received.exception())] == [Aborted, Aborted]
 
 
 @pytest.mark.usefixtures("no_collector")
@@ -180,51 +182,43 @@ def test_an_abort_keeps_no_frame_or_value_alive(rendezvous):
 
 
 def test_callbacks_run_outside_the_lock(rendezvous, pool):
-    def forward(value, error):
-        pool.submit(rendezvous.send, key("next"), value).result(10)
+    errors = []
+    rendezvous.on_abort(
+        lambda _: errors.append(pool.submit(rendezvous.send, key(), 0).exception(10))
+    )
+    rendezvous.close()
+    assert isinstance(errors[0], Cancelled)
 
-    rendezvous.recv_async(key(), forward, patient())
-    rendezvous.send(key(), "passed on")
-    assert expect(rendezvous, edge="next") == ["passed on"]
 
-
-def test_a_finaliser_may_cancel_or_abort_while_its_thread_holds_the_lock(rendezvous):
+def test_a_finaliser_may_cancel_or_abort_while_its_thread_holds_the_lock(rendezvous, pool):
     cancellation = patient()
-    cancelled, aborted = expect(rendezvous, cancellation), expect(rendezvous)
+    cancelled, aborted = expect(pool, rendezvous, cancellation), expect(pool, rendezvous)
     with rendezvous._lock:
         cancellation.cancel("collected")
+        assert isinstance(cancelled.exception(10), Cancelled)
         rendezvous.abort(Aborted("collected"))
-    assert [type(error) for error in cancelled + aborted] == [Cancelled, Aborted]
+        assert isinstance(aborted.exception(10), Aborted)
 
 
-def test_close_waits_for_callbacks_and_then_cancels(rendezvous, pool):
-    began, proceed = threading.Event(), threading.Event()
-    rendezvous.recv_async(key(), lambda *_: (began.set(), proceed.wait(10)), patient())
-    remaining = expect(rendezvous)
-    pool.submit(rendezvous.send, key(), 0)
-    assert began.wait(10)
-    closing = pool.submit(rendezvous.close)
-    assert not wait_until(lambda: closing.done() or remaining, 0.05)
-    proceed.set()
-    closing.result(10)
-    assert isinstance(remaining[0], Cancelled)
+def test_close_cancels_the_receivers_that_remain(rendezvous, pool):
+    remaining = expect(pool, rendezvous)
+    rendezvous.close()
+    assert isinstance(remaining.exception(), Cancelled)
 
 
 def test_a_callback_may_close(rendezvous):
-    rendezvous.recv_async(key(), lambda *_: rendezvous.close(), patient())
-    rendezvous.send(key(), 0)
-    with pytest.raises(Cancelled):
+    rendezvous.on_abort(lambda _: rendezvous.close())
+    rendezvous.abort(Aborted("lost"))
+    with pytest.raises(Aborted):
         rendezvous.send(key(), 0)
 
 
 def test_racing_cancels_lose_no_value_and_repeat_none(rendezvous, pool):
-    cancellations = [patient() for _ in range(2000)]
-    got = [expect(rendezvous, cancellation) for cancellation in cancellations]
-    cancelling = pool.submit(lambda: [each.cancel("asked") for each in cancellations])
-    for value in range(2000):
-        rendezvous.send(key(), value)
-    cancelling.result()
-    delivered = [outcome for (outcome,) in got if not isinstance(outcome, Cancelled)]
-    delivered += [rendezvous.recv(key(), patient()) for _ in range(2000 - len(delivered))]
-    assert delivered == list(range(2000))
+    for value in range(500):
+        cancellation = patient()
+        received = pool.submit(rendezvous.recv, key(), cancellation)
+        pool.submit(cancellation.cancel, "asked")
+        pool.submit(rendezvous.send, key(), value).result()
+        is_cancelled = isinstance(received.exception(), Cancelled)
+        assert (rendezvous.recv(key(), patient()) if is_cancelled else received.result()) == value
     assert is_empty(rendezvous)

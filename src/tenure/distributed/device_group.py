@@ -15,7 +15,7 @@ from tenure.distributed.collectives import (
     LocalTransport,
     perform,
 )
-from tenure.distributed.rendezvous import Key, Rendezvous
+from tenure.distributed.rendezvous import Rendezvous
 from tenure.plan.collectives import Kind
 
 _numbers = itertools.count()  # keys of groups, and ids of steps
@@ -110,8 +110,7 @@ class Participant:
         `on_end` gets the error that ends the round: a member's failure, or that all have left.
         """
         self._took_part = True
-        never = Key(self._device, 0, self._device, "the end")
-        self._round.rendezvous.recv_async(never, lambda _, error: on_end(error), Cancellation())
+        self._round.rendezvous.on_abort(on_end)
 
     def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
         self._took_part = True
