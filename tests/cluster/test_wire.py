@@ -16,17 +16,17 @@ from tenure.cluster import codec, frames
 from tenure.cluster.mailbox import Mailbox, RemoteTransport
 from tenure.cluster.network import NetworkLink
 from tenure.cluster.records import TensorInfo
-from tenure.cluster.resolver import Leader, RemoteResolver
 from tenure.cluster.rpc import answer_check
 from tenure.cluster.wire import Wire, _local_name
 from tenure.cluster.worker import Worker
 from tenure.core.cancellation import Cancellation
 from tenure.core.sizes import symbol
-from tenure.distributed.collectives import LocalResolver, algorithms
+from tenure.distributed.collectives import algorithms
 from tenure.distributed.collectives.peers import Peers
+from tenure.distributed.collectives.resolver import Resolver
 from tenure.distributed.rendezvous import Key
-from tenure.errors import Aborted, FailedPrecondition, InvalidArgument, ResourceExhausted
-from tests.distributed.collectives.support import device, join, request
+from tenure.errors import Aborted, InvalidArgument, ResourceExhausted
+from tests.distributed.collectives.support import request
 from tests.distributed.collectives.transport_contract import DEVICES, A, B, TransportContract
 from tests.support import wait_until
 
@@ -215,29 +215,12 @@ def test_noise_is_malformed(noise):
         codec.decode(np.frombuffer(noise, np.uint8))
 
 
-def test_a_follower_asks_the_leader_once_and_a_restart_shows():
-    leader, asked = Leader(LocalResolver()), []
-
-    def answer_call(call, stop):
-        asked.append(call.name)
-        answer = through_codec(getattr(leader, call.name)(stop, *through_codec(call.arguments)))
-        assert call.is_answer(answer)
-        return answer
-
-    with ThreadPoolExecutor() as pool:
-        followers = {
-            member: RemoteResolver(SimpleNamespace(call=answer_call), None, pool.submit)
-            for member in (B, A)
-        }
-        for _ in range(2):
-            joins = [resolver.join_group(join(member)) for member, resolver in followers.items()]
-            assert [future.result(30) for future in joins] == [(A, B)] * 2
-            assert followers[A].join_instance(request(A), np.dtype("f"), [2]).result(30).offsets
-        assert asked == ["join_group", "join_group", "join_instance"]
-        with pytest.raises(InvalidArgument, match="disagree on the shape"):
-            followers[B].join_instance(request(B), np.dtype("f"), [3]).result(30)
-        with pytest.raises(FailedPrecondition, match="restarted"):
-            followers[A].join_group(join(device(0, incarnation=2))).result(30)
+def test_the_driver_matches_requests_that_came_over_the_wire():
+    resolver = Resolver()
+    for member in (A, B, A):
+        resolver.admit(Cancellation(), through_codec(request(member)))
+    with pytest.raises(InvalidArgument, match="disagree on the shape"):
+        resolver.admit(Cancellation(), through_codec(request(B, shape=(3,))))
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,11 @@ from collections import Counter
 from dataclasses import replace
 
 from tenure.cluster.executor import RemoteExecutor
-from tenure.cluster.resolver import Leader
 from tenure.cluster.weights import WeightServer
 from tenure.cluster.worker_pool import ClusterConfig, WorkerPool
 from tenure.core.devices import DeviceList
 from tenure.core.ownership import Owner
-from tenure.distributed.collectives import LocalResolver
+from tenure.distributed.collectives.resolver import Resolver
 from tenure.engine.version import Setup
 from tenure.plan.source import PlanRequest, Source
 from tenure.plan.splits import Link, Split
@@ -23,8 +22,8 @@ class ClusterBackend:
     """A `PlanBackend` whose devices are Ray workers."""
 
     def __init__(self, config: ClusterConfig) -> None:
-        self._weight_server, self._leader = WeightServer(), LocalResolver()
-        self.pool = WorkerPool(config, [self._weight_server.read, *Leader(self._leader).methods])
+        self._weight_server, self._resolver = WeightServer(), Resolver()
+        self.pool = WorkerPool(config, [self._weight_server.read, self._resolver.admit])
 
     @property
     def devices(self) -> DeviceList:
@@ -50,7 +49,7 @@ class ClusterBackend:
         self, source: Source, request: PlanRequest, examples: Examples, setup: Setup, owner: Owner
     ) -> RemoteExecutor:
         return RemoteExecutor(
-            self.pool, self._weight_server, self._leader, source, request, examples, setup, owner
+            self.pool, self._weight_server, self._resolver, source, request, examples, setup, owner
         )
 
     def close(self) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Sequence
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,10 @@ from tenure.core import dlpack
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.dtypes import Array, DType
-from tenure.distributed.collectives import CollectiveRequest
-from tenure.distributed.collectives.instances import InstanceRecord
+from tenure.distributed.collectives.requests import CollectiveRequest, InstanceId, Operation
 from tenure.distributed.device_group import DeviceGroup
 from tenure.eager.tensors import CopyPolicy, Dispatcher, Tensor, as_array
 from tenure.engine.resources import Resources
-from tenure.plan.collectives import Kind
 from tenure.plan.functions import Definitions, FunctionId
 
 _MAX_RESULTS = 1024  # results of one call
@@ -96,40 +93,26 @@ class RemoteDispatcher(Dispatcher):
             return [RemoteArray(self, target, info).tensor() for info in infos]
 
     def collective(
-        self,
-        group: DeviceGroup,
-        kind: Kind,
-        tensors: Sequence[Any],
-        cancellation: Cancellation,
-        source: int | None,
-        parameters: dict[str, Any],
+        self, group: DeviceGroup, operation: Operation, tensors: Sequence[Any], stop: Cancellation
     ) -> list[Tensor]:
         """Check a collective here, where all the tensors' types are known, and then run it."""
         pool = self._pool
-        workers = [pool.worker(device.name, cancellation) for device in group.devices]
-        inputs = [self._input(*pair, cancellation) for pair in zip(tensors, workers, strict=True)]
-        devices, record = tuple(worker.device for worker in workers), InstanceRecord()
+        workers = [pool.worker(device.name, stop) for device in group.devices]
+        inputs = [self._input(*pair, stop) for pair in zip(tensors, workers, strict=True)]
         with pool.step(workers, number := next(pool.numbers)) as step:
-            for rank, array in enumerate(inputs):
-                request = CollectiveRequest(
-                    **vars(group.joins[rank]),
-                    step_id=step,
-                    instance_key=0,
-                    kind=kind,
-                    is_source=rank == source,
-                    **parameters,
-                )
-                record.admit(request, array.dtype, array.shape, devices)
-            if record.error:
-                raise copy(record.error)  # this frame holds the record, which would make a cycle
-            assert record.instance is not None
+            instance_id = InstanceId(group.key, step, 0)
+            requests = [
+                CollectiveRequest(instance_id, device.name, operation, array.dtype, array.shape)
+                for device, array in zip(group.devices, inputs, strict=True)
+            ]
+            for request in requests:
+                request.check_against(requests[0])
             ranks = [worker.mailbox for worker in workers]
-            operation = kind, request.op, request.axis, record.instance
             calls = [
                 Call(worker.peer, Worker.collective, step, ranks, array.number, number, operation)
                 for worker, array in zip(workers, inputs, strict=True)
             ]
-            results = zip(workers, pool.rpc.call_all(calls, cancellation), strict=True)
+            results = zip(workers, pool.rpc.call_all(calls, stop), strict=True)
             return [RemoteArray(self, *result).tensor() for result in results]
 
     def _worker(self, device: str | Device | None, stop: Cancellation) -> WorkerHandle:

@@ -17,7 +17,7 @@ from tenure.core.dtypes import STRING, Array
 from tenure.core.errors import Error
 from tenure.core.locks import ProcessLock
 from tenure.core.ownership import Owner
-from tenure.distributed.collectives import Join, LocalResolver
+from tenure.distributed.collectives.resolver import Resolver
 from tenure.distributed.device_group import Participant
 from tenure.engine.version import Setup
 from tenure.frontends.onnx.load import skeleton_with_functions
@@ -89,7 +89,7 @@ class RemoteExecutor:
         self,
         pool: WorkerPool,
         weight_server: WeightServer,
-        leader: LocalResolver,
+        resolver: Resolver,
         source: Source,
         request: PlanRequest,
         examples: Examples,
@@ -98,7 +98,7 @@ class RemoteExecutor:
     ) -> None:
         self.owner = owner
         self.has_served = False
-        self._pool, self._weight_server, self._leader = pool, weight_server, leader
+        self._pool, self._weight_server, self._resolver = pool, weight_server, resolver
         self._group = [device.name for device in setup.group.devices]
         self._restoring = ProcessLock()
         self._programs = owner.own(RemoteHandle(pool), RemoteHandle.clear)
@@ -194,19 +194,18 @@ class RemoteExecutor:
             [] if events is None else [self._clock_offset(worker.peer, stop) for worker in workers]
         )
         with self._pool.step(workers) as step:
-            peers, join = [] if self.plan.way == "data" else workers, None
+            peers, in_group = [] if self.plan.way == "data" else workers, False
             if participant is not None and self.has_peers:
                 peers = self._workers(self._group, stop)
-                step, join = self._join_turn(participant, workers[0], peers)
+                step, in_group = self._join_turn(participant, peers), True
             mailboxes, calls = [peer.mailbox for peer in peers], []
             for job, (_, peer, _) in zip(jobs, workers, strict=True):
                 peer.check()  # a lost worker's parts may have been dropped
                 held = self._programs.parts[peer], constants.parts[peer]
                 pieces = [_needed(piece, self._reads[job.device]) for piece in job.pieces]
-                arguments = step, mailboxes, *held, pieces, job.fetches, join, events is not None
-                calls.append(
-                    Call(peer, Worker.run, *arguments, run_number() if self.is_seeded else 0)
-                )
+                options = in_group, events is not None, run_number() if self.is_seeded else 0
+                arguments = step, mailboxes, *held, pieces, job.fetches, *options
+                calls.append(Call(peer, Worker.run, *arguments))
             answers = self._pool.rpc.call_all(calls, stop)
         results, axes = [pieces for pieces, _ in answers], self.plan.batch_axes
         if not _are_results(jobs, results, axes.outputs if axes else {}):
@@ -225,26 +224,17 @@ class RemoteExecutor:
             for place, start, end, thread in times
         ]
 
-    def _join_turn(
-        self, participant: Participant, own: WorkerHandle, group: Sequence[WorkerHandle]
-    ) -> tuple[int, Join]:
-        """Return the step number that the group shares in this turn, and this worker's `Join`."""
-        key = " ".join(f"{worker.device.incarnation:x}" for worker in group)
-        joins = [
-            Join(group_key=key, group_size=len(group), device=worker.device, rank=rank)
-            for rank, worker in enumerate(group)
-        ]
-        for join in joins:
-            self._leader.join_group(join)
-        step, leader = -1 - participant.step_id, self._leader  # the pool's are not negative
+    def _join_turn(self, participant: Participant, group: Sequence[WorkerHandle]) -> int:
+        """Return the step number that the group shares in this turn."""
+        step, resolver = -1 - participant.step_id, self._resolver  # the pool's are not negative
 
         def end(error: Error) -> None:
-            leader.end_step(step)
+            resolver.end_step(step)
             for worker in group:
                 worker.peer.notify(Worker.end_step, step, error)
 
         participant.act_elsewhere(end)
-        return step, joins[self._group.index(own.device.name)]
+        return step
 
     def _clock_offset(self, peer: Peer, stop: Cancellation) -> int:
         """Estimate how far the worker's clock is behind ours, from the quickest round trip."""

@@ -7,7 +7,7 @@ from tenure import ops
 from tenure.core import sizes
 from tenure.core.devices import Device
 from tenure.core.dtypes import DType
-from tenure.distributed.collectives import instances, requests
+from tenure.distributed.collectives import requests
 from tenure.jit.backend import ObjectCode
 from tenure.plan import functions, splits, steps, views
 from tenure.plan.source import PlanRequest
@@ -53,7 +53,7 @@ def _fields(kind: Any) -> tuple[str, ...]:
 
 _OWN = (
     kind
-    for module in (sizes, functions, steps, splits, views, instances, requests)
+    for module in (sizes, functions, steps, splits, views, requests)
     for kind in vars(module).values()
     if isinstance(kind, type) and kind.__module__ == module.__name__ and _fields(kind)
 )

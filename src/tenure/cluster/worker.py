@@ -13,13 +13,11 @@ import numpy as np
 
 from tenure.cluster.mailbox import Mailbox, RemoteRendezvous, RemoteTransport
 from tenure.cluster.records import Address, TensorInfo, TensorRef, device_name, worker_name
-from tenure.cluster.resolver import RemoteResolver
 from tenure.cluster.rpc import Call, RpcEndpoint
 from tenure.cluster.supervisor_messages import Started, WorkerConfig
-from tenure.cluster.thread_pool import start_thread
 from tenure.cluster.weights import Box, Manifest, RemoteStore, RemoteWeight, WeightServer
 from tenure.cluster.wire import Wire
-from tenure.cluster.worker_program import RemoteParticipant, Types, WorkerProgram, without_code
+from tenure.cluster.worker_program import Types, WorkerProgram, without_code
 from tenure.core.budget import MACHINE_BYTES, check_room, limited_to
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
@@ -27,10 +25,10 @@ from tenure.core.dtypes import Array
 from tenure.core.errors import Error, InvalidArgument
 from tenure.core.system import memory
 from tenure.core.system.process import process_id
-from tenure.distributed.collectives import Join
-from tenure.distributed.collectives.instances import Instance
-from tenure.distributed.collectives.member import exchange
+from tenure.distributed.collectives.member import Member, exchange
 from tenure.distributed.collectives.peers import Peers
+from tenure.distributed.collectives.requests import CollectiveRequest, Operation
+from tenure.distributed.collectives.resolver import Resolver
 from tenure.eager.local import LocalDispatcher
 from tenure.eager.tensors import Tensor
 from tenure.engine.provider_choice import ProviderChoice
@@ -38,7 +36,6 @@ from tenure.engine.resources import Resources
 from tenure.engine.version import Setup
 from tenure.frontends.onnx.load import around_weights
 from tenure.jit.backend import page_out_compiler
-from tenure.plan.collectives import Kind
 from tenure.plan.functions import Definition, FunctionId
 from tenure.plan.source import PlanRequest
 from tenure.plan.splits import Split
@@ -83,9 +80,6 @@ class Worker:
             self.close = parts.pop_all().close
         self._device = _device(self._mailbox.wire.address)
         self._driver = self._rpc.add_peer(driver)
-        self._resolver = RemoteResolver(
-            self._rpc, self._driver, partial(start_thread, "tenure-resolver")
-        )
         addresses = self._rpc.address, self._mailbox.wire.address
         self.started = Started(task, host, process_id(), memory_limit or MACHINE_BYTES, *addresses)
 
@@ -142,7 +136,7 @@ class Worker:
         constants: int,
         pieces: Sequence[tuple[dict[str, Any], Types]],
         fetches: Sequence[str],
-        join: Join | None,
+        in_group: bool,  # whether the model has collectives, with `peers` as the ranks
         is_timed: bool,
         run_number: int,
     ) -> tuple[list[list[Any]], list[tuple[int, int, int, int]]]:
@@ -155,15 +149,15 @@ class Worker:
         run = partial(part.program.run, self._held[constants])
         timing: AbstractContextManager[list[Event]] = recording() if is_timed else nullcontext([])
         with (
-            self._step(step, peers, may_resume=join is not None) as rendezvous,
+            self._step(step, peers, may_resume=in_group) as rendezvous,
             limited_to(part.memory_limit),
             drawing_for(run_number),
             timing as events,
         ):
             transport = RemoteTransport(rendezvous)
-            participant = join and RemoteParticipant(self._resolver, transport, join, step)
+            member = self._member(step, peers, transport) if in_group else None
             devices = {peer.name: _device(peer) for peer in peers}
-            transfers = Exchange(devices, rendezvous, participant, transport)  # type: ignore[arg-type]
+            transfers = Exchange(devices, rendezvous, member, transport)  # type: ignore[arg-type]
             results = [run(part.checked(*piece), fetches, stop, transfers) for piece in pieces]
         return results, [(part.places[id(e.step)], e.start_ns, e.stop_ns, e.thread) for e in events]
 
@@ -220,13 +214,13 @@ class Worker:
         ranks: Sequence[Address],
         given: int,
         number: int,
-        operation: tuple[Kind, str, int, Instance],
+        operation: Operation,
     ) -> TensorInfo:
         """Perform this rank's part of a collective that the driver has already checked."""
         members, rank = tuple(map(_device, ranks)), ranks.index(self._mailbox.wire.address)
         with self._step(step, ranks) as rendezvous:
             peers = Peers(members, rank, RemoteTransport(rendezvous), "group", stop)
-            return self.keep(stop, number, exchange(peers, self._held[given], *operation))
+            return self.keep(stop, number, exchange(peers, self._held[given], operation))
 
     def drop(self, *numbers: int) -> None:
         for number in numbers:
@@ -234,7 +228,14 @@ class Worker:
 
     def end_step(self, step: int, error: Error | None = None) -> None:
         self._mailbox.end(step, error)
-        self._resolver.end_step(step)
+
+    def _member(self, step: int, ranks: Sequence[Address], transport: RemoteTransport) -> Member:
+        def admit(stop: Cancellation, request: CollectiveRequest) -> None:
+            self._rpc.call(Call(self._driver, Resolver.admit, request), stop)
+
+        key = " ".join(f"{address.incarnation:x}" for address in ranks)
+        devices, rank = tuple(map(_device, ranks)), ranks.index(self._mailbox.wire.address)
+        return Member(key, step, devices, rank, admit, transport)
 
     @contextmanager
     def _step(

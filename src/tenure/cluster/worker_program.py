@@ -1,22 +1,16 @@
-"""A worker's part of a plan, and its part in a run's collectives."""
+"""A worker's part of a plan."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tenure.api.feeds import FeedChecker
-from tenure.cluster.mailbox import RemoteTransport
-from tenure.cluster.resolver import RemoteResolver
-from tenure.core.cancellation import Cancellation
-from tenure.core.dtypes import Array, DType
+from tenure.core.dtypes import DType
 from tenure.core.ownership import Owner
-from tenure.distributed import collectives
-from tenure.distributed.collectives import Join
 from tenure.engine.version import Setup
 from tenure.jit.backend import ObjectCode
-from tenure.plan.collectives import Kind
 from tenure.plan.source import Source
 from tenure.plan.steps import HostStep, NativeStep, NestedStep, Partition, PrivateStep, Step
 from tenure.runtime.idle_frames import IdleFrames
@@ -47,26 +41,6 @@ class WorkerProgram:
         blanks = {n: np.broadcast_to(np.zeros((), t), shape) for n, (t, shape) in unread.items()}
         read = {name: feed for name, feed in feeds.items() if name in self._reads}
         return {**blanks, **feeds, **self._checker.check(read)}
-
-
-@dataclass(frozen=True)
-class RemoteParticipant:
-    """This worker's part in one run of a model that has collectives of its own."""
-
-    resolver: RemoteResolver
-    transport: RemoteTransport
-    join: Join
-    step: int
-
-    @property
-    def group_size(self) -> int:
-        return self.join.group_size
-
-    def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
-        request = collectives.CollectiveRequest(
-            **vars(self.join), step_id=self.step, instance_key=key, kind=kind, axis=axis
-        )
-        return collectives.perform(self.resolver, self.transport, request, array, stop)
 
 
 def without_code(partition: Partition) -> Partition:

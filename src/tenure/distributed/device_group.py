@@ -8,15 +8,11 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.dtypes import Array
 from tenure.core.errors import Aborted, Closed, Error
-from tenure.distributed.collectives import (
-    CollectiveRequest,
-    Join,
-    LocalResolver,
-    LocalTransport,
-    perform,
-)
+from tenure.distributed.collectives.member import Member
+from tenure.distributed.collectives.requests import Operation
+from tenure.distributed.collectives.resolver import Resolver
+from tenure.distributed.collectives.transport import LocalTransport
 from tenure.distributed.rendezvous import Rendezvous
-from tenure.plan.collectives import Kind
 
 _numbers = itertools.count()  # keys of groups, and ids of steps
 
@@ -31,19 +27,9 @@ class CollectiveRound:
         self.joined: set[int] = set()
         self.left: set[int] = set()
 
-    def perform(
-        self, rank: int, key: int, kind: Kind, array: Array, stop: Cancellation, **parameters: Any
-    ) -> Array:
-        """Do one member's part of the round's operation number `key`."""
-        group = self.group
-        request = CollectiveRequest(
-            **vars(group.joins[rank]),
-            step_id=self.step_id,
-            instance_key=key,
-            kind=kind,
-            **parameters,
-        )
-        return perform(group.resolver, LocalTransport(self.rendezvous), request, array, stop)
+    def member(self, rank: int) -> Member:
+        group, transport = self.group, LocalTransport(self.rendezvous)
+        return Member(group.key, self.step_id, group.devices, rank, group.resolver.admit, transport)
 
     def end(self) -> None:
         self.group.resolver.end_step(self.step_id)
@@ -55,14 +41,8 @@ class DeviceGroup:
 
     def __init__(self, devices: Sequence[Device]) -> None:
         self.devices = tuple(devices)
-        self.resolver = LocalResolver()
-        key, size = next(_numbers), len(devices)
-        self.joins = [
-            Join(group_key=key, group_size=size, device=device, rank=rank)
-            for rank, device in enumerate(devices)
-        ]
-        for join in self.joins:
-            self.resolver.join_group(join)
+        self.key = next(_numbers)
+        self.resolver = Resolver()
         self._turns = [itertools.count() for _ in devices]
         self._rounds: dict[int, CollectiveRound] = {}
         self._disbanded = False
@@ -112,9 +92,9 @@ class Participant:
         self._took_part = True
         self._round.rendezvous.on_abort(on_end)
 
-    def perform(self, key: int, kind: Kind, array: Array, stop: Cancellation, axis: int) -> Array:
+    def perform(self, key: int, operation: Operation, tensor: Array, stop: Cancellation) -> Array:
         self._took_part = True
-        return self._round.perform(self._rank, key, kind, array, stop, axis=axis)
+        return self._round.member(self._rank).perform(key, operation, tensor, stop)
 
     def __enter__(self) -> Self:
         return self

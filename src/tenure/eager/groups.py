@@ -6,6 +6,7 @@ from typing import Any
 from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.errors import InvalidArgument
+from tenure.distributed.collectives.requests import Operation
 from tenure.distributed.device_group import DeviceGroup
 from tenure.eager.tensors import Dispatcher, Tensor
 from tenure.plan.collectives import Kind
@@ -38,13 +39,13 @@ class Group:
         self, tensors: Sequence[Any], op: str = "sum", *, timeout: float | None = None
     ) -> list[Tensor]:
         """Reduce the tensors elementwise, and give every member the result."""
-        return self._perform(Kind.ALL_REDUCE, tensors, timeout, op=op)
+        return self._perform(Operation(Kind.ALL_REDUCE, op), tensors, timeout)
 
     def all_gather(
         self, tensors: Sequence[Any], axis: int = 0, *, timeout: float | None = None
     ) -> list[Tensor]:
         """Concatenate the tensors along `axis`, and give every member the result."""
-        return self._perform(Kind.ALL_GATHER, tensors, timeout, axis=axis)
+        return self._perform(Operation(Kind.ALL_GATHER, axis=axis), tensors, timeout)
 
     def reduce_scatter(
         self,
@@ -55,7 +56,7 @@ class Group:
         timeout: float | None = None,
     ) -> list[Tensor]:
         """Reduce the tensors, cut the result evenly along `axis`, and give member r part r."""
-        return self._perform(Kind.REDUCE_SCATTER, tensors, timeout, op=op, axis=axis)
+        return self._perform(Operation(Kind.REDUCE_SCATTER, op, axis), tensors, timeout)
 
     def broadcast(
         self, tensors: Sequence[Any], source: int = 0, *, timeout: float | None = None
@@ -63,24 +64,19 @@ class Group:
         """Give every member the tensor of rank `source`. The others give only dtype and shape."""
         if source not in range(len(self)):
             raise InvalidArgument(f"the source is {source!r}, not a rank from 0 to {len(self) - 1}")
-        return self._perform(Kind.BROADCAST, tensors, timeout, source)
+        return self._perform(Operation(Kind.BROADCAST, source=int(source)), tensors, timeout)
 
     def all_to_all(self, tensors: Sequence[Any], *, timeout: float | None = None) -> list[Tensor]:
         """Exchange equal blocks of the flat tensors: block r of a result comes from member r."""
-        return self._perform(Kind.ALL_TO_ALL, tensors, timeout)
+        return self._perform(Operation(Kind.ALL_TO_ALL), tensors, timeout)
 
     def _perform(
-        self,
-        kind: Kind,
-        tensors: Sequence[Any],
-        timeout: float | None,
-        source: int | None = None,
-        **parameters: Any,
+        self, operation: Operation, tensors: Sequence[Any], timeout: float | None
     ) -> list[Tensor]:
         dispatcher, stop = self._dispatcher, Cancellation(timeout)
         if not isinstance(tensors, Sequence) or len(tensors) != len(self):
             raise InvalidArgument(
-                f"{kind} takes a list of {len(self)} tensors, one for each member"
+                f"{operation.kind} takes a list of {len(self)} tensors, one for each member"
             )
         with dispatcher.resources.owner.lease(stop):
-            return dispatcher.collective(self._group, kind, tensors, stop, source, parameters)
+            return dispatcher.collective(self._group, operation, tensors, stop)

@@ -15,6 +15,7 @@ from tenure.core.errors import Closed, InvalidArgument
 from tenure.core.exhaustion import naming_exhaustion
 from tenure.core.ownership import Lease, Owner
 from tenure.core.system.imports import atomic_import
+from tenure.distributed.collectives.requests import Operation
 from tenure.distributed.device_group import CollectiveRound, DeviceGroup
 from tenure.distributed.parallel import run_parallel
 from tenure.eager.tensors import CopyPolicy, Dispatcher, Tensor, as_array
@@ -23,7 +24,6 @@ from tenure.engine.resources import Resources
 from tenure.engine.runner import Runner
 from tenure.engine.version import Setup
 from tenure.jit.pool import POOL
-from tenure.plan.collectives import Kind
 from tenure.plan.device_memory import DeviceArray, DeviceMemory, OnDevice
 from tenure.plan.functions import Definitions, FunctionId
 from tenure.plan.recipes import fingerprint
@@ -45,9 +45,8 @@ class LocalDispatcher(Dispatcher):
 
     def __init__(self, resources: Resources, policy: CopyPolicy = "silent") -> None:
         super().__init__(resources, policy)
-        self._calls: dict[
-            Hashable, _PlannedCall
-        ] = {}  # a function is keyed by content, never by name
+        # A function is keyed by its content, never by its name.
+        self._calls: dict[Hashable, _PlannedCall] = {}
 
     def place(self, data: Any, device: str | Device | None, dtype: DType | None) -> Tensor:
         with self.resources.owner.lease():
@@ -120,23 +119,17 @@ class LocalDispatcher(Dispatcher):
                     raise  # otherwise it was evicted just now
 
     def collective(
-        self,
-        group: DeviceGroup,
-        kind: Kind,
-        tensors: Sequence[Any],
-        cancellation: Cancellation,
-        source: int | None,
-        parameters: dict[str, Any],
+        self, group: DeviceGroup, operation: Operation, tensors: Sequence[Any], stop: Cancellation
     ) -> list[Tensor]:
         pairs = zip(tensors, group.devices, strict=True)
         arrays = [np.asarray(self._fetch(*pair).storage) for pair in pairs]
         collective = CollectiveRound(group)
         members = [
-            partial(collective.perform, rank, 0, kind, x, is_source=rank == source, **parameters)
+            partial(collective.member(rank).perform, 0, operation, x)
             for rank, x in enumerate(arrays)
         ]
         try:
-            results = run_parallel(members, cancellation)
+            results = run_parallel(members, stop)
         finally:
             collective.end()
         return [Tensor(*pair, self) for pair in zip(results, group.devices, strict=True)]

@@ -15,9 +15,9 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.dtypes import BOOL, CODES, FLOAT32, STRING, Array, DType
 from tenure.core.errors import InvalidArgument
+from tenure.distributed.collectives.requests import Operation
 from tenure.distributed.device_group import DeviceGroup
 from tenure.engine.resources import Resources
-from tenure.plan.collectives import Kind
 from tenure.plan.device_memory import DeviceArray
 from tenure.plan.functions import Definitions, FunctionId
 
@@ -64,13 +64,7 @@ class Dispatcher(ABC):
 
     @abstractmethod
     def collective(
-        self,
-        group: DeviceGroup,
-        kind: Kind,
-        tensors: Sequence[Any],
-        cancellation: Cancellation,
-        source: int | None,
-        parameters: dict[str, Any],
+        self, group: DeviceGroup, operation: Operation, tensors: Sequence[Any], stop: Cancellation
     ) -> list[Tensor]:
         """Perform a collective operation on one tensor of each member."""
 

@@ -10,8 +10,11 @@ from tenure.core.cancellation import Cancellation
 from tenure.core.devices import Device
 from tenure.core.dtypes import Array
 from tenure.core.errors import InvalidArgument
-from tenure.distributed.collectives import LocalTransport, Transport, algorithms
+from tenure.distributed.collectives import algorithms
+from tenure.distributed.collectives.member import Member
 from tenure.distributed.collectives.peers import Peers
+from tenure.distributed.collectives.requests import Operation
+from tenure.distributed.collectives.transport import LocalTransport, Transport
 from tenure.distributed.device_group import Participant
 from tenure.distributed.rendezvous import Key, Rendezvous
 from tenure.plan.steps import AllReduceStep, CollectiveStep, RecvStep, SendStep, TransferStep
@@ -24,7 +27,7 @@ class Exchange:
 
     devices: Mapping[str, Device]
     rendezvous: Rendezvous
-    participant: Participant | None
+    participant: Participant | Member | None  # a worker has a `Member`
     transport: Transport | None = None  # for all-reduces, if they are not to use the rendezvous
 
     def __call__(self, step: TransferStep, inputs: Sequence[Any], stop: Cancellation) -> list[Any]:
@@ -46,7 +49,8 @@ class Exchange:
                 f"its group_size is {step.group_size}, "
                 f"but the context has {participant.group_size} devices"
             )
-        return [participant.perform(step.number, step.operation, inputs[0], stop, step.axis)]
+        operation = Operation(step.operation, axis=step.axis)
+        return [participant.perform(step.number, operation, inputs[0], stop)]
 
     def _all_reduce(self, step: AllReduceStep, part: Array, stop: Cancellation) -> Array:
         members = tuple(self.devices[name] for name in step.members)

@@ -1,7 +1,8 @@
 """Devices and requests for the tests of collectives."""
 
-from tenure.core.devices import Device, DeviceName
-from tenure.distributed.collectives import CollectiveRequest, Join
+from tenure.core.devices import Device
+from tenure.core.dtypes import FLOAT32
+from tenure.distributed.collectives.requests import CollectiveRequest, InstanceId, Operation
 from tenure.plan.collectives import Kind
 
 
@@ -14,13 +15,7 @@ def devices(*per_task):
     return tuple(device(i, task) for task, count in enumerate(per_task) for i in range(count))
 
 
-def join(member, size=2, **fields):
-    """By default, a member's rank is its task plus its id, of which tests vary only one."""
-    name = DeviceName.parse(member.name)
-    rank = name.task + name.id
-    return Join(**{"group_key": 1, "group_size": size, "device": member, "rank": rank} | fields)
-
-
-def request(member, size=2, **fields):
-    defaults = {"step_id": 0, "instance_key": 0, "kind": Kind.ALL_REDUCE}
-    return CollectiveRequest(**vars(join(member, size)) | defaults | fields)
+def request(member, step_id=0, instance_key=0, dtype=FLOAT32, shape=(6,), **fields):
+    operation = Operation(**{"kind": Kind.ALL_REDUCE} | fields)
+    instance_id = InstanceId(1, step_id, instance_key)
+    return CollectiveRequest(instance_id, member.name, operation, dtype, shape)

@@ -9,11 +9,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 from tenure.core.cancellation import Cancellation
-from tenure.distributed.collectives import LocalResolver, LocalTransport, instances, peers, perform
+from tenure.distributed.collectives import member, peers
+from tenure.distributed.collectives.member import Member
+from tenure.distributed.collectives.requests import Operation
+from tenure.distributed.collectives.resolver import Resolver
+from tenure.distributed.collectives.transport import LocalTransport
 from tenure.distributed.rendezvous import Rendezvous
 from tenure.errors import Aborted, Cancelled, DeadlineExceeded, Internal, InvalidArgument
 from tenure.plan.collectives import Kind
-from tests.distributed.collectives.support import devices, join, request
+from tests.distributed.collectives.support import devices
 from tests.support import wait_until, whole
 
 REDUCTIONS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -28,23 +32,16 @@ class Step:
 
     def __init__(self, members, resolver=None, step_id=0):
         self.members, self.step_id = members, step_id
-        self.resolver = resolver or LocalResolver()
+        self.resolver = resolver or Resolver()
         self.rendezvous = Rendezvous()
         self.transport = LocalTransport(self.rendezvous)
 
-    def complete_the_group(self):
-        for rank, member in enumerate(self.members):
-            self.resolver.join_group(join(member, len(self.members), rank=rank))
-        return self
-
-    def start(self, index, tensor, cancellation=None, **fields):
-        if fields.get("kind") == Kind.BROADCAST:
-            fields["is_source"] = index == fields.pop("source", 0)
-        fields.setdefault("rank", index)
-        asked = request(self.members[index], len(self.members), step_id=self.step_id, **fields)
+    def start(self, rank, tensor, cancellation=None, instance_key=0, **fields):
+        part = Member(1, self.step_id, self.members, rank, self.resolver.admit, self.transport)
+        operation = Operation(**{"kind": Kind.ALL_REDUCE} | fields)
         cancellation = cancellation or Cancellation(timeout=10)
         pool = ThreadPoolExecutor(1)
-        future = pool.submit(perform, self.resolver, self.transport, asked, tensor, cancellation)
+        future = pool.submit(part.perform, instance_key, operation, tensor, cancellation)
         pool.shutdown(wait=False)
         return future
 
@@ -62,19 +59,19 @@ class Step:
         return results
 
     def is_blocked(self, count):
-        return len(self.rendezvous._waiters) + len(self.resolver._waiting) == count
+        return len(self.rendezvous._waiters) == count
 
     def assert_the_next_step_works(self):
         self.resolver.end_step(self.step_id)
-        assert not self.resolver._instances
+        assert not self.resolver._steps
         following = Step(self.members, self.resolver, self.step_id + 1)
         assert following.run([np.ones(1) for _ in self.members])[0] == len(self.members)
 
 
 def in_rings(offsets):
     """Makes all-reduces use these rings, if any are given."""
-    choose = (lambda *_: tuple(offsets)) if offsets else instances.default_offsets
-    return mock.patch.object(instances, "default_offsets", choose)
+    choose = (lambda *_: tuple(offsets)) if offsets else member.default_offsets
+    return mock.patch.object(member, "default_offsets", choose)
 
 
 def run(tensors, **fields):
@@ -186,9 +183,9 @@ def test_long_transfers_go_in_pieces(kind, monkeypatch):
     assert_equal(run(tensors, kind=kind), expected)
 
 
-def test_explicit_ranks_order_the_result():
-    step = Step(devices(3))
-    futures = [step.start(i, np.array(i), kind=Kind.ALL_GATHER, rank=2 - i) for i in range(3)]
+def test_ranks_order_the_result():
+    step = Step(devices(3)[::-1])
+    futures = [step.start(2 - i, np.array(i), kind=Kind.ALL_GATHER) for i in range(3)]
     assert [future.result().tolist() for future in futures] == [[2, 1, 0]] * 3
 
 
@@ -232,11 +229,11 @@ def test_bad_arguments(tensor, fields, text):
         ({"tensor": np.ones(0)}, {"tensor": np.ones(1)}, InvalidArgument, "shape"),
         ({}, {"op": "max"}, Internal, "op"),
         ({"kind": Kind.ALL_GATHER}, {"axis": 1}, InvalidArgument, "axis"),
-        ({"kind": Kind.BROADCAST}, {"tensor": np.ones(9)}, InvalidArgument, "shape"),
+        ({"kind": Kind.BROADCAST, "source": 2}, {"tensor": np.ones(9)}, InvalidArgument, "shape"),
     ],
 )
 def test_a_disagreement_reaches_early_and_late_members(usual, odd, error_type, term):
-    step, usual = Step(devices(3)).complete_the_group(), {"tensor": np.ones((3, 3))} | usual
+    step, usual = Step(devices(3)), {"tensor": np.ones((3, 3))} | usual
     early = step.start(0, **usual)
     assert wait_until(lambda: step.is_blocked(1))
     assert_all_fail([step.start(1, **usual | odd), early], error_type, f"disagree on the {term}")
@@ -246,10 +243,10 @@ def test_a_disagreement_reaches_early_and_late_members(usual, odd, error_type, t
 
 @pytest.mark.parametrize("kind", Kind)
 def test_cancelling_one_member_wakes_the_rest(kind):
-    step, cancellation = Step(devices(3)).complete_the_group(), Cancellation(timeout=10)
+    step, cancellation = Step(devices(3)), Cancellation(timeout=10)
     futures = [
-        step.start(0, np.ones(3), cancellation, kind=kind),
-        step.start(1, np.ones(3), kind=kind),
+        step.start(0, np.ones(3), cancellation, kind=kind, source=2),
+        step.start(1, np.ones(3), kind=kind, source=2),
     ]
     assert wait_until(lambda: step.is_blocked(2))
     cancellation.cancel("asked")
@@ -264,16 +261,6 @@ def test_cancelling_before_joining_wakes_the_rest_and_spares_the_group():
     cancellation.cancel("asked")
     assert_all_fail([step.start(1, np.ones(1), cancellation), waiting], Cancelled, "because asked")
     step.assert_the_next_step_works()
-
-
-def test_cancelling_while_the_group_is_incomplete_fails_it_for_good():
-    step, cancellation = Step(devices(3)), Cancellation(timeout=10)
-    futures = [step.start(0, np.ones(1), cancellation), step.start(1, np.ones(1))]
-    assert wait_until(lambda: step.is_blocked(2))
-    cancellation.cancel("asked")
-    assert_all_fail(futures, Cancelled, "asked|stopped waiting")
-    with pytest.raises(Cancelled, match="stopped waiting"):
-        step.assert_the_next_step_works()
 
 
 def test_one_deadline_ends_the_wait_for_a_missing_member():
@@ -294,8 +281,8 @@ def test_a_failed_transfer_aborts_the_rest(failing_send):
             super().send(source, *rest)
 
     step.transport = Faulty(step.rendezvous)
-    culprit, successor, last = (step.start(index, np.ones(3)) for index in range(3))
-    assert_all_fail([culprit], OSError, "the link is down")
+    failing, successor, last = (step.start(index, np.ones(3)) for index in range(3))
+    assert_all_fail([failing], OSError, "the link is down")
     assert_all_fail([successor], Aborted, "CPU:0 left .*the link is down")
     assert isinstance(last.exception(), Aborted | None)  # it may have had all that it needs
     step.assert_the_next_step_works()

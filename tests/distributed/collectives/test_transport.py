@@ -1,6 +1,6 @@
 import pytest
 
-from tenure.distributed.collectives import LocalTransport
+from tenure.distributed.collectives.transport import LocalTransport
 from tenure.distributed.rendezvous import Rendezvous
 from tests.distributed.collectives.transport_contract import DEVICES, TransportContract
 

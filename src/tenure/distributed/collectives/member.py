@@ -1,80 +1,73 @@
-"""A member's part in a collective: join the others, move the data, or report a failure."""
+"""A member's part in a collective: agree with the others, move the data, or report a failure."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
 from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
 from tenure.core.dtypes import Array
-from tenure.core.errors import Aborted, Cancelled, Error, InvalidArgument
+from tenure.core.errors import Aborted, Error, InvalidArgument
 from tenure.distributed.collectives import algorithms
-from tenure.distributed.collectives.groups import Members
-from tenure.distributed.collectives.instances import Instance
 from tenure.distributed.collectives.peers import Peers
-from tenure.distributed.collectives.requests import CollectiveRequest
-from tenure.distributed.collectives.resolver import Resolver
+from tenure.distributed.collectives.requests import CollectiveRequest, InstanceId, Operation
+from tenure.distributed.collectives.rings import default_offsets
 from tenure.distributed.collectives.transport import Transport
 from tenure.plan.collectives import Kind
 
 
-def perform(
-    resolver: Resolver,
-    transport: Transport,
-    request: CollectiveRequest,
-    tensor: Array,
-    cancellation: Cancellation,
-) -> Array:
-    """Block until this member has its result. Each member calls this on a thread of its own.
+@dataclass(frozen=True)
+class Member:
+    """One rank of a group, during one step."""
 
-    A member that fails or is stopped fails the others with the same error, or with `Aborted` if
-    the error is not one of Tenure's. That ends the step's transport, but not a complete group.
-    """
-    try:
-        cancellation.check()
-        tensor = np.asarray(tensor)  # a NumPy scalar has no views
-        members = _join(resolver, request, cancellation)
-        instance = cancellation.wait(resolver.join_instance(request, tensor.dtype, tensor.shape))
-        peers = Peers(members, request.rank, transport, str(request.instance_id), cancellation)
-        return exchange(peers, tensor, request.kind, request.op, request.axis, instance)
-    except BaseException as error:
-        _tell_others(resolver, transport, request, error)
-        raise
+    group_key: int | str
+    step_id: int
+    devices: tuple[Device, ...]  # by rank
+    rank: int
+    admit: Callable[[Cancellation, CollectiveRequest], None]  # calls the group's `Resolver`
+    transport: Transport
 
+    @property
+    def group_size(self) -> int:
+        return len(self.devices)
 
-def _join(resolver: Resolver, request: CollectiveRequest, cancellation: Cancellation) -> Members:
-    joined = resolver.join_group(request)
-    try:
-        return cancellation.wait(joined)
-    except Cancelled:
-        joined.cancel()
-        raise
-    finally:
-        del joined  # or its error and this frame would keep each other alive
+    def perform(self, key: int, operation: Operation, tensor: Array, stop: Cancellation) -> Array:
+        """Block until this member has its result of the step's operation number `key`.
+
+        A member that fails or is stopped ends the step's transport. That fails the others with the
+        same error, or with `Aborted` if the error is not one of Tenure's.
+        """
+        instance_id = InstanceId(self.group_key, self.step_id, key)
+        name = self.devices[self.rank].name
+        try:
+            tensor = np.asarray(tensor)  # a NumPy scalar has no views
+            request = CollectiveRequest(instance_id, name, operation, tensor.dtype, tensor.shape)
+            self.admit(stop, request)
+            peers = Peers(self.devices, self.rank, self.transport, str(instance_id), stop)
+            return exchange(peers, tensor, operation)
+        except Error as error:
+            self.transport.abort(error)
+            raise
+        except BaseException as error:
+            self.transport.abort(Aborted(f"{name} left {instance_id}: {error!r}"))
+            raise
 
 
 @np.errstate(all="ignore")  # overflow and NaN are results like any other
-def exchange(
-    peers: Peers, tensor: Array, kind: Kind, op: str, axis: int, instance: Instance
-) -> Array:
+def exchange(peers: Peers, tensor: Array, operation: Operation) -> Array:
     """Move the data of an operation that the members have agreed on."""
+    kind, op, axis, source = operation
     match kind:
         case Kind.ALL_REDUCE:
-            return algorithms.all_reduce(peers, tensor, op, instance.offsets)
+            offsets = default_offsets(peers.members, tensor.nbytes)
+            return algorithms.all_reduce(peers, tensor, op, offsets)
         case Kind.REDUCE_SCATTER:
             return algorithms.reduce_scatter(peers, tensor, op, axis)
         case Kind.ALL_GATHER:
             return algorithms.all_gather(peers, tensor, axis)
         case Kind.BROADCAST:
-            assert instance.source_rank is not None
-            return algorithms.broadcast(peers, tensor, instance.source_rank)
+            return algorithms.broadcast(peers, tensor, source)
         case Kind.ALL_TO_ALL:
             return algorithms.all_to_all(peers, tensor)
     raise InvalidArgument(f"{kind!r} is not a collective. Use one of {', '.join(Kind)}.")
-
-
-def _tell_others(
-    resolver: Resolver, transport: Transport, request: CollectiveRequest, error: BaseException
-) -> None:
-    """Fail the other members, which wait either in the resolver or in the transport."""
-    if not isinstance(error, Error):
-        error = Aborted(f"{request.device.name} left {request.instance_id}: {error!r}")
-    resolver.fail_instance(request.instance_id, error)
-    transport.abort(error)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tenure.core.cancellation import Cancellation
+from tenure.core.devices import Device
 from tenure.core.dtypes import Array
-from tenure.distributed.collectives.groups import Members
 from tenure.distributed.collectives.rings import PIECE_BYTES
 from tenure.distributed.collectives.transport import Transport
 
@@ -18,7 +18,7 @@ class Peers:
     A long array goes in several pieces, with a check for cancellation before each.
     """
 
-    members: Members
+    members: tuple[Device, ...]  # by rank
     rank: int
     transport: Transport
     tag: str
