@@ -34,11 +34,16 @@ def main() -> int:
     for case in arguments.only or CASES:
         print(case, flush=True)
         saved[case] = list(CASES[case](quick=arguments.quick))
+        measured = {case: saved[case]}
         if case in WORKLOADS and saved.keys() >= WORKLOADS.keys():
-            saved["overall"] = [overall(saved)]
+            saved["overall"] = measured["overall"] = [overall(saved)]
         print(*(f"  {figure}" for figure in saved[case]), sep="\n", flush=True)
         misses += sum(figure.missed for figure in saved[case])
-        if not arguments.quick:
+        if arguments.quick:
+            continue
+        if arguments.only:
+            report.update(RESULTS, measured)
+        else:
             report.write(RESULTS, saved, THREADS)
     if not arguments.only:
         print(*saved["overall"])

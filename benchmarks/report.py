@@ -42,18 +42,32 @@ def read(path: Path) -> dict[str, list[Figure]]:
 
 
 def write(path: Path, results: Mapping[str, Sequence[Figure]], threads: int) -> None:
+    """Save the figures of a run, with its machine and versions."""
     versions = {package: version(package) for package in _PACKAGES if find_spec(package)}
     report = {
-        "date": datetime.now(UTC).isoformat(timespec="seconds"),
-        "cpu": _cpu(),
+        **_here_and_now(),
         "threads": threads,
         "versions": {"python": platform.python_version()} | versions,
-        "cases": {
-            case: [figure._asdict() | {"missed": figure.missed} for figure in figures]
-            for case, figures in results.items()
-        },
+        "cases": {case: _plain(figures) for case, figures in results.items()},
     }
     path.write_text(json.dumps(report, indent=2) + "\n")
+
+
+def update(path: Path, results: Mapping[str, Sequence[Figure]]) -> None:
+    """Replace some cases of a saved run. They get a date and a machine of their own."""
+    report = json.loads(path.read_text())
+    for case, figures in results.items():
+        report["cases"][case] = _plain(figures)
+        report.setdefault("repeated", {})[case] = _here_and_now()
+    path.write_text(json.dumps(report, indent=2) + "\n")
+
+
+def _plain(figures: Sequence[Figure]) -> list[dict[str, object]]:
+    return [figure._asdict() | {"missed": figure.missed} for figure in figures]
+
+
+def _here_and_now() -> dict[str, str]:
+    return {"date": datetime.now(UTC).isoformat(timespec="seconds"), "cpu": _cpu()}
 
 
 def _cpu() -> str:

@@ -20,6 +20,10 @@ class Results:
         self.cpu: str = saved["cpu"]
         self.date: str = saved["date"].partition("T")[0]
         self.versions: dict[str, str] = saved["versions"]
+        # Cases that were measured again by themselves, by their date and machine.
+        self.repeated: dict[tuple[str, str], list[str]] = {}
+        for case, run in saved.get("repeated", {}).items():
+            self.repeated.setdefault((run["date"].partition("T")[0], run["cpu"]), []).append(case)
         # The soak runs apart from the rest, and saves its figures beside theirs.
         self.cases = report.read(path) | report.read(path.with_name("soak.json"))
 

@@ -23,7 +23,12 @@ _PACKAGES = {"python": "Python", "onnxruntime": "onnxruntime", "openvino": "Open
 
 def machine(results: Results) -> str:
     versions = (f"{_PACKAGES[p]} {v}" for p, v in results.versions.items() if p in _PACKAGES)
-    return _prose(f"Measured on {results.date}, on {results.cpu}, with {_listed([*versions])}.")
+    repeats = (
+        f" Measured again on {date}, on {cpu}: {', '.join(f'`{case}`' for case in cases)}."
+        for (date, cpu), cases in results.repeated.items()
+    )
+    whole = f"Measured on {results.date}, on {results.cpu}, with {_listed([*versions])}."
+    return _prose(whole + "".join(repeats))
 
 
 def headline(results: Results) -> str:

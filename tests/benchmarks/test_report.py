@@ -2,12 +2,15 @@
 
 import json
 import math
+import re
 
 import pytest
 
 from benchmarks import report
 from benchmarks.cases import CASES
 from benchmarks.report import Figure
+from tools import tables
+from tools.results import Results
 
 
 @pytest.mark.parametrize(("value", "verdict"), [(1.15, "pass"), (1.16, "MISS"), (math.nan, "MISS")])
@@ -17,6 +20,17 @@ def test_a_figure_is_held_to_its_target(value, verdict):
 
 def test_a_figure_without_a_target_cannot_miss():
     assert not Figure("load", math.inf).missed
+
+
+def test_a_case_that_is_measured_again_leaves_the_others_their_machine(tmp_path, monkeypatch):
+    path = tmp_path / "results.json"
+    monkeypatch.setattr(report, "_cpu", lambda: "old CPU")
+    report.write(path, {"a": [Figure("time", 1)], "b": [Figure("time", 2)]}, threads=2)
+    monkeypatch.setattr(report, "_cpu", lambda: "new CPU")
+    report.update(path, {"b": [Figure("time", 3)]})
+    assert report.read(path) == {"a": [Figure("time", 1)], "b": [Figure("time", 3)]}
+    text = " ".join(tables.machine(Results(path)).split())
+    assert re.search(r"on old CPU, with .* again on \S+ on new CPU: `b`\.$", text)
 
 
 @pytest.mark.full
