@@ -121,3 +121,14 @@ def test_an_owner_closes_with_its_handle_even_in_a_cycle():
     del handle
     gc.collect()
     assert log == ["released"]
+
+
+def test_a_lease_that_was_exited_runs_no_finaliser(monkeypatch):
+    """Python would swallow a Ctrl-C that landed in one."""
+    owner, removed = Owner("it"), []
+    remove = owner.remove_holder
+    monkeypatch.setattr(owner, "remove_holder", lambda holder: (removed.append(1), remove(holder)))
+    with owner.lease():
+        pass
+    assert removed == [1]
+    owner.close()

@@ -35,7 +35,7 @@ class Lease:
     never exited ends when it is collected.
     """
 
-    __slots__ = ("__weakref__", "cancellation", "owner", "thread")
+    __slots__ = ("__weakref__", "_holder", "cancellation", "owner", "thread")
 
     def __init__(self, owner: Owner, cancellation: Cancellation | None) -> None:
         self.owner = owner
@@ -43,10 +43,12 @@ class Lease:
         self.thread: int | None = threading.get_ident()  # None while it waits to be handed over
 
     def __enter__(self) -> None:
-        self.owner.add_holder(weakref.ref(self, self.owner.remove_holder))
+        self._holder = weakref.ref(self, self.owner.remove_holder)
+        self.owner.add_holder(self._holder)
 
-    def __exit__(self, *_: object) -> None:
-        self.owner.remove_holder(weakref.ref(self))  # equal to the other while the lease lives
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.owner.remove_holder(self._holder)
+        del self._holder  # or its callback would run too, and swallow a Ctrl-C that lands in it
 
 
 class Sublease(Lease):
@@ -59,7 +61,8 @@ class Sublease(Lease):
 
     def __init__(self, owner: Owner) -> None:
         super().__init__(owner, None)
-        owner.add_holder(weakref.ref(self, owner.remove_holder), even_if_closed=True)
+        self._holder = weakref.ref(self, owner.remove_holder)
+        owner.add_holder(self._holder, even_if_closed=True)
 
     def __enter__(self) -> None:
         self.thread = threading.get_ident()

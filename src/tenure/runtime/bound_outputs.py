@@ -1,6 +1,7 @@
 """Lets a run write its outputs into arrays that the caller provides."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
@@ -23,13 +24,16 @@ class BoundFetches(tuple[str, ...]):
 
     def writable(self, feeds: Mapping[str, Any]) -> dict[str, Array]:
         """The arrays that overlap nothing, since a later step or a restart reads feeds again."""
-        arrays = [*_arrays_in(feeds), *self._arrays.values()]
-        return {
-            name: array
-            for name, array in self._arrays.items()
-            if array.flags.carray and array.dtype != STRING  # row-major, aligned and writable
-            if sum(np.may_share_memory(array, other) for other in arrays) == 1
-        }
+        arrays = [*self._arrays.values()]
+        for feed in feeds.values():
+            arrays += (feed,) if type(feed) is np.ndarray else _arrays_in(feed)
+        found = {}
+        for number, (name, array) in enumerate(self._arrays.items()):
+            others = arrays[:number] + arrays[number + 1 :]
+            is_plain = array.flags.carray and array.dtype != STRING  # row-major, aligned, writable
+            if is_plain and not any(map(np.may_share_memory, others, repeat(array))):
+                found[name] = array
+        return found
 
 
 def _arrays_in(value: Any) -> Iterator[Array]:

@@ -131,10 +131,9 @@ class Program:
         try:
             frame.use(constants)
             frame.last_run = self._idle.runs
-            bound = fetches.writable(feeds) if type(fetches) is BoundFetches else _NOTHING_BOUND
-            if bound and not self._limits.checked:
-                whole = self._whole_results
-                frame.bound = {whole[name]: bound[name] for name in bound.keys() & whole.keys()}
+            bound = _NOTHING_BOUND
+            if type(fetches) is BoundFetches and (bound := fetches.writable(feeds)):
+                self._bind_results(frame, bound)
             shapes = []
             for register, name, dtype in self._feeds:
                 feed = feeds.get(name)
@@ -171,6 +170,11 @@ class Program:
                 frame.release()
             if claim:  # only now can a run that waits for it have the frame released
                 claim.close()
+
+    def _bind_results(self, frame: Frame, bound: Mapping[str, Array]) -> None:
+        if not self._limits.checked:
+            whole = self._whole_results
+            frame.bound = {whole[name]: array for name, array in bound.items() if name in whole}
 
     def _link(self, owner: Owner) -> dict[str, int]:
         """Link the kernels, including those of bodies, and return their addresses."""
