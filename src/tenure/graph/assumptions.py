@@ -44,9 +44,8 @@ class Assumptions:
         self._ages: dict[Symbol, int] = {}
         self._last_assumed_phase = 0
         self._replacements: dict[Atom, Size] = {}
-        self._mentions: defaultdict[Symbol, set[Atom]] = defaultdict(
-            set
-        )  # replaced atoms, by symbol
+        # For each symbol, the atoms whose replacements mention it.
+        self._mentions: defaultdict[Symbol, set[Atom]] = defaultdict(set)
         self._aliases: dict[Size, Size] = {}
         self._zeros: ChainMap[Size, None] = ChainMap()  # guarded here or in an outer graph
         self._resolved: dict[Size, Size] = {}

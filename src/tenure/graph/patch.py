@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import DType
-from tenure.core.sizes import Size
-from tenure.graph.facts import about
+from tenure.core.dtypes import CODES, FLOAT32, DType
+from tenure.core.sizes import Shape, Size
+from tenure.graph.facts import about, facts, shape
 from tenure.graph.model import Graph
 from tenure.graph.schemas import NEWEST_OPSET
 from tenure.plan.recipes import literal
@@ -69,8 +69,40 @@ class Patch:
     def sizes(self, sizes: Sequence[Size]) -> ir.Value:
         return self._graph.list_of(sizes)
 
-    def reshape(self, value: ir.Value, shape: Sequence[Size]) -> ir.Value:
-        return self.op("Reshape", value, self.sizes(shape), allowzero=1)
+    def size(self, size: Size) -> ir.Value:
+        """A size as an int64 scalar."""
+        return self.reshape(self.sizes([size]), ())
+
+    def lengths(self, x: ir.Value) -> Shape:
+        """The shape of `x`, normalised by the equalities assumed so far."""
+        return tuple(map(self.assume.resolve, shape(x)))
+
+    def arange(self, start: Size, stop: Size) -> ir.Value:
+        return self.op("Range", *map(self.size, (start, stop, 1)))
+
+    def cast(self, x: ir.Value, to: DType) -> ir.Value:
+        return self.op("Cast", x, to=CODES[to])
+
+    def as_type(self, x: ir.Value, to: DType) -> ir.Value:
+        """Cast `x`, unless it has that dtype already."""
+        return x if facts(x).dtype == to else self.cast(x, to)
+
+    def scaled(self, x: ir.Value, factor: float) -> ir.Value:
+        if factor == 1:
+            return x
+        return self.op("Mul", x, self.constant(factor, facts(x).dtype or FLOAT32))
+
+    def reshape(self, x: ir.Value, lengths: Sequence[Size]) -> ir.Value:
+        return self.op("Reshape", x, self.sizes(lengths), allowzero=1)
+
+    def unsqueeze(self, x: ir.Value, *axes: int) -> ir.Value:
+        return self.op("Unsqueeze", x, self.sizes(axes))
+
+    def slice(self, x: ir.Value, axis: int, start: Size, stop: Size) -> ir.Value:
+        return self.op("Slice", x, *(self.sizes([size]) for size in (start, stop, axis)))
+
+    def split(self, x: ir.Value, axis: int, *parts: Size) -> Sequence[ir.Value]:
+        return self.many(len(parts), "Split", x, self.sizes(parts), axis=axis)
 
     def _outputs(self, count: int) -> list[ir.Value]:
         """Make outputs with names that are the same in every plan, since symbols use them."""

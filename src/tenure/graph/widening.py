@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, FLOAT32, NARROW_FLOATS
+from tenure.core.dtypes import FLOAT32, NARROW_FLOATS
 from tenure.graph.facts import dtype, facts, kind, operands
 from tenure.graph.patch import Patch
 from tenure.graph.shapes import COLLECTIVES, RULES
@@ -36,7 +36,7 @@ class Widening:
             return None
         wide = {
             value: (None if name in DISCONTINUOUS else self._unrounded.get(value))
-            or patch.op("Cast", value, to=CODES[FLOAT32])
+            or patch.cast(value, FLOAT32)
             for value in dict.fromkeys(narrow)
         }
         results = []
@@ -44,6 +44,6 @@ class Widening:
         for output, unrounded in zip(node.outputs, wide_outputs, strict=True):
             results.append(unrounded)
             if facts(output).dtype in NARROW_FLOATS and facts(unrounded).dtype == FLOAT32:
-                results[-1] = patch.op("Cast", unrounded, to=CODES[dtype(output)])
+                results[-1] = patch.cast(unrounded, dtype(output))
                 self._unrounded[results[-1]] = unrounded
         return results

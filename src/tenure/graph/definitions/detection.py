@@ -30,6 +30,6 @@ def suppress_then_list(node: ir.Node, patch: Patch) -> Results:
     table = patch.op("tenure::Suppress", boxes, scores, most, overlap, least, **attributes)
     filled = patch.op("GreaterOrEqual", table, patch.constant(0, INT64))
     places = patch.op("Transpose", patch.op("NonZero", filled))
-    classes = patch.op("Slice", places, *(patch.sizes([n]) for n in (0, 2, 1)))
-    chosen = patch.op("Unsqueeze", patch.op("GatherND", table, places), patch.sizes([1]))
+    classes = patch.slice(places, 1, 0, 2)
+    chosen = patch.unsqueeze(patch.op("GatherND", table, places), 1)
     return [patch.op("Concat", classes, chosen, axis=1)]

@@ -35,9 +35,7 @@ def all_distances_at_once(node: ir.Node, patch: Patch) -> Results:
     if metric is None:
         return None
     # (queries, features, stored rows), so that vectors run along the stored rows.
-    terms = patch.op(
-        "Sub", patch.op("Transpose", stored), patch.op("Unsqueeze", x, patch.sizes([2]))
-    )
+    terms = patch.op("Sub", patch.op("Transpose", stored), patch.unsqueeze(x, 2))
     if "Abs" in metric:
         terms = patch.op("Abs", terms)
     distances = patch.op(metric[-1], terms, patch.sizes([1]), keepdims=0)

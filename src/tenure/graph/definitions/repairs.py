@@ -43,7 +43,7 @@ def shrink_by_unrounded_amounts(node: ir.Node, patch: Patch) -> Results:
     if not types or types[0].kind not in "iu":
         return None
     (x,), attributes = operands(node), about(node).attributes
-    wide, bias, limit = _cast(patch, x, FLOAT64), attributes["bias"], attributes["lambd"]
+    wide, bias, limit = patch.cast(x, FLOAT64), attributes["bias"], attributes["lambd"]
 
     def compared(operator: str, number: float) -> ir.Value:
         return patch.op(operator, wide, patch.constant(number, FLOAT64))
@@ -51,7 +51,7 @@ def shrink_by_unrounded_amounts(node: ir.Node, patch: Patch) -> Results:
     def minus(amount: float) -> ir.Value:
         """x - amount, rounded towards zero. It stays in integers, which float64 cannot all hold."""
         up, down = (
-            _cast(patch, _cast(patch, patch.constant(whole, FLOAT64), INT64), types[0])
+            patch.cast(patch.cast(patch.constant(whole, FLOAT64), INT64), types[0])
             for whole in (np.ceil(amount), np.floor(amount))
         )
         return patch.op("Sub", x, patch.op("Where", compared("Greater", amount), up, down))
@@ -68,7 +68,7 @@ def clip_to_a_narrow_range(node: ir.Node, patch: Patch) -> Results:
         return None
     if about(node).opset < 11:
         limits = [patch.constant(about(node).attributes[end], FLOAT32) for end in ("min", "max")]
-        return [patch.op("Clip", operands(node)[0], *(_cast(patch, n, types[0]) for n in limits))]
+        return [patch.op("Clip", operands(node)[0], *(patch.cast(n, types[0]) for n in limits))]
     if len(types) >= 3:
         return None
     low, high = (patch.constant(limit, types[0]) for limit in finite_extremes(types[0]))
@@ -87,7 +87,7 @@ def crop_to_int32_shape(node: ir.Node, patch: Patch) -> Results:
     if _dtypes(node)[1:] != [INT32]:
         return None
     x, shape = operands(node)
-    return patch.like_root([x, _cast(patch, shape, INT64)])
+    return patch.like_root([x, patch.cast(shape, INT64)])
 
 
 @defines("SoftmaxCrossEntropyLoss")
@@ -120,8 +120,8 @@ def refuse_negative_positions(node: ir.Node, patch: Patch) -> Results:
 
 
 def _computed_in(working: DType, node: ir.Node, patch: Patch, results: Sequence[DType]) -> Results:
-    inputs = [_cast(patch, x, working) if x and dtype(x) in _FLOATS else x for x in node.inputs]
-    return [_cast(patch, y, to) for y, to in zip(patch.like_root(inputs), results, strict=False)]
+    inputs = [patch.cast(x, working) if x and dtype(x) in _FLOATS else x for x in node.inputs]
+    return [patch.cast(y, to) for y, to in zip(patch.like_root(inputs), results, strict=False)]
 
 
 def _dtypes(node: ir.Node) -> list[DType]:
@@ -129,7 +129,3 @@ def _dtypes(node: ir.Node) -> list[DType]:
     types = [facts(value).dtype for value in operands(node)]
     tensors = [type_ for type_ in types if type_ is not None]
     return tensors if len(tensors) == len(types) else []
-
-
-def _cast(patch: Patch, x: ir.Value, to: DType) -> ir.Value:
-    return patch.op("Cast", x, to=CODES[to])

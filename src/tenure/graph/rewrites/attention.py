@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, SUMMED_IN_FLOAT32
+from tenure.core.dtypes import SUMMED_IN_FLOAT32
 from tenure.graph.facts import (
     about,
     dtype,
@@ -89,7 +89,7 @@ def _masks(logits: _Logits, patch: Patch) -> list[ir.Value]:
     mask = patch.op("Where", visible, patch.constant(0, type_), logits.filler)
     for addend in addends:
         mask = patch.op("Add", mask, addend)
-    return [mask, patch.op("Cast", visible, to=CODES[type_])]
+    return [mask, patch.cast(visible, type_)]
 
 
 def _without_nan_guard(weights: ir.Value) -> ir.Value | None:

@@ -88,18 +88,15 @@ def expand_gemm(node: ir.Node, patch: Patch) -> Outcome:
         return None
     attributes, (a, b, *addends) = about(node).attributes, operands(node)
 
-    def times(value: ir.Value, factor: float) -> ir.Value:
-        return value if factor == 1 else patch.op("Mul", value, patch.constant(factor, FLOAT32))
-
     def flipped(value: ir.Value) -> ir.Value:
         axes = list(range(len(shape(value))))
         return patch.op("Transpose", value, perm=axes[:-2] + axes[-2:][::-1])
 
     a = flipped(a) if attributes["transA"] else a
     b = flipped(b) if attributes["transB"] else b
-    result = times(patch.op("MatMul", a, b), attributes["alpha"])
+    result = patch.scaled(patch.op("MatMul", a, b), attributes["alpha"])
     if addends and attributes["beta"] != 0:
-        result = patch.op("Add", result, times(addends[0], attributes["beta"]))
+        result = patch.op("Add", result, patch.scaled(addends[0], attributes["beta"]))
     return result
 
 
@@ -186,7 +183,7 @@ def gather_one_as_slice(node: ir.Node, patch: Patch) -> Outcome:
     if index is None or not -length <= index < length:
         return None
     start = int(index) % length
-    picked = patch.op("Slice", x, *(patch.sizes([n]) for n in (start, start + 1, axis)))
+    picked = patch.slice(x, axis, start, start + 1)
     return patch.reshape(picked, shape(node.outputs[0]))
 
 

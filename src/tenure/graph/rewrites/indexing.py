@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, INT64
+from tenure.core.dtypes import INT64
 from tenure.core.sizes import Size, bounds
 from tenure.graph.facts import about, dtype, operand, operands, produced_by, read, shape
 from tenure.graph.patch import Patch
@@ -46,7 +46,7 @@ def expand_one_hot(node: ir.Node, patch: Patch) -> Outcome:
     if dtype(indices).kind != "i" or not _is_plain(values):
         return None
     result, axis = shape(node.outputs[0]), about(node).geometry.axis
-    indices = patch.op("Cast", patch.op("Unsqueeze", indices, patch.sizes([axis])), to=CODES[INT64])
+    indices = patch.cast(patch.unsqueeze(indices, axis), INT64)
     if about(node).opset >= 11:
         negative = patch.op("Less", indices, patch.constant(0, INT64))
         wrapped = patch.op("Add", indices, patch.sizes([result[axis]]))
@@ -71,7 +71,7 @@ def one_hot_product_as_gather(node: ir.Node, patch: Patch) -> Outcome:
         if (rows := read(table)) is None or not np.isfinite(rows).all():
             return Declined("the table is not a finite constant, so the other rows may matter")
         result = shape(node.outputs[0])
-        indices = patch.op("Cast", patch.reshape(indices, result[:-1]), to=CODES[INT64])
+        indices = patch.cast(patch.reshape(indices, result[:-1]), INT64)
         # An index that names no class becomes -1 or `count`, and so picks an added row of zeros.
         bounded = patch.op("Clip", indices, *(patch.constant(n, INT64) for n in (-1, count)))
         return patch.op("Gather", patch.op("Pad", table, patch.sizes([0, 0, 1, 0])), bounded)
@@ -84,5 +84,4 @@ def _is_plain(value: ir.Value) -> bool:
 
 
 def _positions(patch: Patch, length: Size, later_axes: int) -> ir.Value:
-    limits = (patch.reshape(patch.sizes([n]), ()) for n in (0, length, 1))
-    return patch.reshape(patch.op("Range", *limits), (length, *[1] * later_axes))
+    return patch.reshape(patch.arange(0, length), (length, *[1] * later_axes))

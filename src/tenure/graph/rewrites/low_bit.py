@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from tenure import ops
-from tenure.core.dtypes import CODES, FLOAT32, UINT8
+from tenure.core.dtypes import FLOAT32, UINT8
 from tenure.graph.facts import (
     about,
     dtype,
@@ -43,20 +43,21 @@ def expand_low_bit_product(node: ir.Node, patch: Patch) -> Outcome:
     if packed and bias is None and dtype(a) == dtype(scales) == FLOAT32:
         return None
 
-    def wide(value: ir.Value) -> ir.Value:
-        return value if dtype(value) == FLOAT32 else patch.op("Cast", value, to=CODES[FLOAT32])
-
     if packed:
-        (result,) = patch.like_root([wide(a), b, wide(scales), operand(node, 3)])
+        (result,) = patch.like_root(
+            [patch.as_type(a, FLOAT32), b, patch.as_type(scales, FLOAT32), operand(node, 3)]
+        )
     else:  # the recipe is written here, since folding would hold all the weights at once
         unpack = ops.OperatorId(ops.OWN_DOMAIN, _UNPACKERS[node.op_type], 1)
         layout = {name: attributes[name] for name in _LAYOUT if name in attributes}
         recipes = tuple(None if v is None else facts(v).recipe for v in node.inputs[1:5])
         weights = Derived(FLOAT32, (layout["K"], layout["N"]), unpack, layout, recipes)
-        result = patch.op("MatMul", wide(a), constants.value(weights))
+        result = patch.op("MatMul", patch.as_type(a, FLOAT32), constants.value(weights))
     if bias is not None:
-        result = patch.op("Add", result, patch.reshape(wide(bias), [attributes["N"]]))
-    return patch.op("Cast", result, to=CODES[dtype(a)])
+        result = patch.op(
+            "Add", result, patch.reshape(patch.as_type(bias, FLOAT32), [attributes["N"]])
+        )
+    return patch.cast(result, dtype(a))
 
 
 @rewrite("Reshape")

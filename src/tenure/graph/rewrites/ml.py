@@ -12,5 +12,5 @@ def expand_features(node: ir.Node, patch: Patch) -> Outcome:
     """Replace Features by a view, since its shape rule has required enough features. Exact."""
     (x,), result = operands(node), shape(node.outputs[0])
     if about(node).attributes.get("spare"):
-        x = patch.op("Slice", x, *(patch.sizes([n]) for n in (0, result[-1], -1)))
+        x = patch.slice(x, -1, 0, result[-1])
     return x if len(shape(x)) == len(result) else patch.reshape(x, result)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, FLOAT32
+from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import estimate, product
 from tenure.graph.facts import (
     about,
@@ -23,7 +23,6 @@ from tenure.graph.patch import Patch
 from tenure.graph.rewrites.quantized import (
     BYTES,
     MAX_PRODUCT,
-    as_float,
     has_small_groups,
     is_convolution,
     is_single,
@@ -64,12 +63,12 @@ def recognise_integer_product(node: ir.Node, patch: Patch) -> Outcome:
     if estimate(depth) > _MAX_DEPTH:
         return Declined("its sums might overflow")
     right = patch.op("Transpose", weights.codes) if weights.transposed else weights.codes
-    zero_point = patch.op("Cast", *zero_points, to=CODES[dtype(codes)]) if zero_points else None
+    zero_point = patch.cast(zero_points[0], dtype(codes)) if zero_points else None
     inputs = codes, right, zero_point, weights.zero_point
     if is_convolution(node):
         sums = patch.op("tenure::ConvOfCodes", *inputs, **about(node).attributes)
     else:
-        sums = as_float(patch, patch.op("MatMulInteger", *inputs))
+        sums = patch.cast(patch.op("MatMulInteger", *inputs), FLOAT32)
     return patch.op("Mul", sums, patch.op("Mul", scale, spread(node, patch, weights.scale)))
 
 

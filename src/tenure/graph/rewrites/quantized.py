@@ -68,7 +68,7 @@ def expand_quantized_product(node: ir.Node, patch: Patch) -> Outcome:
         totals = patch.op("Add", totals, spread(node, patch, bias))
     x_scale, w_scale, y_scale = (spread(node, patch, s) for s in (x_scale, w_scale, y_scale))
     factor = patch.op("Div", patch.op("Mul", x_scale, w_scale), y_scale)
-    steps = patch.op("Mul", as_float(patch, totals), factor)
+    steps = patch.op("Mul", patch.cast(totals, FLOAT32), factor)
     return _encoded(patch, steps, _real_zero_point(patch, y_zero, ()), dtype(y_zero))
 
 
@@ -84,11 +84,11 @@ def expand_depthwise_integers(node: ir.Node, patch: Patch) -> Outcome:
     def centred(codes: ir.Value, zero_point: ir.Value | None) -> ir.Value:
         each = shape(zero_point)[:1] if zero_point else ()
         form = (*each, *[1] * (len(shape(codes)) - 1))
-        real, origin = as_float(patch, codes), _real_zero_point(patch, zero_point, form)
+        real, origin = patch.cast(codes, FLOAT32), _real_zero_point(patch, zero_point, form)
         return real if origin is None else patch.op("Sub", real, origin)
 
     factors = centred(x, x_zero), centred(weights, w_zero)
-    return patch.op("Cast", patch.op("Conv", *factors, **about(node).attributes), to=CODES[INT32])
+    return patch.cast(patch.op("Conv", *factors, **about(node).attributes), INT32)
 
 
 @rewrite("MaxPool", purpose=EXPAND)
@@ -96,9 +96,9 @@ def expand_byte_max_pool(node: ir.Node, patch: Patch) -> Outcome:
     (x,) = operands(node)
     if dtype(x) not in BYTES:
         return None
-    peaks = patch.op("MaxPool", as_float(patch, x), **about(node).attributes)
+    peaks = patch.op("MaxPool", patch.cast(x, FLOAT32), **about(node).attributes)
     lowest = patch.constant(np.iinfo(dtype(x)).min, FLOAT32)  # for a window of nothing but padding
-    return patch.op("Cast", patch.op("Max", peaks, lowest), to=CODES[dtype(x)])
+    return patch.cast(patch.op("Max", peaks, lowest), dtype(x))
 
 
 def spread(node: ir.Node, patch: Patch, parameter: ir.Value) -> ir.Value:
@@ -134,15 +134,11 @@ def is_convolution(node: ir.Node) -> bool:
     return "Conv" in node.op_type
 
 
-def as_float(patch: Patch, codes: ir.Value) -> ir.Value:
-    return patch.op("Cast", codes, to=CODES[FLOAT32])
-
-
 def _real_zero_point(patch: Patch, zero_point: ir.Value | None, form: Shape) -> ir.Value | None:
     """The zero point in float32, or None if it is zero, as it is after most activations."""
     if zero_point is None or ((known := read(zero_point)) is not None and not known.any()):
         return None
-    return as_float(patch, patch.reshape(zero_point, form))
+    return patch.cast(patch.reshape(zero_point, form), FLOAT32)
 
 
 def _encoded(patch: Patch, steps: ir.Value, zero_point: ir.Value | None, to: DType) -> ir.Value:

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, FLOAT32, FLOAT64
+from tenure.core.dtypes import FLOAT32, FLOAT64
 from tenure.graph.facts import about, dtype, operand, operands, shape
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.rule import Declined, Outcome, Purpose, rewrite
@@ -36,13 +36,13 @@ def expand_unit_norm(node: ir.Node, patch: Patch) -> Outcome:
     (x,) = operands(node)
     if dtype(x) != FLOAT32:
         return None
-    wide = patch.op("Cast", x, to=CODES[FLOAT64])  # the norm may be out of float32's range
+    wide = patch.cast(x, FLOAT64)  # the norm may be out of float32's range
     reduction = f"ReduceL{about(node).attributes['p']}"
     norm = patch.op(reduction, wide, patch.sizes([about(node).geometry.axis]))
     zero = patch.constant(0, FLOAT64)
     gain = patch.op("Where", patch.op("Equal", norm, zero), zero, patch.op("Reciprocal", norm))
-    again = patch.op("Cast", x, to=CODES[FLOAT64])  # so that neither is stored
-    return patch.op("Cast", patch.op("Mul", again, gain), to=CODES[FLOAT32])
+    again = patch.cast(x, FLOAT64)  # so that neither is stored
+    return patch.cast(patch.op("Mul", again, gain), FLOAT32)
 
 
 @rewrite("LRN", purpose=Purpose.EXPAND)
@@ -53,10 +53,7 @@ def expand_local_response(node: ir.Node, patch: Patch) -> Outcome:
         return None
     margins = patch.sizes([(size - 1) // 2, size // 2])
     squares = patch.op("Pad", patch.op("Mul", x, x), margins, None, axes)
-    neighbours = [
-        patch.op("Slice", squares, patch.sizes([first]), patch.sizes([first + channels]), axes)
-        for first in range(size)
-    ]
+    neighbours = [patch.slice(squares, 1, first, first + channels) for first in range(size)]
     gain, bias, power = (
         patch.constant(number, FLOAT32)
         for number in (attributes["alpha"] / size, attributes["bias"], attributes["beta"])

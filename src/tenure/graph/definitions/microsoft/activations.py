@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from tenure.graph.definitions.microsoft.signatures import AnyReal, Real, spells
-from tenure.graph.definitions.microsoft.tensors import biased, expect, lengths, require, split
+from tenure.graph.definitions.microsoft.tensors import biased, expect, require
 from tenure.graph.patch import Patch
 
 
@@ -30,14 +30,14 @@ def quick_gelu(patch: Patch, x: AnyReal, *, alpha: float = 1.702) -> ir.Value:
 @spells("BiasAdd")
 def bias_add(patch: Patch, x: Real, bias: Real, skip: Real) -> ir.Value:
     x = expect(patch, "x", x, None, None, None)
-    skip = expect(patch, "skip", skip, *lengths(patch, x))
+    skip = expect(patch, "skip", skip, *patch.lengths(x))
     return patch.op("Add", biased(patch, x, bias), skip)
 
 
 @spells("BiasSplitGelu")
 def bias_split_gelu(patch: Patch, x: Real, bias: Real) -> ir.Value:
     x = expect(patch, "x", biased(patch, x, bias), None, None, None)
-    width = lengths(patch, x)[-1]
+    width = patch.lengths(x)[-1]
     x = require(patch, x, width % 2, "the last axis of its input must have an even length")
-    signal, gate = split(patch, x, -1, width // 2, width // 2)
+    signal, gate = patch.split(x, -1, width // 2, width // 2)
     return patch.op("Mul", signal, patch.op("Gelu", gate))

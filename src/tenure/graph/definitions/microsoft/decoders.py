@@ -20,22 +20,15 @@ from tenure.graph.definitions.microsoft.signatures import (
     Malformed,
     Real,
     Stored,
-    cast,
     spells,
 )
 from tenure.graph.definitions.microsoft.tensors import (
-    arange,
     expect,
     in_range,
     known,
-    lengths,
     rank_of,
     require,
     scalar,
-    size_value,
-    sliced,
-    split,
-    unsqueezed,
 )
 from tenure.graph.definitions.table import Results, Unsupported
 from tenure.graph.facts import dtype, read_sizes
@@ -66,15 +59,15 @@ def rotary_embedding(
     cos_cache = expect(patch, "cos_cache", cos_cache, None, None)
     has_heads = rank_of(x, 3) == 4
     x = expect(patch, "x", x, *[None] * (4 if has_heads else 3))
-    turned = 2 * lengths(patch, cos_cache)[1]
+    turned = 2 * patch.lengths(cos_cache)[1]
     if not has_heads:
         if rotary_embedding_dim and not num_heads:
             raise Malformed("rotary_embedding_dim needs num_heads")
-        heads = num_heads if rotary_embedding_dim else lengths(patch, x)[2] // maximum(turned, 1)
+        heads = num_heads if rotary_embedding_dim else patch.lengths(x)[2] // maximum(turned, 1)
         x = into_heads(patch, "x", x, maximum(heads, 1))
     if not rotary_embedding_dim:
         x = expect(patch, "x", x, None, None, None, turned)
-    batch, _, count, depth = lengths(patch, x := known(patch, x, 4))
+    batch, _, count, depth = patch.lengths(x := known(patch, x, 4))
     if rotary_embedding_dim:
         cos_cache, sin_cache = (
             _narrowed(patch, name, cache, rotary_embedding_dim // 2, depth // 2)
@@ -82,10 +75,10 @@ def rotary_embedding(
         )
     if rank_of(position_ids, 2) < 2:
         first = scalar(patch, "position_ids", position_ids)
-        positions = unsqueezed(patch, patch.op("Add", first, arange(patch, 0, count)), 0)
+        positions = patch.unsqueeze(patch.op("Add", first, patch.arange(0, count)), 0)
     else:
         positions = expect(patch, "position_ids", position_ids, batch, count)
-    positions = in_range(patch, "position_ids", positions, lengths(patch, cos_cache)[0])
+    positions = in_range(patch, "position_ids", positions, patch.lengths(cos_cache)[0])
     cosines, sines = _angles(patch, cos_cache, sin_cache, positions)
     result = _rotated(patch, x, cosines, sines, interleaved == 1)
     return result if has_heads else merged(patch, result)
@@ -93,12 +86,12 @@ def rotary_embedding(
 
 def _narrowed(patch: Patch, name: str, cache: ir.Value, pairs: int, widest: Size) -> ir.Value:
     """Narrow a cache to `pairs` columns. onnxruntime reads a wider one as if it had no more."""
-    rows, columns = lengths(patch, cache := expect(patch, name, cache, None, None))
+    rows, columns = patch.lengths(cache := expect(patch, name, cache, None, None))
     if patch.assume.equal(columns, pairs):
         return cache
     demand = f"its input {name!r} must have head_size / 2 or rotary_embedding_dim / 2 columns"
     cache = require(patch, cache, (columns - pairs) * (columns - maximum(widest, pairs)), demand)
-    elements = sliced(patch, patch.reshape(cache, (rows * columns,)), 0, 0, rows * pairs)
+    elements = patch.slice(patch.reshape(cache, (rows * columns,)), 0, 0, rows * pairs)
     return known(patch, patch.reshape(elements, (rows, pairs)), 2)
 
 
@@ -107,10 +100,10 @@ def _angles(
 ) -> list[ir.Value]:
     """Gather the positions' cosines and sines, as (batch, 1, positions, pairs)."""
     cos_cache = expect(patch, "cos_cache", cos_cache, None, None)
-    sin_cache = expect(patch, "sin_cache", sin_cache, *lengths(patch, cos_cache))
-    positions = unsqueezed(patch, positions, 1)
+    sin_cache = expect(patch, "sin_cache", sin_cache, *patch.lengths(cos_cache))
+    positions = patch.unsqueeze(positions, 1)
     return [
-        known(patch, cast(patch, rows, FLOAT32), 4)
+        known(patch, patch.as_type(rows, FLOAT32), 4)
         for rows in (patch.op("Gather", cache, positions) for cache in (cos_cache, sin_cache))
     ]
 
@@ -120,20 +113,20 @@ def _rotated(
 ) -> ir.Value:
     """Rotate pairs of elements: neighbours, or one from each half. Any further elements stay."""
     x = known(patch, x, 4)
-    (*leading, depth), pairs = lengths(patch, x), lengths(patch, cosines)[-1]
+    (*leading, depth), pairs = patch.lengths(x), patch.lengths(cosines)[-1]
     demand = "each head must have two elements for each column of its 'cos_cache'"
     x = require(patch, x, minimum(depth - 2 * pairs, 0), demand)
     axis, paired = (4, (pairs, 2)) if interleaved else (3, (2, pairs))
-    own = patch.reshape(sliced(patch, x, 3, 0, 2 * pairs), (*leading, *paired))
+    own = patch.reshape(patch.slice(x, 3, 0, 2 * pairs), (*leading, *paired))
     other = patch.op("Slice", own, *(patch.sizes([n]) for n in (-1, _BEFORE_ANY_START, axis, -1)))
     signs = patch.constant([-1, 1] if interleaved else [[-1], [1]], FLOAT32)
-    cosines, sines = unsqueezed(patch, cosines, axis), unsqueezed(patch, sines, axis)
+    cosines, sines = patch.unsqueeze(cosines, axis), patch.unsqueeze(sines, axis)
     across = patch.op("Mul", patch.op("Mul", other, signs), sines)
     turned = patch.op("Add", patch.op("Mul", own, cosines), across)
     turned = patch.reshape(turned, (*leading, 2 * pairs))
     if depth == 2 * pairs:
         return turned
-    return patch.op("Concat", turned, sliced(patch, x, 3, 2 * pairs, depth), axis=3)
+    return patch.op("Concat", turned, patch.slice(x, 3, 2 * pairs, depth), axis=3)
 
 
 @spells("GroupQueryAttention")
@@ -184,12 +177,12 @@ def group_query_attention(
     if local_window_size != -1 and not causal:
         raise Malformed("local_window_size must be -1, unless the attention is causal")
     queries, keys, values = _projections(patch, query, key, value, num_heads, kv_num_heads)
-    batch, _, count, depth = lengths(patch, queries)
+    batch, _, count, depth = patch.lengths(queries)
     total = _length(patch, scalar(patch, "total_sequence_length", total_sequence_length))
-    lasts = patch.reshape(cast(patch, seqlens_k, INT64), (batch, 1))
-    behind = patch.op("Sub", lasts, size_value(patch, count - 1))
+    lasts = patch.reshape(patch.as_type(seqlens_k, INT64), (batch, 1))
+    behind = patch.op("Sub", lasts, patch.size(count - 1))
     starts = patch.op("Max", behind, patch.constant(0, INT64))
-    positions = patch.op("Add", starts, arange(patch, 0, count))
+    positions = patch.op("Add", starts, patch.arange(0, count))
 
     if do_rotary == 1:
         if cos_cache is None or sin_cache is None:
@@ -197,10 +190,10 @@ def group_query_attention(
         cos_cache, turns = expect(patch, "cos_cache", cos_cache, None, None), positions
         if position_ids is not None:
             turns = _turns(patch, position_ids, batch, count, total)
-            turns = in_range(patch, "position_ids", turns, lengths(patch, cos_cache)[0])
+            turns = in_range(patch, "position_ids", turns, patch.lengths(cos_cache)[0])
         cosines, sines = _angles(patch, cos_cache, sin_cache, turns)
         queries = _rotated(patch, queries, cosines, sines, rotary_interleaved == 1)
-        if lengths(patch, keys)[2] != 0:
+        if patch.lengths(keys)[2] != 0:
             keys = _rotated(patch, keys, cosines, sines, rotary_interleaved == 1)
 
     if (past_key is None) != (past_value is None):
@@ -209,7 +202,7 @@ def group_query_attention(
         _cached(patch, name, past, new, lasts, total)
         for name, past, new in (("past_key", past_key, keys), ("past_value", past_value, values))
     ]
-    keys, values = (cast(patch, sliced(patch, x, 2, 0, total), FLOAT32) for x in presents)
+    keys, values = (patch.as_type(patch.slice(x, 2, 0, total), FLOAT32) for x in presents)
 
     # The heads that share their keys get an axis of their own, along which those broadcast.
     groups = kv_num_heads, num_heads // kv_num_heads
@@ -240,13 +233,13 @@ def _projections(
 ) -> list[ir.Value]:
     if key is None and value is None:
         packed = into_heads(patch, "query", query, heads + 2 * key_heads)
-        parts = split(patch, packed, 1, heads, key_heads, key_heads)
+        parts = patch.split(packed, 1, heads, key_heads, key_heads)
         return [known(patch, part, 4) for part in parts]
     if key is None or value is None:
         raise Malformed("it needs both 'key' and 'value', or neither")
     queries = into_heads(patch, "query", query, heads)
-    batch, _, count, depth = lengths(patch, queries)
-    given = lengths(patch, key := expect(patch, "key", key, None, None, None))[1]
+    batch, _, count, depth = patch.lengths(queries)
+    given = patch.lengths(key := expect(patch, "key", key, None, None, None))[1]
     if not patch.assume.equal(given, count) and patch.assume.equal(given, 0):
         count = 0
     keys, values = (
@@ -271,7 +264,7 @@ def _attend_in_groups(
         return known(patch, patch.op("Transpose", x, perm=[0, 1, 3, 2, 4]), 5)
 
     queries, keys = (known(patch, x, 5) for x in (queries, keys))
-    _, _, members, count, _ = lengths(patch, queries)
+    _, _, members, count, _ = patch.lengths(queries)
     if members == 1 or not patch.assume.equal(count, 1):
         return attend(patch, queries, keys, values, mask, scale, softcap)
     return swapped(attend(patch, swapped(queries), keys, values, swapped(mask), scale, softcap))
@@ -281,27 +274,27 @@ def _length(patch: Patch, number: ir.Value) -> Size:
     """A scalar input as a size: symbolic if it comes from a shape, or else dependent on data."""
     if sizes := read_sizes(number):
         return sizes[0]
-    asked = patch.op("Mul", cast(patch, number, INT64), patch.constant([1, 0], INT64))
+    asked = patch.op("Mul", patch.as_type(number, INT64), patch.constant([1, 0], INT64))
     empty = patch.op("ConstantOfShape", asked)
-    return lengths(patch, expect(patch, "total_sequence_length", empty, None, None))[0]
+    return patch.lengths(expect(patch, "total_sequence_length", empty, None, None))[0]
 
 
 def _turns(patch: Patch, position_ids: ir.Value, batch: Size, count: Size, total: Size) -> ir.Value:
     """The positions to rotate by. A prompt uses only the first id, and counts on from there."""
-    given = sliced(patch, expect(patch, "position_ids", position_ids, batch, None), 1, 0, count)
-    first = sliced(patch, sliced(patch, given, 0, 0, 1), 1, 0, 1)
-    is_prompt = patch.op("Equal", size_value(patch, total), size_value(patch, count))
-    return patch.op("Where", is_prompt, patch.op("Add", first, arange(patch, 0, count)), given)
+    given = patch.slice(expect(patch, "position_ids", position_ids, batch, None), 1, 0, count)
+    first = patch.slice(patch.slice(given, 0, 0, 1), 1, 0, 1)
+    is_prompt = patch.op("Equal", patch.size(total), patch.size(count))
+    return patch.op("Where", is_prompt, patch.op("Add", first, patch.arange(0, count)), given)
 
 
 def _cached(
     patch: Patch, name: str, past: ir.Value | None, new: ir.Value, lasts: ir.Value, total: Size
 ) -> ir.Value:
-    batch, heads, _, depth = lengths(patch, new := known(patch, new, 4))
+    batch, heads, _, depth = patch.lengths(new := known(patch, new, 4))
     if past is None:
-        past = sliced(patch, new, 2, 0, 0)
+        past = patch.slice(new, 2, 0, 0)
     past = expect(patch, name, past, batch, heads, None, depth)
-    inputs = cast(patch, new, dtype(past)), patch.reshape(lasts, (batch,)), size_value(patch, total)
+    inputs = patch.as_type(new, dtype(past)), patch.reshape(lasts, (batch,)), patch.size(total)
     present = patch.op("tenure::ExtendCache", past, *inputs)
     return known(patch, present, 4)
 
@@ -311,12 +304,12 @@ def _visible(
 ) -> ir.Value:
     """A Boolean mask of the keys that each query sees, as (batch, 1, 1, queries, keys)."""
     # The queries lie along the last axis at first, since that is how the kernel reads a mask.
-    places = unsqueezed(patch, arange(patch, 0, total), 1)
-    newest = unsqueezed(patch, patch.op("Min", positions, lasts) if causal else lasts, 1, 2, 3)
+    places = patch.unsqueeze(patch.arange(0, total), 1)
+    newest = patch.unsqueeze(patch.op("Min", positions, lasts) if causal else lasts, 1, 2, 3)
     visible = patch.op("LessOrEqual", places, newest)
     if window >= 0:
         forgotten = patch.op("Sub", positions, patch.constant(window, INT64))
-        recent = patch.op("Greater", places, unsqueezed(patch, forgotten, 1, 2, 3))
+        recent = patch.op("Greater", places, patch.unsqueeze(forgotten, 1, 2, 3))
         visible = patch.op("And", visible, recent)
     return patch.op("Transpose", visible, perm=[0, 1, 2, 4, 3])
 
@@ -331,9 +324,9 @@ def _grouped_bias(
     patch: Patch, bias: ir.Value, groups: tuple[int, int], count: Size, total: Size
 ) -> ir.Value:
     bias = expect(patch, "attention_bias", bias, None, None, count, total)
-    batch, heads, _, _ = lengths(patch, bias)
+    batch, heads, _, _ = patch.lengths(bias)
     if heads == 1:
-        return unsqueezed(patch, bias, 1)
+        return patch.unsqueeze(bias, 1)
     for_each_head = patch.op("Expand", bias, patch.sizes([groups[0] * groups[1], 1, 1]))
     return patch.reshape(for_each_head, (batch, *groups, count, total))
 

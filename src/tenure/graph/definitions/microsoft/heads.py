@@ -5,16 +5,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import Size, product
-from tenure.graph.definitions.microsoft.signatures import cast
-from tenure.graph.definitions.microsoft.tensors import (
-    expect,
-    known,
-    lengths,
-    rank_of,
-    require,
-    scaled,
-    size_value,
-)
+from tenure.graph.definitions.microsoft.tensors import expect, known, rank_of, require
 from tenure.graph.patch import Patch
 
 HIDDEN = float(np.finfo(FLOAT32).min)  # finite, so that a query that sees no key gives no NaN
@@ -23,7 +14,7 @@ HIDDEN = float(np.finfo(FLOAT32).min)  # finite, so that a query that sees no ke
 def into_heads(patch: Patch, name: str, x: ir.Value, heads: Size) -> ir.Value:
     """Split (batch, positions, heads * depth) into heads."""
     x = expect(patch, name, x, None, None, None)
-    batch, count, width = lengths(patch, x)
+    batch, count, width = patch.lengths(x)
     demand = f"the last axis of its {name!r} must divide into {heads} heads"
     x = require(patch, x, width % heads, demand)
     x = patch.reshape(x, (batch, count, heads, width // heads))
@@ -33,19 +24,19 @@ def into_heads(patch: Patch, name: str, x: ir.Value, heads: Size) -> ir.Value:
 def merged(patch: Patch, x: ir.Value, rank: int = 4) -> ir.Value:
     """Merge heads, the reverse of `into_heads`. A higher rank has several axes of heads."""
     x = known(patch, x, rank)
-    batch, *heads, count, depth = lengths(patch, x)
+    batch, *heads, count, depth = patch.lengths(x)
     rows = patch.op("Transpose", x, perm=[0, rank - 2, *range(1, rank - 2), rank - 1])
     return patch.reshape(rows, (batch, count, product(heads) * depth))
 
 
 def _with_scale(patch: Patch, queries: ir.Value, scale: float) -> tuple[ir.Value, float]:
     """Resolve a scale of 0 to 1 / sqrt(depth). A symbolic depth divides the queries instead."""
-    depth = lengths(patch, queries)[-1]
+    depth = patch.lengths(queries)[-1]
     if scale:
         return queries, scale
     if isinstance(depth, int):
         return queries, max(depth, 1) ** -0.5
-    root = patch.op("Sqrt", cast(patch, size_value(patch, depth), FLOAT32))
+    root = patch.op("Sqrt", patch.as_type(patch.size(depth), FLOAT32))
     return patch.op("Div", queries, root), 1.0
 
 
@@ -77,9 +68,9 @@ def scores(
     queries, scale = _with_scale(patch, queries, scale)
     products = patch.op("MatMul", queries, _flipped(patch, keys))
     if softcap > 0:
-        result = scaled(patch, patch.op("Tanh", scaled(patch, products, scale / softcap)), softcap)
+        result = patch.scaled(patch.op("Tanh", patch.scaled(products, scale / softcap)), softcap)
     else:
-        result = scaled(patch, products, scale)
+        result = patch.scaled(products, scale)
     return result if mask is None else patch.op("Add", result, mask)
 
 
@@ -94,12 +85,3 @@ def where_allowed(
     """An additive mask: `mask` or zero in the places that are allowed."""
     kept = mask or patch.constant(0, FLOAT32)
     return patch.op("Where", allowed, kept, patch.constant(otherwise, FLOAT32))
-
-
-def with_bias(
-    patch: Patch, mask: ir.Value | None, bias: ir.Value | None, count: Size, total: Size
-) -> ir.Value | None:
-    if bias is None:
-        return mask
-    bias = expect(patch, "attention_bias", bias, None, None, count, total)
-    return bias if mask is None else patch.op("Add", mask, bias)

@@ -14,7 +14,7 @@ from tenure.graph.definitions.microsoft.signatures import (
     Stored,
     spells,
 )
-from tenure.graph.definitions.microsoft.tensors import expect, lengths, rank_of, sliced
+from tenure.graph.definitions.microsoft.tensors import expect, rank_of
 from tenure.graph.facts import dtype, facts
 from tenure.graph.patch import Patch
 
@@ -42,11 +42,11 @@ def matmul_n_bits(
     if K == 0 or _is_empty(patch, b):
         a = expect(patch, "a", a, *[None] * (rank_of(a, 3) - 1), K)
         row = patch.constant(0, dtype(a)) if bias is None else expect(patch, "bias", bias, N)
-        return patch.op("Expand", row, patch.sizes((*lengths(patch, a)[:-1], N)))
+        return patch.op("Expand", row, patch.sizes((*patch.lengths(a)[:-1], N)))
     if g_idx is not None and K % block_size and rank_of(g_idx, 0) == 1:
-        (length,) = lengths(patch, g_idx)
+        (length,) = patch.lengths(g_idx)
         if not patch.assume.equal(length, K) and patch.assume.equal(length, K + -K % block_size):
-            inputs = a, b, scales, zero_points, sliced(patch, g_idx, 0, 0, K), bias
+            inputs = a, b, scales, zero_points, patch.slice(g_idx, 0, 0, K), bias
             return patch.like_root(inputs)[0]
     return None
 

@@ -13,22 +13,18 @@ from tenure.graph.definitions.microsoft.signatures import (
     Malformed,
     Real,
     Stored,
-    cast,
     spells,
 )
 from tenure.graph.definitions.microsoft.tensors import (
     along_last_axis,
-    arange,
     biased,
     expect,
     in_range,
-    lengths,
     rank_of,
     require,
     scalar,
     to_channels_first,
     to_channels_last,
-    unsqueezed,
 )
 from tenure.graph.definitions.table import Results
 from tenure.graph.patch import Patch
@@ -98,7 +94,7 @@ def embed_layer_normalization(
 ) -> Results:
     tables = words, positions, segments
     rows, mask_index = _looked_up(patch, input_ids, position_ids, segment_ids, tables, mask)
-    total = patch.op("Sum", *(cast(patch, row, FLOAT32) for row in rows))
+    total = patch.op("Sum", *(patch.as_type(row, FLOAT32) for row in rows))
     return _layer_norm(patch, total, gamma, beta, epsilon), mask_index, total
 
 
@@ -152,31 +148,31 @@ def _looked_up(
 ) -> tuple[list[ir.Value], ir.Value]:
     """Gather each table's rows, and count the tokens of each sequence that the mask keeps."""
     input_ids = expect(patch, "input_ids", input_ids, None, None)
-    batch, count = lengths(patch, input_ids)
+    batch, count = patch.lengths(input_ids)
     words = expect(patch, "words", tables[0], None, None)
-    width = lengths(patch, words)[1]
+    width = patch.lengths(words)[1]
     positions, segments = expect(patch, "positions", tables[1], None, width), tables[2]
     if position_ids is None:
-        position_ids = arange(patch, 0, count)
+        position_ids = patch.arange(0, count)
     else:
         position_ids = expect(patch, "position_ids", position_ids, None, count)
-        given = lengths(patch, position_ids)[0]
+        given = patch.lengths(position_ids)[0]
         demand = "its input 'position_ids' must have one row, or one for each sequence"
         position_ids = require(patch, position_ids, (given - 1) * (given - batch), demand)
-        position_ids = in_range(patch, "position_ids", position_ids, lengths(patch, positions)[0])
-    input_ids = in_range(patch, "input_ids", input_ids, lengths(patch, words)[0])
+        position_ids = in_range(patch, "position_ids", position_ids, patch.lengths(positions)[0])
+    input_ids = in_range(patch, "input_ids", input_ids, patch.lengths(words)[0])
     rows = [patch.op("Gather", words, input_ids), patch.op("Gather", positions, position_ids)]
     if segments is not None and segment_ids is not None:
         segments = expect(patch, "segments", segments, None, width)
         segment_ids = expect(patch, "segment_ids", segment_ids, batch, count)
-        segment_ids = in_range(patch, "segment_ids", segment_ids, lengths(patch, segments)[0])
+        segment_ids = in_range(patch, "segment_ids", segment_ids, patch.lengths(segments)[0])
         rows.append(patch.op("Gather", segments, segment_ids))
     elif segments is not segment_ids:
         raise Malformed("it needs both segment ids and a segment embedding, or neither")
     if mask is None:
         return rows, patch.op("Expand", patch.constant(0, INT32), patch.sizes([batch]))
     kept = patch.op("Equal", expect(patch, "mask", mask, batch, count), patch.constant(1, INT32))
-    return rows, patch.op("ReduceSum", cast(patch, kept, INT32), patch.sizes([1]), keepdims=0)
+    return rows, patch.op("ReduceSum", patch.as_type(kept, INT32), patch.sizes([1]), keepdims=0)
 
 
 def _layer_norm(
@@ -219,7 +215,7 @@ def skip_group_norm(
     channels_last: Literal[1] = 1,
     epsilon: float = 1e-5,
 ) -> Results:
-    skip = unsqueezed(patch, skip, 1, 2) if rank_of(skip, 4) == 2 else skip
+    skip = patch.unsqueeze(skip, 1, 2) if rank_of(skip, 4) == 2 else skip
     total = patch.op("Add", biased(patch, x, bias), expect(patch, "skip", skip, *[None] * 4))
     result = group_norm(
         patch, total, gamma, beta, groups=groups, activation=activation, epsilon=epsilon

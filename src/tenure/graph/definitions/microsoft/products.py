@@ -10,9 +10,7 @@ from tenure.graph.definitions.microsoft.signatures import AnyReal, Malformed, Re
 from tenure.graph.definitions.microsoft.tensors import (
     biased,
     expect,
-    lengths,
     rank_of,
-    scaled,
     to_channels_first,
     to_channels_last,
 )
@@ -52,7 +50,7 @@ def fused_matmul(
     transBatchB: int = 0,
 ) -> ir.Value:
     a, b = _arranged(patch, a, transA, transBatchA), _arranged(patch, b, transB, transBatchB)
-    return scaled(patch, patch.op("MatMul", a, b), alpha)
+    return patch.scaled(patch.op("MatMul", a, b), alpha)
 
 
 def _arranged(patch: Patch, x: ir.Value, flip: int, rows_first: int) -> ir.Value:
@@ -112,7 +110,7 @@ def fused_conv(
     result = patch.op("Conv", x, weights, bias, **window)
     if addend is not None:
         if facts(result).shape is not None:
-            addend = expect(patch, "addend", addend, *lengths(patch, result))
+            addend = expect(patch, "addend", addend, *patch.lengths(result))
         result = patch.op("Add", result, addend)
     return _activated(patch, result, activation, activation_params) if activation else result
 

@@ -5,14 +5,12 @@ from typing import Annotated, Any
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.graph.definitions.microsoft.signatures import Byte, Int32, Malformed, Real, cast, spells
+from tenure.graph.definitions.microsoft.signatures import Byte, Int32, Malformed, Real, spells
 from tenure.graph.definitions.microsoft.tensors import (
     biased,
     expect,
-    lengths,
     rank_of,
     scalar,
-    scaled,
     to_channels_first,
     to_channels_last,
 )
@@ -46,7 +44,7 @@ def matmul_integer_to_float(
     b_zero_point: Byte | None,
     bias: Real | None,
 ) -> ir.Value:
-    product = cast(patch, patch.op("MatMulInteger", a, b, a_zero_point, b_zero_point), FLOAT32)
+    product = patch.as_type(patch.op("MatMulInteger", a, b, a_zero_point, b_zero_point), FLOAT32)
     return biased(patch, patch.op("Mul", product, patch.op("Mul", a_scale, b_scale)), bias)
 
 
@@ -81,8 +79,8 @@ def quantized_gemm(
     b = patch.op("Transpose", b) if transB else b
     total = patch.op("MatMulInteger", a, b, a_zero_point, b_zero_point)
     total = total if c is None else patch.op("Add", total, c)
-    scale = patch.op("Mul", scaled(patch, scalar(patch, "a_scale", a_scale), alpha), b_scale)
-    result = patch.op("Mul", cast(patch, total, FLOAT32), scale)
+    scale = patch.op("Mul", patch.scaled(scalar(patch, "a_scale", a_scale), alpha), b_scale)
+    result = patch.op("Mul", patch.as_type(total, FLOAT32), scale)
     if y_scale is not None and y_zero_point is not None:
         return _quantized(patch, result, y_scale, y_zero_point, y_zero_point)
     if y_scale is not y_zero_point:
@@ -124,14 +122,14 @@ def dynamic_quantize_lstm(
 
     def real(name: str, weights: ir.Value, scale: ir.Value, zero_point: ir.Value) -> ir.Value:
         weights = expect(patch, name, weights, None, None, None)
-        directions, _, gates = lengths(patch, weights)
+        directions, _, gates = patch.lengths(weights)
         form = (directions, gates) if rank_of(scale, 1) == 2 else (directions,)
         scale, zero_point = (
             patch.reshape(expect(patch, f"{name}_{role}", value, *form), (*form, 1, 1)[:3])
             for role, value in (("scale", scale), ("zero_point", zero_point))
         )
-        rows = cast(patch, patch.op("Transpose", weights, perm=[0, 2, 1]), FLOAT32)
-        return patch.op("Mul", patch.op("Sub", rows, cast(patch, zero_point, FLOAT32)), scale)
+        rows = patch.as_type(patch.op("Transpose", weights, perm=[0, 2, 1]), FLOAT32)
+        return patch.op("Mul", patch.op("Sub", rows, patch.as_type(zero_point, FLOAT32)), scale)
 
     w, r = real("w", w, w_scale, w_zero_point), real("r", r, r_scale, r_zero_point)
     rest = bias, sequence_lens, initial_h, initial_c, peepholes

@@ -19,7 +19,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, FLOAT32, FLOAT64, INT32, INT64, NARROW_FLOATS, UINT8, DType
+from tenure.core.dtypes import FLOAT32, FLOAT64, INT32, INT64, NARROW_FLOATS, UINT8, DType
 from tenure.core.errors import InvalidGraph
 from tenure.graph.definitions.table import Results, Unsupported, defines
 from tenure.graph.facts import about, dtype, facts, is_used, operand
@@ -71,10 +71,6 @@ def spells(*names: str, domain: str = DOMAIN) -> Callable[[Function], Function]:
     return register
 
 
-def cast(patch: Patch, value: ir.Value, to: DType) -> ir.Value:
-    return value if facts(value).dtype == to else patch.op("Cast", value, to=CODES[to])
-
-
 def _decompose(
     node: ir.Node,
     patch: Patch,
@@ -87,7 +83,7 @@ def _decompose(
     for value, is_widened in _inputs(node, parameters):
         if value is not None and is_widened:
             result_types.append(dtype(value))
-            value = cast(patch, value, FLOAT32) if dtype(value) in NARROW_FLOATS else value
+            value = patch.as_type(value, FLOAT32) if dtype(value) in NARROW_FLOATS else value
         inputs.append(value)
     if (returned := function(patch, *inputs, **attributes)) is None:
         return None
@@ -98,7 +94,7 @@ def _decompose(
         if result is None and is_used(output):
             raise Unsupported(f"its output number {position + 1} is not supported")
         if result is not None and result_types and facts(result).dtype == FLOAT32:
-            result = cast(patch, result, result_types[0])
+            result = patch.as_type(result, result_types[0])
         results.append(result)
     return results
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32, INT64
-from tenure.core.sizes import Shape, Size
+from tenure.core.dtypes import INT64
+from tenure.core.sizes import Size
 from tenure.graph.definitions.microsoft.signatures import Malformed
 from tenure.graph.definitions.table import Unsupported
 from tenure.graph.facts import facts, shape
@@ -30,7 +30,7 @@ def expect(patch: Patch, name: str, x: ir.Value, *axes: Size | None) -> ir.Value
         raise Malformed(f"its input {name!r} has rank {len(shape(x))}, not {len(axes)}")
     if facts(x).shape is None:
         x = _checked(patch, x, len(axes), (), (), f"its input {name!r} must have rank {len(axes)}")
-    found = lengths(patch, x)
+    found = patch.lengths(x)
     wanted = [
         have if want is None else patch.assume.resolve(want)
         for have, want in zip(found, axes, strict=True)
@@ -61,11 +61,7 @@ def _checked(
 
 def in_range(patch: Patch, name: str, indices: ir.Value, length: Size) -> ir.Value:
     """Return `indices`, checked to lie in [0, length). Gather would wrap negative ones."""
-    return patch.op("tenure::CheckIndices", indices, size_value(patch, length), name=name)
-
-
-def lengths(patch: Patch, x: ir.Value) -> Shape:
-    return tuple(map(patch.assume.resolve, shape(x)))
+    return patch.op("tenure::CheckIndices", indices, patch.size(length), name=name)
 
 
 def scalar(patch: Patch, name: str, x: ir.Value) -> ir.Value:
@@ -80,32 +76,6 @@ def along_last_axis(patch: Patch, name: str, vector: ir.Value, x: ir.Value) -> i
 
 def biased(patch: Patch, x: ir.Value, bias: ir.Value | None) -> ir.Value:
     return x if bias is None else patch.op("Add", x, along_last_axis(patch, "bias", bias, x))
-
-
-def scaled(patch: Patch, x: ir.Value, factor: float) -> ir.Value:
-    if factor == 1:
-        return x
-    return patch.op("Mul", x, patch.constant(factor, facts(x).dtype or FLOAT32))
-
-
-def sliced(patch: Patch, x: ir.Value, axis: int, start: Size, stop: Size) -> ir.Value:
-    return patch.op("Slice", x, *(patch.sizes([size]) for size in (start, stop, axis)))
-
-
-def split(patch: Patch, x: ir.Value, axis: int, *parts: Size) -> Sequence[ir.Value]:
-    return patch.many(len(parts), "Split", x, patch.sizes(parts), axis=axis)
-
-
-def unsqueezed(patch: Patch, x: ir.Value, *axes: int) -> ir.Value:
-    return patch.op("Unsqueeze", x, patch.sizes(axes))
-
-
-def size_value(patch: Patch, size: Size) -> ir.Value:
-    return patch.reshape(patch.sizes([size]), ())
-
-
-def arange(patch: Patch, start: Size, stop: Size) -> ir.Value:
-    return patch.op("Range", *(size_value(patch, size) for size in (start, stop, 1)))
 
 
 def to_channels_first(patch: Patch, name: str, x: ir.Value) -> ir.Value:
