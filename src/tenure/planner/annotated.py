@@ -14,7 +14,7 @@ from tenure.plan.steps import Origin
 from tenure.planner.annotations import Configuration, Spec, invalid
 from tenure.planner.axes import Factor, factors
 from tenure.planner.distribution import Assignment, undivided
-from tenure.planner.shards import Division, Homes, Sharding
+from tenure.planner.shards import Division, ShardDevices, Sharding
 from tenure.planner.slices import input_axes
 
 
@@ -71,7 +71,8 @@ def _stated(
         if moved is not None and spec.misfit(rank) is None:
             counts = ((moved[axis], count) for axis, count in spec.counts if count > 1)
             edges = tuple((axis, _even_edges(shape(value)[axis], n)) for axis, n in counts)
-            yield position, Sharding(edges, tuple(tuple(devices[d] for d in h) for h in spec.homes))
+            groups = tuple(tuple(devices[d] for d in group) for group in spec.devices)
+            yield position, Sharding(edges, groups)
 
 
 def _moved_axes(recipe: Recipe | None, source: Recipe | None) -> list[int] | None:
@@ -130,11 +131,11 @@ def _assign(
     preferences += [_common_devices(divisions, rest, {})] if rest else []
     preferences += [_common_devices(divisions, {p: s}, {}) for p, s in reversed(inputs.items())]
     cells = Assignment(divisions, ()).cells()
-    homes = tuple(
+    devices = tuple(
         next((preferred[cell] for preferred in preferences if preferred[cell]), tuple(usual))
         for cell in range(len(cells))
     )
-    return Assignment(divisions, homes) if divisions else undivided(node, homes[0])
+    return Assignment(divisions, devices) if divisions else undivided(node, devices[0])
 
 
 def _divisions(
@@ -162,7 +163,7 @@ def _axis(factor: Factor, position: int, is_input: bool) -> int | None:
 
 def _common_devices(
     divisions: Sequence[Division], inputs: Mapping[int, Sharding], outputs: Mapping[int, Sharding]
-) -> Homes:
+) -> ShardDevices:
     """The devices, for each cell, that hold part of what it reads or writes of every tensor."""
     tensors = [(p, s, True) for p, s in inputs.items()]
     tensors += [(p, s, False) for p, s in outputs.items()]
@@ -178,9 +179,9 @@ def _common_devices(
         grid = product(*(range(len(edges) - 1) for _, edges in sharding.edges))
         return [
             device
-            for shard, homes in zip(grid, sharding.homes, strict=True)
+            for shard, devices in zip(grid, sharding.devices, strict=True)
             if all(share in (None, index) for share, index in zip(wanted, shard, strict=True))
-            for device in homes
+            for device in devices
         ]
 
     def common(cell: Sequence[int]) -> tuple[str, ...]:

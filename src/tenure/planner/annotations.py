@@ -20,7 +20,7 @@ class Spec(NamedTuple):
 
     tensor: str
     counts: tuple[tuple[int, int], ...]  # an axis as it is written, and its number of shards
-    homes: tuple[tuple[int, ...], ...]  # the devices of each shard, in row-major order
+    devices: tuple[tuple[int, ...], ...]  # the devices of each shard, in row-major order
 
     def misfit(self, rank: int) -> str | None:
         axes = [axis for axis, _ in self.counts]
@@ -102,8 +102,8 @@ def _spec(
     groups = {
         entry.key: tuple(dict.fromkeys(entry.value)) for entry in proto.index_to_device_group_map
     }
-    homes = tuple(groups.get(device, (device,)) for device in proto.device)
-    for group in homes:
+    devices = tuple(groups.get(device, (device,)) for device in proto.device)
+    for group in devices:
         if not group or not all(0 <= device < device_count for device in group):
             cause = f"a shard of {name!r} is on devices {[*group]}, but there are {device_count}"
             raise invalid(origin, cause)
@@ -115,6 +115,8 @@ def _spec(
         counts.append((dim.axis, math.prod(numbers)))
     if len(dict(counts)) < len(counts):
         raise invalid(origin, f"it shards an axis of {name!r} twice")
-    if (total := math.prod(count for _, count in counts)) != len(homes):
-        raise invalid(origin, f"{name!r} has {total} shards, but {len(homes)} entries in `device`")
-    return Spec(name, tuple(counts), homes)
+    if (total := math.prod(count for _, count in counts)) != len(devices):
+        raise invalid(
+            origin, f"{name!r} has {total} shards, but {len(devices)} entries in `device`"
+        )
+    return Spec(name, tuple(counts), devices)

@@ -14,14 +14,23 @@ import onnx_ir as ir
 from tenure.graph.facts import about, binds_sizes, is_typed
 from tenure.graph.model import Graph
 from tenure.planner.rows import is_repeatable
-from tenure.planner.shards import ALL_REDUCE, WHOLE, Box, Division, Homes, Maker, Sharding, Span
+from tenure.planner.shards import (
+    ALL_REDUCE,
+    WHOLE,
+    Box,
+    Division,
+    NodeFactory,
+    ShardDevices,
+    Sharding,
+    Span,
+)
 
 
 class Assignment(NamedTuple):
     """A grid of cells that divides a node's work, and the devices that compute each cell."""
 
     divisions: Sequence[Division]
-    homes: Homes
+    devices: ShardDevices
     # By position: how outputs are to lie afterwards, if not as they were computed.
     afterwards: Mapping[int, Sharding] = {}
 
@@ -30,8 +39,8 @@ class Assignment(NamedTuple):
         kept = [division for division in self.divisions if not division.factor.combine]
         axes = [division.factor.outputs[position] for division in kept]
         edges = [d.along(node.outputs[position], a) or () for d, a in zip(kept, axes, strict=True)]
-        homes = [dict.fromkeys(h for c in cells for h in self.homes[c]) for cells in self.sums()]
-        return Sharding(tuple(zip(axes, edges, strict=True)), tuple(map(tuple, homes)))
+        groups = [dict.fromkeys(d for c in cells for d in self.devices[c]) for cells in self.sums()]
+        return Sharding(tuple(zip(axes, edges, strict=True)), tuple(map(tuple, groups)))
 
     def cells(self) -> list[tuple[int, ...]]:
         """The cells of the grid, each as its share of every division."""
@@ -54,26 +63,26 @@ def undivided(node: ir.Node, devices: Sequence[str]) -> Assignment:
 
 def distribute(graph: Graph, assignments: Mapping[ir.Node, Assignment]) -> None:
     """Replace each node by its per-device parts, and drop the parts that nothing needs."""
-    builder, originals = _Builder(graph), [*graph]
+    factory, originals = NodeFactory(graph), [*graph]
+    builder = _Builder(factory)
     for node in originals:
         builder.add(node, assignments[node])
     graph.set_outputs([builder.gathered(value) for value in graph.body.outputs])
     graph.body.remove(originals, safe=True)
-    graph.body.extend(builder.nodes)
+    graph.body.extend(factory.nodes)
     graph.sweep()
 
 
 class _Builder:
-    def __init__(self, graph: Graph) -> None:
-        self._make = Maker(graph)
-        self.nodes = self._make.nodes
+    def __init__(self, factory: NodeFactory) -> None:
+        self._factory = factory
         self._shardings: dict[ir.Value, Sharding] = {}
         self._held: dict[tuple[ir.Value, Box, str], ir.Value] = {}
 
     def add(self, node: ir.Node, assignment: Assignment) -> None:
         parts = [
-            self._compute(node, assignment.divisions, cell, homes)
-            for cell, homes in zip(assignment.cells(), assignment.homes, strict=True)
+            self._compute(node, assignment.divisions, cell, devices)
+            for cell, devices in zip(assignment.cells(), assignment.devices, strict=True)
         ]
         combine = next(filter(None, (d.factor.combine for d in assignment.divisions)), "")
         for position, value in enumerate(node.outputs):
@@ -88,14 +97,14 @@ class _Builder:
     def gathered(self, value: ir.Value) -> ir.Value:
         if (producer := value.producer()) is None:
             return value
-        return self._get(value, WHOLE, self._shardings[value].homes[0][0], producer)
+        return self._get(value, WHOLE, self._shardings[value].devices[0][0], producer)
 
     def _compute(
         self,
         node: ir.Node,
         divisions: Sequence[Division],
         cell: Sequence[int],
-        homes: Sequence[str],
+        devices: Sequence[str],
     ) -> dict[str, Sequence[ir.Value]]:
         def box(value: ir.Value, axes: Sequence[int | None]) -> Box:
             return frozenset(
@@ -116,10 +125,10 @@ class _Builder:
         shares = zip(divisions, cell, strict=True)
         changes = {n: v for d, share in shares for n, v in d.attributes(node, share).items()}
         return {
-            device: self._make.part(
+            device: self._factory.part(
                 node, [given(p, device) for p in positions], boxes, device, **changes
             )
-            for device in homes
+            for device in devices
         }
 
     def _combined(
@@ -128,28 +137,29 @@ class _Builder:
         """Combine terms on every device that has one. All use one order, so the totals agree."""
         if len(terms) == 1:
             return terms[0]
-        make, totals = self._make, {}
+        factory, totals = self._factory, {}
         devices = [device for term in terms for device in term]
         if operator == "Add" and len(set(devices)) == len(devices) == len(terms):
             parts = [value for term in terms for value in term.values()]
-            sums = make.add(ALL_REDUCE, parts, [*map(make.blank, parts)], node, "", members=devices)
+            sums = [*map(factory.blank, parts)]
+            factory.add(ALL_REDUCE, parts, sums, node, "", members=devices)
             return dict(zip(devices, sums, strict=True))
         for device in dict.fromkeys(devices):
 
             def join(a: ir.Value, b: ir.Value, device: str = device) -> ir.Value:
-                return make.add(operator, [a, b], [make.blank(a)], node, device)[0]
+                return factory.add(operator, [a, b], [factory.blank(a)], node, device)[0]
 
             totals[device] = reduce(join, (t.get(device) or next(iter(t.values())) for t in terms))
         return totals
 
     def _reshard(self, value: ir.Value, wanted: Sharding, node: ir.Node) -> None:
-        for box, homes in zip(wanted.boxes, wanted.homes, strict=True):
-            for device in homes:
+        for box, devices in zip(wanted.boxes, wanted.devices, strict=True):
+            for device in devices:
                 shard = self._get(value, box, device, node)
                 producer = shard.producer()
                 if producer and about(producer).device != device:  # so that it does arrive there
-                    copy = self._make.blank(shard)
-                    (shard,) = self._make.add("Identity", [shard], [copy], node, device)
+                    copy = self._factory.blank(shard)
+                    (shard,) = self._factory.add("Identity", [shard], [copy], node, device)
                 self._held[value, box, device] = shard
         self._shardings[value] = wanted
 
@@ -161,14 +171,14 @@ class _Builder:
 
     def _find(self, value: ir.Value, box: Box, device: str, reader: ir.Node) -> ir.Value:
         if (sharding := self._shardings.get(value)) is None:  # feeds and constants are everywhere
-            return self._make.slice(value, box, reader, device)
+            return self._factory.slice(value, box, reader, device)
         if box in (boxes := sharding.boxes):
-            return self._held[value, box, sharding.homes[boxes.index(box)][0]]
+            return self._held[value, box, sharding.devices[boxes.index(box)][0]]
         if not box:
             return self._joined(value, WHOLE, device, value.producer() or reader)
-        if not sharding.edges and device not in sharding.homes[0]:  # send no more than is needed
-            return self._get(value, box, sharding.homes[0][0], reader)
-        return self._make.slice(self._get(value, WHOLE, device, reader), box, reader, device)
+        if not sharding.edges and device not in sharding.devices[0]:  # send no more than is needed
+            return self._get(value, box, sharding.devices[0][0], reader)
+        return self._factory.slice(self._get(value, WHOLE, device, reader), box, reader, device)
 
     def _joined(self, value: ir.Value, box: Box, device: str, node: ir.Node) -> ir.Value:
         """Concatenate all shards in a box that is cut along the leading axes of the grid."""
@@ -177,4 +187,4 @@ class _Builder:
             return self._get(value, box, device, node)
         axis, edges = grid[len(box)]
         parts = [self._joined(value, box | {Span(axis, *e)}, device, node) for e in pairwise(edges)]
-        return self._make.concat(parts, axis, self._make.blank(value, box), node, device)
+        return self._factory.concat(parts, axis, self._factory.blank(value, box), node, device)

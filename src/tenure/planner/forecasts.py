@@ -100,16 +100,15 @@ class _Model:
         assignments = assign_shards(self._graph, [*map(str, range(self._count))])
         seconds, held = 0.0, {}
         for node, assignment in assignments.items():
-            share, parts = _first_share(assignment), len(assignment.homes)
+            share, parts = _first_share(assignment), len(assignment.devices)
             seconds += self._costs.seconds(node) * share / self._threads
             for position, value in enumerate(node.inputs):
                 if value and (recipe := facts(value).recipe):
                     axis = _sharded_axis(assignment, position)
                     held[recipe.key, axis] = recipe.nbytes * (1 if axis is None else share)
             for position, value in enumerate(node.outputs if assignment.divisions else ()):
-                hops = _ring_passes(value, assignment.sharding(node, position), assignments) * (
-                    parts - 1
-                )
+                sharding = assignment.sharding(node, position)
+                hops = _ring_passes(value, sharding, assignments) * (parts - 1)
                 seconds += hops * self._transfer_seconds(self._costs.nbytes(value) / parts)
         return Forecast(seconds, [sum(held.values())] * self._count)
 

@@ -12,7 +12,7 @@ from tenure.graph.model import Graph, variants_of
 from tenure.plan.steps import Body, Partition
 from tenure.plan.views import View
 from tenure.planner.buffers import assign_memory
-from tenure.planner.placement import Region, homes_of
+from tenure.planner.placement import Region, value_devices
 from tenure.planner.shards import ALL_REDUCE
 from tenure.providers.partition_builder import Edge, PartitionBuilder
 
@@ -36,7 +36,8 @@ def lower(
     for draft in drafts.values():
         for name, value in graph.inputs.items():
             draft.feed(name, value)
-    transfers = _Transfers(drafts, homes := homes_of(regions, devices[0]), devices)
+    device_of = value_devices(regions, devices[0])
+    transfers = _Transfers(drafts, device_of, devices)
 
     for number, region in enumerate(regions, 1):
         _log.info("generating code (%d of %d)", number, len(regions))
@@ -51,7 +52,7 @@ def lower(
 
     partitions = []
     for device, draft in drafts.items():
-        own = {n: v for n, v in graph.outputs.items() if homes.get(v, devices[0]) == device}
+        own = {n: v for n, v in graph.outputs.items() if device_of.get(v, devices[0]) == device}
         outputs = {name: draft.output(value) for name, value in own.items()}
         buffers = assign_memory(draft.buffers, draft.steps, outputs.values())
         steps, guards = tuple(draft.steps), tuple(graph.sizes.guards)
@@ -68,10 +69,10 @@ class _Transfers:
     def __init__(
         self,
         drafts: Mapping[str, PartitionBuilder],
-        homes: Mapping[ir.Value, str],
+        device_of: Mapping[ir.Value, str],
         devices: Sequence[str],
     ) -> None:
-        self._drafts, self._homes, self._devices = drafts, homes, devices
+        self._drafts, self._device_of, self._devices = drafts, device_of, devices
         self._in_flight: dict[tuple[ir.Value, str], tuple[Region, Edge]] = {}
 
     def all_reduce(self, region: Region, name: str) -> None:
@@ -85,11 +86,11 @@ class _Transfers:
     def send(self, region: Region, name: str) -> None:
         values = (value for node in region.nodes for value in node.outputs)
         for index, value in enumerate(values):
-            home = self._homes[value]
+            sender = self._device_of[value]
             readers = (reader for reader in value.consumers() if kind(reader) != ALL_REDUCE)
-            needing = {self._homes[reader.outputs[0]] for reader in readers}
-            for other in (other for other in self._devices if other != home):
-                edge = Edge(f"{name}.{index}", home, other, shape_only=False, order=None)
+            needing = {self._device_of[reader.outputs[0]] for reader in readers}
+            for other in (other for other in self._devices if other != sender):
+                edge = Edge(f"{name}.{index}", sender, other, shape_only=False, order=None)
                 if facts(value).binds:  # any later step may need these sizes
                     sizes = edge._replace(name=f"{edge.name}.shape", shape_only=True)
                     self._send(value, region, sizes)

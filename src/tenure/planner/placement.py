@@ -59,15 +59,15 @@ def place(main: Graph, providers: Sequence[Provider]) -> dict[Graph, list[Region
     return {graph: _in_order(graph, found) for graph, found in regions.items()}
 
 
-def homes_of(regions: Sequence[Region], first_device: str) -> dict[ir.Value, str]:
+def value_devices(regions: Sequence[Region], first_device: str) -> dict[ir.Value, str]:
     """The device that computes each value."""
-    homes: dict[ir.Value, str] = {}
+    device_of: dict[ir.Value, str] = {}
     for region in regions:
         for node in region.nodes:
             devices = [region.device or first_device] * len(node.outputs)
             devices = about(node).attributes["members"] if kind(node) == ALL_REDUCE else devices
-            homes.update(zip(node.outputs, devices, strict=True))
-    return homes
+            device_of.update(zip(node.outputs, devices, strict=True))
+    return device_of
 
 
 def _unclaimed(node: ir.Node, last_resort: Provider) -> Problem:

@@ -29,7 +29,7 @@ class Span(NamedTuple):
 
 
 Box: TypeAlias = frozenset[Span]  # part of a tensor; axes without a span are whole
-Homes: TypeAlias = tuple[tuple[str, ...], ...]  # the devices of each shard, in row-major order
+ShardDevices: TypeAlias = tuple[tuple[str, ...], ...]  # each shard's devices, in row-major order
 WHOLE: Box = frozenset()
 
 
@@ -37,7 +37,7 @@ class Sharding(NamedTuple):
     """A grid that cuts a tensor into shards, and the devices that hold each shard."""
 
     edges: tuple[tuple[int, Shape], ...]  # each cut axis, with boundaries from 0 to its length
-    homes: Homes
+    devices: ShardDevices
 
     @property
     def boxes(self) -> list[Box]:
@@ -76,7 +76,7 @@ class Division(NamedTuple):
         return {name: about(node).attributes[name] * (stop - start) // self.edges[-1]}
 
 
-class Maker:
+class NodeFactory:
     """Makes nodes whose shapes are known without inference, and leaves them outside the graph."""
 
     def __init__(self, graph: Graph) -> None:

@@ -4,18 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import onnx_ir as ir
-
 from tenure.core.sizes import Size
 from tenure.graph.model import Graph
 from tenure.plan.splits import BatchAxes, Split
 from tenure.planner.annotated import assign_annotated, check_ranks
 from tenure.planner.annotations import Configuration
 from tenure.planner.costs import Costs
-from tenure.planner.distribution import Assignment, distribute
+from tenure.planner.distribution import distribute
 from tenure.planner.forecasts import choose
 from tenure.planner.pipeline import micro_batches, stages
-from tenure.planner.placement import Region, homes_of, place
+from tenure.planner.placement import Region, place, value_devices
 from tenure.planner.rows import batch_axes
 from tenure.planner.tensor import assign_shards
 from tenure.planner.unmerging import unmerge
@@ -63,13 +61,15 @@ def spread(
 
     pieces = micro_batches(graph, len(devices)) if way == "pipeline" else 1
     if own or way == "tensor":
-        distribute(graph, _assignments(graph, own, devices))
+        unmerge(graph)
+        assigned = assign_annotated(graph, own, devices) if own else assign_shards(graph, devices)
+        distribute(graph, assigned)
         regions = place(graph, providers)
     else:
         for stage, device in zip(stages(regions[graph], costs, limits), devices, strict=False):
             for region in stage.regions:
                 region.device = device
-    busy = {devices[0], *homes_of(regions[graph], devices[0]).values()}
+    busy = {devices[0], *value_devices(regions[graph], devices[0]).values()}
     used = tuple(device for device in devices if device in busy)
     return Spread(regions, way, used, batch, pieces if len(used) > 1 else 1)
 
@@ -81,10 +81,3 @@ def _suitable(
     fitting = (c for c in configurations if 1 < c.device_count <= device_count)
     wanted = (c for c in fitting if way in (None, "auto", c.way))
     return max(wanted, key=lambda configuration: configuration.device_count, default=None)
-
-
-def _assignments(
-    graph: Graph, own: Configuration | None, devices: Sequence[str]
-) -> dict[ir.Node, Assignment]:
-    unmerge(graph)
-    return assign_annotated(graph, own, devices) if own else assign_shards(graph, devices)

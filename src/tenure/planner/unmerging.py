@@ -12,7 +12,7 @@ import onnx_ir as ir
 from tenure.graph.facts import about, facts, is_typed, kind, operands, shape
 from tenure.graph.model import Graph
 from tenure.planner.axes import factors
-from tenure.planner.shards import Division, Maker, Span
+from tenure.planner.shards import Division, NodeFactory, Span
 
 _MAX_DEPTH = 8  # nodes between a slice and the weights
 
@@ -34,9 +34,9 @@ def unmerge(graph: Graph) -> None:
             continue
         if merged.producer() and all(_is_separable(merged, span, _MAX_DEPTH) for span in spans):
             for node in nodes:
-                make = Maker(graph)
-                parts = [_separated(merged, span, make) for span in _spans(node)]
-                node.prepend(make.nodes)
+                factory = NodeFactory(graph)
+                parts = [_separated(merged, span, factory) for span in _spans(node)]
+                node.prepend(factory.nodes)
                 graph.supersede(node, parts)
     graph.sweep()
 
@@ -83,15 +83,15 @@ def _is_separable(value: ir.Value, span: Span, depth: int) -> bool:
     return all(private) and all(_is_separable(v, inner, depth - 1) for v, inner in inputs)
 
 
-def _separated(value: ir.Value, span: Span, make: Maker) -> ir.Value:
+def _separated(value: ir.Value, span: Span, factory: NodeFactory) -> ir.Value:
     node, sources = value.producer(), _sources(value, span)
     assert node is not None
     assert sources is not None
 
     def part(given: ir.Value, inner: Span) -> ir.Value:
         if facts(given).recipe:
-            return make.slice(given, frozenset({inner}), node, "")
-        return _separated(given, inner, make)
+            return factory.slice(given, frozenset({inner}), node, "")
+        return _separated(given, inner, factory)
 
     inputs = [part(v, sources[p]) if v and p in sources else v for p, v in enumerate(node.inputs)]
-    return make.part(node, inputs, [frozenset({span})], "")[0]
+    return factory.part(node, inputs, [frozenset({span})], "")[0]
