@@ -1,7 +1,7 @@
 """Elementwise arithmetic and the elementary functions. Integers wrap around."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -112,38 +112,25 @@ def _integer_power(base: Array, exponent: Array) -> Array:
     return np.where(inverted & (np.abs(base) != 1), 0, wrapped)
 
 
-def _variadic(name: str) -> Callable[[Callable[..., Array]], Callable[..., Array]]:
-    """Register an operator of any number of inputs. They broadcast only from opset 8."""
-
-    def register(function: Callable[..., Array]) -> Callable[..., Array]:
-        @reference(name, since=6)
-        def without_broadcasting(*inputs: Array) -> Array:
-            for x in inputs:
-                check_shape("before opset 8, every input", x, inputs[0].shape)
-            return function(*inputs)
-
-        return reference(name, since=8)(function)
-
-    return register
-
-
-@_variadic("Max")
-def maximum(*inputs: Array) -> Array:
-    return _combine(np.maximum, *inputs)
-
-
-@_variadic("Min")
-def minimum(*inputs: Array) -> Array:
-    return _combine(np.minimum, *inputs)
-
-
-@_variadic("Sum")
-def total(*inputs: Array) -> Array:
-    return _combine(np.add, *inputs)
-
-
-@_variadic("Mean")
-def mean(*inputs: Array) -> Array:
+def _mean(*inputs: Array) -> Array:
     check_same_dtype(*inputs)
     afford_broadcast(inputs[0].dtype, *inputs)
     return narrow(reduce(np.add, map(widen, inputs)) / len(inputs), inputs[0])
+
+
+def _variadic(name: str, function: Callable[..., Array]) -> None:
+    """Register an operator of any number of inputs. They broadcast only from opset 8."""
+
+    @reference(name, since=6)
+    def without_broadcasting(*inputs: Array) -> Array:
+        for x in inputs:
+            check_shape("before opset 8, every input", x, inputs[0].shape)
+        return function(*inputs)
+
+    reference(name, since=8)(function)
+
+
+_variadic("Max", partial(_combine, np.maximum))
+_variadic("Min", partial(_combine, np.minimum))
+_variadic("Sum", partial(_combine, np.add))
+_variadic("Mean", _mean)

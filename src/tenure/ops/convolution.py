@@ -48,7 +48,6 @@ def convolve(
 ) -> Array:
     """Convolve by way of `multiply`, a product of stacked matrices whose results have `dtype`."""
     kernel = kernel_of(x, weights, kernel_shape, group)
-    check_channels(x, weights, group, expected=weights.shape[1] * group)
     views = tap_views(x, slides(x.shape[2:], kernel, **window), fill=0)
     windows = views[0].shape[2:]
     if 0 in windows:
@@ -86,8 +85,7 @@ def conv_transpose(
     Each element of `x` adds a multiple of the kernel to a padded result, the canvas, from which the
     padding is then cut.
     """
-    kernel = kernel_of(x, weights, kernel_shape, group)
-    check_channels(x, weights, group, expected=len(weights))
+    kernel = kernel_of(x, weights, kernel_shape, group, transposed=True)
     lengths = x.shape[2:]
     if any(given and len(given) != len(lengths) for given in (output_padding, output_shape)):
         raise ValueError(f"output_padding and output_shape must describe {len(lengths)} axes")
@@ -158,7 +156,10 @@ def col2im(x: Array, image_shape: Array, block_shape: Array, **spacing: Unpack[S
     return narrow(canvas[:, :, *kept], x)
 
 
-def kernel_of(x: Array, weights: Array, declared: Sequence[int], group: int) -> tuple[int, ...]:
+def kernel_of(
+    x: Array, weights: Array, declared: Sequence[int], group: int, *, transposed: bool = False
+) -> tuple[int, ...]:
+    """Check that the weights suit the input, and return the shape of their kernel."""
     check_same_dtype(x, weights)
     check_rank("the input", x, at_least=3)
     if weights.ndim != x.ndim:
@@ -167,15 +168,12 @@ def kernel_of(x: Array, weights: Array, declared: Sequence[int], group: int) -> 
         raise ValueError(f"kernel_shape {list(declared)} is not that of weights {weights.shape}")
     if group < 1 or len(weights) % group:
         raise ValueError(f"weights of shape {weights.shape} do not divide into {group} groups")
-    return weights.shape[2:]
-
-
-def check_channels(x: Array, weights: Array, group: int, expected: int) -> None:
-    if x.shape[1] != expected:
+    if x.shape[1] != (expected := len(weights) if transposed else weights.shape[1] * group):
         raise ValueError(
             f"the input has {x.shape[1]} channels, but weights of shape {weights.shape} with "
             f"group={group} need {expected}"
         )
+    return weights.shape[2:]
 
 
 def with_bias(result: Array, bias: Array | None, x: Array) -> Array:

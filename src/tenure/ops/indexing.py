@@ -73,6 +73,13 @@ def non_zero(x: Array) -> Array:
     return np.argwhere(flags).T.astype(INT64, copy=False)
 
 
+def out_of_range(index: int, axis: int, length: int) -> InvalidArgument:
+    allowed = f"it must lie in [{-length}, {length - 1}]" if length else "no index is allowed"
+    return InvalidArgument(
+        f"index {index} is out of range for axis {axis} of length {length}: {allowed}"
+    )
+
+
 def _resolve_indices(indices: Array, data: Array, axis: int) -> Array:
     """Check indices against one axis of `data`, and make them non-negative."""
     if indices.dtype.kind not in "iO":
@@ -80,11 +87,7 @@ def _resolve_indices(indices: Array, data: Array, axis: int) -> Array:
     indices, length = indices.astype(INT64, copy=False), data.shape[axis]
     outside = (indices < -length) | (indices >= length)
     if outside.any():
-        allowed = f"it must lie in [{-length}, {length - 1}]" if length else "no index is allowed"
-        raise InvalidArgument(
-            f"index {indices[outside][0]} is out of range for axis {axis} of length {length}: "
-            f"{allowed}"
-        )
+        raise out_of_range(indices[outside][0], axis, length)
     return np.where(indices < 0, indices + length, indices)
 
 

@@ -56,9 +56,7 @@ def _sum(x: Array, axes: Axes) -> Array:
     return np.asarray(np.sum(x, axes, None if is_integer(x) else FLOAT64, keepdims=True))
 
 
-@_reduction("ReduceSum", axes_input_since=13)
-def reduce_sum(x: Array, axes: Axes) -> ArrayLike:
-    return _sum(x, axes)
+_reduction("ReduceSum", axes_input_since=13)(_sum)
 
 
 @_reduction("ReduceSumSquare")

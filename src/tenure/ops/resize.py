@@ -16,9 +16,11 @@ from tenure.ops.resize_taps import (
     ROUNDINGS,
     Stretch,
     as_fraction,
+    clamped,
     copies_at_equal_shape,
     filter_taps,
     implied_rounding,
+    interpolate,
     nearest_pixels,
     source_positions,
 )
@@ -80,14 +82,18 @@ def resize(
         if mode == "nearest":
             rounding = nearest_mode or implied_rounding(stretch.scale)
             pixels = nearest_pixels(stretch, positions, transformation, rounding)
-            result = _sample(result, stretch, pixels)
+            result = result.take(clamped(pixels, stretch), axis)
         else:
             width = float(1 / stretch.scale) if antialias and 0 < stretch.scale < 1 else 1.0
-            taps = filter_taps(stretch, positions, mode, width, cubic_coeff_a, exclude_outside)
-            result = _interpolate(result, stretch, *taps)
+            pixels, weights = filter_taps(
+                stretch, positions, mode, width, cubic_coeff_a, exclude_outside
+            )
+            result = interpolate(
+                result, clamped(pixels, stretch), narrow(weights, result), axis=axis
+            )
         if cropping:
             beyond = (positions < 0) | (positions > stretch.original - 1)
-            outside = outside | _along(stretch.axis, x.ndim, beyond)
+            outside = outside | beyond.reshape(len(beyond), *(1,) * (x.ndim - 1 - axis))
     if is_integer(x) and mode != "nearest":  # a cubic overshoots
         result = np.clip(np.rint(result), *extremes(x.dtype))
     result = narrow(result, x)
@@ -154,20 +160,3 @@ def _regions(roi: Array | None, count: int) -> list[tuple[float, float]]:
         raise ValueError(f"roi {roi.tolist()} must be finite")
     bounds = [float(as_fraction(float(bound))) for bound in roi]
     return list(zip(bounds[:count], bounds[count:], strict=True))
-
-
-def _sample(x: Array, stretch: Stretch, pixels: Array) -> Array:
-    """Gather pixels along the resized axis. Those beyond an edge repeat the edge."""
-    return np.asarray(x.take(np.clip(pixels, 0, stretch.original - 1).astype(int), stretch.axis))
-
-
-def _interpolate(x: Array, stretch: Stretch, pixels: Array, weights: Array) -> Array:
-    terms = (
-        _sample(x, stretch, tap) * _along(stretch.axis, x.ndim, weight)
-        for tap, weight in zip(pixels, narrow(weights, x), strict=True)
-    )
-    return np.asarray(sum(terms))
-
-
-def _along(axis: int, rank: int, vector: Array) -> Array:
-    return vector.reshape(len(vector), *(1,) * (rank - 1 - axis))

@@ -95,7 +95,7 @@ def resize_taps(
             stretch, positions, mode, width, cubic_coeff_a, exclude_outside
         )
     beyond = (positions < 0) | (positions > original - 1)
-    return np.clip(pixels, 0, original - 1).astype(INT64), weights.astype(FLOAT32), beyond
+    return clamped(pixels, stretch), weights.astype(FLOAT32), beyond
 
 
 def source_positions(stretch: Stretch, transformation: str, region: tuple[float, float]) -> Array:
@@ -148,6 +148,11 @@ def filter_taps(
     if exclude_outside:
         weights = np.where((pixels >= 0) & (pixels < stretch.original), weights, 0)
     return pixels, weights / weights.sum(axis=0)
+
+
+def clamped(pixels: Array, stretch: Stretch) -> Array:
+    """Pixels as indices. Those beyond an edge repeat the edge."""
+    return np.asarray(np.clip(pixels, 0, stretch.original - 1), INT64)
 
 
 def count_taps(mode: str, width: float) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT64, INT64, STRING, Array
 from tenure.ops.arguments import check_rank, check_same_dtype, check_shape, integers
-from tenure.ops.convolution import check_channels, kernel_of, with_bias
+from tenure.ops.convolution import kernel_of, with_bias
 from tenure.ops.precision import as_float, extremes, is_integer, narrow, widen
 from tenure.ops.registry import reference
 from tenure.ops.resize_taps import cubic, tent
@@ -95,7 +95,6 @@ def deform_conv(
     """A convolution in which each tap of each window is moved by an offset of its own."""
     check_same_dtype(x, offsets, mask)
     kernel = kernel_of(x, weights, kernel_shape, group)
-    check_channels(x, weights, group, expected=weights.shape[1] * group)
     batch, channels, *lengths = x.shape
     if offset_group < 1 or channels % offset_group:
         raise ValueError(f"{channels} channels do not divide into {offset_group} offset groups")

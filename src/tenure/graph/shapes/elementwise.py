@@ -22,6 +22,7 @@ def clip(node: ir.Node, sizes: Assumptions) -> Shape:
     return x
 
 
+@rule("tenure::Encode", "tenure::Decode")
 def with_parameters(node: ir.Node, sizes: Assumptions) -> Shape:
     for parameter in operands(node)[1:]:
         fits_into(sizes, shape(parameter), input_shape(node))

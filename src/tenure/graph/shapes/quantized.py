@@ -4,12 +4,9 @@ import onnx_ir as ir
 
 from tenure.core.sizes import Shape
 from tenure.graph.assumptions import Assumptions
-from tenure.graph.shapes.elementwise import with_parameters
 from tenure.graph.shapes.products import matrix_product
 from tenure.graph.shapes.rule import input_shape, rule
 from tenure.graph.shapes.windows import convolved
-
-rule("tenure::Encode", "tenure::Decode")(with_parameters)
 
 
 @rule("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
