@@ -53,11 +53,6 @@ def map_sizes(plain: Any, replace: Callable[[Expr], Any]) -> Any:
     return plain
 
 
-class _Bound(NamedTuple):
-    calls: list[Callable[..., Any]]  # one for each instruction
-    peak_bytes: int
-
-
 class Interpreter:
     """A callable that runs a script on a GPU. Any number of threads may call it at once."""
 
@@ -94,7 +89,8 @@ def _execute(
         del registers[number]
 
 
-def _bind(script: Script, gpu: Gpu, *sizes: int) -> _Bound:
+def _bind(script: Script, gpu: Gpu, *sizes: int) -> tuple[list[Callable[..., Any]], int]:
+    """Bind a call for each instruction, and count the most bytes that are alive at once."""
     known = dict(zip(script.sizes, sizes, strict=True))
     calls: list[Callable[..., Any]] = []
     alive: dict[int, int] = {}
@@ -114,7 +110,7 @@ def _bind(script: Script, gpu: Gpu, *sizes: int) -> _Bound:
         peak_bytes = max(peak_bytes, sum(alive.values()))
         for number in symbolic.spent:
             alive.pop(number, None)
-    return _Bound(calls, peak_bytes)
+    return calls, peak_bytes
 
 
 def _with_temporaries(

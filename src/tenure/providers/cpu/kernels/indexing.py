@@ -1,4 +1,4 @@
-"""Gather, scatter, interpolation and cumulative sums and products.
+"""Index checks, gather, scatter, interpolation and cumulative sums and products.
 
 A tensor that is addressed by indices is passed with the shape of the other tensors, and stride 0
 along the addressed axes. A `Lookup` describes each addressed axis.
@@ -33,6 +33,17 @@ from tenure.providers.cpu.kernels.formulas import FUNCTIONS
 
 Lookup: TypeAlias = tuple[Tensor, Index, Index]  # indices, and their axis's length and stride
 Place: TypeAlias = Span | Index  # a vector of a row, or one element
+
+
+@kernel
+def check_indices(task: Task, out: Tensor, indices: Tensor, length: Index, block: Block) -> None:
+    """Copy `indices`, and fail on any that lies outside [0, length)."""
+    for row, start, stop in rows_of_block(task.index, out.shape, block):
+        for column in loop(start, stop):
+            given = indices[*row, column].item()
+            index = given.astype(INT64)
+            task.fail_if((index < 0) | (index >= length), fault_value=index)
+            out[*row, column].start[0] = given
 
 
 @kernel

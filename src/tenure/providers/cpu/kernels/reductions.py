@@ -1,11 +1,8 @@
 """Reductions of an elementwise chain. A long one is cut into parts, which a second step joins."""
 
-import math
 import operator
 from collections.abc import Callable
 from typing import NamedTuple
-
-import numpy as np
 
 from tenure.core.dtypes import DType
 from tenure.jit import maths
@@ -25,18 +22,11 @@ from tenure.jit.language import (
     on_stack,
     spans,
 )
+from tenure.ops.precision import extremes
 from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
 from tenure.providers.cpu.kernels.formulas import Formula, larger, smaller
 
 MAX_COLUMNS = 256  # columns in a block of `reduce_across`
-
-
-def _lowest(dtype: DType) -> float:
-    return -math.inf if dtype.kind == "f" else np.iinfo(dtype).min
-
-
-def _highest(dtype: DType) -> float:
-    return math.inf if dtype.kind == "f" else np.iinfo(dtype).max
 
 
 class Reducer(NamedTuple):
@@ -61,9 +51,9 @@ class Reducer(NamedTuple):
 REDUCERS = {
     "ReduceL1": Reducer(prepare=abs),
     "ReduceL2": Reducer(prepare=lambda x: x * x, finish=lambda total, _: maths.sqrt(total)),
-    "ReduceMax": Reducer(larger, _lowest),
+    "ReduceMax": Reducer(larger, lambda dtype: extremes(dtype)[0]),
     "ReduceMean": Reducer(finish=operator.truediv),
-    "ReduceMin": Reducer(smaller, _highest),
+    "ReduceMin": Reducer(smaller, lambda dtype: extremes(dtype)[1]),
     "ReduceProd": Reducer(operator.mul, lambda _: 1),
     "ReduceSum": Reducer(),
     "ReduceSumSquare": Reducer(prepare=lambda x: x * x),

@@ -7,6 +7,7 @@ from tenure.graph.facts import about, dtype, kind, operands
 from tenure.jit.values import DTYPES, INTEGERS
 from tenure.providers.cpu.kernels.formulas import (
     FOR_ANY_DTYPE,
+    FOR_CODES,
     FOR_FLOAT32,
     FOR_INTEGERS,
     FUNCTIONS,
@@ -30,6 +31,7 @@ def _refusal(node: ir.Node) -> str | None:
 
 
 @lowers(*FUNCTIONS, role=Role.ELEMENTWISE, refusal=_refusal)
+@lowers(*FOR_CODES, role=Role.ELEMENTWISE)
 def lower_chain(node: ir.Node, launcher: Launcher) -> None:
     chain = launcher.chain(launcher.nodes, node.outputs[0])
     launcher.compute(chain, launcher.output(leading_order(chain.operands)))

@@ -1,4 +1,4 @@
-"""Lowering of gathers, scatters, interpolation and scans. Results keep the input's axis order."""
+"""Lowering of indexing, interpolation and scans. Results keep the input's axis order."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +18,17 @@ from tenure.providers.cpu.lowering.table import lowers, unless_of_kind
 _COMBINERS = {"none": None, "add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}
 _MIN_COLUMNS = 256
 _ROUND_ELEMENTS = 1 << 18  # a few milliseconds, even if each misses the cache
+
+
+@lowers("tenure::CheckIndices")
+def lower_check_indices(node: ir.Node, launcher: Launcher) -> None:
+    out, indices = launcher.in_rows([launcher.output(), launcher.view(node)])
+    length, name = about(node).geometry.length, about(node).attributes["name"]
+    block, tasks = cut(out.shape)
+    subject = f"{about(node).origins[-1]}: its input {name!r} holds "
+    message = subject, FAULT_VALUE, ", but must lie in [0, ", length - 1, "]"
+    fault = Fault(InvalidArgument, message)
+    launcher.launch(indexing.check_indices(out, indices, length, block), tasks, fault)
 
 
 @lowers("Gather")

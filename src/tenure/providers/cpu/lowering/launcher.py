@@ -1,6 +1,6 @@
 """The `Launcher`, with which lowering rules launch kernels and arrange data for them."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -34,10 +34,10 @@ class Chain(NamedTuple):
     formula: Formula
     operands: list[View]  # all broadcast to the chain's shape
 
-    def then(self, operator: str, *others: View) -> "Chain":
+    def then(self, operator: str, *others: View, **attributes: Hashable) -> "Chain":
         """Apply an operator to the result and to `others`."""
         views = [view.broadcast(self.operands[0].shape) for view in others]
-        term = Term(operator, tuple(range(1 + len(views))))
+        term = Term(operator, tuple(range(1 + len(views))), tuple(attributes.items()))
         return self.followed_by(Chain(Formula((term,)), views))
 
     def followed_by(self, epilogue: "Chain") -> "Chain":
@@ -62,6 +62,7 @@ class Launcher:
         self.draft = draft
         self.target = target
         self.nodes = nodes
+        self.memo: dict[Hashable, View] = draft.memo  # copies that later sets can reuse
 
     def view(self, node: ir.Node, position: int = 0) -> View:
         value = node.inputs[position]
@@ -142,16 +143,15 @@ class Launcher:
         if view.is_dense(order):
             return view
         order = tuple(range(view.rank) if order is None else order)
-        if (view, order) not in self.draft.memo:
+        if (view, order) not in self.memo:
             rows = view.permuted(order)
             if recipe := self.recipe(rows, rows.shape):
                 copy = View.dense(self.draft.constant(recipe).buffer, view.dtype, view.shape, order)
             else:
                 copy = self.draft.temporary(view.dtype, view.shape, order)
                 self.copy(view, copy)
-            self.draft.memo[view, order] = copy
-        found: View = self.draft.memo[view, order]
-        return found
+            self.memo[view, order] = copy
+        return self.memo[view, order]
 
     def with_dense_axis(self, view: View, axis: int) -> View:
         """Return `view` or a copy of it, in which this axis has stride 1."""

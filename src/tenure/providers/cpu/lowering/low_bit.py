@@ -77,14 +77,13 @@ def _dot(launcher: Launcher, node: ir.Node, packing: low_bit.Packing) -> Dot | N
 
 
 def _records(launcher: Launcher, x: View, count: int, stretch: int) -> View:
-    memo, key = launcher.draft.memo, ("records", x, count, stretch)
+    memo, key = launcher.memo, ("records", x, count, stretch)
     if key not in memo:
         words = stretch // 4 + low_bit.RECORD_EXTRAS
         memo[key] = out = launcher.draft.temporary(INT32, (x.shape[0], count, words))
         block, tasks = cut(out.shape[:-1], *[TASK_ELEMENTS // stretch] * 2)
         launcher.launch(low_bit.record(out, x, block, stretch=stretch), tasks)
-    records: View = memo[key]
-    return records
+    return memo[key]
 
 
 def _panels(launcher: Launcher, node: ir.Node, packing: low_bit.Packing) -> tuple[View, ...]:

@@ -9,6 +9,7 @@ from tenure.providers.cpu.kernels import loops
 from tenure.providers.cpu.kernels.blocks import cut
 from tenure.providers.cpu.lowering.launcher import Launcher, leading_order
 from tenure.providers.cpu.lowering.table import lowers
+from tenure.providers.refusals import pad_refusal
 
 
 @lowers("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -55,14 +56,7 @@ def lower_concat(node: ir.Node, launcher: Launcher) -> None:
         start += part.shape[axis]
 
 
-def _pad_refusal(node: ir.Node) -> str | None:
-    if not about(node).geometry.padding.borders_fit:
-        return "a border is wider than what it repeats"
-    fill = operand(node, 2)
-    return None if fill is None or shape(fill) in ((), (1,)) else "its fill is not one value"
-
-
-@lowers("Pad", refusal=_pad_refusal)
+@lowers("Pad", refusal=pad_refusal)
 def lower_pad(node: ir.Node, launcher: Launcher) -> None:
     x, given, attributes = launcher.view(node), operand(node, 2), about(node).attributes
     out, margins = launcher.output(x.order()), []

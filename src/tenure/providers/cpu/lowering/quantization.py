@@ -6,14 +6,10 @@ from tenure.core.dtypes import FLOAT32, UINT8
 from tenure.core.sizes import ceil_div, maximum, product
 from tenure.providers.cpu.kernels import quantization
 from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
-from tenure.providers.cpu.kernels.formulas import FOR_CODES
-from tenure.providers.cpu.lowering.elementwise import lower_chain
 from tenure.providers.cpu.lowering.launcher import Launcher
-from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
+from tenure.providers.cpu.lowering.table import lowers, unless_float32
 
 _MAX_RANGES = 128  # each task of the second step joins them all
-
-lowers(*FOR_CODES, role=Role.ELEMENTWISE)(lower_chain)
 
 
 @lowers("DynamicQuantizeLinear", refusal=unless_float32)

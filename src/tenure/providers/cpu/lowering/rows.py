@@ -62,18 +62,14 @@ def _normalize_in_passes(
         return stored(Chain(Formula(), [reduced(Chain(Formula(), [mean]), axes, small)]), FLOAT64)
 
     # In float64 no square overflows, and a large mean keeps its digits.
-    deviation = _cast(Chain(Formula(), [x]), FLOAT64)
+    deviation = Chain(Formula(), [x]).then("Cast", to=CODES[FLOAT64])
     if centre:
         deviation = deviation.then("Sub", averaged(deviation))
     spread = averaged(deviation.followed_by(Chain(Formula((Term("Mul", (0, 0)),)), [])))
     variance = Chain(Formula(), [spread]).then("Add", launcher.filled(epsilon, FLOAT64))
     gain = stored(variance.then("Sqrt").then("Reciprocal"), FLOAT64)
-    result = _cast(deviation.then("Mul", gain), FLOAT32).followed_by(launcher.epilogue())
-    launcher.compute(result, launcher.output(x.order()))
-
-
-def _cast(chain: Chain, to: DType) -> Chain:
-    return chain.followed_by(Chain(Formula((Term("Cast", (0,), (("to", CODES[to]),)),)), []))
+    result = deviation.then("Mul", gain).then("Cast", to=CODES[FLOAT32])
+    launcher.compute(result.followed_by(launcher.epilogue()), launcher.output(x.order()))
 
 
 @lowers("Softmax", "LogSoftmax", role=Role.HEAD, refusal=unless_float32)

@@ -20,7 +20,7 @@ def as_words(
         return same
     if constant := centred_at_load(launcher, codes, origin, to, INT32):
         return constant
-    memo, key = launcher.draft.memo, ("words", codes, origin, to, zero_tail)
+    memo, key = launcher.memo, ("words", codes, origin, to, zero_tail)
     if key not in memo:
         whole = launcher.draft.temporary(to, (*leading, ceil_div(depth, each) * each))
         launcher.compute(difference(codes, origin, to, codes.shape), whole.sliced(-1, 0, depth))
@@ -28,8 +28,7 @@ def as_words(
             tail = whole.sliced(-1, depth, whole.shape[-1] - depth)
             launcher.copy(launcher.filled(0, to).broadcast(tail.shape), tail)
         memo[key] = View.dense(whole.buffer, INT32, (*leading, ceil_div(depth, each)))
-    found: View = memo[key]
-    return found
+    return memo[key]
 
 
 def centred_at_load(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from tenure.core.errors import InvalidArgument
 from tenure.graph.facts import about
+from tenure.ops.indexing import out_of_range
 from tenure.providers.cuda.operations.table import operation
 
 
@@ -22,11 +23,7 @@ def _checked(indices: Tensor, data: Tensor, axis: int) -> Tensor:
     indices, length = indices.long(), data.shape[axis]
     lowest, highest = _extremes(indices)
     if lowest < -length or highest >= length:
-        allowed = f"it must lie in [{-length}, {length - 1}]" if length else "no index is allowed"
-        raise InvalidArgument(
-            f"index {highest if highest >= length else lowest} is out of range for axis {axis} of "
-            f"length {length}: {allowed}"
-        )
+        raise out_of_range(highest if highest >= length else lowest, axis, length)
     return indices % length if lowest < 0 else indices
 
 

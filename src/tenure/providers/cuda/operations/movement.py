@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from tenure.graph.facts import about, operand, shape
 from tenure.graph.geometry import Cut, Padding
 from tenure.providers.cuda.gpu import Gpu
 from tenure.providers.cuda.operations.table import operation
+from tenure.providers.refusals import pad_refusal
 
 Lengths = tuple[int, ...]
 
@@ -57,14 +56,7 @@ def arange(*, progression: tuple[int, int], shape: Lengths, dtype: torch.dtype, 
     return (start + step * torch.arange(shape[0], device=gpu.place)).to(dtype)
 
 
-def _pad_refusal(node: ir.Node) -> str | None:
-    if not about(node).geometry.padding.borders_fit:
-        return "a border is wider than what it repeats"
-    fill = operand(node, 2)
-    return None if fill is None or shape(fill) in ((), (1,)) else "its fill is not one value"
-
-
-@operation("Pad", refusal=_pad_refusal, temporaries=1)
+@operation("Pad", refusal=pad_refusal, temporaries=1)
 def pad(
     x: Tensor,
     _pads: Tensor | None = None,

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from tenure.core.sizes import Shape
 from tenure.graph.facts import about, dtype, operands, shape
-from tenure.providers.cuda.dtypes import FLOATS, widened
+from tenure.providers.cuda.dtypes import FLOATS, wide_type, widened
 from tenure.providers.cuda.operations.table import operation
 
 
@@ -81,17 +81,14 @@ def rms_normalization(x: Tensor, gain: Tensor, *, axis: int, epsilon: float) -> 
     return _affine(x, [gain], axis, epsilon, centre=0)
 
 
-def _per_channel(x: Tensor, *parameters: Tensor) -> list[Tensor]:
-    return [parameter.reshape(-1, *[1] * (x.ndim - 2)) for parameter in parameters]
-
-
 def _unless_spatial(node: ir.Node) -> str | None:
     return None if len(shape(node.outputs[0])) > 2 else "it has no spatial axis"
 
 
 @operation("InstanceNormalization", on=FLOATS, refusal=_unless_spatial, temporaries=3)
 def instance_normalization(x: Tensor, gain: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    return _affine(x, _per_channel(x, gain, bias), 2, epsilon, centre=1)
+    per_channel = [parameter.reshape(-1, *[1] * (x.ndim - 2)) for parameter in (gain, bias)]
+    return _affine(x, per_channel, 2, epsilon, centre=1)
 
 
 @operation("GroupNormalization", on=FLOATS, temporaries=3)
@@ -110,5 +107,5 @@ def _unless_inferring(node: ir.Node) -> str | None:
 
 @operation("BatchNormalization", on=FLOATS, refusal=_unless_inferring)
 def batch_normalization(x: Tensor, *parameters: Tensor, epsilon: float) -> Tensor:
-    gain, bias, mean, variance = (p.to(widened(x[:0]).dtype) for p in parameters)
+    gain, bias, mean, variance = (p.to(wide_type(x.dtype)) for p in parameters)
     return functional.batch_norm(x, mean, variance, gain, bias, eps=epsilon)

@@ -109,13 +109,9 @@ def convolution(
         )
 
 
-def _pools_natively(x: Tensor, slides: Slides) -> bool:
-    return _is_even(x, slides) and all(slide.before <= slide.taps // 2 for slide in slides)
-
-
 @operation("MaxPool", on=FLOATS, refusal=_unless_few_axes, temporaries=3)
 def max_pool(x: Tensor, *, slides: Slides) -> Tensor:
-    native = _pools_natively(x, slides)
+    native = _is_even(x, slides) and all(slide.before <= slide.taps // 2 for slide in slides)
     return _of_rank("max_pool", slides)(
         x if native else _padded(x, slides, -math.inf),
         _field(slides, "taps"),
