@@ -98,7 +98,7 @@ def to_array(tensor: Any) -> Array:
 
 
 def asarray(given: Any) -> Array:
-    """`np.asarray`, also for a tensor that can give its elements only through DLPack."""
+    """Convert to an array as `np.asarray` does, also from a tensor that offers only DLPack."""
     if not hasattr(given, "__dlpack__"):
         return np.asarray(given)
     if hasattr(given, "__array__"):
@@ -108,7 +108,7 @@ def asarray(given: Any) -> Array:
 
 
 def to_capsule(tensor: Any, **keywords: Any) -> Any:
-    """`tensor.__dlpack__(**keywords)`, also for an array of floats that NumPy lacks."""
+    """Export a capsule with `tensor.__dlpack__(**keywords)`, also for floats that NumPy lacks."""
     code = isinstance(tensor, np.ndarray) and _NARROW_CODES.get(TYPE_NAMES[tensor.dtype])
     if not code:
         return tensor.__dlpack__(**keywords)

@@ -205,7 +205,7 @@ class Owner:
         return threads
 
     def forget_other_threads(self) -> None:
-        """In a forked child, end the leases and the release of the threads that it lacks."""
+        """In a forked child, drop the leases of vanished threads, and any claim to release."""
         me = threading.get_ident()
         for holder, thread in self.threads_inside().items():
             if thread != me and holder is None:

@@ -261,8 +261,8 @@ def _first_non_finite(values: Sequence["Computed"], known: Mapping[str, Any]) ->
 
     tests: dict[Literal["NaN", "infinity"], np.ufunc] = {"NaN": np.isnan, "infinity": np.isinf}
     for kind, test in tests.items():
-        culprits = (v for v in values if v.origin.operator != "Constant" and holds(v.name, test))
-        if value := next(culprits, None):
+        offenders = (v for v in values if v.origin.operator != "Constant" and holds(v.name, test))
+        if value := next(offenders, None):
             message = f"is the first that yields {kind}, in {value.name!r}"
             if sources := [name for name in value.inputs if holds(name, test)]:
                 message += f". Its input {sources[0]!r} already holds some."

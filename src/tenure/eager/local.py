@@ -116,7 +116,7 @@ class LocalDispatcher(Dispatcher):
                 return [Tensor(array, device, self) for array in arrays]
             except Closed:
                 if self.resources.owner.closed:
-                    raise  # otherwise it was evicted just now
+                    raise  # otherwise the cached plan was evicted just now, so retry
 
     def collective(
         self, group: DeviceGroup, operation: Operation, tensors: Sequence[Any], stop: Cancellation

@@ -114,7 +114,7 @@ class Span(NamedTuple):
     mask: Value | None = None
 
     def keep(self, vector: Value, otherwise: Operand) -> Value:
-        """`vector` in the lanes in use, and `otherwise` beyond them."""
+        """Select `vector` in the active lanes, and `otherwise` in the masked ones."""
         return vector if self.mask is None else select(self.mask, vector, otherwise)
 
 

@@ -163,7 +163,7 @@ class Value:
         return self._convert({"f": "fpext", "i": "sext"}.get(source.kind, "zext"), dtype)
 
     def view(self, dtype: DType) -> Value:
-        """The same bits as another dtype of the same size."""
+        """Reinterpret the value's bits as another dtype of the same size."""
         return self._convert("bitcast", dtype)
 
     def lane(self, index: int) -> Value:

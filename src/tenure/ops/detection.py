@@ -201,7 +201,7 @@ def max_roi_pool(
 
 
 def _blank(x: Array, rois: Array, images: Array, bins: Sequence[int]) -> Array:
-    """Check the inputs of an operator that pools regions, and return its result as zeros."""
+    """Check the inputs of an ROI pooling operator, and return a zero-filled output for it."""
     check_same_dtype(x, rois)
     if x.ndim != 4 or 0 in x.shape[2:]:
         raise ValueError(f"the input must be (N, C, H, W) with pixels, but has shape {x.shape}")

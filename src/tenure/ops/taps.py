@@ -16,7 +16,7 @@ AUTO_PADS = ("NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID")
 
 
 def plain_sizes(slide: Slide) -> tuple[int, int, int]:
-    """A slide's `before`, `after` and `windows` as integers, which they are for a real array."""
+    """An axis's padding (before, after) and window count, as ints: a real array has no symbols."""
     return cast(tuple[int, int, int], (slide.before, slide.after, slide.windows))
 
 

@@ -46,13 +46,13 @@ class Sharding(NamedTuple):
 
 
 class Division(NamedTuple):
-    """A factor of a node, cut into shares."""
+    """One axis of a node's work (a `Factor`), cut into shards."""
 
     factor: Factor
     edges: Shape  # boundaries, from 0 to the length of any one of the factor's axes
 
     def along(self, value: ir.Value, axis: int) -> Shape | None:
-        """The edges scaled to another axis of the factor, if they are whole numbers."""
+        """The shard boundaries scaled to `axis` of `value`, or None unless they are integers."""
         length, total = shape(value)[axis], self.edges[-1]
         if length == total:
             return self.edges
@@ -69,7 +69,7 @@ class Division(NamedTuple):
         return all(self.along(value, axis) for value, axis in self.factor.axes(node))
 
     def attributes(self, node: ir.Node, share: int) -> dict[str, Size]:
-        """The node's attributes that change for a share, with their new values."""
+        """The node's attributes that differ in shard number `share`, with their values there."""
         if (name := self.factor.attribute) is None:
             return {}
         start, stop = self.edges[share : share + 2]

@@ -47,7 +47,7 @@ class GuardFailure(Exception):
         self.scope = scope  # names the body that needs another variant, if any
 
     def joined(self, earlier: Mapping[Symbol, int]) -> dict[Symbol, int]:
-        """Merge in the sizes that earlier plans found. On a conflict, the larger set wins."""
+        """Merge these sizes with earlier plans'. On a conflict, the one with more symbols wins."""
         shorter, longer = sorted((earlier, self.sizes), key=len)
         return {**shorter, **longer}
 

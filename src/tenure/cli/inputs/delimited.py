@@ -22,7 +22,7 @@ Rows: TypeAlias = dict[int, Row]  # by line
 _SAMPLE = 50  # rows that the delimiter is judged by
 _EXCELS_HINT = re.compile(r'"?sep=([^"\r\n])"?(?=[\r\n])')
 _QUOTED_WORDS = re.compile(r'"[^"\n]*" "')  # as R's `write.table` begins a file
-_COMMENT = re.compile(r"#(?![,;|\d]|N/A|[A-Z/0]+[!?])")  # no heading, number or Excel error
+_COMMENT = re.compile(r"#(?![,;|\d]|N/A|[A-Z/0]+[!?])")  # but not a heading, number or Excel error
 _INDEX = ("", "Unnamed: 0")  # what pandas and R call a column of row numbers
 
 

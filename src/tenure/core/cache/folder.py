@@ -103,7 +103,7 @@ def configured() -> Folder | None:
 
             place = platformdirs.user_cache_dir("tenure", appauthor=False)
         path = Path(place).expanduser().absolute()
-    except RuntimeError:  # the user has no home
+    except RuntimeError:  # the user has no home directory
         return None
     megabytes = environment.get("TENURE_CACHE_MAX_MB") or str(DEFAULT_LIMIT_MB)
     if not megabytes.isdecimal():

@@ -65,5 +65,5 @@ def entries(folder: str | Path) -> Iterator[os.DirEntry[str]]:
 
 
 def resolve_links(path: Path) -> Path:
-    """`Path.resolve`, except that a loop of links raises nothing."""
+    """Resolve symbolic links as `Path.resolve` does, but raise nothing for a loop of links."""
     return Path(os.path.realpath(path))

@@ -14,7 +14,7 @@ class Resolver:
         self._steps: dict[int, dict[InstanceId, CollectiveRequest]] = {}
 
     def admit(self, cancellation: Cancellation, request: CollectiveRequest) -> None:
-        """Raise if the member has been stopped, or disagrees with the first."""
+        """Raise if cancelled, or if `request` disagrees with this collective's first request."""
         cancellation.check()
         firsts = self._steps.setdefault(request.instance_id.step_id, {})
         request.check_against(firsts.setdefault(request.instance_id, request))

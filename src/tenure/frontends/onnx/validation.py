@@ -50,7 +50,7 @@ def bodies_in(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
 
 
 def nodes_within(nodes: Sequence[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """These nodes, and the nodes of all their bodies."""
+    """The given nodes, and the nodes of all their bodies."""
     yield from nodes
     for body in bodies_in(nodes):
         yield from body.node

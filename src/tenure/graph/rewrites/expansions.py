@@ -189,7 +189,7 @@ def gather_one_as_slice(node: ir.Node, patch: Patch) -> Outcome:
 
 @rewrite("ReduceLogSum", "ReduceLogSumExp", purpose=EXPAND)
 def expand_logarithm_of_sum(node: ir.Node, patch: Patch) -> Outcome:
-    """Decompose into a sum and a logarithm. Rounds differently."""
+    """Decompose ReduceLogSum or ReduceLogSumExp into a sum and a logarithm. Rounds differently."""
     x, axes = operands(node)[0], about(node).geometry.axes
     if dtype(x) != FLOAT32 or not axes:
         return None

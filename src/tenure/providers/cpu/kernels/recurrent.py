@@ -72,7 +72,7 @@ def recurrence(
     *,
     layer: Layer,
 ) -> None:
-    """Run a recurrent layer over one round: `block` time steps by `block` rows.
+    """Run a recurrent layer for up to `block[0]` time steps, on `block[1]` rows of the batch.
 
     `out` is (directions, time, batch, hidden) and `projected` is (directions, time, batch, gates,
     hidden). Initial and final states are (directions, batch, hidden). The others are `panels`

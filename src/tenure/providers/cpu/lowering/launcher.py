@@ -79,7 +79,7 @@ class Launcher:
         return view
 
     def chain(self, nodes: Sequence[ir.Node], result: ir.Value, *given: ir.Value) -> Chain:
-        """Chain the elementwise `nodes` up to `result`. `given` is the kernel's own value."""
+        """Fuse elementwise `nodes` into a formula for `result`. The kernel computes `given`."""
         inner = [node.outputs[0] for node in nodes]
         read = [value for node in nodes for value in node.inputs] or [result]
         outer = [v for v in dict.fromkeys(read) if v is not None and v not in (*given, *inner)]

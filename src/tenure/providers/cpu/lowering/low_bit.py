@@ -20,7 +20,7 @@ from tenure.providers.cpu.lowering.table import Role, lowers
 
 _MAX_VECTORS = 3  # a tile also holds packed and unpacked weights in registers
 _ALLOWS_INT8 = 4  # an `accuracy_level`
-_TASK_PRODUCTS = 1 << 21  # some ten microseconds
+_TASK_PRODUCTS = 1 << 21  # multiply-adds per task: about ten microseconds
 _COST_OF_READING = 8  # reading the weights costs as much as this many rows of arithmetic
 
 

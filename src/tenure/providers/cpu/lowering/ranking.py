@@ -14,7 +14,7 @@ from tenure.providers.cpu.lowering.launcher import Launcher, last
 from tenure.providers.cpu.lowering.table import lowers
 
 _MAX_HEAP = 4096  # beyond it, a sort is quicker
-_ROUND_SCORES, _ROUND_PAIRS = 1 << 15, 1 << 22  # a few milliseconds at worst
+_ROUND_SCORES, _ROUND_PAIRS = 1 << 15, 1 << 22  # work between pauses: a few milliseconds at worst
 
 
 def _top_k_refusal(node: ir.Node) -> str | None:

@@ -28,9 +28,9 @@ from tenure.providers.cpu.lowering.products import (
 )
 from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
 
-_FEW_CHANNELS = 16  # below this, a tap is too short a run for the tile
+_FEW_CHANNELS = 16  # below this, one tap's channels are too few for the matmul tile's inner loop
 _CACHED_BYTES = 2 << 20  # an image up to this size is likely to be in cache
-_TABLE_WORTH = 64  # multiply-adds per entry of the table that pay for filling it
+_TABLE_WORTH = 64  # multiply-adds per entry of the table of pixel pointers that pay for filling it
 _MAX_PADDING = 2**61  # so that the distance between any two positions fits 64 bits
 
 

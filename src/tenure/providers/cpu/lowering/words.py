@@ -57,7 +57,7 @@ def cast(position: int, to: DType) -> Term:
 
 
 def _regrouped(codes: View, each: int) -> View | None:
-    """The same memory as words, if the rows are dense and are whole words."""
+    """View `codes` as int32 words, or return None unless its rows are dense and whole words."""
     counts = codes.offset, codes.shape[-1], *codes.strides[:-1]
     quotients = [q for count in counts if (q := exact_quotient(count, each)) is not None]
     if codes.strides[-1] != 1 or len(quotients) < len(counts):
