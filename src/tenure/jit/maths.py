@@ -83,7 +83,7 @@ def expm1(x: Value) -> Value:
 
 
 def decay(x: Value) -> Value:
-    """A quicker `exp` for x <= 0, to 2 ULP. Subnormal results become zero."""
+    """A quicker `exp` for x <= 0, to 2 ULP. Results below the smallest normal become zero."""
     mantissa, exponent = _split_exp(maximum(x, _LOG_OF_SMALLEST_NORMAL))
     return select(x < _LOG_OF_SMALLEST_NORMAL, 0.0, mantissa * _power_of_two(exponent))
 
