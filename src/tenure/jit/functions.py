@@ -58,10 +58,19 @@ class Task:
 
         All the step's tasks run again until the range is covered. A run can pause between rounds.
         """
-        start = self._arguments[ROUND] * most
-        with when(start + most < total):
-            Atomic(self._arguments + AGAIN).write(1)
+        start = self.round * most
+        self.repeat_if(start + most < total)
         return start, minimum(start + most, total)
+
+    @property
+    def round(self) -> Value:
+        """How many times the step's tasks have run before, in this run."""
+        return self._arguments[ROUND]
+
+    def repeat_if(self, condition: Value) -> None:
+        """Ask for one more round of all the step's tasks."""
+        with when(condition):
+            Atomic(self._arguments + AGAIN).write(1)
 
     def fail_if(self, condition: Value, fault_value: Index = 0) -> None:
         """Make the step fail. The task goes on, so it must still keep to its own memory."""

@@ -54,11 +54,11 @@ def non_max_suppression(
 
 @reference("Suppress", domain=OWN_DOMAIN, dtypes=lambda *_: [INT64])
 def suppress(
-    boxes: Array, scores: Array, most: Array, *thresholds: Array | None, center_point_box: int
+    boxes: Array, scores: Array, width: Array, *limits: Array | None, center_point_box: int
 ) -> Array:
-    """NonMaxSuppression's choices as (batch, classes, most), with -1 after each class's last."""
-    rows = non_max_suppression(boxes, scores, most, *thresholds, center_point_box=center_point_box)
-    table = np.full((*scores.shape[:2], np.clip(most.item(), 0, scores.shape[2])), -1)
+    """NonMaxSuppression's choices as (batch, classes, width), with -1 after each class's last."""
+    rows = non_max_suppression(boxes, scores, *limits, center_point_box=center_point_box)
+    table = np.full((*scores.shape[:2], np.clip(width.item(), 0, scores.shape[2])), -1)
     groups = rows[:, 0] * scores.shape[1] + rows[:, 1]
     table[rows[:, 0], rows[:, 1], np.arange(len(rows)) - groups.searchsorted(groups)] = rows[:, 2]
     return table

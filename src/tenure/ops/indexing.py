@@ -70,7 +70,9 @@ def scatter_nd(data: Array, indices: Array, updates: Array, *, reduction: str = 
 def non_zero(x: Array) -> Array:
     flags = widen(x).astype(bool, copy=False)
     afford((x.ndim, int(np.count_nonzero(flags))), INT64)
-    return np.argwhere(flags).T.astype(INT64, copy=False)
+    if not x.ndim:
+        return np.zeros((0, int(flags)), INT64)
+    return np.array(np.unravel_index(np.flatnonzero(flags), x.shape), INT64)  # quickest when flat
 
 
 def out_of_range(index: int, axis: int, length: int) -> InvalidArgument:

@@ -50,21 +50,31 @@ def detections(rng, batch, classes, count):
     most=st.sampled_from([-1, 0, 1, 20, 2**63 - 1]),
     centred=st.integers(0, 1),
     least=st.sampled_from(["", ", least"]),
+    fed=st.booleans(),
     unit=st.sampled_from(UNITS),
 )
-def test_non_max_suppression(seed, most, centred, least, unit):
+@example(seed=0, most=2**63 - 1, centred=0, least=", least", fed=True, unit=None)
+def test_non_max_suppression(seed, most, centred, least, fed, unit):
     rng = np.random.default_rng(seed)
     call = f"NonMaxSuppression<center_point_box = {centred}>(boxes, scores, most, iou{least})"
     proto = model(f"{BOXES} {{ y = {call} }}", most=[most])
     runs = [detections(rng, *sizes) for sizes in ((2, 3, 70), (1, 1, 1), (1, 2, 0), (0, 1, 3))]
+    if fed:
+        proto = model(f"{BOXES.replace('(', '(int64[1] most, ', 1)} {{ y = {call} }}")
+        runs = [feeds | {"most": np.int64([limit])} for limit in (most, 3) for feeds in runs]
     assert "suppress" in check(proto, *runs, unit=unit, native=False)
     with tenure.InferenceSession(proto, providers=[REFERENCE]) as session:
         assert_close(session.run(None, runs[0]), evaluate(proto, runs[0]))
 
 
+def test_suppression_without_thresholds():
+    proto = model(f"{BOXES} {{ y = NonMaxSuppression(boxes, scores, most) }}", most=[9])
+    assert "suppress" in check(proto, detections(np.random.default_rng(0), 2, 2, 30), native=False)
+
+
 def test_suppression_over_several_rounds():
     proto = model(f"{BOXES} {{ y = NonMaxSuppression(boxes, scores, most, iou) }}", most=[3000])
-    feeds = detections(np.random.default_rng(0), 1, 1, 3000) | {"iou": np.array(0.5, np.float32)}
+    feeds = detections(np.random.default_rng(0), 1, 1, 3000) | {"iou": np.array(1, np.float32)}
     check(proto, feeds, native=False)
 
 

@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, INT64
 from tenure.graph.definitions.table import Results, defines
-from tenure.graph.facts import about, facts, operand, read_sizes
+from tenure.graph.facts import about, facts, operand, read_sizes, shape
 from tenure.graph.patch import Patch
 
 _SCALAR = (), (1,)
@@ -12,10 +12,10 @@ _SCALAR = (), (1,)
 
 @defines("NonMaxSuppression")
 def suppress_then_list(node: ir.Node, patch: Patch) -> Results:
-    """Decompose exactly, unless the node is malformed or its limit is known only at run time."""
+    """Decompose exactly, unless the node is malformed or its scores are not float32."""
     boxes, scores, most, overlap, least = (operand(node, position) for position in range(5))
     attributes = about(node).attributes
-    if not (boxes and scores and most and overlap) or about(node).opset < 10:
+    if not (boxes and scores and most) or about(node).opset < 10:
         return None
     if attributes not in ({"center_point_box": 0}, {"center_point_box": 1}):
         return None
@@ -25,9 +25,13 @@ def suppress_then_list(node: ir.Node, patch: Patch) -> Results:
         return None
     if any(facts(x).shape not in _SCALAR for x in (most, overlap, least) if x):
         return None
-    if facts(most).dtype != INT64 or read_sizes(most) is None:
+    if facts(most).dtype != INT64:
         return None
-    table = patch.op("tenure::Suppress", boxes, scores, most, overlap, least, **attributes)
+    overlap = overlap or patch.constant(0, FLOAT32)
+    limit = read_sizes(most) or (shape(scores)[2],)  # a fed limit may let every box through
+    table = patch.op(
+        "tenure::Suppress", boxes, scores, patch.sizes(limit), most, overlap, least, **attributes
+    )
     filled = patch.op("GreaterOrEqual", table, patch.constant(0, INT64))
     places = patch.op("Transpose", patch.op("NonZero", filled))
     classes = patch.slice(places, 1, 0, 2)

@@ -93,7 +93,7 @@ def suppress(node: ir.Node, sizes: Assumptions) -> Shape:
     batch, classes, count = input_shape(node, 1)
     require_shape(sizes, "boxes", input_shape(node), (batch, count, 4))
     sizes.require_at_least(_MAX_RANKED, count, "it has over 2**31 boxes")
-    return batch, classes, clamp(single(argument(node, "most", 2)), 0, count)
+    return batch, classes, clamp(single(argument(node, "width", 2)), 0, count)
 
 
 @rule("OneHot")

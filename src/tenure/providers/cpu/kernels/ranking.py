@@ -32,6 +32,7 @@ from tenure.providers.cpu.kernels.formulas import larger, smaller
 
 MAX_SCORES = 2**31 - 1
 _NO_KEY = -(2**63)  # lower than every key
+_PAIRS_PER_POP = 128  # taking a box off the heap costs about as much as comparing this many
 
 
 @kernel
@@ -72,12 +73,13 @@ def suppress(
     out: Tensor,
     boxes: Tensor,
     scores: Tensor,
+    quota: Tensor,
     overlap: Tensor,
     least: Tensor | None,
     heaps: Tensor,
     counts: Tensor,
     kept_boxes: Tensor,
-    most_steps: Index,
+    most_pairs: Index,
     *,
     centred: bool,
 ) -> None:
@@ -85,25 +87,24 @@ def suppress(
     image, _ = place = unravel(task.index, out.shape[:-1])
     line, chosen = scores[place], out[place].start
     heap, kept = heaps[place].start, kept_boxes[place]
-    state, limit, most = counts[place].start, overlap.item(), out.shape[-1]
+    state, limit = counts[place].start, overlap.item()
+    most = minimum(quota.item(), out.shape[-1])
     task.fail_if(~((limit >= 0.0) & (limit <= 1.0)))
-    first, end = task.stretch(line.shape[0], most_steps)
-    with when(first == 0):
+    with when(task.round == 0):
         state[0], state[1] = _gather_candidates(heap, line, least), 0
-        for slot in loop(most):
-            chosen[slot] = -1
-    waiting, found = Variable(state[0]), Variable(state[1])
-    last = maximum(waiting.value - (end - first), 0)
+        for span in spans(out.shape[-1]):
+            chosen.store(span, -1)
+    waiting, found, pairs = Variable(state[0]), Variable(state[1]), Variable(0)
     with repeat() as leave_if:
-        leave_if((waiting.value == last) | (found.value == most))
+        leave_if((waiting.value == 0) | (found.value >= most))
+        task.repeat_if(pairs.value >= most_pairs)
+        leave_if(pairs.value >= most_pairs)
+        pairs.value += found.value + _PAIRS_PER_POP
         position = _position(~heap[0])
         waiting.value -= 1
         _sift_down(heap, waiting.value, 0, heap[waiting.value])
-        box, suppressed = _corners(boxes[image, position], centred), Variable(False)
-        for span in spans(found.value):
-            ratio = _intersection_over_union([kept[side].load(span) for side in range(4)], box)
-            suppressed.value |= any_lane(span.keep(ratio > limit, False))
-        with when(~suppressed.value):
+        box = _corners(boxes[image, position], centred)
+        with when(~_overlaps_any(box, kept, found.value, limit)):
             chosen[found.value] = position
             for side, coordinate in enumerate(box):
                 kept[side].start[found.value] = coordinate
@@ -111,14 +112,27 @@ def suppress(
     state[0], state[1] = waiting.value, found.value
 
 
+def _overlaps_any(box: list[Value], kept: Tensor, count: Value, limit: Value) -> Value:
+    """Whether the box's IoU with any of the first `count` kept boxes is above `limit`."""
+    overlaps = Variable(False)
+    with repeat() as leave_if:
+        for span in spans(count):
+            ratio = _intersection_over_union([kept[side].load(span) for side in range(4)], box)
+            overlaps.value = any_lane(span.keep(ratio > limit, False))
+            leave_if(overlaps.value)
+        leave_if(as_value(True))
+    return overlaps.value
+
+
 def _gather_candidates(heap: Pointer, scores: Tensor, least: Tensor | None) -> Value:
     """Make a heap of the scores above `least`, and return its size. NaN comes last."""
-    size = Variable(0)
-    for position in loop(scores.shape[0]):
-        score = scores[position].item()
-        with when(least is None or score > least.item()):
-            heap[size.value] = ~_key(_rank(-score, largest=False), position)
-            size.value += 1
+    size, bar = Variable(0), None if least is None else least.item()
+    for span in spans(scores.shape[0]):
+        with when(bar is None or any_lane(span.keep(scores.load(span) > bar, False))):
+            for position in loop(span.start, minimum(span.start + lanes(), scores.shape[0])):
+                score = scores[position].item()
+                heap[size.value] = ~_key(_rank(-score, largest=False), position)
+                size.value += 1 if bar is None else (score > bar).astype(INT64)
     parents = size.value >> 1
     for number in loop(parents):
         _sift_down(heap, size.value, parents - 1 - number, heap[parents - 1 - number])

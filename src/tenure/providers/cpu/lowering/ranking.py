@@ -4,7 +4,7 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, INT64
 from tenure.core.errors import Fail
-from tenure.core.sizes import ceil_div, clamp, estimate, maximum, minimum, product
+from tenure.core.sizes import ceil_div, estimate, maximum, minimum, product
 from tenure.graph.facts import about, dtype, operand, operands, shape
 from tenure.plan.steps import Fault
 from tenure.plan.views import coalesce
@@ -40,19 +40,20 @@ def lower_top_k(node: ir.Node, launcher: Launcher) -> None:
 
 @lowers("tenure::Suppress")
 def lower_suppress(node: ir.Node, launcher: Launcher) -> None:
-    boxes, scores, overlap = (launcher.view(node, position) for position in (0, 1, 3))
-    least, out, temporary = operand(node, 4), launcher.output(), launcher.draft.temporary
-    *classes, most = out.shape
+    boxes, scores, most, overlap = (launcher.view(node, position) for position in (0, 1, 3, 4))
+    least, out, temporary = operand(node, 5), launcher.output(), launcher.draft.temporary
+    *classes, width = out.shape
     launch = ranking.suppress(
         out,
         boxes,
         scores,
+        most.permuted(()),
         overlap.permuted(()),
         least and launcher.draft.view(least).permuted(()),
         temporary(INT64, scores.shape),
         temporary(INT64, (*classes, 2)),
-        temporary(FLOAT32, (*classes, 4, most)),
-        _ROUND_PAIRS // clamp(most, _ROUND_PAIRS // _ROUND_SCORES, _ROUND_PAIRS),
+        temporary(FLOAT32, (*classes, 4, width)),
+        _ROUND_PAIRS,
         centred=bool(about(node).attributes["center_point_box"]),
     )
     message = f"{about(node).origins[-1]}: iou_threshold must lie in [0, 1]"
