@@ -108,6 +108,7 @@ MODELS = [
         **dict.fromkeys(("rho", "prob_a", "prob_b"), (1.0, 1.0, 1.0)),
     )[0],
     model("(float[N, C, H, W] x, float[N, P, Q, 2] at) => (y) { y = GridSample(x, at) }"),
+    model("(float[N, C, H, W] x, float[R, 4] at, int64[R] i) => (y) { y = RoiAlign(x, at, i) }"),
     QUANTISED,
     model(
         """(float[B, S, D] x) => (y) {
