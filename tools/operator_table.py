@@ -49,7 +49,8 @@ def route(domain, name):
         return "transfer"
     if kind in RULES:
         return "kernel"
-    if kind == "com.microsoft::GatherBlockQuantized":  # its definition only checks the node
+    # The definitions of these only check the node, or remove it in a special case.
+    if kind in ("com.microsoft::GatherBlockQuantized", "ConcatFromSequence"):
         return "NumPy"
     expands = any(rewrite.purpose is Purpose.EXPAND for rewrite in REWRITES.get(kind, ()))
     has_reference = find(domain, name, sys.maxsize) is not None

@@ -24,6 +24,7 @@ class Patch:
         self._infer = infer
         self._root = root
         self.assume = graph.sizes
+        self.optimise = graph.shared.optimise
         self.nodes: list[ir.Node] = []
         self.others: list[tuple[ir.Value, ir.Value]] = []
 

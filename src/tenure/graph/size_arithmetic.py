@@ -72,6 +72,8 @@ def _fits(size: Size, type_: DType, sizes: Assumptions) -> bool:
 
 def _arithmetic(node: ir.Node, sizes: Assumptions) -> Callable[..., Size] | None:
     def less(a: Size, b: Size) -> int:
+        if a == 0 and sizes.at_least(b, 1):  # or the first plan would be for an empty input
+            return 1
         if sizes.at_least(a, b):
             return 0
         return 1 if sizes.at_least(b, a + 1) else _undecided()

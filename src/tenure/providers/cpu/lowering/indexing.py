@@ -64,7 +64,7 @@ def _gather(
     out, table, *aligned = launcher.in_rows([out, table, *indices.values()])
     block, tasks = cut(out.shape)
     launch = indexing.gather(as_bits(out), as_bits(table), _lookups(x, indices, aligned), block)
-    launcher.launch(launch, tasks, _out_of_range(node, [x.shape[axis] for axis in indices]))
+    launcher.launch(launch, tasks, out_of_range(node, [x.shape[axis] for axis in indices]))
 
 
 @lowers("tenure::Interpolate")
@@ -131,7 +131,7 @@ def _scatter(
     block, steps, tasks = _cut_series(updates.shape)
     lookups = _lookups(out, indices, aligned)
     launch = indexing.scatter(table, updates, lookups, block, steps, combine=combine)
-    launcher.launch(launch, tasks, _out_of_range(node, [out.shape[axis] for axis in indices]))
+    launcher.launch(launch, tasks, out_of_range(node, [out.shape[axis] for axis in indices]))
 
 
 @lowers("CumSum", "CumProd", refusal=_arithmetic_refusal)
@@ -184,8 +184,9 @@ def _cut_series(shape: Shape) -> tuple[Shape, Size, Size]:
     return block, _ROUND_ELEMENTS // clamp(product(shape[1:]), 1, elements), tasks
 
 
-def _out_of_range(node: ir.Node, lengths: Sequence[Size]) -> Fault:
-    name, n = operands(node)[1].name, lengths[0]
+def out_of_range(node: ir.Node, lengths: Sequence[Size], position: int = 1) -> Fault:
+    """The fault for a bad index in the input at `position`, into axes of these lengths."""
+    name, n = operands(node)[position].name, lengths[0]
     allowed: Message = ("axes of lengths ", tuple(lengths))
     if len(lengths) == 1:
         allowed = "an axis of length ", n, "; it must lie in [", -n, ", ", n - 1, "]"

@@ -1,0 +1,38 @@
+"""Reductions over segments of rows, which replace loops such as those of embedding bags."""
+
+import numpy as np
+
+from tenure.core.budget import afford
+from tenure.core.cancellation import checkpoint
+from tenure.core.dtypes import Array
+from tenure.ops.indexing import gather
+from tenure.ops.registry import OWN_DOMAIN, find, reference
+
+SEGMENT_REDUCTIONS = "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"
+
+
+@reference("SegmentReduce", domain=OWN_DOMAIN, choices={"reduction": SEGMENT_REDUCTIONS})
+def segment_reduce(
+    table: Array,
+    starts: Array,
+    ends: Array,
+    indices: Array | None = None,
+    weights: Array | None = None,
+    *,
+    reduction: str,
+) -> Array:
+    """Reduce `table[indices[start:end]] * weights[start:end, None]` to a row, for each segment.
+
+    Bounds are clamped as in Slice. Indices that lie in no segment are not checked.
+    """
+    reduce = find("", reduction, 1)
+    assert reduce is not None
+    afford(shape := (len(starts), table.shape[1]), table.dtype)
+    result = np.empty(shape, table.dtype)
+    for number, segment in enumerate(map(slice, starts.tolist(), ends.tolist())):
+        checkpoint()
+        rows = table[segment] if indices is None else gather(table, indices[segment])
+        if weights is not None:
+            rows = rows * weights[segment, None]
+        (result[number],) = reduce([rows], {"axes": (0,), "keepdims": 0}, 1)
+    return result

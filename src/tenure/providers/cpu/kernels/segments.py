@@ -1,0 +1,77 @@
+"""The reduction of segments of rows, which are gathered and weighted on the way."""
+
+from tenure.core.dtypes import INT64
+from tenure.jit.language import (
+    Index,
+    Span,
+    Task,
+    Tensor,
+    Value,
+    Variable,
+    as_value,
+    kernel,
+    lanes,
+    loop,
+    maximum,
+    minimum,
+    on_stack,
+    select,
+    spans,
+    when,
+)
+from tenure.providers.cpu.kernels.blocks import Block, rows_of_block
+from tenure.providers.cpu.kernels.reductions import MAX_COLUMNS, Reducer
+
+_MAX_RUN = 256  # rows that are added in sequence, which bounds rounding
+_MAX_ROUND = 16 * _MAX_RUN  # rows of a segment before the step can pause
+
+
+@kernel
+def reduce_segments(
+    task: Task,
+    out: Tensor,
+    table: Tensor,
+    starts: Tensor,
+    ends: Tensor,
+    indices: Tensor | None,
+    weights: Tensor | None,
+    block: Block,
+    *,
+    reducer: Reducer,
+) -> None:
+    """Reduce each segment to a row of `out`, in runs of rows. An index out of range is a fault."""
+    height, length = table.shape[0], (table if indices is None else indices).shape[0]
+    totals = on_stack(out.dtype, MAX_COLUMNS)
+    for segment, start, stop in rows_of_block(task.index, out.shape, block):
+        begin, end = (_clamped(bounds[segment].item(), length) for bounds in (starts, ends))
+        count = maximum(end - begin, 0)
+        # An empty segment has one run too, which writes its result.
+        for run in loop(*task.stretch(maximum(count, 1), _MAX_ROUND), _MAX_RUN):
+            for column in loop(0, stop - start, lanes()):
+                totals.store(Span(column), reducer.start(out.dtype))
+            for position in loop(begin + run, minimum(begin + run + _MAX_RUN, end)):
+                given = position if indices is None else indices[position].item().astype(INT64)
+                row = _from_front(given, height)
+                valid = (row >= 0) & (row < height)
+                task.fail_if(~valid, given)
+                weight = None if weights is None else weights[position].item()
+                with when(valid):
+                    for span in spans(start, stop):
+                        vector, place = table[row].load(span), Span(span.start - start)
+                        term = vector if weight is None else vector * weight
+                        totals.store(place, reducer.add(totals.load(place), term, place))
+            for span in spans(start, stop):
+                total = Variable(totals.load(Span(span.start - start)))
+                with when(run > 0):
+                    total.value = reducer.combine(out[segment].load(span), total.value)
+                with when(run + _MAX_RUN >= count):
+                    total.value = reducer.finished(total.value, count)
+                out[segment].store(span, total.value)
+
+
+def _from_front(index: Index, length: Index) -> Value:
+    return select(as_value(index) < 0, index + length, index)
+
+
+def _clamped(bound: Value, length: Index) -> Index:
+    return minimum(maximum(_from_front(bound, length), 0), length)
