@@ -6,13 +6,13 @@ from itertools import product
 import onnx_ir as ir
 
 from tenure.core.sizes import Shape, Size, minimum
+from tenure.graph.axes import Factor, factors
 from tenure.graph.facts import about, facts, is_typed, kind, shape
 from tenure.graph.model import Graph
 from tenure.graph.traits import ELEMENTWISE
 from tenure.plan.recipes import Derived, Recipe
 from tenure.plan.steps import Origin
 from tenure.planner.annotations import Configuration, Spec, invalid
-from tenure.planner.axes import Factor, factors
 from tenure.planner.distribution import Assignment, undivided
 from tenure.planner.shards import Division, ShardDevices, Sharding
 from tenure.planner.slices import input_axes

@@ -18,11 +18,11 @@ from tenure.core.sizes import (
     substitute,
     symbols,
 )
+from tenure.graph.axes import factors
 from tenure.graph.facts import about, facts, is_typed, kind, operands, shape
 from tenure.graph.model import Graph, variants_of
 from tenure.graph.traits import RESHAPES, TAKE_SHAPES
 from tenure.plan.splits import BatchAxes
-from tenure.planner.axes import factors
 
 _MAX_ROWS = 1 << 28  # exporters write larger numbers to mean that there is no limit
 

@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from tenure import ops
 from tenure.core.sizes import Shape, Size
+from tenure.graph.axes import Factor
 from tenure.graph.facts import NodeFacts, about, facts, kind, new_value, shape
 from tenure.graph.geometry import Cut
 from tenure.graph.model import Graph, variants_of
 from tenure.graph.schemas import NEWEST_OPSET
 from tenure.graph.traits import RESHAPES
-from tenure.planner.axes import Factor
 from tenure.planner.slices import sliced
 
 ALL_REDUCE = "tenure::AllReduce"  # has an input and an output on each of its members

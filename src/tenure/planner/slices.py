@@ -7,10 +7,10 @@ import numpy as np
 
 from tenure import ops
 from tenure.core.dtypes import INT64
+from tenure.graph.axes import leading_pairs
 from tenure.graph.schemas import NEWEST_OPSET
 from tenure.graph.traits import BROADCASTING, RESHAPES
 from tenure.plan.recipes import Derived, Recipe, Weight, WeightPart, literal
-from tenure.planner.axes import leading_pairs
 
 _MAX_DEPTH = 8  # operators that a slice is pushed through
 

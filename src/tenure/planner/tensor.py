@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from tenure.core.sizes import Size, bounds
+from tenure.graph.axes import Factor, factors
 from tenure.graph.facts import facts, kind, operands, shape
 from tenure.graph.model import Graph
 from tenure.graph.traits import CONVOLUTIONS, PRODUCTS
-from tenure.planner.axes import Factor, factors
 from tenure.planner.costs import weights_of
 from tenure.planner.distribution import Assignment, undivided
 from tenure.planner.shards import Division

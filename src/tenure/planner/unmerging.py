@@ -9,9 +9,9 @@ from itertools import accumulate, pairwise
 
 import onnx_ir as ir
 
+from tenure.graph.axes import factors
 from tenure.graph.facts import about, facts, is_typed, kind, operands, shape
 from tenure.graph.model import Graph
-from tenure.planner.axes import factors
 from tenure.planner.shards import Division, NodeFactory, Span
 
 _MAX_DEPTH = 8  # nodes between a slice and the weights

@@ -1,7 +1,7 @@
 """The axes along which each operator's work divides into independent parts.
 
-This one table says which batches may be cut, and how shardings travel through a graph. An operator
-that it does not list needs the whole of its inputs.
+This one table says which batches may be cut, how shardings travel through a graph, and how far up a
+slice may move. An operator that it does not list needs the whole of its inputs.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
