@@ -13,6 +13,7 @@ from tenure.graph.inference import Inference
 from tenure.graph.model import Graph
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites import REWRITES, Declined, Purpose
+from tenure.graph.slice_pushdown import push_slices
 
 _log = logging.getLogger("tenure.rewrites")
 _MAX_ORIGINS = 64  # per node, so that long chains of rewrites do not grow ever longer lists
@@ -43,6 +44,8 @@ def simplify(
             pending.extendleft(reversed(_rewrite(node, graph, infer, purposes)))
     graph.sweep()
     graph.refresh_all()
+    if Purpose.OPTIMISE in purposes:
+        push_slices(graph, infer)
 
 
 def _rewrite(

@@ -31,3 +31,5 @@ TAKE_SHAPES = frozenset({"Reshape", "Expand", "Slice", "tenure::CheckShape"})
 # These cannot fail on inputs that a shape rule has accepted, so folding may defer them.
 INFALLIBLE = (VIEWS - {"Expand"}) | {"Cast", "Concat", "Identity"}
 INFALLIBLE_IN_FLOATS = frozenset({"Add", "Div", "Mul", "Neg", "Sqrt", "Sub"})
+# These can fail on some integer elements, such as a divisor of zero.
+FALLIBLE_IN_INTEGERS = frozenset({"Div", "Mod", "Pow"})
