@@ -15,6 +15,8 @@ def test_ports_and_steps_are_listed(cli, save):
         "0 CPUExecutionProvider elementwise flip",
         "Falls back to NumPy",
         "none",
+        "Loops that run in Python",
+        "none",
         "Rewrites that declined",
         "none",
     ]
@@ -34,3 +36,19 @@ def test_a_fallback_comes_with_its_reason(cli, save):
         (step,) = session.plan
     assert step.reason
     assert f"Falls back to NumPy\n  1 x Equal  {step.reason}\n" in cli("inspect", model).out
+
+
+def test_a_loop_that_runs_in_python_is_named(cli, save):
+    model = save("""(int64 turns, string[1] x) => (string[1] y) {
+        [repeat] y = Loop(turns, , x) <body = turn(int64 i, bool go, string[1] a)
+            => (bool on, string[1] b) { on = Identity(go)  b = StringConcat(a, x) }>
+    }""")
+    assert "Loops that run in Python\n  Loop  repeat\n" in cli("inspect", model).out
+
+
+def test_attention_that_is_not_fused_comes_with_its_reason(cli, save):
+    model = save("""(float[4, 4] x) => (float[4, 4] y) {
+        s = MatMul(x, x)  [cap] t = Tanh(s)  p = Softmax(t)  [mix] y = MatMul(p, x)
+    }""")
+    reason = "skipped node 'mix' (MatMul): the scores pass through node 'cap' (Tanh)"
+    assert reason in cli("inspect", model).out

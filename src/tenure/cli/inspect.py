@@ -26,6 +26,7 @@ def inspect(
             "Outputs": [_port(port, port.shape) for port in session.get_outputs()],
             **_plans(session),
             "Falls back to NumPy": _fallbacks(session),
+            "Loops that run in Python": _python_loops(session),
             "Rewrites that declined": [(note,) for note in session.plan.notes],
         }
     for title, rows in sections.items():
@@ -51,3 +52,9 @@ def _plans(session: InferenceSession) -> dict[str, list[Sequence[str]]]:
 def _fallbacks(session: InferenceSession) -> list[Sequence[str]]:
     causes = Counter((step.action, step.reason) for step in session.plan if step.kind == "host")
     return [(f"{count} x {action}", reason) for (action, reason), count in causes.most_common()]
+
+
+def _python_loops(session: InferenceSession) -> list[Sequence[str]]:
+    """List the loops that return to Python for each turn, even if their bodies are kernels."""
+    loops = (step for step in session.plan if step.kind == "nested" and step.action != "If")
+    return [(step.action, ", ".join(step.nodes)) for step in loops]

@@ -258,9 +258,9 @@ def _integer_matmul(node: ir.Node) -> Iterator[Factor]:
 
 @_rule("tenure::Attention")
 def _attention(node: ir.Node) -> Iterator[Factor]:
-    rank = _rank(node)
-    yield from (Factor(_broadcast(node, range(5), axis - rank), [axis]) for axis in range(rank - 2))
-    yield Factor(_broadcast(node, [0, 3, 4], -2), [rank - 2])
+    rank, inputs = _rank(node), range(len(node.inputs))
+    yield from (Factor(_broadcast(node, inputs, axis - rank), [axis]) for axis in range(rank - 2))
+    yield Factor(_broadcast(node, [0, *inputs[3:]], -2), [rank - 2])
 
 
 @_rule("tenure::ExtendCache")

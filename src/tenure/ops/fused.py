@@ -1,5 +1,9 @@
 """Tenure's own operators, which stand for fused subgraphs and for the packing of weights."""
 
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from typing import TypeVar
+
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
@@ -8,28 +12,35 @@ from tenure.ops.linear_algebra import product
 from tenure.ops.precision import narrow, widen
 from tenure.ops.registry import OWN_DOMAIN, reference
 
+T = TypeVar("T")
+
+
+def attention_terms(inputs: Sequence[T | None]) -> Iterator[tuple[T, T | None]]:
+    """Pair the inputs that follow attention's values: each term, and its `visible` or None."""
+    for term, visible in zip_longest(inputs[::2], inputs[1::2]):
+        assert term is not None
+        yield term, visible
+
 
 @reference("Attention", domain=OWN_DOMAIN)
 def attention(
     queries: Array,
     keys: Array,
     values: Array,
-    mask: Array | None = None,
-    visible: Array | None = None,
-    *,
+    *terms: Array | None,
     scale: float,
     zero_nan: int = 0,
 ) -> Array:
-    """softmax(scale * queries @ keys + mask) @ values, where `keys` is (..., depth, count).
+    """softmax(scale * queries @ keys + terms) @ values, where `keys` is (..., depth, count).
 
-    Where `visible` is zero, the mask takes the place of the score. With `zero_nan`, weights that
-    are NaN count as zero, as PyTorch has it for a row that is wholly masked.
+    The terms apply in order. One that has a `visible` is not added, but replaces the score where
+    that is zero. With `zero_nan`, weights that are NaN count as zero, as PyTorch has it for a row
+    that is wholly masked.
     """
     scores = product(widen(queries), widen(keys)) * scale
-    if visible is not None:
-        scores = np.where(visible == 0, 0, scores)
-    if mask is not None:
-        scores = scores + widen(mask)
+    for term, visible in attention_terms(terms):
+        wide = widen(term)
+        scores = scores + wide if visible is None else np.where(visible == 0, wide, scores)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
     weights /= weights.sum(-1, keepdims=True)
     if zero_nan:

@@ -5,6 +5,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
+from tests.graph.rewrites import test_attention as several
 from tests.ops.oracle import evaluate
 from tests.providers.cuda.test_operators import on_gpu, operations
 from tests.support import assert_close, model, normal
@@ -87,3 +88,11 @@ def test_a_score_that_where_hides_is_never_seen():
     with on_gpu(proto) as session:
         assert operations(session) == ["tenure::Attention"]
         assert_close(session.run(None, feeds), evaluate(proto, feeds), 1e-6)
+
+
+@pytest.mark.parametrize("form", several.FORMS)
+def test_several_terms_apply_in_order(form):
+    proto, feeds = several.attention(several.FORMS[form]), several.padded(0, 5, 7)
+    with on_gpu(proto) as session:
+        assert "tenure::Attention" in operations(session)
+        assert_close(session.run(None, feeds), evaluate(proto, feeds), 2e-5)

@@ -1,16 +1,22 @@
-"""Recognises scaled dot-product attention, wherever the exporter put the scale."""
+"""Recognises scaled dot-product attention, wherever the exporter put scales, masks and reshapes."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple, TypeAlias
 
 import onnx_ir as ir
 
 from tenure.core.dtypes import SUMMED_IN_FLOAT32
+from tenure.core.sizes import Shape, Size, product
 from tenure.graph.facts import (
     about,
     dtype,
+    facts,
     has_one_reader,
+    is_typed,
+    kind,
     operands,
     produced_by,
     read,
@@ -18,94 +24,211 @@ from tenure.graph.facts import (
     shape,
 )
 from tenure.graph.patch import Patch
-from tenure.graph.rewrites.rule import Declined, Outcome, either_way, rewrite, scaled
+from tenure.graph.rewrites.rule import Declined, Outcome, rewrite, scaled
+from tenure.graph.traits import BROADCASTING, RESHAPES, VIEWS
 
 _MILD_SCALES = 2.0**-10, 2.0**10  # moving one of these does not move where sums overflow by much
+_MAX_NODES_BEFORE_SOFTMAX = 12
+_MAX_NODES_AFTER_SOFTMAX = 4
+# The search passes through more operators than can be fused, to name the one that is in the way.
+_SEARCHED = BROADCASTING | VIEWS | {"QuantizeLinear", "DequantizeLinear"}
+_OTHER_READER = Declined("something else reads the scores or the weights")
+
+_Path: TypeAlias = tuple[ir.Value, ...]  # each value is computed from the one before it
 
 
-class _Logits(NamedTuple):
-    """A softmax input: `scores`, some replaced by a `filler`, plus an `addend`."""
+class _Term(NamedTuple):
+    """A value that is added to the scores or, given a `condition`, replaces some of them."""
 
-    scores: ir.Value
-    addend: ir.Value | None
-    choice: ir.Node | None = None  # the Where that picks the filler
-    filler: ir.Value | None = None
+    value: ir.Value
+    batch: Shape  # the leading axes that the scores have at this point
+    condition: ir.Value | None = None
+    hides_if: bool = False  # the value of the condition that replaces a score
+    scale: float = 1.0
 
 
 @rewrite("MatMul")
 def recognise_attention(node: ir.Node, patch: Patch) -> Outcome:
-    """Match softmax(scale * queries @ keys + mask) @ values. Rounds differently."""
-    weights, values = operands(node)
-    guarded = _without_nan_guard(weights)
-    softmax = produced_by("Softmax", guarded or weights)
-    if softmax is None or dtype(values) not in SUMMED_IN_FLOAT32:
-        return None
-    logits = operands(softmax)[0]
-    for match in _candidates(logits):
-        scores, scale = _unscaled(match.scores)
-        if (product := produced_by("MatMul", scores)) is None:
+    """Match softmax(scale * queries @ keys + terms) @ values. Rounds differently.
+
+    The terms are not summed first: a large mask rounds away part or all of the score that it meets.
+    """
+    declined = None
+    for after in _paths("Softmax", operands(node)[0], _MAX_NODES_AFTER_SOFTMAX):
+        for before in _paths("MatMul", _inputs(after[0])[0], _MAX_NODES_BEFORE_SOFTMAX):
+            outcome = _fuse(before, after, node, patch)
+            if not isinstance(outcome, Declined):
+                return outcome
+            # A softmax of a layer with weights is more likely a gate or a classifier.
+            if not any(facts(x).recipe for x in _inputs(before[0])):
+                declined = declined or outcome
+    return declined
+
+
+def _paths(operator: str, end: ir.Value, max_nodes: int) -> Iterator[_Path]:
+    """The paths from results of `operator` to `end`, shortest first."""
+    pending: deque[_Path] = deque([(end,)])
+    seen = {end}
+    while pending:
+        path = pending.popleft()
+        if (node := path[0].producer()) is None or not is_typed(node):
             continue
-        if about(softmax).geometry.axis != len(shape(logits)) - 1:
-            return Declined("the softmax is not over the keys")
-        if any(len(shape(x)) < 2 for x in (*operands(product), values)):
-            return Declined("an operand is a vector")
-        if shape(scores) != shape(weights):
+        if kind(node) == operator:
+            yield path
+        elif kind(node) in _SEARCHED and len(path) <= max_nodes:
+            pending.extend((value, *path) for value in operands(node) if value not in seen)
+            seen.update(operands(node))
+
+
+def _fuse(before: _Path, after: _Path, node: ir.Node, patch: Patch) -> ir.Value | Declined:
+    """Fuse the paths from the scores to the softmax, and from there to the product `node`."""
+    scores, weights, result = before[0], after[-1], node.outputs[0]
+    (queries, keys), values = _inputs(scores), operands(node)[1]
+    if dtype(values) not in SUMMED_IN_FLOAT32:
+        return Declined(f"there is no fused kernel for {dtype(values).name}")
+    if about(_producer(after[0])).geometry.axis != len(shape(after[0])) - 1:
+        return Declined("the softmax is not over the keys")
+    if any(len(shape(x)) < 2 for x in (queries, keys, values)):
+        return Declined("an operand is a vector")
+    if isinstance(logits := _scale_and_terms(before), Declined):
+        return logits
+    if isinstance(zero_nan := _has_nan_guard(after), Declined):
+        return zero_nan
+    scale, terms = logits
+
+    # Reshapes may split and merge the leading axes. The fused node takes them at their finest.
+    first, last = shape(scores)[:-2], shape(weights)[:-2]
+    batch = max(first, last, *(term.batch for term in terms), key=len)
+    (queries, query_scale), (keys, key_scale) = _unscaled(queries), _unscaled(keys)
+    inputs = [(queries, first), (keys, first), (values, last)]
+    inputs += [(x, t.batch) for t in terms for x in (t.value, t.condition) if x is not None]
+    if any(_split_shape(x, old, batch) is None for x, old in inputs):
+        return Declined("its reshapes group the batch and the heads in ways that do not nest")
+
+    def split(x: ir.Value, old: Shape) -> ir.Value:
+        lengths = _split_shape(x, old, batch)
+        assert lengths is not None
+        return _reshaped(x, lengths, patch)
+
+    arguments: list[ir.Value | None] = [split(*each) for each in inputs[:3]]
+    for term in terms:
+        if term.condition is not None:
+            visible = patch.op("Not", term.condition) if term.hides_if else term.condition
+            flags = split(patch.cast(visible, dtype(scores)), term.batch)
+            arguments += split(patch.scaled(term.value, term.scale), term.batch), flags
+        elif not _is_zero(term.value):
+            arguments += split(patch.scaled(term.value, term.scale), term.batch), None
+    fused = patch.op(
+        "tenure::Attention",
+        *(arguments[:-1] if arguments[-1] is None else arguments),
+        scale=scale * query_scale * key_scale,
+        zero_nan=int(zero_nan),
+    )
+    return _reshaped(fused, shape(result), patch)
+
+
+def _scale_and_terms(path: _Path) -> tuple[float, list[_Term]] | Declined:
+    """What a path does to the scores: a scale, and then terms in order."""
+    scale = 1.0
+    terms: list[_Term] = []
+    for x, y in pairwise(path):
+        node, batch = _producer(y), shape(y)[:-2]
+        unscaled, factor = scaled(y) or (None, math.nan)
+        if _keeps_matrices(x, y):
+            continue
+        if kind(node) == "Add":
+            left, right = operands(node)
+            terms.append(_Term(right if left is x else left, batch))
+        elif kind(node) == "Where" and x is not node.inputs[0]:
+            condition, if_true, if_false = operands(node)
+            hides_if = if_true is not x
+            terms.append(_Term(if_true if hides_if else if_false, batch, condition, hides_if))
+        elif unscaled is not x:
+            return Declined(f"the scores pass through {about(node).origins[-1]}")
+        elif not _is_mild(scale := scale * factor):
+            return Declined("its scale is too large or too small to move")
+        elif len(terms) > 1:  # their sum may overflow where that of the scaled terms does not
+            return Declined("it scales the scores after several terms")
+        else:
+            terms = [term._replace(scale=term.scale * factor) for term in terms]
+        if shape(x) != shape(y):
             return Declined("the mask broadcasts wider than the scores")
-        readers_of_guarded = len(guarded.consumers()) + guarded.is_graph_output() if guarded else 2
-        inner = scores, logits, weights, *(match.choice.outputs if match.choice else ())
-        if readers_of_guarded != 2 or not all(map(has_one_reader, inner)):
-            return Declined("something else reads the scores or the weights")
-        (queries, query_scale), (keys, key_scale) = map(_unscaled, operands(product))
-        return patch.op(
-            "tenure::Attention",
-            queries,
-            keys,
-            values,
-            *_masks(match, patch),
-            scale=scale * query_scale * key_scale,
-            zero_nan=int(guarded is not None),
-        )
-    return None
+    return (scale, terms) if all(map(has_one_reader, path)) else _OTHER_READER
 
 
-def _candidates(logits: ir.Value) -> Iterator[_Logits]:
-    for unmasked, addend in [(logits, None), *either_way(produced_by("Add", logits))]:
-        yield _Logits(unmasked, addend)
-        if choice := produced_by("Where", unmasked):
-            _, if_true, if_false = operands(choice)
-            yield _Logits(if_true, addend, choice, if_false)
-            yield _Logits(if_false, addend, choice, if_true)
+def _has_nan_guard(path: _Path) -> bool | Declined:
+    """Whether a path zeroes the weights that are NaN. It may do nothing else but reshape them."""
+    guarded = [x for x, y in pairwise(path) if _is_nan_guard(x, y)]
+    for x, y in pairwise(path):
+        if x not in guarded and not _keeps_matrices(x, y):
+            return Declined(f"the weights pass through {about(_producer(y)).origins[-1]}")
+    for x in path:
+        if x.is_graph_output() or len(x.consumers()) != (2 if x in guarded else 1):
+            return _OTHER_READER
+    return bool(guarded)
 
 
-def _masks(logits: _Logits, patch: Patch) -> list[ir.Value]:
-    """The operands `mask` and `visible`, as far as they are needed."""
-    addends = [] if logits.addend is None or _is_zero(logits.addend) else [logits.addend]
-    if logits.choice is None:
-        return addends
-    visible, if_true, _ = operands(logits.choice)
-    if if_true is not logits.scores:
-        visible = patch.op("Not", visible)
-    type_ = dtype(logits.scores)
-    mask = patch.op("Where", visible, patch.constant(0, type_), logits.filler)
-    for addend in addends:
-        mask = patch.op("Add", mask, addend)
-    return [mask, patch.cast(visible, type_)]
-
-
-def _without_nan_guard(weights: ir.Value) -> ir.Value | None:
-    """Return x if `weights` is where(isnan(x), 0, x)."""
-    if (where := produced_by("Where", weights)) is None:
-        return None
-    condition, replacement, x = operands(where)
+def _is_nan_guard(x: ir.Value, y: ir.Value) -> bool:
+    """Whether `y` is where(isnan(x), 0, x)."""
+    if (where := produced_by("Where", y)) is None or shape(x) != shape(y):
+        return False
+    condition, replacement, kept = operands(where)
     test = produced_by("IsNaN", condition)
-    matches = test is not None and test.inputs[0] is x and read_scalar(replacement) == 0
-    return x if matches and shape(x) == shape(weights) else None
+    return test is not None and test.inputs[0] is x is kept and read_scalar(replacement) == 0
+
+
+def _keeps_matrices(x: ir.Value, y: ir.Value) -> bool:
+    """Whether `y` is `x` with only its leading axes reshaped."""
+    node = _producer(y)
+    return kind(node) in RESHAPES and node.inputs[0] is x and shape(x)[-2:] == shape(y)[-2:]
+
+
+def _split_shape(x: ir.Value, old: Shape, new: Shape) -> Shape | None:
+    """The shape in which `x` broadcasts to the leading axes `new`, as it now does to `old`.
+
+    None, unless `new` only splits the axes of `old`.
+    """
+    if old == new:
+        return shape(x)
+    own = (1,) * (len(old) + 2 - len(shape(x))) + shape(x)
+    if len(own) > len(old) + 2:
+        return None
+    lengths: list[Size] = []
+    for length, whole in zip(own[:-2], old, strict=True):
+        runs = (new[len(lengths) : stop] for stop in range(len(lengths), len(new) + 1))
+        parts = next((run for run in runs if product(run) == whole), None)
+        if parts is None or length not in (1, whole):
+            return None
+        lengths += parts if length == whole else [1] * len(parts)
+    rest = new[len(lengths) :]
+    return (*lengths, *rest, *own[-2:]) if product(rest) == 1 else None
+
+
+def _reshaped(x: ir.Value, lengths: Shape, patch: Patch) -> ir.Value:
+    """Reshape `x`, or undo the reshape that made it, since merging heads costs a copy."""
+    if shape(x) == lengths:
+        return x
+    merge = produced_by("Reshape", x)
+    return _reshaped(operands(merge)[0], lengths, patch) if merge else patch.reshape(x, lengths)
+
+
+def _producer(value: ir.Value) -> ir.Node:
+    node = value.producer()
+    assert node is not None
+    return node
+
+
+def _inputs(value: ir.Value) -> Sequence[ir.Value]:
+    return operands(_producer(value))
 
 
 def _unscaled(value: ir.Value) -> tuple[ir.Value, float]:
     x, scale = scaled(value) or (value, math.nan)
-    mild = _MILD_SCALES[0] <= abs(scale) <= _MILD_SCALES[1]
-    return (x, scale) if mild and shape(x) == shape(value) else (value, 1.0)
+    return (x, scale) if _is_mild(scale) and shape(x) == shape(value) else (value, 1.0)
+
+
+def _is_mild(scale: float) -> bool:
+    return _MILD_SCALES[0] <= abs(scale) <= _MILD_SCALES[1]
 
 
 def _is_zero(mask: ir.Value) -> bool:

@@ -8,6 +8,7 @@ product needs. Keys are taken a block at a time, with a running maximum and tota
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
 from tenure.core.dtypes import BOOL
 from tenure.core.sizes import Size
@@ -47,6 +48,10 @@ _BLOCK_KEYS = 96
 _MASKED = -1000.0  # a mask below this is meant to hide a key
 _UNDERFLOW = -110.0  # exp of any lower number is zero
 
+Terms: TypeAlias = tuple[
+    tuple[Tensor, Tensor | None], ...
+]  # each with its `visible`, if it has one
+
 
 def scratch_rows(key_depth: Size, value_depth: Size, lanes_: int) -> Size:
     """The panel rows of scratch that a thread needs, with spares to transpose whole squares."""
@@ -60,18 +65,17 @@ def attention(
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
-    mask: Tensor | None,
-    visible: Tensor | None,
+    terms: Terms,
     scratch: Tensor,
     *,
     scale: float,
     zero_nan: bool,
     vectors: int,
 ) -> None:
-    """Compute softmax(scale * queries @ keys.T + mask) @ values for one panel of queries.
+    """Compute softmax(scale * queries @ keys.T + terms) @ values for one panel of queries.
 
-    `mask` and `visible` are (batch..., keys, queries), and the rest (batch..., positions, depth).
-    Where `visible` is zero, the mask replaces the score.
+    Terms are (batch..., keys, queries), and the rest (batch..., positions, depth). They apply in
+    order. One that has a `visible` replaces the score where that is zero, and the others are added.
     """
     width = vectors * lanes()
     *batch, number = unravel(task.index, (*out.shape[:-2], ceil_div(out.shape[-2], width)))
@@ -85,11 +89,12 @@ def attention(
 
     # With `zero_nan`, a query whose softmax turns out NaN is done again with weights of zero.
     dead = [Variable(constant(False, BOOL, lanes())) for _ in columns]
-    masks, shown = (
-        each and each[*batch].transposed.after(number * width).transposed
-        for each in (mask, visible)
-    )
-    tail = _MaskedTail(masks, keys, values, panel, columns, scale)
+
+    def of_panel(x: Tensor) -> Tensor:
+        return x[*batch].transposed.after(number * width).transposed
+
+    terms = tuple((of_panel(term), visible and of_panel(visible)) for term, visible in terms)
+    tail = _MaskedTail(terms, keys, values, panel, columns, scale)
     with repeat() as leave_if:
         softmaxes = [_RunningSoftmax(flags.value) for flags in dead]
         for first, count in _blocks(tail.start.value):
@@ -97,13 +102,7 @@ def attention(
             for key in loop(count):
                 row = weights + key * width
                 for span, softmax in zip(columns, softmaxes, strict=True):
-                    score = row.load(span)
-                    if shown is not None:
-                        score = select(_load_row(shown[first + key], span) == 0.0, 0.0, score)
-                    if masks is None:
-                        score *= scale
-                    else:
-                        score = multiply_add(score, scale, _load_row(masks[first + key], span))
+                    score = _logit(row.load(span), scale, terms, first + key, span)
                     row.store(span, softmax.track_peak(score))
             shrinks = [softmax.rescale() for softmax in softmaxes]
             for key in loop(count):
@@ -132,40 +131,55 @@ def attention(
     _transpose_out(results, totals, out, width)
 
 
-def _load_row(row: Tensor, span: Span) -> Value:
-    return row.load(span_until(span.start, row.shape[0]))
+def _logit(product: Value, scale: float, terms: Terms, key: Index, span: Span) -> Value:
+    """Scale the products of a key and a vector of queries, and apply the terms to them."""
+
+    def load(x: Tensor) -> Value:
+        return x[key].load(span_until(span.start, x.shape[1]))
+
+    score = product * scale
+    for position, (term, visible) in enumerate(terms):
+        if visible is not None:
+            score = select(load(visible) == 0.0, load(term), score)
+        elif position == 0:
+            score = multiply_add(product, scale, load(term))
+        else:
+            score += load(term)
+    return score
 
 
 class _MaskedTail:
-    """The trailing keys that the mask hides from all of a task's queries: padding, or the future.
+    """The trailing keys that the terms hide from all of a task's queries: padding, or the future.
 
     The kernel skips these keys, assuming that their weights are exactly zero, and checks that
-    afterwards with a bound on their scores. The bound is NaN if a key or value is not finite.
+    afterwards with a bound on their scores. The bound fails if a value, or a key whose score is
+    not replaced, is not finite.
     """
 
     def __init__(
         self,
-        masks: Tensor | None,
+        terms: Terms,
         keys: Tensor,
         values: Tensor,
         queries: Pointer,
         columns: Sequence[Span],
         scale: float,
     ) -> None:
-        self._all, self._columns, self._has_mask = keys.shape[0], columns, masks is not None
+        self._all, self._columns, self._has_mask = keys.shape[0], columns, bool(terms)
         self.start = Variable(self._all)
         self.was_wrong = as_value(False)
-        if masks is None:
+        if not terms:
             return
-        addend, largest, probe = (Variable(splat(x)) for x in (-math.inf, 0.0, 0.0))
+        largest, probe = Variable(splat(0.0)), Variable(splat(0.0))
         with repeat() as leave_if:
             leave_if(self.start.value == 0)
             key, highest = self.start.value - 1, splat(-math.inf)
             for column in columns:
-                span = span_until(column.start, masks.shape[1])
-                highest = larger(highest, span.keep(masks[key].load(span), -math.inf))
+                span = span_until(column.start, terms[0][0].shape[1])
+                logit = _logit(splat(0.0), 1.0, terms, key, column)
+                highest = larger(highest, span.keep(logit, -math.inf))
             leave_if(any_lane(~(highest < _MASKED)))
-            self.start.value, addend.value = key, maximum(addend.value, highest)
+            self.start.value = key
             for span in spans(keys.shape[1]):
                 largest.value = larger(largest.value, abs(keys[key].load(span)))
             for span in spans(values.shape[1]):
@@ -174,9 +188,14 @@ class _MaskedTail:
         for depth in loop(select(self.start.value < self._all, keys.shape[1], 0)):
             for norm, span in zip(norms, columns, strict=True):
                 norm.value += abs((queries + depth * len(columns) * lanes()).load(span))
-        reach = across_lanes(larger, largest.value + probe.value) * (2 * abs(scale))
-        ceiling = across_lanes(maximum, addend.value) * 0.5  # these factors cover rounding
-        self._bounds = [multiply_add(norm.value, reach, ceiling) for norm in norms]
+        spoiled = across_lanes(larger, probe.value)  # zero, or NaN
+        reach = across_lanes(larger, largest.value) * (2 * abs(scale))  # the 2 covers rounding
+        # No term lowers a logit as the score grows, so the highest score gives the highest logit.
+        bounds = [Variable(splat(-math.inf)) for _ in columns]
+        for key in loop(self.start.value, self._all):
+            for bound, norm, span in zip(bounds, norms, columns, strict=True):
+                bound.value = larger(bound.value, _logit(norm.value * reach, 1.0, terms, key, span))
+        self._bounds = [bound.value + spoiled for bound in bounds]
 
     def matters(self, peaks: Sequence[Value], queries: Index) -> Value:
         """Whether the skipped keys may have any weight. If so, the next pass skips none."""

@@ -19,6 +19,7 @@ from tenure.jit.language import (
     splat,
     unravel,
 )
+from tenure.providers.cpu.kernels.attention import Terms
 
 
 @kernel
@@ -28,14 +29,13 @@ def decode_attention(
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
-    mask: Tensor | None,
-    visible: Tensor | None,
+    terms: Terms,
     scratch: Tensor,
     *,
     scale: float,
     zero_nan: bool,
 ) -> None:
-    """Compute attention for one query. The layouts and masks are those of `attention`."""
+    """Compute attention for one query. The layouts and terms are those of `attention`."""
     *batch, number = unravel(task.index, out.shape[:-1])
     out, query = out[*batch, number], queries[*batch, number]
     keys, values = keys[*batch], values[*batch]
@@ -47,9 +47,12 @@ def decode_attention(
         for span in spans(query.shape[0]):
             products.value = multiply_add(query.load(span), keys[key].load(span), products.value)
         score = across_lanes(operator.add, products.value).lane(0) * scale
-        if visible is not None:
-            score = select(visible[*batch, key, number].item() == 0.0, 0.0, score)
-        score = score if mask is None else score + mask[*batch, key, number].item()
+        for term, visible in terms:
+            given = term[*batch, key, number].item()
+            if visible is None:
+                score += given
+            else:
+                score = select(visible[*batch, key, number].item() == 0.0, given, score)
         weights[key], peak.value = score, maximum(peak.value, score)
 
     totals = Variable(splat(0.0))

@@ -6,7 +6,8 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
 from tenure.core.sizes import at_most, bounds, ceil_div, product
-from tenure.graph.facts import about, is_typed, kind, operands, shape
+from tenure.graph.facts import about, is_typed, kind, shape
+from tenure.ops.fused import attention_terms
 from tenure.plan.views import View, coalesce
 from tenure.providers.cpu.kernels import attention
 from tenure.providers.cpu.kernels.decoding import decode_attention
@@ -25,16 +26,15 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     views = [out, queries, keys.moved(-1, -2), values]
     if min(bounds(count)[0], bounds(keys.shape[-1])[0]) >= _MIN_COPIED_POSITIONS:
         views[2:] = (_gathered(launcher, view) for view in views[2:])
-    masks = operands(node)[3:]  # what is added to the scores, and which of them are visible
-    for mask in masks:
-        given = launcher.draft.view(mask)
-        given = given.broadcast((*[1] * (2 - given.rank), *given.shape))
-        if given.strides[-2] != 0:  # vectors run along the queries
-            given = launcher.with_dense_axis(given, -2)
+    terms = [*attention_terms(node.inputs[3:])]
+    for value in (value for term in terms for value in term if value is not None):
+        given = _along_queries(launcher, launcher.draft.view(value))
         views.append(given.broadcast((*batch, count, keys.shape[-1])).moved(-1, -2))
     views = coalesce([v.broadcast((*batch, *v.shape[-2:])) for v in views], 0, len(batch))
 
-    arguments = *views, *[None] * (2 - len(masks))
+    rest = iter(views[4:])
+    pairs = tuple((next(rest), None if visible is None else next(rest)) for _, visible in terms)
+    arguments = *views[:4], pairs
     attributes = about(node).attributes
     constants = {"scale": attributes["scale"], "zero_nan": bool(attributes["zero_nan"])}
     vectors, lanes = vectors_for(launcher, count), launcher.target.lanes
@@ -53,6 +53,16 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
         launch = attention.attention(*arguments, scratch, **constants, vectors=vectors)
         tasks = product(batch) * ceil_div(count, vectors * lanes)
         launcher.launch(launch, tasks * (1 - few), products=products * (1 - few))
+
+
+def _along_queries(launcher: Launcher, term: View) -> View:
+    """Arrange a term for vectors that run along the queries. What it repeats is copied once."""
+    term = term.broadcast((*[1] * (2 - term.rank), *term.shape))
+    if term.strides[-2] == 0 or 0 in term.shape:
+        return term
+    for axis in (axis for axis, stride in enumerate(term.strides) if stride == 0):
+        term = term.sliced(axis, 0, 1)
+    return launcher.with_dense_axis(term, -2)
 
 
 def _gathered(launcher: Launcher, heads: View) -> View:

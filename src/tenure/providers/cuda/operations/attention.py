@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend
 
+from tenure.ops.fused import attention_terms
 from tenure.providers.cuda.dtypes import FLOATS, wide_type, widened
 from tenure.providers.cuda.gpu import Gpu
 from tenure.providers.cuda.operations.table import operation
@@ -21,9 +22,7 @@ def attention(
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
-    mask: Tensor | None = None,
-    visible: Tensor | None = None,
-    *,
+    *terms: Tensor | None,
     scale: float,
     zero_nan: int,
     shape: tuple[int, ...],
@@ -31,8 +30,8 @@ def attention(
 ) -> Tensor:
     """Compute attention, fused for each head where that is right, and otherwise in steps.
 
-    PyTorch's fused kernels hide no score, swallow NaN, and give zeros to a query with no key.
-    Choosing for each head keeps one sequence from changing the bits of another.
+    PyTorch's fused kernels add one term at most, swallow NaN, and give zeros to a query with no
+    key. Choosing for each head keeps one sequence from changing the bits of another.
     """
 
     def unfused() -> Tensor:
@@ -43,16 +42,20 @@ def attention(
         with gpu.reserving((3 * scores + 2 * operands + 2 * prod(shape)) * wide.itemsize):
             with gpu.precision(wide):
                 weights = (widened(queries) @ widened(keys)).mul_(scale)
-            if visible is not None:
-                weights = weights.masked_fill(visible == 0, 0)
-            weights = (weights if mask is None else weights + mask).softmax(-1)
+            for term, visible in attention_terms(terms):
+                if visible is None:
+                    weights += term
+                else:
+                    weights = torch.where(visible == 0, term.to(wide), weights)
+            weights = weights.softmax(-1)
             weights = weights.nan_to_num_(0) if zero_nan else weights
             with gpu.precision(wide):
                 return (weights @ widened(values)).to(values.dtype)
 
     is_precise = keys.itemsize > 2 or keys.shape[-1] >= MIN_NARROW_KEYS
-    if visible is not None or not keys.numel() or not is_precise:
+    if len(terms) > 1 or not keys.numel() or not is_precise:
         return unfused()
+    mask = terms[0] if terms else None
     fused = _fused(queries, keys, values, mask, scale, shape, gpu)
     if fused is None:
         return unfused()
