@@ -30,12 +30,14 @@ def attention(
     *terms: Array | None,
     scale: float,
     zero_nan: int = 0,
+    zero_hidden: int = 0,
 ) -> Array:
     """softmax(scale * queries @ keys + terms) @ values, where `keys` is (..., depth, count).
 
     The terms apply in order. One that has a `visible` is not added, but replaces the score where
     that is zero. With `zero_nan`, weights that are NaN count as zero, as PyTorch has it for a row
-    that is wholly masked.
+    that is wholly masked. With `zero_hidden`, so do the weights of the scores that the last term
+    replaced. That term must then be finite.
     """
     scores = product(widen(queries), widen(keys)) * scale
     for term, visible in attention_terms(terms):
@@ -45,6 +47,8 @@ def attention(
     weights /= weights.sum(-1, keepdims=True)
     if zero_nan:
         weights = np.where(np.isnan(weights), 0, weights)
+    if zero_hidden:
+        weights = np.where(terms[-1] == 0, 0, weights)
     return narrow(product(weights, widen(values)), values)
 
 

@@ -25,7 +25,10 @@ MIX = "p = Softmax(l)  y = MatMul(p, v)"
 BIAS_THEN_MASK = f"d = Div(s, root)  a = Add(d, bias)  l = Add(mask, a)  {MIX}"
 MASK_THEN_BIAS = f"a = Add(s, mask)  l = Add(a, bias)  {MIX}"
 BIAS_THEN_WHERE = f"a = Add(s, bias)  l = Where(hidden, least, a)  {MIX}"
+ZEROED = """a = Add(s, bias)  l = Where(hidden, least, a)  p = Softmax(l)
+    w = Where(hidden, zero, p)  y = MatMul(w, v)"""
 FORMS = {
+    "hidden weights zeroed": ZEROED,
     "bias, then mask": BIAS_THEN_MASK,
     "mask, then bias": MASK_THEN_BIAS,
     "bias, then where": BIAS_THEN_WHERE,
@@ -101,7 +104,7 @@ def test_a_mask_absorbs_the_score_even_if_the_next_term_cancels_it(unit):
     np.testing.assert_allclose(y, feeds["v"].mean(2, keepdims=True).repeat(20, 2), atol=1e-6)
 
 
-@pytest.mark.parametrize("body", [BIAS_THEN_MASK, MASK_THEN_BIAS, BIAS_THEN_WHERE])
+@pytest.mark.parametrize("body", [BIAS_THEN_MASK, MASK_THEN_BIAS, BIAS_THEN_WHERE, ZEROED])
 def test_padding_is_skipped_only_if_no_term_makes_it_matter(body):
     traps = [
         ("bias", (1, 3, -2), 3e38),
@@ -148,6 +151,8 @@ def test_devices_that_share_the_heads_each_get_their_part_of_every_term():
         (BIAS_THEN_MASK, "y, a", "something else reads the scores"),
         (BIAS_THEN_MASK, "y, p", "something else reads the scores"),
         (f"[cap] l = Tanh(s)  {MIX}", "y", "the scores pass through node 'cap' (Tanh)"),
+        (ZEROED.replace("zero, p", "p, zero"), "y", "the weights pass through"),
+        (ZEROED.replace("least", "mask"), "y", "the weights pass through"),
         (f"l = Sub(bias, s)  {MIX}", "y", "the scores pass through"),
         (
             "p = Softmax(s)  [drop] w = Where(hidden, zero, p)  y = MatMul(w, v)",

@@ -92,9 +92,9 @@ def _fuse(before: _Path, after: _Path, node: ir.Node, patch: Patch) -> ir.Value 
         return Declined("an operand is a vector")
     if isinstance(logits := _scale_and_terms(before), Declined):
         return logits
-    if isinstance(zero_nan := _has_nan_guard(after), Declined):
-        return zero_nan
     scale, terms = logits
+    if isinstance(zeroing := _zeroing(after, terms), Declined):
+        return zeroing
 
     # Reshapes may split and merge the leading axes. The fused node takes them at their finest.
     first, last = shape(scores)[:-2], shape(weights)[:-2]
@@ -122,7 +122,7 @@ def _fuse(before: _Path, after: _Path, node: ir.Node, patch: Patch) -> ir.Value 
         "tenure::Attention",
         *(arguments[:-1] if arguments[-1] is None else arguments),
         scale=scale * query_scale * key_scale,
-        zero_nan=int(zero_nan),
+        **zeroing,
     )
     return _reshaped(fused, shape(result), patch)
 
@@ -156,16 +156,31 @@ def _scale_and_terms(path: _Path) -> tuple[float, list[_Term]] | Declined:
     return (scale, terms) if all(map(has_one_reader, path)) else _OTHER_READER
 
 
-def _has_nan_guard(path: _Path) -> bool | Declined:
-    """Whether a path zeroes the weights that are NaN. It may do nothing else but reshape them."""
-    guarded = [x for x, y in pairwise(path) if _is_nan_guard(x, y)]
+def _zeroing(path: _Path, terms: Sequence[_Term]) -> dict[str, int] | Declined:
+    """The attributes for the weights that a path zeroes. It may otherwise only reshape them."""
+    attributes = {"zero_nan": 0, "zero_hidden": 0}
     for x, y in pairwise(path):
-        if x not in guarded and not _keeps_matrices(x, y):
+        if is_guarded := _is_nan_guard(x, y):
+            attributes["zero_nan"] = 1
+        elif terms and _zeroes_hidden(x, y, terms[-1]):
+            attributes["zero_hidden"] = 1
+        elif not _keeps_matrices(x, y):
             return Declined(f"the weights pass through {about(_producer(y)).origins[-1]}")
-    for x in path:
-        if x.is_graph_output() or len(x.consumers()) != (2 if x in guarded else 1):
+        if x.is_graph_output() or len(x.consumers()) != 1 + is_guarded:
             return _OTHER_READER
-    return bool(guarded)
+    return attributes if has_one_reader(path[-1]) else _OTHER_READER
+
+
+def _zeroes_hidden(x: ir.Value, y: ir.Value, term: _Term) -> bool:
+    """Whether `y` is `x` with zeros where `term` hid the scores behind a finite number."""
+    if (where := produced_by("Where", y)) is None or shape(x) != shape(y):
+        return False
+    condition, if_true, if_false = operands(where)
+    zero, kept = (if_true, if_false) if term.hides_if else (if_false, if_true)
+    if condition is not term.condition or kept is not x or shape(y)[:-2] != term.batch:
+        return False
+    filler = read_scalar(term.value) if term.scale == 1 else None
+    return filler is not None and math.isfinite(filler) and read_scalar(zero) == 0
 
 
 def _is_nan_guard(x: ir.Value, y: ir.Value) -> bool:

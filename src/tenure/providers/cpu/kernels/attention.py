@@ -70,12 +70,14 @@ def attention(
     *,
     scale: float,
     zero_nan: bool,
+    zero_hidden: bool,
     vectors: int,
 ) -> None:
     """Compute softmax(scale * queries @ keys.T + terms) @ values for one panel of queries.
 
     Terms are (batch..., keys, queries), and the rest (batch..., positions, depth). They apply in
     order. One that has a `visible` replaces the score where that is zero, and the others are added.
+    With `zero_hidden`, scores that the last term replaced count in the softmax, but weigh nothing.
     """
     width = vectors * lanes()
     *batch, number = unravel(task.index, (*out.shape[:-2], ceil_div(out.shape[-2], width)))
@@ -110,7 +112,10 @@ def attention(
                 _prefetch(values[first + count + key])
                 row = weights + key * width
                 for span, softmax in zip(columns, softmaxes, strict=True):
-                    row.store(span, softmax.weigh(row.load(span)))
+                    weight = softmax.weigh(row.load(span))
+                    if zero_hidden and (visible := terms[-1][1]) is not None:
+                        weight = select(_load_row(visible[first + key], span) == 0.0, 0.0, weight)
+                    row.store(span, weight)
             with when(as_value(first) > 0):
                 for depth in loop(values.shape[1]):
                     row = results + depth * width
@@ -131,20 +136,21 @@ def attention(
     _transpose_out(results, totals, out, width)
 
 
+def _load_row(row: Tensor, span: Span) -> Value:
+    return row.load(span_until(span.start, row.shape[0]))
+
+
 def _logit(product: Value, scale: float, terms: Terms, key: Index, span: Span) -> Value:
     """Scale the products of a key and a vector of queries, and apply the terms to them."""
-
-    def load(x: Tensor) -> Value:
-        return x[key].load(span_until(span.start, x.shape[1]))
-
     score = product * scale
     for position, (term, visible) in enumerate(terms):
+        given = _load_row(term[key], span)
         if visible is not None:
-            score = select(load(visible) == 0.0, load(term), score)
+            score = select(_load_row(visible[key], span) == 0.0, given, score)
         elif position == 0:
-            score = multiply_add(product, scale, load(term))
+            score = multiply_add(product, scale, given)
         else:
-            score += load(term)
+            score += given
     return score
 
 
@@ -192,9 +198,10 @@ class _MaskedTail:
         reach = across_lanes(larger, largest.value) * (2 * abs(scale))  # the 2 covers rounding
         # No term lowers a logit as the score grows, so the highest score gives the highest logit.
         bounds = [Variable(splat(-math.inf)) for _ in columns]
-        for key in loop(self.start.value, self._all):
+        for skipped in loop(self.start.value, self._all):
             for bound, norm, span in zip(bounds, norms, columns, strict=True):
-                bound.value = larger(bound.value, _logit(norm.value * reach, 1.0, terms, key, span))
+                logit = _logit(norm.value * reach, 1.0, terms, skipped, span)
+                bound.value = larger(bound.value, logit)
         self._bounds = [bound.value + spoiled for bound in bounds]
 
     def matters(self, peaks: Sequence[Value], queries: Index) -> Value:

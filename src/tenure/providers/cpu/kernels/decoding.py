@@ -34,6 +34,7 @@ def decode_attention(
     *,
     scale: float,
     zero_nan: bool,
+    zero_hidden: bool,
 ) -> None:
     """Compute attention for one query. The layouts and terms are those of `attention`."""
     *batch, number = unravel(task.index, out.shape[:-1])
@@ -64,6 +65,9 @@ def decode_attention(
     for span in spans(count):
         weight = weights.load(Span(span.start)) / total
         weights.store(Span(span.start), select(total > 0.0, weight, 0.0) if zero_nan else weight)
+    if zero_hidden and (visible := terms[-1][1]) is not None:
+        for key in loop(count):
+            weights[key] = select(visible[*batch, key, number].item() == 0.0, 0.0, weights[key])
 
     for span in spans(out.shape[0]):
         result = Variable(splat(0.0))

@@ -36,7 +36,8 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     pairs = tuple((next(rest), None if visible is None else next(rest)) for _, visible in terms)
     arguments = *views[:4], pairs
     attributes = about(node).attributes
-    constants = {"scale": attributes["scale"], "zero_nan": bool(attributes["zero_nan"])}
+    constants = {name: bool(attributes.get(name)) for name in ("zero_nan", "zero_hidden")}
+    scale = attributes["scale"]
     vectors, lanes = vectors_for(launcher, count), launcher.target.lanes
     products = product(batch) * count * keys.shape[-1] * (queries.shape[-1] + value_depth)
 
@@ -45,12 +46,12 @@ def lower_attention(node: ir.Node, launcher: Launcher) -> None:
     few = at_most(count, lanes // 2) if dense else 0
     if few != 0:
         scores = launcher.scratch(FLOAT32, (keys.shape[-1] + lanes) * few)
-        launch = decode_attention(*arguments, scores, **constants)
+        launch = decode_attention(*arguments, scores, scale=scale, **constants)
         launcher.launch(launch, product(batch) * count * few, products=products * few)
     if few != 1:
         rows = attention.scratch_rows(queries.shape[-1], value_depth, lanes)
         scratch = launcher.scratch(FLOAT32, rows * vectors * lanes)
-        launch = attention.attention(*arguments, scratch, **constants, vectors=vectors)
+        launch = attention.attention(*arguments, scratch, scale=scale, **constants, vectors=vectors)
         tasks = product(batch) * ceil_div(count, vectors * lanes)
         launcher.launch(launch, tasks * (1 - few), products=products * (1 - few))
 

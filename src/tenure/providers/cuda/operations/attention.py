@@ -27,6 +27,7 @@ def attention(
     zero_nan: int,
     shape: tuple[int, ...],
     gpu: Gpu,
+    zero_hidden: int = 0,
 ) -> Tensor:
     """Compute attention, fused for each head where that is right, and otherwise in steps.
 
@@ -48,6 +49,8 @@ def attention(
                 else:
                     weights = torch.where(visible == 0, term.to(wide), weights)
             weights = weights.softmax(-1)
+            if zero_hidden and (visible := terms[-1]) is not None:
+                weights.masked_fill_(visible == 0, 0)
             weights = weights.nan_to_num_(0) if zero_nan else weights
             with gpu.precision(wide):
                 return (weights @ widened(values)).to(values.dtype)
