@@ -139,5 +139,6 @@ def matching(pattern: str) -> Family:
     return Family(*(name for _, _, name in _ELEMENT_TYPES if re.match(pattern, name)))
 
 
+BYTES = np.dtype(np.uint8), np.dtype(np.int8)
 NARROW_FLOATS = Family("float16", "bfloat16")
 SUMMED_IN_FLOAT32 = Family("float32", "float16", "bfloat16")

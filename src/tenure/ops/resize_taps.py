@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tenure.core.budget import afford
-from tenure.core.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Array
+from tenure.core.dtypes import BOOL, BY_CODE, FLOAT32, FLOAT64, INT64, Array
 from tenure.ops.registry import OWN_DOMAIN, reference
 
 CUBIC_COEFFICIENT = -0.75
@@ -59,11 +59,14 @@ def implied_rounding(scale: Fraction) -> str:
     return "ceil" if scale < 1 else "floor"
 
 
-@reference("ResizeTaps", domain=OWN_DOMAIN, dtypes=lambda *_: (INT64, FLOAT32, BOOL))
+@reference(
+    "ResizeTaps", domain=OWN_DOMAIN, dtypes=lambda _, given: (INT64, BY_CODE[given["to"]], BOOL)
+)
 def resize_taps(
     lengths: Array,
     factors: Array,
     *,
+    to: int,
     taps: int,
     mode: str,
     coordinate_transformation_mode: str,
@@ -75,7 +78,7 @@ def resize_taps(
 
     `lengths` has the original one and the resized one. `factors` has the scale's numerator, or 0
     for the ratio of the lengths, its denominator, the width of the filter, and the start and the
-    end of the region.
+    end of the region. `to` is the type of the weights.
     """
     numerator, denominator, width, start, end = map(float, factors)
     region = start, end
@@ -84,7 +87,7 @@ def resize_taps(
     ratio = Fraction(int(numerator), int(denominator)) or Fraction(resized, original or 1)
     if ratio == 1 and region == (0, 1):  # such an axis stays as it is, in every mode
         pixels = np.tile(np.arange(resized), (taps, 1))
-        return pixels, np.full(pixels.shape, 1 / taps, FLOAT32), np.zeros(resized, bool)
+        return pixels, np.full(pixels.shape, 1 / taps, BY_CODE[to]), np.zeros(resized, bool)
     stretch = Stretch(0, original, resized, ratio)
     positions = source_positions(stretch, coordinate_transformation_mode, region)
     if mode == "nearest":
@@ -95,7 +98,7 @@ def resize_taps(
             stretch, positions, mode, width, cubic_coeff_a, exclude_outside
         )
     beyond = (positions < 0) | (positions > original - 1)
-    return clamped(pixels, stretch), weights.astype(FLOAT32), beyond
+    return clamped(pixels, stretch), weights.astype(BY_CODE[to]), beyond
 
 
 def source_positions(stretch: Stretch, transformation: str, region: tuple[float, float]) -> Array:
@@ -147,7 +150,7 @@ def filter_taps(
     weights = cubic(distances, a) if mode == "cubic" else tent(distances)
     if exclude_outside:
         weights = np.where((pixels >= 0) & (pixels < stretch.original), weights, 0)
-    return pixels, weights / weights.sum(axis=0)
+    return pixels, weights / sum(weights)  # in order, as the kernel adds them
 
 
 def clamped(pixels: Array, stretch: Stretch) -> Array:
@@ -170,7 +173,7 @@ def cubic(distance: Array, a: float) -> Array:
     return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
 
 
-@reference("Interpolate", domain=OWN_DOMAIN)
+@reference("Interpolate", domain=OWN_DOMAIN, dtypes=lambda inputs, _: inputs[2:])
 def interpolate(x: Array, pixels: Array, weights: Array, *, axis: int) -> Array:
     along = weights.reshape(*weights.shape, *[1] * (x.ndim - 1 - axis))
     return np.asarray(sum(x.take(tap, axis) * w for tap, w in zip(pixels, along, strict=True)))

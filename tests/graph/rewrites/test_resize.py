@@ -229,3 +229,30 @@ def test_exported_interpolation_gives_what_pytorch_does(dynamo, opset, tmp_path)
     )
     with checked_session(path) as session:
         assert_close(session.run(None, {"x": x}), [y.numpy() for y in Resizes()(*example)], 1e-5)
+
+
+@settings(max_examples=8)
+@given(
+    mode=st.sampled_from(["linear", "cubic"]),
+    transformation=TRANSFORMATIONS.filter(lambda name: name != "tf_crop_and_resize"),
+    flags=st.tuples(st.integers(0, 1), st.integers(0, 1)),
+    scales=st.tuples(SCALES, SCALES),
+    element=st.sampled_from(["uint8", "int8"]),
+    axes=st.sampled_from([[2, 3], [3, 2], [1, 2]]),
+    fixed=st.booleans(),
+    seed=SEEDS,
+    unit=st.sampled_from(UNITS),
+)
+def test_bytes_are_exact(unit, mode, transformation, flags, scales, element, axes, fixed, seed):
+    shape = [2, 9, 12, 21]
+    proto = model(
+        f"""({element}{shape if fixed else "[2, A, B, C]"} x) => (y) {{
+            y = Resize<
+                mode = "{mode}", coordinate_transformation_mode = "{transformation}",
+                antialias = {flags[0]}, exclude_outside = {flags[1]}, axes = {axes}
+            >(x, , scales)
+        }}""",
+        scales=np.float32(scales),
+    )
+    x = np.random.default_rng(seed).integers(0, 256, shape).astype(element)
+    check(proto, {"x": x}, unit=unit)

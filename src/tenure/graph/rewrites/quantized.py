@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import CODES, FLOAT32, INT32, DType
+from tenure.core.dtypes import BYTES, CODES, FLOAT32, INT32, DType
 from tenure.core.sizes import Shape, estimate, product
 from tenure.graph.facts import about, dtype, operand, operands, read, shape
 from tenure.graph.patch import Patch
@@ -11,7 +11,6 @@ from tenure.graph.rewrites.rule import Outcome, Purpose, rewrite
 
 EXPAND = Purpose.EXPAND
 
-BYTES = (np.dtype(np.uint8), np.dtype(np.int8))
 MAX_PRODUCT = 255**2  # the largest product of two codes less their zero points
 _CODES = (*BYTES, np.dtype(np.uint16), np.dtype(np.int16))
 _MAX_EXACT_INTEGER = 2**24  # float32 holds all integers up to this

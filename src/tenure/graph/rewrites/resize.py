@@ -1,8 +1,9 @@
 """Decomposes resizing into one gather for each axis that changes."""
 
+import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32, FLOAT64
+from tenure.core.dtypes import BYTES, CODES, FLOAT32, FLOAT64
 from tenure.core.sizes import estimate
 from tenure.graph.facts import about, dtype, operands, shape
 from tenure.graph.geometry import Stretch
@@ -20,12 +21,17 @@ _MAX_TAPS = 32
 
 @rewrite("Resize", "Upsample", purpose=Purpose.EXPAND)
 def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
-    """Resample by tables, which are constant if the lengths are. Rounds differently."""
+    """Resample by tables, which are constant if the lengths are.
+
+    Floats round differently. Bytes take the reference's steps in float64, so ties round alike.
+    """
     x, attributes = operands(node)[0], about(node).attributes
     mode, before, after = attributes["mode"], shape(x), shape(node.outputs[0])
     transformation = attributes.get("coordinate_transformation_mode", "asymmetric")
     cropping = transformation == "tf_crop_and_resize"
-    if dtype(x) != FLOAT32 and (mode != "nearest" or cropping):
+    element = dtype(x)
+    blends_bytes = element in BYTES and mode != "nearest" and not cropping
+    if element != FLOAT32 and not blends_bytes and (mode != "nearest" or cropping):
         return None
     widths: dict[Stretch, float] = {}  # the width of each axis's filter
     for stretch in about(node).geometry.stretches:
@@ -54,13 +60,14 @@ def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
         return grows, -stretch.axis if grows else stretch.axis
 
     masks = []
-    for stretch in sorted(widths, key=priority):
+    for stretch in widths if blends_bytes else sorted(widths, key=priority):
         axis, scale, region = stretch
         pixels, weights, beyond = patch.many(
             3,
             "tenure::ResizeTaps",
             patch.sizes([before[axis], after[axis]]),
             patch.constant([*scale.as_integer_ratio(), widths[stretch], *region], FLOAT64),
+            to=CODES[FLOAT64 if blends_bytes else FLOAT32],
             taps=count_taps(mode, widths[stretch]),
             mode=mode,
             coordinate_transformation_mode=transformation,
@@ -74,6 +81,10 @@ def expand_resize(node: ir.Node, patch: Patch) -> Outcome:
             x = patch.op("tenure::Interpolate", x, pixels, weights, axis=axis)
         if cropping:
             masks.append(patch.reshape(beyond, [after[axis], *[1] * (len(after) - 1 - axis)]))
+    if dtype(x) != element:
+        limits = np.iinfo(element)  # a cubic overshoots
+        bounds = (patch.constant(bound, FLOAT64) for bound in (limits.min, limits.max))
+        x = patch.cast(patch.op("Clip", patch.op("Round", x), *bounds), element)
     for mask in masks:
         x = patch.op("Where", mask, patch.constant(attributes["extrapolation_value"], FLOAT32), x)
     return x

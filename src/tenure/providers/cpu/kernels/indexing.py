@@ -71,7 +71,10 @@ def interpolate(
             sources = [_shifted(x[row], pixel[*row, column].item() * stride) for pixel in pixels]
             factors = [weight[*row, column].item() for weight in weights]
             for place in places:
-                terms = (_read(s, place) * f for s, f in zip(sources, factors, strict=True))
+                terms = (
+                    _read(s, place).astype(f.dtype) * f
+                    for s, f in zip(sources, factors, strict=True)
+                )
                 _write(out[row], place, reduce(operator.add, terms))
 
 

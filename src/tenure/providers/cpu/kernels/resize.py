@@ -81,7 +81,9 @@ def resize_taps(
             for tap, (pixel, share) in enumerate(zip(chosen, shares, strict=True)):
                 index = minimum(select(unchanged, i, pixel), old).astype(INT64)
                 pixels[tap].store(span, maximum(minimum(index, original - 1), 0))
-                weights[tap].store(span, select(unchanged, 1 / taps, share / total).astype(FLOAT32))
+                weights[tap].store(
+                    span, select(unchanged, 1 / taps, share / total).astype(weights.dtype)
+                )
 
 
 def _position(
@@ -117,6 +119,6 @@ def _position(
 def _weight(distance: Value, mode: str, a: float) -> Value:
     if mode == "linear":
         return maximum(1 - distance, 0)
-    near = (distance * (a + 2) - (a + 3)) * distance * distance + 1
-    far = (distance - 1) * (distance - 2) * (distance - 2) * a
+    near = (distance * (a + 2) - (a + 3)) * (distance * distance) + 1
+    far = (distance - 1) * a * ((distance - 2) * (distance - 2))
     return select(distance <= 1, near, select(distance < 2, far, 0))

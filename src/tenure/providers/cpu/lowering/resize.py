@@ -14,4 +14,5 @@ def lower_resize_taps(node: ir.Node, launcher: Launcher) -> None:
     tables = [launcher.room_for(value) for value in node.outputs]
     block, tasks = cut(tables[-1].shape)
     factors, original = launcher.view(node, 1), about(node).geometry.length
-    launcher.launch(resize_taps(*tables, factors, original, block, **about(node).attributes), tasks)
+    form = {name: given for name, given in about(node).attributes.items() if name != "to"}
+    launcher.launch(resize_taps(*tables, factors, original, block, **form), tasks)
