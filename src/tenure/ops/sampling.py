@@ -13,7 +13,7 @@ from tenure.core.dtypes import FLOAT64, INT64, STRING, Array
 from tenure.ops.arguments import check_rank, check_same_dtype, check_shape, integers
 from tenure.ops.convolution import kernel_of, with_bias
 from tenure.ops.precision import as_float, extremes, is_integer, narrow, widen
-from tenure.ops.registry import reference
+from tenure.ops.registry import OWN_DOMAIN, reference
 from tenure.ops.resize_taps import cubic, tent
 from tenure.ops.taps import plain_sizes
 from tenure.ops.windows import Spacing, slides
@@ -95,30 +95,48 @@ def deform_conv(
     """A convolution in which each tap of each window is moved by an offset of its own."""
     check_same_dtype(x, offsets, mask)
     kernel = kernel_of(x, weights, kernel_shape, group)
+    columns = deform_columns(
+        widen(x), offsets, mask, kernel_shape=kernel, offset_group=offset_group, **spacing
+    )
+    batch, channels, count, size = columns.shape
+    afford((batch, len(weights), count), columns.dtype)
+    depth = channels // group * size
+    rows = widen(weights).reshape(group, len(weights) // group, depth)
+    result = rows @ columns.swapaxes(2, 3).reshape(batch, group, depth, count)
+    return with_bias(result.reshape(batch, len(weights), *offsets.shape[2:]), bias, x)
+
+
+@reference("DeformColumns", domain=OWN_DOMAIN)
+def deform_columns(
+    x: Array,
+    offsets: Array,
+    mask: Array | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    offset_group: int,
+    **spacing: Unpack[Spacing],
+) -> Array:
+    """The samples that DeformConv multiplies by its weights, as (N, C, windows, taps)."""
     batch, channels, *lengths = x.shape
     if offset_group < 1 or channels % offset_group:
         raise ValueError(f"{channels} channels do not divide into {offset_group} offset groups")
-    geometry = slides(lengths, kernel, **spacing)
+    geometry = slides(lengths, kernel_shape, **spacing)
     windows = [plain_sizes(slide)[2] for slide in geometry]
-    rank, size, count = len(kernel), math.prod(kernel), math.prod(windows)
+    rank, size, count = len(kernel_shape), math.prod(kernel_shape), math.prod(windows)
     check_shape("the offsets", offsets, (batch, offset_group * size * rank, *windows))
     images = batch * offset_group
     moves = widen(offsets).reshape(images, size, rank, count)
-    which_tap, which_window = (np.indices(shape).reshape(rank, -1) for shape in (kernel, windows))
+    which_tap, which_window = (np.indices(n).reshape(rank, -1) for n in (kernel_shape, windows))
     taps = []
     for axis, slide in enumerate(geometry):
         starts = which_window[axis] * slide.stride - plain_sizes(slide)[0]
         regular = narrow(which_tap[axis, :, None] * slide.dilation + starts, moves)
         taps.append(_taps((regular + moves[:, :, axis]).reshape(images, size * count), "linear"))
-    unfolded = _blend(widen(x).reshape(images, channels // offset_group, *lengths), taps)
+    unfolded = _blend(x.reshape(images, channels // offset_group, *lengths), taps)
     if mask is not None:
         check_shape("the mask", mask, (batch, offset_group * size, *windows))
         unfolded *= widen(mask).reshape(images, 1, size * count)
-    afford((batch, len(weights), count), unfolded.dtype)
-    depth = channels // group * size
-    rows = widen(weights).reshape(group, len(weights) // group, depth)
-    result = rows @ unfolded.reshape(batch, group, depth, count)
-    return with_bias(result.reshape(batch, len(weights), *windows), bias, x)
+    return unfolded.reshape(batch, channels, size, count).swapaxes(2, 3)
 
 
 def _taps(positions: Array, mode: str) -> list[Tap]:

@@ -109,6 +109,15 @@ MODELS = [
     )[0],
     model("(float[N, C, H, W] x, float[N, P, Q, 2] at) => (y) { y = GridSample(x, at) }"),
     model("(float[N, C, H, W] x, float[R, 4] at, int64[R] i) => (y) { y = RoiAlign(x, at, i) }"),
+    model(
+        """(float[N, 4, 5, 5] x, float[N, 8, 4, 4] at, float[N, 8, 16] columns) => (y, i, z, sums) {
+            y, i = MaxPool<kernel_shape = [2, 2]>(x)  z = DeformConv(x, w, at)
+            sums = Col2Im(columns, image, block)
+        }""",
+        w=np.ones((3, 4, 2, 2), np.float32),
+        image=[5, 5],
+        block=[2, 2],
+    ),
     QUANTISED,
     model(
         """(float[B, S, D] x) => (y) {

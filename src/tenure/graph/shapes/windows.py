@@ -1,12 +1,21 @@
 """Shape rules for sliding windows: convolution, pooling and STFT."""
 
+import math
 from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from tenure.core.sizes import Shape, Size, maximum, minimum
+from tenure.core.sizes import Shape, Size, maximum, minimum, product
 from tenure.graph.assumptions import Assumptions, Violation
-from tenure.graph.facts import DependsOnData, about, fixed_argument, operand, operands, shape
+from tenure.graph.facts import (
+    DependsOnData,
+    about,
+    argument,
+    fixed_argument,
+    operand,
+    operands,
+    shape,
+)
 from tenure.graph.shapes.rule import input_shape, require_shape, rule, single
 from tenure.ops.windows import Slide, slides
 
@@ -94,6 +103,50 @@ def transposed_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
 def pooling(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     windows = _window_counts(node, sizes, about(node).attributes["kernel_shape"], least=0)
     return [(*input_shape(node)[:2], *windows)] * len(node.outputs)
+
+
+@rule("Col2Im")
+def columns_to_image(node: ir.Node, sizes: Assumptions) -> Shape:
+    x = input_shape(node)
+    if len(x) != 3 or any(len(input_shape(node, position)) != 1 for position in (1, 2)):
+        raise DependsOnData
+    lengths = argument(node, "image_shape", 1) or ()
+    kernel = fixed_argument(node, "block_shape", 2) or ()
+    try:
+        axes = slides(lengths, kernel, **about(node).attributes)
+    except ValueError:
+        raise DependsOnData from None
+    taps, windows = math.prod(kernel), tuple(axis.windows for axis in axes)
+    failure = "shape ", x, f" is not (N, C × {taps} taps, ", windows, " windows)"
+    for length in (*lengths, *windows):
+        sizes.require_at_least(length, 1, *failure)
+    sizes.require_zero(x[1] % taps, *failure)
+    sizes.require_equal(x[2], product(windows), *failure)
+    about(node).geometry.slides = axes
+    return x[0], x[1] // taps, *lengths
+
+
+@rule("DeformConv")
+def deformable_convolution(node: ir.Node, sizes: Assumptions) -> Shape:
+    x, weights, offsets = (input_shape(node, position) for position in range(3))
+    bias, mask, groups = operand(node, 3), operand(node, 4), about(node).attributes["offset_group"]
+    kernel, filters = _kernel(node, sizes, weights, *([shape(bias)] if bias else []))
+    failure = x[1], f" channels do not divide into {groups} offset groups"
+    if groups < 1:
+        raise Violation(*failure)
+    sizes.require_zero(x[1] % groups, *failure)
+    windows, taps = _window_counts(node, sizes, kernel, least=0), groups * math.prod(kernel)
+    require_shape(sizes, "the offsets", offsets, (x[0], taps * len(kernel), *windows))
+    if mask:
+        require_shape(sizes, "the mask", shape(mask), (x[0], taps, *windows))
+    return x[0], filters, *windows
+
+
+@rule("tenure::DeformColumns")
+def deformed_columns(node: ir.Node, sizes: Assumptions) -> Shape:
+    kernel = about(node).attributes["kernel_shape"]
+    windows = _window_counts(node, sizes, kernel, least=0)
+    return *input_shape(node)[:2], product(windows), math.prod(kernel)
 
 
 @rule("STFT")

@@ -54,3 +54,13 @@ def rows_of_block(
     stop = minimum(start + width, columns)
     for row in rows(down, height, leading):
         yield row, start, stop
+
+
+def nested_loops(ranges: Sequence[tuple[Index, Index]]) -> Iterator[tuple[Index, ...]]:
+    """Loop over the product of ranges, each a start and a stop."""
+    if not ranges:
+        yield ()
+        return
+    for outer in nested_loops(ranges[:-1]):
+        for at in loop(*ranges[-1]):
+            yield *outer, at

@@ -237,9 +237,14 @@ def _taps_within(
     total, (_, *place) = as_value(1), unravel(pixel, grid)
     for (low, high), at, margin, *axis in zip(ranges, place, before, *window, strict=True):
         taps, stride, dilation = axis
-        corner = at * stride - margin
-        first, stop = (
-            minimum(ceil_div(maximum(end - corner, 0), dilation), taps) for end in (low, high)
-        )
+        first, stop = steps_within(low, high, at * stride - margin, dilation, taps)
         total *= stop - first
     return total.astype(FLOAT32)
+
+
+def steps_within(
+    low: Index, high: Index, origin: Index, step: Index, count: Index
+) -> tuple[Index, Index]:
+    """The start and stop of those i in `range(count)` with `low <= origin + i * step < high`."""
+    first, stop = (minimum(ceil_div(maximum(end - origin, 0), step), count) for end in (low, high))
+    return first, stop

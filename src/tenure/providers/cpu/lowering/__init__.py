@@ -6,12 +6,12 @@ import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32, STRING, DType
 from tenure.core.families import import_families
-from tenure.graph.facts import about, dtype, facts, is_typed, is_used, kind, operands
+from tenure.graph.facts import about, dtype, facts, is_typed, kind, operands
 from tenure.graph.model import variants_of
 from tenure.jit.target import Target
 from tenure.plan.steps import Temporary
 from tenure.providers.cpu.lowering.launcher import Launcher
-from tenure.providers.cpu.lowering.table import RULES, Role
+from tenure.providers.cpu.lowering.table import RULES, Role, uses_later_outputs
 from tenure.providers.partition_builder import PartitionBuilder
 
 __all__ = ["Role", "lower", "refusal", "role", "takes_epilogue"]
@@ -20,7 +20,7 @@ import_families(__name__)
 
 
 def role(node: ir.Node) -> Role:
-    return RULES[kind(node)].role
+    return Role.ALONE if uses_later_outputs(node) else RULES[kind(node)].role
 
 
 def takes_epilogue(head: ir.Node, result: DType) -> bool:
@@ -37,7 +37,7 @@ def refusal(node: ir.Node) -> str | None:
         return "its shapes are not known until it runs"
     if any(dtype(value) == STRING or dtype(value).itemsize > 8 for value in values):
         return "there are no kernels for strings and complex128"
-    if rule.role is not Role.ALONE and any(map(is_used, node.outputs[1:])):
+    if rule.role is not Role.ALONE and not rule.gives_all_outputs and uses_later_outputs(node):
         return "its kernel gives only the first output"
     return rule.refusal(node)
 

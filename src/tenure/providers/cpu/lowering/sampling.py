@@ -1,13 +1,15 @@
-"""Lowering of GridSample. Vectors run along the channels, so its result is channels-last."""
+"""Lowering of GridSample and of the sampling in DeformConv. Results are channels-last."""
 
 import onnx_ir as ir
 
-from tenure.core.sizes import product
-from tenure.graph.facts import about, shape
-from tenure.providers.cpu.kernels.blocks import cut
-from tenure.providers.cpu.kernels.sampling import grid_sample
+from tenure.core.sizes import ceil_div, maximum, product
+from tenure.graph.facts import about, operand, shape
+from tenure.plan.views import View
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
+from tenure.providers.cpu.kernels.sampling import deform_columns, grid_sample
 from tenure.providers.cpu.lowering.launcher import Launcher, last
 from tenure.providers.cpu.lowering.table import lowers, unless_float32
+from tenure.providers.cpu.lowering.windows import window_of
 
 _MAX_AXES = 3  # each axis doubles the code
 
@@ -37,3 +39,31 @@ def lower_grid_sample(node: ir.Node, launcher: Launcher) -> None:
         align_corners=bool(attributes["align_corners"]),
     )
     launcher.launch(launch, tasks)
+
+
+def _columns_refusal(node: ir.Node) -> str | None:
+    few = len(about(node).geometry.slides) <= _MAX_AXES
+    return None if few else f"its kernel is for at most {_MAX_AXES} spatial axes"
+
+
+@lowers("tenure::DeformColumns", refusal=_columns_refusal)
+def lower_deform_columns(node: ir.Node, launcher: Launcher) -> None:
+    axes, groups = about(node).geometry.slides, about(node).attributes["offset_group"]
+    x, out = launcher.with_dense_axis(launcher.view(node), 1), launcher.output(last(1, 4))
+    (batch, channels, _, taps), windows = out.shape, launcher.view(node, 1).shape[2:]
+    grouped, each = (batch, groups), channels // groups
+    offsets = launcher.reshaped(launcher.view(node, 1), (*grouped, taps, len(axes), *windows))
+    mask = operand(node, 2) and launcher.reshaped(
+        launcher.view(node, 2), (*grouped, taps, *windows)
+    )
+    height = maximum(1, TASK_ELEMENTS // maximum(taps * each, 1))
+    launch = deform_columns(
+        View.dense(out.buffer, out.dtype, (batch, *windows, taps, groups, each)).moved(-2, 1),
+        launcher.reshaped(x, (*grouped, each, *x.shape[2:])).moved(2, -1),
+        offsets.moved(2, -1).moved(2, -1),
+        mask and mask.moved(2, -1),
+        tuple(axis.before for axis in axes),
+        height,
+        window=window_of(axes),
+    )
+    launcher.launch(launch, ceil_div(product((*grouped, *windows)), height))

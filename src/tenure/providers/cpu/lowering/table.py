@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
-from tenure.graph.facts import dtype, operands
+from tenure.graph.facts import dtype, is_used, operands
 from tenure.jit.values import DTYPES
 from tenure.providers.cpu.lowering.launcher import Launcher
 
@@ -31,6 +31,7 @@ class Rule(NamedTuple):
     refusal: Refusal
     lower: Lower
     stores_any_dtype: bool  # for a head; otherwise its epilogue must end in float32
+    gives_all_outputs: bool  # for a head; it then runs alone if a later output is used
 
 
 RULES: dict[str, Rule] = {}
@@ -53,9 +54,15 @@ def lowers(
     role: Role = Role.ALONE,
     refusal: Refusal = lambda _: None,
     stores_any_dtype: bool = False,
+    gives_all_outputs: bool = False,
 ) -> Callable[[Lower], Lower]:
     def register(lower: Lower) -> Lower:
-        RULES.update(dict.fromkeys(operators, Rule(role, refusal, lower, stores_any_dtype)))
+        rule = Rule(role, refusal, lower, stores_any_dtype, gives_all_outputs)
+        RULES.update(dict.fromkeys(operators, rule))
         return lower
 
     return register
+
+
+def uses_later_outputs(node: ir.Node) -> bool:
+    return any(map(is_used, node.outputs[1:]))

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.dtypes import BYTES, FLOAT32, INT64
 from tenure.core.sizes import Size, ceil_div, estimate, maximum, product
-from tenure.graph.facts import about, operands, shape
+from tenure.graph.facts import about, dtype, operands, shape
 from tenure.jit.language import multiply_add
 from tenure.ops.windows import Slide
 from tenure.plan.views import View
 from tenure.providers.cpu.kernels import windows
-from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS
+from tenure.providers.cpu.kernels.blocks import TASK_ELEMENTS, cut
 from tenure.providers.cpu.kernels.matmul import MAX_BLOCK_ROWS
+from tenure.providers.cpu.kernels.pooling import max_pool_with_indices
 from tenure.providers.cpu.kernels.tiles import Step
 from tenure.providers.cpu.kernels.windows import Grouping
 from tenure.providers.cpu.lowering import winograd
@@ -26,7 +27,7 @@ from tenure.providers.cpu.lowering.products import (
     multiply,
     packed_unless_narrow,
 )
-from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32
+from tenure.providers.cpu.lowering.table import Role, lowers, unless_float32, uses_later_outputs
 
 _FEW_CHANNELS = 16  # below this, one tap's channels are too few for the matmul tile's inner loop
 _CACHED_BYTES = 2 << 20  # an image up to this size is likely to be in cache
@@ -116,7 +117,7 @@ def convolve(
         tuple(axis.before for axis in axes),
         _padding(launcher, fill, depth),
         launcher.scratch(INT64, entries * (MAX_BLOCK_ROWS + launcher.target.lanes)),
-        window=_window(axes),
+        window=window_of(axes),
         epilogue=formula,
         panel_layout=panel_layout,
     )
@@ -126,12 +127,43 @@ def convolve(
 def _pooling_refusal(node: ir.Node) -> str | None:
     if max(about(node).attributes.get("pads") or [0]) >= _MAX_PADDING:
         return "its padding is too wide"
+    if uses_later_outputs(node) and dtype(node.outputs[0]) in BYTES:
+        return None
     return unless_float32(node)
 
 
-@lowers("MaxPool", "AveragePool", role=Role.HEAD, refusal=_pooling_refusal, stores_any_dtype=True)
+@lowers(
+    "MaxPool",
+    "AveragePool",
+    role=Role.HEAD,
+    refusal=_pooling_refusal,
+    stores_any_dtype=True,
+    gives_all_outputs=True,
+)
 def lower_pooling(node: ir.Node, launcher: Launcher) -> None:
-    _slide(node, launcher, None, Grouping())
+    if uses_later_outputs(node):
+        _max_pool_with_indices(node, launcher)
+    else:
+        _slide(node, launcher, None, Grouping())
+
+
+def _max_pool_with_indices(node: ir.Node, launcher: Launcher) -> None:
+    x, axes = launcher.view(node), about(node).geometry.slides
+    peaks, indices = (launcher.room_for(y, last(1, x.rank)).moved(1, -1) for y in node.outputs)
+    column_major = about(node).attributes.get("storage_order")
+    order = (0, 1, *range(x.rank - 1, 1, -1)) if column_major else None
+    taps = math.prod(axis.taps for axis in axes)
+    block, tasks = cut(peaks.shape, elements=ceil_div(4 * TASK_ELEMENTS, taps))
+    launch = max_pool_with_indices(
+        peaks,
+        indices,
+        launcher.with_dense_axis(x, 1).moved(1, -1),
+        View.dense(x.buffer, INT64, x.shape, order).moved(1, -1).strides,
+        tuple(axis.before for axis in axes),
+        block,
+        window=window_of(axes),
+    )
+    launcher.launch(launch, tasks)
 
 
 def _grouping(launcher: Launcher, groups: int, channels: Size, filters: Size) -> Grouping | None:
@@ -168,7 +200,7 @@ def _slide(node: ir.Node, launcher: Launcher, weights: View | None, grouping: Gr
         counted,
         _padding(launcher, launcher.filled(-math.inf if take_max else 0, FLOAT32), channels),
         launcher.scratch(INT64, taps * (height + lanes)),
-        window=_window(axes),
+        window=window_of(axes),
         epilogue=formula,
         take_max=take_max,
         grouping=grouping,
@@ -190,7 +222,7 @@ def channels_last_results(launcher: Launcher) -> Chain:
     return Chain(formula, [view.moved(1, -1) for view in (out, *extras)])
 
 
-def _window(axes: Sequence[Slide]) -> windows.Window:
+def window_of(axes: Sequence[Slide]) -> windows.Window:
     return windows.Window(*zip(*(axis[:3] for axis in axes), strict=True))
 
 
