@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32
+from tenure.core.dtypes import BYTES, FLOAT32
 from tenure.core.sizes import estimate, product
 from tenure.graph.facts import (
     about,
@@ -21,7 +21,6 @@ from tenure.graph.facts import (
 )
 from tenure.graph.patch import Patch
 from tenure.graph.rewrites.quantized import (
-    BYTES,
     MAX_PRODUCT,
     has_small_groups,
     is_convolution,

@@ -1,7 +1,5 @@
 """Lowering of Col2Im."""
 
-import math
-
 import onnx_ir as ir
 
 from tenure.core.dtypes import FLOAT32
@@ -32,8 +30,8 @@ def lower_columns_to_image(node: ir.Node, launcher: Launcher) -> None:
     window, planes, lengths = window_of(axes), out.shape[:2], out.shape[2:]
     x = launcher.reshaped(launcher.view(node), (*planes, *window.taps, *(a.windows for a in axes)))
     x = x.moved(1 + len(axes), -2)
-    overlap = math.prod(min(a.taps, ceil_div(a.taps * a.dilation, a.stride)) for a in axes)
-    room: Size = min(TASK_ELEMENTS, ceil_div(_TASK_SUMS, overlap))
+    overlap = product(minimum(a.taps, ceil_div(a.taps * a.dilation, a.stride)) for a in axes)
+    room = minimum(TASK_ELEMENTS, ceil_div(_TASK_SUMS, overlap))
     tile: list[Size] = []
     for length in reversed(lengths):
         tile.insert(0, maximum(1, minimum(length, room)))
