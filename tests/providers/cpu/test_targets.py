@@ -17,6 +17,7 @@ from tenure.planner.stages import build_plan
 from tenure.providers.cpu import CpuProvider, kernels
 from tenure.providers.cpu.kernels.formulas import FOR_FLOAT32
 from tenure.providers.reference import ReferenceProvider
+from tests.graph.definitions.test_segments import counted
 from tests.ops.ml import nodes
 from tests.providers.cpu.test_forests import regressor
 from tests.providers.cpu.test_recurrent import layer
@@ -139,6 +140,7 @@ MODELS = [
         ones=np.ones(4, np.float32),
     ),
     layer("LSTM", 3, 2, 37)[0],
+    counted(),
     regressor(nodes.forest(RNG, nodes.votes_for(RNG, 3), nodes.MODES[:-1]), SAMPLES, 3)[0],
 ]
 
