@@ -31,6 +31,7 @@ from tenure.graph.facts import (
     per_input,
 )
 from tenure.graph.folding import fold
+from tenure.graph.invariants import without_invariants
 from tenure.graph.model import Graph, Problem
 from tenure.graph.patch import Patch
 from tenure.graph.shapes import COLLECTIVES, RULES
@@ -109,6 +110,8 @@ class Inference:
         try:
             control.check(node)
             if results := self._spliced(control.inline_decided_branch(node)):
+                return results
+            if results := self._spliced(without_invariants(node, self._graph)):
                 return results
             expected = control.Nesting(node, self._graph, self._simplify_body).infer()
         except control.Malformed as cause:

@@ -9,6 +9,7 @@ from tenure.core.sizes import Size
 from tenure.graph.definitions.table import Results, defines
 from tenure.graph.deserialise import CAPTURES, bodies_of
 from tenure.graph.facts import about, facts, kind, read_sizes
+from tenure.graph.invariants import copied_from
 from tenure.graph.patch import Patch
 
 _METRICS = ["Sub", "ReduceSumSquare"], ["Sub", "Abs", "ReduceSum"]
@@ -46,14 +47,14 @@ def _metric(body: ir.Graph, captured: dict[ir.Value, ir.Value | None]) -> list[s
     """The body's operators, if it keeps its state and gives the state's distances to its row."""
     (state, row, *_), (next_state, result) = body.inputs, body.outputs
     chain = [node for node in body if kind(node) != "Identity"]
-    if (names := [*map(kind, chain)]) not in _METRICS or _source(next_state) is not state:
+    if (names := [*map(kind, chain)]) not in _METRICS or copied_from(next_state) is not state:
         return None
     if not all(node.inputs and len(node.outputs) == 1 for node in chain):
         return None
     reads = [*(node.inputs[0] for node in chain[1:]), result]
-    if [*map(_source, reads)] != [node.outputs[0] for node in chain]:
+    if [*map(copied_from, reads)] != [node.outputs[0] for node in chain]:
         return None
-    if [*map(_source, chain[0].inputs)] not in ([state, row], [row, state]):
+    if [*map(copied_from, chain[0].inputs)] not in ([state, row], [row, state]):
         return None
     reduction = chain[-1]
     axes: Sequence[Size] | None = reduction.attributes.get_ints("axes")
@@ -61,9 +62,3 @@ def _metric(body: ir.Graph, captured: dict[ir.Value, ir.Value | None]) -> list[s
         axes = read_sizes(captured[reduction.inputs[1]])
     along_features = tuple(axes or ()) in ((1,), (-1,))
     return names if along_features and reduction.attributes.get_int("keepdims") == 0 else None
-
-
-def _source(value: ir.Value | None) -> ir.Value | None:
-    while value and (node := value.producer()) and kind(node) == "Identity" and node.inputs:
-        value = node.inputs[0]
-    return value
