@@ -104,7 +104,9 @@ def test_a_mask_absorbs_the_score_even_if_the_next_term_cancels_it(unit):
     np.testing.assert_allclose(y, feeds["v"].mean(2, keepdims=True).repeat(20, 2), atol=1e-6)
 
 
-@pytest.mark.parametrize("body", [BIAS_THEN_MASK, MASK_THEN_BIAS, BIAS_THEN_WHERE, ZEROED])
+@pytest.mark.parametrize(
+    "body", [BIAS_THEN_MASK, BIAS_THEN_WHERE, ZEROED, f"l = Add(s, mask)  {MIX}"]
+)
 def test_padding_is_skipped_only_if_no_term_makes_it_matter(body):
     traps = [
         ("bias", (1, 3, -2), 3e38),
@@ -119,6 +121,12 @@ def test_padding_is_skipped_only_if_no_term_makes_it_matter(body):
         all_feeds.append(feeds := padded(0, 40, 130, -2000))
         feeds["mask"][1], feeds[name][place] = 0, value
     check(attention(body), *all_feeds, tolerance=2e-5)
+
+
+@pytest.mark.parametrize("body", [BIAS_THEN_MASK, ZEROED])
+def test_fetching_one_query_selects_its_row_of_every_term(body):
+    proto = attention(f"{body}  row = Gather<axis = 2>(y, first)", "row")
+    assert "softmax" not in check(proto, padded(0, 20, 30), tolerance=2e-5)
 
 
 def test_a_term_that_sequences_share_is_not_copied_for_each():

@@ -8,6 +8,7 @@ product needs. Keys are taken a block at a time, with a running maximum and tota
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import TypeAlias
 
 from tenure.core.dtypes import BOOL
@@ -176,11 +177,15 @@ class _MaskedTail:
         self.was_wrong = as_value(False)
         if not terms:
             return
+        # If the terms are alike for all queries, as padding is, one vector stands for the panel.
+        steps = (x.strides[1] for term in terms for x in term if x is not None)
+        alike = all(isinstance(step, int) and step == 0 for step in steps)
+        distinct = columns[:1] if alike else columns
         largest, probe = Variable(splat(0.0)), Variable(splat(0.0))
         with repeat() as leave_if:
             leave_if(self.start.value == 0)
             key, highest = self.start.value - 1, splat(-math.inf)
-            for column in columns:
+            for column in distinct:
                 span = span_until(column.start, terms[0][0].shape[1])
                 logit = _logit(splat(0.0), 1.0, terms, key, column)
                 highest = larger(highest, span.keep(logit, -math.inf))
@@ -197,12 +202,13 @@ class _MaskedTail:
         spoiled = across_lanes(larger, probe.value)  # zero, or NaN
         reach = across_lanes(larger, largest.value) * (2 * abs(scale))  # the 2 covers rounding
         # No term lowers a logit as the score grows, so the highest score gives the highest logit.
-        bounds = [Variable(splat(-math.inf)) for _ in columns]
+        scores = [norm.value * reach for norm in norms]
+        scores = [reduce(larger, scores)] if alike else scores
+        bounds = [Variable(splat(-math.inf)) for _ in distinct]
         for skipped in loop(self.start.value, self._all):
-            for bound, norm, span in zip(bounds, norms, columns, strict=True):
-                logit = _logit(norm.value * reach, 1.0, terms, skipped, span)
-                bound.value = larger(bound.value, logit)
-        self._bounds = [bound.value + spoiled for bound in bounds]
+            for bound, score, span in zip(bounds, scores, distinct, strict=True):
+                bound.value = larger(bound.value, _logit(score, 1.0, terms, skipped, span))
+        self._bounds = [bound.value + spoiled for bound in bounds] * (len(columns) // len(bounds))
 
     def matters(self, peaks: Sequence[Value], queries: Index) -> Value:
         """Whether the skipped keys may have any weight. If so, the next pass skips none."""
