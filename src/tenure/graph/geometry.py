@@ -56,5 +56,5 @@ class Geometry:
     framing: tuple[Size, Size]  # STFT: the length of a frame, and the step between frames
     equation: Equation  # Einsum
     activations: Sequence[tuple[Activation, ...]]  # recurrent operators: those of each direction
-    length: Size  # CheckIndices, ExtendCache, ResizeTaps: the length that an input holds
+    length: Size  # CheckIndices, ExtendCache, ResizeTaps, Suppress: the length that an input holds
     captures: int  # control flow: how many inputs at the end are passed on to the bodies

@@ -52,16 +52,19 @@ def non_max_suppression(
     return np.array(selected, INT64).reshape(-1, 3)
 
 
-@reference("Suppress", domain=OWN_DOMAIN, dtypes=lambda *_: [INT64])
+@reference("Suppress", domain=OWN_DOMAIN, dtypes=lambda *_: [INT64, INT64])
 def suppress(
     boxes: Array, scores: Array, width: Array, *limits: Array | None, center_point_box: int
-) -> Array:
-    """NonMaxSuppression's choices as (batch, classes, width), with -1 after each class's last."""
+) -> tuple[Array, Array]:
+    """NonMaxSuppression's rows in a table with room for `width` a class, and their count.
+
+    The rest of the table is unspecified.
+    """
     rows = non_max_suppression(boxes, scores, *limits, center_point_box=center_point_box)
-    table = np.full((*scores.shape[:2], np.clip(width.item(), 0, scores.shape[2])), -1)
-    groups = rows[:, 0] * scores.shape[1] + rows[:, 1]
-    table[rows[:, 0], rows[:, 1], np.arange(len(rows)) - groups.searchsorted(groups)] = rows[:, 2]
-    return table
+    batch, classes, count = scores.shape
+    table = np.zeros((batch * classes * np.clip(width.item(), 0, count), 3), INT64)
+    table[: len(rows)] = rows
+    return table, np.array(len(rows), INT64)
 
 
 def _given(name: str, x: Array | None) -> float | None:

@@ -29,11 +29,6 @@ def suppress_then_list(node: ir.Node, patch: Patch) -> Results:
         return None
     overlap = overlap or patch.constant(0, FLOAT32)
     limit = read_sizes(most) or (shape(scores)[2],)  # a fed limit may let every box through
-    table = patch.op(
-        "tenure::Suppress", boxes, scores, patch.sizes(limit), most, overlap, least, **attributes
-    )
-    filled = patch.op("GreaterOrEqual", table, patch.constant(0, INT64))
-    places = patch.op("Transpose", patch.op("NonZero", filled))
-    classes = patch.slice(places, 1, 0, 2)
-    chosen = patch.unsqueeze(patch.op("GatherND", table, places), 1)
-    return [patch.op("Concat", classes, chosen, axis=1)]
+    inputs = boxes, scores, patch.sizes(limit), most, overlap, least
+    rows, count = patch.many(2, "tenure::Suppress", *inputs, **attributes)
+    return [patch.op("Gather", rows, patch.op("Range", patch.size(0), count, patch.size(1)))]

@@ -89,11 +89,12 @@ def top_k(node: ir.Node, sizes: Assumptions) -> list[Shape]:
 
 
 @rule("tenure::Suppress")
-def suppress(node: ir.Node, sizes: Assumptions) -> Shape:
+def suppress(node: ir.Node, sizes: Assumptions) -> list[Shape]:
     batch, classes, count = input_shape(node, 1)
     require_shape(sizes, "boxes", input_shape(node), (batch, count, 4))
     sizes.require_at_least(_MAX_RANKED, count, "it has over 2**31 boxes")
-    return batch, classes, clamp(single(argument(node, "width", 2)), 0, count)
+    width = about(node).geometry.length = clamp(single(argument(node, "width", 2)), 0, count)
+    return [(batch * classes * width, 3), ()]
 
 
 @rule("OneHot")

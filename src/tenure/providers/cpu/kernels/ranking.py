@@ -27,7 +27,7 @@ from tenure.jit.language import (
     when,
 )
 from tenure.jit.maths import is_nan
-from tenure.providers.cpu.kernels.blocks import rows
+from tenure.providers.cpu.kernels.blocks import nested_loops, rows
 from tenure.providers.cpu.kernels.formulas import larger, smaller
 
 MAX_SCORES = 2**31 - 1
@@ -92,8 +92,6 @@ def suppress(
     task.fail_if(~((limit >= 0.0) & (limit <= 1.0)))
     with when(task.round == 0):
         state[0], state[1] = _gather_candidates(heap, line, least), 0
-        for span in spans(out.shape[-1]):
-            chosen.store(span, -1)
     waiting, found, pairs = Variable(state[0]), Variable(state[1]), Variable(0)
     with repeat() as leave_if:
         leave_if((waiting.value == 0) | (found.value >= most))
@@ -105,11 +103,23 @@ def suppress(
         _sift_down(heap, waiting.value, 0, heap[waiting.value])
         box = _corners(boxes[image, position], centred)
         with when(~_overlaps_any(box, kept, found.value, limit)):
-            chosen[found.value] = position
+            chosen[found.value] = position.astype(INT32)
             for side, coordinate in enumerate(box):
                 kept[side].start[found.value] = coordinate
             found.value += 1
     state[0], state[1] = waiting.value, found.value
+
+
+@kernel
+def list_choices(task: Task, table: Tensor, total: Tensor, chosen: Tensor, counts: Tensor) -> None:
+    """List what `suppress` chose as rows of (image, class, box), and count them."""
+    listed = Variable(0)
+    for place in nested_loops([(0, length) for length in chosen.shape[:-1]]):
+        for slot in loop(counts[*place, 1].item()):
+            for column, number in enumerate((*place, chosen[*place, slot].item().astype(INT64))):
+                table[listed.value, column].start[0] = number
+            listed.value += 1
+    total.start[0] = listed.value
 
 
 def _overlaps_any(box: list[Value], kept: Tensor, count: Value, limit: Value) -> Value:

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from tenure.core.dtypes import FLOAT32, INT64
+from tenure.core.dtypes import FLOAT32, INT32, INT64
 from tenure.core.errors import Fail
 from tenure.core.sizes import ceil_div, estimate, maximum, minimum, product
 from tenure.graph.facts import about, dtype, operand, operands, shape
@@ -41,20 +41,23 @@ def lower_top_k(node: ir.Node, launcher: Launcher) -> None:
 @lowers("tenure::Suppress")
 def lower_suppress(node: ir.Node, launcher: Launcher) -> None:
     boxes, scores, most, overlap = (launcher.view(node, position) for position in (0, 1, 3, 4))
-    least, out, temporary = operand(node, 5), launcher.output(), launcher.draft.temporary
-    *classes, width = out.shape
+    least, temporary = operand(node, 5), launcher.draft.temporary
+    classes, width = scores.shape[:2], about(node).geometry.length
+    chosen, counts = temporary(INT32, (*classes, width)), temporary(INT64, (*classes, 2))
     launch = ranking.suppress(
-        out,
+        chosen,
         boxes,
         scores,
         most.permuted(()),
         overlap.permuted(()),
         least and launcher.draft.view(least).permuted(()),
         temporary(INT64, scores.shape),
-        temporary(INT64, (*classes, 2)),
+        counts,
         temporary(FLOAT32, (*classes, 4, width)),
         _ROUND_PAIRS,
         centred=bool(about(node).attributes["center_point_box"]),
     )
     message = f"{about(node).origins[-1]}: iou_threshold must lie in [0, 1]"
     launcher.launch(launch, product(classes), Fault(Fail, (message,)))
+    table, total = map(launcher.room_for, node.outputs)
+    launcher.launch(ranking.list_choices(table, total, chosen, counts), 1)
