@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto
 
 from tenure.core.errors import Fail, InvalidArgument
-from tests.ops.single import Tensors, f32, f64, i32, i64, node, texts, u8, zeros
+from tests.ops.single import Tensors, f32, f64, i32, node, texts, u8, zeros
 
 IMAGE = zeros(1, 2, 3, 3)
 
@@ -35,7 +35,6 @@ ZERO_DIVISORS = [
     node("Mod", i32(1), i32(0)),
     node("Mod-13", 1, 0, fmod=1),
     node("Pow", 0, -1),
-    node("ReduceMean", i64([])),
 ]
 
 BAD_ARGUMENTS = [

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from tenure.core.budget import afford
 from tenure.core.dtypes import FLOAT64, INT64, Array
-from tenure.core.errors import Fail
 from tenure.ops.arguments import integers, resolve_axis, scalar
 from tenure.ops.precision import as_float, extremes, is_integer, narrow, widen
 from tenure.ops.registry import reference
@@ -91,15 +90,14 @@ def reduce_log_sum_exp(x: Array, axes: Axes) -> ArrayLike:
 
 @_reduction("ReduceMean")
 def reduce_mean(x: Array, axes: Axes) -> ArrayLike:
-    count = math.prod(x.shape[axis] for axis in axes)
+    # The standard leaves the mean of nothing undefined. Exporters rely on onnxruntime's 0.
+    count = max(1, math.prod(x.shape[axis] for axis in axes))
     if not is_integer(x):
         return _sum(x, axes) / count
     # Dividing first keeps the mean exact where the sum would overflow.
     quotients, remainders = np.divmod(x, count)
     carry, leftover = np.divmod(_sum(remainders, axes), count)
     floored = _sum(quotients, axes) + carry
-    if floored.size and not count:
-        raise Fail("integer division by zero: the mean is over no elements")
     return np.asarray(floored + ((floored < 0) & (leftover != 0)))  # toward zero, like Div
 
 

@@ -234,7 +234,9 @@ def test_pytorch_s_exports(case, dynamo, tmp_path):
     torch.manual_seed(0)
     mode = case if case in ("mean", "max") else "sum"
     layer = torch.nn.EmbeddingBag(11, 19, mode=mode, include_last_offset=case == "last offset")
-    ids, starts = torch.randint(11, (12,)), torch.tensor([0, 3, 4, 11 + (case == "last offset")])
+    third = 3 if case == "mean" else 4  # an empty bag, whose mean is 0
+    ids = torch.randint(11, (12,))
+    starts = torch.tensor([0, 3, third, 11 + (case == "last offset")])
     special = {"weighted": (ids, starts, torch.rand(12)), "matrix": (ids.view(3, 4),)}
     inputs, file = special.get(case, (ids, starts)), str(tmp_path / "bags.onnx")
     torch.onnx.export(layer.eval(), inputs, file, dynamo=dynamo)

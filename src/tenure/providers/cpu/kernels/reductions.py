@@ -19,6 +19,7 @@ from tenure.jit.language import (
     kernel,
     lanes,
     loop,
+    maximum,
     on_stack,
     spans,
 )
@@ -52,7 +53,7 @@ REDUCERS = {
     "ReduceL1": Reducer(prepare=abs),
     "ReduceL2": Reducer(prepare=lambda x: x * x, finish=lambda total, _: maths.sqrt(total)),
     "ReduceMax": Reducer(larger, lambda dtype: extremes(dtype)[0]),
-    "ReduceMean": Reducer(finish=operator.truediv),
+    "ReduceMean": Reducer(finish=lambda total, count: total / maximum(count, 1)),
     "ReduceMin": Reducer(smaller, lambda dtype: extremes(dtype)[1]),
     "ReduceProd": Reducer(operator.mul, lambda _: 1),
     "ReduceSum": Reducer(),

@@ -26,7 +26,7 @@ def reduce_sum(x: Tensor, *, axes: Axes, shape: Axes) -> Tensor:
 
 @operation("ReduceMean", on=FLOATS, refusal=_unless_it_has_axes)
 def reduce_mean(x: Tensor, *, axes: Axes, shape: Axes) -> Tensor:
-    return x.mean(axes).reshape(shape)
+    return (x.mean(axes) if x.numel() else x.sum(axes)).reshape(shape)
 
 
 @operation("ReduceL2", on=FLOATS, refusal=_unless_it_has_axes, temporaries=2)
