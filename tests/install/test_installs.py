@@ -36,9 +36,9 @@ FEW = [(sys.executable, "wheel", ""), (sys.executable, "git", "all")]
 
 # The tests that lean hardest on LLVM, NumPy, onnx and onnx-ir.
 TESTS_OF_DEPENDENCIES = (
-    "api/test_dlpack.py",
-    "graph/test_load.py",
-    "graph/test_malformed.py",
+    "core/test_dlpack.py",
+    "frontends/onnx/test_load.py",
+    "frontends/onnx/test_malformed.py",
     "jit",
     "ops/test_node_cases.py",
     "providers/cpu/test_targets.py",

@@ -8,13 +8,16 @@ from contextlib import ExitStack, suppress
 
 from tenure.core.cache import files
 from tenure.core.cache.folder import Folder
-from tenure.core.cancellation import Cancellation
+from tenure.core.cancellation import POLL_S, Cancellation
 from tenure.core.errors import Cancelled, Closed
 from tenure.core.ownership import Owner
 from tenure.core.system.process import process_id
 from tenure.plan import archive
 
 _MAX_FINISH_WAIT_S = 5.0  # a finaliser may have interrupted something that the writer needs
+_MAX_WRITERS = 4  # threads that write at once, since each holds file descriptors
+
+_turns: dict[int, threading.Semaphore] = {}  # by process, since a fork may inherit one used up
 
 
 class CacheWriter:
@@ -65,6 +68,9 @@ class CacheWriter:
                     thread.join(_MAX_FINISH_WAIT_S)
 
     def _write(self, batch: Mapping[str, object], nbytes: int, stop: Cancellation) -> None:
+        turns = _turns.setdefault(process_id(), threading.Semaphore(_MAX_WRITERS))
+        while not turns.acquire(timeout=POLL_S):
+            stop.check()
         try:
             if self._folder.could_hold(nbytes):
                 for name, data in batch.items():
@@ -72,3 +78,5 @@ class CacheWriter:
                         return
         except (pickle.PicklingError, RuntimeError) as error:  # such as recipes that are too deep
             logging.getLogger("tenure").debug("the plan is not cached: %s", str(error))
+        finally:
+            turns.release()

@@ -41,7 +41,7 @@ class Inference:
         begun, label = clock(), name if name in self._repository.slots else ""
         reservation = Reservation(self._budget)
         try:
-            async with asyncio.timeout(self._settings.timeout) as deadline:
+            async with asyncio.timeout_at(begun + self._settings.timeout) as deadline:
                 response: Response = await self._answer(request, reservation, begun, deadline)
             self._metrics.seconds.labels(label).observe(clock() - begun)
         except TimeoutError:

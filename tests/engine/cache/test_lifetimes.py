@@ -12,10 +12,11 @@ import pytest
 
 import tenure
 from tenure.core.cache import files
+from tenure.plan import archive
 from tenure.providers.cpu import CpuProvider
 from tenure.providers.registry import PROVIDERS
 from tests.engine.cache.models import X, assert_right, cached_session, layer, right, saved
-from tests.support import model
+from tests.support import model, wait_until
 
 PROGRAM = """
 import sys, numpy as np, tenure
@@ -138,3 +139,21 @@ def test_weights_are_mapped_read_only_until_the_close(cache, monkeypatch):
     with cached_session(layer()):
         assert {("consta", "r--s"), ("source", "r--s")} <= {*mappings()}
     assert not mappings()
+
+
+def test_few_sessions_write_at_once_however_many_load(tmp_path, monkeypatch):
+    may_write, writers = threading.Event(), set()
+
+    def dump_later(data, dump=archive.dump):
+        writers.add(threading.get_ident())
+        assert may_write.wait(30)
+        return dump(data)
+
+    monkeypatch.setattr(archive, "dump", dump_later)
+    sessions = [tenure.InferenceSession(saved(layer(n), tmp_path / f"{n}.onnx")) for n in range(8)]
+    assert wait_until(lambda: len(writers) >= 4)
+    at_once = len(writers)
+    may_write.set()
+    for session in sessions:
+        session.close()
+    assert (at_once, len(tenure.cache_info().models)) == (4, 8)
