@@ -2,12 +2,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.support import UNITS, check, checked_session, model, normal
+from tests.support import check, checked_session, model, normal
+from tests.units import UNITS_BY_COST
 
 NARROW = {"float16": (np.float16, 10), "bfloat16": (ml_dtypes.bfloat16, 16)}
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @pytest.mark.parametrize("name", NARROW)
 def test_casts_are_exact_for_every_number_and_every_tie(name, unit):
     dtype, code = NARROW[name]

@@ -11,7 +11,6 @@ from tests.planner.networks import split
 from tests.support import (
     REFERENCE,
     SEEDS,
-    UNITS,
     actions,
     assert_close,
     check,
@@ -19,6 +18,7 @@ from tests.support import (
     model,
     normal,
 )
+from tests.units import UNITS_BY_COST
 
 LEAST = np.finfo(np.float32).min
 MIX = "p = Softmax(l)  y = MatMul(p, v)"
@@ -94,7 +94,7 @@ def test_the_reference_operator_applies_the_terms_in_order(form):
         assert_close(session.run(None, feeds), evaluate(proto, feeds), 2e-5)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 def test_a_mask_absorbs_the_score_even_if_the_next_term_cancels_it(unit):
     feeds = padded(0, 20, 30)
     feeds["bias"][:] = -LEAST

@@ -9,6 +9,7 @@ from tenure.graph.shapes.resize import _as_ratio
 from tenure.ops.resize_taps import Stretch, nearest_pixels, source_positions
 from tests.ops.oracle import evaluate
 from tests.support import SEEDS, UNITS, assert_close, check, checked_session, model, normal
+from tests.units import UNITS_BY_COST
 
 TRANSFORMATIONS = st.sampled_from(
     [
@@ -20,7 +21,7 @@ SCALES = st.sampled_from([1, 2, 0.5, 0.7, 1 / 3, 1.5, 2.3])
 ORDERS = st.sampled_from([[0, 1, 2, 3], [0, 3, 1, 2]])
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @settings(max_examples=settings().max_examples // 3)
 @given(
     mode=st.sampled_from(["nearest", "linear", "cubic"]),

@@ -6,7 +6,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tenure import errors
-from tests.support import SEEDS, UNITS, check, checked_session, model, normal, whole
+from tests.support import SEEDS, check, checked_session, model, normal, whole
+from tests.units import UNITS_BY_COST
 
 SHAPES = st.tuples(st.integers(1, 4), st.integers(1, 20), st.integers(1, 40))
 AXES = st.integers(-1, 1)
@@ -14,7 +15,7 @@ TYPES = {"float": "f4", "uint8": "u1", "int64": "i8", "int32": "i4"}
 FEW = settings(max_examples=settings().max_examples // 4)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @FEW
 @given(
     type_=st.sampled_from(["float", "uint8", "int64"]),
@@ -60,7 +61,7 @@ def test_elements(shape, axis, count, reduction, seed):
     assert {"gather", "scatter"} <= set(check(proto, feeds))
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @FEW
 @given(
     shape=SHAPES,
@@ -106,7 +107,7 @@ def test_an_index_out_of_range_is_named(call, index):
         session.run(None, feeds)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @FEW
 @given(
     shape=SHAPES | st.just((2, 0, 3)),

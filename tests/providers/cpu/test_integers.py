@@ -8,14 +8,12 @@ from hypothesis import strategies as st
 import tenure
 from tenure.jit.dots import byte_dot
 from tenure.jit.target import host
-from tests.support import SEEDS, UNITS, actions, check, checked_session, model, normal
+from tests.support import SEEDS, actions, check, checked_session, model, normal
+from tests.units import UNITS_BY_COST
 
 BYTES = st.sampled_from([np.uint8, np.int8])
 # Each leads to other instructions, or to other corrections.
 WEIGHTS = st.sampled_from(["seven bits", "symmetric", "any", "any by filter", "fed"])
-UNITS_BY_COST = [
-    u if u in ("avx2", "avx512") else pytest.param(u, marks=pytest.mark.full) for u in UNITS
-]
 
 
 def codes(rng, dtype, *shape):

@@ -10,7 +10,8 @@ from tenure import errors
 from tenure.providers.cpu.kernels.formulas import FOR_ANY_DTYPE, FOR_INTEGERS, FUNCTIONS
 from tenure.providers.cpu.kernels.reductions import REDUCERS
 from tests.ops.oracle import evaluate
-from tests.support import SEEDS, UNITS, actions, check, checked_session, model, normal, whole
+from tests.support import SEEDS, actions, check, checked_session, model, normal, whole
+from tests.units import UNITS_BY_COST
 
 SHAPES = st.tuples(st.integers(0, 5), st.integers(1, 40), st.integers(1, 40))
 TYPES = {"float": "f4", "double": "f8", "int64": "i8", "int32": "i4", "uint8": "u1", "bool": "?"}
@@ -96,7 +97,7 @@ def test_casts(source):
     check(proto, {"x": in_range})
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(shape=SHAPES, order=st.permutations(range(3)), seed=SEEDS)
 @example(shape=(2, 300, 9000), order=[0, 2, 1], seed=0)  # several blocks each way
 def test_a_chain_that_broadcasts_is_one_loop(unit, shape, order, seed):
@@ -116,7 +117,7 @@ def test_a_chain_that_broadcasts_is_one_loop(unit, shape, order, seed):
     assert check(proto, feeds, unit=unit) == ["elementwise"] * 2  # `wanted` has a smaller shape
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(
     operator=st.sampled_from(sorted(REDUCERS)),
     shape=SHAPES,
@@ -141,7 +142,7 @@ def test_reductions(unit, operator, shape, order, axes, keep, seed):
     assert kernels[0] in ("reduce_along", "reduce_across")
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(shape=SHAPES, order=st.sampled_from([[0, 2, 1], [2, 0, 1], [2, 1, 0]]), seed=SEEDS)
 @example(shape=(3, 150, 70), order=[0, 2, 1], seed=0)  # several blocks each way
 def test_transposing_copies(unit, shape, order, seed):
@@ -155,7 +156,7 @@ def test_integer_sums_keep_all_64_bits():
     check(model("(int64[2, 3] x) => (y) { y = ReduceSum(x, axes) }", axes=[1]), {"x": x})
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(
     shape=SHAPES,
     bounds=st.tuples(
@@ -182,7 +183,7 @@ def test_slices_pads_and_joins(unit, shape, bounds, step, axis, seed):
     assert set(check(proto, {"x": x}, unit=unit)) == {"elementwise"}
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @pytest.mark.parametrize("step", [1, -3])
 def test_range_up_to_a_size(unit, step):
     proto = model(

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from tenure.jit.dots import byte_dot
 from tenure.jit.target import host
 from tenure.ops.low_bit import matmul_n_bits
-from tests.providers.cpu.test_integers import UNITS_BY_COST, codes
+from tests.providers.cpu.test_integers import codes
 from tests.support import SEEDS, actions, assert_close, checked_session, model, normal
+from tests.units import UNITS_BY_COST
 
 
 def layer(rng, depth, columns, bits=4, block=32, zeros=None, level=0):

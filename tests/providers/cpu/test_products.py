@@ -5,12 +5,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support import SEEDS, UNITS, check, checked_session, model, normal, whole
+from tests.support import SEEDS, check, checked_session, model, normal, whole
+from tests.units import UNITS_BY_COST
 
 SIZES = st.integers(0, 70)  # empty, under one vector, and several tiles with a tail
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(m=SIZES, k=SIZES, n=SIZES, seed=SEEDS)
 @example(m=1, k=0, n=17, seed=0)  # nothing to sum, yet the output must be written
 @example(m=200, k=1400, n=130, seed=0)  # several blocks of rows and of panels
@@ -27,7 +28,7 @@ def test_packed_matmul_with_epilogue(unit, m, k, n, seed):
     assert check(proto, feeds, unit=unit) == ["matmul"]
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(m=SIZES, k=SIZES, n=SIZES, seed=SEEDS)
 def test_batched_matmul(unit, m, k, n, seed):
     rng = np.random.default_rng(seed)
@@ -40,7 +41,7 @@ def test_batched_matmul(unit, m, k, n, seed):
     assert check(proto, feeds, unit=unit) == ["pack", "matmul"]
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @pytest.mark.parametrize("rows", [181, 197])  # whose last tiles are one row and five
 def test_a_shallow_product_keeps_its_totals_in_registers_and_gives_the_same_bits(unit, rows):
     rng = np.random.default_rng(0)
@@ -121,7 +122,7 @@ def attention_feeds(rng, queries, keys, depth=8, value_depth=8, mask_rows=1):
     }
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(queries=SIZES, keys=st.integers(0, 250), depth=SIZES, value_depth=SIZES, seed=SEEDS)
 @example(queries=3, keys=0, depth=4, value_depth=4, seed=0)
 def test_attention(unit, queries, keys, depth, value_depth, seed):
@@ -155,7 +156,7 @@ def test_keys_that_a_batch_shares_are_not_copied_for_each_member():
     assert check(proto, feeds, tolerance=5e-6) == ["attention"]
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @pytest.mark.parametrize("filler", [-1.0, -3e38])
 @given(queries=SIZES, keys=st.integers(2, 250), seed=SEEDS)
 @settings(max_examples=6)
@@ -213,7 +214,7 @@ def test_keys_behind_the_mask_are_skipped_only_if_they_cannot_matter(guard_nan, 
     check(attention(guard_nan, "[B, 1, T, S]"), feeds, tolerance=1e-4 if hidden == -2000 else 5e-6)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 def test_a_row_has_the_same_bits_alone_as_in_a_batch(unit):
     rng = np.random.default_rng(0)
     text = "(float[M, 50] a) => (float y) { p = MatMul(a, w)  y = Add(p, bias) }"
@@ -231,7 +232,7 @@ def test_a_large_product_is_shared_however_few_its_rows(rows):
         assert step.tasks >= 8
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(rows=SIZES, depth=st.integers(16, 100), columns=st.integers(1, 2), seed=SEEDS)
 def test_a_product_with_few_columns(unit, rows, depth, columns, seed):
     rng = np.random.default_rng(seed)

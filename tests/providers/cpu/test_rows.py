@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.ops.oracle import evaluate
-from tests.support import SEEDS, UNITS, check, checked_session, model, normal
+from tests.support import SEEDS, check, checked_session, model, normal
+from tests.units import UNITS_BY_COST
 
 SHAPES = st.tuples(st.integers(0, 4), st.integers(1, 20), st.integers(1, 70))
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(shape=SHAPES, axis=st.integers(-2, -1), seed=SEEDS)
 def test_layer_normalization(unit, shape, axis, seed):
     rng = np.random.default_rng(seed)
@@ -37,7 +38,7 @@ def test_normalization_is_accurate_far_from_zero():
         np.testing.assert_allclose(session.run(None, {"x": x})[0], exact, atol=2e-6)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(
     operator=st.sampled_from(["Softmax", "LogSoftmax"]),
     shape=SHAPES,
@@ -56,7 +57,7 @@ def test_softmax(unit, operator, shape, axis, seed):
     assert kernel in check(proto, {"x": x}, unit=unit, tolerance=1e-6)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(
     norm=st.sampled_from(["InstanceNormalization", "GroupNormalization<num_groups = 3>"]),
     channels=st.sampled_from([3, 36]),

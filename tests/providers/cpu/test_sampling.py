@@ -5,10 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support import SEEDS, UNITS, check, model, normal
+from tests.support import SEEDS, check, model, normal
+from tests.units import UNITS_BY_COST
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @settings(max_examples=settings().max_examples // 3)
 @given(
     mode=st.sampled_from(["linear", "nearest"]),

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from tests.support import SEEDS, UNITS, check, model, normal, whole
+from tests.support import SEEDS, check, model, normal, whole
+from tests.units import UNITS_BY_COST
 
 
 @st.composite
@@ -31,7 +32,7 @@ def image_type(channels, rank):
     return f"float[N, {channels}, {', '.join('DHW'[:rank])}]"
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(
     window=windows(),
     groups=st.sampled_from([1, 1, 3]),
@@ -52,7 +53,7 @@ def test_convolution(unit, window, groups, channels, filters, seed):
     assert {"convolve", "matmul", "slide"} & set(kernels)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(
     window=windows(),
     groups=st.sampled_from([2, 5, 35, 150]),
@@ -72,7 +73,7 @@ def test_depthwise_convolution_and_small_groups(unit, window, groups, grouping, 
     assert "slide" in check(proto, {"x": whole(rng, 2, groups * channels, *lengths)}, unit=unit)
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(
     window=windows(),
     operator=st.sampled_from(["MaxPool<", "AveragePool<", "AveragePool<count_include_pad = 1, "]),
@@ -148,7 +149,7 @@ def test_transposed_convolution(data, rank, groups, filters, seed):
     check(proto, {"x": x})
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @pytest.mark.parametrize("channels", [3, 20])
 def test_a_shallow_convolution_over_many_pixels(unit, channels):
     rng = np.random.default_rng(0)

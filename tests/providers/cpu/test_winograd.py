@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tenure
-from tests.support import SEEDS, UNITS, actions, check, checked_session, model, normal
+from tests.support import SEEDS, actions, check, checked_session, model, normal
+from tests.units import UNITS_BY_COST
 
 KERNELS = [[3], [4], [5], [7], [11], [3, 3], [5, 5], [3, 5], [5, 1], [1, 7], [3, 1, 3]]
 
@@ -22,7 +23,7 @@ def network(rng, taps, channels=40, filters=70, attributes=""):
     )
 
 
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 @given(
     data=st.data(), taps=st.sampled_from(KERNELS), channels=st.sampled_from([40, 64]), seed=SEEDS
 )

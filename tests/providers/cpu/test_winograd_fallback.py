@@ -7,7 +7,8 @@ import pytest
 
 import tenure
 from tenure.ops.convolution import conv
-from tests.support import UNITS, actions, checked_session, model, normal
+from tests.support import actions, checked_session, model, normal
+from tests.units import UNITS_BY_COST
 
 CHANNELS = 44
 SHAPES = {
@@ -173,7 +174,7 @@ def test_an_output_is_rounded_as_its_own_sum(shape, spoil):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("unit", UNITS)
+@pytest.mark.parametrize("unit", UNITS_BY_COST)
 def test_every_vector_unit_falls_back(unit):
     rng, x, weights = problem("3x3")
     for spoil in (step, hole, not_finite):
