@@ -58,7 +58,8 @@ def chart(results: Results) -> str:
         shapes += [_text(title, _MARGIN, top, "title"), _text(key, _MARGIN, top + 17, "small")]
         shapes += _panel(rows, axis, top + 48)
         top += 48 + _ROW * len(rows) + 46
-    shapes.append(_text(f"{results.cpu}, {results.date}", _MARGIN, top - 8, "small"))
+    repeats = "".join(f". Some cases: {cpu}, {date}" for date, cpu in results.repeated)
+    shapes.append(_text(f"{results.cpu}, {results.date}{repeats}", _MARGIN, top - 8, "small"))
     height = top + 8
     return "\n".join(
         [
